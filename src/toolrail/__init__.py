@@ -1,0 +1,52 @@
+"""Turn any Python callable into an LLM tool, and run every call through one set of policies."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from toolrail._data.calls import ToolCall as ToolCall
+    from toolrail._data.calls import ToolResult as ToolResult
+    from toolrail._data.calls import Turn as Turn
+    from toolrail._data.context import ToolContext as ToolContext
+    from toolrail._data.errors import ApprovalPending as ApprovalPending
+    from toolrail._data.errors import BudgetExceeded as BudgetExceeded
+    from toolrail._data.errors import CallDenied as CallDenied
+    from toolrail._data.errors import CallError as CallError
+    from toolrail._data.errors import InvalidArguments as InvalidArguments
+    from toolrail._data.errors import OutcomeUnknown as OutcomeUnknown
+    from toolrail._data.errors import StoreError as StoreError
+    from toolrail._data.errors import ToolCrashed as ToolCrashed
+    from toolrail._data.errors import ToolDefinitionError as ToolDefinitionError
+    from toolrail._data.errors import ToolError as ToolError
+    from toolrail._data.errors import ToolrailError as ToolrailError
+    from toolrail._data.errors import ToolTimeout as ToolTimeout
+    from toolrail._data.errors import UnknownTool as UnknownTool
+    from toolrail._data.media import Media as Media
+    from toolrail._definition.registry import Registry as Registry
+    from toolrail._definition.spec import ToolSpec as ToolSpec
+    from toolrail._executor.executor import Executor as Executor
+
+# Each name loads on first use, so a program pays only for the parts that it touches.
+_EXPORTS = {
+    "_data.calls": "ToolCall ToolResult Turn",
+    "_data.context": "ToolContext",
+    "_data.errors": "ApprovalPending BudgetExceeded CallDenied CallError InvalidArguments OutcomeUnknown "
+    "StoreError ToolCrashed ToolDefinitionError ToolError ToolrailError ToolTimeout UnknownTool",
+    "_data.media": "Media",
+    "_definition.registry": "Registry",
+    "_definition.spec": "ToolSpec",
+    "_executor.executor": "Executor",
+}
+_MODULE_OF = {name: module for module, names in _EXPORTS.items() for name in names.split()}
+
+if not TYPE_CHECKING:  # hidden so that type checkers still report a misspelt name
+    __all__ = sorted(_MODULE_OF)
+
+    def __getattr__(name: str) -> Any:
+        if name not in _MODULE_OF:
+            raise AttributeError(f"module 'toolrail' has no attribute {name!r}")
+        value = globals()[name] = getattr(import_module(f"toolrail.{_MODULE_OF[name]}"), name)
+        return value
+
+    def __dir__() -> list[str]:
+        return __all__

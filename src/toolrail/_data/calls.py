@@ -1,0 +1,68 @@
+"""A call, its result, and a model's turn of calls."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from toolrail._data.errors import CallError, Status
+from toolrail._data.media import Media
+
+
+@dataclass(slots=True)
+class ToolCall:
+    """A request to run one tool."""
+
+    name: str
+    arguments: Mapping[str, Any] | str = ""
+    """A mapping, or the model's raw JSON text."""
+    id: str | None = None
+    positional: Sequence[Any] = ()
+    """Values for the tool's visible parameters, in order, as a call expression gives them."""
+    refusal: CallError | None = field(default=None, repr=False)
+    """Set when the call must be answered without running, as when the reply was cut off inside it."""
+
+
+@dataclass(slots=True)
+class ToolResult:
+    """The answer to one call."""
+
+    call: ToolCall
+    status: Status
+    output: Any = None
+    """The whole Python value."""
+    text: str = ""
+    """What the model reads."""
+    media: Sequence[Media] = ()
+    """The images and files in `output`. `text` holds a placeholder for each."""
+    error: CallError | None = None
+    approval_id: str | None = None
+    repairs: Sequence[str] = ()
+    """What was mended in the call before it passed validation."""
+    reused: bool = False
+    """Whether this is the cached or stored result of an earlier execution."""
+
+    @classmethod
+    def of_error(cls, call: ToolCall, error: CallError) -> "ToolResult":
+        return cls(call, error.status, text=str(error), error=error, approval_id=error.approval_id)
+
+    def unwrap(self) -> Any:
+        """Give `output`, or raise `error`."""
+        if self.error is not None:
+            raise self.error
+        return self.output
+
+
+@dataclass(slots=True)
+class Turn:
+    """One reply of the model, with its calls answered."""
+
+    results: list[ToolResult]
+    messages: list[Any]
+    """The model's own turn unchanged, then the results: ready to append."""
+    id: str | None = None
+    """Set while the turn is paused. `Executor.resume_turn` takes it, in any process."""
+
+    @property
+    def pending(self) -> list[ToolResult]:
+        """The results that wait for a person's decision."""
+        return [result for result in self.results if result.status == "pending" and result.approval_id]

@@ -1,0 +1,84 @@
+"""Every error that toolrail raises.
+
+ToolrailError
+├── ToolDefinitionError     the developer's mistake, raised at definition or construction
+├── StoreError              the store cannot be read or written
+└── CallError               why a call gave no value; the model reads its text
+    ├── ToolError           raised by a tool, or made from an exception listed in `errors=`
+    ├── UnknownTool
+    ├── InvalidArguments
+    ├── ToolCrashed         the real exception is its `__cause__`
+    ├── ToolTimeout
+    ├── CallDenied          status "denied"
+    │   └── BudgetExceeded
+    ├── ApprovalPending     status "pending"
+    └── OutcomeUnknown      status "unknown"
+"""
+
+from typing import ClassVar, Literal
+
+Status = Literal["ok", "error", "denied", "pending", "unknown"]
+
+
+class ToolrailError(Exception):
+    """The base of every toolrail error."""
+
+
+class ToolDefinitionError(ToolrailError):
+    """A tool or policy is declared in a way that cannot work."""
+
+
+class StoreError(ToolrailError):
+    """The store cannot be read or written."""
+
+
+class CallError(ToolrailError):
+    """Why a call gave no value. Its text is safe for the model to read."""
+
+    status: ClassVar[Status] = "error"
+
+    def __init__(self, message: str = "", approval_id: str | None = None) -> None:
+        super().__init__(message)
+        self.approval_id = approval_id
+
+
+class ToolError(CallError):
+    """Raise this in a tool to tell the model what went wrong."""
+
+
+class UnknownTool(CallError):
+    """No tool of that name is open to this caller."""
+
+
+class InvalidArguments(CallError):
+    """The arguments do not fit the tool. It did not run."""
+
+
+class ToolCrashed(CallError):
+    """The tool or a policy raised an exception that the model may not read; see `__cause__`."""
+
+
+class ToolTimeout(CallError):
+    """The tool was stopped at its deadline, or never got its turn."""
+
+
+class CallDenied(CallError):
+    """A guard, an approver or a budget refused the call."""
+
+    status = "denied"
+
+
+class BudgetExceeded(CallDenied):
+    """The call would go over a budget or a rate limit."""
+
+
+class ApprovalPending(CallError):
+    """The call waits for a person's decision. It has not run."""
+
+    status = "pending"
+
+
+class OutcomeUnknown(CallError):
+    """The call started, and nobody can tell whether it took effect."""
+
+    status = "unknown"

@@ -1,0 +1,1 @@
+"""Tools as the developer declares them: options, specs and the registry."""

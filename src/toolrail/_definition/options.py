@@ -1,0 +1,62 @@
+"""The options of a tool, declared once."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, Literal, TypedDict
+
+from toolrail._data.context import ToolContext
+
+Errors = type[Exception] | Iterable[type[Exception]]
+Isolation = Literal["thread", "inline", "process"]
+ApprovalRule = Callable[[Mapping[str, Any], ToolContext], Any]
+CostRule = Callable[[Mapping[str, Any], ToolContext], Any]
+
+
+class ToolOptions(TypedDict, total=False):
+    """The keywords of `Registry.tool`, `wrap`, `wrap_object` and `wrap_schema`."""
+
+    name: str
+    description: str
+    fixed: Mapping[str, Any]
+    hide: str | Iterable[str]
+    rename: Mapping[str, str]
+    result: Callable[[Any], Any]
+    inject: Mapping[str, Callable[[ToolContext], Any]]
+    errors: Errors
+
+    kind: str
+    tags: str | Iterable[str]
+    parallel_safe: bool
+    idempotent: bool
+    require_approval: bool | ApprovalRule
+    preview: Callable[..., Any]
+    cost: float | CostRule
+    timeout: float | None
+    retries: int
+    retry_on: Errors
+    backoff: float
+    cache_ttl: float | None
+    isolation: Isolation
+    remote: bool
+
+
+@dataclass(frozen=True, slots=True)
+class PolicyOptions:
+    """A tool's checked policy options, which the executor enforces."""
+
+    kind: str = "tool"
+    tags: frozenset[str] = frozenset()
+    parallel_safe: bool = False
+    idempotent: bool = False
+    require_approval: bool | ApprovalRule = False
+    preview: Callable[..., Any] | None = None
+    """Takes the validated arguments as keywords, and gives what the approver is shown."""
+    cost: float | CostRule = 0
+    timeout: float | None = None
+    retries: int = 0
+    retry_on: tuple[type[Exception], ...] = ()
+    backoff: float = 0.5
+    """Seconds before the first retry. Each later wait is twice as long."""
+    cache_ttl: float | None = None
+    isolation: Isolation = "thread"
+    remote: bool = False

@@ -1,0 +1,1 @@
+"""The only code that waits, or starts threads and processes."""

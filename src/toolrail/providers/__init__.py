@@ -1,0 +1,1 @@
+"""Each model API's wire format, as pure functions. No SDK is imported."""

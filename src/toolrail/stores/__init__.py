@@ -1,0 +1,1 @@
+"""Where approvals, budgets and cached results are kept."""
