@@ -1,1 +1,22 @@
 """Where approvals, budgets and cached results are kept."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from toolrail.stores._base import Charge, Store
+from toolrail.stores._memory import MemoryStore
+from toolrail.stores._urls import open_store
+
+if TYPE_CHECKING:
+    from toolrail.stores._redis import RedisStore
+    from toolrail.stores._sqlite import SQLiteStore
+
+__all__ = ["Charge", "MemoryStore", "RedisStore", "SQLiteStore", "Store", "open_store"]
+
+_LAZY = {"RedisStore": "_redis", "SQLiteStore": "_sqlite"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_LAZY[name]}"), name)
