@@ -1,0 +1,68 @@
+"""A thread of its own for an object that is tied to the thread that made it."""
+
+import threading
+from collections.abc import Callable
+from functools import partial
+from typing import ParamSpec, Self, TypeVar
+
+from toolrail._data.errors import ToolrailError
+from toolrail._runtime.forks import after_fork
+from toolrail._runtime.inbox import Inbox, block_until, this_thread
+from toolrail._runtime.jobs import Job, Signal
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+_owners: dict[int, tuple["OwnerThread", object]] = {}  # holds the object, so that its id stays its own
+after_fork(_owners.clear)
+
+
+class OwnerThread:
+    """Builds objects on one thread, and runs their methods there whenever they are called as tools."""
+
+    def __init__(self) -> None:
+        self._inbox = Inbox()
+        self._closed = Signal()
+        self._thread = threading.Thread(target=self._serve, name="toolrail-owner", daemon=True)
+        self._thread.start()
+
+    def build(self, factory: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        """Make an object on this thread. Wrap it like any other."""
+        built = self.run(factory, *args, **kwargs)
+        _owners[id(built)] = (self, built)
+        return built
+
+    def run(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        """Call a function on this thread and wait for it, as set-up and clean-up code must."""
+        job = Job(partial(fn, *args, **kwargs))
+        self.start_job(job)
+        block_until(job)
+        value: T = job.result()
+        return value
+
+    def start_job(self, job: Job) -> None:
+        if self._closed.is_set or not self._thread.is_alive():
+            raise ToolrailError("This OwnerThread is closed, or belongs to the parent of a forked process.")
+        self._inbox.put(job)
+
+    def close(self) -> None:
+        """End the thread once it has done what it was given, and let go of its objects."""
+        self._inbox.put(Job(self._closed.set))
+        for key, (owner, _) in list(_owners.items()):
+            if owner is self:
+                del _owners[key]
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _serve(self) -> None:
+        this_thread.inbox = self._inbox
+        block_until(self._closed)
+
+
+def owner_thread_of(owner: object) -> OwnerThread | None:
+    entry = _owners.get(id(owner))
+    return entry[0] if entry else None
