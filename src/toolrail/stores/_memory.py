@@ -9,8 +9,8 @@ from math import inf
 from time import monotonic
 from typing import TYPE_CHECKING
 
-from toolrail._runtime.forks import ForkAware
 from toolrail.stores._base import Charge, Store
+from toolrail.stores._forks import ForkAware
 from toolrail.stores._limits import CACHE_BYTES, CACHE_ENTRIES
 
 if TYPE_CHECKING:

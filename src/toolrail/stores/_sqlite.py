@@ -10,8 +10,8 @@ from math import inf
 from pathlib import Path
 
 from toolrail._data.errors import StoreError, ToolDefinitionError
-from toolrail._runtime.forks import ForkAware
 from toolrail.stores._base import Charge, Store
+from toolrail.stores._forks import ForkAware
 from toolrail.stores._limits import CACHE_BYTES, CACHE_ENTRIES
 from toolrail.stores._sqlite_file import connect
 
