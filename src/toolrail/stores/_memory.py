@@ -83,6 +83,8 @@ class MemoryStore(Store, ForkAware):
             now = monotonic()
             if len(self._counters) > COUNTERS_IN_MEMORY:
                 self._spill_oldest(now)
+            if self._windows:
+                self._sweep_if_grown()
             taken: list[tuple[_Counter, int, float | None]] = []
             try:
                 for key, amount, limit, window, idle_ttl in charges:
@@ -104,8 +106,6 @@ class MemoryStore(Store, ForkAware):
             finally:
                 for counter, amount, _ in taken:
                     counter.total -= amount
-            if self._windows:
-                self._sweep_if_grown()
             return None
 
     def _recall(self, key: str) -> _Counter:

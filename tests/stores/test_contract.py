@@ -1,0 +1,169 @@
+"""What every store must do."""
+
+import math
+import multiprocessing
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from toolrail.stores import Charge
+
+AWKWARD = ["", "=", "bytes", "naïve 工具 🎉", "a\0b", "\udcff", "100%_", "a*[b]?\\", "'; --\r\n", "0012"]
+
+
+def test_swap_sets_a_record_only_from_the_expected_text(store):
+    assert store.get("k") is None
+    assert not store.swap("k", "a", "b")
+    assert store.swap("k", None, "a")
+    assert not store.swap("k", None, "b")
+    assert not store.swap("k", "A", "b")
+    assert store.swap("k", "a", "")
+    assert not store.swap("k", None, "b")
+    assert store.get("k") == ""
+    assert store.swap("k", "", None)
+    assert store.get("k") is None
+    assert store.swap("k", None, None)
+
+
+def test_any_text_is_a_key_and_a_value(store):
+    for text in AWKWARD:
+        assert store.swap(text, None, text)
+        assert store.charge([Charge(text, 1, 1), Charge(text, 1, 1, window=60)]) is None
+        store.cache(text, text + "!", 60)
+    for text in AWKWARD:
+        assert (store.get(text), store.cached(text)) == (text, text + "!")
+        assert dict(store.scan(text)) == {key: key for key in AWKWARD if key.startswith(text)}
+
+
+def test_a_large_text_comes_back_whole(store):
+    text = "é" * 2_000_000
+    store.swap("k", None, text)
+    store.cache("k", text, math.inf)
+    assert store.get("k") == store.cached("k") == text
+
+
+def test_what_has_expired_is_absent(store):
+    store.swap("brief", None, "a", ttl=0.05)
+    store.swap("renewed", None, "a", ttl=0.5)
+    assert store.swap("renewed", "a", "b")
+    store.cache("brief", "a", 0.05)
+    store.cache("lasting", "a", 60)
+    time.sleep(0.55)
+    assert store.get("brief") is store.cached("brief") is None
+    assert list(store.scan("")) == [("renewed", "b")]
+    assert not store.swap("brief", "a", "b")
+    assert store.swap("brief", None, "b")
+    assert store.cached("lasting") == "a"
+
+
+def test_scan_gives_each_record_once_and_allows_writes_meanwhile(store):
+    for number in range(1200):
+        store.swap(f"{'ab'[number % 2]}:{number}", None, str(number))
+    seen = [int(text) for key, text in store.scan("a:") if store.swap(key, text, None)]
+    assert sorted(seen) == list(range(0, 1200, 2))
+
+
+def test_charges_apply_together_or_not_at_all(store):
+    assert store.charge([]) is None
+    assert store.charge([Charge("a", 2, 3), Charge("w", 2, 3, window=60), Charge("b", 2, 1)]) == 2
+    assert store.charge([Charge("a", 3, 3), Charge("w", 3, 3, window=60)]) is None
+    assert store.charge([Charge("b", 1, 1), Charge("w", 1, 3, window=60), Charge("a", 1, 3)]) == 1
+    assert store.charge([Charge("b", 1, 1), Charge("a", 0, 3)]) is None
+
+
+@pytest.mark.parametrize("window", [None, 60])
+def test_two_charges_on_one_key_add_up(store, window):
+    assert store.charge([Charge("k", 2, 3, window)] * 2) == 1
+    assert store.charge([Charge("k", 1, 3, window)] * 3) is None
+    assert store.charge([Charge("k", 1, 3, window)]) == 0
+
+
+@pytest.mark.parametrize("window", [None, 60])
+@pytest.mark.parametrize("limit", [2**53 + 1, 10**18, 2**63 - 1])
+def test_amounts_are_exact_to_64_bits(store, limit, window):
+    assert store.charge([Charge("k", limit - 1, limit, window)]) is None
+    assert store.charge([Charge("k", 2, limit, window)]) == 0
+    assert store.charge([Charge("k", 10**30, limit, window)]) == 0
+    assert store.charge([Charge("k", 1, limit, window)]) is None
+    assert store.charge([Charge("k", 1, limit, window)]) == 0
+
+
+def test_a_window_slides(store):
+    def fits(amount):
+        return store.charge([Charge("k", amount, 2**60 + 2, window=1)]) is None
+
+    assert fits(0) and fits(2**60 + 1)
+    time.sleep(0.6)
+    assert fits(1) and not fits(1)
+    time.sleep(0.45)
+    assert not fits(2**60 + 2)
+    assert fits(2**60 + 1) and not fits(1)
+
+
+def test_a_counter_is_forgotten_only_when_idle(store):
+    charge = [Charge("k", 1, 2, idle_ttl=0.8)]
+    assert store.charge(charge) is None
+    time.sleep(0.45)
+    assert store.charge(charge) is None
+    time.sleep(0.45)
+    assert store.charge(charge) == 0
+    time.sleep(0.4)
+    assert [store.charge(charge) for _ in range(3)] == [None, None, 0]
+
+
+def test_the_cache_is_bounded_in_entries(make_store):
+    store = make_store(cache_entries=5)
+    for number in range(20):
+        store.cache(str(number), "text", 60 + number)
+    assert [number for number in range(20) if store.cached(str(number))] == [15, 16, 17, 18, 19]
+
+
+def test_the_cache_is_bounded_in_bytes(make_store):
+    store = make_store(cache_bytes=10_000)
+    for number in [*range(10), *[9] * 10]:
+        store.cache(str(number), "x" * 3000, 60 + number)
+    assert [number for number in range(10) if store.cached(str(number))] == [7, 8, 9]
+    store.cache("9", "x" * 20_000, 60)
+    assert store.cached("9") is None
+    assert store.cached("8")
+
+
+def test_prune_frees_only_what_has_expired(store):
+    store.swap("k", None, "kept")
+    store.charge([Charge("k", 1, 1), Charge("k", 1, 1, window=60)])
+    store.cache("k", "kept", 60)
+    store.cache("brief", "gone", 0.01)
+    time.sleep(0.05)
+    assert (store.prune(), store.prune()) == (1, 0)
+    assert store.get("k") == store.cached("k") == "kept"
+    assert store.charge([Charge("k", 1, 1)]) == store.charge([Charge("k", 1, 1, window=60)]) == 0
+
+
+def test_racing_threads_get_exactly_what_there_is(store):
+    def race(number):
+        charged = store.charge([Charge("total", 1, 150), Charge("rate", 1, 100, window=600)]) is None
+        return charged, store.swap(str(number // 8), None, "mine")
+
+    with ThreadPoolExecutor(8) as threads:
+        charged, claimed = zip(*threads.map(race, range(400)), strict=True)
+    assert (sum(charged), sum(claimed)) == (100, 50)
+
+
+def test_the_epoch_holds_while_nothing_is_lost(store):
+    epoch = store.epoch()
+    store.swap("k", None, "a")
+    store.prune()
+    assert store.epoch() == epoch
+
+
+def test_a_forked_child_can_use_the_store(store):
+    def child():
+        assert store.swap("k", "parent", "child")
+
+    store.swap("k", None, "parent")
+    process = multiprocessing.get_context("fork").Process(target=child)
+    process.start()
+    process.join()
+    assert process.exitcode == 0
+    assert store.get("k") == ("child" if store.shared else "parent")

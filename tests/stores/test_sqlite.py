@@ -1,0 +1,137 @@
+import multiprocessing
+import os
+import sqlite3
+import threading
+import time
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from toolrail._data.errors import StoreError, ToolDefinitionError
+from toolrail.stores import Charge, SQLiteStore, open_store
+
+
+def run_sql(path, script):
+    with closing(sqlite3.connect(path)) as database:
+        database.executescript(script)
+
+
+def test_urls_name_relative_and_absolute_paths(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    store = open_store("sqlite:///my 100% tools?.db")
+    monkeypatch.chdir("/")
+    store.close()
+    store.swap("k", None, "a")
+    assert open_store(f"sqlite:///{tmp_path}/my 100% tools?.db").get("k") == "a"
+    assert open_store(store) is store
+
+
+@pytest.mark.parametrize(
+    "url", ["tools.db", "sqlite://tools.db", "sqlite:///", "sqlite:///:memory:", "postgres://u:hunter2@db", 7]
+)
+def test_a_bad_url_is_refused(url):
+    with pytest.raises(ToolDefinitionError, match="memory://") as caught:
+        open_store(url)
+    assert "hunter2" not in str(caught.value)
+
+
+@pytest.mark.parametrize("name", ["missing/tools.db", "."])
+def test_a_bad_path_is_refused(tmp_path, name):
+    with pytest.raises(StoreError, match=str(tmp_path)):
+        SQLiteStore(tmp_path / name)
+
+
+@pytest.mark.parametrize("touched", [False, True])
+def test_every_file_is_private(tmp_path, touched):
+    if touched:
+        (tmp_path / "tools.db").touch(0o644)
+    store = SQLiteStore(tmp_path / "tools.db")
+    store.swap("k", None, "a")
+    assert [path.stat().st_mode & 0o777 for path in tmp_path.iterdir()] == [0o600] * 3
+
+
+def newer_store(path):
+    SQLiteStore(path).close()
+    run_sql(path, "PRAGMA user_version = 2")
+
+
+@pytest.mark.parametrize(
+    ("make", "reason"),
+    [
+        (newer_store, "format 2.*Upgrade"),
+        (lambda path: run_sql(path, "CREATE TABLE orders (id)"), "another program's"),
+        (lambda path: path.write_text("some notes\n"), "not a database"),
+    ],
+)
+def test_another_file_is_refused_and_left_alone(tmp_path, make, reason):
+    path = tmp_path / "tools.db"
+    make(path)
+    path.chmod(0o644)
+    before = path.read_bytes()
+    with pytest.raises(StoreError, match=reason):
+        SQLiteStore(path)
+    assert (path.read_bytes(), path.stat().st_mode & 0o777) == (before, 0o644)
+    assert list(tmp_path.iterdir()) == [path]
+
+
+def test_a_file_of_format_1_is_read(tmp_path):
+    run_sql(tmp_path / "tools.db", Path(__file__).with_name("format_1.sql").read_text())
+    store = SQLiteStore(tmp_path / "tools.db")
+    assert (store.get("k"), store.cached("k")) == ("record", "cached")
+    for window in (None, 1e10):
+        assert [store.charge([Charge("k", 1, 3, window)]) for _ in range(2)] == [None, 0]
+
+
+def race(path, start, results):
+    start.wait()
+    store = SQLiteStore(path)
+    charged = sum(store.charge([Charge("k", 1, 100)]) is None for _ in range(50))
+    results.put((charged, sum(store.swap(str(key), None, "mine") for key in range(50))))
+
+
+@pytest.mark.parametrize("attempt", range(3))
+def test_racing_processes_create_and_share_one_file(tmp_path, attempt):
+    fork = multiprocessing.get_context("fork")
+    start, results = fork.Barrier(6), fork.Queue()
+    racers = [fork.Process(target=race, args=(tmp_path / "tools.db", start, results)) for _ in range(6)]
+    for racer in racers:
+        racer.start()
+    for racer in racers:
+        racer.join()
+    assert [racer.exitcode for racer in racers] == [0] * 6
+    charged, claimed = zip(*(results.get() for _ in racers), strict=True)
+    assert (sum(charged), sum(claimed)) == (100, 50)
+
+
+def test_short_lived_threads_leave_no_connections(tmp_path):
+    store = SQLiteStore(tmp_path / "tools.db")
+    store.get("k")
+    before = len(os.listdir("/dev/fd"))
+    for _ in range(100):
+        thread = threading.Thread(target=store.get, args=("k",))
+        thread.start()
+        thread.join()
+    assert len(os.listdir("/dev/fd")) <= before
+
+
+def test_expired_rows_go_without_being_asked(tmp_path):
+    store = SQLiteStore(tmp_path / "tools.db")
+    for key in map(str, range(20)):
+        store.swap(key, None, "a", ttl=0.01)
+        store.charge([Charge(key, 1, 1, window=0.01)])
+    time.sleep(0.02)
+    for _ in range(100):
+        store.charge([Charge("busy", 0, 1)])
+    with closing(sqlite3.connect(store.path)) as database:
+        tables = ("records", "counters", "charges")
+        assert [len(database.execute(f"SELECT * FROM {name}").fetchall()) for name in tables] == [0, 1, 0]
+
+
+def test_a_locked_file_fails_and_then_recovers(tmp_path):
+    store = SQLiteStore(tmp_path / "tools.db", timeout=0.05)
+    with closing(sqlite3.connect(store.path)) as other:
+        other.execute("BEGIN IMMEDIATE")
+        with pytest.raises(StoreError, match="locked"):
+            store.swap("k", None, "a")
+    assert store.swap("k", None, "a")
