@@ -25,6 +25,8 @@ if TYPE_CHECKING:
     from toolrail._definition.registry import Registry as Registry
     from toolrail._definition.spec import ToolSpec as ToolSpec
     from toolrail._executor.executor import Executor as Executor
+    from toolrail._executor.tool_search import ToolSearch as ToolSearch
+    from toolrail.providers import ReplyError as ReplyError
 
 # Each name loads on first use, so a program pays only for the parts that it touches.
 _EXPORTS = {
@@ -36,6 +38,8 @@ _EXPORTS = {
     "_definition.registry": "Registry",
     "_definition.spec": "ToolSpec",
     "_executor.executor": "Executor",
+    "_executor.tool_search": "ToolSearch",
+    "providers": "ReplyError",
 }
 _MODULE_OF = {name: module for module, names in _EXPORTS.items() for name in names.split()}
 

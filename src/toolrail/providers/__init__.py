@@ -1,1 +1,122 @@
 """Each model API's wire format, as pure functions. No SDK is imported."""
+
+from collections.abc import Iterable
+from functools import cache
+from importlib import import_module
+from typing import Any
+
+from toolrail._data.errors import ToolDefinitionError
+from toolrail._definition.spec import ToolSpec
+from toolrail.providers._base import Collector, Declaration, Provider
+from toolrail.providers._reply import Reply, ReplyError
+from toolrail.providers._rules import RequestLimits, SchemaRules
+from toolrail.providers._tool_form import ToolForm
+from toolrail.providers._tool_list import ToolFit, check_count, report_fits
+from toolrail.providers._wire import get
+
+__all__ = [
+    "PROVIDER_NAMES",
+    "Collector",
+    "Declaration",
+    "Provider",
+    "Reply",
+    "ReplyError",
+    "RequestLimits",
+    "SchemaRules",
+    "ToolFit",
+    "check_tools",
+    "get_provider",
+    "register_provider",
+]
+
+_BUILT_IN = {
+    "openai-chat": "OpenAIChat",
+    "openai-responses": "OpenAIResponses",
+    "anthropic": "Anthropic",
+    "gemini": "Gemini",
+    "gemini-interactions": "GeminiInteractions",
+    "bedrock": "Bedrock",
+    "ollama": "Ollama",
+}
+PROVIDER_NAMES = tuple(_BUILT_IN)
+
+# What reading data of the wrong shape raises.
+SHAPE_ERRORS = (AttributeError, LookupError, TypeError, ValueError)
+
+_registered: dict[str, Provider] = {}
+
+
+def get_provider(provider: str | Provider) -> Provider:
+    """The provider of that name, or the one given."""
+    if not isinstance(provider, str):
+        if isinstance(provider, Provider):
+            return provider
+    elif provider in _BUILT_IN:
+        return _built_in(provider)
+    elif provider in _registered:
+        return _registered[provider]
+    known = ", ".join([*_BUILT_IN, *_registered])
+    raise ToolDefinitionError(f"There is no provider {provider!r:.80}. Use one of {known}, or a Provider.")
+
+
+@cache
+def _built_in(name: str) -> Provider:
+    module = import_module(f"{__name__}._{name.replace('-', '_')}")
+    provider: Provider = getattr(module, _BUILT_IN[name])()
+    return provider
+
+
+def register_provider(provider: Provider) -> None:
+    """Make a provider known by its name, which a stored turn and the command line need."""
+    if not isinstance(provider, Provider) or not isinstance(getattr(provider, "name", None), str):
+        raise ToolDefinitionError("register_provider() takes an instance of Provider that has a name.")
+    if provider.name in _BUILT_IN:
+        raise ToolDefinitionError(f"Provider {provider.name!r} is built in. Give yours another name.")
+    _registered[provider.name] = provider
+
+
+def check_tools(tools: Iterable[ToolSpec], provider: str | Provider) -> list[ToolFit]:
+    """For each tool of a registry, sent in one request: whether it is strict, and if not, why."""
+    provider = get_provider(provider)
+    forms = [ToolForm(spec, provider) for spec in tools]
+    check_count(len(forms), provider)
+    return report_fits(forms, provider)
+
+
+def read_reply(provider: Provider, raw: Any) -> Reply:
+    """`provider.read`, with an error that names the cause for what it cannot read."""
+    if isinstance(raw, Reply):
+        return raw
+    try:
+        return provider.read(raw)
+    except SHAPE_ERRORS as error:
+        problem = f"it has no {error}" if isinstance(error, KeyError) else str(error)
+        raise ReplyError(
+            f"Cannot read this as a reply from {provider.name}: {_diagnose(raw, problem)}."
+        ) from error
+
+
+def _diagnose(raw: Any, problem: str) -> str:
+    if isinstance(raw, str | bytes):
+        return "it is text. Pass the SDK's object, or the parsed JSON"
+    if hasattr(raw, "__await__"):
+        return "it has not been awaited"
+    if is_stream(raw):
+        return "it is a stream. Pass it to answer_stream"
+    if error := get(raw, "error"):
+        return f"it is an error: {error!s:.500}"
+    for name in _BUILT_IN:
+        try:
+            _built_in(name).read(raw)
+        except (*SHAPE_ERRORS, ReplyError):
+            continue
+        return f"it looks like a reply from {name}"
+    return f"this {type(raw).__name__} has another shape ({problem})"
+
+
+def is_stream(raw: Any) -> bool:
+    """Whether an SDK gave chunks, and not a whole reply."""
+    if isinstance(raw, dict):
+        return "stream" in raw  # boto3 puts its events under this key
+    iterable = hasattr(raw, "__iter__") or hasattr(raw, "__aiter__")
+    return iterable and not hasattr(raw, "model_dump") and not isinstance(raw, str | bytes)

@@ -1,0 +1,146 @@
+"""Anthropic Messages."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from toolrail._data.calls import ToolCall, ToolResult
+from toolrail._data.media import Media
+from toolrail.providers._anthropic_rules import PARAMETER_NAMES, STRICT_LIMITS, STRICT_RULES
+from toolrail.providers._base import CallListener, Collector, Declaration, FoundTools, Provider
+from toolrail.providers._blocks import BlockCollector
+from toolrail.providers._fragments import ENDED_EARLY
+from toolrail.providers._media import MEGABYTE, PDF, WEB_IMAGES, MediaSorter, base64_of
+from toolrail.providers._reply import Reply, ReplyError
+from toolrail.providers._wire import get, make_call, plain, without, without_nulls
+
+# The limits apply to the base64 text, which is a third larger.
+_MEDIA = {**dict.fromkeys(WEB_IMAGES, 3_750_000), PDF: 20 * MEGABYTE}
+_CUT = ("max_tokens", "model_context_window_exceeded", ENDED_EARLY)
+_DISCARDED = ("refusal", "schema_enforcement_failed")
+_PAUSED = ("pause_turn", "compaction")
+
+
+class Anthropic(Provider):
+    name = "anthropic"
+    strict_rules = STRICT_RULES
+    limits = replace(STRICT_LIMITS, deferred_tools=10_000)
+    parameter_names = PARAMETER_NAMES
+
+    def tools(self, declarations: Sequence[Declaration]) -> list[Any]:
+        return [
+            tool.entry("input_schema") | ({"strict": True} if tool.strict else {}) for tool in declarations
+        ]
+
+    def deferred_tools(
+        self, search: Declaration, loaded: Sequence[Declaration], deferred: Sequence[Declaration]
+    ) -> list[Any]:
+        return self.tools([search, *loaded]) + [
+            tool | {"defer_loading": True} for tool in self.tools(deferred)
+        ]
+
+    def read(self, reply: Any) -> Reply:
+        content = get(reply, "content")
+        if not isinstance(content, list) or get(reply, "tool_calls") or get(reply, "role") == "user":
+            raise TypeError("it is not an assistant message with a list of content blocks")
+        blocks, calls, text = [], [], ""
+        for block in map(plain, content):
+            if block["type"] == "tool_use":
+                calls.append(_call(block))
+                block = without_nulls(block)
+            elif block["type"] == "text":
+                if not block["text"]:
+                    continue  # the API sends empty text, and refuses it back
+                text += block["text"]
+                block = without(block, ("parsed_output",))
+            blocks.append(block)
+        parsed = Reply([{"role": "assistant", "content": blocks}] if blocks else [], calls, text)
+        # The reason is null in the SDK's snapshot of an unfinished stream, and absent in a bare message.
+        reason = get(reply, "stop_reason") or (ENDED_EARLY if get(reply, "type") == "message" else None)
+        if reason in _CUT:
+            parsed.cut_off(reason, ends_in_call=bool(blocks) and blocks[-1]["type"] == "tool_use")
+        elif reason in _DISCARDED:
+            parsed.discard(reason)
+        elif reason in _PAUSED:
+            parsed.stop = "paused"
+        return parsed
+
+    def messages(self, reply: Reply, results: Sequence[ToolResult]) -> list[Any]:
+        blocks, sorter = [], MediaSorter(_MEDIA)
+        for call_id, _, result in reply.answers(results):
+            block: dict[str, Any] = {"type": "tool_result", "tool_use_id": call_id}
+            if result.status == "ok":
+                block["content"] = _content(result, sorter)
+            else:
+                block.update(content=result.text or result.status, is_error=True)
+            blocks.append(block)
+        return [*reply.echo, {"role": "user", "content": blocks}] if blocks else list(reply.echo)
+
+    def collector(self, on_call: CallListener | None = None) -> Collector:
+        return _AnthropicCollector(self, on_call)
+
+
+def _call(block: dict[str, Any]) -> ToolCall:
+    return make_call(block["name"], block.get("input"), block["id"])
+
+
+def _content(result: ToolResult, sorter: MediaSorter) -> str | list[dict[str, Any]]:
+    if isinstance(result.output, FoundTools) and result.output:
+        return [{"type": "tool_reference", "tool_name": tool.name} for tool in result.output]
+    text, media = sorter.sort(result)
+    return [{"type": "text", "text": text}, *map(_media_block, media)] if media else text
+
+
+def _media_block(media: Media) -> dict[str, Any]:
+    source = {"type": "base64", "media_type": media.mime_type, "data": base64_of(media)}
+    return {"type": "document" if media.mime_type == PDF else "image", "source": source}
+
+
+class _AnthropicCollector(BlockCollector):
+    def add(self, chunk: Any) -> bool:
+        kind = get(chunk, "type")
+        if kind == "content_block_delta":
+            self._add_delta(get(chunk, "index"), get(chunk, "delta"))
+        elif kind == "content_block_start":
+            self._open(get(chunk, "index"), plain(get(chunk, "content_block")))
+        elif kind == "content_block_stop":
+            self.close(get(chunk, "index"))
+        elif kind == "message_delta":
+            self.reason = get(get(chunk, "delta"), "stop_reason") or self.reason
+        elif kind == "message_start":
+            message = get(chunk, "message")
+            self.reason = get(message, "stop_reason") or self.reason
+            for index, block in enumerate(get(message, "content") or ()):
+                self._open(index, plain(block))
+                self.close(index)
+        elif kind == "error":
+            raise ReplyError(f"The stream reported an error: {get(chunk, 'error')}")
+        else:
+            return False
+        return True
+
+    def _open(self, index: int, block: dict[str, Any]) -> None:
+        self.open(index, block, _call(block) if block["type"] == "tool_use" else None)
+
+    def _add_delta(self, index: int, delta: Any) -> None:
+        kind, fields = get(delta, "type"), self.by_index[index].fields
+        if kind == "input_json_delta":
+            self.add_arguments(index, get(delta, "partial_json"))
+        elif kind == "text_delta":
+            fields.add("text", get(delta, "text"))
+        elif kind == "citations_delta":
+            fields.add("citations", [plain(get(delta, "citation"))])
+        else:  # thinking, signature and compaction deltas are named after the fields that they fill
+            for key, piece in without(plain(delta), ("type", "estimated_tokens")).items():
+                fields.add(key, piece)
+
+    def finish(self) -> Reply:
+        content = [
+            joined
+            for block in self.blocks
+            # Thinking that was cut before its signature would be refused.
+            if (joined := block.joined("input"))["type"] != "thinking"
+            or block.closed
+            or joined.get("signature")
+        ]
+        return self.settle({"content": content, "stop_reason": self.reason})

@@ -1,0 +1,161 @@
+"""Amazon Bedrock Converse."""
+
+import hashlib
+from collections.abc import Sequence
+from typing import Any
+
+from toolrail._data.calls import ToolCall, ToolResult
+from toolrail._data.media import Media
+from toolrail.providers._anthropic_rules import PARAMETER_NAMES, STRICT_LIMITS, STRICT_RULES
+from toolrail.providers._base import CallListener, Collector, Declaration, Provider
+from toolrail.providers._blocks import Block, BlockCollector
+from toolrail.providers._fragments import ENDED_EARLY
+from toolrail.providers._media import PDF, WEB_IMAGES, MediaSorter
+from toolrail.providers._reply import Reply, ReplyError
+from toolrail.providers._rules import SchemaRules
+from toolrail.providers._wire import make_call
+
+_DOCUMENT_FORMATS = {
+    PDF: "pdf",
+    "text/csv": "csv",
+    "application/msword": "doc",
+    "application/vnd.openxmlformats-officedocument.wordprocessingml.document": "docx",
+    "application/vnd.ms-excel": "xls",
+    "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet": "xlsx",
+}
+_MEDIA = {**dict.fromkeys(WEB_IMAGES, 3_750_000), **dict.fromkeys(_DOCUMENT_FORMATS, 4_500_000)}
+_MEDIA_COUNTS = {"image": 20, "file": 5}
+_CUT = ("max_tokens", "model_context_window_exceeded", ENDED_EARLY)
+_DISCARDED = ("guardrail_intervened", "content_filtered", "malformed_model_output", "malformed_tool_use")
+
+
+class Bedrock(Provider):
+    name = "bedrock"
+    # Nova takes nothing else at the top level, not even `$defs`.
+    rules = SchemaRules(root_keywords=frozenset({"type", "properties", "required"}), refs="none")
+    strict_rules = STRICT_RULES
+    limits = STRICT_LIMITS
+    parameter_names = PARAMETER_NAMES
+
+    def tools(self, declarations: Sequence[Declaration]) -> list[Any]:
+        tools = []
+        for tool in declarations:
+            spec = tool.entry("inputSchema") | {"inputSchema": {"json": tool.parameters}}
+            tools.append({"toolSpec": spec | ({"strict": True} if tool.strict else {})})
+        return tools
+
+    def read(self, reply: Any) -> Reply:
+        message = reply["output"]["message"]
+        # Some models send blank text before a call, and the API refuses it back.
+        blocks = [block for block in message["content"] if block.get("text", "-").strip()]
+        calls = [call for block in blocks if "toolUse" in block and (call := _call(block["toolUse"]))]
+        echo = [{**message, "content": blocks}] if blocks else []
+        parsed = Reply(echo, calls, "".join([_text(block) for block in blocks]))
+        reason = reply.get("stopReason")
+        if reason in _CUT:
+            parsed.cut_off(reason, ends_in_call=bool(blocks) and "toolUse" in blocks[-1])
+        elif reason in _DISCARDED:
+            parsed.discard(reason)
+        return parsed
+
+    def messages(self, reply: Reply, results: Sequence[ToolResult]) -> list[Any]:
+        blocks, sorter = [], MediaSorter(_MEDIA, _MEDIA_COUNTS)
+        for call_id, _, result in reply.answers(results):
+            text, media = sorter.sort(result)
+            content = [{"text": text if text.strip() else "(empty)"}]  # blank text is refused
+            if media:
+                content += [_media_block(item, f"{call_id} {index}") for index, item in enumerate(media)]
+            answer = {"toolUseId": call_id, "content": content}
+            blocks.append({"toolResult": answer if result.status == "ok" else {**answer, "status": "error"}})
+        return [*reply.echo, {"role": "user", "content": blocks}] if blocks else list(reply.echo)
+
+    def collector(self, on_call: CallListener | None = None) -> Collector:
+        return _BedrockCollector(self, on_call)
+
+
+def _call(use: dict[str, Any]) -> ToolCall | None:
+    if use.get("type") == "server_tool_use":
+        return None
+    return make_call(use["name"], use.get("input"), use["toolUseId"])
+
+
+def _text(block: dict[str, Any]) -> str:
+    if "citationsContent" in block:
+        return "".join(map(_text, block["citationsContent"].get("content", ())))
+    return str(block.get("text", ""))
+
+
+def _media_block(media: Media, place: str) -> dict[str, Any]:
+    source = {"bytes": media.data}
+    if media.mime_type in WEB_IMAGES:
+        return {"image": {"format": media.mime_type.removeprefix("image/"), "source": source}}
+    # A name must be new to the conversation, and the model may read it as an instruction.
+    name = f"document-{hashlib.sha256(place.encode()).hexdigest()[:12]}"
+    return {"document": {"format": _DOCUMENT_FORMATS[media.mime_type], "name": name, "source": source}}
+
+
+class _BedrockCollector(BlockCollector):
+    """A block's fields hold its content, with the name of its kind under "kind"."""
+
+    def add(self, chunk: Any) -> bool:
+        if not isinstance(chunk, dict):
+            return False
+        if event := chunk.get("contentBlockDelta"):
+            self._add_delta(event["contentBlockIndex"], event["delta"])
+        elif event := chunk.get("contentBlockStart"):
+            for kind, start in event["start"].items():
+                call = _call(start) if kind == "toolUse" else None
+                self.open(event["contentBlockIndex"], {"kind": kind, **start}, call)
+        elif event := chunk.get("contentBlockStop"):
+            self.close(event["contentBlockIndex"])
+        elif event := chunk.get("messageStop"):
+            self.reason = event["stopReason"]
+        elif any(key.endswith("Exception") for key in chunk):
+            raise ReplyError(f"The stream reported an error: {chunk}")
+        else:
+            return "messageStart" in chunk
+        return True
+
+    def _add_delta(self, index: int, delta: dict[str, Any]) -> None:
+        for kind, piece in delta.items():
+            if kind == "toolUse":
+                self.add_arguments(index, piece["input"])
+                continue
+            block = self.by_index.get(index) or self.open(
+                index, {"kind": "text" if kind == "citation" else kind}
+            )
+            if kind == "citation":
+                piece = {"citations": [piece]}
+            elif not isinstance(piece, dict):
+                piece = {"text" if kind == "text" else "content": piece}
+            for key, value in piece.items():
+                block.fields.add(key, value)
+
+    def finish(self) -> Reply:
+        message = {
+            "role": "assistant",
+            "content": [built for block in self.blocks if (built := _built(block))],
+        }
+        return self.settle({"output": {"message": message}, "stopReason": self.reason})
+
+
+def _built(block: Block) -> dict[str, Any] | None:
+    fields = block.joined("input")
+    kind = fields.pop("kind")
+    if kind == "toolUse":
+        return {kind: {"input": {}, **fields}}
+    if "citations" in fields:
+        return {
+            "citationsContent": {
+                "content": [{"text": fields.get("text", "")}],
+                "citations": fields["citations"],
+            }
+        }
+    if kind == "reasoningContent" and "redactedContent" not in fields:
+        # Reasoning that was cut before its signature would be refused.
+        return (
+            {kind: {"reasoningText": {"text": "", **fields}}}
+            if block.closed or "signature" in fields
+            else None
+        )
+    return fields if kind == "text" else {kind: fields}

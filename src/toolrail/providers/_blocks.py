@@ -1,0 +1,85 @@
+"""Collects streams that open, fill and close one numbered block at a time."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from toolrail._data.calls import ToolCall
+from toolrail.providers._base import CallListener, Collector, Provider
+from toolrail.providers._fragments import ENDED_EARLY, Fields, JsonFragments
+from toolrail.providers._reply import Reply, refuse_as_cut
+from toolrail.providers._wire import json_object
+
+
+@dataclass(slots=True)
+class Block:
+    fields: Fields
+    call: ToolCall | None
+    """The call as the block's start gave it, if the block is one that we answer."""
+    position: int
+    arguments: JsonFragments = field(default_factory=JsonFragments)
+    closed: bool = False
+    announced: bool = False
+
+    def joined(self, arguments_key: str) -> dict[str, Any]:
+        """The whole block. Broken arguments become `{}`, as the APIs take back only an object."""
+        if text := self.arguments.text().strip():
+            return {**self.fields.joined(), arguments_key: json_object(text) or {}}
+        return self.fields.joined()
+
+
+class BlockCollector(Collector):
+    def __init__(self, provider: Provider, on_call: CallListener | None) -> None:
+        super().__init__(on_call)
+        self.provider = provider
+        self.reason: str = ENDED_EARLY
+        self.blocks: list[Block] = []
+        self.by_index: dict[object, Block] = {}
+        self._calls: list[Block] = []
+
+    def open(self, index: object, start: dict[str, Any], call: ToolCall | None = None) -> Block:
+        if self.blocks and self.blocks[-1].closed and not self.blocks[-1].arguments.text():
+            self.announce(self.blocks[-1])  # only now is it clear that no arguments were cut away
+        block = self.by_index[index] = Block(Fields(start), call, len(self._calls))
+        self.blocks.append(block)
+        if call is not None:
+            self._calls.append(block)
+        return block
+
+    def add_arguments(self, index: object, piece: str) -> None:
+        block = self.by_index[index]
+        block.arguments.add(piece)
+        if block.arguments.whole:
+            self.announce(block)
+
+    def close(self, index: object) -> None:
+        if block := self.by_index.get(index):
+            block.closed = True
+            if self.on_call and block.call and not block.announced and self._is_complete(block):
+                self.announce(block)
+
+    def _is_complete(self, block: Block) -> bool:
+        return (
+            block.arguments.check() if block.arguments.text() else bool(block.call and block.call.arguments)
+        )
+
+    def announce(self, block: Block) -> None:
+        call = block.call
+        if self.on_call is None or call is None or block.announced:
+            return
+        block.announced = True
+        arguments = call.arguments
+        if text := block.arguments.text():
+            arguments = text if isinstance(arguments, str) else json_object(text) or {}
+        self.on_call(block.position, ToolCall(call.name, arguments, call.id))
+
+    def settle(self, raw: dict[str, Any]) -> Reply:
+        """Read the rebuilt reply, in which a call whose text never parsed must not pass for an empty one."""
+        reply = self.provider.read(raw)
+        for call, block in zip(reply.calls, self._calls, strict=True):
+            if call.arguments or block.arguments.check():
+                continue
+            text = block.arguments.text().strip()
+            call.arguments = text or call.arguments
+            if reply.stop == "cut" and (text or not block.closed):
+                refuse_as_cut(call, self.reason)
+        return reply

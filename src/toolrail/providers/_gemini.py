@@ -1,0 +1,154 @@
+"""Gemini generateContent. Replies are read in either spelling, and messages are written in camel case."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from toolrail._data.calls import ToolCall, ToolResult
+from toolrail.providers._base import CallListener, Collector, Declaration, Provider
+from toolrail.providers._fragments import ENDED_EARLY, Fields
+from toolrail.providers._gemini_partial import PartialCall, either
+from toolrail.providers._gemini_rules import MAX_TOOLS, MEDIA, PARAMETER_NAMES, RULES
+from toolrail.providers._media import PDF, MediaSorter, base64_of, caption
+from toolrail.providers._reply import Reply, ReplyError, refuse_as_cut
+from toolrail.providers._rules import RequestLimits
+from toolrail.providers._wire import get, make_call, plain, without_nulls
+
+_FINISHED = (None, "STOP", "FINISH_REASON_UNSPECIFIED")
+_CUT = ("MAX_TOKENS", "CONTINUATION", ENDED_EARLY)
+_FITS_IN_RESPONSE = ("image/png", "image/jpeg", "image/webp", PDF)
+_BEFORE_GEMINI_3 = re.compile(r"gemini-[12]\.")
+
+
+class Gemini(Provider):
+    name = "gemini"
+    rules = RULES
+    limits = RequestLimits(tools=MAX_TOOLS)
+    parameter_names = PARAMETER_NAMES
+
+    def tools(self, declarations: Sequence[Declaration]) -> list[Any]:
+        functions = [tool.entry("parametersJsonSchema") for tool in declarations]
+        return [{"functionDeclarations": functions}] if functions else []
+
+    def read(self, reply: Any) -> Reply:
+        _check_not_blocked(reply)
+        candidate = get(reply, "candidates")[0]
+        parts = _parts(candidate)
+        parsed = Reply([{"role": "model", "parts": parts}] if parts else [], [])
+        parsed.model = either(reply, "modelVersion", "model_version")
+        asked = None
+        for part in parts:
+            if asked := _function_call(part):
+                parsed.calls.append(_call(asked))
+            elif not part.get("thought"):
+                parsed.text += part.get("text", "")
+        reason = _finish_reason(candidate)
+        if reason in _CUT:
+            parsed.cut_off(reason, ends_in_call=asked is not None)
+        elif reason not in _FINISHED:
+            parsed.discard(reason)
+        return parsed
+
+    def messages(self, reply: Reply, results: Sequence[ToolResult]) -> list[Any]:
+        parts, after, sorter = [], [], MediaSorter(MEDIA)
+        for call_id, name, result in reply.answers(results):
+            text, media = sorter.sort(result)
+            # As text, since the API reads any "$ref" key in a structured response as a pointer to media.
+            response = {"name": name, "response": {"output" if result.status == "ok" else "error": text}}
+            answer: dict[str, Any] = {"id": call_id, **response} if call_id else response
+            for item in media:
+                part = {"inlineData": {"mimeType": item.mime_type, "data": base64_of(item)}}
+                if item.mime_type in _FITS_IN_RESPONSE and not _BEFORE_GEMINI_3.search(reply.model or ""):
+                    answer.setdefault("parts", []).append(part)
+                else:
+                    after += [{"text": caption(name, call_id)}, part]
+            parts.append({"functionResponse": answer})
+        return [*reply.echo, {"role": "user", "parts": parts + after}] if parts else list(reply.echo)
+
+    def collector(self, on_call: CallListener | None = None) -> Collector:
+        return _GeminiCollector(self, on_call)
+
+
+def _check_not_blocked(reply: Any) -> None:
+    feedback = either(reply, "promptFeedback", "prompt_feedback")
+    if feedback and (reason := either(feedback, "blockReason", "block_reason")):
+        raise ReplyError(f"Gemini blocked the prompt: {reason}.")
+
+
+def _parts(candidate: Any) -> list[dict[str, Any]]:
+    return [without_nulls(plain(part)) for part in get(get(candidate, "content"), "parts") or ()]
+
+
+def _finish_reason(candidate: Any) -> Any:
+    reason = either(candidate, "finishReason", "finish_reason")
+    return getattr(reason, "value", reason)
+
+
+def _function_call(part: dict[str, Any]) -> Any:
+    return part.get("functionCall") or part.get("function_call")
+
+
+def _call(asked: dict[str, Any]) -> ToolCall:
+    call = make_call(asked["name"], asked.get("args"), asked.get("id"))
+    if either(asked, "willContinue", "will_continue"):
+        refuse_as_cut(call, "more of the call was to follow")
+    return call
+
+
+class _GeminiCollector(Collector):
+    def __init__(self, provider: Provider, on_call: CallListener | None) -> None:
+        super().__init__(on_call)
+        self._provider = provider
+        self._parts: list[Fields] = []
+        self._text: Fields | None = None
+        self._partial: PartialCall | None = None
+        self._call_count = 0
+        self._reason = ENDED_EARLY
+        self._model = None
+
+    def add(self, chunk: Any) -> bool:
+        if error := get(chunk, "error"):
+            raise ReplyError(f"The stream reported an error: {error}")
+        _check_not_blocked(chunk)
+        self._model = self._model or either(chunk, "modelVersion", "model_version")
+        candidates = get(chunk, "candidates")
+        for candidate in candidates or ():
+            if not get(candidate, "index"):
+                self._reason = _finish_reason(candidate) or self._reason
+                for part in _parts(candidate):
+                    self._add_part(part)
+        return candidates is not None
+
+    def _add_part(self, part: dict[str, Any]) -> None:
+        if "text" in part and part.keys() <= {"text", "thought"}:  # a part with a signature must stay apart
+            self._add_text(part["text"], part.get("thought"))
+            return
+        self._text = None
+        if "functionCall" in part or "function_call" in part:
+            self._add_call(part)
+        else:
+            self._parts.append(Fields(part))
+
+    def _add_text(self, text: str, thought: bool | None) -> None:
+        if not text:
+            return
+        if self._text is None or self._text.settled.get("thought") != thought:
+            self._text = Fields(without_nulls({"thought": thought}))
+            self._parts.append(self._text)
+        self._text.add("text", text)
+
+    def _add_call(self, part: dict[str, Any]) -> None:
+        asked = _function_call(part) or {}
+        if self._partial is None or asked.get("name"):
+            self._partial = PartialCall(part)
+            self._parts.append(self._partial.part)
+            self._call_count += 1
+        if self._partial.add(asked):
+            whole, self._partial = _function_call(self._partial.part.settled), None
+            if self.on_call and self._reason in (*_FINISHED, ENDED_EARLY):
+                self.on_call(self._call_count - 1, _call(whole))
+
+    def finish(self) -> Reply:
+        content = {"parts": [part.joined() for part in self._parts]}
+        candidate = {"content": content, "finishReason": self._reason}
+        return self._provider.read({"candidates": [candidate], "modelVersion": self._model})

@@ -1,0 +1,128 @@
+"""Gemini Interactions."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from toolrail._data.calls import ToolCall, ToolResult
+from toolrail._data.media import Media
+from toolrail.providers._base import CallListener, Collector, Declaration, Provider
+from toolrail.providers._blocks import Block, BlockCollector
+from toolrail.providers._fragments import ENDED_EARLY, Fields
+from toolrail.providers._gemini_rules import MAX_TOOLS, MEDIA, PARAMETER_NAMES, RULES
+from toolrail.providers._media import PDF, MediaSorter, base64_of, family
+from toolrail.providers._reply import Reply, ReplyError
+from toolrail.providers._rules import RequestLimits
+from toolrail.providers._wire import get, make_call, plain, without, without_nulls
+
+_CUT = ("incomplete", "cancelled", "budget_exceeded", "requires_continuation", ENDED_EARLY)
+_UNFINISHED = ("in_progress", "queued")
+_INPUT_STEPS = ("user_input", "system_input", "function_result")
+
+
+class GeminiInteractions(Provider):
+    name = "gemini-interactions"
+    rules = RULES
+    limits = RequestLimits(tools=MAX_TOOLS, deferred_tools=MAX_TOOLS)
+    parameter_names = PARAMETER_NAMES
+
+    def tools(self, declarations: Sequence[Declaration]) -> list[Any]:
+        return [{"type": "function", **tool.entry()} for tool in declarations]
+
+    def deferred_tools(
+        self, search: Declaration, loaded: Sequence[Declaration], deferred: Sequence[Declaration]
+    ) -> list[Any]:
+        """The server does the search, among the tools that it is sent."""
+        waiting = [tool | {"defer_loading": True} for tool in self.tools(deferred)]
+        return self.tools(loaded) + ([*waiting, {"type": "tool_search"}] if waiting else [])
+
+    def read(self, reply: Any) -> Reply:
+        status = get(reply, "status")
+        if not isinstance(sent := get(reply, "steps"), list):
+            raise TypeError(f"it has no list of steps, and its status is {status!r}")
+        if status == "failed" or status in _UNFINISHED:
+            raise ReplyError(f"The interaction has status {status!r}, so it has no calls to answer.")
+        steps: list[dict[str, Any]] = []
+        for step in map(plain, sent):
+            # A fetched interaction lists what was sent too, and calls before that are answered already.
+            steps.clear() if step["type"] in _INPUT_STEPS else steps.append(without_nulls(step))
+        said = [part for step in steps if step["type"] == "model_output" for part in step.get("content", ())]
+        text = "".join(part.get("text") or "" for part in said)
+        parsed = Reply(steps, [call for step in steps if (call := _call(step))], text)
+        if status in _CUT:
+            parsed.cut_off(status, ends_in_call=bool(steps) and steps[-1]["type"] == "function_call")
+        return parsed
+
+    def messages(self, reply: Reply, results: Sequence[ToolResult]) -> list[Any]:
+        steps, sorter = list(reply.echo), MediaSorter(MEDIA)
+        for call_id, name, result in reply.answers(results):
+            text, media = sorter.sort(result)
+            content = [{"type": "text", "text": text}, *map(_media_part, media)] if media else text
+            step = {"type": "function_result", "call_id": call_id, "name": name, "result": content}
+            steps.append(step if result.status == "ok" else {**step, "is_error": True})
+        return steps
+
+    def collector(self, on_call: CallListener | None = None) -> Collector:
+        return _InteractionsCollector(self, on_call)
+
+
+def _call(step: dict[str, Any]) -> ToolCall | None:
+    return (
+        make_call(step["name"], step.get("arguments"), step["id"])
+        if step["type"] == "function_call"
+        else None
+    )
+
+
+def _media_part(media: Media) -> dict[str, Any]:
+    kind = "document" if media.mime_type == PDF else family(media)
+    return {"type": kind, "mime_type": media.mime_type, "data": base64_of(media)}
+
+
+class _InteractionsCollector(BlockCollector):
+    def add(self, chunk: Any) -> bool:
+        kind = get(chunk, "event_type")
+        if kind == "step.delta":
+            self._add_delta(get(chunk, "index"), plain(get(chunk, "delta")))
+        elif kind == "step.start":
+            step = plain(get(chunk, "step"))
+            call = _call(step)
+            self.open(get(chunk, "index"), {"arguments": {}, **step} if call else step, call)
+        elif kind == "step.stop":
+            self.close(get(chunk, "index"))
+        elif kind == "interaction.completed":
+            self.reason = get(get(chunk, "interaction"), "status") or "completed"
+        elif kind == "interaction.status_update" and get(chunk, "status") not in _UNFINISHED:
+            self.reason = get(chunk, "status")
+        elif kind == "error":
+            raise ReplyError(f"The stream reported an error: {get(chunk, 'error')}")
+        return kind is not None
+
+    def _add_delta(self, index: int, delta: dict[str, Any]) -> None:
+        kind, fields = delta["type"], self.by_index[index].fields
+        if kind == "arguments_delta":
+            self.add_arguments(index, delta.get("arguments") or "")
+        elif kind == "thought_summary":
+            fields.add("summary", [delta["content"]] if delta.get("content") else [])
+        elif kind in ("text", "image", "audio", "document", "video"):
+            fields.add("content", [delta])
+        elif not kind.endswith("annotation_delta"):  # a signature, or the fields of a server-side tool's step
+            for key, piece in without(delta, ("type",)).items():
+                fields.add(key, piece)
+
+    def finish(self) -> Reply:
+        return self.settle({"status": self.reason, "steps": [_step(block) for block in self.blocks]})
+
+
+def _step(block: Block) -> dict[str, Any]:
+    step = block.joined("arguments")
+    return step | {key: _with_text_joined(step[key]) for key in ("content", "summary") if step.get(key)}
+
+
+def _with_text_joined(parts: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    runs: list[Fields] = []
+    for part in parts:
+        if part["type"] == "text" and runs and runs[-1].settled["type"] == "text":
+            runs[-1].add("text", part["text"])
+        else:
+            runs.append(Fields(part))
+    return [run.joined() for run in runs]

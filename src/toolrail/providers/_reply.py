@@ -1,0 +1,118 @@
+"""A model's reply, taken apart, and its stored form."""
+
+import base64
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from toolrail._data.calls import ToolCall, ToolResult
+from toolrail._data.errors import InvalidArguments, StoreError, ToolrailError
+from toolrail.providers._wire import json_object
+
+_FORMAT = 1
+
+Path = list[str | int]
+
+
+class ReplyError(ToolrailError):
+    """A reply or stream is malformed, is another provider's, or reports that the request failed."""
+
+
+@dataclass(slots=True)
+class Reply:
+    """A model's reply, taken apart."""
+
+    echo: list[Any]
+    """The model's own turn, unchanged, as plain messages to append."""
+    calls: list[ToolCall]
+    text: str = ""
+    """What the model said."""
+    stop: Literal["done", "paused", "cut"] = "done"
+    """"paused" when the API wants the turn sent back so that it can go on; "cut" when it ended early."""
+    model: str | None = None
+    """Set by a provider whose answers depend on the model."""
+    written_names: list[str] | None = None
+    """The names that the model called, when `calls` has other ones."""
+
+    def answers(self, results: Sequence[ToolResult]) -> Iterator[tuple[str | None, str, ToolResult]]:
+        """For each call: its id, the name that the model called, and its result."""
+        names = self.written_names or [call.name for call in self.calls]
+        return zip([call.id for call in self.calls], names, results, strict=True)
+
+    def cut_off(self, reason: object, ends_in_call: bool) -> None:
+        """Mark the reply as ended early, and refuse each call that may be incomplete.
+
+        A call at the very end is never trusted, since SDKs and servers close half-written JSON.
+        """
+        self.stop = "cut"
+        for call in self.calls:
+            unfinished = isinstance(call.arguments, str) and json_object(call.arguments) is None
+            if unfinished or (ends_in_call and call is self.calls[-1]):
+                refuse_as_cut(call, reason)
+
+    def discard(self, reason: object) -> None:
+        """Mark the reply as rejected by the API, and refuse all of its calls."""
+        self.stop = "cut"
+        for call in self.calls:
+            call.refusal = InvalidArguments(f"The reply was stopped ({reason}), so this call did not run.")
+
+    def to_json(self) -> dict[str, Any]:
+        """Plain JSON data that `from_json` turns back into this reply."""
+        blobs: list[Path] = []
+        return {
+            "format": _FORMAT,
+            "echo": _bytes_to_text(self.echo, [], blobs),
+            "blobs": blobs,
+            "calls": [_call_to_json(call) for call in self.calls],
+            "text": self.text,
+            "stop": self.stop,
+            "model": self.model,
+            "written_names": self.written_names,
+        }
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> "Reply":
+        if data.get("format") != _FORMAT:
+            raise StoreError(
+                f"A stored reply has format {data.get('format')!r}; this version reads {_FORMAT}."
+            )
+        echo = _bytes_to_text(data["echo"], [], [])  # a copy, since the blobs are put back in place
+        for *path, last in data["blobs"]:
+            holder = echo
+            for step in path:
+                holder = holder[step]
+            holder[last] = base64.b64decode(holder[last])
+        calls = [_call_from_json(**call) for call in data["calls"]]
+        return cls(echo, calls, data["text"], data["stop"], data["model"], data["written_names"])
+
+
+def refuse_as_cut(call: ToolCall, reason: object) -> None:
+    call.refusal = InvalidArguments(
+        f"The reply was cut off ({reason}) and this call may be incomplete, so it did not run. "
+        "Send it again, with shorter arguments or fewer calls at once."
+    )
+
+
+def _call_to_json(call: ToolCall) -> dict[str, Any]:
+    return {
+        "name": call.name,
+        "arguments": call.arguments if isinstance(call.arguments, str) else dict(call.arguments),
+        "id": call.id,
+        "refusal": None if call.refusal is None else str(call.refusal),
+    }
+
+
+def _call_from_json(name: str, arguments: Any, id: str | None, refusal: str | None) -> ToolCall:
+    return ToolCall(name, arguments, id, refusal=None if refusal is None else InvalidArguments(refusal))
+
+
+def _bytes_to_text(value: Any, path: Path, blobs: list[Path]) -> Any:
+    """Signatures are bytes in some SDKs. Their places are listed apart, where no model can forge one."""
+    if isinstance(value, bytes):
+        blobs.append(path)
+        return base64.b64encode(value).decode()
+    if isinstance(value, Mapping):
+        return {key: _bytes_to_text(item, [*path, key], blobs) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_bytes_to_text(item, [*path, index], blobs) for index, item in enumerate(value)]
+    return value

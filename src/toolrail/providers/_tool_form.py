@@ -1,0 +1,105 @@
+"""One tool as one provider shows it, and the way back from a call to that form."""
+
+import re
+from collections.abc import Iterable
+from functools import cached_property
+from typing import Any
+
+from toolrail._data.calls import ToolCall
+from toolrail._data.errors import ToolDefinitionError
+from toolrail._definition.spec import ToolSpec
+from toolrail.providers._base import Declaration, Provider
+from toolrail.providers._nulls import ForcedNulls
+from toolrail.providers._refs import inline_refs
+from toolrail.providers._strict import NotStrict
+from toolrail.providers._walker import Fitted, fit_schema
+from toolrail.providers._wire import json_object
+
+_MAX_ALIAS = 56
+
+
+class ToolForm:
+    """Everything here follows from the tool and the provider alone, so any process can undo it."""
+
+    def __init__(self, spec: ToolSpec, provider: Provider) -> None:
+        if provider.tool_names and not re.fullmatch(provider.tool_names, spec.name):
+            raise ToolDefinitionError(
+                f"Tool {spec.name!r}: {provider.name} needs a name like {provider.tool_names}. Pass name=."
+            )
+        self.spec = spec
+        self.revision = spec.revision
+        self._provider = provider
+        self._root, self._definitions = inline_refs(spec.json_schema())
+
+    @cached_property
+    def loose(self) -> Fitted:
+        return fit_schema(self._root, self._definitions, self._provider.rules)
+
+    @cached_property
+    def strict(self) -> Fitted | str:
+        """The strict form, or why there is none."""
+        if self._provider.strict_rules is None:
+            return f"{self._provider.name} has no strict mode"
+        try:
+            return fit_schema(self._root, self._definitions, self._provider.strict_rules)
+        except NotStrict as reason:
+            return str(reason)
+
+    @cached_property
+    def aliases(self) -> dict[str, str]:
+        """By parameter name, what is shown in place of a name that the provider refuses."""
+        pattern = self._provider.parameter_names
+        fitted = self.strict if isinstance(self.strict, Fitted) else self.loose
+        return _aliases(fitted.schema["properties"], pattern) if pattern else {}
+
+    def declare(self, fitted: Fitted) -> Declaration:
+        schema = fitted.schema
+        if aliases := self.aliases:
+            schema = {**schema, "properties": {aliases.get(k, k): v for k, v in schema["properties"].items()}}
+            if "required" in schema:
+                schema["required"] = [aliases.get(name, name) for name in schema["required"]]
+        description = self.spec.description
+        if fitted.remark and fitted.remark != description:
+            description = f"{description}\n\n{fitted.remark}".lstrip()
+        return Declaration(self.spec.name, description, schema, fitted is self.strict)
+
+    @cached_property
+    def _nulls(self) -> ForcedNulls | None:
+        rules = self._provider.strict_rules
+        if rules is None or not rules.all_required or isinstance(self.strict, str):
+            return None
+        return ForcedNulls(self._root, self._definitions) or None
+
+    def restore(self, call: ToolCall, strict: bool) -> ToolCall:
+        """The call with its parameters' own names, and without the nulls that strict mode forced."""
+        nulls = self._nulls if strict else None
+        arguments: Any = call.arguments
+        if not self.aliases and (nulls is None or (isinstance(arguments, str) and "null" not in arguments)):
+            return call
+        arguments = json_object(arguments) if isinstance(arguments, str) else dict(arguments)
+        if arguments is None:
+            return call  # the parser says what is wrong with it
+        for name, alias in self.aliases.items():
+            if alias in arguments and name not in arguments:
+                arguments[name] = arguments.pop(alias)
+        try:
+            return ToolCall(call.name, arguments if nulls is None else nulls.remove(arguments), call.id)
+        except RecursionError:
+            return call  # nested deeper than the parser accepts
+
+
+def _aliases(names: Iterable[str], pattern: str) -> dict[str, str]:
+    taken = set(names)
+    aliases = {}
+    for name in names:
+        if re.fullmatch(pattern, name):
+            continue
+        stem = re.sub(r"[^A-Za-z0-9_]+", "_", name).strip("_")[:_MAX_ALIAS]
+        alias = stem = stem if stem[:1].isalpha() else f"arg{stem}"
+        count = 1
+        while alias in taken:
+            count += 1
+            alias = f"{stem}_{count}"
+        taken.add(alias)
+        aliases[name] = alias
+    return aliases

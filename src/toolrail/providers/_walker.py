@@ -1,0 +1,247 @@
+"""The one schema walker: fits a tool's JSON Schema to a provider's rules."""
+
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+from toolrail.providers._nodes import branches_of, literals_of, takes_null, types_of
+from toolrail.providers._refs import ONE_SCHEMA, SCHEMA_LISTS, SCHEMA_MAPS, Schema
+from toolrail.providers._rules import SchemaRules
+from toolrail.providers._strict import NotStrict, Tally, check_closable
+from toolrail.providers._wire import json_text
+
+_STRUCTURE = frozenset({"properties", "required"})
+_MAX_UNROLLED_DEPTH = 24
+
+
+@dataclass(slots=True)
+class Fitted:
+    """A schema that follows one set of rules."""
+
+    schema: Schema
+    remark: str
+    """What the top level could not hold. It belongs in the tool's description."""
+    moved: tuple[str, ...]
+    """The constraints that moved into descriptions, as "path: keyword"."""
+    tally: Tally = field(repr=False)
+
+
+def fit_schema(root: Schema, definitions: dict[str, Schema], rules: SchemaRules) -> Fitted:
+    """Rewrite what `inline_refs` gave. Raises `NotStrict` when closed rules cannot express it."""
+    return _Walker(definitions, rules).run(root)
+
+
+class _Walker:
+    def __init__(self, definitions: dict[str, Schema], rules: SchemaRules) -> None:
+        self._definitions = definitions
+        self._rules = rules
+        self._keywords = rules.keywords
+        self._tally = Tally()
+        self._moved: list[str] = []
+        self._references = 0
+        self._unrolled: list[str] = []
+
+    def run(self, root: Schema) -> Fitted:
+        schema = self._node(self._plain_root(root), "", 1, is_root=True)
+        remark = schema.pop("description", "")
+        if self._definitions and self._rules.refs != "none":
+            schema["$defs"] = {name: self._node(node, name, 1) for name, node in self._definitions.items()}
+        self._tally.check(self._rules)
+        return Fitted(schema, remark, tuple(self._moved), self._tally)
+
+    def _plain_root(self, root: Schema) -> Schema:
+        """No API takes a reference or a union at the top, so list the properties of every alternative."""
+        if "$ref" in root:
+            root = {**self._definitions[root["$ref"]], **root}
+            del root["$ref"]
+        alternatives: dict[str, list[Schema]] = {}
+        for branch in [*branches_of(root), *root.get("allOf", ())]:
+            branch = self._definitions[branch["$ref"]] if "$ref" in branch else branch
+            for name, child in branch.get("properties", {}).items():
+                if child not in alternatives.setdefault(name, []):
+                    alternatives[name].append(child)
+        properties = {name: {"anyOf": one} if len(one) > 1 else one[0] for name, one in alternatives.items()}
+        return {**root, "type": "object", "properties": {**properties, **root.get("properties", {})}}
+
+    def _node(self, node: Schema, path: str, depth: int, is_root: bool = False) -> Schema:
+        if "$ref" in node:
+            return self._reference(node, path, depth)
+        if self._rules.closed:
+            check_closable(node, path, is_root)
+        if not is_root:
+            node = self._respell(node)
+        out: Schema = {}
+        dropped: Schema = {}
+        for key, value in node.items():
+            if key == "description":
+                continue
+            if not self._allows(key, value, is_root):
+                dropped[key] = value
+            elif key not in _STRUCTURE:
+                out[key] = self._keyword(key, value, path, depth)
+        if self._allows("properties", None, is_root):
+            out.update(self._structure(node, path, depth, is_root))
+        self._tally.add_literals(literals_of(out))
+        return self._describe(out, node.get("description", ""), dropped, path)
+
+    def _allows(self, key: str, value: Any, is_root: bool = False) -> bool:
+        rules = self._rules
+        if is_root:
+            return key in rules.root_keywords
+        if self._keywords is not None and key not in self._keywords:
+            return False
+        if key == "format":
+            return rules.formats is None or value in rules.formats
+        if key == "enum":
+            return rules.enum_types is None or rules.enum_types.issuperset(types_of({"enum": value}))
+        if key == "pattern":
+            return rules.refused_patterns is None or not re.search(rules.refused_patterns, value)
+        return key != "minItems" or bool(value <= rules.max_min_items)
+
+    def _respell(self, node: Schema) -> Schema:
+        """Say the same with the keywords that the rules allow, where that is possible."""
+        node = dict(node)
+        keywords = self._keywords
+        if keywords is not None:
+            if "oneOf" in node and "oneOf" not in keywords and "anyOf" not in node:
+                node["anyOf"] = node.pop("oneOf")
+            if "anyOf" in node and "anyOf" not in keywords:
+                node = _union_as_types(node)
+            if "const" in node and "const" not in keywords:
+                node["enum"] = [node.pop("const")]
+            if "prefixItems" in node and "prefixItems" not in keywords:
+                node = _tuple_as_list(node)
+            if "type" not in node and (types := types_of(node)):
+                node["type"] = types[0] if len(types) == 1 else types
+        if "array" in types_of(node):
+            node.setdefault("items", {})
+        return node
+
+    def _keyword(self, key: str, value: Any, path: str, depth: int) -> Any:
+        if key in SCHEMA_LISTS:
+            return [self._node(child, path, depth) for child in value]
+        if key in SCHEMA_MAPS:
+            return {name: self._node(child, path, depth + 1) for name, child in value.items()}
+        if key not in ONE_SCHEMA or isinstance(value, bool):
+            return value
+        keywords = self._keywords
+        if key == "items" and self._rules.any_items:
+            self._keywords = None
+        fitted = self._node(value, f"{path}[]", depth + 1)
+        self._keywords = keywords
+        return fitted
+
+    def _structure(self, node: Schema, path: str, depth: int, is_root: bool) -> Schema:
+        """An object's properties, which of them are required, and whether it is closed."""
+        rules = self._rules
+        closes = rules.closed and "object" in types_of(node)
+        if not closes and "properties" not in node:
+            return {"required": node["required"]} if node.get("required") else {}
+        required = dict.fromkeys(node.get("required", ()))
+        properties = {}
+        for name, child in node.get("properties", {}).items():
+            where = f"{path}.{name}" if path else name
+            references = self._references
+            fitted = self._node(child, where, depth + 1)
+            self._tally.add_property(name, fitted, name in required, depth)
+            if name not in required and rules.all_required:
+                fitted = self._or_null(child, fitted, where)
+            elif (
+                name in required
+                and rules.refs == "optional"
+                and not is_root
+                and self._references > references
+            ):
+                del required[name]
+                fitted = self._describe(fitted, fitted.get("description", ""), {"required": True}, where)
+            properties[name] = fitted
+        out: Schema = {"properties": properties}
+        if required or rules.all_required:
+            out["required"] = list(properties if rules.all_required else required)
+        if closes:
+            out["additionalProperties"] = False
+        return out
+
+    def _or_null(self, source: Schema, fitted: Schema, path: str) -> Schema:
+        """An optional property as a required one, where null stands for leaving it out."""
+        if takes_null(source, self._definitions):
+            if "default" not in source:
+                raise NotStrict(f"{path} may be null or left out, and strict mode cannot tell the two apart")
+            return fitted
+        description = {"description": fitted.pop("description")} if "description" in fitted else {}
+        if "type" in fitted and not literals_of(fitted) and not {"array", "object"} & set(types_of(fitted)):
+            return {**fitted, "type": [*types_of(fitted), "null"], **description}
+        return {"anyOf": [*fitted.get("anyOf", [fitted]), {"type": "null"}], **description}
+
+    def _reference(self, node: Schema, path: str, depth: int) -> Schema:
+        name = node["$ref"]
+        beside = {key: value for key, value in node.items() if key != "$ref"}
+        if self._rules.refs == "none":
+            return self._unroll(name, beside, path, depth)
+        self._references += 1
+        reference = {"$ref": f"#/$defs/{name}"}
+        if self._rules.closed and beside.keys() & _STRUCTURE:
+            raise NotStrict(f"{path} extends a recursive type")
+        wrapper = self._describe({}, beside.pop("description", ""), beside, path)
+        # Several APIs refuse any keyword beside a reference.
+        return {"anyOf": [reference], **wrapper} if wrapper else reference
+
+    def _unroll(self, name: str, beside: Schema, path: str, depth: int) -> Schema:
+        """Spell a definition out where it is first used, and name it wherever it comes up again."""
+        if self._rules.closed:
+            raise NotStrict(f"{path} is recursive, or too large to inline")
+        target = self._definitions[name]
+        if name in self._unrolled or depth > _MAX_UNROLLED_DEPTH:
+            shown, remark = {key: target[key] for key in ("type",) if key in target}, f"Same shape as {name}."
+            self._moved.append(f"{path}: $ref")
+        else:
+            self._unrolled.append(name)
+            shown, remark = target, f"{name}."
+        node = {**shown, **beside}
+        node["description"] = f"{remark} {node.get('description', '')}".rstrip()
+        return self._node(node, path, depth)
+
+    def _describe(self, out: Schema, description: str, dropped: Schema, path: str) -> Schema:
+        """Put what the rules do not allow into the description. The executor still enforces it."""
+        told = {key: value for key, value in dropped.items() if _worth_telling(key, value)}
+        self._moved += (f"{path or 'arguments'}: {key}" for key in told if key not in ("default", "examples"))
+        if told:
+            facts = ", ".join(f"{key}: {json_text(value)}" for key, value in told.items())
+            description = f"{description} ({facts})".lstrip()
+        if description:
+            out["description"] = description
+        return out
+
+
+def _worth_telling(key: str, value: Any) -> bool:
+    if key == "additionalProperties":
+        return value is not False
+    return not (key == "default" and value is None) and not key.startswith("x-")
+
+
+def _union_as_types(node: Schema) -> Schema:
+    """A union as a list of types. Its branches stay only if they say more than one schema can."""
+    branches = node["anyOf"]
+    if not all(types_of(branch) for branch in branches):
+        return node
+    types = list(dict.fromkeys(name for branch in branches for name in types_of(branch)))
+    detailed = [branch for branch in branches if branch.keys() != {"type"}]
+    only_adds_null = all(branch in detailed or branch == {"type": "null"} for branch in branches)
+    if not detailed or (len(detailed) == 1 and only_adds_null):
+        node = {**(detailed[0] if detailed else {}), **node}
+        del node["anyOf"]
+        if (literals := literals_of(node)) and "null" in types and None not in literals:
+            node.pop("const", None)
+            node["enum"] = [*literals, None]
+    return {**node, "type": types[0] if len(types) == 1 else types}
+
+
+def _tuple_as_list(node: Schema) -> Schema:
+    """A tuple of one type is a list. Any other has its positions described."""
+    positions = node["prefixItems"]
+    if positions and "items" not in node and all(position == positions[0] for position in positions):
+        del node["prefixItems"]
+        return {**node, "items": positions[0]}
+    if "items" in node:
+        node["items"] = {"anyOf": [*positions, node["items"]]}
+    return node

@@ -1,0 +1,59 @@
+"""Reads SDK objects and plain dicts alike."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from pydantic_core import from_json, to_json
+
+from toolrail._data.calls import ToolCall
+
+
+def get(holder: Any, key: str) -> Any:
+    """A field of a dict or an SDK object, or None."""
+    return holder.get(key) if isinstance(holder, dict) else getattr(holder, key, None)
+
+
+def plain(value: Any) -> dict[str, Any]:
+    """A dict as it is, or an SDK object as its own SDK would send it."""
+    if isinstance(value, dict):
+        return value
+    if isinstance(value, Mapping):
+        return dict(value)
+    dumped: dict[str, Any] = value.model_dump(mode="json", by_alias=True, exclude_unset=True, warnings=False)
+    return dumped
+
+
+def without(item: dict[str, Any], keys: Iterable[str]) -> dict[str, Any]:
+    """`item` less those keys. It is copied only if it has one."""
+    if item.keys().isdisjoint(keys):
+        return item
+    return {key: value for key, value in item.items() if key not in keys}
+
+
+def without_nulls(item: dict[str, Any]) -> dict[str, Any]:
+    """`item` less the nulls that `model_dump()` adds for unset fields, which APIs refuse."""
+    if None not in item.values():
+        return item
+    return {key: value for key, value in item.items() if value is not None}
+
+
+def json_text(value: Any) -> str:
+    return to_json(value).decode()
+
+
+def json_object(text: str) -> dict[str, Any] | None:
+    """The object in `text`, or None unless it is exactly one whole JSON object."""
+    try:
+        value = from_json(text, allow_inf_nan=False)
+    except (ValueError, TypeError):  # TypeError: a lone surrogate
+        return None
+    return value if isinstance(value, dict) else None
+
+
+def make_call(name: Any, arguments: Any, call_id: str | None) -> ToolCall:
+    """Arguments of the wrong kind go on as JSON text, for the parser to refuse."""
+    if not isinstance(name, str):
+        raise TypeError(f"a call's name is {type(name).__name__}, not text")
+    if not isinstance(arguments, (str, dict)):
+        arguments = {} if arguments is None else json_text(arguments)
+    return ToolCall(name, arguments, call_id)
