@@ -18,7 +18,8 @@ def is_running(pid):
     try:
         os.kill(int(pid), 0)
         # In a container, nobody may be there to collect a killed orphan.
-        return sys.platform != "linux" or ") Z " not in Path(f"/proc/{pid}/stat").read_text()
+        status = Path(f"/proc/{pid}/status").read_text() if sys.platform == "linux" else ""
+        return "(zombie)" not in status or "Threads:\t1\n" not in status
     except (ProcessLookupError, FileNotFoundError):
         return False
 
