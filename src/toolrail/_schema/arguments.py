@@ -1,0 +1,194 @@
+"""Turns the arguments of a call into validated Python values, or into a refusal that the model can act on."""
+
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Protocol
+
+import orjson
+from pydantic_core import ErrorDetails, ValidationError, to_json
+
+from toolrail._data.errors import InvalidArguments, ToolError
+from toolrail._schema import problems
+from toolrail._schema.expected import Expected
+from toolrail._schema.json_input import (
+    MAX_SIZE,
+    TOO_DEEP,
+    TOO_LARGE,
+    Unreadable,
+    check_limits,
+    read_json,
+    read_leniently,
+)
+from toolrail._schema.repair import Review
+from toolrail._schema.screen import Screen, is_builtin
+
+Parsed = tuple[dict[str, Any], tuple[str, ...]]
+
+_WRAPPER_KEYS = ("arguments", "args", "parameters", "params", "input", "kwargs", "properties")
+
+logger = logging.getLogger("toolrail")
+
+
+class Validator(Protocol):
+    """The part of `pydantic_core.SchemaValidator` that a parser uses. Both raise `ValidationError`."""
+
+    def validate_json(self, text: str | bytes, /, *, strict: bool | None = None) -> Any: ...
+
+    def validate_python(self, data: Any, /, *, strict: bool | None = None) -> Any: ...
+
+
+class ArgumentParser:
+    """Parses the calls of one tool.
+
+    Well-formed arguments take one strict validation and a quick screen. All others get the full review, which
+    reads them beside the JSON Schema.
+    """
+
+    def __init__(
+        self,
+        tool_name: str,
+        validator: Validator,
+        schema: Callable[[], Mapping[str, Any]],
+        positional_names: Sequence[str] = (),
+        variadic: str | None = None,
+    ) -> None:
+        self._tool_name = tool_name
+        self._validator = validator
+        self._validate_json = validator.validate_json
+        self._positional_names = positional_names
+        self._variadic = variadic
+        self._expected = Expected.of(schema())
+        self._screen = Screen(self._expected)
+
+    def parse(
+        self, arguments: Mapping[str, Any] | str, positional: Sequence[Any] = (), repair: bool = True
+    ) -> Parsed:
+        """Give the validated values by name, and what was mended. Raises only `InvalidArguments`."""
+        try:
+            if positional:
+                arguments = self._named(arguments, positional)
+            try:
+                if type(arguments) is str and len(arguments) <= MAX_SIZE:
+                    text = arguments or "{}"
+                    values = self._validate_json(text, strict=True)
+                    if self._screen.passes_text(text, values):
+                        return values, ()
+                elif type(arguments) is dict and (values := self._from_data(arguments)) is not None:
+                    return values, ()
+            except ValidationError:
+                pass
+            return self._reviewed(arguments, repair)
+        except InvalidArguments:
+            raise
+        except (Unreadable, ToolError) as error:
+            raise problems.unreadable(self._tool_name, str(error).removesuffix(".")) from None
+        except RecursionError as error:
+            raise problems.unreadable(self._tool_name, "they are nested too deeply to check") from error
+        except Exception as error:
+            logger.exception("A validator of tool %r raised", self._tool_name)
+            raise problems.unreadable(self._tool_name, "the tool's own check of them failed") from error
+
+    def _from_data(self, data: dict[str, Any]) -> Any:
+        """Strict mode takes a date's text or an enum's value only from JSON, and objects only from Python."""
+        encoded = self._screen.passed_data(data)
+        if encoded is None:
+            return None
+        if not self._screen.prefers_text:
+            try:
+                return self._validator.validate_python(data, strict=True)
+            except ValidationError:
+                pass
+        if is_builtin(data) and (
+            b"[" not in encoded or orjson.loads(encoded) == data
+        ):  # a tuple would differ
+            return self._validate_json(encoded, strict=True)
+        return self._validator.validate_python(data, strict=True)
+
+    def _named(self, arguments: Mapping[str, Any] | str, positional: Sequence[Any]) -> dict[str, Any]:
+        named = dict(zip(self._positional_names, positional, strict=False))
+        if extra := list(positional[len(named) :]):
+            if self._variadic is None:
+                raise Unreadable(f"it takes {len(named)} values by position, and got {len(positional)}")
+            named[self._variadic] = extra
+        given, _ = self._as_mapping(arguments, repair=False)
+        if twice := [name for name in named if name in given]:
+            raise Unreadable(f"they give {problems.listed(twice)} both by position and by name")
+        return {**named, **given}
+
+    def _reviewed(self, arguments: Any, repair: bool) -> Parsed:
+        data, repairs = self._as_mapping(arguments, repair)
+        if repair and (key := self._wrapper_key(data)):
+            data, inner_repairs = self._as_mapping(data[key], repair)
+            repairs += [f"took the arguments out of {key!r}", *inner_repairs]
+        check_limits(data)
+
+        # A first pass mends nothing. It finds the arguments that are in doubt, so that no other is changed.
+        distrusted: set[Any] = set(self._screen.doubts(data))
+        review = Review(False, distrusted)
+        values, errors = self._validated(review.arguments(data, self._expected), review, strict=True)
+        if not (errors or review.problems or review.outsized):
+            return values, tuple(repairs)
+
+        distrusted |= review.outsized
+        for error in errors:
+            distrusted.update(error["loc"][:1] or data)
+        review = Review(repair, distrusted)
+        data = review.arguments(data, self._expected)
+        values, errors = self._validated(data, review, strict=True)
+        if errors:
+            # Strict mode also refuses much that is valid: a date's text once user code has seen it, or a
+            # tuple for a list. The review has ruled out the coercions that make lax mode unsafe.
+            values, errors = self._validated(data, review, strict=False)
+        if errors or review.problems:
+            found = review.problems + problems.from_validator(errors, data, review.problems)
+            raise problems.refusal(self._tool_name, found)
+        return values, (*repairs, *review.repairs)
+
+    def _validated(
+        self, data: dict[str, Any], review: Review, strict: bool
+    ) -> tuple[Any, list[ErrorDetails]]:
+        try:
+            if review.is_json:
+                return self._validate_json(to_json(data), strict=strict), []
+            return self._validator.validate_python(data, strict=strict), []
+        except ValidationError as error:
+            errors = error.errors(include_url=False, include_input=False)
+            if errors[0]["type"] == "json_invalid" and not errors[0]["loc"]:
+                raise Unreadable(TOO_DEEP) from None
+            return None, errors
+
+    def _as_mapping(self, arguments: Any, repair: bool) -> tuple[dict[str, Any], list[str]]:
+        repairs: list[str] = []
+        if isinstance(arguments, str):
+            arguments, repairs = _read(arguments, repair)
+            if repair and isinstance(arguments, str) and arguments.lstrip().startswith("{"):
+                arguments = read_json(arguments)
+                repairs.append("decoded arguments that were encoded twice")
+            elif repair and arguments is None:
+                arguments = {}
+                repairs.append("took null to mean no arguments")
+        if not isinstance(arguments, Mapping):
+            names = problems.listed(list(self._expected.names))
+            raise Unreadable(
+                "they must be one JSON object" + (f", with names from: {names}" if names else "")
+            )
+        return dict(arguments), repairs
+
+    def _wrapper_key(self, data: dict[str, Any]) -> str | None:
+        """The lone key that holds the real arguments, if it cannot be an argument itself."""
+        if len(data) != 1 or self._expected.other_members.alternatives:
+            return None
+        [(key, inner)] = data.items()
+        holds_object = isinstance(inner, Mapping) or (
+            isinstance(inner, str) and inner.lstrip().startswith("{")
+        )
+        is_wrapper = key in (*_WRAPPER_KEYS, self._tool_name) and key not in self._expected.names
+        return key if is_wrapper and holds_object else None
+
+
+def _read(text: str, repair: bool) -> tuple[Any, list[str]]:
+    if len(text) > MAX_SIZE:
+        raise Unreadable(TOO_LARGE)
+    if not text.strip():
+        return {}, []
+    return read_leniently(text) if repair else (read_json(text), [])

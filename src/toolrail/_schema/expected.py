@@ -1,0 +1,252 @@
+"""What a JSON Schema expects at one place in the arguments.
+
+The reading is generous on purpose: a keyword that it does not follow allows anything. So what it rules out is
+certainly invalid, and is safe to repair or refuse. The validator has the last word on everything else.
+"""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cached_property
+from typing import Any
+from urllib.parse import unquote
+
+Node = Mapping[str, Any]
+
+KINDS = frozenset({"null", "boolean", "integer", "number", "string", "array", "object"})
+_KIND_OF_TYPE = {
+    type(None): "null",
+    bool: "boolean",
+    int: "integer",
+    float: "number",
+    str: "string",
+    list: "array",
+    dict: "object",
+}
+_ANYTHING: Node = {}
+_NOT_JSON_IN_PYTHON = frozenset({"format", "prefixItems", "uniqueItems"})
+_MOST_ALTERNATIVES = 1000
+_BARE_NUMBER = re.compile(r"[-+]?\d+\.?\d*")
+
+
+def kind_of(value: Any) -> str | None:
+    """The JSON type of a plain value, and None for any other Python object."""
+    return _KIND_OF_TYPE.get(type(value)) or ("number" if isinstance(value, float) else None)
+
+
+def same_json(one: Any, other: Any) -> bool:
+    return isinstance(one, bool) == isinstance(other, bool) and bool(one == other)
+
+
+class Expected:
+    """The alternatives that a value at one place may match. A union has several, and other schemas one."""
+
+    def __init__(self, alternatives: list[Node], document: "_Document") -> None:
+        self.alternatives = alternatives
+        self._document = document
+
+    @staticmethod
+    def of(schema: Node) -> "Expected":
+        return _Document(schema).expected([schema])
+
+    @cached_property
+    def kinds(self) -> frozenset[str]:
+        return frozenset().union(*map(_kinds, self.alternatives))
+
+    @cached_property
+    def choices(self) -> list[Any]:
+        return [choice for node in self.alternatives for choice in _choices(node) or ()]
+
+    @cached_property
+    def free_kinds(self) -> frozenset[str]:
+        """The kinds that are not held to a list of choices."""
+        return frozenset().union(*(_kinds(node) for node in self.alternatives if _choices(node) is None))
+
+    @cached_property
+    def formats(self) -> list[str]:
+        """The formats of text, when no alternative takes just any text."""
+        formats = [node.get("format", "") for node in self._of_kind("string") if _choices(node) is None]
+        return formats if all(formats) else []
+
+    @cached_property
+    def wants_dates(self) -> bool:
+        return bool(self.formats) and {"date", "date-time"}.issuperset(self.formats)
+
+    @cached_property
+    def may_be_decimal(self) -> bool:
+        """Whether this is how pydantic shows a Decimal: a number or text."""
+        return self.kinds != KINDS and {"number", "string"} <= self.free_kinds
+
+    @cached_property
+    def reads_better_as_text(self) -> bool:
+        """Whether strict mode treats JSON text and equal Python data differently here."""
+        rivals = any(len(self._of_kind(kind)) > 1 for kind in ("string", "array", "object"))
+        return rivals or any(not _NOT_JSON_IN_PYTHON.isdisjoint(node) for node in self.alternatives)
+
+    def admits(self, value: Any) -> bool:
+        """Whether the value is of a right kind or choice. Its members are not looked at."""
+        kind = kind_of(value)
+        if kind == "string" and self.wants_dates and _BARE_NUMBER.fullmatch(value):
+            return value in self.choices  # pydantic would read "20240131" as seconds since 1970
+        if kind in self.free_kinds or (
+            kind == "number" and "integer" in self.free_kinds and value.is_integer()
+        ):
+            return True
+        return any(same_json(value, choice) for choice in self.choices)
+
+    @cached_property
+    def names(self) -> dict[str, None]:
+        """The declared members of an object, in order."""
+        return dict.fromkeys(name for node in self._objects for name in node.get("properties", ()))
+
+    @cached_property
+    def required(self) -> list[str]:
+        """The members that every alternative requires."""
+        lists = [_required(node) for node in self._objects] or [[]]
+        return [name for name in lists[0] if all(name in others for others in lists)]
+
+    @cached_property
+    def members(self) -> dict[str, "Expected"]:
+        return {
+            name: self._document.expected(
+                node.get("properties", {}).get(name, _other_members(node)) for node in self._objects
+            )
+            for name in self.names
+        }
+
+    @cached_property
+    def other_members(self) -> "Expected":
+        """What an undeclared member may be. It has no alternatives when the object is closed."""
+        return self._document.expected(map(_other_members, self._objects))
+
+    @cached_property
+    def first_items(self) -> list["Expected"]:
+        """What each position of a tuple holds."""
+        layouts = [_item_layout(node) for node in self._of_kind("array")]
+        return [
+            self._document.expected(first[index] if index < len(first) else rest for first, rest in layouts)
+            for index in range(max((len(first) for first, _ in layouts), default=0))
+        ]
+
+    @cached_property
+    def other_items(self) -> "Expected":
+        return self._document.expected(_item_layout(node)[1] for node in self._of_kind("array"))
+
+    def narrowed_to(self, value: Mapping[Any, Any]) -> "Expected":
+        """The alternatives that this object comes nearest to, by its tags and then by its names."""
+        if len(self._objects) < 2:
+            return self
+        options = [self._document.expected([node]) for node in self._objects]
+        distances = [option._distance(value) for option in options]
+        nearest = min(distances)
+        return self._document.expected(
+            node for node, distance in zip(self._objects, distances, strict=True) if distance == nearest
+        )
+
+    def inner(self) -> Iterator["Expected"]:
+        """What is expected one level down."""
+        yield from self.members.values()
+        yield from self.first_items
+        yield from (self.other_members, self.other_items)
+
+    def _distance(self, value: Mapping[Any, Any]) -> tuple[int, int]:
+        wrong_tags = sum(
+            len(member.choices) == 1 and value.get(name) is not None and not member.admits(value[name])
+            for name, member in self.members.items()
+            if not member.free_kinds
+        )
+        missing = sum(name not in value for name in self.required)
+        unknown = 0 if self.other_members.alternatives else sum(name not in self.names for name in value)
+        return wrong_tags, missing + unknown
+
+    @cached_property
+    def _objects(self) -> list[Node]:
+        return self._of_kind("object")
+
+    def _of_kind(self, kind: str) -> list[Node]:
+        return [node for node in self.alternatives if kind in _kinds(node)]
+
+
+class _Document:
+    """One whole schema. It makes each `Expected` once, so that recursive schemas close their loops."""
+
+    def __init__(self, root: Node) -> None:
+        self._root = root
+        self._flattened: dict[int, tuple[Node, list[Node]]] = {}
+        self._made: dict[frozenset[int], Expected] = {}
+
+    def expected(self, schemas: Iterable[Node | bool]) -> Expected:
+        nodes = {id(node): node for schema in schemas for node in self._alternatives(schema)}
+        return self._made.setdefault(frozenset(nodes), Expected(list(nodes.values()), self))
+
+    def _alternatives(self, schema: Node | bool) -> list[Node]:
+        if isinstance(schema, bool):
+            return [_ANYTHING] if schema else []
+        if id(schema) not in self._flattened:
+            self._flattened[id(schema)] = schema, [_ANYTHING]  # ends a loop of references
+            self._flattened[id(schema)] = schema, self._flatten(schema)
+        return self._flattened[id(schema)][1]
+
+    def _flatten(self, schema: Node) -> list[Node]:
+        groups = [self._alternatives(part) for part in schema.get("allOf", ())]
+        if "$ref" in schema:
+            groups.append(self._alternatives(self._target(schema["$ref"])))
+        for union in filter(None, (schema.get("anyOf"), schema.get("oneOf"))):
+            groups.append([node for member in union for node in self._alternatives(member)])
+        if not groups:
+            return [schema]
+        nodes: list[Node] = [
+            {k: v for k, v in schema.items() if k not in ("allOf", "anyOf", "oneOf", "$ref")}
+        ]
+        for group in groups:
+            if len(nodes) * len(group) <= _MOST_ALTERNATIVES:
+                nodes = [_merged(node, other) for node in nodes for other in group]
+        return nodes
+
+    def _target(self, reference: str) -> Node | bool:
+        if reference != "#" and not reference.startswith("#/"):
+            return True
+        target: Any = self._root
+        for step in unquote(reference).split("/")[1:]:
+            if not isinstance(target, Mapping):
+                return True
+            target = target.get(step.replace("~1", "/").replace("~0", "~"), True)
+        return target if isinstance(target, Mapping | bool) else True
+
+
+def _merged(one: Node, other: Node) -> Node:
+    merged = {**one, **other}
+    if "properties" in one and "properties" in other:
+        merged["properties"] = {**other["properties"], **one["properties"]}
+    if "required" in one and "required" in other:
+        merged["required"] = list(dict.fromkeys(_required(one) + _required(other)))
+    return merged
+
+
+def _required(node: Node) -> list[str]:
+    required = node.get("required")
+    return required if isinstance(required, list) else []
+
+
+def _choices(node: Node) -> list[Any] | None:
+    return [node["const"]] if "const" in node else node.get("enum")
+
+
+def _kinds(node: Node) -> frozenset[str]:
+    declared = node.get("type", KINDS)
+    kinds = {declared} if isinstance(declared, str) else set(declared)
+    if (choices := _choices(node)) is not None:
+        kinds = {kind for choice in choices if (kind := kind_of(choice))}
+    if "number" in kinds:
+        kinds.add("integer")
+    return frozenset(kinds)
+
+
+def _other_members(node: Node) -> Node | bool:
+    return "patternProperties" in node or node.get("additionalProperties", True)
+
+
+def _item_layout(node: Node) -> tuple[list[Node | bool], Node | bool]:
+    items = node.get("items", True)
+    if isinstance(items, list):  # how drafts before 2020-12 write a tuple
+        return items, node.get("additionalItems", True)
+    return node.get("prefixItems", []), items

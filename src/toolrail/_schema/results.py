@@ -1,0 +1,72 @@
+"""Turns a tool's value into the text that the model reads."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+import orjson
+from pydantic_core import to_json
+
+from toolrail._data.media import Media
+from toolrail._schema.plain import MAX_ITEMS, Conversion, NoJsonForm, Truncated, encodable, placeholder_of
+from toolrail._schema.quick_json import quick_json
+from toolrail._schema.result_types import register_result_type
+
+__all__ = [
+    "MAX_ITEMS",
+    "NoJsonForm",
+    "Truncated",
+    "clip",
+    "read_json",
+    "register_result_type",
+    "render",
+    "to_plain",
+]
+
+
+def render(value: Any) -> tuple[str, tuple[Media, ...]]:
+    """The value as text, and the images and files in it. A string is its own text and all else is JSON."""
+    if type(value) is str:
+        return (value if value.isascii() else encodable(value)), ()
+    if not isinstance(value, str) and (encoded := quick_json(value)):
+        return encoded.decode(), ()
+    conversion = Conversion(strict=False)
+    plain = conversion.plain(value)
+    is_text = isinstance(value, str | Media)
+    return (plain if is_text and isinstance(plain, str) else _dumps(plain)), tuple(conversion.media)
+
+
+def to_plain(value: Any, strict: bool = False) -> Any:
+    """The value as JSON-ready data. With `strict`, raise `NoJsonForm` rather than put in a placeholder."""
+    return Conversion(strict).plain(value)
+
+
+def read_json(text: str, media: Sequence[Media] = ()) -> Any:
+    """The data that `render` wrote for any value but a string, with each of `media` back in its place."""
+    by_placeholder = {placeholder_of(item, number): item for number, item in enumerate(media, 1)}
+
+    def restored(data: Any) -> Any:
+        if isinstance(data, dict):
+            return {key: restored(member) for key, member in data.items()}
+        if isinstance(data, list):
+            return [restored(item) for item in data]
+        return by_placeholder.get(data, data)
+
+    if not media:
+        return json.loads(text)
+    return by_placeholder.get(text) or restored(json.loads(text))
+
+
+def clip(text: str, limit: int, hint: str = "") -> str:
+    """The first `limit` characters, and a notice of how many are missing."""
+    if len(text) <= limit:
+        return text
+    notice = f"Cut: {len(text) - limit:,} of {len(text):,} characters are not shown. {hint}"
+    return f"{text[:limit]}\n[{notice.rstrip()}]"
+
+
+def _dumps(plain: Any) -> str:
+    try:
+        return orjson.dumps(plain).decode()
+    except orjson.JSONEncodeError:  # an integer past 64 bits
+        return to_json(plain).decode()

@@ -1,0 +1,212 @@
+"""Spots the few inputs that pydantic's strict mode takes and should not, at a fraction of its cost.
+
+Those are NaN and numbers that overflow; a name given twice; `true` for a number, among choices or in a model
+that validates for itself; 1 for `true`; digits for a date; and a Decimal that lost digits as a float.
+A doubt only sends the call on to the full review.
+"""
+
+import marshal
+from collections.abc import Iterator, Mapping
+from itertools import chain, repeat
+from math import isfinite
+from typing import Any
+
+import orjson
+from pydantic_core import to_json
+
+from toolrail._schema.expected import KINDS, Expected
+from toolrail._schema.json_input import MAX_DEPTH, MAX_SIZE
+from toolrail._schema.quick_json import all_finite
+
+SHORT = 4096
+"""Text up to this length is checked for repeated names. On longer text that would double the cost."""
+
+_DIGITS = b"0123456789"
+_ZEROED = bytes.maketrans(_DIGITS + b"+.E", b"0" * 12 + b"e")
+_MORE_DIGITS_THAN_A_FLOAT = b"0" * 17
+_MOST_PLACES = 5000
+_ARRAYS = (list, tuple, set, frozenset)
+_KEEP_OBJECTS = orjson.OPT_PASSTHROUGH_DATACLASS | orjson.OPT_PASSTHROUGH_SUBCLASS
+_ORJSON_DEPTH = 255
+
+
+class Screen:
+    """The checks that one tool's schema calls for."""
+
+    def __init__(self, root: Expected) -> None:
+        self._root = root
+        places = _places(root)
+        self._floats = any("number" in place.kinds for place in places)
+        self._decimals = any(place.may_be_decimal for place in places)
+        self._dates = any(place.wants_dates for place in places)
+        self._only_true = any(map(_has_boolean_choice, places))
+        # A plain number among the tool's own arguments is safe: no user code stands before strict mode there.
+        in_models = (member for place in places if place is not root for member in place.members.values())
+        self._numbers = any(map(_has_number_choice, places)) or any(
+            _is_numeric(place) for member in in_models for place in (member, *member.inner())
+        )
+        self._watched = _leading_to(places, {place for place in places if _is_delicate(place)})
+        self._looks_at_values = self._dates or self._only_true or self._numbers or self._decimals
+        self.prefers_text = any(place.reads_better_as_text for place in places)
+
+    def passes_text(self, text: str, values: dict[str, Any]) -> bool:
+        """Whether `values`, which the validator made from `text`, can be trusted."""
+        try:
+            if len(text) > SHORT:
+                return self._passes_long_text(text, values)
+            data = orjson.loads(text)  # refuses NaN, Infinity and 1e999
+            colons = text.count(":")
+            # A repeated name is gone after a round trip, and its colon with it.
+            if colons != len(data) and colons != orjson.dumps(data).count(b":"):
+                return False
+        except (orjson.JSONDecodeError, orjson.JSONEncodeError):
+            return False
+        return not self._looks_at_values or self._passes_values(text.encode(), data)
+
+    def passed_data(self, data: dict[str, Any]) -> bytes | None:
+        """The data's JSON, with 0 for each Python object, if the data can be trusted to strict mode."""
+        try:
+            encoded = orjson.dumps(data, _opaque, _KEEP_OBJECTS)  # refuses cycles and lone surrogates
+            if len(encoded) > 2 * MAX_DEPTH and not _is_within_limits(data, encoded):
+                return None
+        except orjson.JSONEncodeError:
+            return None
+        if self._floats and b"null" in encoded and not (is_builtin(data) and all_finite(to_json(data))):
+            return None
+        return (
+            None if self._looks_at_values and self._may_be_misread(encoded) and self.doubts(data) else encoded
+        )
+
+    def doubts(self, data: dict[str, Any]) -> list[str]:
+        """The arguments that hold a value of the wrong kind where strict mode would not notice."""
+        members, others = self._root.members, self._root.other_members
+        return [
+            name
+            for name, value in data.items()
+            if (member := members.get(name, others)) in self._watched and self._misread([value], member, True)
+        ]
+
+    def _passes_long_text(self, text: str, values: dict[str, Any]) -> bool:
+        scalars = (type(v) in (str, int, bool) or (type(v) is float and isfinite(v)) for v in values.values())
+        if not self._looks_at_values and (not self._floats or all(scalars)):
+            return True
+        encoded = text.encode()
+        if self._floats and _may_not_be_finite(encoded):
+            orjson.loads(encoded)
+        return not self._looks_at_values or self._passes_values(encoded)
+
+    def _passes_values(self, encoded: bytes, data: dict[str, Any] | None = None) -> bool:
+        if self._decimals and _MORE_DIGITS_THAN_A_FLOAT in encoded.translate(_ZEROED):
+            return False
+        return not (self._may_be_misread(encoded) and self.doubts(data or orjson.loads(encoded)))
+
+    def _may_be_misread(self, encoded: bytes) -> bool:
+        if self._only_true or (self._numbers and (b"true" in encoded or b"false" in encoded)):
+            return True
+        if not self._dates:
+            return False
+        without_digits = encoded.translate(None, _DIGITS + b"+.")
+        return b'""' in without_digits or b'"-"' in without_digits
+
+    def _misread(self, values: list[Any], expected: Expected, is_argument: bool = False) -> bool:
+        """Check all the values found at one place in the schema together, which keeps long lists quick."""
+        types = set(map(type, values))
+        suspects = _suspect_types(expected, is_argument) & types
+        if suspects and not all(expected.admits(value) for value in values if type(value) in suspects):
+            return True
+        return any(
+            self._misread(column, place) for column, place in self._columns(values, types, expected) if column
+        )
+
+    def _columns(
+        self, values: list[Any], types: set[type], expected: Expected
+    ) -> Iterator[tuple[list[Any], Expected]]:
+        if expected.kinds.isdisjoint(("object", "array")):
+            return
+        if any(issubclass(cls, Mapping) for cls in types):
+            objects = values if types == {dict} else [dict(v) for v in values if isinstance(v, Mapping)]
+            for name, member in expected.members.items():
+                if member in self._watched:
+                    yield list(map(dict.get, objects, repeat(name))), member
+            if expected.other_members in self._watched:
+                declared = expected.names
+                yield (
+                    [v for each in objects for k, v in each.items() if k not in declared],
+                    expected.other_members,
+                )
+        if any(issubclass(cls, _ARRAYS) for cls in types):
+            arrays = [list(value) for value in values if isinstance(value, _ARRAYS)]
+            for index, item in enumerate(expected.first_items):
+                yield [array[index] for array in arrays if index < len(array)], item
+            if expected.other_items in self._watched:
+                start = len(expected.first_items)
+                yield list(chain.from_iterable(array[start:] for array in arrays)), expected.other_items
+
+
+def is_builtin(data: Any) -> bool:
+    """Whether the data is made of exact built-in types only: no enum, subclass or other object."""
+    try:
+        marshal.dumps(data)
+    except ValueError:
+        return False
+    return True
+
+
+def _opaque(value: Any) -> int:
+    if isinstance(value, (*_ARRAYS, Mapping, str, float)):
+        raise TypeError  # what it holds has to be reviewed
+    return 0
+
+
+def _is_within_limits(data: dict[str, Any], encoded: bytes) -> bool:
+    if any(type(value) in (dict, list, tuple) for value in data.values()):
+        deepened: Any = data
+        for _ in range(_ORJSON_DEPTH - MAX_DEPTH):
+            deepened = [deepened]
+        orjson.dumps(deepened, _opaque, _KEEP_OBJECTS)  # raises past its own limit, and so past ours
+    return len(encoded) <= MAX_SIZE
+
+
+def _may_not_be_finite(encoded: bytes) -> bool:
+    zeroed = encoded.translate(_ZEROED)
+    return not all_finite(encoded) or b"0e000" in zeroed or b"0" * 200 in zeroed
+
+
+def _places(root: Expected) -> list[Expected]:
+    found, seen = [root], {root}
+    for place in found:
+        fresh = dict.fromkeys(inner for inner in place.inner() if inner not in seen)
+        if len(found) < _MOST_PLACES:
+            found += fresh
+            seen.update(fresh)
+    return found
+
+
+def _leading_to(places: list[Expected], targets: set[Expected]) -> set[Expected]:
+    """The targets, and every place that holds one at any depth."""
+    while more := [p for p in reversed(places) if p not in targets and not targets.isdisjoint(p.inner())]:
+        targets.update(more)
+    return targets
+
+
+def _suspect_types(expected: Expected, is_argument: bool) -> set[type]:
+    suspects: set[type] = {str} if expected.wants_dates else set()
+    if _has_number_choice(expected) or (_is_numeric(expected) and not is_argument):
+        suspects.add(bool)
+    return suspects | {int, float} if _has_boolean_choice(expected) else suspects
+
+
+def _is_delicate(place: Expected) -> bool:
+    return place.kinds != KINDS and bool(_suspect_types(place, is_argument=False))
+
+
+def _is_numeric(place: Expected) -> bool:
+    return "integer" in place.kinds and "boolean" not in place.free_kinds
+
+
+def _has_number_choice(place: Expected) -> bool:
+    return any(type(choice) in (int, float) and choice in (0, 1) for choice in place.choices)
+
+
+def _has_boolean_choice(place: Expected) -> bool:
+    return any(type(choice) is bool for choice in place.choices)
