@@ -12,17 +12,16 @@ ApprovalRule = Callable[[Mapping[str, Any], ToolContext], Any]
 CostRule = Callable[[Mapping[str, Any], ToolContext], Any]
 
 
-class ToolOptions(TypedDict, total=False):
-    """The keywords of `Registry.tool`, `wrap`, `wrap_object` and `wrap_schema`."""
+class SharedOptions(TypedDict, total=False):
+    """The keywords that `Registry.tool`, `wrap`, `wrap_object` and `wrap_schema` all take."""
 
-    name: str
-    description: str
     fixed: Mapping[str, Any]
     hide: str | Iterable[str]
     rename: Mapping[str, str]
     result: Callable[[Any], Any]
     inject: Mapping[str, Callable[[ToolContext], Any]]
     errors: Errors
+    open_kwargs: bool
 
     kind: str
     tags: str | Iterable[str]
@@ -38,6 +37,13 @@ class ToolOptions(TypedDict, total=False):
     cache_ttl: float | None
     isolation: Isolation
     remote: bool
+
+
+class ToolOptions(SharedOptions, total=False):
+    """The options of one tool."""
+
+    name: str
+    description: str
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,0 +1,29 @@
+"""The four ways in which a callable gives its result."""
+
+import enum
+import functools
+import inspect
+from typing import Any
+
+
+class FunctionType(enum.Enum):
+    SYNC = 1
+    ASYNC = 2
+    SYNC_GENERATOR = 3
+    ASYNC_GENERATOR = 4
+
+
+def detect_function_type(fn: Any) -> FunctionType:
+    """Look through partials and callable objects. A plain wrapper is SYNC, whatever it wraps."""
+    if not callable(fn):
+        raise ValueError(f"A {type(fn).__name__} is not callable.")
+    while isinstance(fn, functools.partial | staticmethod):
+        fn = fn.func if isinstance(fn, functools.partial) else fn.__func__
+    for candidate in (fn,) if inspect.isfunction(fn) else (fn, type(fn).__call__):
+        if inspect.iscoroutinefunction(candidate):
+            return FunctionType.ASYNC
+        if inspect.isasyncgenfunction(candidate):
+            return FunctionType.ASYNC_GENERATOR
+        if inspect.isgeneratorfunction(candidate):
+            return FunctionType.SYNC_GENERATOR
+    return FunctionType.SYNC

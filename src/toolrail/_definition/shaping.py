@@ -1,0 +1,146 @@
+"""Applies fixed, hide, inject, rename and open_kwargs: which parameters the model sees, under which names."""
+
+import inspect
+from collections.abc import Mapping
+from typing import Any
+
+from toolrail._data.errors import ToolDefinitionError
+from toolrail._definition.binding import Binding
+from toolrail._definition.option_checks import near_name_hint
+from toolrail._schema.interface import EMPTY, UNKNOWN, Interface, Kind, Parameter
+from toolrail._schema.object_schema import object_schema, reshape_schema
+from toolrail._schema.properties import Property, property_for
+
+_WITHHOLDING = ("fixed", "inject", "hide")
+
+
+class Shape:
+    """One callable's parameters as a set of options presents them."""
+
+    def __init__(self, interface: Interface, options: Mapping[str, Any]) -> None:
+        self._interface = interface
+        self._parameters = {parameter.name: parameter for parameter in interface.parameters}
+        self._is_open = options.get("open_kwargs", False)
+        self.notes = list(interface.notes)
+
+        withheld = self._check_names(options)
+        self._shown = self._show(withheld, options.get("rename", {}))
+        self._reserved = frozenset({*self._parameters, *withheld, *interface.bound} - self._shown.keys())
+        self._extras = self._type_of_extras()
+        self.binding = self._make_binding(options)
+        self.defaults = {
+            name: shown.default
+            for name, shown in self._shown.items()
+            if shown.default is not EMPTY and shown.default is not UNKNOWN
+        }
+        if interface.schema is None:
+            self.schema = object_schema(self._shown, self._extras)
+        else:
+            new_names = {shown.parameter.name: name for name, shown in self._shown.items()}
+            self.schema = reshape_schema(interface.schema, new_names, self._is_open)
+
+    def validator(self) -> Any:
+        from toolrail._schema.validators import schema_validator, typed_validator
+
+        if self._interface.schema is None:
+            return typed_validator(self._shown, self._extras, self._reserved)
+        return schema_validator(self.schema, self._reserved)
+
+    def positions(self) -> tuple[tuple[str, ...], str | None]:
+        """The names that a caller's positional values fill, and the name of the list that takes the rest."""
+        kinds = {name: shown.parameter.kind for name, shown in self._shown.items()}
+        named = tuple(
+            name
+            for name, kind in kinds.items()
+            if kind <= Kind.POSITIONAL_OR_KEYWORD or self._interface.schema is not None
+        )
+        return named, next((name for name, kind in kinds.items() if kind is Kind.VAR_POSITIONAL), None)
+
+    def _check_names(self, options: Mapping[str, Any]) -> dict[str, str]:
+        """The option that withholds each parameter from the model."""
+        withheld: dict[str, str] = {}
+        for option in (*_WITHHOLDING, "rename"):
+            for name in options.get(option, ()):
+                if withheld.get(name, option) != option:
+                    raise ToolDefinitionError(
+                        f"{name!r} is in both {withheld[name]}= and {option}=. Keep one."
+                    )
+                self._check_name(option, name)
+                if option in _WITHHOLDING:
+                    withheld[name] = option
+        variadic = self._variadic()
+        if not isinstance(options.get("fixed", {}).get(variadic, ()), list | tuple):
+            raise ToolDefinitionError(f"fixed= must give a list for *{variadic}.")
+        return withheld
+
+    def _check_name(self, option: str, name: str) -> None:
+        if name in self._interface.bound:
+            raise ToolDefinitionError(f"{option}= names {name!r}, which the partial already binds.")
+        parameter = self._parameters.get(name)
+        if parameter is None:
+            self._check_undeclared(option, name)
+        elif parameter.is_context:
+            raise ToolDefinitionError(f"{option}= names {name!r}, but the ToolContext is given at call time.")
+        elif option == "hide" and not parameter.may_be_omitted:
+            raise ToolDefinitionError(
+                f"hide= needs a plain default, not Field(), and {name!r} has none. Use fixed= or inject=."
+            )
+
+    def _check_undeclared(self, option: str, name: str) -> None:
+        """**kwargs takes any name, but a near miss is a typo that would leave the real parameter exposed."""
+        exposed = [other.name for other in self._parameters.values() if not other.is_context]
+        hint = near_name_hint(name, exposed)
+        if option != "rename" and self._interface.accepts(name) and not hint:
+            return
+        known = hint or f" Its parameters are: {', '.join(exposed) or 'none'}."
+        raise ToolDefinitionError(f"{option}= names {name!r}, which is not a parameter.{known}")
+
+    def _show(self, withheld: Mapping[str, str], rename: Mapping[str, str]) -> dict[str, Property]:
+        shown: dict[str, Property] = {}
+        for parameter in self._parameters.values():
+            if parameter.is_context or parameter.name in withheld:
+                continue
+            self._refuse_unbound_method(parameter)
+            if (visible := property_for(parameter, self._interface, self.notes)) is None:
+                continue
+            name = rename.get(parameter.name) or visible.alias or parameter.name
+            if name in shown or name in withheld or name in self._interface.bound:
+                raise ToolDefinitionError(
+                    f"two parameters would be called {name!r}. Change one with rename=."
+                )
+            shown[name] = visible
+        return shown
+
+    def _refuse_unbound_method(self, parameter: Parameter) -> None:
+        if parameter.name not in ("self", "cls") or parameter is not self._interface.parameters[0]:
+            return
+        holder = getattr(self._interface.target, "__qualname__", "").rpartition(".")[0]
+        if holder and not holder.endswith("<locals>") and not inspect.ismethod(self._interface.fn):
+            raise ToolDefinitionError(
+                f"this method is not bound to an object, so nothing supplies {parameter.name!r}. Register "
+                "obj.method with wrap() or wrap_object(), and not the function in the class body."
+            )
+
+    def _type_of_extras(self) -> Property | None:
+        if not self._is_open or self._interface.schema is not None:
+            return None
+        kwargs = self._interface.kwargs
+        extras = property_for(kwargs, self._interface, self.notes) if kwargs else None
+        if extras is None:
+            raise ToolDefinitionError("open_kwargs=True needs a function whose **kwargs take JSON values.")
+        return extras
+
+    def _variadic(self) -> str | None:
+        return next((p.name for p in self._parameters.values() if p.kind is Kind.VAR_POSITIONAL), None)
+
+    def _make_binding(self, options: Mapping[str, Any]) -> Binding:
+        variadic = self._variadic()
+        last_kind = Kind.POSITIONAL_OR_KEYWORD if variadic else Kind.POSITIONAL_ONLY
+        parameters: list[Parameter] = self._interface.parameters
+        return Binding(
+            llm_to_python={n: s.parameter.name for n, s in self._shown.items() if n != s.parameter.name},
+            fixed=options.get("fixed", {}),
+            context_names=tuple(parameter.name for parameter in parameters if parameter.is_context),
+            by_position=tuple(parameter for parameter in parameters if parameter.kind <= last_kind),
+            variadic=variadic,
+        )

@@ -1,0 +1,130 @@
+"""A tool: what the model sees of it, and how its function is called."""
+
+import inspect
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from functools import cached_property
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any
+
+from toolrail._data.context import ToolContext
+from toolrail._data.errors import ToolDefinitionError
+from toolrail._definition.function_type import detect_function_type
+from toolrail._definition.option_checks import make_policy
+from toolrail._definition.revision import next_revision
+from toolrail._definition.shaping import Shape
+from toolrail._schema.interface import Interface
+from toolrail._schema.json_tree import copy_json
+from toolrail._schema.prose import MAX_DESCRIPTION, shorten
+
+if TYPE_CHECKING:
+    from toolrail._schema.arguments import ArgumentParser
+    from toolrail._schema.returns import ReturnType
+
+
+class ToolSpec:
+    """One tool. A `Registry` builds it; only its description texts ever change."""
+
+    def __init__(self, name: str, interface: Interface, options: Mapping[str, Any]) -> None:
+        shape = Shape(interface, options)
+        written = interface.doc.description
+        self.name = name
+        self.description: str = options.get("description", shorten(written, MAX_DESCRIPTION))
+        if not self.description:
+            shape.notes.append("it has no description")
+        elif "description" not in options and len(written) > MAX_DESCRIPTION:
+            shape.notes.append(f"its description is cut to {MAX_DESCRIPTION} characters")
+        self.notes = tuple(shape.notes)
+        """What was guessed, or left out of the schema."""
+        self.revision = 0
+        """Moves whenever `describe` changes a text."""
+
+        self.fn: Callable[..., Any] = interface.fn
+        self.function_type = detect_function_type(self.fn)
+        self.owner: object = interface.owner
+        """The object whose methods must not overlap, if any."""
+        self.policy = make_policy(options, self.function_type, self.owner)
+        self.errors: tuple[type[Exception], ...] = options.get("errors", ())
+        self.result: Callable[[Any], Any] | None = options.get("result")
+
+        self.llm_to_python: Mapping[str, str] = MappingProxyType(shape.binding.llm_to_python)
+        self.fixed: Mapping[str, Any] = MappingProxyType({**interface.bound, **shape.binding.fixed})
+        self.inject: Mapping[str, Callable[[ToolContext], Any]] = MappingProxyType(options.get("inject", {}))
+        self.defaults: Mapping[str, Any] = MappingProxyType(shape.defaults)
+        self.takes_context = bool(shape.binding.context_names)
+        self.bind = shape.binding.bind
+        """(arguments, injected, ctx) -> (args, kwargs) for `fn`."""
+        self.binds_directly = shape.binding.changes_nothing and not self.inject
+        """Whether `fn(**arguments)` is the whole call."""
+
+        self.interface = interface
+        self.options = options
+        self.parameter_texts: Mapping[str, str] = {}
+        """The texts given to `describe`, by Python name."""
+        self._shape = shape
+        self._schema = shape.schema
+
+    def __repr__(self) -> str:
+        return f"<ToolSpec {self.name}({', '.join(self._schema['properties'])})>"
+
+    def json_schema(self) -> dict[str, Any]:
+        """The JSON Schema of the arguments. The copy is yours to change."""
+        return copy_json(self._schema)
+
+    def result_schema(self) -> dict[str, Any] | None:
+        """The JSON Schema of the result, or None when it is not known or `result=` changes it."""
+        return None if self.result else copy_json(self._returns.schema)
+
+    def load_result(self, json_value: Any) -> Any:
+        """Rebuild a stored result through the return annotation, where that is possible."""
+        return json_value if self.result else self._returns.load(json_value)
+
+    def describe(self, description: str | None = None, parameters: Mapping[str, str] | None = None) -> None:
+        """Replace the tool's description, or those of the parameters named as the model sees them."""
+        texts = parameters or {}
+        schema = self.json_schema()
+        if not all(isinstance(text, str) for text in (description or "", *texts.values())):
+            raise ToolDefinitionError(f"Tool {self.name!r}: a description must be a string.")
+        for name, text in texts.items():
+            if name not in schema["properties"]:
+                known = ", ".join(schema["properties"]) or "none"
+                raise ToolDefinitionError(f"Tool {self.name!r} shows no parameter {name!r}. It has: {known}.")
+            schema["properties"][name]["description"] = text
+        self._schema = schema
+        by_python_name = {self.llm_to_python.get(name, name): text for name, text in texts.items()}
+        self.parameter_texts = {**self.parameter_texts, **by_python_name}
+        if description is not None:
+            self.description = description
+        self.revision += 1
+        next_revision()
+
+    @cached_property
+    def parser(self) -> "ArgumentParser":
+        from toolrail._schema.arguments import ArgumentParser
+
+        shape = self._shape
+        return ArgumentParser(self.name, shape.validator(), self.json_schema, *shape.positions())
+
+    @cached_property
+    def _returns(self) -> "ReturnType":
+        from toolrail._schema.returns import ReturnType
+
+        return ReturnType(self.interface)
+
+    async def invoke(
+        self, args: Mapping[str, Any] | str | None = None, ctx: ToolContext | None = None
+    ) -> Any:
+        """Validate and call, on this thread and past every policy. For unit tests."""
+        ctx = ToolContext() if ctx is None else ctx
+        arguments, _ = self.parser.parse({} if args is None else args)
+        injected = {name: await _settled(supply(ctx)) for name, supply in self.inject.items()}
+        positional, keywords = self.bind(arguments, injected, ctx)
+        value = await _settled(self.fn(*positional, **keywords))
+        if isinstance(value, AsyncIterator):
+            value = [item async for item in value]
+        elif isinstance(value, Iterator):
+            value = list(value)
+        return await _settled(self.result(value)) if self.result else value
+
+
+async def _settled(value: Any) -> Any:
+    return await value if inspect.isawaitable(value) else value

@@ -1,0 +1,194 @@
+"""Reads Google, NumPy, Sphinx and free-form docstrings.
+
+The libraries for this parse a docstring once for each style, which alone costs more than the rest
+of defining a tool.
+"""
+
+import inspect
+import itertools
+import re
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass, field
+
+from toolrail._schema.prose import as_one_line, as_paragraphs, indent_of
+
+_MAX_READ = 200_000
+
+_PARAMETER_TITLES = frozenset(
+    {"args", "arguments", "parameters", "params", "attributes", "options", "optional arguments"}
+    | {"keyword args", "keyword arguments", "keyword parameters", "kwargs", "other parameters"}
+)
+_ADVICE_TITLES = frozenset({"note", "warning", "caution", "important"})
+_TITLES = _PARAMETER_TITLES | {
+    *("returns", "return", "yields", "yield", "raises", "throws", "warns", "example", "examples"),
+    *("usage", "see also", "references", "todo", "methods", "example usage"),
+}
+_TITLE = re.compile(r"(#+ )?\**([A-Za-z][A-Za-z ]{2,20}?)\**(:+\**|$)\s*(.*)")
+_FIELD = re.compile(r":(\w+)(?: +([^`]*?))?:(?:\s+(.*)|$)|@(\w+)(?: +(\S+?))?:\s*(.*)")
+_PARAMETER_FIELDS = frozenset({"param", "parameter", "arg", "argument", "key", "keyword", "kwarg"})
+_NAME = r"[`*\\]*(\w+)[`*]*"
+_GOOGLE_ENTRY = re.compile(rf"(?:[-*] +)?{_NAME}\s*(?:\((.*?)\)\s*)?(?::|--?(?= )|—)\s*(.*)")
+_NUMPY_ENTRY = re.compile(r"([`*\\\w]+(?:, *[`*\\\w]+)*)\s*(?::\s*(.*))?")
+_SENTENCE_ENTRY = re.compile(r"(?:[-*] +)?(?:[Tt]he |If |Optional )?(?:``?|\*|')(\w+)(?:``?|\*|') +\w")
+_CALL_LINE = re.compile(r"(?:\w+\.)*(\w+)\((.*?)\)\s*(?:(?:-+>|=>).*?)?(?:\s-- (.*))?")
+
+
+@dataclass(slots=True)
+class Entry:
+    text: str = ""
+    type_text: str = ""
+
+
+@dataclass(slots=True)
+class Docstring:
+    description: str = ""
+    entries: dict[str, Entry] = field(default_factory=dict)
+    """By parameter name."""
+    call_line: str | None = None
+    """What is between the brackets of a leading `name(x, [y])`, as builtins have."""
+
+
+def parse_docstring(text: object, name: str | None = None, parameters: Collection[str] = ()) -> Docstring:
+    """Given the names of the parameters, this also finds those that the prose describes."""
+    doc = Docstring()
+    if not isinstance(text, str):
+        return doc
+    lines = _take_call_lines(doc, inspect.cleandoc(text[:_MAX_READ]).splitlines(), name)
+    prose: list[str] = []
+    for index, (style, title, body) in enumerate(_sections(lines)):
+        if style == "sphinx":
+            _read_fields(doc, body)
+        elif title in _PARAMETER_TITLES:
+            (_read_numpy if style == "numpy" else _read_google)(doc, body)
+        elif style == "prose":
+            rest = _take_loose_entries(doc, body, parameters) if len(body) > 2 else body
+            if index == 0 or not any(prose) or _is_advice(rest):
+                prose += rest
+    doc.description = as_paragraphs(prose)
+    return doc
+
+
+def _is_advice(lines: list[str]) -> bool:
+    return bool(lines) and lines[0].strip().partition(":")[0].lower() in _ADVICE_TITLES
+
+
+def _take_call_lines(doc: Docstring, lines: list[str], name: str | None) -> list[str]:
+    while name and lines and f"{name}(" in lines[0]:
+        last = next((i for i, line in enumerate(lines[:8]) if ")" in line), 0)
+        call = _CALL_LINE.fullmatch(" ".join(line.strip() for line in lines[: last + 1]))
+        if not call or call[1] != name:
+            break
+        doc.call_line = call[2] if doc.call_line is None else doc.call_line
+        lines = ([call[3]] if call[3] else []) + lines[last + 1 :]
+    return lines
+
+
+def _sections(lines: list[str]) -> Iterator[tuple[str, str, list[str]]]:
+    """(style, title, lines) of each part, starting with the opening prose."""
+    style, title, title_indent = "prose", "", 0
+    body: list[str] = []
+    is_indented = False
+    for line, following in zip(lines, [*lines[1:], ""], strict=False):
+        text = line.strip()
+        indent = indent_of(line)
+        if not text or (style != "prose" and indent > title_indent):
+            is_indented = is_indented or bool(text)
+            body.append(line)
+        elif _is_underline(text):
+            continue
+        elif start := _section_start(text, following, style):
+            yield style, title, body
+            style, title, body = start
+            title_indent, is_indented = indent, False
+            body = [line] if style == "sphinx" else body
+        elif style == "google" and is_indented:
+            yield style, title, body
+            style, title, body = "prose", "", [line]
+        else:
+            body.append(line)
+    yield style, title, body
+
+
+def _is_underline(text: str) -> bool:
+    return text.startswith(("---", "===", "~~~")) and not text.strip("-=~")
+
+
+def _section_start(text: str, following: str, style: str) -> tuple[str, str, list[str]] | None:
+    if text[0] in ":@" and _FIELD.fullmatch(text):
+        return "sphinx", "", []
+    if _is_underline(following.strip()):
+        title = text.lower().rstrip(":")
+        is_section = title in _TITLES or title in ("notes", "warnings") or style != "prose"
+        return ("numpy", title, []) if is_section else None
+    if style == "numpy" or not (":" in text or text[0] == "#") or not (header := _TITLE.fullmatch(text)):
+        return None
+    title = header[2].lower()
+    # Among entries that are not indented, "options: ..." is a parameter.
+    if title not in _TITLES or (header[4] and not header[2][0].isupper()):
+        return None
+    return "google", title, [header[4]] if header[4] else []
+
+
+def _entries(
+    lines: list[str], match_head: Callable[[str], re.Match[str] | None]
+) -> list[tuple[re.Match[str], list[str]]]:
+    """Each line that starts an entry, with the lines that go on from it."""
+    found: list[tuple[re.Match[str], list[str]]] = []
+    head_indent = 0
+    for line in lines:
+        indent = indent_of(line)
+        if line and (not found or indent <= head_indent) and (head := match_head(line.strip())):
+            found.append((head, []))
+            head_indent = indent
+        elif found:
+            found[-1][1].append(line)
+    return found
+
+
+def _read_google(doc: Docstring, lines: list[str]) -> None:
+    for head, more in _entries(lines, _GOOGLE_ENTRY.fullmatch):
+        doc.entries.setdefault(head[1], Entry(as_one_line([head[3], *more]), head[2] or ""))
+        if head.string.startswith("**") and not head.string.startswith(f"**{head[1]}**"):
+            _read_google(doc, more)  # the names that **kwargs takes
+
+
+def _read_numpy(doc: Docstring, lines: list[str]) -> None:
+    for head, more in _entries(lines, _NUMPY_ENTRY.fullmatch):
+        for name in re.findall(r"\w+", head[1]):
+            doc.entries.setdefault(name, Entry(as_one_line(more), head[2] or ""))
+
+
+def _read_fields(doc: Docstring, lines: list[str]) -> None:
+    for head, more in _entries(lines, _FIELD.fullmatch):
+        kind, subject, text = head.groups("")[:3] if head[1] else head.groups("")[3:]
+        type_text, _, name = subject.strip().rpartition(" ")
+        name = name.lstrip("\\*")
+        if name and kind in _PARAMETER_FIELDS:
+            entry = doc.entries.setdefault(name, Entry())
+            entry.text, entry.type_text = as_one_line([text, *more]), type_text or entry.type_text
+        elif name and kind in ("type", "paramtype"):
+            doc.entries.setdefault(name, Entry()).type_text = " ".join([text, *more]).strip()
+
+
+def _take_loose_entries(doc: Docstring, lines: list[str], parameters: Collection[str]) -> list[str]:
+    """Move `name -- text` lines, and paragraphs that open with a marked-up name, out of the prose."""
+    rest = lines[:1]
+    taken: dict[str, list[str]] = {}
+    current = rest
+    for previous, line in itertools.pairwise(lines):
+        text = line.strip()
+        listed = _GOOGLE_ENTRY.fullmatch(text)
+        head = listed or (_SENTENCE_ENTRY.match(text) if _is_stop(previous) else None)
+        if head and head[1] in parameters and head[1] not in taken:
+            current = taken[head[1]] = [listed[3] if listed else text.lstrip("- ")]
+            doc.entries.setdefault(head[1], Entry(type_text=(listed and listed[2]) or ""))
+            continue
+        current = current if text else rest
+        current.append(line)
+    for name, entry_lines in taken.items():
+        doc.entries[name].text = doc.entries[name].text or as_one_line(entry_lines)
+    return rest
+
+
+def _is_stop(line: str) -> bool:
+    return not line.strip() or line.endswith((".", ":"))

@@ -1,0 +1,47 @@
+"""Copying and walking JSON data and JSON Schemas."""
+
+import math
+from collections.abc import Iterator
+from typing import Any, TypeVar
+
+Json = TypeVar("Json")
+
+_HOLD_SCHEMAS_BY_NAME = ("properties", "patternProperties", "dependentSchemas", "$defs", "definitions")
+_HOLD_SCHEMAS = (
+    *("items", "prefixItems", "contains", "additionalProperties", "propertyNames", "contentSchema"),
+    *("anyOf", "oneOf", "allOf", "not", "if", "then", "else"),
+)
+
+
+def copy_json(value: Json) -> Json:
+    """A deep copy, several times faster than `copy.deepcopy`."""
+    copied: Any = value
+    if isinstance(value, dict):
+        copied = {key: item if type(item) is str else copy_json(item) for key, item in value.items()}
+    elif isinstance(value, list):
+        copied = [copy_json(item) for item in value]
+    return copied  # type: ignore[no-any-return]
+
+
+def is_plain_data(value: Any) -> bool:
+    """Whether a JSON parser could have made exactly this value."""
+    kind = type(value)
+    if kind is list:
+        return all(map(is_plain_data, value))
+    if kind is dict:
+        return all(type(key) is str and is_plain_data(item) for key, item in value.items())
+    return value is None or kind in (str, int, bool) or (kind is float and math.isfinite(value))
+
+
+def subschemas(schema: Any, name: str = "") -> Iterator[tuple[str, dict[str, Any]]]:
+    """Every schema in a schema, inner ones first, each with the name of the property that it is in."""
+    if not isinstance(schema, dict):
+        return
+    for keyword, held in schema.items():
+        if keyword in _HOLD_SCHEMAS_BY_NAME and isinstance(held, dict):
+            for key, child in held.items():
+                yield from subschemas(child, key)
+        elif keyword in _HOLD_SCHEMAS:
+            for child in held if isinstance(held, list) else (held,):
+                yield from subschemas(child, name)
+    yield name, schema

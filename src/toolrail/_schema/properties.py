@@ -1,0 +1,134 @@
+"""One parameter as a model sees it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Annotated, Any, get_args, get_origin
+
+from toolrail._data.errors import ToolDefinitionError
+from toolrail._schema.defaults import shown_default
+from toolrail._schema.interface import EMPTY, UNKNOWN, Interface, Kind, Parameter, is_field
+from toolrail._schema.narrowing import NO_FORM, Narrower, field_limits, is_qualified, label_of, text_in
+from toolrail._schema.prose import MAX_PARAMETER_DESCRIPTION, shorten
+from toolrail._schema.type_expressions import union_of
+from toolrail._schema.type_schemas import Schema, plain_schema, type_schema
+
+
+@dataclass(slots=True)
+class Property:
+    parameter: Parameter
+    annotation: Any
+    default: Any
+    description: str = ""
+    alias: str | None = None
+    make_default: Callable[[], Any] | None = None
+    """For a `Field()` default, which the function cannot supply itself."""
+    type_schema: Schema = field(default_factory=dict)
+
+    @property
+    def is_required(self) -> bool:
+        return self.default is EMPTY
+
+    def details(self) -> Schema:
+        """What the schema says beside the type."""
+        details: Schema = {"description": self.description} if self.description else {}
+        if self.default is not EMPTY and self.default is not UNKNOWN:
+            default = shown_default(self.parameter.name, self.default)
+            if (default is not None or self.default is None) and self.type_schema.get("format") != "password":
+                details["default"] = default
+        return details
+
+
+def property_for(parameter: Parameter, interface: Interface, notes: list[str]) -> Property | None:
+    """None when the parameter is optional and JSON cannot express it."""
+    default = UNKNOWN if parameter.is_variadic else parameter.default
+    shown = Property(parameter, parameter.annotation, default)
+    if interface.schema is not None:
+        return shown
+    schema = plain_schema(shown.annotation)
+    if schema is None or is_field(default):
+        schema = None
+        _narrow(shown, interface, notes)
+    if shown.annotation is NO_FORM:
+        return _leave_out(parameter, notes)
+    if parameter.kind is Kind.VAR_POSITIONAL:
+        shown.annotation, schema = list[shown.annotation], None  # type: ignore[name-defined]
+    elif shown.default is None and not _takes_none(shown.annotation):
+        shown.annotation, schema = union_of((shown.annotation, None)), None
+    try:
+        shown.type_schema = type_schema(shown.annotation) if schema is None else schema
+    except ToolDefinitionError as error:
+        raise ToolDefinitionError(f"parameter {parameter.name!r}: {error}") from error.__cause__
+    if not shown.description and (entry := interface.doc.entries.get(parameter.name)):
+        shown.description = shorten(entry.text, MAX_PARAMETER_DESCRIPTION)
+    return shown
+
+
+def _takes_none(annotation: Any) -> bool:
+    if get_origin(annotation) is Annotated:
+        return _takes_none(get_args(annotation)[0])
+    return annotation is Any or any(each is None or each is type(None) for each in get_args(annotation))
+
+
+def _narrow(shown: Property, interface: Interface, notes: list[str]) -> None:
+    name = shown.parameter.name
+    written, limits = _read_metadata(shown)
+    narrower = Narrower(shown.parameter.scope or interface.scope)
+    narrowed = Any if written is EMPTY else narrower.narrow(written)
+    if narrowed is NO_FORM and limits:
+        narrowed, limits = narrower.narrow(Annotated[written, *limits]), []
+    if written is EMPTY or (narrowed is Any and narrower.unresolved):
+        from toolrail._schema.guesses import guess_type
+
+        narrowed, source = guess_type(shown.parameter, shown.default, interface)
+        lack = "has no annotation" if written is EMPTY else "has an annotation that cannot be resolved"
+        guess = f"its type is guessed from {source}" if source else "it takes any value"
+        notes.append(f"{name!r} {lack}: {guess}")
+    elif narrower.unresolved and narrowed is not NO_FORM:
+        notes.append(f"part of the annotation of {name!r} cannot be resolved, and is not checked")
+    if narrower.dropped and narrowed is not NO_FORM:
+        notes.append(
+            f"{name!r} leaves out what has no JSON form: {', '.join(dict.fromkeys(narrower.dropped))}"
+        )
+    shown.annotation = Annotated[narrowed, *limits] if limits and narrowed is not NO_FORM else narrowed
+
+
+def _read_metadata(shown: Property) -> tuple[Any, list[Any]]:
+    """Take texts, aliases and defaults from `Annotated` and `Field()`. Gives the bare type and its limits."""
+    annotation, metadata = shown.annotation, []
+    while is_qualified(annotation) or get_origin(annotation) is Annotated:
+        annotation, *more = get_args(annotation)
+        metadata = more + metadata
+    if is_field(shown.default):
+        metadata.append(shown.default)
+        shown.default = EMPTY
+    limits = []
+    for each in metadata:
+        if is_field(each):
+            _read_field(shown, each)
+            limits += field_limits(each)
+        elif text := text_in(each):
+            shown.description = shown.description or text
+        else:
+            limits.append(each)
+    return annotation, limits
+
+
+def _read_field(shown: Property, info: Any) -> None:
+    shown.description = info.description or shown.description
+    aliases = (info.validation_alias, info.alias, shown.alias)
+    shown.alias = next((alias for alias in aliases if isinstance(alias, str)), None)
+    if not info.is_required() and (shown.default is EMPTY or shown.make_default):
+        shown.default = UNKNOWN if info.default_factory else info.default
+        shown.make_default = partial(info.get_default, call_default_factory=True, validated_data={})
+
+
+def _leave_out(parameter: Parameter, notes: list[str]) -> Property | None:
+    kind = "its type" if parameter.annotation is EMPTY else label_of(parameter.annotation)
+    if not parameter.may_be_omitted:
+        raise ToolDefinitionError(
+            f"parameter {parameter.name!r} is required, and {kind} has no JSON form. "
+            f"Supply it with fixed={{{parameter.name!r}: ...}} or inject=."
+        )
+    notes.append(f"{parameter.name!r} is left out: {kind} has no JSON form")
+    return None

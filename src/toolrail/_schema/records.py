@@ -1,0 +1,63 @@
+"""Reads TypedDicts and dataclasses field by field.
+
+pydantic refuses a whole class for one field that it cannot resolve or express, and on Python 3.11 it
+refuses `typing.TypedDict` itself. So it is given a new TypedDict of the fields that work.
+"""
+
+import dataclasses
+import inspect
+from collections.abc import Iterator
+from typing import Annotated, Any, NotRequired, Required, get_args, get_origin
+
+from toolrail._schema.narrowing import NO_FORM, Narrower, converted, is_qualified, is_typed_dict
+from toolrail._schema.scopes import Scope
+
+
+def record_fields(cls: Any) -> Iterator[tuple[str, Any, bool]]:
+    """(name, annotation, whether it is required) for each field."""
+    scope = Scope(cls)
+    if not is_typed_dict(cls):
+        for name, parameter in inspect.signature(cls).parameters.items():
+            yield name, scope.resolve(parameter.annotation), parameter.default is parameter.empty
+        return
+    for name, written in cls.__annotations__.items():
+        annotation = scope.resolve(written)
+        yield name, annotation, _is_required(annotation, name in cls.__required_keys__)
+
+
+def _is_required(annotation: Any, by_default: bool) -> bool:
+    """`__required_keys__` cannot see a Required or NotRequired in a postponed annotation."""
+    while is_qualified(annotation) or get_origin(annotation) is Annotated:
+        if get_origin(annotation) in (Required, NotRequired):
+            return get_origin(annotation) is Required
+        annotation = get_args(annotation)[0]
+    return by_default
+
+
+def narrow_record(cls: Any, arguments: tuple[Any, ...], outer: Narrower) -> Any:
+    from typing_extensions import TypedDict
+
+    key = (cls, repr(arguments))
+    if key in outer.records:
+        return outer.records[key]
+    # Pydantic reads the annotations late, so they are filled in once fields can refer to the class.
+    record: Any = TypedDict(cls.__name__, {}, total=False)  # type: ignore[operator]
+    record.__module__, record.__doc__ = cls.__module__, _own_docstring(cls)
+    extra = {"extra": "forbid"} if outer.forbids_extras else {}
+    record.__pydantic_config__ = extra | getattr(cls, "__pydantic_config__", {})
+    outer.records[key] = record if is_typed_dict(cls) else converted(record, lambda values: cls(**values))
+    inner = outer.inside(cls, arguments)
+    for name, annotation, is_required in record_fields(cls):
+        narrowed = inner.narrow(annotation)
+        if narrowed is not NO_FORM:
+            record.__annotations__[name] = Required[narrowed] if is_required else narrowed
+        elif is_required:
+            outer.records[key] = NO_FORM
+        else:
+            outer.dropped.append(f"{cls.__name__}.{name}")
+    return outer.records[key]
+
+
+def _own_docstring(cls: Any) -> str | None:
+    is_generated = dataclasses.is_dataclass(cls) and (cls.__doc__ or "").startswith(f"{cls.__name__}(")
+    return None if is_generated else cls.__doc__

@@ -1,0 +1,90 @@
+"""The JSON Schema of one annotation. Plain types never load pydantic."""
+
+from dataclasses import dataclass
+from types import NoneType, UnionType
+from typing import Annotated, Any, Literal, Union, get_origin
+
+from toolrail._schema.json_tree import is_plain_data
+
+Schema = dict[str, Any]
+
+JSON_TYPES = {str: "string", int: "integer", float: "number", bool: "boolean", NoneType: "null"}
+
+
+def type_schema(annotation: Any) -> Schema:
+    """The schema of an annotation that has a JSON form. It may be shared, so copy it to change it."""
+    schema = plain_schema(annotation)
+    if schema is None:
+        from toolrail._schema.adapters import rich_schema
+
+        schema = rich_schema(annotation, "validation")
+    return schema
+
+
+def plain_schema(annotation: Any) -> Schema | None:
+    """The schema of a type whose values are JSON as they are, or None for any other type."""
+    if annotation is Any:
+        return {}
+    if type(annotation) is type and annotation in JSON_TYPES:
+        return {"type": JSON_TYPES[annotation]}
+    origin = get_origin(annotation) or annotation
+    arguments = getattr(annotation, "__args__", ())
+    if origin is Literal:
+        return _choices(arguments)
+    if origin is Annotated:
+        is_only_lenient = all(isinstance(each, Lenient) for each in annotation.__metadata__)
+        return plain_schema(arguments[0]) if is_only_lenient else None
+    if origin is list:
+        items = plain_schema(arguments[0]) if arguments else {}
+        return None if items is None else {"type": "array", "items": items}
+    if origin is dict and (not arguments or (len(arguments) == 2 and arguments[0] is str)):
+        values = plain_schema(arguments[1]) if arguments else {}
+        return None if values is None else {"type": "object", "additionalProperties": values or True}
+    if origin is Union or origin is UnionType:
+        members = [schema for member in arguments if (schema := plain_schema(member)) is not None]
+        return any_of(members) if len(members) == len(arguments) else None
+    return None
+
+
+def _choices(values: tuple[Any, ...]) -> Schema | None:
+    kinds = {JSON_TYPES.get(type(value)) for value in values}
+    if None in kinds or not values:
+        return None
+    return {"type": kinds.pop(), "enum": list(values)} if len(kinds) == 1 else {"enum": list(values)}
+
+
+def any_of(members: list[Schema]) -> Schema:
+    """A union, without the members that another one covers."""
+    if {} in members:
+        return {}
+    kept: list[Schema] = []
+    for member in members:
+        if member not in kept and not (member == {"type": "integer"} and {"type": "number"} in members):
+            kept.append(member)
+    return kept[0] if len(kept) == 1 else {"anyOf": kept}
+
+
+@dataclass(frozen=True)
+class Lenient:
+    """Annotated metadata for a guess: the type is shown, and converts what fits it, but refuses nothing."""
+
+    annotation: Any
+
+    def __get_pydantic_core_schema__(self, source: Any, handler: Any) -> Any:
+        from pydantic_core import core_schema
+
+        shown = handler(source)
+        keep = plain_schema(self.annotation) is not None
+        convert = (lambda value: value) if keep else self._convert
+        return core_schema.no_info_plain_validator_function(convert, json_schema_input_schema=shown)
+
+    def _convert(self, value: Any) -> Any:
+        from toolrail._schema.adapters import from_json_value
+
+        converted = from_json_value(self.annotation, value)
+        # Plain data needs no conversion, and 3 must not turn into 3.0.
+        return value if is_plain_data(converted) else converted
+
+
+def lenient(annotation: Any) -> Any:
+    return annotation if annotation is Any else Annotated[annotation, Lenient(annotation)]
