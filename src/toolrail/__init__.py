@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from toolrail._data.calls import ToolResult as ToolResult
     from toolrail._data.calls import Turn as Turn
     from toolrail._data.context import ToolContext as ToolContext
+    from toolrail._data.errors import ApprovalError as ApprovalError
     from toolrail._data.errors import ApprovalPending as ApprovalPending
     from toolrail._data.errors import BudgetExceeded as BudgetExceeded
     from toolrail._data.errors import CallDenied as CallDenied
@@ -26,18 +27,36 @@ if TYPE_CHECKING:
     from toolrail._definition.spec import ToolSpec as ToolSpec
     from toolrail._executor.executor import Executor as Executor
     from toolrail._executor.tool_search import ToolSearch as ToolSearch
+    from toolrail._policies.approval.record import Approval as Approval
+    from toolrail._policies.approval.record import Decision as Decision
+    from toolrail._policies.approval.terminal import ask_in_terminal as ask_in_terminal
+    from toolrail._policies.budget import Budget as Budget
+    from toolrail._policies.events import Event as Event
+    from toolrail._policies.guards import Guard as Guard
+    from toolrail._policies.invocation import Invocation as Invocation
+    from toolrail._runtime.on_loop import is_running_in_event_loop as is_running_in_event_loop
+    from toolrail._runtime.owner_thread import OwnerThread as OwnerThread
     from toolrail.providers import ReplyError as ReplyError
 
 # Each name loads on first use, so a program pays only for the parts that it touches.
 _EXPORTS = {
     "_data.calls": "ToolCall ToolResult Turn",
     "_data.context": "ToolContext",
-    "_data.errors": "ApprovalPending BudgetExceeded CallDenied CallError InvalidArguments OutcomeUnknown "
-    "StoreError ToolCrashed ToolDefinitionError ToolError ToolrailError ToolTimeout UnknownTool",
+    "_data.errors": "ApprovalError ApprovalPending BudgetExceeded CallDenied CallError InvalidArguments "
+    "OutcomeUnknown StoreError ToolCrashed ToolDefinitionError ToolError ToolrailError ToolTimeout "
+    "UnknownTool",
     "_data.media": "Media",
     "_definition.registry": "Registry",
     "_definition.spec": "ToolSpec",
     "_executor.executor": "Executor",
+    "_policies.approval.record": "Approval Decision",
+    "_policies.approval.terminal": "ask_in_terminal",
+    "_policies.budget": "Budget",
+    "_policies.events": "Event",
+    "_policies.guards": "Guard",
+    "_policies.invocation": "Invocation",
+    "_runtime.on_loop": "is_running_in_event_loop",
+    "_runtime.owner_thread": "OwnerThread",
     "_executor.tool_search": "ToolSearch",
     "providers": "ReplyError",
 }

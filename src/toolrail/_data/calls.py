@@ -2,10 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from toolrail._data.errors import CallError, Status
 from toolrail._data.media import Media
+
+Stop = Literal["done", "paused", "cut"]
+"""Why the model stopped: it had finished, its server wants the turn sent back, or it was cut off."""
 
 
 @dataclass(slots=True)
@@ -59,6 +62,9 @@ class Turn:
     results: list[ToolResult]
     messages: list[Any]
     """The model's own turn unchanged, then the results: ready to append."""
+    text: str = ""
+    """What the model said."""
+    stop: Stop = "done"
     id: str | None = None
     """Set while the turn is paused. `Executor.resume_turn` takes it, in any process."""
 

@@ -19,6 +19,8 @@ class ToolContext:
     """Names one conversation or job. Ordering and per-run budgets span the calls that share it."""
     user: str | None = None
     state: dict[str, Any] = field(default_factory=dict, repr=False)
+    """Whatever the application's tools, injectors and policies need. The model never sees it."""
+    _hold: Any = field(default=None, init=False, repr=False, compare=False)
 
     def progress(self, done: float, total: float | None = None, message: str | None = None) -> None:
         """Report how far the running call has come. Does nothing when nobody listens."""

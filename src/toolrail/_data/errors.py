@@ -3,6 +3,8 @@
 ToolrailError
 ├── ToolDefinitionError     the developer's mistake, raised at definition or construction
 ├── StoreError              the store cannot be read or written
+├── ReplyError              a model's reply cannot be read (defined with the providers)
+├── ApprovalError           an approval cannot be decided, settled or resumed as asked
 └── CallError               why a call gave no value; the model reads its text
     ├── ToolError           raised by a tool, or made from an exception listed in `errors=`
     ├── UnknownTool
@@ -12,6 +14,7 @@ ToolrailError
     ├── CallDenied          status "denied"
     │   └── BudgetExceeded
     ├── ApprovalPending     status "pending"
+    │   └── ToolPaused
     └── OutcomeUnknown      status "unknown"
 """
 
@@ -30,6 +33,10 @@ class ToolDefinitionError(ToolrailError):
 
 class StoreError(ToolrailError):
     """The store cannot be read or written."""
+
+
+class ApprovalError(ToolrailError):
+    """An approval or a paused turn is missing, in another state, or somebody else's."""
 
 
 class CallError(ToolrailError):
@@ -76,6 +83,12 @@ class ApprovalPending(CallError):
     """The call waits for a person's decision. It has not run."""
 
     status = "pending"
+
+
+class ToolPaused(ApprovalPending):
+    """A tool that lists this in `errors=` raises it to be called again, with `checkpoint`, once decided."""
+
+    checkpoint: str = ""
 
 
 class OutcomeUnknown(CallError):

@@ -1,7 +1,7 @@
 """First-come locks by key, shared by every thread and event loop of the process.
 
 Rules that this file keeps:
-- A lock is a weighted semaphore, which serves as a reader-writer lock and as a cap. It exists only while held.
+- A lock is a weighted semaphore, so it serves as a reader-writer lock or a cap. It exists only while held.
 - A call made from inside another never waits for its own caller. It takes a lock one level down, so
   that nested calls still exclude each other, and keeps the caller's hold alive until it ends.
 - A wait that cannot end is broken off with `Stuck`.
@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 
 from toolrail._runtime.forks import after_fork
 from toolrail._runtime.jobs import Signal
+from toolrail._runtime.on_loop import is_running_in_event_loop
 from toolrail._runtime.runtime import Runtime
 
 UNLIMITED = 1 << 30
@@ -162,7 +163,11 @@ class Hold:
             hold = hold.previous
 
     def _deadlocked(self, runtime: Runtime) -> bool:
-        if runtime.blocks and any(self._stalls(hold) for hold in self.lock.holds):
+        if (
+            runtime.blocks
+            and is_running_in_event_loop()
+            and any(self._stalls(hold) for hold in self.lock.holds)
+        ):
             return True
         # Follow who waits for what this call holds, and who waits for what they hold, and so on.
         held_up = [hold for hold in self._chain() if hold is not self and hold in hold.lock.holds]

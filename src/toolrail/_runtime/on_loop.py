@@ -97,4 +97,13 @@ async def within(awaitable: Awaitable[T], timeout: float | None) -> T:
         raise
 
 
+def is_running_in_event_loop() -> bool:
+    """Whether this thread is running an asyncio event loop."""
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return False
+    return True
+
+
 ASYNC = AsyncRuntime()

@@ -1,0 +1,86 @@
+"""Builds each tool's chain of policies. A policy that is off is left out of it."""
+
+from toolrail._data.errors import ToolDefinitionError, ToolPaused
+from toolrail._definition.spec import ToolSpec
+from toolrail._executor.settings import Settings
+from toolrail._policies.approval.book import ApprovalBook
+from toolrail._policies.approval.drafts import Drafts
+from toolrail._policies.approval.gate import ApprovalGate
+from toolrail._policies.approval.once import pausing
+from toolrail._policies.attempt import attempting
+from toolrail._policies.budget import charging, meters_of
+from toolrail._policies.cache import ResultCache
+from toolrail._policies.custom import applying, injecting
+from toolrail._policies.events import Events
+from toolrail._policies.exclusion import capped, in_run_order, one_at_a_time
+from toolrail._policies.guards import filtering, screening
+from toolrail._policies.identity import Identity
+from toolrail._policies.invocation import Handler
+from toolrail._policies.retries import Doubts, retrying
+from toolrail.stores import Store
+
+
+class Chains:
+    """guards -> approval -> own policies -> cache -> budget -> locks -> attempts, built from the end."""
+
+    def __init__(self, settings: Settings, state: Store) -> None:
+        self._settings = settings
+        self._state = state
+        self._identity = Identity(settings.tenant)
+        self._meters = meters_of(settings.budget_list, list(settings.registry), self._identity)
+        self._cache = ResultCache(state, self._identity)
+        self._doubts = Doubts(self._identity)
+        self.events = Events(settings.on_event)
+        self.drafts = Drafts(self._identity, settings.approval_ttl)
+        self.book = None if settings.store is None else ApprovalBook(state, self.events.approval)
+
+    def build(self, spec: ToolSpec, recorded: bool) -> Handler:
+        """A `recorded` chain is for resumed and held calls, which always pass the approval step."""
+        settings = self._settings
+        handler = self._execution(spec)
+        for policy in reversed(tuple(settings.policies)):
+            handler = applying(policy, handler)
+        if self.book is not None and ToolPaused in spec.errors:
+            handler = pausing(self.book, self.drafts, handler)
+        guards = [guard for guard in settings.guard_list if guard.selects(spec)]
+        if recorded or spec.policy.require_approval:
+            on_decision = self.events.approval
+            handler = ApprovalGate(self.book, settings.approver, self.drafts, guards, on_decision, handler)
+        if any(guard.before for guard in guards):
+            handler = screening(guards, handler)
+        if any(guard.after or guard.redact for guard in guards):
+            handler = filtering(guards, handler)
+        return injecting(handler) if spec.inject else handler
+
+    def _execution(self, spec: ToolSpec) -> Handler:
+        policy = spec.policy
+        handler = self._attempt(spec)
+        if policy.retries:
+            handler = retrying(policy, handler)
+        if cap := self._settings.caps.get(policy.kind):
+            handler = capped(policy.kind, cap, self._state, handler)
+        if spec.owner is not None:
+            handler = one_at_a_time(spec, handler)
+        handler = in_run_order(spec, handler)
+        if meters := [meter for meter in self._meters if meter.budget.selects(spec)]:
+            handler = charging(spec, meters, self._state, handler)
+        if not policy.idempotent and _may_end_unknown(spec):
+            handler = self._doubts.refusing_repeats(handler)
+        return self._cache.caching(policy.cache_ttl, handler) if policy.cache_ttl else handler
+
+    def _attempt(self, spec: ToolSpec) -> Handler:
+        if spec.policy.remote:
+            if self._settings.remote is None:
+                raise ToolDefinitionError(f"{spec.name} is remote. Pass Executor(remote=CeleryRemote(...)).")
+            return self._settings.remote.run
+        if spec.policy.isolation == "process":
+            from toolrail._policies.isolation import attempt_in_process  # loads cloudpickle
+
+            return attempt_in_process
+        return attempting(spec)
+
+
+def _may_end_unknown(spec: ToolSpec) -> bool:
+    policy = spec.policy
+    timed_thread = policy.timeout is not None and not spec.function_type.name.startswith("ASYNC")
+    return timed_thread or policy.remote or policy.isolation == "process"

@@ -1,0 +1,117 @@
+"""One call from its request to its result. Every front ends up here."""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import NamedTuple
+
+from toolrail._data.calls import ToolResult
+from toolrail._data.errors import CallError, UnknownTool
+from toolrail._definition.spec import ToolSpec
+from toolrail._executor.chains import Chains
+from toolrail._executor.paging import Pager
+from toolrail._executor.settings import Settings
+from toolrail._policies.failures import log_failure, logger, policy_failure
+from toolrail._policies.invocation import Handler, Invocation
+from toolrail._schema.results import clip
+from toolrail._schema.tool_names import repair_name, suggest
+
+LONGEST_NAME_SHOWN = 80
+
+
+class Route(NamedTuple):
+    spec: ToolSpec
+    handler: Handler
+
+
+class Pipeline:
+    def __init__(
+        self, settings: Settings, chains: Chains, builtins: Mapping[str, ToolSpec], pager: Pager | None
+    ) -> None:
+        self._specs = settings.registry.specs
+        self._builtins = builtins
+        self._visible = settings.visible
+        self._repair = settings.repair
+        self._limit = settings.max_result_chars
+        self._chains = chains
+        self._pager = pager
+        self._routes: dict[str, Route] = {}
+        self._recorded_routes: dict[str, Route] = {}
+        self.execute: Handler = self._execute
+        """Always gives a result. Only cancellation is raised."""
+        if settings.on_event is not None:
+            self.execute = chains.events.reporting(self.execute)
+        if settings.tracing:
+            from toolrail._policies.tracing import tracing  # an extra
+
+            self.execute = tracing(settings.tracing, self.execute)
+
+    def spec_named(self, name: str) -> ToolSpec | None:
+        return self._specs.get(name) or self._builtins.get(name)
+
+    def prepare(self, call: Invocation) -> None:
+        """Find the tool and validate the arguments, and go no further."""
+        call.spec, request = self._route(call).spec, call.request
+        call.sent, _ = call.spec.parser.parse(request.arguments, request.positional)
+
+    async def _execute(self, call: Invocation) -> ToolResult:
+        request = call.request
+        repairs: tuple[str, ...] = ()
+        try:
+            if request.refusal is not None:
+                raise request.refusal
+            route = self._routes.get(request.name)
+            if route is None or self._visible is not None or call.held or call.record is not None:
+                route = self._route(call)
+            spec, handler = route
+            call.spec = spec
+            call.sent, repairs = spec.parser.parse(request.arguments, request.positional, self._repair)
+            if request.name != spec.name:
+                repairs = (f"read the name {request.name!r} as {spec.name!r}", *repairs)
+            result = await handler(call)
+        except CallError as error:
+            result = ToolResult.of_error(request, error)
+        except Exception as error:
+            result = ToolResult.of_error(request, policy_failure(call, error))
+        result.repairs = repairs
+        if len(result.text) > self._limit:
+            result = await self._shorten(call, result)
+        if logger.isEnabledFor(logging.DEBUG):
+            logger.debug("Call %s of %.80r: %s", request.id, request.name, result.status)
+        return result
+
+    def _route(self, call: Invocation) -> Route:
+        name = call.request.name
+        spec = self.spec_named(name)
+        if spec is None or not self._shows(spec, call):
+            spec = self._near(call)
+        recorded = call.held or call.record is not None
+        routes = self._recorded_routes if recorded else self._routes
+        if spec.name not in routes:
+            routes[spec.name] = Route(spec, self._chains.build(spec, recorded))
+        return routes[spec.name]
+
+    def _near(self, call: Invocation) -> ToolSpec:
+        """The tool that a mangled name must mean. A hidden tool is treated as if it did not exist."""
+        name = str(call.request.name)
+        shown = {s.name: s for s in (*self._specs.values(), *self._builtins.values()) if self._shows(s, call)}
+        if self._repair and (meant := repair_name(name, shown)):
+            return shown[meant]
+        near = suggest(name, shown)
+        hint = f" Did you mean {' or '.join(near)}?" if near else ""
+        raise UnknownTool(f"There is no tool named {name[:LONGEST_NAME_SHOWN]!r}.{hint}")
+
+    def _shows(self, spec: ToolSpec, call: Invocation) -> bool:
+        if self._visible is None or self._builtins.get(spec.name) is spec:
+            return True
+        try:
+            return bool(self._visible(spec, call.ctx))
+        except Exception as error:
+            log_failure(call, "The `visible` rule", error)
+            raise UnknownTool("The tools that are open to this caller could not be worked out.") from error
+
+    async def _shorten(self, call: Invocation, result: ToolResult) -> ToolResult:
+        if self._pager is not None and getattr(call, "spec", None) is self._pager.spec:
+            return result  # a page, which already has the right size
+        hint = await self._pager.keep(call, result.text) if self._pager else ""
+        return replace(result, text=clip(result.text, self._limit, hint))

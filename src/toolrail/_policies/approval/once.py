@@ -1,0 +1,101 @@
+"""Running a recorded call at most once, and recording how it ended."""
+
+from collections.abc import Awaitable, Callable
+from contextvars import ContextVar
+from typing import Any
+
+from toolrail._data.calls import ToolResult
+from toolrail._data.errors import CallError, InvalidArguments, OutcomeUnknown, StoreError, ToolPaused
+from toolrail._policies.approval.book import ApprovalBook
+from toolrail._policies.approval.drafts import Drafts
+from toolrail._policies.approval.record import Approval
+from toolrail._policies.attempt import late_result
+from toolrail._policies.failures import logger
+from toolrail._policies.invocation import Handler, Invocation
+from toolrail._policies.lease import Lease
+from toolrail._policies.storage import on_store, pack_error, pack_result
+
+Changes = dict[str, Any]
+
+resumed_checkpoint: ContextVar[str | None] = ContextVar("toolrail_checkpoint", default=None)
+"""Inside a tool that raised `ToolPaused` and is now called again: the checkpoint that it left."""
+
+
+async def run_claimed(
+    call: Invocation,
+    book: ApprovalBook,
+    approval: Approval,
+    run: Callable[[], Awaitable[ToolResult | Changes]],
+) -> ToolResult | None:
+    """Claim the record and run, or give None. `run` may give changes to the record in place of a result."""
+    claim = await on_store(call.runtime, book.store, book.claim, approval)
+    if claim is None:
+        return None
+    claimed, lease = claim
+    lease.keep_alive()
+    call.renders = True
+    changes: Changes | None = None
+    try:
+        outcome = await run()
+        if not isinstance(outcome, ToolResult):
+            changes = outcome
+            return None
+        changes = {"status": "done", "result": pack_result(outcome)}
+        outcome.approval_id = None if approval.automatic else approval.id
+        return outcome
+    except CallError as error:
+        error.approval_id = error.approval_id or approval.id
+        if call.started and not isinstance(error, OutcomeUnknown):
+            changes = {"status": "done", "result": pack_error(error)}
+        elif isinstance(error, InvalidArguments) and approval.edits:  # let the approver correct the edit
+            changes = {"status": "pending", "granted": False, "edits": None}
+        raise
+    finally:
+        # A call that never began, such as one over budget, leaves its approval as it was.
+        changes = changes or {"status": "unknown" if call.started else approval.status}
+        await on_store(call.runtime, book.store, _record, call, book, claimed, lease, changes)
+
+
+def _record(call: Invocation, book: ApprovalBook, claimed: Approval, lease: Lease, changes: Changes) -> None:
+    try:
+        recorded = _change_or_log(book, claimed, changes)
+    finally:
+        lease.release()
+
+    def settle_late() -> None:
+        if recorded and (result := late_result(call)):
+            _change_or_log(book, recorded, {"status": "done", "result": pack_result(result)})
+
+    if call.straggler is not None:
+        call.straggler.when_set(settle_late)
+
+
+def _change_or_log(book: ApprovalBook, approval: Approval, changes: Changes) -> Approval | None:
+    """The caller still gets the result when it cannot be recorded. Everyone else will read "unknown"."""
+    try:
+        if changed := book.change(approval, **changes):
+            return changed
+        cause = "the record was changed or lost meanwhile"
+    except StoreError as error:
+        cause = str(error)
+    logger.error(
+        "Approval %s of %s was not marked %s: %s", approval.id, approval.tool, changes["status"], cause
+    )
+    return None
+
+
+def pausing(book: ApprovalBook, drafts: Drafts, proceed: Handler) -> Handler:
+    """Record a tool that pauses itself, so that resuming it takes up from its checkpoint, once."""
+
+    async def step(call: Invocation) -> ToolResult:
+        token = resumed_checkpoint.set(call.record.checkpoint if call.record else None)
+        try:
+            return await proceed(call)
+        except ToolPaused as paused:
+            draft = drafts.automatic(call, waits_for=paused.approval_id, checkpoint=paused.checkpoint)
+            paused.approval_id = (await on_store(call.runtime, book.store, book.add, draft)).id
+            raise
+        finally:
+            resumed_checkpoint.reset(token)
+
+    return step

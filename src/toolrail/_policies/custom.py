@@ -1,0 +1,66 @@
+"""Steps that run the user's own code: injectors and policies."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+from typing import Any
+
+from toolrail._data.calls import ToolResult
+from toolrail._data.errors import ToolrailError
+from toolrail._policies.attempt import respond
+from toolrail._policies.invocation import Handler, Invocation
+from toolrail._runtime.blocking import StrayAwait
+from toolrail._runtime.on_loop import is_running_in_event_loop
+
+Policy = Callable[[Invocation, Callable[[], Awaitable[ToolResult]]], Awaitable[Any]]
+"""`async def policy(call, proceed)`. It gives what `await proceed()` gave, or an output of its own."""
+
+
+async def inject(call: Invocation) -> None:
+    runtime, ctx = call.runtime, call.ctx
+    call.injected = {name: await runtime.call(supply, ctx) for name, supply in call.spec.inject.items()}
+
+
+def injecting(proceed: Handler) -> Handler:
+    async def step(call: Invocation) -> ToolResult:
+        await inject(call)
+        return await proceed(call)
+
+    return step
+
+
+def applying(policy: Policy, proceed: Handler) -> Handler:
+    name = getattr(policy, "__qualname__", type(policy).__qualname__)
+
+    async def step(call: Invocation) -> ToolResult:
+        passed: list[ToolResult | None] = []
+
+        async def proceed_once() -> ToolResult:
+            if passed:
+                raise ToolrailError(
+                    f"Policy {name} called proceed() twice. To run a tool again, use retries=."
+                )
+            passed.append(None)
+            passed[0] = result = await proceed(call)
+            return replace(result)
+
+        try:
+            answer = await policy(call, proceed_once)
+        except (StrayAwait, RuntimeError) as error:
+            if isinstance(error, StrayAwait) or _wanted_a_loop(call, error):
+                raise ToolrailError(
+                    f"Policy {name} awaited something that needs an event loop, in a sync call. "
+                    "Pass it through `await call.runtime.resolve(...)`."
+                ) from error
+            raise
+        if answer is None and passed and passed[0]:  # it only watched
+            return passed[0]
+        if not isinstance(answer, ToolResult):
+            return respond(call, answer)
+        output, original = answer.unwrap(), passed[0] if passed else None
+        return answer if original and output is original.output else respond(call, output)
+
+    return step
+
+
+def _wanted_a_loop(call: Invocation, error: Exception) -> bool:
+    return call.runtime.blocks and not is_running_in_event_loop() and "event loop" in str(error)

@@ -1,0 +1,84 @@
+"""One call on its way down a tool's chain of policies."""
+
+from collections.abc import Awaitable, Callable, Mapping
+from functools import cached_property
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any
+
+from toolrail._data.calls import ToolCall, ToolResult
+from toolrail._data.context import ToolContext
+from toolrail._definition.spec import ToolSpec
+from toolrail._runtime.jobs import Outcome
+from toolrail._runtime.runtime import Runtime
+
+if TYPE_CHECKING:
+    from toolrail._policies.approval.record import Approval
+
+
+class Invocation:
+    """A validated call, as guards and policies see it: `name`, `arguments`, `ctx`, `spec` and `runtime`."""
+
+    spec: ToolSpec
+    sent: dict[str, Any]
+    """The validated arguments, as the caller gave them."""
+    screened: dict[str, Any] | None = None
+    """The arguments after guards and edits, once those have been applied."""
+    injected: Mapping[str, Any] = MappingProxyType({})
+    run_id: str | None = None
+    has_context = False
+
+    # What the front that made the call asks for. These are class defaults because most calls set none.
+    renders = True
+    """Whether anyone will read `ToolResult.text`."""
+    keeps_iterators = False
+    """Whether to hand a generator back unread."""
+    held = False
+    """Whether to record the call for later instead of running it, as an earlier one waits for approval."""
+
+    record: "Approval | None" = None
+    started = False
+    straggler: Outcome | None = None
+    """The thread that still runs the tool, after the caller has stopped waiting for it."""
+    unguarded: ToolResult | None = None
+    """The result before the guards changed it."""
+
+    def __init__(self, request: ToolCall, ctx: ToolContext | None, runtime: Runtime) -> None:
+        self.request = request
+        self.runtime = runtime
+        if ctx is not None:
+            self.ctx = ctx
+            self.run_id = ctx.run_id
+            self.has_context = True
+
+    @cached_property
+    def ctx(self) -> ToolContext:
+        return ToolContext()
+
+    @property
+    def name(self) -> str:
+        return self.spec.name
+
+    @property
+    def given(self) -> dict[str, Any]:
+        """What the function will be given."""
+        return self.sent if self.screened is None else self.screened
+
+    @property
+    def arguments(self) -> Mapping[str, Any]:
+        """The validated arguments under the model's names, with their defaults. Read-only."""
+        return MappingProxyType({**self.spec.defaults, **self.given})
+
+    def revise(self, changes: Mapping[str, Any]) -> None:
+        """Lay `changes` over the arguments and validate them."""
+        current = self.arguments
+        changed = {k: v for k, v in changes.items() if k not in current or v is not current[k]}
+        if changed:
+            checked, _ = self.spec.parser.parse(self.given | changed)
+            # The others keep their values: a validator that converts must not convert twice.
+            self.screened = checked | {k: v for k, v in self.given.items() if k not in changed}
+
+
+Handler = Callable[[Invocation], Awaitable[ToolResult]]
+"""The rest of a chain. It gives an "ok" result or raises `CallError`."""
+
+Step = Callable[[Handler], Handler]

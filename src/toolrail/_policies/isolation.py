@@ -1,0 +1,39 @@
+"""An attempt in a worker process, which a timeout can really stop."""
+
+from functools import partial
+
+from toolrail._data.calls import ToolResult
+from toolrail._policies.attempt import outcome_unknown, respond, stopped_at_deadline
+from toolrail._policies.failures import ResultLost, tool_failure
+from toolrail._policies.invocation import Invocation
+from toolrail._policies.output import evaluate
+from toolrail._runtime.processes import CallNotSent, ResultNotReturned, WorkerLost, WorkerTimeout, workers
+
+
+async def attempt_in_process(call: Invocation) -> ToolResult:
+    spec, runtime = call.spec, call.runtime
+    args, kwargs = spec.bind(call.given, call.injected, call.ctx)
+    work = partial(evaluate, spec.fn, spec.result)
+    worker = await runtime.offload(workers.lease)
+    call.started = True
+    try:
+        output = await runtime.offload(worker.run, work, args, kwargs, spec.policy.timeout, call.ctx.progress)
+    except WorkerTimeout:
+        raise stopped_at_deadline(call) from TimeoutError()
+    except WorkerLost as error:
+        raise outcome_unknown(call, "lost its process") from error
+    except CallNotSent:
+        call.started = False
+        raise
+    except ResultNotReturned as error:
+        lost = ResultLost()
+        lost.__cause__ = error
+        failure = tool_failure(call, lost)
+    except (Exception, SystemExit) as error:
+        failure = tool_failure(call, error)
+    except BaseException:  # cancellation
+        worker.kill()
+        raise
+    else:
+        return respond(call, output)
+    raise failure

@@ -1,0 +1,48 @@
+"""A claim in the store that lapses soon after its process dies."""
+
+import secrets
+from collections.abc import Iterator
+
+from toolrail._data.errors import StoreError
+from toolrail._policies.failures import logger
+from toolrail._runtime.heartbeat import Heartbeat
+from toolrail.stores import Store
+
+LEASE_SECONDS = 8.0
+
+_heartbeat = Heartbeat(LEASE_SECONDS / 4)
+
+
+class Lease:
+    def __init__(self, store: Store, key: str) -> None:
+        self._store = store
+        self._key = key
+        self._token = secrets.token_hex(8)
+
+    def acquire(self) -> bool:
+        return self._store.swap(self._key, None, self._token, LEASE_SECONDS)
+
+    def keep_alive(self) -> None:
+        """Apart from `acquire`, so that a lease which a cancelled caller never heard of still lapses."""
+        _heartbeat.add(self._renew)
+
+    def release(self) -> None:
+        _heartbeat.discard(self._renew)
+        self._swap_to(None)
+
+    def _renew(self) -> None:
+        self._swap_to(self._token)
+
+    def _swap_to(self, token: str | None) -> None:
+        try:
+            self._store.swap(self._key, self._token, token, LEASE_SECONDS)
+        except StoreError as error:
+            logger.warning("The lease %s was not updated, and may lapse: %s", self._key, error)
+
+
+def poll_pauses() -> Iterator[float]:
+    """How long to sleep between looks at a store, while another process holds a lease."""
+    pause = 0.002
+    while True:
+        yield pause
+        pause = min(pause * 1.5, 0.2)

@@ -1,0 +1,51 @@
+"""How policies reach a store, and the form in which results are kept there."""
+
+import json
+from base64 import b64decode, b64encode
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, TypeVar
+
+from toolrail._data import errors
+from toolrail._data.calls import ToolResult
+from toolrail._data.media import Media
+from toolrail._policies.invocation import Invocation
+from toolrail._runtime.runtime import Runtime
+from toolrail.stores import Store
+
+T = TypeVar("T")
+
+
+async def on_store(runtime: Runtime, store: Store, fn: Callable[..., T], *args: Any) -> T:
+    """Run `fn`, which uses `store`, off the event loop if the store does I/O."""
+    return await runtime.offload(fn, *args) if store.shared else fn(*args)
+
+
+def pack_error(error: errors.CallError) -> dict[str, Any]:
+    known = next(cls for cls in type(error).__mro__ if cls.__module__ == errors.__name__)
+    return {"error": known.__name__, "text": str(error), "approval_id": error.approval_id}
+
+
+def unpack_error(packed: dict[str, Any]) -> errors.CallError:
+    error: errors.CallError = getattr(errors, packed["error"])(packed["text"], packed["approval_id"])
+    return error
+
+
+def pack_result(result: ToolResult) -> dict[str, Any]:
+    """The text is the output's JSON form, so it is kept once and serves for both."""
+    media = [[b64encode(item.data).decode(), item.mime_type, item.name] for item in result.media]
+    form = "text" if isinstance(result.output, str) else "media" if type(result.output) is Media else "json"
+    return {"text": result.text, "form": form, "media": media}
+
+
+def unpack_result(call: Invocation, packed: dict[str, Any]) -> ToolResult:
+    """Give the stored result, or raise the stored error."""
+    if "error" in packed:
+        raise unpack_error(packed)
+    text = packed["text"]
+    media = [Media(b64decode(data), mime_type, name) for data, mime_type, name in packed["media"]]
+    output = media[0] if packed["form"] == "media" else text
+    if packed["form"] == "json":
+        with suppress(ValueError):  # the text of a value with no JSON form is a notice
+            output = call.spec.load_result(json.loads(text))
+    return ToolResult(call.request, "ok", output, text, media, reused=True)
