@@ -26,6 +26,8 @@ if TYPE_CHECKING:
     from toolrail._definition.registry import Registry as Registry
     from toolrail._definition.spec import ToolSpec as ToolSpec
     from toolrail._executor.executor import Executor as Executor
+    from toolrail._executor.loop import run_turns as run_turns
+    from toolrail._executor.loop import run_turns_sync as run_turns_sync
     from toolrail._executor.tool_search import ToolSearch as ToolSearch
     from toolrail._policies.approval.record import Approval as Approval
     from toolrail._policies.approval.record import Decision as Decision
@@ -57,6 +59,7 @@ _EXPORTS = {
     "_policies.invocation": "Invocation",
     "_runtime.on_loop": "is_running_in_event_loop",
     "_runtime.owner_thread": "OwnerThread",
+    "_executor.loop": "run_turns run_turns_sync",
     "_executor.tool_search": "ToolSearch",
     "providers": "ReplyError",
 }

@@ -11,7 +11,7 @@ from toolrail._definition.option_checks import near_name_hint
 from toolrail._definition.registry import Embed, Registry
 from toolrail._definition.spec import ToolSpec
 from toolrail.providers._base import SEARCH_TOOL
-from toolrail.providers._wire import json_object, make_call
+from toolrail.providers._wire import close_arguments, make_call, open_arguments
 
 CALL_TOOL = "call_tool"
 
@@ -91,8 +91,11 @@ def call_spec() -> ToolSpec:
 
 def unwrap_call(call: ToolCall) -> ToolCall:
     """The call inside a call of `call_tool`, so that every policy sees the real tool."""
-    outer = json_object(call.arguments) if isinstance(call.arguments, str) else call.arguments
+    outer = open_arguments(call.arguments) if isinstance(call.arguments, str) else call.arguments
     if outer and isinstance(outer.get("name"), str) and outer.keys() <= {"name", "arguments"}:
-        return make_call(outer["name"], outer.get("arguments"), call.id)
+        arguments = outer.get("arguments")
+        if isinstance(call.arguments, str) and isinstance(arguments, dict):
+            arguments = close_arguments(arguments)
+        return make_call(outer["name"], arguments, call.id)
     usage = f'{CALL_TOOL} takes exactly {{"name": "<a tool\'s name>", "arguments": {{<its arguments>}}}}.'
     return ToolCall(call.name, call.arguments, call.id, refusal=InvalidArguments(usage))

@@ -3,9 +3,9 @@
 import base64
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
-from toolrail._data.calls import ToolCall, ToolResult
+from toolrail._data.calls import Stop, ToolCall, ToolResult
 from toolrail._data.errors import InvalidArguments, StoreError, ToolrailError
 from toolrail.providers._wire import json_object
 
@@ -27,7 +27,7 @@ class Reply:
     calls: list[ToolCall]
     text: str = ""
     """What the model said."""
-    stop: Literal["done", "paused", "cut"] = "done"
+    stop: Stop = "done"
     """"paused" when the API wants the turn sent back so that it can go on; "cut" when it ended early."""
     model: str | None = None
     """Set by a provider whose answers depend on the model."""

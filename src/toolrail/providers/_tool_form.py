@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterable
 from functools import cached_property
-from typing import Any
 
 from toolrail._data.calls import ToolCall
 from toolrail._data.errors import ToolDefinitionError
@@ -13,7 +12,7 @@ from toolrail.providers._nulls import ForcedNulls
 from toolrail.providers._refs import inline_refs
 from toolrail.providers._strict import NotStrict
 from toolrail.providers._walker import Fitted, fit_schema
-from toolrail.providers._wire import json_object
+from toolrail.providers._wire import close_arguments, open_arguments
 
 _MAX_ALIAS = 56
 
@@ -73,19 +72,22 @@ class ToolForm:
     def restore(self, call: ToolCall, strict: bool) -> ToolCall:
         """The call with its parameters' own names, and without the nulls that strict mode forced."""
         nulls = self._nulls if strict else None
-        arguments: Any = call.arguments
-        if not self.aliases and (nulls is None or (isinstance(arguments, str) and "null" not in arguments)):
+        sent = call.arguments
+        if not self.aliases and (nulls is None or (isinstance(sent, str) and "null" not in sent)):
             return call
-        arguments = json_object(arguments) if isinstance(arguments, str) else dict(arguments)
+        arguments = open_arguments(sent) if isinstance(sent, str) else dict(sent)
         if arguments is None:
             return call  # the parser says what is wrong with it
         for name, alias in self.aliases.items():
             if alias in arguments and name not in arguments:
                 arguments[name] = arguments.pop(alias)
         try:
-            return ToolCall(call.name, arguments if nulls is None else nulls.remove(arguments), call.id)
+            arguments = arguments if nulls is None else nulls.remove(arguments)
         except RecursionError:
             return call  # nested deeper than the parser accepts
+        return ToolCall(
+            call.name, close_arguments(arguments) if isinstance(sent, str) else arguments, call.id
+        )
 
 
 def _aliases(names: Iterable[str], pattern: str) -> dict[str, str]:

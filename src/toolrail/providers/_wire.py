@@ -3,9 +3,11 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+import orjson
 from pydantic_core import from_json, to_json
 
 from toolrail._data.calls import ToolCall
+from toolrail._schema.json_input import Unreadable, read_json
 
 
 def get(holder: Any, key: str) -> Any:
@@ -48,6 +50,28 @@ def json_object(text: str) -> dict[str, Any] | None:
     except (ValueError, TypeError):  # TypeError: a lone surrogate
         return None
     return value if isinstance(value, dict) else None
+
+
+def open_arguments(text: str) -> dict[str, Any] | None:
+    """Arguments to be edited and passed to `close_arguments`, or None if the parser must see the text itself."""
+    value = json_object(text)
+    if value is None or to_json(value).replace(b" ", b"") == text.encode().replace(b" ", b""):
+        return value
+    try:  # the slow reader keeps every digit of an amount, and refuses a key with two values
+        exact: dict[str, Any] = read_json(text)
+    except Unreadable:
+        return None
+    return exact
+
+
+def close_arguments(arguments: Any) -> Any:
+    """Edited arguments as text again, so that long numbers survive being stored; else as they are."""
+    try:
+        encoded = orjson.dumps(arguments, default=lambda number: orjson.Fragment(str(number)))
+    except orjson.JSONEncodeError:
+        return arguments
+    lost_infinity = b"null" in encoded and from_json(encoded) != arguments
+    return arguments if lost_infinity else encoded.decode()
 
 
 def make_call(name: Any, arguments: Any, call_id: str | None) -> ToolCall:
