@@ -23,6 +23,8 @@ if TYPE_CHECKING:
     from toolrail._data.errors import ToolTimeout as ToolTimeout
     from toolrail._data.errors import UnknownTool as UnknownTool
     from toolrail._data.media import Media as Media
+    from toolrail._definition.function_schema import FunctionSchema as FunctionSchema
+    from toolrail._definition.function_schema import get_schemas as get_schemas
     from toolrail._definition.registry import Registry as Registry
     from toolrail._definition.spec import ToolSpec as ToolSpec
     from toolrail._executor.executor import Executor as Executor
@@ -38,6 +40,7 @@ if TYPE_CHECKING:
     from toolrail._policies.invocation import Invocation as Invocation
     from toolrail._runtime.on_loop import is_running_in_event_loop as is_running_in_event_loop
     from toolrail._runtime.owner_thread import OwnerThread as OwnerThread
+    from toolrail._schema.sources import register_parameter_source as register_parameter_source
     from toolrail.providers import ReplyError as ReplyError
 
 # Each name loads on first use, so a program pays only for the parts that it touches.
@@ -48,8 +51,10 @@ _EXPORTS = {
     "OutcomeUnknown StoreError ToolCrashed ToolDefinitionError ToolError ToolrailError ToolTimeout "
     "UnknownTool",
     "_data.media": "Media",
+    "_definition.function_schema": "FunctionSchema get_schemas",
     "_definition.registry": "Registry",
     "_definition.spec": "ToolSpec",
+    "_schema.sources": "register_parameter_source",
     "_executor.executor": "Executor",
     "_policies.approval.record": "Approval Decision",
     "_policies.approval.terminal": "ask_in_terminal",
