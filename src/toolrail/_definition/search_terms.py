@@ -1,0 +1,55 @@
+"""Splits names, descriptions and queries into the terms that search matches."""
+
+import re
+import unicodedata
+from functools import lru_cache
+from itertools import chain
+
+import snowballstemmer  # type: ignore[import-untyped]
+
+PREFIX_MARK = "*"
+"""Ends a term that is the start of a word. It matches across typos, and endings in other languages."""
+
+_PREFIX_LENGTH = 4
+_LONGEST_WORD = 40
+_UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
+_INDIC = "\u0900-\u0963\u0970-\u0dff"  # their vowel signs are not letters to `\w`
+_WORD = re.compile(rf"[{_UNSPACED}]+|\d+|(?:[^\W\d_{_UNSPACED}]+|[{_INDIC}])+")
+_IS_UNSPACED = re.compile(f"[{_UNSPACED}]")
+_ACCENTS = re.compile("[\u0300-\u036f\u0591-\u05c7\u064b-\u065f]")
+_CASE_BOUNDARY = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
+_FILLER_TEXT = """
+    a about after all also am an and any are as at be been being but by can could d did do does doing for from
+    had has have he her here him his how i if in into is it its just let like ll m me my need of on or our
+    please re s she should so some t than that the their them then there these they this those to us ve want
+    was we were what when where which while who why will with would you your
+"""
+_FILLER = frozenset(_FILLER_TEXT.split())
+
+
+def terms(text: str) -> list[str]:
+    if not text.isascii():
+        text = unicodedata.normalize("NFC", _ACCENTS.sub("", unicodedata.normalize("NFKD", text)))
+    return list(chain.from_iterable(map(_terms_of_word, _WORD.findall(text))))
+
+
+def spaced(name: str) -> str:
+    """`getUser_name` as `get User name`."""
+    return re.sub(r"[_.-]+", " ", _CASE_BOUNDARY.sub(" ", name))
+
+
+@lru_cache(maxsize=1 << 16)
+def _terms_of_word(word: str) -> tuple[str, ...]:
+    if _IS_UNSPACED.match(word):  # with no spaces to go by, characters and their pairs stand for words
+        return (*word, *(word[start : start + 2] for start in range(len(word) - 1)))
+    if word.isdigit() or len(word) > _LONGEST_WORD:
+        return (word,)
+    parts = _CASE_BOUNDARY.sub(" ", word).casefold().split()
+    stems = [_stem(part) for part in parts if part not in _FILLER]
+    joined = [_stem(word.casefold())] if len(parts) > 1 else []  # so that "github" finds "GitHub"
+    return (*stems, *joined, *(stem[:_PREFIX_LENGTH] + PREFIX_MARK for stem in stems))
+
+
+def _stem(word: str) -> str:
+    # A stemmer keeps state, so threads cannot share one.
+    return str(snowballstemmer.stemmer("english").stemWord(word))
