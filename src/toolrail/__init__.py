@@ -40,6 +40,7 @@ if TYPE_CHECKING:
     from toolrail._policies.invocation import Invocation as Invocation
     from toolrail._runtime.on_loop import is_running_in_event_loop as is_running_in_event_loop
     from toolrail._runtime.owner_thread import OwnerThread as OwnerThread
+    from toolrail._schema.result_types import register_result_type as register_result_type
     from toolrail._schema.sources import register_parameter_source as register_parameter_source
     from toolrail.providers import ReplyError as ReplyError
 
@@ -67,6 +68,7 @@ _EXPORTS = {
     "_executor.loop": "run_turns run_turns_sync",
     "_executor.tool_search": "ToolSearch",
     "providers": "ReplyError",
+    "_schema.result_types": "register_result_type",
 }
 _MODULE_OF = {name: module for module, names in _EXPORTS.items() for name in names.split()}
 
