@@ -10,6 +10,7 @@ from toolrail._definition.option_checks import near_name_hint
 from toolrail._schema.interface import EMPTY, UNKNOWN, Interface, Kind, Parameter
 from toolrail._schema.object_schema import object_schema, reshape_schema
 from toolrail._schema.properties import Property, property_for
+from toolrail._schema.type_schemas import Schema
 
 _WITHHOLDING = ("fixed", "inject", "hide")
 
@@ -45,6 +46,16 @@ class Shape:
         if self._interface.schema is None:
             return typed_validator(self._shown, self._extras, self._reserved)
         return schema_validator(self.schema, self._reserved)
+
+    def enforced_schema(self) -> Schema:
+        """The schema that arguments are held to, in which a guess allows anything."""
+        guessed = {name: {} for name, shown in self._shown.items() if shown.is_guessed}
+        return self.schema | {"properties": self.schema["properties"] | guessed}
+
+    def annotation_of(self, name: str) -> Any:
+        shown = self._shown[name]
+        is_written = shown.parameter.annotation is not EMPTY and not shown.parameter.is_variadic
+        return shown.parameter.annotation if is_written else shown.annotation
 
     def positions(self) -> tuple[tuple[str, ...], str | None]:
         """The names that a caller's positional values fill, and the name of the list that takes the rest."""
@@ -122,9 +133,13 @@ class Shape:
             )
 
     def _type_of_extras(self) -> Property | None:
-        if not self._is_open or self._interface.schema is not None:
-            return None
         kwargs = self._interface.kwargs
+        if self._interface.schema is not None:
+            return None
+        if not self._is_open:
+            if kwargs:
+                self.notes.append(f"**{kwargs.name} takes no undeclared names (see open_kwargs=)")
+            return None
         extras = property_for(kwargs, self._interface, self.notes) if kwargs else None
         if extras is None:
             raise ToolDefinitionError("open_kwargs=True needs a function whose **kwargs take JSON values.")

@@ -74,6 +74,10 @@ class ToolSpec:
         """The JSON Schema of the result, or None when it is not known or `result=` changes it."""
         return None if self.result else copy_json(self._returns.schema)
 
+    def annotation_of(self, name: str) -> Any:
+        """The Python type of a parameter that the model sees, as it was written or guessed."""
+        return self._shape.annotation_of(name)
+
     def load_result(self, json_value: Any) -> Any:
         """Rebuild a stored result through the return annotation, where that is possible."""
         return json_value if self.result else self._returns.load(json_value)
@@ -102,7 +106,7 @@ class ToolSpec:
         from toolrail._schema.arguments import ArgumentParser
 
         shape = self._shape
-        return ArgumentParser(self.name, shape.validator(), self.json_schema, *shape.positions())
+        return ArgumentParser(self.name, shape.validator(), shape.enforced_schema, *shape.positions())
 
     @cached_property
     def _returns(self) -> "ReturnType":

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Sequence
 from functools import lru_cache
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, NewType, TypeVar
 
-from pydantic import PydanticInvalidForJsonSchema, TypeAdapter
+from pydantic import ConfigDict, PydanticInvalidForJsonSchema, TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import PydanticOmit, core_schema, to_json
 
@@ -38,7 +38,8 @@ def _cached_by_type(make: Callable[..., Made]) -> Callable[..., Made]:
 
 @_cached_by_type
 def adapter_for(annotation: Any) -> TypeAdapter[Any]:
-    return TypeAdapter(annotation)
+    """The config reaches dataclasses that have none. pydantic takes it for one only behind a NewType."""
+    return TypeAdapter(NewType("Value", annotation), config=ConfigDict(extra="forbid"))
 
 
 class _Generator(GenerateJsonSchema):

@@ -46,6 +46,8 @@ def read_callable(fn: Any, guesses: bool = True) -> Interface:
 
         read_schema(interface, declared)
         interface.doc.description = (interface.schema or {}).pop("description", "")
+        if isinstance(target, type):
+            _annotate_fields(interface, target)
         return interface
     signature = declared or signature_of(fn)
     interface.doc = _read_docs(fn, target, author, signature.parameters if signature else {})
@@ -93,6 +95,14 @@ def _read_docs(fn: Any, target: Any, author: Any, parameters: Mapping[str, Any])
         doc.description = doc.description or more.description
         doc.entries |= more.entries
     return doc
+
+
+def _annotate_fields(interface: Interface, model: type) -> None:
+    fields = getattr(model, "__pydantic_fields__", {})
+    annotations = {field.alias or name: field.annotation for name, field in fields.items()}
+    for parameter in interface.parameters:
+        parameter.annotation = annotations.get(parameter.name, parameter.annotation)
+    interface.returns = model
 
 
 def _apply_partial(interface: Interface, partial: functools.partial[Any]) -> None:

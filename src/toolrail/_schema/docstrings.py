@@ -37,6 +37,8 @@ _CALL_LINE = re.compile(r"(?:\w+\.)*(\w+)\((.*?)\)\s*(?:(?:-+>|=>).*?)?(?:\s-- (
 class Entry:
     text: str = ""
     type_text: str = ""
+    is_keyword: bool = True
+    """False for what cannot be passed by this name: an attribute, *args or **kwargs."""
 
 
 @dataclass(slots=True)
@@ -59,7 +61,12 @@ def parse_docstring(text: object, name: str | None = None, parameters: Collectio
         if style == "sphinx":
             _read_fields(doc, body)
         elif title in _PARAMETER_TITLES:
-            (_read_numpy if style == "numpy" else _read_google)(doc, body)
+            section = Docstring()
+            (_read_numpy if style == "numpy" else _read_google)(section, body)
+            for entry_name, entry in section.entries.items():
+                entry.is_keyword = entry.is_keyword and title != "attributes"
+                if entry.is_keyword or entry_name not in doc.entries:
+                    doc.entries[entry_name] = entry
         elif style == "prose":
             rest = _take_loose_entries(doc, body, parameters) if len(body) > 2 else body
             if index == 0 or not any(prose) or _is_advice(rest):
@@ -154,8 +161,9 @@ def _read_google(doc: Docstring, lines: list[str]) -> None:
 
 def _read_numpy(doc: Docstring, lines: list[str]) -> None:
     for head, more in _entries(lines, _NUMPY_ENTRY.fullmatch):
-        for name in re.findall(r"\w+", head[1]):
-            doc.entries.setdefault(name, Entry(as_one_line(more), head[2] or ""))
+        for stars, name in re.findall(r"(\**)(\w+)", head[1]):
+            is_keyword = not stars and bool(head[2] or any(more))
+            doc.entries.setdefault(name, Entry(as_one_line(more), head[2] or "", is_keyword))
 
 
 def _read_fields(doc: Docstring, lines: list[str]) -> None:

@@ -8,16 +8,25 @@ import os
 import typing
 from collections import abc
 from pathlib import Path
-from types import NoneType, UnionType
-from typing import Annotated, Any, ForwardRef, Literal, NewType, TypeVar, Union, get_args, get_origin
+from types import NoneType
+from typing import Annotated, Any, ForwardRef, Literal, NewType, TypeVar, get_args, get_origin
 
 from toolrail._schema.interface import is_field
 from toolrail._schema.scopes import Scope
 from toolrail._schema.type_expressions import Unresolved, union_of
-from toolrail._schema.type_schemas import JSON_TYPES, lenient, plain_schema
-
-NO_FORM: Any = object()
-"""What `narrow` gives for a type that JSON cannot express at all."""
+from toolrail._schema.type_forms import (
+    NO_FORM,
+    alias_value,
+    is_alias,
+    is_qualified,
+    is_sentinel,
+    is_typed_dict,
+    is_union,
+    label_of,
+    text_in,
+    types_with,
+)
+from toolrail._schema.type_schemas import JSON_TYPES, floats_whole_numbers, lenient, plain_schema
 
 _STAND_INS: dict[Any, Any] = {
     None: NoneType,
@@ -46,45 +55,7 @@ _MAPPINGS: dict[Any, Any] = {
     **dict.fromkeys((dict, abc.Mapping, abc.MutableMapping), dict),
     collections.OrderedDict: collections.OrderedDict,
 }
-_QUALIFIERS = ("Required", "NotRequired", "ReadOnly", "Final")
 _NEVER_JSON = (type, abc.Callable, abc.Awaitable, abc.Coroutine, abc.AsyncIterable, abc.AsyncIterator)
-
-
-def is_alias(annotation: Any) -> bool:
-    return type(annotation).__name__ == "TypeAliasType"
-
-
-def alias_value(alias: Any) -> Any:
-    try:
-        return alias.__value__
-    except NameError:  # it is evaluated only now, and may name what only a type checker imports
-        return Unresolved
-
-
-def is_union(annotation: Any) -> bool:
-    return get_origin(annotation) in (Union, UnionType)
-
-
-def is_typed_dict(annotation: Any) -> bool:
-    return isinstance(annotation, type) and hasattr(annotation, "__required_keys__")
-
-
-def is_qualified(annotation: Any) -> bool:
-    origin = get_origin(annotation)
-    return not isinstance(origin, type) and getattr(origin, "_name", None) in _QUALIFIERS
-
-
-def text_in(metadata: Any) -> str | None:
-    """The description that a string or a `Doc` in `Annotated` gives."""
-    text = getattr(metadata, "documentation", metadata)
-    return text if isinstance(text, str) else None
-
-
-def label_of(annotation: Any) -> str:
-    origin = get_origin(annotation) or annotation
-    is_container = isinstance(origin, type) and (origin in _COLLECTIONS or origin in _MAPPINGS)
-    name = None if is_container or is_union(annotation) else getattr(origin, "__name__", None)
-    return str(name or annotation).replace("typing.", "").replace("collections.abc.", "")[:80]
 
 
 @dataclasses.dataclass
@@ -168,7 +139,7 @@ class Narrower:
         members: list[Any] = []
         is_open = False
         for member in get_args(annotation):
-            if _is_sentinel(member):
+            if is_sentinel(member):
                 continue
             narrowed = self.narrow(member)
             if narrowed is NO_FORM:
@@ -182,8 +153,10 @@ class Narrower:
             return Any if real or is_open else NO_FORM
         if str in real:  # text always matches str first
             members = [member for member in members if member not in (bytes, Path)]
-        if float in real and len(real) > 1:  # code that tells types apart should get 3 as it was sent
+        if floats_whole_numbers(members):
             members.insert(members.index(float), int)
+        if len(choices := [member for member in members if get_origin(member) is Literal]) > 1:
+            members = [Literal[tuple(choices)], *(member for member in members if member not in choices)]
         return lenient(union_of(members)) if is_open else union_of(members)
 
     def _annotated(self, annotation: Any) -> Any:
@@ -218,6 +191,11 @@ class Narrower:
 
         if is_typed_dict(cls):
             return narrow_record(cls, arguments, self)
+        if typing.Protocol in cls.__bases__:
+            from typing_extensions import get_protocol_members
+
+            fitting = types_with(get_protocol_members(cls))
+            return NO_FORM if fitting is None else self.narrow(fitting)
         if _as_pydantic_reads_it(annotation) is not NO_FORM:
             return annotation
         if dataclasses.is_dataclass(cls):
@@ -237,12 +215,6 @@ def converted(annotation: Any, convert: abc.Callable[[Any], Any]) -> Any:
 
 def _generic(origin: Any, *arguments: Any) -> Any:
     return NO_FORM if any(each is NO_FORM for each in arguments) else origin[arguments]
-
-
-def _is_sentinel(annotation: Any) -> bool:
-    """A private enum of one member marks "not given", and is no value for a model to send."""
-    cls = type(get_args(annotation)[0]) if get_origin(annotation) is Literal else annotation
-    return isinstance(cls, enum.EnumType) and len(cls) == 1 and cls.__name__.startswith("_")
 
 
 def _literal(values: tuple[Any, ...]) -> Any:

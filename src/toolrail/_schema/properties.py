@@ -8,9 +8,10 @@ from typing import Annotated, Any, get_args, get_origin
 from toolrail._data.errors import ToolDefinitionError
 from toolrail._schema.defaults import shown_default
 from toolrail._schema.interface import EMPTY, UNKNOWN, Interface, Kind, Parameter, is_field
-from toolrail._schema.narrowing import NO_FORM, Narrower, field_limits, is_qualified, label_of, text_in
+from toolrail._schema.narrowing import Narrower, field_limits
 from toolrail._schema.prose import MAX_PARAMETER_DESCRIPTION, shorten
 from toolrail._schema.type_expressions import union_of
+from toolrail._schema.type_forms import NO_FORM, is_qualified, is_union, label_of, text_in, without_metadata
 from toolrail._schema.type_schemas import Schema, plain_schema, type_schema
 
 
@@ -23,6 +24,7 @@ class Property:
     alias: str | None = None
     make_default: Callable[[], Any] | None = None
     """For a `Field()` default, which the function cannot supply itself."""
+    is_guessed: bool = False
     type_schema: Schema = field(default_factory=dict)
 
     @property
@@ -65,9 +67,8 @@ def property_for(parameter: Parameter, interface: Interface, notes: list[str]) -
 
 
 def _takes_none(annotation: Any) -> bool:
-    if get_origin(annotation) is Annotated:
-        return _takes_none(get_args(annotation)[0])
-    return annotation is Any or any(each is None or each is type(None) for each in get_args(annotation))
+    bare = without_metadata(annotation)
+    return bare is Any or (is_union(bare) and type(None) in get_args(bare))
 
 
 def _narrow(shown: Property, interface: Interface, notes: list[str]) -> None:
@@ -83,8 +84,11 @@ def _narrow(shown: Property, interface: Interface, notes: list[str]) -> None:
         narrowed, source = guess_type(shown.parameter, shown.default, interface)
         lack = "has no annotation" if written is EMPTY else "has an annotation that cannot be resolved"
         guess = f"its type is guessed from {source}" if source else "it takes any value"
-        notes.append(f"{name!r} {lack}: {guess}")
+        shown.is_guessed = True
+        if narrowed is not NO_FORM:
+            notes.append(f"{name!r} {lack}: {guess}")
     elif narrower.unresolved and narrowed is not NO_FORM:
+        shown.is_guessed = True
         notes.append(f"part of the annotation of {name!r} cannot be resolved, and is not checked")
     if narrower.dropped and narrowed is not NO_FORM:
         notes.append(

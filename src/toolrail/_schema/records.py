@@ -9,8 +9,9 @@ import inspect
 from collections.abc import Iterator
 from typing import Annotated, Any, NotRequired, Required, get_args, get_origin
 
-from toolrail._schema.narrowing import NO_FORM, Narrower, converted, is_qualified, is_typed_dict
+from toolrail._schema.narrowing import Narrower, converted
 from toolrail._schema.scopes import Scope
+from toolrail._schema.type_forms import NO_FORM, is_qualified, is_typed_dict
 
 
 def record_fields(cls: Any) -> Iterator[tuple[str, Any, bool]]:

@@ -9,7 +9,8 @@ from toolrail._data.errors import ToolDefinitionError
 from toolrail._schema.adapters import from_json_value, rich_schema
 from toolrail._schema.interface import EMPTY, Interface
 from toolrail._schema.json_tree import is_plain_data
-from toolrail._schema.narrowing import NO_FORM, Narrower
+from toolrail._schema.narrowing import Narrower
+from toolrail._schema.type_forms import NO_FORM
 from toolrail._schema.type_schemas import Schema, plain_schema
 
 _DRAINED = (abc.Iterator, abc.Generator, abc.AsyncIterator, abc.AsyncIterable, abc.AsyncGenerator)

@@ -7,8 +7,8 @@ from typing import Annotated, Any, get_args, get_origin
 from toolrail._data.context import ToolContext
 from toolrail._schema.docstrings import parse_docstring
 from toolrail._schema.interface import EMPTY, UNKNOWN, Interface, Kind, Parameter
-from toolrail._schema.narrowing import alias_value, is_alias, is_typed_dict, is_union
 from toolrail._schema.scopes import Scope
+from toolrail._schema.type_forms import alias_value, is_alias, is_typed_dict, is_union
 
 _VARIADIC_FLAGS = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
 
@@ -83,6 +83,7 @@ def _read_unpacked(interface: Interface, kwargs: Parameter) -> bool:
     kwargs.annotation = Any
     if not is_typed_dict(record):
         return False
+    interface.kwargs = None
     from toolrail._schema.records import record_fields
 
     scope = Scope(record)

@@ -1,5 +1,6 @@
 """The JSON Schema of one annotation. Plain types never load pydantic."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_origin
@@ -40,10 +41,15 @@ def plain_schema(annotation: Any) -> Schema | None:
     if origin is dict and (not arguments or (len(arguments) == 2 and arguments[0] is str)):
         values = plain_schema(arguments[1]) if arguments else {}
         return None if values is None else {"type": "object", "additionalProperties": values or True}
-    if origin is Union or origin is UnionType:
+    if (origin is Union or origin is UnionType) and not floats_whole_numbers(arguments):
         members = [schema for member in arguments if (schema := plain_schema(member)) is not None]
         return any_of(members) if len(members) == len(arguments) else None
     return None
+
+
+def floats_whole_numbers(members: Collection[Any]) -> bool:
+    """Whether a union would turn 3 into 3.0, for a function that goes by the type that it is given."""
+    return float in members and int not in members and len(members) - (NoneType in members) > 1
 
 
 def _choices(values: tuple[Any, ...]) -> Schema | None:
