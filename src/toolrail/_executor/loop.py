@@ -103,11 +103,11 @@ async def _run(
         reply = await runtime.call_slow(ask, list(messages), executor.tools(provider, ctx, strict))
         turn: Turn = await runtime.call(answer_either, reply)
         turns.append(turn)
-        if not turn.pending:  # a paused turn gets its messages when it is resumed
+        if turn.id is None:  # a paused turn gets its messages when it is resumed
             messages += turn.messages
         if on_turn is not None:
             await runtime.call(on_turn, turn)
-        if turn.pending:
+        if turn.id is not None or turn.pending:
             return LoopResult("pending", messages, turns)
         if not turn.results and turn.stop != "paused":
             return LoopResult(turn.stop, messages, turns)

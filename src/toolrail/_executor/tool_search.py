@@ -86,7 +86,8 @@ def call_spec() -> ToolSpec:
         },
         "required": ["name", "arguments"],
     }
-    return Registry().wrap_schema(CALL_TOOL, f"Call a tool that {SEARCH_TOOL} found.", parameters, dict)
+    description = f"Call a tool that {SEARCH_TOOL} found."
+    return Registry().wrap_schema(CALL_TOOL, description, parameters, lambda name, arguments: None)
 
 
 def unwrap_call(call: ToolCall) -> ToolCall:

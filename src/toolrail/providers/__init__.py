@@ -101,7 +101,7 @@ def _diagnose(raw: Any, problem: str) -> str:
         return "it is text. Pass the SDK's object, or the parsed JSON"
     if hasattr(raw, "__await__"):
         return "it has not been awaited"
-    if is_stream(raw):
+    if is_stream(raw) and not isinstance(raw, list):
         return "it is a stream. Pass it to answer_stream"
     if error := get(raw, "error"):
         return f"it is an error: {error!s:.500}"

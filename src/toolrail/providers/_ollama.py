@@ -30,7 +30,7 @@ class Ollama(Provider):
     def read(self, reply: Any) -> Reply:
         message = without_nulls(plain(get(reply, "message")))
         calls = [_call(entry) for entry in message.get("tool_calls", ())]
-        parsed = Reply([message], calls, message.get("content", ""))
+        parsed = Reply([message], calls, str(message.get("content", "")))
         reason = ENDED_EARLY if get(reply, "done") is False else get(reply, "done_reason")
         if reason in ("length", ENDED_EARLY):
             parsed.cut_off(reason, ends_in_call=True)

@@ -15,7 +15,7 @@ from toolrail.providers._media import PDF, MediaSorter, caption, data_url, file_
 from toolrail.providers._openai_rules import MEDIA, STRICT_RULES
 from toolrail.providers._reply import Reply, ReplyError, refuse_as_cut
 from toolrail.providers._rules import RequestLimits
-from toolrail.providers._wire import get, json_text, make_call, plain, without
+from toolrail.providers._wire import get, json_text, make_call, plain, without, without_nulls
 
 _CUT = ("length", "model_length", "max_tokens", "abort", "error", ENDED_EARLY)
 
@@ -74,7 +74,9 @@ def _distrust_blank(call: ToolCall) -> None:
 def _read_message(message: dict[str, Any], completion: Any) -> Reply:
     if message.get("function_call"):
         raise ReplyError("The reply has a legacy function_call. Send tools= in place of functions=.")
-    message = without(message, ("parsed",))
+    if "parsed" in message:  # the SDK's parsing helpers fill in every field, and add their own
+        message = without_nulls(without(message, ("parsed",)))
+        message["tool_calls"] = [without(entry, ("index",)) for entry in message.get("tool_calls", ())]
     content = message.get("content") or ""
     text = content if isinstance(content, str) else "".join(part.get("text", "") for part in content)
     if not message.get("tool_calls"):
@@ -138,6 +140,17 @@ class _StreamedCall:
     arguments: JsonFragments = field(default_factory=JsonFragments)
     extra: dict[str, Any] = field(default_factory=dict)
     announced: bool = False
+    named_again: bool = False
+
+    def gives_way(self, sent_id: str | None, name: str | None, piece: Any) -> bool:
+        """Whether a fragment starts a new call. Some servers give all calls one index, or one id, or none."""
+        if name and sent_id and self.sent_id and sent_id != self.sent_id:
+            return True
+        if not self.arguments.whole:
+            return False
+        if name and name != self.name:
+            return True
+        return bool(name or self.named_again) and piece not in (None, "")
 
     def entry(self) -> dict[str, Any]:
         function = {"name": self.name, "arguments": self.arguments.text()}
@@ -179,11 +192,13 @@ class _ChatCollector(Collector):
         name, piece = function.get("name"), function.get("arguments")
         index, sent_id = fragment.get("index"), fragment.get("id")
         call = self._by_index.get(index)
-        if call is None or (name and _starts_another(call, sent_id, name, piece)):
+        if call is None or call.gives_way(sent_id, name, piece):
+            name = name or (call and call.name)
             self._ids = self._ids or _CallIds(chunk)
             call = _StreamedCall(len(self._calls), sent_id, self._ids.settle(sent_id))
             self._calls.append(call)
             self._by_index[index] = self._by_index[None] = call
+        call.named_again = bool(name) and call.arguments.whole
         if name and name != call.name:  # some servers repeat the name in every fragment
             call.name += name
         if piece is not None:
@@ -196,10 +211,3 @@ class _ChatCollector(Collector):
     def finish(self) -> Reply:
         message = self._message.joined() | {"tool_calls": [call.entry() for call in self._calls]}
         return self._provider.read({"choices": [{"message": message, "finish_reason": self._reason}]})
-
-
-def _starts_another(call: _StreamedCall, sent_id: str | None, name: str, piece: Any) -> bool:
-    """Some servers give every call the same index, or none, and some the same id too."""
-    if sent_id and call.sent_id and sent_id != call.sent_id:
-        return True
-    return call.arguments.whole and (name != call.name or piece not in (None, "") or not sent_id)

@@ -65,7 +65,7 @@ class _Inliner:
         parts = out.pop("allOf", [])
         if "$ref" in node:
             parts.insert(0, self._reference(node["$ref"]))
-        for part in parts:
+        for part in reversed(parts):
             out = _merge(part, out)
         return out
 

@@ -1,5 +1,6 @@
 """Reads SDK objects and plain dicts alike."""
 
+import pickle
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -8,6 +9,8 @@ from pydantic_core import from_json, to_json
 
 from toolrail._data.calls import ToolCall
 from toolrail._schema.json_input import Unreadable, read_json
+
+_CONTAINERS = frozenset({dict, list})
 
 
 def get(holder: Any, key: str) -> Any:
@@ -53,7 +56,7 @@ def json_object(text: str) -> dict[str, Any] | None:
 
 
 def open_arguments(text: str) -> dict[str, Any] | None:
-    """Arguments to be edited and passed to `close_arguments`, or None if the parser must see the text itself."""
+    """Arguments to edit and give to `close_arguments`, or None if the parser must see the text."""
     value = json_object(text)
     if value is None or to_json(value).replace(b" ", b"") == text.encode().replace(b" ", b""):
         return value
@@ -78,6 +81,10 @@ def make_call(name: Any, arguments: Any, call_id: str | None) -> ToolCall:
     """Arguments of the wrong kind go on as JSON text, for the parser to refuse."""
     if not isinstance(name, str):
         raise TypeError(f"a call's name is {type(name).__name__}, not text")
-    if not isinstance(arguments, (str, dict)):
+    if isinstance(arguments, dict):
+        if not _CONTAINERS.isdisjoint(map(type, arguments.values())):
+            # A tool may change a list that it is given, and the echo must stay as the model wrote it.
+            arguments = pickle.loads(pickle.dumps(arguments, pickle.HIGHEST_PROTOCOL))
+    elif not isinstance(arguments, str):
         arguments = {} if arguments is None else json_text(arguments)
     return ToolCall(name, arguments, call_id)

@@ -1,0 +1,74 @@
+"""When the loop stops, and what it leaves in the history."""
+
+import pytest
+
+from tests.providers.dialects import DIALECTS, calls
+from tests.providers.shop import shop, track
+from toolrail import Executor, run_turns, run_turns_sync
+
+CLAUDE = DIALECTS["anthropic"]
+TRACK = calls(("track", {"parcel_id": 7}))
+
+
+@pytest.fixture(params=["sync", "async"])
+def play(request):
+    async def play(executor, dialect, replies, messages, **options):
+        script = iter(replies)
+
+        def ask(messages, tools):
+            reply = next(script)
+            if isinstance(reply, Exception):
+                raise reply
+            return reply
+
+        run = run_turns if request.param == "async" else run_turns_sync
+        outcome = run(executor, dialect.name, ask, messages, **options)
+        return await outcome if request.param == "async" else outcome
+
+    return play
+
+
+async def test_it_stops_at_the_step_limit_with_every_call_answered(play):
+    seen = []
+    outcome = await play(
+        Executor(shop()), CLAUDE, [CLAUDE.reply(TRACK)] * 9, [], max_steps=3, on_turn=seen.append
+    )
+    assert (outcome.stop, len(CLAUDE.answers(outcome.messages)), seen) == ("max_steps", 3, outcome.turns)
+
+
+async def test_a_paused_turn_is_sent_back(play):
+    paused = {**CLAUDE.reply(text="Searching."), "stop_reason": "pause_turn"}
+    outcome = await play(Executor(shop()), CLAUDE, [paused, CLAUDE.stream(text="Found it.")], [])
+    assert (outcome.stop, outcome.text, len(outcome.messages)) == ("done", "Found it.", 2)
+
+
+async def test_a_cut_call_is_tried_again_and_cut_text_ends_the_loop(play):
+    replies = [CLAUDE.reply(TRACK, cut=True), CLAUDE.reply(text="It is in", cut=True)]
+    outcome = await play(Executor(shop()), CLAUDE, replies, [])
+    assert (outcome.stop, len(outcome.turns)) == ("cut", 2)
+
+
+async def test_calls_that_ran_stay_in_the_history_when_a_request_fails(play):
+    messages = []
+    with pytest.raises(ConnectionError):
+        await play(Executor(shop()), CLAUDE, [CLAUDE.reply(TRACK), ConnectionError()], messages)
+    assert CLAUDE.answers(messages) == [("call_0", "parcel 7 is in Utrecht")]
+
+
+async def test_a_pending_approval_stops_it_and_another_executor_finishes_the_turn(play, dialect, tmp_path):
+    def executor():
+        return Executor(
+            shop(track, require_approval=True), store=f"sqlite:///{tmp_path}/tools.db", search=True
+        )
+
+    reply = dialect.reply(
+        calls(("call_tool", {"name": "track", "arguments": {"parcel_id": 7}})), "One moment."
+    )
+    outcome = await play(executor(), dialect, [reply], [])
+    assert (outcome.stop, outcome.messages) == ("pending", [])
+
+    elsewhere = executor()
+    await elsewhere.approve(outcome.pending[0].approval_id)
+    turn = await elsewhere.resume_turn(outcome.turns[-1].id)
+    unpaused = await Executor(shop(track), search=True).answer(dialect.name, reply)
+    assert turn.messages == unpaused.messages
