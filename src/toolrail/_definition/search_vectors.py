@@ -15,7 +15,7 @@ Vectors = NDArray[np.float32]
 
 _BATCH = 64
 _LONGEST_TEXT = 2000
-_MEANING_SHARE = 0.6  # tuned on the first half of the questions in benchmarks/search.py
+_MEANING_SHARE = 0.5  # tuned on the first half of the questions in benchmarks/search.py
 
 
 class VectorIndex:

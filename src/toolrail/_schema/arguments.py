@@ -51,6 +51,7 @@ class ArgumentParser:
         schema: Callable[[], Mapping[str, Any]],
         positional_names: Sequence[str] = (),
         variadic: str | None = None,
+        core_schema: Mapping[str, Any] | None = None,
     ) -> None:
         self._tool_name = tool_name
         self._validator = validator
@@ -58,7 +59,7 @@ class ArgumentParser:
         self._positional_names = positional_names
         self._variadic = variadic
         self._expected = Expected.of(schema())
-        self._screen = Screen(self._expected)
+        self._screen = Screen(self._expected, core_schema)
 
     def parse(
         self, arguments: Mapping[str, Any] | str, positional: Sequence[Any] = (), repair: bool = True
@@ -93,16 +94,15 @@ class ArgumentParser:
         encoded = self._screen.passed_data(data)
         if encoded is None:
             return None
-        if not self._screen.prefers_text:
+        is_flat = b"[" not in encoded and encoded.find(b"{", 1) < 0
+        if not self._screen.prefers_text and (is_flat or not self._screen.exposes_input):
             try:
                 return self._validator.validate_python(data, strict=True)
             except ValidationError:
                 pass
-        if is_builtin(data) and (
-            b"[" not in encoded or orjson.loads(encoded) == data
-        ):  # a tuple would differ
+        if is_builtin(data) and (is_flat or orjson.loads(encoded) == data):
             return self._validate_json(encoded, strict=True)
-        return self._validator.validate_python(data, strict=True)
+        return self._validator.validate_python(_copied(data), strict=True)
 
     def _named(self, arguments: Mapping[str, Any] | str, positional: Sequence[Any]) -> dict[str, Any]:
         named = dict(zip(self._positional_names, positional, strict=False))
@@ -150,7 +150,7 @@ class ArgumentParser:
         try:
             if review.is_json:
                 return self._validate_json(to_json(data), strict=strict), []
-            return self._validator.validate_python(data, strict=strict), []
+            return self._validator.validate_python(_copied(data), strict=strict), []
         except ValidationError as error:
             errors = error.errors(include_url=False, include_input=False)
             if errors[0]["type"] == "json_invalid" and not errors[0]["loc"]:
@@ -192,3 +192,10 @@ def _read(text: str, repair: bool) -> tuple[Any, list[str]]:
     if not text.strip():
         return {}, []
     return read_leniently(text) if repair else (read_json(text), [])
+
+
+def _copied(data: Any) -> Any:
+    """Validators and tools may change what they get, and the caller's data must stay as it was sent."""
+    if type(data) is dict:
+        return {name: _copied(value) for name, value in data.items()}
+    return type(data)(map(_copied, data)) if type(data) in (list, tuple) else data

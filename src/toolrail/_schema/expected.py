@@ -24,6 +24,7 @@ _KIND_OF_TYPE = {
 }
 _ANYTHING: Node = {}
 _NOT_JSON_IN_PYTHON = frozenset({"format", "prefixItems", "uniqueItems"})
+_NEVER_A_WORD = frozenset({"date", "date-time", "duration", "ipv4", "ipv6", "time", "uri", "uuid", "uuid4"})
 _MOST_ALTERNATIVES = 1000
 _BARE_NUMBER = re.compile(r"[-+]?\d+\.?\d*")
 
@@ -87,6 +88,8 @@ class Expected:
         kind = kind_of(value)
         if kind == "string" and self.wants_dates and _BARE_NUMBER.fullmatch(value):
             return value in self.choices  # pydantic would read "20240131" as seconds since 1970
+        if kind == "string" and value == "null" and self.formats and _NEVER_A_WORD.issuperset(self.formats):
+            return value in self.choices
         if kind in self.free_kinds or (
             kind == "number" and "integer" in self.free_kinds and value.is_integer()
         ):

@@ -9,17 +9,16 @@ import datetime
 import decimal
 import pathlib
 from collections.abc import Callable
-from functools import lru_cache
 from typing import Any
 
 import orjson
 from pydantic_core import to_json
 
 from toolrail._data.media import Media
-from toolrail._schema.result_types import converter_for, registered
+from toolrail._schema.result_types import registered
 
 _OPTIONS = orjson.OPT_PASSTHROUGH_DATACLASS | orjson.OPT_PASSTHROUGH_SUBCLASS | orjson.OPT_UTC_Z
-_AS_TEXT = (decimal.Decimal, pathlib.PosixPath, pathlib.WindowsPath)
+_AS_TEXT = (datetime.timedelta, decimal.Decimal, pathlib.PosixPath, pathlib.WindowsPath)
 
 
 def quick_json(value: Any) -> bytes | None:
@@ -28,7 +27,7 @@ def quick_json(value: Any) -> bytes | None:
     try:
         encoded = orjson.dumps(value, None, _OPTIONS)
     except orjson.JSONEncodeError:
-        return _with_objects(value)
+        return _with_objects(value) or _with_other_keys(value)
     try:
         return encoded if b"null" not in encoded or all_finite(to_json(value)) else None
     except Exception:
@@ -37,18 +36,17 @@ def quick_json(value: Any) -> bytes | None:
 
 def _with_objects(value: Any) -> bytes | None:
     """Have orjson look through models and the like first, and pydantic-core write them if all is well."""
-    model_fields: list[Any] = []
-    registrations = len(registered.converters)  # a new one makes the cached openers stale
+    openers = _Openers()
+    opened: list[Any] = []
 
     def look_inside(item: Any) -> Any:
-        cls: type = type(item)
-        inside = _opener(cls, registrations)(item)
-        model_fields.append(inside)
+        inside = openers[type(item)](item)
+        opened.append(inside)
         return inside
 
     try:
         seen = orjson.dumps(value, look_inside, _OPTIONS)
-        if b"null" in seen and not all_finite(to_json(model_fields)):
+        if vars in openers.values() and b"null" in seen and not all_finite(to_json(opened)):
             return None
         encoded = to_json(value, by_alias=True)
     except Exception:
@@ -56,18 +54,31 @@ def _with_objects(value: Any) -> bytes | None:
     return encoded if all_finite(encoded) else None
 
 
-@lru_cache(maxsize=1024)
-def _opener(cls: type, _registrations: int) -> Callable[[Any], Any]:
-    if converter_for(cls) is None and not issubclass(cls, Media):
-        if cls in _AS_TEXT or cls is datetime.timedelta:
-            return bool
-        if dataclasses.is_dataclass(cls):
-            return vars
+def _with_other_keys(value: Any) -> bytes | None:
+    try:
+        encoded = orjson.dumps(value, None, _OPTIONS | orjson.OPT_NON_STR_KEYS)
+    except orjson.JSONEncodeError:
+        return None
+    # Keys such as 1 and "1" become one name, and only one of them would survive being read.
+    is_whole = b"null" not in encoded and len(orjson.dumps(orjson.loads(encoded))) == len(encoded)
+    return encoded if is_whole else None
+
+
+class _Openers(dict[type, Callable[[Any], Any]]):
+    """By type, what gives the values in an object that pydantic-core is known to write well."""
+
+    def __missing__(self, cls: type) -> Callable[[Any], Any]:
+        if issubclass(cls, (Media, *registered.converters)):
+            raise TypeError
+        if cls in _AS_TEXT:
+            return self.setdefault(cls, bool)
         # Computed fields and extras are not among a model's attributes.
-        is_whole = getattr(cls, "model_computed_fields", None) == {}
-        if is_whole and getattr(cls, "model_config", {}).get("extra") != "allow":
-            return vars
-    raise TypeError
+        is_model = getattr(cls, "model_computed_fields", None) == {}
+        if is_model and getattr(cls, "model_config", {}).get("extra") != "allow":
+            return self.setdefault(cls, vars)
+        if dataclasses.is_dataclass(cls):
+            return self.setdefault(cls, vars)
+        raise TypeError
 
 
 def all_finite(encoded: bytes) -> bool:

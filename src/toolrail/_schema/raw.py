@@ -88,8 +88,9 @@ def _checked(parameters: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _resolve_references(resource: referencing.Resource[Any], resolver: Any) -> None:
-    if isinstance(resource.contents, dict) and "$ref" in resource.contents:
-        resolver.lookup(resource.contents["$ref"])
+    for keyword in ("$ref", "$dynamicRef"):
+        if isinstance(resource.contents, dict) and keyword in resource.contents:
+            resolver.lookup(resource.contents[keyword])
     for inner in resource.subresources():
         _resolve_references(inner, resolver.in_subresource(inner))
 

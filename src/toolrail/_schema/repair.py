@@ -127,7 +127,7 @@ class Review:
         reading, repair = _one_reading(value, expected) if self._repair else (_NO_READING, "")
         if reading is _NO_READING:
             self.problems.append(Problem(path, mismatch(value, expected)))
-            return value
+            return type(value)() if isinstance(value, list | dict) else value  # its members are not reviewed
         self._repairs.append((path, repair))
         return self._value(reading, expected, path)
 

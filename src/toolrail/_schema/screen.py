@@ -14,7 +14,7 @@ from typing import Any
 import orjson
 from pydantic_core import to_json
 
-from toolrail._schema.expected import KINDS, Expected
+from toolrail._schema.expected import Expected
 from toolrail._schema.json_input import MAX_DEPTH, MAX_SIZE
 from toolrail._schema.quick_json import all_finite
 
@@ -25,6 +25,8 @@ _DIGITS = b"0123456789"
 _ZEROED = bytes.maketrans(_DIGITS + b"+.E", b"0" * 12 + b"e")
 _MORE_DIGITS_THAN_A_FLOAT = b"0" * 17
 _MOST_PLACES = 5000
+_EXPOSING_TYPES = ("any", "function-before", "function-plain", "function-wrap", "generator", "is-instance")
+_SCALARS = {str, int, float, bool, type(None)}
 _ARRAYS = (list, tuple, set, frozenset)
 _KEEP_OBJECTS = orjson.OPT_PASSTHROUGH_DATACLASS | orjson.OPT_PASSTHROUGH_SUBCLASS
 _ORJSON_DEPTH = 255
@@ -33,19 +35,23 @@ _ORJSON_DEPTH = 255
 class Screen:
     """The checks that one tool's schema calls for."""
 
-    def __init__(self, root: Expected) -> None:
+    def __init__(self, root: Expected, core_schema: Mapping[str, Any] | None) -> None:
         self._root = root
+        self.exposes_input = core_schema is None or _exposes_input(core_schema, set())
+        """Whether user code may get the very objects that were given, to coerce or to change."""
         places = _places(root)
         self._floats = any("number" in place.kinds for place in places)
         self._decimals = any(place.may_be_decimal for place in places)
         self._dates = any(place.wants_dates for place in places)
         self._only_true = any(map(_has_boolean_choice, places))
-        # A plain number among the tool's own arguments is safe: no user code stands before strict mode there.
+        # A plain number among the tool's own arguments is left to the validator: its type may be a guess.
         in_models = (member for place in places if place is not root for member in place.members.values())
-        self._numbers = any(map(_has_number_choice, places)) or any(
-            _is_numeric(place) for member in in_models for place in (member, *member.inner())
+        self._numbers = any(map(_has_number_choice, places)) or (
+            self.exposes_input
+            and any(_is_numeric(p) for member in in_models for p in (member, *member.inner()))
         )
-        self._watched = _leading_to(places, {place for place in places if _is_delicate(place)})
+        self._suspects = {place: _suspect_types(place, self.exposes_input) for place in places}
+        self._watched = _leading_to(places, {place for place in places if self._suspects[place]})
         self._looks_at_values = self._dates or self._only_true or self._numbers or self._decimals
         self.prefers_text = any(place.reads_better_as_text for place in places)
 
@@ -64,7 +70,7 @@ class Screen:
         return not self._looks_at_values or self._passes_values(text.encode(), data)
 
     def passed_data(self, data: dict[str, Any]) -> bytes | None:
-        """The data's JSON, with 0 for each Python object, if the data can be trusted to strict mode."""
+        """The data's JSON, with a stand-in for each Python object, if strict mode can be trusted with it."""
         try:
             encoded = orjson.dumps(data, _opaque, _KEEP_OBJECTS)  # refuses cycles and lone surrogates
             if len(encoded) > 2 * MAX_DEPTH and not _is_within_limits(data, encoded):
@@ -111,18 +117,16 @@ class Screen:
     def _misread(self, values: list[Any], expected: Expected, is_argument: bool = False) -> bool:
         """Check all the values found at one place in the schema together, which keeps long lists quick."""
         types = set(map(type, values))
-        suspects = _suspect_types(expected, is_argument) & types
+        suspects = (_suspect_types(expected, False) if is_argument else self._suspects[expected]) & types
         if suspects and not all(expected.admits(value) for value in values if type(value) in suspects):
             return True
-        return any(
-            self._misread(column, place) for column, place in self._columns(values, types, expected) if column
-        )
+        if types <= _SCALARS:
+            return False
+        return any(self._misread(*column) for column in self._columns(values, types, expected))
 
     def _columns(
         self, values: list[Any], types: set[type], expected: Expected
     ) -> Iterator[tuple[list[Any], Expected]]:
-        if expected.kinds.isdisjoint(("object", "array")):
-            return
         if any(issubclass(cls, Mapping) for cls in types):
             objects = values if types == {dict} else [dict(v) for v in values if isinstance(v, Mapping)]
             for name, member in expected.members.items():
@@ -137,7 +141,8 @@ class Screen:
         if any(issubclass(cls, _ARRAYS) for cls in types):
             arrays = [list(value) for value in values if isinstance(value, _ARRAYS)]
             for index, item in enumerate(expected.first_items):
-                yield [array[index] for array in arrays if index < len(array)], item
+                if item in self._watched:
+                    yield [array[index] for array in arrays if index < len(array)], item
             if expected.other_items in self._watched:
                 start = len(expected.first_items)
                 yield list(chain.from_iterable(array[start:] for array in arrays)), expected.other_items
@@ -152,10 +157,10 @@ def is_builtin(data: Any) -> bool:
     return True
 
 
-def _opaque(value: Any) -> int:
+def _opaque(value: Any) -> list[None]:
     if isinstance(value, (*_ARRAYS, Mapping, str, float)):
         raise TypeError  # what it holds has to be reviewed
-    return 0
+    return []  # equal to no object
 
 
 def _is_within_limits(data: dict[str, Any], encoded: bytes) -> bool:
@@ -170,6 +175,20 @@ def _is_within_limits(data: dict[str, Any], encoded: bytes) -> bool:
 def _may_not_be_finite(encoded: bytes) -> bool:
     zeroed = encoded.translate(_ZEROED)
     return not all_finite(encoded) or b"0e000" in zeroed or b"0" * 200 in zeroed
+
+
+def _exposes_input(schema: Any, seen: set[int]) -> bool:
+    if not isinstance(schema, dict | list | tuple) or id(schema) in seen:
+        return False
+    seen.add(id(schema))
+    if not isinstance(schema, dict):
+        return any(_exposes_input(member, seen) for member in schema)
+    keeps_extras = "allow" in (schema.get("extra_behavior"), schema.get("extra_fields_behavior"))
+    if keeps_extras or schema.get("custom_init") is True or schema.get("type") in _EXPOSING_TYPES:
+        return True
+    is_node = isinstance(schema.get("type"), str)  # and not a table of fields, which may have any names
+    parts = (part for key, part in schema.items() if not is_node or key not in ("default", "metadata"))
+    return any(_exposes_input(part, seen) for part in parts)
 
 
 def _places(root: Expected) -> list[Expected]:
@@ -189,15 +208,11 @@ def _leading_to(places: list[Expected], targets: set[Expected]) -> set[Expected]
     return targets
 
 
-def _suspect_types(expected: Expected, is_argument: bool) -> set[type]:
+def _suspect_types(expected: Expected, may_be_coerced: bool) -> set[type]:
     suspects: set[type] = {str} if expected.wants_dates else set()
-    if _has_number_choice(expected) or (_is_numeric(expected) and not is_argument):
+    if _has_number_choice(expected) or (may_be_coerced and _is_numeric(expected)):
         suspects.add(bool)
     return suspects | {int, float} if _has_boolean_choice(expected) else suspects
-
-
-def _is_delicate(place: Expected) -> bool:
-    return place.kinds != KINDS and bool(_suspect_types(place, is_argument=False))
 
 
 def _is_numeric(place: Expected) -> bool:

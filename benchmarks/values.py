@@ -1,0 +1,100 @@
+"""Time the parsing of arguments and the rendering of results, beside bare pydantic-core.
+
+python benchmarks/values.py
+"""
+
+import datetime as dt
+import json
+import sys
+from decimal import Decimal
+from functools import partial
+from typing import Literal, get_type_hints
+
+from pydantic import BaseModel, TypeAdapter
+from pydantic_core import SchemaValidator, core_schema, to_json
+from timing import Targets, best_times, show
+
+from toolrail import Registry
+from toolrail._schema.results import render
+
+
+class Line(BaseModel):
+    sku: str
+    qty: int
+    price: float
+
+
+class Booking(BaseModel):
+    day: dt.date
+    price: Decimal
+    paid: bool
+    nights: int
+    note: str | None = None
+
+
+def search(query: str, limit: int = 10, order: Literal["new", "top"] = "top"): ...
+def book(booking: Booking): ...
+def total(lines: list[Line]): ...
+def book_all(bookings: list[Booking]): ...
+def write(path: str, text: str): ...
+
+
+SMALL = {"query": "red shoes", "limit": 5}
+BOOKING = {"day": "2031-03-09", "price": 19.5, "paid": True, "nights": 2}
+ROWS = [{"sku": f"s{number}", "qty": number, "price": 1.5} for number in range(1000)]
+ARGUMENTS = {
+    "small": (search, SMALL),
+    "one model": (book, {"booking": BOOKING}),
+    "1,000 models": (total, {"lines": ROWS}),
+    "1,000 models with dates": (book_all, {"bookings": [dict(BOOKING) for _ in ROWS]}),
+    "10 MB of text": (write, {"path": "a", "text": "ten bytes " * 1_000_000}),
+}
+RESULTS = {
+    "small": SMALL,
+    "1,000 rows": {"rows": ROWS},
+    "1,000 rows with nulls": [{**row, "note": None} for row in ROWS],
+    "1,000 rows with decimals": [{**row, "price": Decimal("1.50")} for row in ROWS],
+    "1,000 models": [Line(**row) for row in ROWS],
+    "1,000 models with nulls": [Booking(**BOOKING) for _ in ROWS],
+    "1,000 rows by number": dict(enumerate(ROWS)),
+}
+
+
+def bare_validator(fn):
+    fields = {
+        name: core_schema.typed_dict_field(TypeAdapter(annotation).core_schema, required=False)
+        for name, annotation in get_type_hints(fn).items()
+    }
+    return SchemaValidator(core_schema.typed_dict_schema(fields, extra_behavior="forbid"))
+
+
+def bare_render(value):
+    return to_json(value).decode()
+
+
+def compare(row, floor, ours, given):
+    times = best_times({"floor": partial(floor, given), "toolrail": partial(ours, given)}, rounds=10)
+    show(row, times)
+    return times
+
+
+def main():
+    times = {}
+    for name, (fn, arguments) in ARGUMENTS.items():
+        floor, parse = bare_validator(fn), Registry().wrap(fn).parser.parse
+        times[name, "in"] = compare(f"{name} in, as text", floor.validate_json, parse, json.dumps(arguments))
+        compare(f"{name} in, as a mapping", floor.validate_python, parse, arguments)
+    for name, value in RESULTS.items():
+        times[name, "out"] = compare(f"{name} out", bare_render, render, value)
+
+    targets = Targets()
+    for key in (("1,000 models", "in"), ("1,000 rows", "out")):
+        targets.at_most(
+            f"{' '.join(key)}, times the floor", times[key]["toolrail"] / times[key]["floor"], 1.15
+        )
+    targets.at_most("small out, µs", times["small", "out"]["toolrail"], 1)
+    return targets.verdict()
+
+
+if __name__ == "__main__":
+    sys.exit(main())
