@@ -182,7 +182,13 @@ def _not_returned(reason: str, trace: str) -> ResultNotReturned:
 class WorkerPool:
     """Keeps at most `most_idle` workers between calls, each for `idle_seconds`. Busy ones have no cap."""
 
-    def __init__(self, most_idle: int = max(8, _CORES), idle_seconds: float = 300) -> None:
+    def __init__(
+        self,
+        launch: Callable[[], WorkerProcess] = WorkerProcess,
+        most_idle: int = max(8, _CORES),
+        idle_seconds: float = 300,
+    ) -> None:
+        self._launch = launch
         self._most_idle = most_idle
         self._idle_seconds = idle_seconds
         self._heartbeat = Heartbeat(idle_seconds / 4)
@@ -221,7 +227,7 @@ class WorkerPool:
     def _start(self) -> WorkerProcess:
         try:
             with self._changed:
-                process = WorkerProcess()
+                process = self._launch()
                 self._alive.add(process)
         except OSError as error:
             raise CallNotSent(f"The call did not run: no worker process could start. {error}") from error

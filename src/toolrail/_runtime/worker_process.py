@@ -4,9 +4,13 @@ import os
 import signal
 import subprocess
 import sys
+import traceback
+from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing import Pipe
 from typing import Any
+
+from toolrail._runtime.worker_main import serve
 
 # Not `multiprocessing`'s spawn, which would run the user's script again.
 _BOOTSTRAP = (
@@ -25,21 +29,23 @@ class WorkerProcess:
         self.environ: dict[str, str] = {}
         self.idle_since = 0.0
         with their_pipe, their_lifeline:
-            handles = [their_pipe.fileno(), their_lifeline.fileno()]
-            self._process = subprocess.Popen(
-                [sys.executable, "-u", "-c", _BOOTSTRAP, *map(str, [*handles, *sys.path])],
-                stdin=subprocess.DEVNULL,
-                stdout=_STDERR,  # The parent's own stdout may carry a protocol, as in an MCP server.
-                **_own_group_with(handles),
-            )
+            self._process = self._launch([their_pipe.fileno(), their_lifeline.fileno()])
+
+    def _launch(self, handles: list[int]) -> "subprocess.Popen[bytes] | _Fork":
+        return subprocess.Popen(
+            [sys.executable, "-u", "-c", _BOOTSTRAP, *map(str, [*handles, *sys.path])],
+            stdin=subprocess.DEVNULL,
+            stdout=_STDERR,  # The parent's own stdout may carry a protocol, as in an MCP server.
+            **_own_group_with(handles),
+        )
 
     def kill(self) -> None:
         """Safe from any thread. Whoever is using the pipe then finds it closed, and calls `stop`."""
         if self._process.returncode is not None:  # Its id may be another process's by now.
             return
-        with suppress(ProcessLookupError, PermissionError):
+        with suppress(OSError):
             if sys.platform == "win32":
-                self._process.kill()
+                os.kill(self._process.pid, signal.SIGTERM)  # There, this cannot be caught.
             else:
                 os.killpg(self._process.pid, signal.SIGKILL)
 
@@ -57,6 +63,43 @@ class WorkerProcess:
     def _close(self) -> None:
         self.pipe.close()
         self._lifeline.close()
+
+
+class ForkedWorkerProcess(WorkerProcess):
+    """A copy of this process, with all that it has loaded. `prepare` runs in the copy. Not for Windows."""
+
+    def __init__(self, prepare: Callable[[], object]) -> None:
+        self._prepare = prepare
+        super().__init__()
+
+    def _launch(self, handles: list[int]) -> "_Fork":
+        if pid := os.fork():
+            return _Fork(pid)
+        try:
+            os.setsid()
+            self._close()
+            signal.set_wakeup_fd(-1)
+            for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT):
+                signal.signal(number, signal.SIG_DFL)
+            self._prepare()
+            serve(*handles)
+        except BaseException:
+            traceback.print_exc()
+        finally:
+            os._exit(1)  # It must never return into the code that forked it.
+
+
+class _Fork:
+    """The part of `Popen` that a forked child needs."""
+
+    def __init__(self, pid: int) -> None:
+        self.pid = pid
+        self.returncode: int | None = None
+
+    def wait(self) -> int:
+        if self.returncode is None:
+            self.returncode = os.waitstatus_to_exitcode(os.waitpid(self.pid, 0)[1])
+        return self.returncode
 
 
 def _own_group_with(handles: list[int]) -> dict[str, Any]:

@@ -4,29 +4,18 @@ import logging
 import re
 import secrets
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from functools import partial
-from math import ceil
 from typing import Any
 
-from toolrail._data.errors import StoreError, ToolDefinitionError
-from toolrail._data.extras import needs_extra
+from toolrail._data.errors import StoreError
 from toolrail.stores import _redis_scripts as scripts
 from toolrail.stores._base import FORMAT_VERSION, Charge, Store
 from toolrail.stores._limits import CACHE_BYTES, CACHE_ENTRIES
-from toolrail.stores._redis_server import check_server, connection_options, identify, is_durable
-
-with needs_extra("redis"):
-    import redis
+from toolrail.stores._redis_link import RedisLink, Unreachable, milliseconds
+from toolrail.stores._redis_server import check_server, identify, is_durable
 
 logger = logging.getLogger("toolrail")
 
 _LARGEST_TOTAL = 2**63 - 1
-_CENTURY = 100 * 365 * 86_400
-
-
-class _Unreachable(StoreError):
-    """Redis is down, hung or still starting."""
 
 
 class RedisStore(Store):
@@ -45,19 +34,13 @@ class RedisStore(Store):
         cache_entries: int = CACHE_ENTRIES,
         cache_bytes: int = CACHE_BYTES,
     ) -> None:
-        options = connection_options(url, timeout)
-        in_url = options.pop("prefix", None)
-        if prefix and in_url and prefix != in_url:
-            raise ToolDefinitionError(f"The Redis store is given two prefixes, {prefix!r} and {in_url!r}.")
-        self.prefix = (prefix or in_url or "toolrail").removesuffix(":")
-        self._address = f"{options['host']}:{options.get('port', 6379)}/{options.get('db', 0)}"
-        self._password = options.get("password")
+        self._link = RedisLink(url, prefix, timeout, _greet)
+        self._client = self._link.client
+        self.prefix = self._link.prefix
         self._cache_bounds = (cache_entries, cache_bytes)
         self._cache_keys = (f"{self.prefix}:cache:texts", f"{self.prefix}:cache:expiry")
         self._epoch_key = f"{self.prefix}:epoch"
         self._seen: tuple[str, int] = ("", 0)
-        self._pool = redis.ConnectionPool(redis_connect_func=partial(_greet, self.prefix), **options)
-        self._client: Any = redis.Redis(connection_pool=self._pool)
         self._swap = self._client.register_script(scripts.SWAP)
         self._charge = self._client.register_script(scripts.CHARGE)
         self._epoch = self._client.register_script(scripts.EPOCH)
@@ -65,41 +48,28 @@ class RedisStore(Store):
         self._write_cache = self._client.register_script(scripts.WRITE_CACHE)
         self._prune_cache = self._client.register_script(scripts.PRUNE_CACHE)
         try:
-            with self._reaching():
+            with self._link.reaching():
                 self._client.ping()
-        except _Unreachable as error:
+        except Unreachable as error:
             # A service must be able to start during an outage. Calls that need the store fail until it ends.
             logger.warning("%s", error)
 
     def __repr__(self) -> str:
-        return f"RedisStore({self._address!r}, prefix={self.prefix!r})"
-
-    @contextmanager
-    def _reaching(self) -> Iterator[None]:
-        try:
-            yield
-        except (redis.RedisError, OSError, UnicodeError) as error:
-            # After a failover the idle connections are stale too, and each would fail a call of its own.
-            self._pool.disconnect(inuse_connections=False)
-            down = isinstance(error, redis.ConnectionError | redis.TimeoutError)
-            kind = _Unreachable if down and not isinstance(error, redis.AuthenticationError) else StoreError
-            # Redis quotes the arguments of a command that it does not know, even those of AUTH.
-            reason = str(error).replace(self._password, "***") if self._password else error
-            raise kind(f"The Redis store at {self._address} cannot be used: {reason}") from None
+        return f"RedisStore({self._link.address!r}, prefix={self.prefix!r})"
 
     def _record_key(self, key: str) -> str:
         return f"{self.prefix}:record:{key}"
 
     def get(self, key: str) -> str | None:
-        with self._reaching():
+        with self._link.reaching():
             text: str | None = self._client.get(self._record_key(key))
         return text
 
     def swap(self, key: str, old: str | None, new: str | None, ttl: float | None = None) -> bool:
         texts = ("" if text is None else "=" + text for text in (old, new))
-        with self._reaching():
+        with self._link.reaching():
             seen = self._swap(
-                (self._epoch_key, self._record_key(key)), (*self._seen, *texts, _milliseconds(ttl))
+                (self._epoch_key, self._record_key(key)), (*self._seen, *texts, milliseconds(ttl))
             )
         if seen:
             self._seen = tuple(seen)
@@ -109,7 +79,7 @@ class RedisStore(Store):
         pattern = re.sub(r"[\\*?\[\]]", r"\\\g<0>", self._record_key(prefix)) + "*"
         found: dict[str, str | None] = {}
         cursor = None
-        with self._reaching():
+        with self._link.reaching():
             while cursor != 0:
                 cursor, keys = self._client.scan(cursor or 0, match=pattern, count=1000)
                 if keys:
@@ -126,24 +96,24 @@ class RedisStore(Store):
             wanted[key] = wanted.get(key, 0) + amount
             room = min(limit, _LARGEST_TOTAL) - wanted[key]
             keys.append(key)
-            arguments += (amount, room, _milliseconds(window), _milliseconds(window or idle_ttl))
-        with self._reaching():
+            arguments += (amount, room, milliseconds(window), milliseconds(window or idle_ttl))
+        with self._link.reaching():
             refused: int | None = self._charge(keys, arguments)
         return refused
 
     def cached(self, key: str) -> str | None:
-        with self._reaching():
+        with self._link.reaching():
             text: str | None = self._read_cache(self._cache_keys, ("=" + key,))
         return text
 
     def cache(self, key: str, text: str, ttl: float) -> None:
-        with self._reaching():
-            self._write_cache(self._cache_keys, ("=" + key, text, _milliseconds(ttl), *self._cache_bounds))
+        with self._link.reaching():
+            self._write_cache(self._cache_keys, ("=" + key, text, milliseconds(ttl), *self._cache_bounds))
 
     def prune(self) -> int:
         """Free expired cache entries. Redis frees records and counters by itself, so they are not counted."""
         total = 0
-        with self._reaching():
+        with self._link.reaching():
             while gone := self._prune_cache(self._cache_keys):
                 total += gone
         return total
@@ -153,7 +123,7 @@ class RedisStore(Store):
 
         It also changes when Redis holds fewer writes than this object has seen, as after a restored backup.
         """
-        with self._reaching():
+        with self._link.reaching():
             info, config = (
                 self._client.pipeline(transaction=False).info().config_get("*append*").execute(False)
             )
@@ -167,7 +137,7 @@ class RedisStore(Store):
         return str(seen[0])
 
     def close(self) -> None:
-        self._pool.disconnect()
+        self._link.close()
 
 
 def _greet(prefix: str, connection: Any) -> None:
@@ -191,7 +161,3 @@ def _greet(prefix: str, connection: Any) -> None:
     except BaseException:
         connection.disconnect()
         raise
-
-
-def _milliseconds(seconds: float | None) -> int | str:
-    return "" if seconds is None else ceil(min(seconds, _CENTURY) * 1000)

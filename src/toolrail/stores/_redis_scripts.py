@@ -1,6 +1,6 @@
 """The Lua that makes each operation of `RedisStore` atomic, and one round trip."""
 
-_CLOCK = """
+CLOCK = """
 local time = redis.call('TIME')
 local now = time[1] * 1000 + math.floor(time[2] / 1000)
 local function whole(number) return string.format('%.0f', number) end
@@ -45,7 +45,7 @@ return {{label or '', redis.call('HINCRBY', KEYS[1], 'writes', 1)}}
 # A counter is a hash with a `total`. A sliding one also queues its charges, in fields `first` + 1 to `last`.
 # ARGV holds four values for each key: the amount, the highest total that leaves room, the window, the ttl.
 # Lua's numbers are floats, so amounts stay text and Redis does the sums.
-CHARGE = f"""{_CLOCK}
+CHARGE = f"""{CLOCK}
 local function exceeds(total, room)
     if tonumber(total) ~= tonumber(room) then return tonumber(total) > tonumber(room) end
     if #total ~= #room then return #total > #room end
@@ -82,7 +82,7 @@ return false
 """
 
 # The cache is a hash of texts, whose field `bytes` is their size, and a sorted set of when each expires.
-_CACHE = f"""{_CLOCK}
+_CACHE = f"""{CLOCK}
 local texts, expiry = KEYS[1], KEYS[2]
 local function drop(field)
     local size = redis.call('HSTRLEN', texts, field)

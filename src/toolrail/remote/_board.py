@@ -1,0 +1,164 @@
+"""The state of each remote call in Redis, where a caller and a worker meet.
+
+A call is a hash whose `state` goes from "queued" to "running", and perhaps to "cancelled". Its `until` is
+when that state lapses, by Redis's clock. Every ending is a notice in the caller's inbox; the first counts.
+
+Only the run of the server that took a call lets it start. One restored from a snapshot, or a promoted
+replica, may show as queued a call that has already run.
+"""
+
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+from toolrail.stores._redis_link import RedisLink, milliseconds
+from toolrail.stores._redis_scripts import CLOCK
+
+ID_LENGTH = 32
+TICK_SECONDS = 0.25
+"""How often a worker looks for a cancellation, and a caller for lapsed calls."""
+
+Kind = Literal["progress", "answer", "refused", "timeout", "unstarted", "lost"]
+
+_COMMON = f"""{CLOCK}
+local function this_server() return string.match(redis.call('INFO', 'server'), 'run_id:(%w+)') or '' end
+local function hold(call, span)
+    redis.call('HSET', call, 'until', whole(now + span))
+    redis.call('PEXPIRE', call, whole(span + 60000))
+end
+local function notify(inbox, call, notice)
+    redis.call('RPUSH', inbox, string.sub(call, -{ID_LENGTH}) .. ' ' .. notice)
+    redis.call('PEXPIRE', inbox, 600000)
+end
+"""
+
+_OFFER = f"""{_COMMON}
+local server = this_server()
+for index, call in ipairs(KEYS) do
+    local request, wait, timeout = unpack(ARGV, index * 3, index * 3 + 2)
+    redis.call('HSET', call, 'state', 'queued', 'server', server, 'inbox', ARGV[1], 'lease', ARGV[2],
+        'request', request, 'deadline', timeout ~= '' and whole(now + timeout) or '')
+    hold(call, wait)
+end
+"""
+
+_CLAIM = f"""{_COMMON}
+local state, server, lapses, lease, deadline, request, inbox = unpack(
+    redis.call('HMGET', KEYS[1], 'state', 'server', 'until', 'lease', 'deadline', 'request', 'inbox'))
+if state ~= 'queued' or now >= tonumber(lapses) or server ~= this_server() then return false end
+redis.call('HSET', KEYS[1], 'state', 'running')
+redis.call('HDEL', KEYS[1], 'request')
+hold(KEYS[1], lease)
+return {{request, inbox, tonumber(lease), deadline ~= '' and deadline - now or 0}}
+"""
+
+_RENEW = f"""{_COMMON}
+local state, lease = unpack(redis.call('HMGET', KEYS[1], 'state', 'lease'))
+if state == 'running' then hold(KEYS[1], lease) end
+return state
+"""
+
+_NOTIFY = f"""{_COMMON}
+notify(KEYS[2], KEYS[1], ARGV[1])
+if ARGV[2] == '1' then redis.call('DEL', KEYS[1]) end
+"""
+
+_REVIEW = f"""{_COMMON}
+local inbox, withdraw, here = KEYS[1], ARGV[1] == '1', this_server()
+for index = 2, #KEYS do
+    local call = KEYS[index]
+    local state, server, lapses, lease = unpack(
+        redis.call('HMGET', call, 'state', 'server', 'until', 'lease'))
+    if not state or (state == 'queued' and server ~= here) then
+        redis.call('DEL', call)
+        notify(inbox, call, 'lost ')
+    elseif state == 'queued' then
+        if withdraw or now >= tonumber(lapses) then
+            redis.call('DEL', call)
+            notify(inbox, call, 'unstarted ')
+        end
+    elseif withdraw and state == 'running' then
+        redis.call('HSET', call, 'state', 'cancelled')
+    elseif server ~= here then  -- its worker could not renew while Redis was away
+        redis.call('HSET', call, 'server', here)
+        hold(call, lease)
+    elseif now >= tonumber(lapses) then
+        notify(inbox, call, 'lost ')
+    end
+end
+"""
+
+
+class Offer(NamedTuple):
+    id: str
+    request: str
+    start_within: float
+    timeout: float | None
+
+
+class Claim(NamedTuple):
+    id: str
+    request: str
+    inbox: str
+    lease: float
+    time_left: float | None
+
+
+class Notice(NamedTuple):
+    kind: str
+    body: str = ""
+
+
+class Board:
+    """Each method is one round trip, and raises `StoreError` when it fails."""
+
+    def __init__(self, link: RedisLink) -> None:
+        self._link = link
+        self._offer, self._claim, self._renew, self._notify, self._review = map(
+            link.client.register_script, (_OFFER, _CLAIM, _RENEW, _NOTIFY, _REVIEW)
+        )
+
+    def _call_key(self, call_id: str) -> str:
+        return f"{self._link.prefix}:call:{call_id}"
+
+    def _inbox_key(self, inbox: str) -> str:
+        return f"{self._link.prefix}:inbox:{inbox}"
+
+    def offer(self, inbox: str, lease: float, offers: Sequence[Offer]) -> None:
+        arguments = [inbox, milliseconds(lease)]
+        for offer in offers:
+            arguments += (offer.request, milliseconds(offer.start_within), milliseconds(offer.timeout))
+        with self._link.reaching():
+            self._offer([self._call_key(offer.id) for offer in offers], arguments)
+
+    def review(self, inbox: str, call_ids: Sequence[str], withdraw: bool = False) -> None:
+        """End the calls that have lapsed. With `withdraw`, end the queued ones and cancel the others."""
+        with self._link.reaching():
+            self._review([self._inbox_key(inbox), *map(self._call_key, call_ids)], [int(withdraw)])
+
+    def next_notice(self, inbox: str) -> tuple[str, Notice] | None:
+        """Wait for at most a tick, and give a call's id and what has become of it."""
+        with self._link.reaching():
+            popped = self._link.client.blpop([self._inbox_key(inbox)], TICK_SECONDS)
+        if popped is None:
+            return None
+        call_id, kind, body = popped[1].split(" ", 2)
+        return call_id, Notice(kind, body)
+
+    def claim(self, call_id: str) -> Claim | None:
+        """Take a call, unless it has been taken or withdrawn, or has expired."""
+        with self._link.reaching():
+            claimed = self._claim([self._call_key(call_id)])
+        if not claimed:
+            return None
+        request, inbox, lease, time_left = claimed
+        return Claim(call_id, request, inbox, lease / 1000, time_left / 1000 or None)
+
+    def renew(self, claim: Claim) -> bool:
+        """Show that the worker lives, and say whether the call is still wanted."""
+        with self._link.reaching():
+            return bool(self._renew([self._call_key(claim.id)]) != "cancelled")
+
+    def notify(self, claim: Claim, kind: Kind, body: str = "") -> None:
+        keys = [self._call_key(claim.id), self._inbox_key(claim.inbox)]
+        with self._link.reaching():
+            self._notify(keys, [f"{kind} {body}", int(kind != "progress")])

@@ -1,0 +1,124 @@
+"""The caller's side: one attempt of a call, on a worker."""
+
+import json
+import os
+from collections.abc import Iterable
+from typing import Any
+
+from toolrail._data.calls import ToolResult
+from toolrail._data.errors import CallError, ToolCrashed, ToolDefinitionError, ToolTimeout
+from toolrail._policies.attempt import outcome_unknown, stopped_at_deadline
+from toolrail._policies.failures import ResultLost, log_failure, logger
+from toolrail._policies.invocation import Invocation
+from toolrail._policies.lease import LEASE_SECONDS
+from toolrail._policies.storage import unpack_error, unpack_result
+from toolrail.remote._board import Notice
+from toolrail.remote._broker import Broker
+from toolrail.remote._dispatch import Dispatcher, Ticket
+from toolrail.remote._request import Refusal, write_request
+
+GRACE_SECONDS = 1.0
+"""How long to wait, after a timeout or a cancellation, to hear that the call has been stopped."""
+
+
+class CeleryRemote:
+    """Sends the tools that are marked `remote=True` to Celery workers: `Executor(..., remote=this)`.
+
+    broker: a Redis URL, or your own Celery app.
+    prefix: starts the names of the Redis keys and the queues. The workers must use the same.
+    state: the only keys of `ctx.state` that may travel. By default all that are JSON may.
+    queue_timeout: seconds within which a call must start, if its tool's timeout is not shorter.
+    lost_after: seconds of silence from a worker, or from Redis, after which a call is "unknown".
+    redis_url: where calls and answers are kept, if neither the app's broker nor its backend is Redis.
+    """
+
+    def __init__(
+        self,
+        broker: Any,
+        *,
+        prefix: str | None = None,
+        state: Iterable[str] | None = None,
+        queue_timeout: float = 60.0,
+        lost_after: float = LEASE_SECONDS,
+        redis_url: str | None = None,
+    ) -> None:
+        if not (queue_timeout > 0 and lost_after >= 1):
+            raise ToolDefinitionError("CeleryRemote needs queue_timeout above 0 and lost_after of 1 or more.")
+        self.broker = Broker(broker, prefix, redis_url)
+        self._state_keys = None if state is None else frozenset([state] if isinstance(state, str) else state)
+        self._queue_timeout = queue_timeout
+        self._lost_after = lost_after
+        self._dispatcher = Dispatcher(self.broker, lost_after)
+
+    async def run(self, call: Invocation) -> ToolResult:
+        policy = call.spec.policy
+        try:
+            request = write_request(call, self._state_keys)
+        except Refusal as refusal:
+            raise _refused(call, str(refusal)) from None
+        start_within = min(self._queue_timeout, policy.timeout or self._queue_timeout)
+        ticket = Ticket(request, policy.kind, start_within, policy.timeout)
+        started_before, call.started = call.started, True
+        try:
+            await self._see_through(call, ticket)
+        finally:
+            notice: Notice = ticket.value or Notice("lost", "nothing was heard by the deadline")
+            call.started = started_before or notice.kind not in ("unstarted", "refused")
+        if notice.kind != "answer":
+            raise _failure(call, ticket, notice)
+        packed = json.loads(notice.body)
+        if "error" in packed:
+            raise _raised(call, packed)
+        result = unpack_result(call, packed)
+        result.reused = False
+        return result
+
+    async def _see_through(self, call: Invocation, ticket: Ticket) -> None:
+        if self._dispatcher.pid != os.getpid():  # A forked child has none of its parent's threads.
+            self._dispatcher = Dispatcher(self.broker, self._lost_after)
+        dispatcher = self._dispatcher
+        dispatcher.submit(ticket)
+        try:
+            await call.runtime.wait(ticket, call.spec.policy.timeout)
+        finally:
+            if not ticket.is_set:
+                dispatcher.withdraw(ticket)
+                await call.runtime.wait(ticket, GRACE_SECONDS)
+
+
+def _failure(call: Invocation, ticket: Ticket, notice: Notice) -> CallError:
+    failure: CallError
+    if notice.kind == "refused":
+        return _refused(call, notice.body)
+    if notice.kind == "lost":
+        logger.warning("A remote call of %s was lost: %s", call.name, notice.body or "its worker fell silent")
+        return outcome_unknown(call, "lost contact with its worker")
+    if notice.kind == "timeout":
+        failure = stopped_at_deadline(call)
+    elif ticket.error is None:
+        failure = ToolTimeout(
+            f"{call.name} was not run: no worker took it in {ticket.offer.start_within:g} s."
+        )
+    else:
+        log_failure(call, "The queue", ticket.error)
+        failure = ToolCrashed(f"{call.name} was not run because its queue is unavailable.")
+    failure.__cause__ = ticket.error or TimeoutError()
+    return failure
+
+
+def _refused(call: Invocation, reason: str) -> CallError:
+    logger.error("%s was not run on a worker. %s", call.name, reason)
+    return ToolCrashed(f"{call.name} was not run on a worker. {reason}")
+
+
+def _raised(call: Invocation, packed: dict[str, Any]) -> CallError:
+    """Rebuild the tool's error. Its cause stands in for the exception, so that `retry_on` can match it."""
+    error = ResultLost(packed["text"]) if packed["result_lost"] else unpack_error(packed)
+    if causes := packed["causes"]:
+        declared = {cls.__qualname__: cls for cls in (*call.spec.policy.retry_on, *call.spec.errors)}
+        bases = [declared[name] for name in causes if name in declared]
+        text = f"{causes[0]} was raised on the worker {packed['worker']}."
+        cause = bases[0].__new__(bases[0]) if bases else Exception()
+        cause.args = (text,)
+        error.__cause__ = cause
+    return error

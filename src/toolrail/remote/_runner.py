@@ -1,0 +1,127 @@
+"""Runs claimed calls on a worker, in a forked child that can be killed whatever Celery's pool is."""
+
+import json
+import socket
+import time
+from contextlib import suppress
+from functools import partial
+
+from celery.signals import worker_process_init
+from kombu.utils.compat import detect_environment
+
+from toolrail._data.errors import StoreError
+from toolrail._definition.registry import Registry
+from toolrail._policies.attempt import respond
+from toolrail._policies.failures import ResultLost, log_failure, logger, tool_failure
+from toolrail._policies.invocation import Invocation
+from toolrail._policies.output import evaluate
+from toolrail._policies.storage import pack_error, pack_result
+from toolrail._runtime.blocking import BLOCKING, run_blocking
+from toolrail._runtime.heartbeat import Heartbeat
+from toolrail._runtime.jobs import Signal
+from toolrail._runtime.processes import CallNotSent, Worker, WorkerLost, WorkerPool, WorkerTimeout
+from toolrail._runtime.worker_process import ForkedWorkerProcess
+from toolrail.remote._board import TICK_SECONDS, Board, Claim, Kind
+from toolrail.remote._request import Refusal, read_request
+
+_IDLE_SECONDS = 30 * 86_400  # A child may hold a loaded model, so it is kept as Celery keeps its own.
+
+_heartbeat = Heartbeat(TICK_SECONDS)
+_registries: dict[int, Registry] = {}
+"""A forked child inherits these, so neither a tool nor what is fixed in it is ever pickled."""
+
+
+class Runner:
+    def __init__(self, board: Board, registry: Registry) -> None:
+        self._board = board
+        self._registry_id = id(registry)
+        _registries[self._registry_id] = registry
+        # Celery apps reopen their connections on this signal, which a new child needs just as much.
+        launch = partial(ForkedWorkerProcess, partial(worker_process_init.send, sender=None))
+        self._children = WorkerPool(launch, most_idle=1024, idle_seconds=_IDLE_SECONDS)
+
+    def run(self, call_id: str) -> None:
+        if (environment := detect_environment()) != "default":  # A fork would copy every greenlet.
+            if claim := self._board.claim(call_id):
+                self._report(claim, "refused", f"Its pool is {environment}. Use prefork, threads or solo.")
+            return
+        child = self._children.lease()  # Before the claim, which would lapse during a slow start.
+        try:
+            if claim := self._board.claim(call_id):
+                self._report(claim, *self._supervise(claim, child))
+            else:
+                logger.info("Dropped the call %s: it has expired, or was withdrawn or taken.", call_id)
+        finally:
+            child.release()
+
+    def _supervise(self, claim: Claim, child: Worker) -> tuple[Kind, str]:
+        cancelled = Signal()
+        cancelled.when_set(child.kill)
+
+        def renew() -> None:
+            with suppress(StoreError):  # An outage is no reason to stop a call halfway.
+                if not self._board.renew(claim):
+                    cancelled.set()
+
+        def relay(*report: object) -> None:
+            with suppress(StoreError):
+                self._board.notify(claim, "progress", json.dumps(report, default=str))
+
+        _heartbeat.add(renew)
+        try:
+            return "answer", child.run(
+                _answer, (self._registry_id, claim.request), {}, claim.time_left, relay
+            )
+        except (Refusal, CallNotSent) as refusal:
+            logger.error("Refused the call %s. %s", claim.id, refusal)
+            return "refused", str(refusal)
+        except WorkerTimeout:
+            return "timeout", ""
+        except WorkerLost as error:
+            return ("timeout", "") if cancelled.is_set else ("lost", str(error))
+        except Exception as error:  # Celery's soft time limit, for one
+            logger.exception("The call %s was broken off", claim.id)
+            return "lost", f"The worker broke it off with {type(error).__name__}."
+        finally:
+            _heartbeat.discard(renew)
+
+    def _report(self, claim: Claim, kind: Kind, body: str) -> None:
+        """Keep trying for as long as the caller would wait. It heeds only the first notice."""
+        give_up = time.monotonic() + claim.lease
+        while True:
+            try:
+                return self._board.notify(claim, kind, body)
+            except StoreError:
+                if time.monotonic() > give_up:
+                    raise
+                time.sleep(TICK_SECONDS)
+
+
+def _answer(registry_id: int, request: str) -> str:
+    """Runs in the child. Policies were decided at the caller, so only the function is left."""
+    call = read_request(request, _registries[registry_id])
+    spec = call.spec
+    _inject_the_rest(call)
+    try:
+        args, kwargs = spec.bind(call.given, call.injected, call.ctx)
+        packed = pack_result(respond(call, evaluate(spec.fn, spec.result, *args, **kwargs)))
+    except (Exception, SystemExit) as error:
+        failure = tool_failure(call, error)
+        packed = pack_error(failure) | {
+            "result_lost": isinstance(failure, ResultLost),
+            "causes": [cls.__qualname__ for cls in type(error).__mro__],
+            "worker": socket.gethostname(),
+        }
+    return json.dumps(packed)
+
+
+def _inject_the_rest(call: Invocation) -> None:
+    missing = {name: supply for name, supply in call.spec.inject.items() if name not in call.injected}
+    try:
+        made = {name: run_blocking(BLOCKING.call(supply, call.ctx)) for name, supply in missing.items()}
+    except Exception as error:
+        log_failure(call, "An injector", error)
+        raise Refusal(
+            "A value that is injected into it could not be made. The details were logged."
+        ) from None
+    call.injected = {**call.injected, **made}

@@ -1,0 +1,89 @@
+"""Connections to a Redis that fail quickly, never repeat a command and never show a password."""
+
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from math import ceil
+from typing import Any
+from urllib.parse import parse_qsl, urlsplit
+
+from toolrail._data.errors import StoreError, ToolDefinitionError
+from toolrail._data.extras import needs_extra
+
+with needs_extra("redis"):
+    import redis
+    from redis.backoff import NoBackoff
+    from redis.retry import Retry
+
+_CENTURY = 100 * 365 * 86_400
+_URL_HELP = (
+    "The Redis URL cannot be read. Write it as redis://[[user]:password@]host[:port][/db][?prefix=name], "
+    "with any / ? # in the password percent-encoded. Other options are those of redis-py's connections."
+)
+
+
+class Unreachable(StoreError):
+    """Redis is down, hung or still starting."""
+
+
+class RedisLink:
+    """Use `client` inside `reaching()`. `greet(prefix, connection)` sets up each new connection."""
+
+    def __init__(
+        self, url: str, prefix: str | None, timeout: float, greet: Callable[[str, Any], None] | None = None
+    ) -> None:
+        options = _connection_options(url, timeout)
+        in_url = options.pop("prefix", None)
+        if prefix and in_url and prefix != in_url:
+            raise ToolDefinitionError(f"Two Redis key prefixes are given, {prefix!r} and {in_url!r}.")
+        self.prefix: str = (prefix or in_url or "toolrail").removesuffix(":")
+        self.address = f"{options['host']}:{options.get('port', 6379)}/{options.get('db', 0)}"
+        self._password = options.get("password")
+        self._pool = redis.ConnectionPool(redis_connect_func=greet and partial(greet, self.prefix), **options)
+        self.client: Any = redis.Redis(connection_pool=self._pool)
+
+    @contextmanager
+    def reaching(self) -> Iterator[None]:
+        try:
+            yield
+        except (redis.RedisError, OSError, UnicodeError) as error:
+            # After a failover the idle connections are stale too, and each would fail a call of its own.
+            self._pool.disconnect(inuse_connections=False)
+            down = isinstance(error, redis.ConnectionError | redis.TimeoutError)
+            kind = Unreachable if down and not isinstance(error, redis.AuthenticationError) else StoreError
+            # Redis quotes the arguments of a command that it does not know, even those of AUTH.
+            reason = str(error).replace(self._password, "***") if self._password else error
+            raise kind(f"Redis at {self.address} cannot be used: {reason}") from None
+
+    def close(self) -> None:
+        self._pool.disconnect()
+
+
+def milliseconds(seconds: float | None) -> int | str:
+    """A duration as a script's argument, where '' stands for none."""
+    return "" if seconds is None else ceil(min(seconds, _CENTURY) * 1000)
+
+
+def _connection_options(url: str, timeout: float) -> dict[str, Any]:
+    """Give the keywords of a `redis.ConnectionPool`, with `prefix` too if the URL has one."""
+    # The error is raised outside any handler, since the parser's own would quote part of a password.
+    with suppress(ValueError, TypeError, redis.RedisError):
+        parts = urlsplit(url)
+        parse_qsl(parts.query, strict_parsing=True)
+        if parts.hostname and not parts.fragment and re.fullmatch(r"(/\d*)?", parts.path):
+            options: dict[str, Any] = {
+                "socket_timeout": timeout,
+                "protocol": 2,
+                "max_connections": 2**31,
+                **redis.connection.parse_url(url),  # type: ignore[no-untyped-call]
+                "decode_responses": True,
+                "encoding_errors": "surrogatepass",
+                # A command whose reply was lost may have been applied, so it is never sent again.
+                "retry": Retry(NoBackoff(), 0),
+            }
+            options.setdefault("socket_connect_timeout", options["socket_timeout"])
+            known = {name: value for name, value in options.items() if name != "prefix"}
+            redis.ConnectionPool(**known).make_connection()
+            return options
+    raise ToolDefinitionError(_URL_HELP)

@@ -1,0 +1,188 @@
+"""The service under test. Its tools note each run in a ledger file, which outlives any process.
+
+Run as `python -m tests.distributed.shop ROLE REDIS_URL [ARGUMENT...]` to play one of the roles at the end.
+"""
+
+import asyncio
+import json
+import os
+import subprocess
+import sys
+import time
+from datetime import date
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import AfterValidator, BaseModel
+
+from toolrail import Budget, Executor, Media, Registry, ToolCall, ToolContext, ToolError
+
+API_KEY = "sk-fixed-never-travels"
+
+
+def note(*words):
+    with open(os.environ["SHOP_LEDGER"], "a") as ledger:
+        ledger.write(" ".join(map(str, words)) + "\n")
+
+
+def noted(*words):
+    """The rest of each line that starts with these words."""
+    lines = (line.split() for line in Path(os.environ["SHOP_LEDGER"]).read_text().splitlines())
+    return [line[len(words) :] for line in lines if line[: len(words)] == list(words)]
+
+
+class Invoice(BaseModel):
+    cents: int
+    due: date
+
+
+class Declined(Exception):
+    def __init__(self, card, reason):
+        super().__init__(f"card {card} was {reason}")
+
+
+class Session:
+    def __init__(self, tenant):
+        self.tenant = tenant
+
+
+def invoice(euros: Annotated[int, AfterValidator(lambda euros: euros * 100)], due: date) -> Invoice:
+    return Invoice(cents=euros, due=due)
+
+
+def whoami(api_key, tenant, session, ctx: ToolContext, peek: str = "plan"):
+    return [api_key == API_KEY, repr(tenant), repr(session.tenant), ctx.user, ctx.state.get(peek)]
+
+
+def signed(text: str, api_key):
+    note("signed", text)
+    return text
+
+
+async def count(up_to: int, ctx: ToolContext):
+    for number in range(up_to):
+        ctx.progress(number, up_to, "counting")
+        yield number
+
+
+def chart():
+    return Media(b"\x89PNG\xff", "image/png")
+
+
+def fail(how: str):
+    raise {"tool": ToolError("no such order"), "listed": Declined(4, "expired"), "crash": KeyError("s3cret")}[
+        how
+    ]
+
+
+def flaky(name: str):
+    note("flaky", name)
+    if len(noted("flaky", name)) < 2:
+        raise ConnectionResetError
+    return "second time"
+
+
+def work(name: str, seconds: float = 0):
+    child = subprocess.Popen(["sleep", str(seconds)])
+    note("began", name, os.getpid(), child.pid)
+    child.wait()
+    note("ended", name)
+    return name
+
+
+def crash_once(name: str):
+    note("crash", name)
+    if len(noted("crash", name)) < 2:
+        os._exit(1)
+    return "survived"
+
+
+def remote_tools():
+    registry = Registry()
+    shared = {"remote": True, "parallel_safe": True}
+    for tool in (invoice, count, chart, work, crash_once):
+        registry.wrap(tool, **shared)
+    inject = {"tenant": lambda ctx: ctx.state["tenant"], "session": lambda ctx: Session(ctx.state["tenant"])}
+    registry.wrap(whoami, fixed={"api_key": API_KEY}, inject=inject, **shared)
+    registry.wrap(signed, fixed={"api_key": API_KEY}, kind="batch", **shared)
+    registry.wrap(fail, errors=Declined, **shared)
+    registry.wrap(flaky, retries=1, retry_on=ConnectionError, backoff=0.01, **shared)
+    registry.wrap(work, name="timed_work", timeout=1.5, **shared)
+    registry.wrap(work, name="approved_work", require_approval=True, **shared)
+    registry.wrap(crash_once, name="safe_crash", idempotent=True, retries=1, backoff=0.01, **shared)
+    registry.wrap(work, name="local_work")
+    return registry
+
+
+def pay(number: int, seconds: float = 0):
+    note("paid", number)
+    time.sleep(seconds)
+    return number
+
+
+def capped():
+    note("cap", 1)
+    time.sleep(0.02)
+    note("cap", -1)
+
+
+def replica_executor(url):
+    registry = Registry()
+    registry.wrap(lambda: note("budgeted"), name="budgeted")
+    registry.wrap(lambda: note("rated"), name="rated")
+    registry.wrap(lambda: note("free"), name="free")
+    registry.wrap(pay, name="refund", require_approval=True)
+    registry.wrap(pay, name="quote", cache_ttl=600)
+    registry.wrap(capped, kind="scarce", parallel_safe=True)
+    budgets = [
+        Budget(calls=1000, per="all", names="budgeted"),
+        Budget(calls=50, window=600, per="all", names="rated"),
+    ]
+    return Executor(registry, store=url, budget=budgets, caps={"scarce": 2})
+
+
+def replica(url):
+    """Answer each line of orders, alternating between the sync and async entry points."""
+    executor = replica_executor(url)
+    print("[]", flush=True)
+    with asyncio.Runner() as runner:
+        for line in sys.stdin:
+            results = []
+            for number, order in enumerate(json.loads(line)):
+                verb, order = ("resume", order) if isinstance(order, str) else ("call", ToolCall(*order))
+                if number % 2:
+                    results.append(runner.run(getattr(executor, verb)(order)))
+                else:
+                    results.append(getattr(executor, f"{verb}_sync")(order))
+            print(json.dumps([[result.status, result.output] for result in results]), flush=True)
+
+
+def worker(url, *kinds):
+    from celery.signals import worker_ready
+
+    from toolrail.remote import run_worker
+
+    worker_ready.connect(lambda **_: note("ready", os.getpid()), weak=False)
+    sys.exit(run_worker(remote_tools(), url, kinds=kinds, concurrency=2))
+
+
+def own_app(url, *options):
+    from celery import Celery
+    from celery.signals import worker_process_init, worker_ready
+
+    from toolrail.remote import attach_worker
+
+    app = Celery("shop", broker=url, backend=url)
+
+    @app.task(name="own")
+    def own():
+        note("own task")
+
+    attach_worker(remote_tools(), app)
+    worker_ready.connect(lambda **_: note("ready", os.getpid()), weak=False)
+    worker_process_init.connect(lambda **_: note("init", os.getpid()), weak=False)
+    app.worker_main(["worker", "--without-mingle", "--without-gossip", "--concurrency=2", *options])
+
+
+if __name__ == "__main__":
+    {"replica": replica, "worker": worker, "own_app": own_app}[sys.argv[1]](*sys.argv[2:])

@@ -1,0 +1,218 @@
+"""Remote tools on a real Celery worker."""
+
+import asyncio
+import inspect
+import multiprocessing
+import threading
+from datetime import date
+from uuid import uuid4
+
+import pytest
+from pydantic import SecretStr
+
+from tests.distributed import shop
+from tests.distributed.cluster import running_cluster
+from tests.distributed.shop import Invoice, noted, remote_tools
+from tests.processes.waiting import until, until_ended
+from toolrail import (
+    Budget,
+    Executor,
+    Media,
+    Registry,
+    ToolCall,
+    ToolContext,
+    ToolDefinitionError,
+    ToolTimeout,
+)
+from toolrail._data.context import hearing_progress
+from toolrail.remote import CeleryRemote, attach_worker, run_worker
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    with running_cluster(tmp_path_factory.mktemp("remote")) as cluster:
+        cluster.worker("tool")
+        yield cluster
+
+
+@pytest.fixture(scope="module")
+def executor(cluster):
+    return Executor(remote_tools(), remote=CeleryRemote(cluster.redis.url))
+
+
+@pytest.fixture(params=["call", "call_sync"])
+def call(request, executor):
+    def call(tool, ctx=None, on=executor, **arguments):
+        result = getattr(on, request.param)(ToolCall(tool, arguments), ctx)
+        return asyncio.run(result) if inspect.isawaitable(result) else result
+
+    return call
+
+
+@pytest.fixture
+def name():
+    return uuid4().hex
+
+
+def test_values_arrive_validated_once_and_come_back_typed(call):
+    for due in ("2030-01-02", date(2030, 1, 2)):
+        result = call("invoice", euros=3, due=due)
+        assert (result.output, result.reused) == (Invoice(cents=300, due=date(2030, 1, 2)), False)
+    assert call("chart").output == Media(b"\x89PNG\xff", "image/png")
+
+
+def test_large_text_in_any_script_makes_the_trip(executor):
+    result = executor.call_sync(ToolCall("fail", {"how": "工具 " * 500_000}))
+    assert "KeyError was raised on the worker" in str(result.error.__cause__)
+
+
+def test_policies_are_decided_at_the_caller(call, executor, name):
+    strict = executor.replace(guards=lambda call: {"due": date(2031, 1, 1)}, budget=Budget(calls=1))
+    ctx = ToolContext(run_id=name)
+    assert call("invoice", ctx, strict, euros=9, due="2030-01-02").output == Invoice(
+        cents=900, due="2031-01-01"
+    )
+    assert call("invoice", ctx, strict, euros=9, due="2030-01-02").status == "denied"
+
+
+def test_an_approved_call_runs_once_with_its_edits(cluster, executor, name):
+    executor = executor.replace(store=cluster.redis.url)
+    approval_id = executor.call_sync(ToolCall("approved_work", {"name": "unedited"})).approval_id
+    executor.approve_sync(approval_id, arguments={"name": name})
+    assert [executor.resume_sync(approval_id).output for _ in range(2)] == [name, name]
+    assert len(noted("began", name)) == 1
+
+
+def test_hidden_values_and_the_context_reach_the_tool(call, cluster, executor):
+    tenant = uuid4()
+    ctx = ToolContext(user="u7", state={"tenant": tenant, "plan": "gold", "lock": threading.Lock()})
+    assert call("whoami", ctx).output == [True, repr(tenant), repr(tenant), "u7", "gold"]
+    assert call("whoami", ctx, peek="absent").output[-1] is None
+    assert call("whoami", ctx, peek="lock").status == "error"
+    narrow = executor.replace(remote=CeleryRemote(cluster.redis.url, state=["tenant"]))
+    assert call("whoami", ctx, narrow, peek="absent").status == "ok"
+    assert call("whoami", ctx, narrow, peek="plan").status == "error"
+
+
+async def test_no_secret_travels_and_an_unserved_kind_waits_in_its_own_queue(cluster, executor, name):
+    ctx = ToolContext(user="u7-private", state={"token": "t-private"})
+    waiting = asyncio.create_task(executor.call(ToolCall("signed", {"text": name}), ctx))
+    await asyncio.to_thread(until, lambda: cluster.redis.command("LLEN", "toolrail.batch"))
+    calls = [cluster.redis.command("HGETALL", key) for key in cluster.redis.command("KEYS", "*:call:*")]
+    assert name in str(calls) and "private" not in str(calls) and shop.API_KEY not in str(calls)
+    waiting.cancel()
+    await asyncio.wait([waiting])
+    assert cluster.redis.command("KEYS", "*:call:*") == []
+
+
+def test_progress_is_relayed_and_a_generator_is_drained(call):
+    heard = []
+    with hearing_progress(lambda *report: heard.append(report)):
+        assert call("count", up_to=2).output == [0, 1]
+    assert heard == [(0, 2, "counting"), (1, 2, "counting")]
+
+
+def test_the_model_reads_only_the_errors_meant_for_it(call, cluster):
+    assert call("fail", how="tool").text == "no such order"
+    assert call("fail", how="listed").text == "Declined: card 4 was expired"
+    crash = call("fail", how="crash")
+    assert crash.status == "error" and "s3cret" not in crash.text
+    until(lambda: "s3cret" in (cluster.redis.directory / "workers.log").read_text())
+
+
+def test_retry_on_matches_an_exception_raised_on_the_worker(call, name):
+    assert call("flaky", name=name).output == "second time"
+
+
+def test_a_timeout_kills_the_call_and_its_children(call, name):
+    result = call("timed_work", name=name, seconds=600)
+    assert isinstance(result.error, ToolTimeout) and "was stopped" in result.text
+    until_ended(*noted("began", name)[0])
+
+
+async def test_cancellation_kills_the_call_and_its_children(executor, name):
+    running = asyncio.create_task(executor.run("work", {"name": name, "seconds": 600}))
+    [pids] = await asyncio.to_thread(until, lambda: noted("began", name))
+    running.cancel()
+    with pytest.raises(asyncio.CancelledError):
+        await running
+    until_ended(*pids)
+
+
+def test_after_a_crash_only_an_idempotent_tool_runs_again(call, name):
+    assert call("crash_once", name=name).status == "unknown"
+    assert call("safe_crash", name=name + "2").output == "survived"
+    assert [len(noted("crash", each)) for each in (name, name + "2")] == [1, 2]
+
+
+def other_invoice(euros: float, due: date) -> Invoice: ...
+
+
+@pytest.mark.parametrize(
+    ("fn", "tool", "arguments", "reason"),
+    [
+        (other_invoice, "invoice", {"euros": 1, "due": "2030-01-02"}, "definition of it differs"),
+        (shop.work, "local_work", {"name": "x"}, "no such tool marked remote"),
+        (shop.work, "brand_new", {"name": "x"}, "no such tool"),
+    ],
+)
+def test_a_worker_refuses_a_tool_that_it_does_not_share(executor, fn, tool, arguments, reason):
+    registry = Registry()
+    registry.wrap(fn, name=tool, remote=True)
+    result = Executor(registry, remote=executor.remote).call_sync(ToolCall(tool, arguments))
+    assert result.status == "error" and "was not run" in result.text and reason in result.text
+
+
+def test_a_reworded_description_is_the_same_definition(executor, name):
+    registry = remote_tools()
+    registry.get("work").describe("Trained text.", {"name": "More of it."})
+    assert Executor(registry, remote=executor.remote).run_sync("work", {"name": name}) == name
+
+
+def test_an_argument_that_json_would_change_is_refused(executor):
+    def log_in(password: SecretStr): ...
+
+    registry = Registry()
+    registry.wrap(log_in, remote=True)
+    call = ToolCall("log_in", {"password": SecretStr("hunter2")})
+    assert "trip through JSON" in Executor(registry, remote=executor.remote).call_sync(call).text
+
+
+async def test_waiting_takes_no_thread_for_each_call(executor):
+    before = most = threading.active_count()
+    calls = asyncio.gather(*(executor.run("invoice", {"euros": n, "due": "2030-01-02"}) for n in range(200)))
+    while not calls.done():
+        most = max(most, threading.active_count())
+        await asyncio.sleep(0.005)
+    assert [invoice.cents for invoice in await calls] == list(range(0, 20_000, 100))
+    assert most <= before + 4
+
+
+def test_a_forked_caller_gets_its_own_answers(executor):
+    def ask(name):
+        assert executor.run_sync("work", {"name": name}) == name
+
+    ask("before")
+    child = multiprocessing.get_context("fork").Process(target=ask, args=("child",))
+    child.start()
+    ask("parent")
+    child.join()
+    assert child.exitcode == 0
+
+
+def test_mistakes_in_the_set_up_are_named(cluster):
+    from celery import Celery
+
+    url = cluster.redis.url
+    app = Celery(broker=url, set_as_current=False)
+    attach_worker(remote_tools(), app)
+    for mistake, reason in [
+        (lambda: CeleryRemote("memory://"), "need a Redis"),
+        (lambda: CeleryRemote(Celery(broker="memory://", set_as_current=False)), "redis_url"),
+        (lambda: CeleryRemote(url, queue_timeout=0), "queue_timeout"),
+        (lambda: run_worker(Registry(), url), "no tool is marked"),
+        (lambda: run_worker(remote_tools(), url, kinds=["gpu"]), "'gpu'.*batch, tool"),
+        (lambda: attach_worker(remote_tools(), app), "already serves"),
+    ]:
+        with pytest.raises(ToolDefinitionError, match=reason):
+            mistake()
