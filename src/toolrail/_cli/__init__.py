@@ -1,0 +1,37 @@
+"""The `toolrail` command. A subcommand's module is loaded only when it is used."""
+
+from importlib import import_module
+from typing import Any
+
+import click
+
+from toolrail._cli.exits import EXIT_CODES, reporting_mistakes
+
+_COMMANDS = ("schema", "check", "call", "answer", "chat", "approvals", "serve", "worker")
+
+
+class _Toolrail(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS:
+            return None
+        command: click.Command = getattr(import_module(f"{__name__}.{cmd_name}"), cmd_name)
+        return command
+
+    def invoke(self, ctx: click.Context) -> Any:
+        with reporting_mistakes():
+            return super().invoke(ctx)
+
+
+@click.group(cls=_Toolrail, epilog=EXIT_CODES, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="toolrail")
+def main() -> None:
+    """Show, check, call and serve Python callables as LLM tools.
+
+    \b
+    Try it on code that you already have:
+      toolrail schema textwrap:dedent
+      toolrail call textwrap:dedent dedent '{"text": "  hi"}'
+    """

@@ -1,0 +1,95 @@
+"""Finds the Python object that a TARGET names."""
+
+import importlib
+import os
+import re
+import sys
+import traceback
+from importlib.machinery import ModuleSpec
+from importlib.util import find_spec, module_from_spec, spec_from_file_location
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from toolrail._cli.exits import Mistake
+from toolrail._data.errors import ToolrailError
+
+
+def split_target(target: str) -> tuple[str, str]:
+    """The module or file, and the dotted name in it, which may be empty."""
+    source, colon, name = target.rpartition(":")
+    # The colon of a Windows drive is followed by a path.
+    is_path = name.endswith(".py") or "/" in name or "\\" in name
+    return (source, name) if colon and not is_path else (target, "")
+
+
+def import_target(target: str) -> Any:
+    source, name = split_target(target)
+    found: Any = _import(source)
+    for attribute in name.split(".") if name else ():
+        try:
+            found = getattr(found, attribute)
+        except AttributeError:
+            from toolrail._definition.option_checks import near_name_hint
+
+            raise Mistake(f"{source} has no {name!r}.{near_name_hint(attribute, dir(found))}") from None
+        except Exception as error:
+            raise Mistake(f"{target} cannot be read. {_explained(error)}") from error
+    return found
+
+
+def _import(source: str) -> ModuleType:
+    is_file = source.endswith(".py")
+    if is_file and not os.path.isfile(source):
+        raise Mistake(f"There is no file {source}.")
+    if not is_file and not re.fullmatch(r"[\w-]+(\.[\w-]+)*", source):
+        raise Mistake(f"{source!r} is not a module or a .py file. A TARGET is module:name or file.py:name.")
+    _search_first(Path.cwd())
+    try:
+        return _import_file(Path(os.path.abspath(source))) if is_file else importlib.import_module(source)
+    except (Exception, SystemExit) as error:
+        if isinstance(error, ModuleNotFoundError) and f"{source}.".startswith(f"{error.name}."):
+            raise Mistake(
+                f"There is no module {error.name!r} here. A TARGET is module:name or file.py:name."
+            ) from None
+        raise Mistake(f"{source} cannot be imported. {_explained(error)}") from error
+
+
+def _import_file(file: Path) -> ModuleType:
+    """Import it under the name that its neighbours use, so that they all see one module."""
+    root, parts = file.parent, [] if file.stem == "__init__" else [file.stem]
+    while (root / "__init__.py").is_file() and root.name.isidentifier():
+        root, parts = root.parent, [root.name, *parts]
+    _search_first(root)
+    name = ".".join(parts)
+    if _is_found_as(name, file):
+        return importlib.import_module(name)
+    # Its name is taken, as that of `types.py` is, or is not one that `import` can spell.
+    name = "toolrail_target_" + re.sub(r"\W", "_", name)
+    spec = spec_from_file_location(name, file)
+    assert isinstance(spec, ModuleSpec) and spec.loader is not None
+    module = sys.modules[name] = module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def _is_found_as(name: str, file: Path) -> bool:
+    if not name or name == "__main__" or "." in file.stem:
+        return False
+    top = find_spec(name.partition(".")[0])
+    if top is None or not top.has_location or top.origin is None:
+        return False
+    return Path(top.origin) == file or ("." in name and Path(top.origin).parent in file.parents)
+
+
+def _search_first(folder: Path) -> None:
+    if sys.path[:1] != [str(folder)]:
+        sys.path.insert(0, str(folder))
+
+
+def _explained(error: BaseException) -> str:
+    """The error, and the lines of the user's code that led to it."""
+    ours = (str(Path(__file__).parents[1]) + os.sep, importlib.__file__, "<frozen")
+    frames = [f for f in traceback.extract_tb(error.__traceback__) if not f.filename.startswith(ours)]
+    what = str(error) if isinstance(error, ToolrailError) else f"{type(error).__name__}: {error}"
+    return "\n".join([what, *(f"  at {frame.filename}:{frame.lineno}" for frame in frames[-5:])])

@@ -1,0 +1,96 @@
+"""The TARGET of a command: its options, and the executor that it stands for."""
+
+from collections.abc import Callable, Sequence
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+from toolrail._cli.exits import Mistake
+from toolrail._cli.importing import import_target
+
+if TYPE_CHECKING:
+    from toolrail._definition.registry import Registry
+    from toolrail._executor.executor import Executor
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+TARGET_HELP = (
+    "TARGET is module:name or file.py:name, and names a registry, an executor or one callable. "
+    "With --include it names a module or an object. Importing it runs its code."
+)
+
+
+def _split_names(_ctx: click.Context, _option: click.Parameter, given: Sequence[str]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(name.strip() for names in given for name in names.split(",")))
+
+
+def target_options(command: Command) -> Command:
+    """Give a command the parameters `target` and `include`."""
+    include = click.option(
+        "--include",
+        "-i",
+        multiple=True,
+        metavar="NAMES",
+        callback=_split_names,
+        help="The members of a module or an object to make tools of. Repeat it, or use commas.",
+    )
+    return click.argument("target")(include(command))
+
+
+store_option = click.option(
+    "--store",
+    metavar="URL",
+    help="Keep approvals and budgets here, not in the executor's own store: sqlite:///tools.db, redis://...",
+)
+
+
+def load_executor(target: str, include: Sequence[str] = (), store: str | None = None) -> "Executor":
+    """The target's own executor, or one with the default settings."""
+    from toolrail._executor.executor import Executor
+
+    found = import_target(target)
+    if isinstance(found, Executor) and not include:
+        return found if store is None else found.replace(store=store)
+    return Executor(registry_of(found, target, include), store=store)
+
+
+def registry_of(found: object, target: str, include: Sequence[str]) -> "Registry":
+    from toolrail._definition.building import spec_in
+    from toolrail._definition.registry import Registry
+
+    if isinstance(own := _own_registry(found), Registry):
+        if include:
+            raise Mistake(f"--include is for a module or an object, and {target} already lists its tools.")
+        return own
+    registry = Registry()
+    if include:
+        registry.wrap_object(found, include)
+    elif spec := spec_in(found):
+        registry.add(spec)
+    elif callable(found):
+        registry.wrap(found)
+    else:
+        raise Mistake(_what_to_name(found, target))
+    return registry
+
+
+def _own_registry(found: object) -> "Registry | None":
+    from toolrail._definition.registry import Registry
+
+    if isinstance(found, Registry):
+        return found
+    from toolrail._executor.executor import Executor
+
+    return found.registry if isinstance(found, Executor) else None
+
+
+def _what_to_name(found: object, target: str) -> str:
+    if not isinstance(found, ModuleType):
+        return (
+            f"{target} is a {type(found).__name__}, not a registry, an executor or a callable. "
+            "To make tools of its methods, list them with --include."
+        )
+    names = [name for name, value in vars(found).items() if _own_registry(value) is not None] or ["NAME"]
+    choices = " or ".join(f"{target.rstrip(':')}:{name}" for name in names)
+    return f"{target} is a module. Name something in it, as in {choices}, or list functions with --include."
