@@ -31,6 +31,9 @@ if TYPE_CHECKING:
     from toolrail._executor.loop import run_turns as run_turns
     from toolrail._executor.loop import run_turns_sync as run_turns_sync
     from toolrail._executor.tool_search import ToolSearch as ToolSearch
+    from toolrail._function_tool.expression import FunctionExpression as FunctionExpression
+    from toolrail._function_tool.literals import ExpressionError as ExpressionError
+    from toolrail._function_tool.views import Function as Function
     from toolrail._policies.approval.record import Approval as Approval
     from toolrail._policies.approval.record import Decision as Decision
     from toolrail._policies.approval.terminal import ask_in_terminal as ask_in_terminal
@@ -57,6 +60,9 @@ _EXPORTS = {
     "_definition.spec": "ToolSpec",
     "_schema.sources": "register_parameter_source",
     "_executor.executor": "Executor",
+    "_function_tool.expression": "FunctionExpression",
+    "_function_tool.literals": "ExpressionError",
+    "_function_tool.views": "Function",
     "_policies.approval.record": "Approval Decision",
     "_policies.approval.terminal": "ask_in_terminal",
     "_policies.budget": "Budget",

@@ -1,0 +1,1 @@
+"""`FunctionTool` and call expressions: a front that only makes `ToolCall`s."""
