@@ -24,8 +24,10 @@ from tests.values.models import (
     Voucher,
 )
 from tests.values.parsing import parse, parser_for, parser_of, refusal
-from toolrail import InvalidArguments, ToolError
+from toolrail import InvalidArguments, Registry, ToolError
+from toolrail._schema.arguments import ArgumentParser
 from toolrail._schema.json_input import MAX_DEPTH, MAX_SIZE
+from toolrail._schema.raw import RawValidator
 
 DAY = dt.date(2031, 3, 9)
 PADDING = "x" * 10_000
@@ -46,6 +48,7 @@ def trains(line: str, count: int = 4, *, since: dt.date | None = None):
         (str, '{"a": 1}', '{"a": 1}'),
         (str, "NaN Infinity 1e999 true", "NaN Infinity 1e999 true"),
         (str | None, "null", "null"),
+        (float | str | None, "null", "null"),
         (int | str, "40", "40"),
         (list[str] | str, '["a"]', '["a"]'),
         (dt.date, "2031-03-09", DAY),
@@ -81,6 +84,8 @@ def test_valid_input_passes_with_no_repair(annotation, given, expected, repair):
         (bool, "False", False),
         (int | None, "null", None),
         (dt.date | None, "null", None),
+        (Decimal | None, "null", None),
+        (list[uuid.UUID | None], ["null"], [None]),
         (list[int], "[4, 5]", [4, 5]),
         (list[int], "(4, 5,)", [4, 5]),
         (list[int], ["4", 5], [4, 5]),
@@ -140,6 +145,7 @@ def test_one_reading_is_repaired_and_recorded(annotation, given, expected):
         (list[int], "[4, 5"),
         (list[int], 4),
         (dt.datetime, "20310309"),
+        (dt.datetime, ".5"),
         (list[dt.date], ["0"]),
         (dt.date, 86400),
         (Literal["kb", "KB"], "Kb"),
@@ -358,3 +364,19 @@ def test_a_tool_cannot_change_the_callers_mapping(annotation):
     given = {"x": {"a": [[1]]}}
     parser_for(annotation).parse(given)[0]["x"]["a"][0].clear()
     assert given == {"x": {"a": [[1]]}}
+
+
+def test_the_search_for_problems_is_bounded():
+    assert refusal(parser_for(list[int]), {"x": [None] * 6000}).endswith("- and thousands more")
+
+
+def test_a_guessed_type_is_repaired_towards_but_never_enforced():
+    def legacy(limit=10, force=False, label="a"): ...
+
+    spec = Registry().wrap(legacy)
+    enforced = {"properties": {"limit": {}, "force": {}, "label": {}}}
+    parser = ArgumentParser("tool", RawValidator(enforced), lambda: enforced, shown_schema=spec.json_schema)
+    values, repairs = parse(parser, {"limit": None, "force": "false", "label": "7"})
+    assert (values, len(repairs)) == ({"label": "7", "force": False}, 2)
+    assert parse(parser, {"limit": "all", "label": 7}) == ({"limit": "all", "label": 7}, ())
+    assert parse(parser, {"force": "false"}, repair=False) == ({"force": "false"}, ())

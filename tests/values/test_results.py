@@ -3,11 +3,14 @@ import datetime as dt
 import io
 import itertools
 import json
+import os
+import sqlite3
 import subprocess
 import sys
 import uuid
 from collections import Counter, deque
 from collections.abc import Iterable
+from contextlib import closing
 from decimal import Decimal
 from pathlib import PurePosixPath
 from types import MappingProxyType, SimpleNamespace
@@ -99,6 +102,7 @@ CASES = [
     (["NaN", None], ["NaN", None]),
     (["\ud800"], ["\\ud800"]),
     (Point(1, 2), {"x": 1, "y": 2}),
+    (os.terminal_size((80, 24)), {"columns": 80, "lines": 24}),
     (deque([(1, 2)]), [[1, 2]]),
     (range(3), [0, 1, 2]),
     (Counter("aa"), {"a": 2}),
@@ -144,6 +148,13 @@ def test_a_value_reads_the_same_wherever_it_is(value, expected):
     assert seen({"a": [value, None, Decimal(1)]}) == {"a": [expected, None, "1"]}
     assert seen([value, {1}]) == [expected, [1]]
     assert to_plain(value, strict=True) == expected
+
+
+def test_a_database_row_keeps_its_column_names():
+    with closing(sqlite3.connect(":memory:")) as database:
+        database.row_factory = sqlite3.Row
+        assert seen(database.execute("select 1 as id").fetchall()) == [{"id": 1}]
+        assert seen(database.execute("select 1 as id, 2 as id").fetchone()) == [["id", 1], ["id", 2]]
 
 
 def test_a_string_is_its_own_text():

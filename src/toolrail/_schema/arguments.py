@@ -19,7 +19,7 @@ from toolrail._schema.json_input import (
     read_json,
     read_leniently,
 )
-from toolrail._schema.repair import Review
+from toolrail._schema.repair import Guesses, Review
 from toolrail._schema.screen import Screen, is_builtin
 
 Parsed = tuple[dict[str, Any], tuple[str, ...]]
@@ -52,7 +52,12 @@ class ArgumentParser:
         positional_names: Sequence[str] = (),
         variadic: str | None = None,
         core_schema: Mapping[str, Any] | None = None,
+        shown_schema: Callable[[], Mapping[str, Any]] | None = None,
     ) -> None:
+        """`schema` is what `validator` enforces. `shown_schema` adds the guessed types that the model sees.
+
+        `core_schema` is what `validator` was built from. Without it, more calls are checked more closely.
+        """
         self._tool_name = tool_name
         self._validator = validator
         self._validate_json = validator.validate_json
@@ -60,6 +65,8 @@ class ArgumentParser:
         self._variadic = variadic
         self._expected = Expected.of(schema())
         self._screen = Screen(self._expected, core_schema)
+        guesses = Guesses(self._expected, Expected.of(shown_schema())) if shown_schema else None
+        self._guesses = guesses if guesses and guesses.by_name else None
 
     def parse(
         self, arguments: Mapping[str, Any] | str, positional: Sequence[Any] = (), repair: bool = True
@@ -68,16 +75,18 @@ class ArgumentParser:
         try:
             if positional:
                 arguments = self._named(arguments, positional)
+            values = None
             try:
                 if type(arguments) is str and len(arguments) <= MAX_SIZE:
                     text = arguments or "{}"
-                    values = self._validate_json(text, strict=True)
-                    if self._screen.passes_text(text, values):
-                        return values, ()
-                elif type(arguments) is dict and (values := self._from_data(arguments)) is not None:
-                    return values, ()
+                    unscreened = self._validate_json(text, strict=True)
+                    values = unscreened if self._screen.passes_text(text, unscreened) else None
+                elif type(arguments) is dict:
+                    values = self._from_data(arguments)
             except ValidationError:
                 pass
+            if values is not None and not (self._guesses and repair and self._guesses.misfits(values)):
+                return values, ()
             return self._reviewed(arguments, repair)
         except InvalidArguments:
             raise
@@ -121,18 +130,23 @@ class ArgumentParser:
             data, inner_repairs = self._as_mapping(data[key], repair)
             repairs += [f"took the arguments out of {key!r}", *inner_repairs]
         check_limits(data)
+        if repair and self._guesses:
+            repairs += self._guesses.mend(data)
+        values, more_repairs = self._mended(data, repair)
+        return values, (*repairs, *more_repairs)
 
+    def _mended(self, data: dict[str, Any], repair: bool) -> tuple[dict[str, Any], list[str]]:
         # A first pass mends nothing. It finds the arguments that are in doubt, so that no other is changed.
         distrusted: set[Any] = set(self._screen.doubts(data))
         review = Review(False, distrusted)
         values, errors = self._validated(review.arguments(data, self._expected), review, strict=True)
         if not (errors or review.problems or review.outsized):
-            return values, tuple(repairs)
+            return values, []
 
         distrusted |= review.outsized
         for error in errors:
             distrusted.update(error["loc"][:1] or data)
-        review = Review(repair, distrusted)
+        review = Review(repair, distrusted, problems.places_of(errors[: problems.MOST_PROBLEMS], data))
         data = review.arguments(data, self._expected)
         values, errors = self._validated(data, review, strict=True)
         if errors:
@@ -142,7 +156,7 @@ class ArgumentParser:
         if errors or review.problems:
             found = review.problems + problems.from_validator(errors, data, review.problems)
             raise problems.refusal(self._tool_name, found)
-        return values, (*repairs, *review.repairs)
+        return values, review.repairs
 
     def _validated(
         self, data: dict[str, Any], review: Review, strict: bool

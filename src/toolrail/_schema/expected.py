@@ -24,9 +24,8 @@ _KIND_OF_TYPE = {
 }
 _ANYTHING: Node = {}
 _NOT_JSON_IN_PYTHON = frozenset({"format", "prefixItems", "uniqueItems"})
-_NEVER_A_WORD = frozenset({"date", "date-time", "duration", "ipv4", "ipv6", "time", "uri", "uuid", "uuid4"})
 _MOST_ALTERNATIVES = 1000
-_BARE_NUMBER = re.compile(r"[-+]?\d+\.?\d*")
+_BARE_NUMBER = re.compile(r"[-+]?[\d.]+")
 
 
 def kind_of(value: Any) -> str | None:
@@ -88,8 +87,6 @@ class Expected:
         kind = kind_of(value)
         if kind == "string" and self.wants_dates and _BARE_NUMBER.fullmatch(value):
             return value in self.choices  # pydantic would read "20240131" as seconds since 1970
-        if kind == "string" and value == "null" and self.formats and _NEVER_A_WORD.issuperset(self.formats):
-            return value in self.choices
         if kind in self.free_kinds or (
             kind == "number" and "integer" in self.free_kinds and value.is_integer()
         ):
@@ -181,20 +178,19 @@ class _Document:
         nodes = {id(node): node for schema in schemas for node in self._alternatives(schema)}
         return self._made.setdefault(frozenset(nodes), Expected(list(nodes.values()), self))
 
-    def _alternatives(self, schema: Node | bool) -> list[Node]:
-        if isinstance(schema, bool):
+    def _alternatives(self, schema: Node | bool, above: tuple[int, ...] = ()) -> list[Node]:
+        if isinstance(schema, bool) or id(schema) in above:  # a loop of references allows anything
             return [_ANYTHING] if schema else []
         if id(schema) not in self._flattened:
-            self._flattened[id(schema)] = schema, [_ANYTHING]  # ends a loop of references
-            self._flattened[id(schema)] = schema, self._flatten(schema)
+            self._flattened.setdefault(id(schema), (schema, self._flatten(schema, (*above, id(schema)))))
         return self._flattened[id(schema)][1]
 
-    def _flatten(self, schema: Node) -> list[Node]:
-        groups = [self._alternatives(part) for part in schema.get("allOf", ())]
+    def _flatten(self, schema: Node, above: tuple[int, ...]) -> list[Node]:
+        groups = [self._alternatives(part, above) for part in schema.get("allOf", ())]
         if "$ref" in schema:
-            groups.append(self._alternatives(self._target(schema["$ref"])))
+            groups.append(self._alternatives(self._target(schema["$ref"]), above))
         for union in filter(None, (schema.get("anyOf"), schema.get("oneOf"))):
-            groups.append([node for member in union for node in self._alternatives(member)])
+            groups.append([node for member in union for node in self._alternatives(member, above)])
         if not groups:
             return [schema]
         nodes: list[Node] = [

@@ -53,7 +53,8 @@ def read_leniently(text: str) -> tuple[Any, list[str]]:
     try:
         return read_json(text), repairs
     except Unreadable as unreadable:
-        if not isinstance(unreadable.__cause__, json.JSONDecodeError):
+        cause = unreadable.__cause__
+        if not isinstance(cause, json.JSONDecodeError) or _is_cut_off(cause):
             raise
         for read, repair in _FALLBACKS:
             try:
@@ -91,8 +92,12 @@ def _decode(text: str, strict: bool) -> Any:
         raise Unreadable(f"they hold an integer of more than {MAX_DIGITS:,} digits") from None
 
 
+def _is_cut_off(error: json.JSONDecodeError) -> bool:
+    return error.msg.startswith("Unterminated") or error.pos >= len(error.doc.rstrip())
+
+
 def _syntax_problem(error: json.JSONDecodeError) -> str:
-    if error.msg.startswith("Unterminated") or error.pos >= len(error.doc.rstrip()):
+    if _is_cut_off(error):
         return "they end before the JSON is complete. Send the whole call again"
     complaint = error.msg.removesuffix(" at")
     return f"they are not valid JSON ({complaint} at line {error.lineno}, column {error.colno})"

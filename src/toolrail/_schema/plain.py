@@ -2,6 +2,7 @@
 
 import base64
 import dataclasses
+import inspect
 import io
 import logging
 import math
@@ -107,6 +108,11 @@ class Conversion:
             return lambda value: self._fields(value, (field.name for field in value.__attrs_attrs__))
         if issubclass(cls, tuple) and (names := getattr(cls, "_fields", ())):
             return lambda value: self._mapping(dict(zip(names, value, strict=True)))
+        if issubclass(cls, tuple) and hasattr(
+            cls, "n_fields"
+        ):  # a named tuple written in C, as os.stat gives
+            members = [name for name, member in vars(cls).items() if inspect.ismemberdescriptor(member)]
+            return lambda value: self._fields(value, members)
         return next((handler for base, handler in self._by_base() if issubclass(cls, base)), self._scalar)
 
     def _by_base(self) -> list[tuple[Any, Callable[[Any], Any]]]:

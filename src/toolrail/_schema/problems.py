@@ -11,6 +11,9 @@ from toolrail._schema.expected import Expected, kind_of
 
 Path = tuple[Any, ...]
 
+MOST_PROBLEMS = 5000
+"""Past this many, nobody looks for more."""
+
 _MOST_LINES = 20
 _MOST_LINES_AN_ARGUMENT = 4
 _MOST_LISTED = 40
@@ -44,7 +47,7 @@ def refusal(tool_name: str, problems: Iterable[Problem]) -> InvalidArguments:
     shown = [problem for group in by_argument.values() for problem in group[:share]][:_MOST_LINES]
     lines = [f"- {spelled(path)}: {text}" for path, text in shown]
     if left_out := sum(map(len, by_argument.values())) - len(shown):
-        lines.append(f"- and {left_out:,} more")
+        lines.append(f"- and {left_out:,} more" if left_out < MOST_PROBLEMS // 2 else "- and thousands more")
     return InvalidArguments("\n".join([f"Invalid arguments for {tool_name}:", *lines]))
 
 
@@ -99,10 +102,15 @@ def from_validator(errors: Iterable[ErrorDetails], data: Any, found: Sequence[Pr
     problems = []
     for path, branch, error in located:
         place = path[:-1] if _is_unknown(error) else path
-        said_better = place in covered or (found and branch and _is_wrong_shape(error))
+        is_of_union = branch or error["type"].startswith("union_tag")
+        said_better = place in covered or (found and is_of_union and _is_wrong_shape(error))
         if not said_better and not (branch in misshapen and branch[:-1] in fitting):
             problems.append(Problem(path, _reworded(error)))
     return problems
+
+
+def places_of(errors: Iterable[ErrorDetails], data: Any) -> set[Path]:
+    return {_locate(error, data)[0] for error in errors}
 
 
 def _locate(error: ErrorDetails, data: Any) -> tuple[Path, Path]:

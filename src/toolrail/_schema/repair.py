@@ -9,7 +9,7 @@ from typing import Any
 
 from toolrail._schema.expected import KINDS, Expected, kind_of, same_json
 from toolrail._schema.json_input import MAX_DIGITS, Unreadable, WrittenFloat, check_limits, read_leniently
-from toolrail._schema.problems import Path, Problem, mismatch, spelled, unknown_names, wanted
+from toolrail._schema.problems import MOST_PROBLEMS, Path, Problem, mismatch, spelled, unknown_names, wanted
 
 _NO_READING: Any = object()
 _MOST_REPAIRS = 20
@@ -22,7 +22,9 @@ _THOUSANDS_OR_FRACTION = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
 class Review:
     """One pass over a call's arguments. It builds new containers and leaves the caller's alone."""
 
-    def __init__(self, repair: bool, distrusted: Collection[Any]) -> None:
+    def __init__(self, repair: bool, distrusted: Collection[Any], refused: Collection[Path] = ()) -> None:
+        """Only `distrusted` arguments are held to the schema. `refused` is where the validator complained."""
+        self._refused = refused
         self._repair = repair
         self._distrusted = distrusted
         self._repairs: list[tuple[Path, str]] = []
@@ -48,13 +50,18 @@ class Review:
         if flaw := _flaw(value):
             self.problems.append(Problem(path, flaw))
             return None  # so that the validator can still be asked about the rest
-        if not expected.admits(value):
+        if not self._fits(value, expected, path):
             return self._mended(value, expected, path)
         if kind == "object":
             return self._object(value, expected, path)
         if kind == "array":
             return self._array(value, expected, path)
         return self._number(value, expected, path) if kind in ("number", "integer") else value
+
+    def _fits(self, value: Any, expected: Expected, path: Path) -> bool:
+        if value == "null" and path in self._refused and (expected.formats or expected.may_be_decimal):
+            return False  # the schema allows text here, but the word is no date, id or amount
+        return expected.admits(value)
 
     def _object(self, value: Mapping[Any, Any], expected: Expected, path: Path) -> dict[Any, Any]:
         expected = expected.narrowed_to(value)
@@ -70,7 +77,7 @@ class Review:
                 member = _ANYTHING  # the validator took it, and it may know more than the schema shows
             if not member.alternatives:
                 unknown.append(name)
-            elif self._means_default(name, given, member, expected):
+            elif self._means_default(given, member, expected, (*path, name)):
                 self._repairs.append(((*path, name), "took null to mean the default"))
                 continue
             members[name] = self._value(given, member, (*path, name)) if member.alternatives else None
@@ -82,17 +89,21 @@ class Review:
                 self.problems.append(Problem((*path, name), f"required{hint}"))
         return members
 
-    def _means_default(self, name: Any, given: Any, member: Expected, parent: Expected) -> bool:
-        is_null = given is None or (type(given) is str and given == "null" and not member.admits(given))
-        optional = name in parent.names and name not in parent.required
-        return self._repair and is_null and optional and not member.admits(None)
+    def _means_default(self, given: Any, member: Expected, parent: Expected, path: Path) -> bool:
+        is_null = given is None or (
+            type(given) is str and given == "null" and not self._fits(given, member, path)
+        )
+        optional = is_null and path[-1] in parent.names and path[-1] not in parent.required
+        return self._repair and optional and not member.admits(None)
 
     def _array(self, value: Collection[Any], expected: Expected, path: Path) -> list[Any]:
         first, rest = expected.first_items, expected.other_items
-        return [
-            self._value(item, first[index] if index < len(first) else rest, (*path, index))
-            for index, item in enumerate(value)
-        ]
+        items, problems_before = [], len(self.problems)
+        for index, item in enumerate(value):
+            items.append(self._value(item, first[index] if index < len(first) else rest, (*path, index)))
+            if len(self.problems) - problems_before > MOST_PROBLEMS:
+                break  # the call is refused whatever the rest holds
+        return items
 
     def _number(self, value: float, expected: Expected, path: Path) -> float:
         if isinstance(value, WrittenFloat) or abs(value) > sys.float_info.max:
@@ -133,6 +144,42 @@ class Review:
 
 
 _ANYTHING = Expected.of({})
+
+
+class Guesses:
+    """The arguments whose type is a guess. The validator lets anything through for them.
+
+    The model was shown a type all the same, so "false" or null is repaired as usual, but never refused.
+    """
+
+    def __init__(self, enforced: Expected, shown: Expected) -> None:
+        self._shown = shown
+        self.by_name = {
+            name: member
+            for name, member in shown.members.items()
+            if member.kinds != KINDS and enforced.members[name].kinds == KINDS
+        }
+
+    def misfits(self, arguments: dict[str, Any]) -> list[str]:
+        return [
+            name
+            for name, value in arguments.items()
+            if (value is None or type(value) is str)
+            and name in self.by_name
+            and not self.by_name[name].admits(value)
+        ]
+
+    def mend(self, arguments: dict[str, Any]) -> list[str]:
+        """Change `arguments` in place, and say how."""
+        repairs = []
+        for name in self.misfits(arguments):
+            review = Review(True, {name})
+            mended = review.arguments({name: arguments[name]}, self._shown)
+            if not review.problems:
+                del arguments[name]
+                arguments |= mended
+                repairs += review.repairs
+        return repairs
 
 
 def _flaw(value: Any) -> str:

@@ -1,4 +1,4 @@
-"""How objects that JSON does not know become data: users' own types, and NumPy's and pandas'."""
+"""How objects that JSON does not know become data: users' own types, and those of some libraries."""
 
 import datetime
 import enum
@@ -109,6 +109,11 @@ def _frame(frame: Any) -> Any:
     return {"columns": names, "rows": rows}
 
 
+def _database_row(row: Any) -> Any:
+    pairs = list(zip(row.keys(), row, strict=True))
+    return dict(pairs) if len(dict(pairs)) == len(pairs) else pairs  # a join may repeat a column's name
+
+
 _LIBRARY_TYPES: dict[tuple[str, str], Converter] = {
     ("numpy", "ndarray"): _array,
     ("numpy", "generic"): _scalar,
@@ -122,4 +127,5 @@ _LIBRARY_TYPES: dict[tuple[str, str], Converter] = {
     ("pandas", "Interval"): str,
     ("pandas", "NAType"): lambda _: None,
     ("pandas", "NaTType"): lambda _: None,
+    ("sqlite3", "Row"): _database_row,
 }
