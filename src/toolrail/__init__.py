@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from toolrail._data.media import Media as Media
     from toolrail._definition.function_schema import FunctionSchema as FunctionSchema
     from toolrail._definition.function_schema import get_schemas as get_schemas
+    from toolrail._definition.function_type import FunctionType as FunctionType
     from toolrail._definition.registry import Registry as Registry
     from toolrail._definition.spec import ToolSpec as ToolSpec
     from toolrail._executor.executor import Executor as Executor
@@ -32,8 +33,15 @@ if TYPE_CHECKING:
     from toolrail._executor.loop import run_turns_sync as run_turns_sync
     from toolrail._executor.tool_search import ToolSearch as ToolSearch
     from toolrail._function_tool.expression import FunctionExpression as FunctionExpression
+    from toolrail._function_tool.instance_names import (
+        find_instance_name_from_self as find_instance_name_from_self,
+    )
     from toolrail._function_tool.literals import ExpressionError as ExpressionError
+    from toolrail._function_tool.specs import get_fun_schema as get_fun_schema
+    from toolrail._function_tool.tool import FunctionTool as FunctionTool
     from toolrail._function_tool.views import Function as Function
+    from toolrail._function_tool.views import FunctionDefinition as FunctionDefinition
+    from toolrail._function_tool.views import FunctionOutput as FunctionOutput
     from toolrail._policies.approval.record import Approval as Approval
     from toolrail._policies.approval.record import Decision as Decision
     from toolrail._policies.approval.terminal import ask_in_terminal as ask_in_terminal
@@ -46,6 +54,14 @@ if TYPE_CHECKING:
     from toolrail._schema.result_types import register_result_type as register_result_type
     from toolrail._schema.sources import register_parameter_source as register_parameter_source
     from toolrail.providers import ReplyError as ReplyError
+    from toolrail.sandbox import SandboxLimits as SandboxLimits
+    from toolrail.sandbox import SandboxResult as SandboxResult
+    from toolrail.sandbox import sandbox_exec as sandbox_exec
+    from toolrail.sandbox import sandbox_exec_async as sandbox_exec_async
+    from toolrail.training import Component as Component
+    from toolrail.training import FunGradComponent as FunGradComponent
+    from toolrail.training import GradComponent as GradComponent
+    from toolrail.training import Parameter as Parameter
 
 # Each name loads on first use, so a program pays only for the parts that it touches.
 _EXPORTS = {
@@ -62,7 +78,12 @@ _EXPORTS = {
     "_executor.executor": "Executor",
     "_function_tool.expression": "FunctionExpression",
     "_function_tool.literals": "ExpressionError",
-    "_function_tool.views": "Function",
+    "_function_tool.instance_names": "find_instance_name_from_self",
+    "_function_tool.specs": "get_fun_schema",
+    "_function_tool.tool": "FunctionTool",
+    "_function_tool.views": "Function FunctionDefinition FunctionOutput",
+    "_definition.function_type": "FunctionType",
+    "training": "Component FunGradComponent GradComponent Parameter",
     "_policies.approval.record": "Approval Decision",
     "_policies.approval.terminal": "ask_in_terminal",
     "_policies.budget": "Budget",
@@ -74,6 +95,7 @@ _EXPORTS = {
     "_executor.loop": "run_turns run_turns_sync",
     "_executor.tool_search": "ToolSearch",
     "providers": "ReplyError",
+    "sandbox": "SandboxLimits SandboxResult sandbox_exec sandbox_exec_async",
     "_schema.result_types": "register_result_type",
 }
 _MODULE_OF = {name: module for module, names in _EXPORTS.items() for name in names.split()}

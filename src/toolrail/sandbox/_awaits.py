@@ -1,0 +1,196 @@
+"""Lets a program call tools with or without `await`.
+
+A tool call gives its value at once, and `await` and `asyncio.gather` are made to accept plain values. Only
+a call that is bound for `gather` or a task, or is awaited in a program that has those, gives a future.
+The source is edited within its lines, so that tracebacks keep their numbers.
+"""
+
+import ast
+import re
+import warnings
+from collections import defaultdict
+from collections.abc import Iterator, Set
+from itertools import accumulate
+from typing import NamedTuple
+
+DEFERRED = "_tr_later_"
+"""A tool that is called with this before its name gives a future."""
+
+PRELUDE = """
+import asyncio
+import asyncio as _tr_asyncio
+
+async def _tr_value(value):
+    return value
+
+def _tr_ready(item, type=type):
+    return item if type(item).__name__ in ("coroutine", "Task") else _tr_value(item)
+
+async def _tr_caught(item):
+    try:
+        return await _tr_ready(item)
+    except Exception as error:
+        return error
+
+def _tr_gather(*items, return_exceptions=False):
+    return _tr_asyncio.gather(*[_tr_caught(item) if return_exceptions else _tr_ready(item) for item in items])
+
+def _tr_create_task(item, name=None):
+    return _tr_asyncio.create_task(_tr_ready(item))
+
+def _tr_run(item):
+    return _tr_asyncio.run(_tr_ready(item))
+"""
+
+_REPLACED = ("gather", "create_task", "run")
+_CONCURRENT = ("gather", "create_task", "wait")
+_F_STRING = re.compile(
+    rb"""\b(?:[fF][rR]?|[rR][fF])(["'])(?!\1)(?:\\.|\{\{|\{(?:[^{}\n]|\{[^{}\n]*+\})*+\}|(?!\1)[^\n{])*+\1"""
+)
+
+
+class Adapted(NamedTuple):
+    source: str
+    prelude: str
+    """What must run first, if anything."""
+
+
+class _Edit(NamedTuple):
+    start: int
+    end: int
+    text: bytes
+
+
+def adapt(code: str, words: Set[str], tools: Set[str]) -> Adapted:
+    if "await" not in words and "asyncio" not in words:
+        return Adapted(code, "")
+    source = code.encode()
+    # Python 3.11 cannot read an f-string that reuses its own quotes, and the sandbox can.
+    tree = _parse(source) or _parse(_F_STRING.sub(lambda found: b'"%*s"' % (len(found[0]) - 2, b""), source))
+    if tree is not None:
+        code = _apply(source, _Planner(tree, source, tools).edits()).decode()
+    return Adapted(code, PRELUDE if "asyncio" in words or "_tr_" in code else "")
+
+
+def _parse(source: bytes) -> ast.Module | None:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return ast.parse(source.decode())
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return None  # the sandbox will say what is wrong
+
+
+def _apply(source: bytes, edits: Iterator[_Edit]) -> bytes:
+    parts, done = [], 0
+    for edit in sorted(edits):
+        parts += [source[done : edit.start], edit.text]
+        done = edit.end
+    return b"".join([*parts, source[done:]])
+
+
+class _Planner:
+    def __init__(self, tree: ast.Module, source: bytes, tools: Set[str]) -> None:
+        self._source = source
+        self._line_starts = [0, 0, *accumulate(len(line) + 1 for line in source.split(b"\n"))]
+        self._nodes = list(ast.walk(tree))
+        self._tools = tools - {name for node in self._nodes if (name := _name_bound_by(node))}
+        self._modules = {"asyncio"}
+        self._imported: dict[str, str] = {}
+        for node in self._nodes:
+            if isinstance(node, ast.Import):
+                self._modules |= {
+                    alias.asname or "asyncio" for alias in node.names if alias.name == "asyncio"
+                }
+            elif isinstance(node, ast.ImportFrom) and node.module == "asyncio":
+                self._imported |= {alias.asname or alias.name: alias.name for alias in node.names}
+
+    def edits(self) -> Iterator[_Edit]:
+        calls = [(node, self._asyncio_name(node.func)) for node in self._nodes if isinstance(node, ast.Call)]
+        concurrent = [node for node, name in calls if name in _CONCURRENT]
+        deferred = set(_origins([item for node in concurrent for item in node.args], self._nodes))
+        for node in self._nodes:
+            if isinstance(node, ast.Await) and self._begins_with(node, "await"):
+                start, end = self._span(node)
+                if self._is_tool_call(node.value) and concurrent:
+                    deferred.add(node.value)
+                    continue
+                opening = b"(" if self._is_tool_call(node.value) else b"await _tr_ready("
+                yield _Edit(start, start + len("await"), opening)
+                yield _Edit(end, end, b")")
+        for call, name in calls:
+            start, end = self._span(call.func)
+            if call in deferred and self._is_tool_call(call):
+                yield _Edit(start, start, DEFERRED.encode())
+            elif name in _REPLACED and self._source[start:end].decode() == ast.unparse(call.func):
+                yield _Edit(start, end, f"_tr_{name}".encode())
+
+    def _asyncio_name(self, function: ast.expr) -> str | None:
+        match function:
+            case ast.Attribute(value=ast.Name(id=module), attr=name) if module in self._modules:
+                return name
+            case ast.Name(id=name):
+                return self._imported.get(name)
+        return None
+
+    def _is_tool_call(self, node: ast.expr) -> bool:
+        match node:
+            case ast.Call(func=ast.Name(id=name) as function) if name in self._tools:
+                return self._begins_with(function, name)
+        return False
+
+    def _begins_with(self, node: ast.expr, text: str) -> bool:
+        """Python 3.11 misplaces some of what is inside f-strings, and that is left as it is."""
+        return self._source.startswith(text.encode(), self._span(node)[0])
+
+    def _span(self, node: ast.expr) -> tuple[int, int]:
+        starts = self._line_starts
+        return starts[node.lineno] + node.col_offset, starts[node.end_lineno or 0] + (
+            node.end_col_offset or 0
+        )
+
+
+def _name_bound_by(node: ast.AST) -> str | None:
+    match node:
+        case ast.Name(id=name, ctx=ast.Store()) | ast.arg(arg=name):
+            return name
+        case ast.FunctionDef(name=name) | ast.AsyncFunctionDef(name=name) | ast.ClassDef(name=name):
+            return name
+        case ast.alias():
+            return node.asname or node.name
+    return None
+
+
+def _origins(expressions: list[ast.expr], nodes: list[ast.AST]) -> Iterator[ast.expr]:
+    """The expressions whose values end up in these, through variables and collections."""
+    stored: defaultdict[str, list[ast.expr]] = defaultdict(list)
+    for node in nodes:
+        match node:
+            case (
+                ast.Assign(targets=[ast.Name(id=name) | ast.Subscript(value=ast.Name(id=name))], value=value)
+                | ast.AnnAssign(target=ast.Name(id=name), value=ast.expr() as value)
+                | ast.AugAssign(target=ast.Name(id=name), value=value)
+                | ast.Call(
+                    func=ast.Attribute(value=ast.Name(id=name), attr="append" | "extend"), args=[value]
+                )
+            ):
+                stored[name].append(value)
+    while expressions:
+        match expressions.pop():
+            case ast.Name(id=name):
+                expressions += stored.pop(name, ())
+            case ast.List(elts=items) | ast.Tuple(elts=items) | ast.Set(elts=items) | ast.Dict(values=items):
+                expressions += items
+            case ast.IfExp(body=one, orelse=other) | ast.BinOp(left=one, op=ast.Add(), right=other):
+                expressions += [one, other]
+            case (
+                ast.Starred(value=inner)
+                | ast.ListComp(elt=inner)
+                | ast.GeneratorExp(elt=inner)
+                | ast.DictComp(value=inner)
+                | ast.Subscript(value=inner, slice=ast.Slice())
+                | ast.Call(func=ast.Attribute(value=inner, attr="values"))
+                | ast.Call(func=ast.Name(id="list" | "tuple"), args=[inner])
+            ):
+                expressions.append(inner)
+            case origin:
+                yield origin

@@ -1,0 +1,73 @@
+"""Runs a program for a Python caller."""
+
+from collections.abc import Mapping
+from functools import cache
+from typing import Any
+
+from toolrail._data.context import ToolContext
+from toolrail._data.errors import ToolDefinitionError
+from toolrail._definition.registry import Registry
+from toolrail._executor.executor import Executor
+from toolrail._runtime.blocking import BLOCKING, run_blocking
+from toolrail._runtime.on_loop import ASYNC
+from toolrail._runtime.runtime import Runtime
+from toolrail.sandbox._limits import SandboxLimits, limits_or_defaults
+from toolrail.sandbox._result import SandboxResult
+
+
+def sandbox_exec(
+    code: str,
+    executor: Executor | Registry | None = None,
+    *,
+    ctx: ToolContext | None = None,
+    variables: Mapping[str, Any] | None = None,
+    limits: SandboxLimits | None = None,
+) -> SandboxResult:
+    """Run untrusted Python, with the executor's tools as its functions and copies of `variables` as globals.
+
+    Whatever the program does wrong is in the result. This blocks, and also works inside a running loop.
+    """
+    return run_blocking(_run(BLOCKING, code, executor, ctx, variables, limits))
+
+
+async def sandbox_exec_async(
+    code: str,
+    executor: Executor | Registry | None = None,
+    *,
+    ctx: ToolContext | None = None,
+    variables: Mapping[str, Any] | None = None,
+    limits: SandboxLimits | None = None,
+) -> SandboxResult:
+    """`sandbox_exec`, for async code. Cancelling it kills the program."""
+    return await _run(ASYNC, code, executor, ctx, variables, limits)
+
+
+async def _run(
+    runtime: Runtime,
+    code: str,
+    tools: Executor | Registry | None,
+    ctx: ToolContext | None,
+    variables: Mapping[str, Any] | None,
+    limits: SandboxLimits | None,
+) -> SandboxResult:
+    from toolrail.sandbox._program import Program  # needs the extra
+
+    if not isinstance(code, str):
+        raise ToolDefinitionError(f"The sandbox takes code as a str, not a {type(code).__name__}.")
+    if not isinstance(variables, Mapping | None):
+        raise ToolDefinitionError(f"variables= takes a mapping, not a {type(variables).__name__}.")
+    executor = _without_tools() if tools is None else as_executor(tools)
+    return await Program(code, executor, ctx, limits_or_defaults(limits), runtime).run(variables or {})
+
+
+def as_executor(tools: Executor | Registry) -> Executor:
+    if not isinstance(tools, Executor | Registry):
+        raise ToolDefinitionError(
+            f"The sandbox takes an Executor or a Registry, not a {type(tools).__name__}."
+        )
+    return tools if isinstance(tools, Executor) else Executor(tools)
+
+
+@cache
+def _without_tools() -> Executor:
+    return Executor(Registry())

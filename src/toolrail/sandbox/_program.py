@@ -1,0 +1,229 @@
+"""Runs one program to its end, its deadline or a pause.
+
+The program is driven beside its caller, in a task or a thread, while the caller watches the clock. So the
+deadline and Ctrl-C work whatever the program or a tool is doing.
+"""
+
+import time
+from collections.abc import Mapping
+from typing import Any
+
+from toolrail._data.calls import ToolCall, ToolResult
+from toolrail._data.context import ToolContext
+from toolrail._data.errors import ApprovalPending, CallError, OutcomeUnknown, ToolError, ToolTimeout
+from toolrail._definition.spec import ToolSpec
+from toolrail._executor.executor import Executor
+from toolrail._policies.failures import logger
+from toolrail._runtime.inbox import Inbox, this_thread
+from toolrail._runtime.jobs import Outcome
+from toolrail._runtime.runtime import Runtime
+from toolrail._schema.tool_names import suggest
+from toolrail.sandbox._awaits import DEFERRED
+from toolrail.sandbox._calls import Calls
+from toolrail.sandbox._limits import MAX_CODE_CHARS, SandboxLimits
+from toolrail.sandbox._monty import MontyInterpreter, pool
+from toolrail.sandbox._names import functions_of
+from toolrail.sandbox._result import SandboxResult
+from toolrail.sandbox._source import script_of, tidy, traceback_of
+from toolrail.sandbox._state import ProgramState, Queued
+from toolrail.sandbox._steps import (
+    FUTURE,
+    Answer,
+    Calling,
+    Failed,
+    Finished,
+    Interpreter,
+    Printed,
+    Sleeping,
+    Step,
+    Waiting,
+    raising,
+)
+
+APPROVER_TICK_SECONDS = 0.02
+CANCEL_GRACE_SECONDS = 1.0
+
+
+class Program:
+    """A `durable` one leaves in `state` what is needed to go on after an approval."""
+
+    def __init__(
+        self,
+        code: str,
+        executor: Executor,
+        ctx: ToolContext | None,
+        limits: SandboxLimits,
+        runtime: Runtime,
+        state: ProgramState | None = None,
+        durable: bool = False,
+    ) -> None:
+        self.state = state or ProgramState(Printed(limits.output))
+        self._code = code
+        self._executor = executor
+        self._ctx = ctx
+        self._limits = limits
+        self._runtime = runtime
+        self._durable = durable
+        self._functions = functions_of(executor)
+        self._calls = Calls(executor, ctx, runtime, self.state)
+        self._interpreter = _interpreter(limits, self.state.printed)
+        self._deadline = time.monotonic() + limits.timeout - self.state.seconds
+
+    async def run(self, variables: Mapping[str, Any]) -> SandboxResult:
+        if not self._runtime.blocks:
+            return await self._supervise(variables)
+        own_inbox = this_thread.inbox
+        self._calls.callers_inbox = this_thread.inbox = own_inbox or Inbox()
+        try:
+            return await self._supervise(variables)
+        finally:
+            this_thread.inbox = own_inbox
+
+    async def _supervise(self, variables: Mapping[str, Any]) -> SandboxResult:
+        driving = self._runtime.spawn(self._drive, variables)
+        try:
+            in_time = await self._watch(driving)
+        finally:
+            await self._stop(driving)
+        self.state.seconds = self._limits.timeout - (self._deadline - time.monotonic())
+        result = SandboxResult(stdout=str(self.state.printed), calls=self._calls.results(driving.is_set))
+        try:
+            if not in_time:
+                raise self._out_of_time(result.calls)
+            result.output = driving.result()
+        except CallError as error:
+            result.error = error.with_traceback(None)
+        return result
+
+    async def _watch(self, driving: Outcome) -> bool:
+        """Wait, and say whether the program ended in time. The clock stands while an approver decides."""
+        tick = None if self._executor.approver is None else APPROVER_TICK_SECONDS
+        while (left := self._deadline - (began := time.monotonic())) > 0:
+            if await self._runtime.wait(driving, min(left, tick or left)):
+                return True
+            if tick and self._calls.waits_for_approver():
+                self._deadline += time.monotonic() - began
+        return driving.is_set
+
+    async def _stop(self, driving: Outcome) -> None:
+        self._calls.stopped.set()
+        self._interpreter.abort()
+        if not driving.is_set:
+            driving.cancel()
+            if not self._runtime.blocks:  # a thread cannot be cancelled, so there is no point in waiting
+                await self._runtime.wait(driving, CANCEL_GRACE_SECONDS)
+
+    def _out_of_time(self, calls: list[ToolResult]) -> CallError:
+        notice = f"The program was stopped at its deadline of {self._limits.timeout:g} s."
+        return OutcomeUnknown(notice) if any(c.status == "unknown" for c in calls) else ToolTimeout(notice)
+
+    async def _drive(self, variables: Mapping[str, Any]) -> Any:
+        """Give the program's value, or raise why there is none."""
+        offload, resume = self._runtime.offload, self._interpreter.resume
+        step = await offload(self._begin, variables)
+        while True:
+            if type(step) is Calling:
+                answer = await self._call(step)
+            elif type(step) is Waiting:
+                answer = await self._collect(step)
+            elif type(step) is Sleeping:
+                answer = await self._sleep(step)
+            elif isinstance(step, Finished):
+                await self._run_queued(step)
+                return step.output
+            else:
+                assert isinstance(step, Failed)
+                raise self._error_of(step)
+            step = await offload(resume, answer)
+
+    def _begin(self, variables: Mapping[str, Any]) -> Step:
+        if len(self._code) > MAX_CODE_CHARS:
+            return Failed(f"The program was not run: it is longer than {MAX_CODE_CHARS:,} characters.")
+        self._code = tidy(self._code)
+        position = self.state.position
+        if position is None:
+            script = script_of(self._code, variables, lambda name: self._tool(name) is not None)
+            return self._interpreter.start(script)
+        return position if isinstance(position, Finished) else self._interpreter.restore(position)
+
+    async def _call(self, step: Calling) -> Answer:
+        state = self.state
+        if state.position is not None:  # the call at which it paused, which is in the queue already
+            state.position = None
+        else:
+            name = step.name.removeprefix(DEFERRED)
+            spec = self._tool(name)
+            if spec is None:
+                return self._undefined(name)
+            state.call_count += 1
+            if state.call_count > self._limits.calls:
+                raise ToolError(f"The program was stopped at its limit of {self._limits.calls:,} tool calls.")
+            keywords = step.kwargs and self._functions.keywords(spec, step.kwargs)
+            state.queue.append(Queued(step.id, ToolCall(spec.name, keywords, None, step.args)))
+            if step.wants_future or name != step.name:
+                return FUTURE
+        await self._run_queued(step)
+        return state.answers.pop(step.id)
+
+    async def _collect(self, step: Waiting) -> Answer:
+        state = self.state
+        state.position = None
+        await self._run_queued(step)
+        if not any(id in state.answers for id in step.ids):
+            first = min(state.alarms.keys() & step.ids, key=state.alarms.__getitem__)
+            await self._sleep_for(state.alarms.pop(first) - time.time())
+            return {first: {"return_value": None}}
+        return {id: state.answers.pop(id) for id in step.ids if id in state.answers}
+
+    async def _sleep(self, step: Sleeping) -> Answer:
+        if step.wants_future:
+            self.state.alarms[step.id] = time.time() + step.seconds
+            return FUTURE
+        await self._sleep_for(step.seconds)
+        return {"return_value": None}
+
+    async def _sleep_for(self, seconds: float) -> None:
+        if time.monotonic() + seconds > self._deadline:
+            raise ToolTimeout(f"The program would sleep past its deadline of {self._limits.timeout:g} s.")
+        if seconds > 0:
+            await self._runtime.wait(self._calls.stopped, seconds)
+
+    async def _run_queued(self, step: Step) -> None:
+        pending = await self._calls.run_queued()
+        if pending is None:
+            return
+        if self._durable:
+            at = (
+                step if isinstance(step, Finished) else await self._runtime.offload(self._interpreter.suspend)
+            )
+            if isinstance(at, Failed):
+                raise self._error_of(at)
+            self.state.position = at
+        raise ApprovalPending(pending.text, pending.approval_id)
+
+    def _tool(self, name: str) -> ToolSpec | None:
+        """A tool that the caller may not see does not exist."""
+        spec, visible = self._functions.specs.get(name), self._executor.visible
+        if spec is None or visible is None or spec.name not in self._executor.registry:
+            return spec
+        try:
+            return spec if visible(spec, self._ctx or ToolContext()) else None
+        except Exception:
+            logger.exception("The `visible` rule failed for %s", spec.name)
+            return None
+
+    def _undefined(self, name: str) -> Answer:
+        near = suggest(name, [known for known in self._functions.specs if self._tool(known)])
+        hint = f". Did you mean {' or '.join(near)}?" if near else ""
+        return raising("NameError", f"name {name!r} is not defined{hint}")
+
+    def _error_of(self, failure: Failed) -> CallError:
+        return (ToolTimeout if failure.out_of_time else ToolError)(traceback_of(failure, self._code))
+
+
+def _interpreter(limits: SandboxLimits, printed: Printed) -> Interpreter:
+    if pool.inherited:
+        from toolrail.sandbox._relay import RelayedInterpreter  # loads the pool of Python workers
+
+        return RelayedInterpreter(limits, printed)
+    return MontyInterpreter(limits, printed)
