@@ -1,4 +1,9 @@
+import asyncio
 import os
+
+import pytest
+
+import toolrail
 
 # Keep the SDKs and frameworks under test from reaching for the network.
 os.environ.update(
@@ -10,3 +15,35 @@ os.environ.update(
     PYDANTIC_AI_NO_BANNER="1",
     PYDANTIC_AI_NO_VERSION_CHECK="1",
 )
+
+
+class Driven:
+    """An executor whose async methods are called as plain functions, through one of its two entry points."""
+
+    def __init__(self, executor, entry):
+        self.executor = executor
+        self._entry = entry
+
+    def __getattr__(self, name):
+        if self._entry == "sync":
+            return getattr(self.executor, f"{name}_sync")
+        return lambda *args, **kwargs: asyncio.run(getattr(self.executor, name)(*args, **kwargs))
+
+    def ask(self, tool, ctx=None, /, **arguments):
+        return self.call(toolrail.ToolCall(tool, arguments), ctx)
+
+
+@pytest.fixture(params=["sync", "async"])
+def driven(request):
+    """Makes executors, so that each behaviour is tested through both entry points."""
+    return lambda registry, **settings: Driven(toolrail.Executor(registry, **settings), request.param)
+
+
+@pytest.fixture
+def registry():
+    return toolrail.Registry()
+
+
+@pytest.fixture
+def sqlite_url(tmp_path):
+    return f"sqlite:///{tmp_path / 'tools.db'}"

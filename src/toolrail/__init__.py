@@ -56,6 +56,7 @@ if TYPE_CHECKING:
     from toolrail.providers import ReplyError as ReplyError
     from toolrail.sandbox import SandboxLimits as SandboxLimits
     from toolrail.sandbox import SandboxResult as SandboxResult
+    from toolrail.sandbox import code_mode as code_mode
     from toolrail.sandbox import sandbox_exec as sandbox_exec
     from toolrail.sandbox import sandbox_exec_async as sandbox_exec_async
     from toolrail.training import Component as Component
@@ -95,7 +96,7 @@ _EXPORTS = {
     "_executor.loop": "run_turns run_turns_sync",
     "_executor.tool_search": "ToolSearch",
     "providers": "ReplyError",
-    "sandbox": "SandboxLimits SandboxResult sandbox_exec sandbox_exec_async",
+    "sandbox": "SandboxLimits SandboxResult code_mode sandbox_exec sandbox_exec_async",
     "_schema.result_types": "register_result_type",
 }
 _MODULE_OF = {name: module for module, names in _EXPORTS.items() for name in names.split()}

@@ -1,12 +1,12 @@
 """Builds each tool's chain of policies. A policy that is off is left out of it."""
 
-from toolrail._data.errors import ToolDefinitionError, ToolPaused
+from toolrail._data.errors import OutcomeUnknown, ToolDefinitionError, ToolPaused
 from toolrail._definition.spec import ToolSpec
 from toolrail._executor.settings import Settings
 from toolrail._policies.approval.book import ApprovalBook
 from toolrail._policies.approval.drafts import Drafts
 from toolrail._policies.approval.gate import ApprovalGate
-from toolrail._policies.approval.once import pausing
+from toolrail._policies.approval.pausing import pausing
 from toolrail._policies.attempt import attempting
 from toolrail._policies.budget import charging, meters_of
 from toolrail._policies.cache import ResultCache
@@ -83,4 +83,4 @@ class Chains:
 def _may_end_unknown(spec: ToolSpec) -> bool:
     policy = spec.policy
     timed_thread = policy.timeout is not None and not spec.function_type.name.startswith("ASYNC")
-    return timed_thread or policy.remote or policy.isolation == "process"
+    return timed_thread or policy.remote or policy.isolation == "process" or OutcomeUnknown in spec.errors

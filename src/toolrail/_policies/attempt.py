@@ -17,7 +17,7 @@ from toolrail._runtime.locks import innermost_hold
 from toolrail._runtime.owner_thread import owner_thread_of
 from toolrail._runtime.runtime import DeadlinePassed
 from toolrail._runtime.threads import start_job
-from toolrail._schema.results import render
+from toolrail._schema.results import render_keeping
 
 _DRAIN_ALL = Draining()
 
@@ -83,7 +83,7 @@ def respond(call: Invocation, output: Any) -> ToolResult:
         return ToolResult(call.request, "ok", output)
     if call.keeps_iterators and isinstance(output, Iterator | AsyncIterator):
         return ToolResult(call.request, "ok", output, f"{call.name} ran, and its items were streamed.")
-    text, media = render(output)
+    output, text, media = render_keeping(output)
     return ToolResult(call.request, "ok", output, text, media)
 
 

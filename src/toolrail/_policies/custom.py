@@ -32,16 +32,16 @@ def applying(policy: Policy, proceed: Handler) -> Handler:
     name = getattr(policy, "__qualname__", type(policy).__qualname__)
 
     async def step(call: Invocation) -> ToolResult:
-        passed: list[ToolResult | None] = []
+        proceeded = False
+        passed: ToolResult | None = None
 
         async def proceed_once() -> ToolResult:
-            if passed:
-                raise ToolrailError(
-                    f"Policy {name} called proceed() twice. To run a tool again, use retries=."
-                )
-            passed.append(None)
-            passed[0] = result = await proceed(call)
-            return replace(result)
+            nonlocal proceeded, passed
+            if proceeded:
+                raise ToolrailError(f"Policy {name} called proceed() twice. To run again, use retries=.")
+            proceeded = True
+            passed = await proceed(call)
+            return passed
 
         try:
             answer = await policy(call, proceed_once)
@@ -52,12 +52,10 @@ def applying(policy: Policy, proceed: Handler) -> Handler:
                     "Pass it through `await call.runtime.resolve(...)`."
                 ) from error
             raise
-        if answer is None and passed and passed[0]:  # it only watched
-            return passed[0]
-        if not isinstance(answer, ToolResult):
+        result = passed if answer is None else answer  # None from a policy that only watched
+        if not isinstance(result, ToolResult):
             return respond(call, answer)
-        output, original = answer.unwrap(), passed[0] if passed else None
-        return answer if original and output is original.output else respond(call, output)
+        return replace(respond(call, result.unwrap()), reused=result.reused)  # it may have changed the output
 
     return step
 

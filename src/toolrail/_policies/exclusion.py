@@ -1,7 +1,6 @@
 """Who may run at the same time: within a run, on one object, and of one kind."""
 
-from collections.abc import Awaitable, Callable, Hashable
-from contextvars import ContextVar
+from collections.abc import Awaitable, Callable
 from functools import partial
 
 from toolrail._data.calls import ToolResult
@@ -9,18 +8,14 @@ from toolrail._data.errors import ToolTimeout
 from toolrail._definition.spec import ToolSpec
 from toolrail._policies.invocation import Handler, Invocation
 from toolrail._policies.lease import Lease, poll_pauses
-from toolrail._runtime.locks import EXCLUSIVE, SHARED, Demand, Hold, Stuck, innermost_hold
+from toolrail._runtime.locks import EXCLUSIVE, SHARED, Demand, Hold, Key, Stuck, innermost_hold
 from toolrail.stores import Store
 
 PATIENCE_SECONDS = 30.0
 """How long a tool with no timeout waits behind a call that has run past its deadline."""
 
-_in_slot = ContextVar("toolrail_in_slot", default=False)
 
-
-async def holding(
-    key: Hashable, demand: Demand, outlasts: bool, proceed: Handler, call: Invocation
-) -> ToolResult:
+async def holding(key: Key, demand: Demand, outlasts: bool, proceed: Handler, call: Invocation) -> ToolResult:
     """Go on under a lock. If it `outlasts` the call, it is kept until the call's thread has ended."""
     hold = Hold(key, demand, _enclosing_hold(call))
     token = innermost_hold.set(hold)
@@ -73,7 +68,9 @@ def capped(kind: str, cap: int, store: Store, proceed: Handler) -> Handler:
 async def _in_shared_slot(
     kind: str, cap: int, store: Store, proceed: Handler, call: Invocation
 ) -> ToolResult:
-    if _in_slot.get():  # no process could see a deadlock over these, so a nested call shares its caller's
+    hold = innermost_hold.get()
+    # No process could see a deadlock over these slots, so a nested call works under its caller's.
+    if hold is not None and hold.is_nested_in_family():
         return await proceed(call)
     slots = [Lease(store, f"slot:{kind}:{number}") for number in range(cap)]
     for pause in poll_pauses():
@@ -82,18 +79,16 @@ async def _in_shared_slot(
         await call.runtime.sleep(pause)
     assert lease is not None
     lease.keep_alive()
-    token = _in_slot.set(True)
     try:
         return await proceed(call)
     finally:
-        _in_slot.reset(token)
         if call.straggler is not None:
             call.straggler.when_set(lease.release)
         else:
             await call.runtime.offload(lease.release)
 
 
-def _keyed(key_of: Callable[[Invocation], Hashable], demand: Demand, proceed: Handler) -> Handler:
+def _keyed(key_of: Callable[[Invocation], Key], demand: Demand, proceed: Handler) -> Handler:
     return lambda call: holding(key_of(call), demand, True, proceed, call)
 
 

@@ -23,6 +23,8 @@ class Invocation:
     """The validated arguments, as the caller gave them."""
     screened: dict[str, Any] | None = None
     """The arguments after guards and edits, once those have been applied."""
+    revisions: tuple[Mapping[str, Any], ...] = ()
+    """What `revise` was given, from which another process can arrive at `screened`."""
     injected: Mapping[str, Any] = MappingProxyType({})
     run_id: str | None = None
     has_context = False
@@ -74,8 +76,12 @@ class Invocation:
         changed = {k: v for k, v in changes.items() if k not in current or v is not current[k]}
         if changed:
             checked, _ = self.spec.parser.parse(self.given | changed)
+            self.revisions += (changed,)
             # The others keep their values: a validator that converts must not convert twice.
             self.screened = checked | {k: v for k, v in self.given.items() if k not in changed}
+
+    def undo_revisions(self) -> None:
+        self.screened, self.revisions = None, ()
 
 
 Handler = Callable[[Invocation], Awaitable[ToolResult]]

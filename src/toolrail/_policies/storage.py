@@ -1,6 +1,5 @@
 """How policies reach a store, and the form in which results are kept there."""
 
-import json
 from base64 import b64decode, b64encode
 from collections.abc import Callable
 from contextlib import suppress
@@ -11,6 +10,7 @@ from toolrail._data.calls import ToolResult
 from toolrail._data.media import Media
 from toolrail._policies.invocation import Invocation
 from toolrail._runtime.runtime import Runtime
+from toolrail._schema.results import read_json
 from toolrail.stores import Store
 
 T = TypeVar("T")
@@ -34,8 +34,7 @@ def unpack_error(packed: dict[str, Any]) -> errors.CallError:
 def pack_result(result: ToolResult) -> dict[str, Any]:
     """The text is the output's JSON form, so it is kept once and serves for both."""
     media = [[b64encode(item.data).decode(), item.mime_type, item.name] for item in result.media]
-    form = "text" if isinstance(result.output, str) else "media" if type(result.output) is Media else "json"
-    return {"text": result.text, "form": form, "media": media}
+    return {"text": result.text, "is_text": isinstance(result.output, str), "media": media}
 
 
 def unpack_result(call: Invocation, packed: dict[str, Any]) -> ToolResult:
@@ -44,8 +43,8 @@ def unpack_result(call: Invocation, packed: dict[str, Any]) -> ToolResult:
         raise unpack_error(packed)
     text = packed["text"]
     media = [Media(b64decode(data), mime_type, name) for data, mime_type, name in packed["media"]]
-    output = media[0] if packed["form"] == "media" else text
-    if packed["form"] == "json":
-        with suppress(ValueError):  # the text of a value with no JSON form is a notice
-            output = call.spec.load_result(json.loads(text))
+    output = text
+    if not packed["is_text"]:
+        with suppress(ValueError):  # a streamed generator has only a notice for its text
+            output = call.spec.load_result(read_json(text, media))
     return ToolResult(call.request, "ok", output, text, media, reused=True)

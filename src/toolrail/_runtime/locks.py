@@ -19,6 +19,9 @@ from toolrail._runtime.jobs import Signal
 from toolrail._runtime.on_loop import is_running_in_event_loop
 from toolrail._runtime.runtime import Runtime
 
+Key = tuple[Hashable, ...]
+"""Starts with the family of locks that it belongs to."""
+
 UNLIMITED = 1 << 30
 FIRST_CHECK_SECONDS = 0.05
 LAST_CHECK_SECONDS = 1.0
@@ -42,7 +45,7 @@ class Stuck(Exception):
 class Lock:
     __slots__ = ("free", "holds", "key", "memo", "queue")
 
-    def __init__(self, key: Hashable, capacity: int) -> None:
+    def __init__(self, key: Key, capacity: int) -> None:
         self.key = key
         self.free = capacity
         self.holds: set[Hold] = set()
@@ -54,9 +57,10 @@ class Lock:
 class Hold:
     """One call's share of one lock, from asking for it to giving it back."""
 
-    __slots__ = ("granted", "inside", "lock", "overdue", "pins", "previous", "thread", "weight")
+    __slots__ = ("granted", "inside", "key", "lock", "overdue", "pins", "previous", "thread", "weight")
 
-    def __init__(self, key: Hashable, demand: Demand, previous: "Hold | None") -> None:
+    def __init__(self, key: Key, demand: Demand, previous: "Hold | None") -> None:
+        self.key = key
         self.previous = previous
         self.weight = demand.weight
         self.thread = threading.get_ident()
@@ -96,6 +100,10 @@ class Hold:
                 if time.monotonic() - began >= patience and any(hold.overdue for hold in self.lock.holds):
                     raise Stuck("an earlier call ran past its deadline and has not ended")
 
+    def is_nested_in_family(self) -> bool:
+        """Whether a call that encloses this one holds a lock of the same family."""
+        return any(hold.pins and hold.key[0] == self.key[0] for hold in self._chain() if hold is not self)
+
     def keep_until(self, signal: Signal) -> None:
         """Outlast `release` until a thread that nobody waits for any more has ended."""
         with _table.mutex:
@@ -132,7 +140,7 @@ class Hold:
             woken += self.inside._unpin()
         return woken
 
-    def _level_below(self, key: Hashable, previous: "Hold") -> Hashable:
+    def _level_below(self, key: Key, previous: "Hold") -> Key:
         for hold in reversed(list(previous._chain())):
             if hold.pins and hold.lock.key == key:
                 key, self.inside = (key,), hold
@@ -192,7 +200,7 @@ class _Table:
 
     def reset(self) -> None:
         self.mutex = threading.RLock()  # the collector may close an abandoned call while this is held
-        self.locks: dict[Hashable, Lock] = {}
+        self.locks: dict[Key, Lock] = {}
         self.waiting: set[Hold] = set()
 
 

@@ -22,7 +22,9 @@ class OwnerThread:
 
     def __init__(self) -> None:
         self._inbox = Inbox()
+        self._closing = False
         self._closed = Signal()
+        self._mutex = threading.Lock()
         self._thread = threading.Thread(target=self._serve, name="toolrail-owner", daemon=True)
         self._thread.start()
 
@@ -41,13 +43,16 @@ class OwnerThread:
         return value
 
     def start_job(self, job: Job) -> None:
-        if self._closed.is_set or not self._thread.is_alive():
-            raise ToolrailError("This OwnerThread is closed, or belongs to the parent of a forked process.")
-        self._inbox.put(job)
+        with self._mutex:  # a job put in behind the closing one would never be answered
+            if self._closing or not self._thread.is_alive():
+                raise ToolrailError("This OwnerThread is closed, or belongs to a forked process's parent.")
+            self._inbox.put(job)
 
     def close(self) -> None:
         """End the thread once it has done what it was given, and let go of its objects."""
-        self._inbox.put(Job(self._closed.set))
+        with self._mutex:
+            self._closing = True
+            self._inbox.put(Job(self._closed.set))
         for key, (owner, _) in list(_owners.items()):
             if owner is self:
                 del _owners[key]

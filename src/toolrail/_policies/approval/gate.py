@@ -83,7 +83,7 @@ class ApprovalGate:
         while True:
             call.record = approval
             if approval.result is not None:
-                return unpack_result(call, approval.result)
+                return _replay(call, approval, approval.result)
             await self._refuse_unless_open(call, approval)
             if approval.status == "pending":
                 await self._decide(call, approval)
@@ -131,7 +131,7 @@ class ApprovalGate:
             if approval.edits:
                 await self._edit(call, approval.edits)
             elif not screened:
-                call.screened = None
+                call.undo_revisions()
                 await screen(call, self._guards)
                 if not approval.automatic:
                     self._drafts.check_arguments(call, approval)
@@ -157,7 +157,7 @@ class ApprovalGate:
         return decision
 
     async def _edit(self, call: Invocation, edits: dict[str, Any]) -> None:
-        call.screened = None  # start from what was sent, so that no guard rewrites a value twice
+        call.undo_revisions()  # start from what was sent, so that no guard rewrites a value twice
         try:
             call.revise(edits)
         except InvalidArguments as error:
@@ -180,6 +180,10 @@ async def _needs_approval(call: Invocation) -> bool:
     except Exception as error:
         log_failure(call, "The approval rule", error)
         raise CallDenied(f"{call.name} was not run: its approval rule failed.") from error
+
+
+def _replay(call: Invocation, approval: Approval, stored: dict[str, Any]) -> ToolResult:
+    return replace(unpack_result(call, stored), approval_id=None if approval.automatic else approval.id)
 
 
 def _awaiting(call: Invocation, approval_id: str) -> ApprovalPending:

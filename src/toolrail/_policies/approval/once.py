@@ -1,24 +1,26 @@
 """Running a recorded call at most once, and recording how it ended."""
 
 from collections.abc import Awaitable, Callable
-from contextvars import ContextVar
 from typing import Any
 
 from toolrail._data.calls import ToolResult
-from toolrail._data.errors import CallError, InvalidArguments, OutcomeUnknown, StoreError, ToolPaused
+from toolrail._data.errors import (
+    CallDenied,
+    CallError,
+    InvalidArguments,
+    OutcomeUnknown,
+    StoreError,
+    ToolPaused,
+)
 from toolrail._policies.approval.book import ApprovalBook
-from toolrail._policies.approval.drafts import Drafts
 from toolrail._policies.approval.record import Approval
 from toolrail._policies.attempt import late_result
 from toolrail._policies.failures import logger
-from toolrail._policies.invocation import Handler, Invocation
+from toolrail._policies.invocation import Invocation
 from toolrail._policies.lease import Lease
 from toolrail._policies.storage import on_store, pack_error, pack_result
 
 Changes = dict[str, Any]
-
-resumed_checkpoint: ContextVar[str | None] = ContextVar("toolrail_checkpoint", default=None)
-"""Inside a tool that raised `ToolPaused` and is now called again: the checkpoint that it left."""
 
 
 async def run_claimed(
@@ -47,7 +49,7 @@ async def run_claimed(
         error.approval_id = error.approval_id or approval.id
         if call.started and not isinstance(error, OutcomeUnknown):
             changes = {"status": "done", "result": pack_error(error)}
-        elif isinstance(error, InvalidArguments) and approval.edits:  # let the approver correct the edit
+        elif approval.edits and type(error) in (InvalidArguments, CallDenied):  # the edit can be corrected
             changes = {"status": "pending", "granted": False, "edits": None}
         raise
     finally:
@@ -82,20 +84,3 @@ def _change_or_log(book: ApprovalBook, approval: Approval, changes: Changes) -> 
         "Approval %s of %s was not marked %s: %s", approval.id, approval.tool, changes["status"], cause
     )
     return None
-
-
-def pausing(book: ApprovalBook, drafts: Drafts, proceed: Handler) -> Handler:
-    """Record a tool that pauses itself, so that resuming it takes up from its checkpoint, once."""
-
-    async def step(call: Invocation) -> ToolResult:
-        token = resumed_checkpoint.set(call.record.checkpoint if call.record else None)
-        try:
-            return await proceed(call)
-        except ToolPaused as paused:
-            draft = drafts.automatic(call, waits_for=paused.approval_id, checkpoint=paused.checkpoint)
-            paused.approval_id = (await on_store(call.runtime, book.store, book.add, draft)).id
-            raise
-        finally:
-            resumed_checkpoint.reset(token)
-
-    return step

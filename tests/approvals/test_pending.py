@@ -1,0 +1,270 @@
+import threading
+import time
+from dataclasses import replace
+from functools import partial
+
+import pytest
+from pydantic import SecretStr
+
+from tests.probes import at_once, eventually
+from toolrail import (
+    ApprovalError,
+    ApprovalPending,
+    Budget,
+    Guard,
+    Registry,
+    StoreError,
+    ToolCall,
+    ToolContext,
+)
+from toolrail.stores import MemoryStore, open_store
+
+
+@pytest.fixture(params=["memory", "sqlite"])
+def store(request, sqlite_url):
+    return open_store(sqlite_url) if request.param == "sqlite" else MemoryStore()
+
+
+@pytest.fixture
+def make(driven, tools, store):
+    return partial(driven, tools, store=store)
+
+
+def approved(executor, ctx, tool="refund", **arguments):
+    approval_id = executor.ask(tool, ctx, **arguments).approval_id
+    executor.approve(approval_id)
+    return approval_id
+
+
+def test_a_call_waits_and_runs_once(make, ann, paid):
+    result = make().call(ToolCall("refund", '{"cents": 5}', "c1"), ann)
+    assert (result.status, paid) == ("pending", [])
+    assert make().resume(result.approval_id, ann).status == "pending"
+    assert [(a.id, a.arguments) for a in make().approvals()] == [
+        (result.approval_id, {"cents": 5, "memo": "none"})
+    ]
+    assert make().approve(result.approval_id, by="boss").decided_by == "boss"
+    results = at_once(*[partial(make().resume, result.approval_id, ann)] * 4)
+    assert {(r.status, r.text, r.call.id) for r in results} == {("ok", '{"cents":5,"card":"4111"}', "c1")}
+    assert (sum(r.reused for r in results), paid) == (3, [("acme", 5, "none")])
+    assert make().approve(result.approval_id).status == "done"
+
+
+def test_run_raises_with_the_id(make, ann):
+    with pytest.raises(ApprovalPending) as pending:
+        make().run("refund", {"cents": 5}, ann)
+    assert make().approval(pending.value.approval_id).tool == "refund"
+
+
+def test_an_approval_belongs_to_the_call_and_not_to_its_id(make, ann, paid):
+    executor = make()
+    first = executor.call(ToolCall("refund", {"cents": 5}, "c1"), ann)
+    assert executor.call(ToolCall("refund", {"cents": 5}, "c2"), ann).approval_id == first.approval_id
+    executor.approve(first.approval_id)
+    assert executor.call(ToolCall("refund", {"cents": 500}, "c1"), ann).status == "pending"
+    assert executor.call(ToolCall("refund", {"cents": 5}, "c1"), replace(ann, user="bob")).status == "pending"
+    assert executor.call(ToolCall("refund", '{"memo": "none", "cents": 5}', "c3"), ann).status == "ok"
+    assert executor.call(ToolCall("refund", {"cents": 5}, "c3"), ann).status == "pending"
+    assert executor.resume(first.approval_id, ann).reused
+    assert len(paid) == 1
+
+
+@pytest.mark.parametrize("other", [{"user": "bob"}, {"user": None}, {"state": {"tenant": "globex"}}])
+def test_another_caller_is_refused_and_leaves_it_usable(make, ann, paid, other):
+    executor = make()
+    approval_id = approved(executor, ann, cents=5)
+    assert (executor.resume(approval_id, replace(ann, **other)).status, paid) == ("denied", [])
+    later = ToolContext("later", "ann", {"tenant": "acme", "request": 2})
+    assert executor.resume(approval_id, later).status == "ok"
+    assert "4111" not in executor.resume(approval_id, replace(ann, **other)).text
+
+
+class Connection:
+    __slots__ = ()
+
+
+@pytest.mark.parametrize("named", [False, True])
+@pytest.mark.parametrize("how", ["context", "object"])
+def test_a_tenant_is_bound_however_the_tool_learns_it(make, tools, ann, how, named):
+    def by_context(ctx: ToolContext):
+        return ctx.state["tenant"]
+
+    if how == "context":
+        tools.wrap(by_context, name="pay", require_approval=True)
+    else:
+        tools.wrap(
+            lambda db: "paid", name="pay", require_approval=True, inject={"db": lambda ctx: Connection()}
+        )
+    executor = make(tenant=(lambda ctx: ctx.state["tenant"]) if named else None)
+    approval_id = approved(executor, ann, "pay")
+    assert executor.resume(approval_id, replace(ann, state={"tenant": "globex"})).status == "denied"
+    state = {"tenant": "acme", "request": 2} if named else {"tenant": "acme"}
+    assert executor.resume(approval_id, replace(ann, state=state)).status == "ok"
+
+
+def test_a_denial_is_final_and_is_heard_once_by_an_equal_call(make, ann, paid):
+    executor = make()
+    approval_id = approved(executor, ann, cents=5)
+    executor.deny(approval_id, "Too much.")
+    with pytest.raises(ApprovalError, match="it is denied"):
+        executor.approve(approval_id)
+    assert "Too much." in executor.ask("refund", ann, cents=5).text
+    assert executor.ask("refund", ann, cents=5).status == "pending"
+    assert (executor.resume(approval_id, ann).status, paid) == ("denied", [])
+
+
+def test_an_approval_expires(make, ann, paid):
+    executor = make(approval_ttl=1)
+    undecided = executor.ask("refund", ann, cents=1).approval_id
+    unused = approved(executor, ann, cents=2)
+    time.sleep(1.05)
+    with pytest.raises(ApprovalError, match="expired"):
+        executor.approve(undecided)
+    assert "expired" in executor.resume(unused, ann).text
+    assert (executor.approvals(), paid) == ([], [])
+
+
+def test_a_bad_edit_can_be_corrected(make, ann, paid):
+    executor = make()
+    approval_id = executor.ask("refund", ann, cents=5).approval_id
+    executor.approve(approval_id, {"cents": True})
+    assert executor.resume(approval_id, ann).status == "error"
+    executor.approve(approval_id, {"cents": 2})
+    with pytest.raises(ApprovalError):
+        executor.approve(approval_id, {"cents": 3})
+    assert (executor.resume(approval_id, ann).status, paid) == ("ok", [("acme", 2, "none")])
+
+
+def test_a_call_that_never_began_keeps_its_approval(make, ann, paid):
+    approval_id = approved(make(), ann, cents=5)
+    assert make(budget=Budget(calls=0)).resume(approval_id, ann).status == "denied"
+    assert make(guards=lambda call: False).resume(approval_id, ann).status == "denied"
+    assert make(guards=lambda call: {"cents": 6}).resume(approval_id, ann).status == "denied"
+    assert make(visible=lambda spec, ctx: False).resume(approval_id, ann).status == "error"
+    assert (make().resume(approval_id, ann).status, len(paid)) == ("ok", 1)
+
+
+def test_a_changed_default_needs_a_new_approval(driven, store):
+    def executor_with(default):
+        registry = Registry()
+        registry.wrap(lambda dry_run=default: dry_run, name="wipe", require_approval=True)
+        return driven(registry, store=store)
+
+    assert executor_with(False).resume(approved(executor_with(True), None, "wipe")).status == "denied"
+
+
+def test_a_failure_is_stored_and_not_run_again(make, ann, paid):
+    approval_id = approved(make(), ann, cents=-1)
+    assert [make().resume(approval_id, ann).text for _ in range(2)] == ["The bank said no."] * 2
+    assert len(paid) == 1
+
+
+def test_a_stored_result_passes_the_after_guards_but_is_not_blocked_as_a_new_call(make, ann, paid):
+    guard = Guard(before=lambda call: not paid, after=lambda call, output: {"wrapped": output["cents"]})
+    approval_id = approved(make(), ann, cents=5)
+    assert [make(guards=guard).resume(approval_id, ann).text for _ in range(2)] == ['{"wrapped":5}'] * 2
+
+
+def test_a_secret_is_never_resumed_as_its_mask(make, tools):
+    @tools.tool(require_approval=True)
+    def login(password: SecretStr):
+        return password.get_secret_value()
+
+    executor = make()
+    as_text = approved(executor, None, "login", password="one")
+    assert executor.approval(as_text).arguments == {"password": "**********"}
+    assert executor.resume(as_text).output == "one"
+    assert executor.resume(approved(executor, None, "login", password=SecretStr("two"))).status == "denied"
+    assert executor.ask("login", password=SecretStr("two")).output == "two"
+
+
+@pytest.fixture
+def slow_refund(tools, paid):
+    release = threading.Event()
+
+    @tools.tool(require_approval=True, timeout=0.2)
+    def slow(fail: bool):
+        paid.append("slow")
+        release.wait(60)
+        return 1 / (not fail)
+
+    yield release
+    release.set()
+
+
+def test_an_unknown_outcome_settles_itself_when_the_thread_ends_well(make, slow_refund, paid):
+    executor = make()
+    approval_id = approved(executor, None, "slow", fail=False)
+    assert [executor.resume(approval_id).status, executor.ask("slow", fail=False).status] == ["unknown"] * 2
+    slow_refund.set()
+    eventually(lambda: executor.resume(approval_id).output == 1)
+    assert paid == ["slow"]
+
+
+@pytest.mark.parametrize(("ran", "status", "runs"), [(True, "ok", 1), (False, "error", 2)])
+def test_a_person_settles_an_unknown_outcome(make, slow_refund, paid, ran, status, runs):
+    executor = make()
+    approval_id = approved(executor, None, "slow", fail=True)
+    with pytest.raises(ApprovalError):
+        executor.settle(approval_id, ran=ran)
+    executor.resume(approval_id)
+    slow_refund.set()
+    assert [approval.id for approval in executor.approvals("unknown")] == [approval_id]
+    executor.settle(approval_id, ran=ran)
+    assert (executor.resume(approval_id).status, len(paid)) == (status, runs)
+
+
+def test_pruning_keeps_what_is_open(make, ann):
+    executor = make()
+    done, waiting = approved(executor, ann, cents=1), executor.ask("refund", ann, cents=2).approval_id
+    executor.resume(done, ann)
+    assert [executor.prune(60), executor.prune(0)] == [0, 1]
+    assert [approval.id for approval in executor.approvals(None)] == [waiting]
+    assert "no approval" in executor.resume(done, ann).text
+
+
+class Unreliable(MemoryStore):
+    down = False
+    generation = "first"
+
+    def get(self, key):
+        if self.down:
+            raise StoreError("connection to db.internal refused")
+        return super().get(key)
+
+    def charge(self, charges):
+        self.get("")
+        return super().charge(charges)
+
+    def epoch(self):
+        return self.generation
+
+
+def test_a_store_that_fails_blocks_only_the_calls_that_need_it(driven, tools, ann, paid):
+    executor = driven(tools, store=(store := Unreliable()))
+    approval_id = approved(executor, ann, cents=5)
+    store.down = True
+    budgeted = driven(tools, store=store, budget=Budget(calls=9))
+    for result in (
+        executor.resume(approval_id, ann),
+        executor.ask("refund", ann, cents=6),
+        budgeted.ask("note", text="a"),
+    ):
+        assert result.text.endswith("was not run because its state store is unavailable.")
+    assert (executor.ask("note", text="b").status, paid) == ("ok", ["b"])
+    store.down = False
+    assert executor.resume(approval_id, ann).status == "ok"
+
+
+def test_a_store_that_may_have_lost_writes_runs_nothing_unasked(driven, tools, ann, paid):
+    tools.wrap(tools.get("refund"), name="repeatable", idempotent=True)
+    executor = driven(tools, store=(store := Unreliable()))
+    granted, undecided = (
+        approved(executor, ann, cents=5),
+        executor.ask("repeatable", ann, cents=5).approval_id,
+    )
+    repeatable = approved(executor, ann, "repeatable", cents=6)
+    store.generation = "second"
+    statuses = [executor.resume(approval_id, ann).status for approval_id in (granted, undecided, repeatable)]
+    assert (statuses, paid) == (["unknown", "unknown", "ok"], [("acme", 6, "none")])
+    assert executor.settle(undecided, ran=False).status == "pending"

@@ -1,0 +1,87 @@
+from dataclasses import replace
+from functools import partial
+
+import pytest
+
+from tests.probes import anthropic_reply, at_once
+from toolrail import ApprovalError, Guard
+
+
+@pytest.fixture
+def make(driven, tools, sqlite_url):
+    return partial(driven, tools, store=sqlite_url)
+
+
+REPLY = anthropic_reply(
+    ("note", {"text": "before"}),
+    ("missing", {}),
+    ("refund", {"cents": 1}),
+    ("note", {"text": "between"}),
+    ("refund", {"cents": 2}),
+)
+
+
+def statuses(turn):
+    return [result.status for result in turn.results]
+
+
+def test_a_paused_turn_resumes_in_order_and_repeats_nothing(make, ann, paid):
+    turn = make().answer("anthropic", REPLY, ann)
+    assert (statuses(turn), paid) == (["ok", "error", "pending", "pending", "pending"], ["before"])
+    first, second = (result.approval_id for result in turn.pending)
+    assert [approval.id for approval in make().approvals(None)] == [first, second]
+
+    make().approve(second)
+    assert (len(make().resume_turn(turn.id, ann).pending), paid) == (1, ["before"])
+
+    make().approve(first)
+    for resumed in at_once(*[partial(make().resume_turn, turn, ann)] * 3):
+        assert (statuses(resumed), resumed.id) == (["ok", "error", "ok", "ok", "ok"], None)
+        echo, answers = resumed.messages
+        assert echo == turn.messages[0]
+        assert [block["tool_use_id"] for block in answers["content"]] == ["t0", "t1", "t2", "t3", "t4"]
+        assert answers["content"][:2] == turn.messages[1]["content"][:2]
+    assert paid == ["before", ("acme", 1, "none"), "between", ("acme", 2, "none")]
+
+
+@pytest.mark.parametrize("other", [{"user": "bob"}, {"state": {"tenant": "globex"}}, {"state": {}}])
+def test_another_caller_cannot_resume_any_of_it(make, ann, paid, other):
+    turn = make().answer("anthropic", REPLY, ann)
+    for result in turn.pending:
+        make().deny(result.approval_id)
+    with pytest.raises(ApprovalError, match="another user"):
+        make().resume_turn(turn.id, replace(ann, **other))
+    assert paid == ["before"]
+    assert statuses(make().resume_turn(turn.id, ann)) == ["ok", "error", "denied", "ok", "denied"]
+
+
+def test_finished_calls_pass_the_guards_once_more_and_not_twice(make, ann):
+    guard = Guard(after=lambda call, output: f"<{output}>", names="note")
+    turn = make(guards=guard).answer("anthropic", REPLY, ann)
+    assert make(guards=guard).resume_turn(turn, ann).results[0].text == "<noted before>"
+
+
+def test_a_held_call_that_has_come_to_need_approval_asks_for_it(make, tools, ann, paid):
+    tools.wrap(tools.get("note"), name="risky", require_approval=lambda args, ctx: bool(paid))
+    turn = make().answer(
+        "anthropic", anthropic_reply(("refund", {"cents": 1}), ("risky", {"text": "x"})), ann
+    )
+    make().approve(turn.pending[0].approval_id)
+    turn = make().resume_turn(turn, ann)
+    assert (statuses(turn), len(paid)) == (["ok", "pending"], 1)
+    make().approve(turn.pending[0].approval_id)
+    assert (statuses(make().resume_turn(turn, ann)), paid[1:]) == (["ok", "ok"], ["x"])
+
+
+def test_equal_calls_of_one_turn_run_once_and_say_so(make, ann, paid):
+    turn = make().answer("anthropic", anthropic_reply(*[("refund", {"cents": 1})] * 2), ann)
+    for result in turn.pending:
+        make().approve(result.approval_id)
+    assert "ran only once" in make().resume_turn(turn, ann).results[1].text
+    assert len(paid) == 1
+
+
+def test_a_turn_that_is_not_paused_cannot_be_resumed(make, ann):
+    for turn in make().answer("anthropic", anthropic_reply(("note", {"text": "x"})), ann), "missing":
+        with pytest.raises(ApprovalError):
+            make().resume_turn(turn, ann)

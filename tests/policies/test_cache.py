@@ -1,0 +1,153 @@
+import datetime as dt
+import time
+from functools import partial
+
+import pytest
+from pydantic import BaseModel, SecretStr
+
+from tests.probes import at_once
+from toolrail import Budget, Registry, StoreError, ToolCall, ToolContext
+from toolrail.stores import SQLiteStore
+
+
+class Quote(BaseModel):
+    day: dt.date
+    runs: list[int]
+
+
+def quoting(registry, pause=0.0, **options):
+    runs = []
+
+    def quote(symbol: str, days: int = 1) -> Quote:
+        time.sleep(pause)
+        runs.append(len(runs))
+        if symbol == "bad":
+            raise LookupError(symbol)
+        return Quote(day=dt.date(2030, 1, days), runs=list(runs))
+
+    registry.wrap(quote, **{"cache_ttl": 60, "parallel_safe": True} | options)
+    return runs
+
+
+def test_equal_calls_are_served_a_copy_and_cost_nothing(driven, registry):
+    runs = quoting(registry)
+    executor = driven(registry, budget=Budget(calls=2))
+    executor.run("quote", {"symbol": "a"}).runs.append("changed")
+    again = executor.call(ToolCall("quote", '{"days": 1, "symbol": "a"}', id="c2"), ToolContext("another"))
+    assert (again.reused, again.call.id, again.output.runs) == (True, "c2", [0])
+    assert again.text == '{"day":"2030-01-01","runs":[0]}'
+    assert not executor.ask("quote", symbol="b").reused
+    assert len(runs) == 2
+
+
+def test_entries_expire_and_errors_are_not_kept(driven, registry):
+    runs = quoting(registry, cache_ttl=0.05)
+    executor = driven(registry)
+    for symbol in ("a", "bad", "bad"):
+        executor.ask("quote", symbol=symbol)
+    time.sleep(0.06)
+    executor.ask("quote", symbol="a")
+    assert len(runs) == 4
+
+
+@pytest.mark.parametrize("symbol", ["a", "bad"])
+def test_equal_calls_in_flight_share_one_execution(driven, registry, symbol):
+    runs = quoting(registry, pause=0.5)
+    results = driven(registry).call_many([ToolCall("quote", {"symbol": symbol})] * 5)
+    assert (len(runs), len({result.text for result in results})) == (1, 1)
+
+
+def test_different_calls_do_not_wait_for_each_other(driven, registry):
+    runs = quoting(registry, pause=0.05)
+    executor = driven(registry)
+    at_once(*(partial(executor.ask, "quote", symbol=symbol) for symbol in "abab"))
+    assert len(runs) == 2
+
+
+class Handle:
+    __slots__ = ("tenant",)
+
+    def __init__(self, tenant):
+        self.tenant = tenant
+
+
+def by_injection(tenant):
+    return tenant.tenant if isinstance(tenant, Handle) else tenant
+
+
+def by_context(ctx: ToolContext):
+    return ctx.state["tenant"]
+
+
+@pytest.mark.parametrize("settings", [{}, {"tenant": lambda ctx: ctx.state["tenant"]}])
+@pytest.mark.parametrize(
+    ("fn", "inject"),
+    [
+        (by_context, {}),
+        (by_injection, {"tenant": lambda ctx: ctx.state["tenant"]}),
+        (by_injection, {"tenant": lambda ctx: Handle(ctx.state["tenant"])}),
+    ],
+)
+def test_no_tenant_sees_anothers_result(driven, registry, fn, inject, settings):
+    registry.wrap(fn, name="who", inject=inject, cache_ttl=60)
+    executor = driven(registry, **settings)
+    contexts = [ToolContext("run", "admin", {"tenant": tenant}) for tenant in "abab"]
+    assert [executor.run("who", {}, ctx) for ctx in contexts] == list("abab")
+
+
+def test_no_user_sees_anothers_result(driven, registry):
+    quoting(registry)
+    executor = driven(registry)
+    results = [executor.ask("quote", ToolContext(user=user), symbol="a") for user in ("a", "b", None, "a")]
+    assert [result.reused for result in results] == [False, False, False, True]
+
+
+def test_secrets_and_lookalike_values_have_keys_of_their_own(driven, registry):
+    @registry.tool(cache_ttl=60)
+    def reveal(secret: SecretStr, value: bool | int | float | str = 0):
+        return f"{secret.get_secret_value()}{value!r}"
+
+    executor = driven(registry)
+    asked = [("a", 1), ("b", 1), ("a", True), ("a", 1.5), ("a", "1")]
+    assert [executor.ask("reveal", secret=s, value=v).text for s, v in asked] == [
+        f"{s}{v!r}" for s, v in asked
+    ]
+
+
+def test_a_store_shares_results_with_their_types(driven, sqlite_url):
+    results = []
+    for _ in range(2):
+        quoting(registry := Registry())
+        results.append(driven(registry, store=sqlite_url).ask("quote", symbol="a"))
+    assert (results[1].reused, results[1].output, results[1].text) == (
+        True,
+        results[0].output,
+        results[0].text,
+    )
+
+
+def test_registries_made_for_each_tenant_can_share_a_store(driven, sqlite_url):
+    class Account:
+        def __init__(self, tenant):
+            self.tenant = tenant
+
+        def whose(self):
+            return self.tenant
+
+    for tenant in "ab":
+        registry = Registry()
+        registry.wrap(Account(tenant).whose, cache_ttl=60)
+        registry.wrap(by_injection, fixed={"tenant": tenant}, cache_ttl=60)
+        executor = driven(registry, store=sqlite_url)
+        assert [executor.run("whose"), executor.run("by_injection")] == [tenant, tenant]
+
+
+def test_a_cache_that_fails_is_a_miss(driven, registry, tmp_path):
+    class NoCache(SQLiteStore):
+        def cached(self, *args):
+            raise StoreError("down")
+
+        cache = cached
+
+    quoting(registry)
+    assert driven(registry, store=NoCache(tmp_path / "tools.db")).ask("quote", symbol="a").status == "ok"

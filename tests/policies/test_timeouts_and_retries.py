@@ -1,0 +1,183 @@
+import asyncio
+import os
+import subprocess
+import sys
+import threading
+import time
+from pathlib import Path
+
+import pytest
+
+from tests.probes import Overlap, eventually
+from toolrail import Executor, OutcomeUnknown, ToolCall, ToolContext, ToolTimeout
+
+
+@pytest.fixture
+def release():
+    event = threading.Event()
+    yield event
+    event.set()
+
+
+def test_an_async_tool_is_cancelled_at_its_deadline(driven, registry):
+    log = []
+
+    @registry.tool(timeout=0.05)
+    async def write():
+        try:
+            await asyncio.sleep(60)
+            log.append("written")
+        finally:
+            log.append("stopped")
+
+    result = driven(registry).ask("write")
+    assert (result.status, type(result.error), log) == ("error", ToolTimeout, ["stopped"])
+
+
+def test_a_thread_past_its_deadline_is_unknown_and_keeps_only_its_object(driven, registry, release):
+    seen = Overlap()
+
+    class Ledger:
+        def slow(self):
+            with seen.inside("slow"):
+                release.wait(60)
+
+        def quick(self):
+            return seen.stay("quick")
+
+    registry.wrap_object(Ledger(), include=["slow", "quick"], timeout=0.3)
+    registry.wrap(lambda: "fine", name="other")
+    executor, ctx = driven(registry), ToolContext("run")
+    result = executor.ask("slow", ctx)
+    assert (result.status, type(result.error)) == ("unknown", OutcomeUnknown)
+    assert executor.ask("other", ctx).output == "fine"
+    assert "was not run" in executor.ask("quick", ToolContext("another")).text
+    release.set()
+    eventually(lambda: executor.ask("quick", ctx).status == "ok")
+    assert seen.most == 1
+
+
+def test_stuck_threads_starve_no_other_tool(driven, registry, release):
+    registry.wrap(lambda: release.wait(60), name="stuck", timeout=0.2, parallel_safe=True)
+    registry.wrap(lambda: "fine", name="other", timeout=30)
+    results = driven(registry, concurrency=100).call_many([ToolCall("stuck")] * 100 + [ToolCall("other")])
+    assert results[-1].output == "fine"
+
+
+def test_a_model_that_repeats_an_unknown_call_does_not_repeat_its_effect(driven, registry, release):
+    paid = []
+
+    @registry.tool(timeout=0.3)
+    def refund(cents: int):
+        release.wait(60)
+        paid.append(cents)
+        return "paid"
+
+    executor, ctx = driven(registry), ToolContext("run")
+    assert [executor.ask("refund", ctx, cents=5).status for _ in range(2)] == ["unknown", "unknown"]
+    release.set()
+    late = eventually(lambda: (result := executor.ask("refund", ctx, cents=5)).status == "ok" and result)
+    assert (late.output, late.reused, paid) == ("paid", True, [5])
+
+
+def failing(*errors):
+    """A tool that raises each error in turn, and then succeeds."""
+    left = list(errors)
+
+    def tool():
+        if left:
+            raise left.pop(0)
+        return "ok"
+
+    return tool, left
+
+
+@pytest.mark.parametrize(
+    ("errors", "status", "left"),
+    [
+        ([ConnectionError(), ConnectionResetError()], "ok", 0),
+        ([ConnectionError()] * 4, "error", 1),
+        ([ValueError(), ConnectionError()], "error", 1),
+    ],
+)
+def test_only_the_named_errors_are_retried(driven, registry, errors, status, left):
+    tool, remaining = failing(*errors)
+    registry.wrap(tool, retries=2, retry_on=ConnectionError, backoff=0.001)
+    assert (driven(registry).ask("tool").status, len(remaining)) == (status, left)
+
+
+def test_retries_back_off(driven, registry):
+    registry.wrap(failing(OSError(), OSError())[0], retries=2, retry_on=OSError, backoff=0.03)
+    began = time.monotonic()
+    assert driven(registry).run("tool") == "ok"
+    assert time.monotonic() - began >= 0.09
+
+
+@pytest.mark.parametrize("options", [{"retry_on": TimeoutError}, {"idempotent": True}])
+def test_a_retry_never_overlaps_a_running_attempt(driven, registry, release, options):
+    starts = []
+    registry.wrap(
+        lambda: starts.append(1) or release.wait(60), name="slow", timeout=0.3, retries=3, **options
+    )
+    assert (driven(registry).ask("slow").status, starts) == ("unknown", [1])
+
+
+def test_an_idempotent_tool_is_retried_after_a_timeout(driven, registry):
+    pauses = [0, 60]
+
+    @registry.tool(timeout=0.3, retries=1, idempotent=True, backoff=0)
+    async def fetch():
+        return await asyncio.sleep(pauses.pop(), "fetched")
+
+    assert driven(registry).run("fetch") == "fetched"
+
+
+def spawn_and_hang(pid_file: str):
+    child = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(600)"])
+    Path(pid_file).write_text(str(child.pid))
+    time.sleep(600)
+
+
+def has_ended(pid):
+    state = subprocess.run(["ps", "-o", "stat=", "-p", pid], capture_output=True, text=True).stdout
+    return not state or state.startswith("Z")
+
+
+def test_a_process_runs_any_kind_of_function_in_a_warm_worker(driven, registry):
+    async def later(n: int, ctx: ToolContext):
+        ctx.progress(1, 2)
+        yield os.getpid()
+
+    events = []
+    registry.wrap(lambda: os.getpid(), name="pid", isolation="process")
+    registry.wrap(later, isolation="process", fixed={"n": 1}, result=max)
+    registry.wrap(lambda: {}["key"], name="listed", isolation="process", errors=KeyError)
+    registry.wrap(lambda: threading.Lock(), name="unsendable", isolation="process")
+    executor = driven(registry, on_event=events.append)
+    assert executor.run("pid") == executor.run("later") != os.getpid()
+    assert [(event.done, event.total) for event in events if event.type == "progress"] == [(1, 2)]
+    assert executor.ask("listed").text == "KeyError: 'key'"
+    assert "The tool ran" in executor.ask("unsendable").text
+
+
+def test_a_timeout_kills_a_process_with_its_children(driven, registry, tmp_path):
+    registry.wrap(spawn_and_hang, isolation="process", timeout=2)
+    result = driven(registry).ask("spawn_and_hang", pid_file=str(tmp_path / "pid"))
+    assert type(result.error) is ToolTimeout
+    eventually(lambda: has_ended((tmp_path / "pid").read_text()))
+
+
+async def test_cancelling_kills_a_process(registry, tmp_path):
+    registry.wrap(spawn_and_hang, isolation="process")
+    pid_file = tmp_path / "pid"
+    call = asyncio.create_task(Executor(registry).run("spawn_and_hang", {"pid_file": str(pid_file)}))
+    pid = await asyncio.to_thread(eventually, lambda: pid_file.exists() and pid_file.read_text())
+    call.cancel()
+    with pytest.raises(asyncio.CancelledError):
+        await call
+    eventually(lambda: has_ended(pid))
+
+
+def test_a_process_that_dies_is_unknown(driven, registry):
+    registry.wrap(lambda: os._exit(1), name="die", isolation="process")
+    assert driven(registry).ask("die").status == "unknown"
