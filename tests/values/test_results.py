@@ -24,7 +24,7 @@ from hypothesis import strategies as st
 from pydantic import BaseModel, ConfigDict, Field, RootModel, SecretStr, computed_field, field_serializer
 
 from tests.values.models import Colour, Gear, Line, Stay
-from toolrail import Media, ToolDefinitionError, register_result_type
+from toolrail import Executor, Media, Registry, ToolCall, ToolDefinitionError, register_result_type
 from toolrail._schema import result_types
 from toolrail._schema.results import MAX_ITEMS, NoJsonForm, Truncated, clip, read_json, render, to_plain
 
@@ -192,6 +192,15 @@ def test_an_iterator_is_read_up_to_a_limit_wherever_it_is():
     assert seen(Feed(items=itertools.count())) == {"items": endless}
     assert seen(Box(content=[itertools.count()])) == {"content": [endless]}
     assert seen(Person([itertools.count()])) == {"friends": [endless]}
+
+
+def test_the_output_keeps_what_an_iterator_inside_it_gave():
+    untouched = {"days": range(2), "on": DAY}
+    registry = Registry()
+    registry.wrap(lambda: {"rows": iter([1, PICTURE])}, name="lazy")
+    registry.wrap(lambda: untouched, name="ready")
+    assert Executor(registry).call_sync(ToolCall("lazy")).output == {"rows": [1, PICTURE]}
+    assert Executor(registry).call_sync(ToolCall("ready")).output is untouched
 
 
 def test_endless_iterators_of_endless_iterators_end():

@@ -13,7 +13,7 @@ from urllib.parse import unquote
 Node = Mapping[str, Any]
 
 KINDS = frozenset({"null", "boolean", "integer", "number", "string", "array", "object"})
-_KIND_OF_TYPE = {
+KIND_OF_TYPE = {
     type(None): "null",
     bool: "boolean",
     int: "integer",
@@ -30,7 +30,7 @@ _BARE_NUMBER = re.compile(r"[-+]?[\d.]+")
 
 def kind_of(value: Any) -> str | None:
     """The JSON type of a plain value, and None for any other Python object."""
-    return _KIND_OF_TYPE.get(type(value)) or ("number" if isinstance(value, float) else None)
+    return KIND_OF_TYPE.get(type(value)) or ("number" if isinstance(value, float) else None)
 
 
 def same_json(one: Any, other: Any) -> bool:

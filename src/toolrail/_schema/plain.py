@@ -56,6 +56,7 @@ class Conversion:
 
     def __init__(self, strict: bool) -> None:
         self.media: list[Media] = []
+        self.used_up_iterator = False
         self._strict = strict
         self._open: set[int] = set()
         # Whatever leads into a cycle is shown once: there may be countless paths through a linked graph.
@@ -163,6 +164,7 @@ class Conversion:
         return self._mapping({name: getattr(value, name) for name in names if hasattr(value, name)})
 
     def _lazy(self, items: Iterable[Any]) -> list[Any]:
+        self.used_up_iterator |= not isinstance(items, range)
         most = min(MAX_ITEMS, self._lazy_items_left)
         taken: list[Any] = []
         try:

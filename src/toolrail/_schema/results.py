@@ -20,20 +20,26 @@ __all__ = [
     "read_json",
     "register_result_type",
     "render",
+    "render_keeping",
     "to_plain",
 ]
 
 
 def render(value: Any) -> tuple[str, tuple[Media, ...]]:
     """The value as text, and the images and files in it. A string is its own text and all else is JSON."""
+    return render_keeping(value)[1:]
+
+
+def render_keeping(value: Any) -> tuple[Any, str, tuple[Media, ...]]:
+    """As `render`, after the value to keep: `value`, or its data if an iterator in it is now used up."""
     if type(value) is str:
-        return (value if value.isascii() else encodable(value)), ()
+        return value, (value if value.isascii() else encodable(value)), ()
     if not isinstance(value, str) and (encoded := quick_json(value)):
-        return encoded.decode(), ()
+        return value, encoded.decode(), ()
     conversion = Conversion(strict=False)
-    plain = conversion.plain(value)
-    is_text = isinstance(value, str | Media)
-    return (plain if is_text and isinstance(plain, str) else _dumps(plain)), tuple(conversion.media)
+    plain, media = conversion.plain(value), tuple(conversion.media)
+    text = plain if isinstance(value, str | Media) and isinstance(plain, str) else _dumps(plain)
+    return (read_json(text, media) if conversion.used_up_iterator else value), text, media
 
 
 def to_plain(value: Any, strict: bool = False) -> Any:
