@@ -24,10 +24,8 @@ from tests.values.models import (
     Voucher,
 )
 from tests.values.parsing import parse, parser_for, parser_of, refusal
-from toolrail import InvalidArguments, Registry, ToolError
-from toolrail._schema.arguments import ArgumentParser
+from toolrail import InvalidArguments, ToolError
 from toolrail._schema.json_input import MAX_DEPTH, MAX_SIZE
-from toolrail._schema.raw import RawValidator
 
 DAY = dt.date(2031, 3, 9)
 PADDING = "x" * 10_000
@@ -373,9 +371,7 @@ def test_the_search_for_problems_is_bounded():
 def test_a_guessed_type_is_repaired_towards_but_never_enforced():
     def legacy(limit=10, force=False, label="a"): ...
 
-    spec = Registry().wrap(legacy)
-    enforced = {"properties": {"limit": {}, "force": {}, "label": {}}}
-    parser = ArgumentParser("tool", RawValidator(enforced), lambda: enforced, shown_schema=spec.json_schema)
+    parser = parser_of(legacy)
     values, repairs = parse(parser, {"limit": None, "force": "false", "label": "7"})
     assert (values, len(repairs)) == ({"label": "7", "force": False}, 2)
     assert parse(parser, {"limit": "all", "label": 7}) == ({"limit": "all", "label": 7}, ())
