@@ -1,11 +1,11 @@
 """Turns a model's validated arguments into the arguments of the Python call."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from toolrail._data.context import ToolContext
-from toolrail._data.errors import InvalidArguments
+from toolrail._data.errors import ToolDefinitionError
 from toolrail._schema.interface import UNKNOWN, Parameter
 
 
@@ -40,11 +40,25 @@ class Binding:
         needed = list(self.by_position)
         while needed and not rest and needed[-1].name not in values:
             needed.pop()
-        for parameter in needed:
-            if parameter.default is UNKNOWN and parameter.name not in values:
-                raise InvalidArguments(self._gap_message(parameter.name))
         return (*(values.pop(parameter.name, parameter.default) for parameter in needed), *rest)
 
-    def _gap_message(self, python_name: str) -> str:
-        shown = next((new for new, old in self.llm_to_python.items() if old == python_name), python_name)
-        return f"Argument {shown!r} is required when an argument after it is given."
+    def prerequisites(self, shown: Mapping[str, str], supplied: Container[str]) -> dict[str, list[str]]:
+        """Each argument that has no known default to stand in for it, with those that come after it.
+
+        `shown` maps Python names to the model's.
+        """
+        names = [parameter.name for parameter in self.by_position] + (
+            [self.variadic] if self.variadic else []
+        )
+        found = {}
+        for index, parameter in enumerate(self.by_position):
+            later = [name for name in names[index + 1 :] if name in shown or name in supplied]
+            if parameter.default is not UNKNOWN or parameter.name in supplied or not later:
+                continue
+            if parameter.name not in shown or not all(name in shown for name in later):
+                raise ToolDefinitionError(
+                    f"{parameter.name!r} has no known default, and must be passed before {later[0]!r}. "
+                    "Supply it with fixed=."
+                )
+            found[shown[parameter.name]] = [shown[name] for name in later]
+        return found

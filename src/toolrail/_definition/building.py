@@ -1,28 +1,13 @@
 """Builds a ToolSpec from a callable, from a raw schema, or from another spec."""
 
 from collections.abc import Callable, Mapping
-from types import TracebackType
 from typing import Any
 
 from toolrail._data.errors import ToolDefinitionError
-from toolrail._definition.option_checks import LEGAL_NAME, NAME_RULE, check_options, overlay
+from toolrail._definition.option_checks import LEGAL_NAME, NAME_RULE, check_options, naming_errors, overlay
 from toolrail._definition.spec import ToolSpec
 from toolrail._schema.callables import name_of, read_callable
 from toolrail._schema.interface import Interface
-
-
-class naming_errors:
-    """Puts the tool's name in front of a definition error raised in the block."""
-
-    def __init__(self, name: object) -> None:
-        self._name = name
-
-    def __enter__(self) -> None:
-        pass
-
-    def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
-        if isinstance(error, ToolDefinitionError):
-            error.args = (f"Tool {self._name!r}: {error}",)
 
 
 def build_spec(source: Any, options: Mapping[str, Any]) -> ToolSpec:
@@ -63,7 +48,5 @@ def _rebuild(base: ToolSpec, options: Mapping[str, Any]) -> ToolSpec:
     kept = {**base.options, "name": base.name, "description": base.description}
     with naming_errors(options.get("name") or base.name):
         spec = spec_from(base.interface, overlay(kept, check_options(options)))
-    if base.parameter_texts:
-        shown = {spec.llm_to_python.get(name, name): name for name in spec.json_schema()["properties"]}
-        spec.describe(parameters={shown[n]: text for n, text in base.parameter_texts.items() if n in shown})
+    spec.follow(base, has_own_description=options.get("description") is not None)
     return spec

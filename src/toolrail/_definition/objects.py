@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from toolrail._data.errors import ToolDefinitionError
-from toolrail._definition.building import naming_errors, spec_from
-from toolrail._definition.option_checks import check_options, near_name_hint, overlay
+from toolrail._definition.building import spec_from
+from toolrail._definition.option_checks import check_options, naming_errors, near_name_hint, overlay
 from toolrail._definition.spec import ToolSpec
 from toolrail._schema.callables import read_callable
 from toolrail._schema.interface import Interface
@@ -84,12 +84,13 @@ def _applies(option: str, name: str, interface: Interface) -> bool:
 
 
 def _check_all_apply(shared: Mapping[str, Any], interfaces: list[Interface]) -> None:
+    known = {parameter.name for each in interfaces for parameter in each.parameters}
     for option in _BY_PARAMETER:
-        for name in shared.get(option, ()):
-            if not any(_applies(option, name, interface) for interface in interfaces):
-                known = {parameter.name for each in interfaces for parameter in each.parameters}
-                hint = near_name_hint(name, known)
-                raise ToolDefinitionError(f"{option}= names {name!r}, which no listed method takes.{hint}")
+        for name in set(shared.get(option, ())) - known:
+            # One method's **kwargs would take a typo, and leave the real parameter of another exposed.
+            hint = near_name_hint(name, known)
+            if hint or not any(_applies(option, name, interface) for interface in interfaces):
+                raise ToolDefinitionError(f"{option}= names {name!r}, which no listed method has.{hint}")
 
 
 def _applicable(shared: Mapping[str, Any], interface: Interface, own: Mapping[str, Any]) -> dict[str, Any]:

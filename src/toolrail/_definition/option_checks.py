@@ -3,7 +3,8 @@
 import dataclasses
 import math
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, get_args
 
 from toolrail._data.errors import ToolDefinitionError
@@ -15,6 +16,16 @@ NAME_RULE = "1 to 64 ASCII letters, digits and underscores, not starting with a 
 
 _DEFAULT_POLICY = PolicyOptions()
 _POLICY_NAMES = frozenset(field.name for field in dataclasses.fields(PolicyOptions))
+
+
+@contextmanager
+def naming_errors(tool: object) -> Iterator[None]:
+    """Put the tool's name in front of a definition error raised in the block."""
+    try:
+        yield
+    except ToolDefinitionError as error:
+        error.args = (f"Tool {tool!r}: {error}",)
+        raise
 
 
 def near_name_hint(name: str, known: Iterable[str]) -> str:

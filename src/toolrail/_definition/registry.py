@@ -34,7 +34,8 @@ class Registry:
         self._specs: dict[str, ToolSpec] = {}
         self.specs: Mapping[str, ToolSpec] = MappingProxyType(self._specs)
         """A live, read-only view of the tools by name."""
-        self._raw_names: set[str] = set()
+        self._legal_names: dict[str, str] = {}
+        """What each name given to `wrap_schema` became, where it had to change."""
         self._index: tuple[Embed | None, SearchIndex] | None = None
 
     @overload
@@ -92,11 +93,12 @@ class Registry:
 
         if not isinstance(name, str) or not name:
             raise ToolDefinitionError(f"A tool's name must be a string that is not empty, not {name!r}.")
-        if name in self._raw_names:
+        if name in self._legal_names or (name in self._specs and name not in self._legal_names.values()):
             raise _duplicate(name)
         named = {"name": legal_name(name, self._specs), "description": description}
         spec = self.add(build_raw_spec(fn, parameters, result_schema, {**options, **named}))
-        self._raw_names.add(name)
+        if spec.name != name:
+            self._legal_names[name] = spec.name
         return spec
 
     def add(self, spec: ToolSpec) -> ToolSpec:

@@ -2,15 +2,19 @@
 
 import inspect
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from toolrail._data.errors import ToolDefinitionError
 from toolrail._definition.binding import Binding
 from toolrail._definition.option_checks import near_name_hint
 from toolrail._schema.interface import EMPTY, UNKNOWN, Interface, Kind, Parameter
-from toolrail._schema.object_schema import object_schema, reshape_schema
+from toolrail._schema.object_schema import object_schema
 from toolrail._schema.properties import Property, property_for
+from toolrail._schema.reshaping import declares_names_elsewhere, reshape_schema
 from toolrail._schema.type_schemas import Schema
+
+if TYPE_CHECKING:
+    from toolrail._schema.arguments import ArgumentParser
 
 _WITHHOLDING = ("fixed", "inject", "hide")
 
@@ -22,13 +26,15 @@ class Shape:
         self._interface = interface
         self._parameters = {parameter.name: parameter for parameter in interface.parameters}
         self._is_open = options.get("open_kwargs", False)
+        self._variadic = next((p.name for p in interface.parameters if p.kind is Kind.VAR_POSITIONAL), None)
         self.notes = list(interface.notes)
 
-        withheld = self._check_names(options)
-        self._shown = self._show(withheld, options.get("rename", {}))
-        self._reserved = frozenset({*self._parameters, *withheld, *interface.bound} - self._shown.keys())
+        self._withheld = self._check_names(options)
+        self._shown = self._show(self._withheld, options.get("rename", {}))
         self._extras = self._type_of_extras()
-        self.binding = self._make_binding(options)
+        new_names = {shown.parameter.name: name for name, shown in self._shown.items()}
+        self.binding = self._make_binding(options, new_names)
+        self._prerequisites = self.binding.prerequisites(new_names, _supplied(options))
         self.defaults = {
             name: shown.default
             for name, shown in self._shown.items()
@@ -37,19 +43,39 @@ class Shape:
         if interface.schema is None:
             self.schema = object_schema(self._shown, self._extras)
         else:
-            new_names = {shown.parameter.name: name for name, shown in self._shown.items()}
             self.schema = reshape_schema(interface.schema, new_names, self._is_open)
 
-    def validator(self) -> Any:
-        from toolrail._schema.validators import schema_validator, typed_validator
+    @property
+    def unresolved(self) -> int:
+        """How many parameters have an annotation that names something unknown."""
+        return sum(not shown.is_resolved for shown in self._shown.values())
+
+    def parser(self, tool_name: str) -> "ArgumentParser":
+        from toolrail._schema.arguments import ArgumentParser
+        from toolrail._schema.validators import NameChecker, typed_validator
 
         if self._interface.schema is None:
-            return typed_validator(self._shown, self._extras, self._reserved)
-        return schema_validator(self.schema, self._reserved)
+            validator, core_schema = typed_validator(self._shown, self._extras)
+        else:
+            from toolrail._schema.raw import RawValidator
 
-    def enforced_schema(self) -> Schema:
+            validator, core_schema = RawValidator(self.schema), None
+        is_closed = self._interface.schema is None and not self._is_open
+        reserved = {*self._parameters, *self._withheld, *self._interface.bound} - self._shown.keys()
+        if self._prerequisites or (reserved and not is_closed):
+            validator = NameChecker(validator, frozenset(reserved), self._prerequisites)
+        return ArgumentParser(
+            tool_name,
+            validator,
+            self._enforced_schema,
+            *self._positions(),
+            core_schema=core_schema,
+            shown_schema=lambda: self.schema,
+        )
+
+    def _enforced_schema(self) -> Schema:
         """The schema that arguments are held to, in which a guess allows anything."""
-        guessed = {name: {} for name, shown in self._shown.items() if shown.is_guessed}
+        guessed: Schema = {name: {} for name, shown in self._shown.items() if shown.is_guessed}
         return self.schema | {"properties": self.schema["properties"] | guessed}
 
     def annotation_of(self, name: str) -> Any:
@@ -57,7 +83,7 @@ class Shape:
         is_written = shown.parameter.annotation is not EMPTY and not shown.parameter.is_variadic
         return shown.parameter.annotation if is_written else shown.annotation
 
-    def positions(self) -> tuple[tuple[str, ...], str | None]:
+    def _positions(self) -> tuple[tuple[str, ...], str | None]:
         """The names that a caller's positional values fill, and the name of the list that takes the rest."""
         kinds = {name: shown.parameter.kind for name, shown in self._shown.items()}
         named = tuple(
@@ -79,10 +105,22 @@ class Shape:
                 self._check_name(option, name)
                 if option in _WITHHOLDING:
                     withheld[name] = option
-        variadic = self._variadic()
-        if not isinstance(options.get("fixed", {}).get(variadic, ()), list | tuple):
-            raise ToolDefinitionError(f"fixed= must give a list for *{variadic}.")
+        self._check_supplied(options)
         return withheld
+
+    def _check_supplied(self, options: Mapping[str, Any]) -> None:
+        for name, parameter in self._interface.undeclared.items():
+            if (
+                parameter.default is EMPTY
+                and name not in _supplied(options)
+                and not declares_names_elsewhere(self._interface.schema or {})
+            ):
+                raise ToolDefinitionError(
+                    f"the function requires {name!r}, which the schema does not declare. "
+                    "Declare it, or supply it with fixed= or inject=."
+                )
+        if self._variadic and not isinstance(options.get("fixed", {}).get(self._variadic, ()), list | tuple):
+            raise ToolDefinitionError(f"fixed= must give a list for *{self._variadic}.")
 
     def _check_name(self, option: str, name: str) -> None:
         if name in self._interface.bound:
@@ -145,17 +183,17 @@ class Shape:
             raise ToolDefinitionError("open_kwargs=True needs a function whose **kwargs take JSON values.")
         return extras
 
-    def _variadic(self) -> str | None:
-        return next((p.name for p in self._parameters.values() if p.kind is Kind.VAR_POSITIONAL), None)
-
-    def _make_binding(self, options: Mapping[str, Any]) -> Binding:
-        variadic = self._variadic()
-        last_kind = Kind.POSITIONAL_OR_KEYWORD if variadic else Kind.POSITIONAL_ONLY
-        parameters: list[Parameter] = self._interface.parameters
+    def _make_binding(self, options: Mapping[str, Any], new_names: Mapping[str, str]) -> Binding:
+        last_kind = Kind.POSITIONAL_OR_KEYWORD if self._variadic else Kind.POSITIONAL_ONLY
+        parameters = self._interface.parameters
         return Binding(
-            llm_to_python={n: s.parameter.name for n, s in self._shown.items() if n != s.parameter.name},
+            llm_to_python={new: old for old, new in new_names.items() if new != old},
             fixed=options.get("fixed", {}),
-            context_names=tuple(parameter.name for parameter in parameters if parameter.is_context),
-            by_position=tuple(parameter for parameter in parameters if parameter.kind <= last_kind),
-            variadic=variadic,
+            context_names=tuple([each.name for each in parameters if each.is_context]),
+            by_position=tuple([each for each in parameters if each.kind <= last_kind]),
+            variadic=self._variadic,
         )
+
+
+def _supplied(options: Mapping[str, Any]) -> set[str]:
+    return {*options.get("fixed", ()), *options.get("inject", ())}

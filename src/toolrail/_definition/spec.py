@@ -5,13 +5,15 @@ from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from functools import cached_property
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
 
 from toolrail._data.context import ToolContext
 from toolrail._data.errors import ToolDefinitionError
 from toolrail._definition.function_type import detect_function_type
-from toolrail._definition.option_checks import make_policy
+from toolrail._definition.option_checks import make_policy, naming_errors
 from toolrail._definition.revision import next_revision
 from toolrail._definition.shaping import Shape
+from toolrail._schema.callables import read_callable
 from toolrail._schema.interface import Interface
 from toolrail._schema.json_tree import copy_json
 from toolrail._schema.prose import MAX_DESCRIPTION, shorten
@@ -25,16 +27,12 @@ class ToolSpec:
     """One tool. A `Registry` builds it; only its description texts ever change."""
 
     def __init__(self, name: str, interface: Interface, options: Mapping[str, Any]) -> None:
-        shape = Shape(interface, options)
-        written = interface.doc.description
         self.name = name
-        self.description: str = options.get("description", shorten(written, MAX_DESCRIPTION))
-        if not self.description:
-            shape.notes.append("it has no description")
-        elif "description" not in options and len(written) > MAX_DESCRIPTION:
-            shape.notes.append(f"its description is cut to {MAX_DESCRIPTION} characters")
-        self.notes = tuple(shape.notes)
-        """What was guessed, or left out of the schema."""
+        self.options = options
+        self.description: str = options.get(
+            "description", shorten(interface.doc.description, MAX_DESCRIPTION)
+        )
+        self._parameter_texts: Mapping[str, str] = {}
         self.revision = 0
         """Moves whenever `describe` changes a text."""
 
@@ -45,10 +43,17 @@ class ToolSpec:
         self.policy = make_policy(options, self.function_type, self.owner)
         self.errors: tuple[type[Exception], ...] = options.get("errors", ())
         self.result: Callable[[Any], Any] | None = options.get("result")
-
-        self.llm_to_python: Mapping[str, str] = MappingProxyType(shape.binding.llm_to_python)
-        self.fixed: Mapping[str, Any] = MappingProxyType({**interface.bound, **shape.binding.fixed})
         self.inject: Mapping[str, Callable[[ToolContext], Any]] = MappingProxyType(options.get("inject", {}))
+        self.fixed: Mapping[str, Any] = MappingProxyType({**interface.bound, **options.get("fixed", {})})
+
+        self._adopt(interface, Shape(interface, options))
+        self._may_resolve_later = self._shape.unresolved > 0
+
+    def _adopt(self, interface: Interface, shape: Shape) -> None:
+        self.interface = interface
+        self._shape = shape
+        self._schema = shape.schema
+        self.llm_to_python: Mapping[str, str] = MappingProxyType(shape.binding.llm_to_python)
         self.defaults: Mapping[str, Any] = MappingProxyType(shape.defaults)
         self.takes_context = bool(shape.binding.context_names)
         self.bind = shape.binding.bind
@@ -56,18 +61,34 @@ class ToolSpec:
         self.binds_directly = shape.binding.changes_nothing and not self.inject
         """Whether `fn(**arguments)` is the whole call."""
 
-        self.interface = interface
-        self.options = options
-        self.parameter_texts: Mapping[str, str] = {}
-        """The texts given to `describe`, by Python name."""
-        self._shape = shape
-        self._schema = shape.schema
+    def _resolve_late_names(self) -> None:
+        """A decorator runs before the classes below it exist, so look once more on first use."""
+        if self._may_resolve_later:
+            with naming_errors(self.name):
+                interface = read_callable(self.fn)
+                interface.owner = self.owner
+                shape = Shape(interface, self.options)
+            if shape.unresolved < self._shape.unresolved:
+                self._adopt(interface, shape)
+            self._may_resolve_later = False
 
     def __repr__(self) -> str:
         return f"<ToolSpec {self.name}({', '.join(self._schema['properties'])})>"
 
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What was guessed, or left out of the schema."""
+        self._resolve_late_names()
+        if not self.description:
+            return (*self._shape.notes, "it has no description")
+        is_own = "description" not in self.options
+        if is_own and len(self.interface.doc.description) > MAX_DESCRIPTION:
+            return (*self._shape.notes, f"its description is cut to {MAX_DESCRIPTION} characters")
+        return tuple(self._shape.notes)
+
     def json_schema(self) -> dict[str, Any]:
         """The JSON Schema of the arguments. The copy is yours to change."""
+        self._resolve_late_names()
         return copy_json(self._schema)
 
     def result_schema(self) -> dict[str, Any] | None:
@@ -85,28 +106,47 @@ class ToolSpec:
     def describe(self, description: str | None = None, parameters: Mapping[str, str] | None = None) -> None:
         """Replace the tool's description, or those of the parameters named as the model sees them."""
         texts = parameters or {}
-        schema = self.json_schema()
+        shown = self.json_schema()["properties"]
         if not all(isinstance(text, str) for text in (description or "", *texts.values())):
             raise ToolDefinitionError(f"Tool {self.name!r}: a description must be a string.")
-        for name, text in texts.items():
-            if name not in schema["properties"]:
-                known = ", ".join(schema["properties"]) or "none"
+        for name in texts:
+            if name not in shown:
+                known = ", ".join(shown) or "none"
                 raise ToolDefinitionError(f"Tool {self.name!r} shows no parameter {name!r}. It has: {known}.")
-            schema["properties"][name]["description"] = text
+        self._set_texts(
+            description, {self.llm_to_python.get(name, name): text for name, text in texts.items()}
+        )
+
+    def follow(self, base: "ToolSpec", has_own_description: bool) -> None:
+        """Show the texts that `base` is given, now and later."""
+        base._followers[self] = has_own_description
+        if base._parameter_texts:
+            self._set_texts(None, base._parameter_texts)
+
+    @cached_property
+    def _followers(self) -> "WeakKeyDictionary[ToolSpec, bool]":
+        return WeakKeyDictionary()
+
+    def _set_texts(self, description: str | None, by_python_name: Mapping[str, str]) -> None:
+        schema = self.json_schema()
+        for name, body in schema["properties"].items():
+            text = by_python_name.get(self.llm_to_python.get(name, name))
+            if text is not None and body is not False:
+                body = schema["properties"][name] = ({} if body is True else body) | {"description": text}
+                if not text:
+                    del body["description"]
         self._schema = schema
-        by_python_name = {self.llm_to_python.get(name, name): text for name, text in texts.items()}
-        self.parameter_texts = {**self.parameter_texts, **by_python_name}
-        if description is not None:
-            self.description = description
+        self._parameter_texts = {**self._parameter_texts, **by_python_name}
+        self.description = self.description if description is None else description
         self.revision += 1
         next_revision()
+        for follower, has_own_description in list(self._followers.items()):
+            follower._set_texts(None if has_own_description else description, by_python_name)
 
     @cached_property
     def parser(self) -> "ArgumentParser":
-        from toolrail._schema.arguments import ArgumentParser
-
-        shape = self._shape
-        return ArgumentParser(self.name, shape.validator(), shape.enforced_schema, *shape.positions())
+        self._resolve_late_names()
+        return self._shape.parser(self.name)
 
     @cached_property
     def _returns(self) -> "ReturnType":

@@ -11,7 +11,7 @@ from pydantic_core import PydanticOmit, core_schema, to_json
 from toolrail._data.errors import ToolDefinitionError
 from toolrail._schema.defaults import shown_default
 from toolrail._schema.docstrings import parse_docstring
-from toolrail._schema.json_tree import subschemas
+from toolrail._schema.json_tree import is_plain_data, subschemas
 from toolrail._schema.prose import MAX_DESCRIPTION, MAX_PARAMETER_DESCRIPTION, shorten
 from toolrail._schema.type_schemas import Schema, any_of
 
@@ -39,7 +39,8 @@ def _cached_by_type(make: Callable[..., Made]) -> Callable[..., Made]:
 @_cached_by_type
 def adapter_for(annotation: Any) -> TypeAdapter[Any]:
     """The config reaches dataclasses that have none. pydantic takes it for one only behind a NewType."""
-    return TypeAdapter(NewType("Value", annotation), config=ConfigDict(extra="forbid"))
+    disguise: Any = NewType
+    return TypeAdapter(disguise("Value", annotation), config=ConfigDict(extra="forbid"))
 
 
 class _Generator(GenerateJsonSchema):
@@ -85,9 +86,12 @@ def joint_schemas(annotations: Sequence[Any]) -> tuple[list[Schema], Schema]:
 def from_json_value(annotation: Any, value: Any) -> Any:
     """`value` as the type, when it is that type's JSON form. Otherwise `value` itself."""
     try:
-        return adapter_for(annotation).validate_json(to_json(value), strict=True)
+        if not is_plain_data(value):
+            return value
+        converted = adapter_for(annotation).validate_json(to_json(value), strict=True)
     except Exception:
         return value
+    return value if is_plain_data(converted) else converted  # 3 must not turn into 3.0
 
 
 def _tidy(root: Schema) -> Schema:

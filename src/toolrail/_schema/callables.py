@@ -2,14 +2,14 @@
 
 import functools
 import inspect
-from collections.abc import Mapping
-from typing import Any
+from typing import Any, get_overloads
 
 from toolrail._data.errors import ToolDefinitionError
 from toolrail._schema.docstrings import Docstring, parse_docstring
-from toolrail._schema.interface import Interface, Kind
+from toolrail._schema.interface import Interface
+from toolrail._schema.partials import apply_partial
 from toolrail._schema.scopes import Scope
-from toolrail._schema.signatures import read_parameters, signature_of
+from toolrail._schema.signatures import from_signature, read_parameters, written_signature
 from toolrail._schema.sources import declaration_of
 
 _MAX_WRAPPERS = 100
@@ -23,7 +23,7 @@ def name_of(fn: Any) -> str | None:
 
 
 def read_callable(fn: Any, guesses: bool = True) -> Interface:
-    """Without `guesses`, no docs or stubs are searched for the names that **kwargs takes."""
+    """Without `guesses`, no docs or stubs are searched for parameters."""
     if isinstance(fn, classmethod | property) or not callable(fn):
         raise ToolDefinitionError(
             f"a {type(fn).__name__} is not callable. Wrap a function, or a method of an object or a class."
@@ -31,7 +31,7 @@ def read_callable(fn: Any, guesses: bool = True) -> Interface:
     inner = _unwrap(fn, until=lambda each: isinstance(each, functools.partial) or inspect.ismethod(each))
     if isinstance(inner, functools.partial):
         interface = read_callable(inner.func, guesses)
-        _apply_partial(interface, inner)
+        apply_partial(interface, inner)
         interface.fn = fn
         if isinstance(vars(inner).get("__doc__"), str):
             interface.doc.description = parse_docstring(inner.__doc__).description
@@ -39,9 +39,9 @@ def read_callable(fn: Any, guesses: bool = True) -> Interface:
 
     target = _unwrap(inner.__func__ if inspect.ismethod(inner) else inner)
     author = _author_of(target)
-    interface = Interface(fn, target, _owner_of(inner), Scope(author), Docstring())
+    interface = Interface(fn, target, _owner_of(fn, inner), Scope(author), Docstring())
     declared = declaration_of(fn)
-    if isinstance(declared, Mapping):
+    if declared is not None and not isinstance(declared, inspect.Signature):
         from toolrail._schema.declared import read_schema
 
         read_schema(interface, declared)
@@ -49,9 +49,9 @@ def read_callable(fn: Any, guesses: bool = True) -> Interface:
         if isinstance(target, type):
             _annotate_fields(interface, target)
         return interface
-    signature = declared or signature_of(fn)
-    interface.doc = _read_docs(fn, target, author, signature.parameters if signature else {})
-    read_parameters(interface, signature, guesses)
+    written = written_signature(fn) if declared is None else from_signature(declared)
+    interface.doc = _read_docs(fn, target, author, [each.name for each in written[0]] if written else [])
+    read_parameters(interface, written, guesses)
     if isinstance(target, type):
         interface.returns = target
     return interface
@@ -77,24 +77,30 @@ def _author_of(target: Any) -> Any:
     return target
 
 
-def _owner_of(fn: Any) -> object:
-    if inspect.isfunction(fn) or isinstance(fn, type):
-        return None
-    owner = getattr(fn, "__self__", None) if inspect.isroutine(fn) else fn
+def _owner_of(fn: Any, inner: Any) -> object:
+    if inspect.isfunction(inner) or isinstance(inner, type):
+        # A singledispatchmethod keeps its object in a closure.
+        is_dispatcher = inspect.isfunction(fn) and hasattr(fn, "register")
+        return inspect.getclosurevars(fn).nonlocals.get("obj") if is_dispatcher else None
+    owner = getattr(inner, "__self__", None) if inspect.isroutine(inner) else inner
     return None if inspect.ismodule(owner) else owner
 
 
-def _read_docs(fn: Any, target: Any, author: Any, parameters: Mapping[str, Any]) -> Docstring:
-    is_inherited = inspect.ismethod(fn) and fn.__doc__ is None
-    text = inspect.getdoc(fn) if is_inherited else fn.__doc__
-    if inspect.isfunction(target) or inspect.ismethod(fn):
-        text = text if inspect.isroutine(fn) or "__doc__" in getattr(fn, "__dict__", ()) else target.__doc__
-    doc = parse_docstring(text or target.__doc__, name_of(target), parameters)
+def _read_docs(fn: Any, target: Any, author: Any, parameters: list[str]) -> Docstring:
+    text = fn.__doc__ or target.__doc__ or _docstring_elsewhere(fn, target)
+    doc = parse_docstring(text, name_of(target), parameters)
     if author is not target:
         more = parse_docstring(author.__doc__, None, parameters)
         doc.description = doc.description or more.description
         doc.entries |= more.entries
     return doc
+
+
+def _docstring_elsewhere(fn: Any, target: Any) -> str | None:
+    """That of an overload, or of the method that this one overrides."""
+    overloads = get_overloads(target) if inspect.isfunction(target) else ()
+    inherited = inspect.getdoc(fn) if inspect.ismethod(fn) else None
+    return next((each.__doc__ for each in overloads if each.__doc__), inherited)
 
 
 def _annotate_fields(interface: Interface, model: type) -> None:
@@ -103,34 +109,3 @@ def _annotate_fields(interface: Interface, model: type) -> None:
     for parameter in interface.parameters:
         parameter.annotation = annotations.get(parameter.name, parameter.annotation)
     interface.returns = model
-
-
-def _apply_partial(interface: Interface, partial: functools.partial[Any]) -> None:
-    """The partial goes on passing its own values, so its parameters only have to disappear."""
-    positional = [each for each in interface.parameters if each.kind <= Kind.POSITIONAL_OR_KEYWORD]
-    has_variadic = any(each.kind is Kind.VAR_POSITIONAL for each in interface.parameters)
-    if len(partial.args) > len(positional) and not has_variadic:
-        raise ToolDefinitionError("the partial binds more positional values than the function takes.")
-    bound = {each.name: value for each, value in zip(positional, partial.args, strict=False)}
-    for name in partial.keywords:
-        if name in bound or not (interface.accepts(name) or name in interface.bound):
-            raise ToolDefinitionError(f"the partial binds {name!r}, which the function cannot take.")
-    bound |= partial.keywords
-
-    kept = []
-    needs_keywords = False
-    for parameter in interface.parameters:
-        if parameter.name in bound and parameter.is_context:
-            raise ToolDefinitionError(
-                f"the partial binds {parameter.name!r}, but the ToolContext is given at call time."
-            )
-        if parameter.name in bound:
-            # Nothing after a parameter that is bound by keyword can be reached by position.
-            needs_keywords = needs_keywords or parameter.name in partial.keywords
-        elif not needs_keywords:
-            kept.append(parameter)
-        elif parameter.kind is not Kind.VAR_POSITIONAL:
-            parameter.kind = Kind.KEYWORD_ONLY
-            kept.append(parameter)
-    interface.parameters = kept
-    interface.bound |= bound

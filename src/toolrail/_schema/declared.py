@@ -8,7 +8,6 @@ from toolrail._data.errors import ToolDefinitionError
 from toolrail._schema.docstrings import Docstring
 from toolrail._schema.interface import EMPTY, UNKNOWN, Interface, Kind, Parameter
 from toolrail._schema.json_tree import copy_json
-from toolrail._schema.raw import RawValidator
 from toolrail._schema.scopes import Scope
 from toolrail._schema.type_schemas import Schema
 
@@ -18,32 +17,39 @@ def read_raw_tool(
 ) -> Interface:
     """The interface of `fn(**arguments)`. Its own signature adds only what the model never sees."""
     from toolrail._schema.callables import read_callable
+    from toolrail._schema.raw import RawValidator
 
     if not callable(fn):
         raise ToolDefinitionError(f"fn must be callable, and a {type(fn).__name__} is not.")
     try:
         interface = read_callable(fn, guesses=False)
-    except ToolDefinitionError:
-        interface = Interface(
-            fn, fn, None, Scope(), Docstring(), kwargs=Parameter("kwargs", Kind.VAR_KEYWORD)
-        )
-    own = interface.parameters
-    takes_any = interface.kwargs is not None
-    schema = _as_json(parameters, "parameters")
-    RawValidator(schema)
-    read_schema(interface, schema)
-    for parameter in interface.parameters:
-        if not takes_any and not any(each.name == parameter.name for each in own):
-            raise ToolDefinitionError(
-                f"the schema declares {parameter.name!r}, which the function cannot take."
-            )
-    contexts = [each for each in own if each.is_context]
-    withheld = {*interface.bound, *(each.name for each in contexts)}
-    interface.parameters = [each for each in interface.parameters if each.name not in withheld]
-    interface.parameters += [Parameter(each.name, Kind.KEYWORD_ONLY, is_context=True) for each in contexts]
-    interface.undeclared = frozenset(each.name for each in own) - withheld
+    except ToolDefinitionError:  # it has no signature to compare with the schema
+        interface = Interface(fn, fn, fn, Scope(), Docstring(), kwargs=Parameter("kwargs", Kind.VAR_KEYWORD))
+    own = {each.name: each for each in interface.parameters if not each.is_variadic}
+    RawValidator(_as_json(parameters, "parameters"))
+    read_schema(interface, parameters)
+    _fit_to_function(interface, own)
     interface.result_schema = None if result_schema is None else _as_json(result_schema, "result_schema")
     return interface
+
+
+def _fit_to_function(interface: Interface, own: Mapping[str, Parameter]) -> None:
+    """Refuse a schema that allows calls which the function cannot take."""
+    declared = {each.name: each for each in interface.parameters if each.name not in interface.bound}
+    if interface.kwargs is None and (strays := [name for name in declared if name not in own]):
+        raise ToolDefinitionError(f"the schema declares {strays[0]!r}, which the function cannot take.")
+    for name, written in own.items():
+        if written.kind is Kind.POSITIONAL_ONLY:
+            raise ToolDefinitionError(f"the function must take {name!r} by keyword. Wrap it in a lambda.")
+        if written.is_context:
+            declared[name] = Parameter(name, Kind.KEYWORD_ONLY, is_context=True)
+        elif name not in declared:
+            interface.undeclared[name] = written
+        elif written.default is EMPTY and declared[name].default is not EMPTY:
+            interface.notes.append(f"{name!r} is made required, since the function has no default for it")
+            declared[name].default = EMPTY
+            (interface.schema or {}).setdefault("required", []).append(name)
+    interface.parameters = list(declared.values())
 
 
 def read_schema(interface: Interface, declared: Mapping[str, Any]) -> None:

@@ -30,7 +30,7 @@ def shown_default(name: str, value: Any) -> Any:
     if value is None or kind is bool:
         return value
     try:
-        plain = _as_json(value)
+        plain = value if kind in (str, int, float) else _as_json(value)
         if not is_plain_data(plain) or len(repr(plain)) > MAX_DEFAULT_LENGTH or may_be_secret(name, plain):
             return None
     except (RecursionError, ValueError):  # it holds itself, or has too many digits to print

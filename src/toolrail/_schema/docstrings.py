@@ -5,7 +5,6 @@ of defining a tool.
 """
 
 import inspect
-import itertools
 import re
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
@@ -97,8 +96,7 @@ def _sections(lines: list[str]) -> Iterator[tuple[str, str, list[str]]]:
     is_indented = False
     for line, following in zip(lines, [*lines[1:], ""], strict=False):
         text = line.strip()
-        indent = indent_of(line)
-        if not text or (style != "prose" and indent > title_indent):
+        if not text or (style != "prose" and indent_of(line) > title_indent):
             is_indented = is_indented or bool(text)
             body.append(line)
         elif _is_underline(text):
@@ -106,7 +104,7 @@ def _sections(lines: list[str]) -> Iterator[tuple[str, str, list[str]]]:
         elif start := _section_start(text, following, style):
             yield style, title, body
             style, title, body = start
-            title_indent, is_indented = indent, False
+            title_indent, is_indented = indent_of(line), False
             body = [line] if style == "sphinx" else body
         elif style == "google" and is_indented:
             yield style, title, body
@@ -179,23 +177,33 @@ def _read_fields(doc: Docstring, lines: list[str]) -> None:
 
 
 def _take_loose_entries(doc: Docstring, lines: list[str], parameters: Collection[str]) -> list[str]:
-    """Move `name -- text` lines, and paragraphs that open with a marked-up name, out of the prose."""
+    """Move what the prose says of single parameters out of it."""
     rest = lines[:1]
-    taken: dict[str, list[str]] = {}
+    taken: dict[str, tuple[str, list[str]]] = {}
     current = rest
-    for previous, line in itertools.pairwise(lines):
-        text = line.strip()
-        listed = _GOOGLE_ENTRY.fullmatch(text)
-        head = listed or (_SENTENCE_ENTRY.match(text) if _is_stop(previous) else None)
-        if head and head[1] in parameters and head[1] not in taken:
-            current = taken[head[1]] = [listed[3] if listed else text.lstrip("- ")]
-            doc.entries.setdefault(head[1], Entry(type_text=(listed and listed[2]) or ""))
-            continue
-        current = current if text else rest
-        current.append(line)
-    for name, entry_lines in taken.items():
-        doc.entries[name].text = doc.entries[name].text or as_one_line(entry_lines)
+    for previous, line, following in zip(lines, lines[1:], [*lines[2:], ""], strict=False):
+        head = _loose_head(previous, line, following)
+        if head and head[0] in parameters and head[0] not in taken:
+            name, type_text, text = head
+            current = [text]
+            taken[name] = (type_text, current)
+        else:
+            current = current if line.strip() else rest
+            current.append(line)
+    for name, (type_text, entry_lines) in taken.items():
+        doc.entries.setdefault(name, Entry(as_one_line(entry_lines), type_text))
     return rest
+
+
+def _loose_head(previous: str, line: str, following: str) -> tuple[str, str, str] | None:
+    """(name, type, text) of `name -- text`, a name above indented text, or a sentence about *name*."""
+    text = line.strip()
+    if listed := _GOOGLE_ENTRY.fullmatch(text):
+        return listed[1], listed[2] or "", listed[3]
+    if text.isidentifier() and indent_of(following) > indent_of(line):
+        return text, "", ""
+    sentence = _SENTENCE_ENTRY.match(text) if _is_stop(previous) else None
+    return (sentence[1], "", text.lstrip("- ")) if sentence else None
 
 
 def _is_stop(line: str) -> bool:

@@ -21,7 +21,7 @@ def guess_parameters(interface: Interface) -> list[Parameter]:
     parameters = None if line is None else _parse_call_line(line)
     if parameters is not None:
         interface.notes.append("it has no signature: its parameters are taken from its docstring")
-        return _with_kinds_from(overloads, parameters)
+        return _corrected_by(overloads, parameters)
     if overloads:
         interface.notes.append("it has no signature: its parameters are taken from stubs")
         return _widest(overloads)
@@ -59,10 +59,13 @@ def _kind(stars: str, is_keyword_only: bool, is_named: bool) -> Kind:
     return Kind.POSITIONAL_OR_KEYWORD if is_named else Kind.POSITIONAL_ONLY
 
 
-def _with_kinds_from(overloads: list[list[Parameter]], parameters: list[Parameter]) -> list[Parameter]:
-    """Docstrings write `name=value` even where no keyword is taken."""
+def _corrected_by(overloads: list[list[Parameter]], parameters: list[Parameter]) -> list[Parameter]:
+    """Docstrings write `name=value` where no keyword is taken, and `name` where it is optional."""
     by_position = {each.name for one in overloads for each in one if each.kind is Kind.POSITIONAL_ONLY}
+    optional = {each.name for one in overloads for each in one if each.default is UNKNOWN}
     for parameter in parameters:
+        if parameter.name in optional:
+            parameter.default = UNKNOWN
         if parameter.kind is Kind.POSITIONAL_OR_KEYWORD and parameter.name in by_position:
             parameter.kind = Kind.POSITIONAL_ONLY
     return parameters

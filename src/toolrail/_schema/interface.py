@@ -1,6 +1,7 @@
 """What is known of a callable, before any option shapes it."""
 
 import inspect
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -51,8 +52,8 @@ class Interface:
     schema: dict[str, Any] | None = None
     """The JSON Schema of the arguments, when that declares them instead of annotations."""
     result_schema: dict[str, Any] | None = None
-    undeclared: frozenset[str] = frozenset()
-    """The function's own parameter names, when a schema stands in for them."""
+    undeclared: dict[str, Parameter] = field(default_factory=dict)
+    """The function's own parameters that this schema does not list."""
 
     def declares(self, name: str) -> bool:
         return any(parameter.name == name for parameter in self.parameters)
@@ -63,6 +64,4 @@ class Interface:
 
 def is_field(value: Any) -> bool:
     """Whether this came from pydantic's `Field()`. Answers without importing pydantic."""
-    return any(
-        cls.__module__ == "pydantic.fields" and cls.__name__ == "FieldInfo" for cls in type(value).__mro__
-    )
+    return isinstance(value, getattr(sys.modules.get("pydantic.fields"), "FieldInfo", ()))

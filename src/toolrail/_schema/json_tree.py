@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 Json = TypeVar("Json")
 
+_CONTAINERS = (dict, list)
 _HOLD_SCHEMAS_BY_NAME = ("properties", "patternProperties", "dependentSchemas", "$defs", "definitions")
 _HOLD_SCHEMAS = (
     *("items", "prefixItems", "contains", "additionalProperties", "propertyNames", "contentSchema"),
@@ -15,11 +16,12 @@ _HOLD_SCHEMAS = (
 
 def copy_json(value: Json) -> Json:
     """A deep copy, several times faster than `copy.deepcopy`."""
-    copied: Any = value
-    if isinstance(value, dict):
-        copied = {key: item if type(item) is str else copy_json(item) for key, item in value.items()}
-    elif isinstance(value, list):
-        copied = [copy_json(item) for item in value]
+    if not isinstance(value, _CONTAINERS):
+        return value
+    copied: Any = value.copy()
+    for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+        if isinstance(item, _CONTAINERS):
+            copied[key] = copy_json(item)
     return copied  # type: ignore[no-any-return]
 
 

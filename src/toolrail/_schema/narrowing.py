@@ -5,12 +5,14 @@ import dataclasses
 import enum
 import numbers
 import os
+import re
 import typing
 from collections import abc
 from pathlib import Path
 from types import NoneType
 from typing import Annotated, Any, ForwardRef, Literal, NewType, TypeVar, get_args, get_origin
 
+from toolrail._data.context import ToolContext
 from toolrail._schema.interface import is_field
 from toolrail._schema.scopes import Scope
 from toolrail._schema.type_expressions import Unresolved, union_of
@@ -55,7 +57,16 @@ _MAPPINGS: dict[Any, Any] = {
     **dict.fromkeys((dict, abc.Mapping, abc.MutableMapping), dict),
     collections.OrderedDict: collections.OrderedDict,
 }
-_NEVER_JSON = (type, abc.Callable, abc.Awaitable, abc.Coroutine, abc.AsyncIterable, abc.AsyncIterator)
+_ALSO_TEXT = (bytes, Path, re.Pattern)
+_NEVER_JSON = (
+    ToolContext,
+    type,
+    abc.Callable,
+    abc.Awaitable,
+    abc.Coroutine,
+    abc.AsyncIterable,
+    abc.AsyncIterator,
+)
 
 
 @dataclasses.dataclass
@@ -65,7 +76,7 @@ class Narrower:
     scope: Scope
     forbids_extras: bool = True
     dropped: list[str] = dataclasses.field(default_factory=list)
-    unresolved: list[str] = dataclasses.field(default_factory=list)
+    unresolved: list[Any] = dataclasses.field(default_factory=list)
     records: dict[Any, Any] = dataclasses.field(default_factory=dict)
     """The TypedDicts made so far, which may refer to each other."""
     variables: dict[Any, Any] = dataclasses.field(default_factory=dict)
@@ -82,14 +93,14 @@ class Narrower:
         if isinstance(annotation, str | ForwardRef):
             return self._reference(annotation)
         if annotation is Unresolved:
-            self.unresolved.append("a name")
+            self.unresolved.append(annotation)
             return Any
         if is_union(annotation):
             return self._union(annotation)
         if plain_schema(annotation) is not None:
             return annotation
         origin, arguments = get_origin(annotation) or annotation, get_args(annotation)
-        if origin is Annotated:
+        if origin is Annotated and arguments:
             return self._annotated(annotation)
         if origin is Literal:
             return _literal(arguments)
@@ -100,6 +111,12 @@ class Narrower:
         if isinstance(origin, type):
             return self._class(annotation, origin, arguments)
         return self._special_form(annotation)
+
+    def known(self, metadata: list[Any]) -> list[Any]:
+        """The metadata of an `Annotated`, less what could not be resolved."""
+        known = [each for each in metadata if each is not Unresolved]
+        self.unresolved += [Unresolved] * (len(metadata) - len(known))
+        return known
 
     def _special_form(self, annotation: Any) -> Any:
         if isinstance(annotation, TypeVar):
@@ -152,7 +169,7 @@ class Narrower:
         if Any in real or not real:
             return Any if real or is_open else NO_FORM
         if str in real:  # text always matches str first
-            members = [member for member in members if member not in (bytes, Path)]
+            members = [member for member in members if (get_origin(member) or member) not in _ALSO_TEXT]
         if floats_whole_numbers(members):
             members.insert(members.index(float), int)
         if len(choices := [member for member in members if get_origin(member) is Literal]) > 1:
@@ -164,7 +181,7 @@ class Narrower:
         inner = self.narrow(original)
         if inner is NO_FORM:  # its metadata may teach pydantic the type
             return _as_pydantic_reads_it(annotation)
-        kept = [limit for each in metadata for limit in _as_limits(each)]
+        kept = [limit for each in self.known(metadata) for limit in _as_limits(each)]
         return Annotated[inner, *kept] if kept else inner
 
     def _class(self, annotation: Any, cls: type, arguments: tuple[Any, ...]) -> Any:

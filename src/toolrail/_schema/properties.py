@@ -12,7 +12,7 @@ from toolrail._schema.narrowing import Narrower, field_limits
 from toolrail._schema.prose import MAX_PARAMETER_DESCRIPTION, shorten
 from toolrail._schema.type_expressions import union_of
 from toolrail._schema.type_forms import NO_FORM, is_qualified, is_union, label_of, text_in, without_metadata
-from toolrail._schema.type_schemas import Schema, plain_schema, type_schema
+from toolrail._schema.type_schemas import Schema, is_lenient, plain_schema, type_schema
 
 
 @dataclass(slots=True)
@@ -25,6 +25,7 @@ class Property:
     make_default: Callable[[], Any] | None = None
     """For a `Field()` default, which the function cannot supply itself."""
     is_guessed: bool = False
+    is_resolved: bool = True
     type_schema: Schema = field(default_factory=dict)
 
     @property
@@ -76,30 +77,36 @@ def _narrow(shown: Property, interface: Interface, notes: list[str]) -> None:
     written, limits = _read_metadata(shown)
     narrower = Narrower(shown.parameter.scope or interface.scope)
     narrowed = Any if written is EMPTY else narrower.narrow(written)
+    is_missing = written is EMPTY or (narrowed is Any and narrower.unresolved)
+    limits = narrower.known(limits)
     if narrowed is NO_FORM and limits:
         narrowed, limits = narrower.narrow(Annotated[written, *limits]), []
-    if written is EMPTY or (narrowed is Any and narrower.unresolved):
+
+    if is_missing:
         from toolrail._schema.guesses import guess_type
 
         narrowed, source = guess_type(shown.parameter, shown.default, interface)
         lack = "has no annotation" if written is EMPTY else "has an annotation that cannot be resolved"
         guess = f"its type is guessed from {source}" if source else "it takes any value"
-        shown.is_guessed = True
-        if narrowed is not NO_FORM:
-            notes.append(f"{name!r} {lack}: {guess}")
-    elif narrower.unresolved and narrowed is not NO_FORM:
-        shown.is_guessed = True
-        notes.append(f"part of the annotation of {name!r} cannot be resolved, and is not checked")
-    if narrower.dropped and narrowed is not NO_FORM:
-        notes.append(
+        remarks = [f"{name!r} {lack}: {guess}"]
+    else:
+        remarks = [f"part of the annotation of {name!r} cannot be resolved"] if narrower.unresolved else []
+    if narrower.dropped:
+        remarks.append(
             f"{name!r} leaves out what has no JSON form: {', '.join(dict.fromkeys(narrower.dropped))}"
         )
-    shown.annotation = Annotated[narrowed, *limits] if limits and narrowed is not NO_FORM else narrowed
+
+    shown.annotation = narrowed
+    if narrowed is not NO_FORM:
+        notes += remarks
+        shown.is_guessed, shown.is_resolved = is_lenient(narrowed), not narrower.unresolved
+        shown.annotation = Annotated[narrowed, *limits] if limits else narrowed
 
 
 def _read_metadata(shown: Property) -> tuple[Any, list[Any]]:
     """Take texts, aliases and defaults from `Annotated` and `Field()`. Gives the bare type and its limits."""
-    annotation, metadata = shown.annotation, []
+    annotation = shown.annotation
+    metadata: list[Any] = []
     while is_qualified(annotation) or get_origin(annotation) is Annotated:
         annotation, *more = get_args(annotation)
         metadata = more + metadata

@@ -4,7 +4,6 @@ pydantic refuses a whole class for one field that it cannot resolve or express, 
 refuses `typing.TypedDict` itself. So it is given a new TypedDict of the fields that work.
 """
 
-import dataclasses
 import inspect
 from collections.abc import Iterator
 from typing import Annotated, Any, NotRequired, Required, get_args, get_origin
@@ -42,7 +41,8 @@ def narrow_record(cls: Any, arguments: tuple[Any, ...], outer: Narrower) -> Any:
     if key in outer.records:
         return outer.records[key]
     # Pydantic reads the annotations late, so they are filled in once fields can refer to the class.
-    record: Any = TypedDict(cls.__name__, {}, total=False)  # type: ignore[operator]
+    make: Any = TypedDict
+    record = make(cls.__name__, {}, total=False)
     record.__module__, record.__doc__ = cls.__module__, _own_docstring(cls)
     extra = {"extra": "forbid"} if outer.forbids_extras else {}
     record.__pydantic_config__ = extra | getattr(cls, "__pydantic_config__", {})
@@ -59,6 +59,6 @@ def narrow_record(cls: Any, arguments: tuple[Any, ...], outer: Narrower) -> Any:
     return outer.records[key]
 
 
-def _own_docstring(cls: Any) -> str | None:
-    is_generated = dataclasses.is_dataclass(cls) and (cls.__doc__ or "").startswith(f"{cls.__name__}(")
-    return None if is_generated else cls.__doc__
+def _own_docstring(cls: type) -> str | None:
+    """Not the signature that a dataclass is given for a docstring."""
+    return None if (cls.__doc__ or "").startswith(f"{cls.__name__}(") else cls.__doc__

@@ -8,7 +8,6 @@ from typing import Any, get_args, get_origin
 from toolrail._data.errors import ToolDefinitionError
 from toolrail._schema.adapters import from_json_value, rich_schema
 from toolrail._schema.interface import EMPTY, Interface
-from toolrail._schema.json_tree import is_plain_data
 from toolrail._schema.narrowing import Narrower
 from toolrail._schema.type_forms import NO_FORM
 from toolrail._schema.type_schemas import Schema, plain_schema
@@ -41,8 +40,7 @@ class ReturnType:
     def load(self, value: Any) -> Any:
         if self._annotation is NO_FORM or plain_schema(self._annotation) is not None:
             return value
-        loaded = from_json_value(self._annotation, value)
-        return value if is_plain_data(loaded) else loaded
+        return from_json_value(self._annotation, value)
 
 
 def _as_delivered(annotation: Any) -> Any:

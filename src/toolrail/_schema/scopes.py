@@ -6,11 +6,13 @@ import contextlib
 import inspect
 import sys
 from functools import lru_cache
-from types import CodeType, FrameType
+from types import CodeType, FrameType, ModuleType
 from typing import Any, ForwardRef
 
 from toolrail._data.context import ToolContext
 from toolrail._schema.type_expressions import Unresolved, evaluate
+
+POSTPONED = (str, ForwardRef)
 
 
 class Scope:
@@ -35,13 +37,13 @@ class Scope:
         if not isinstance(annotation, str):
             return annotation
         try:
-            value = eval(_compiled(annotation), {}, self)  # type: ignore[arg-type]
+            value = eval(_compiled(annotation), self.globals, self)  # type: ignore[arg-type]
         except Exception:
             value = annotation
         return evaluate(ast.Constant(value), self.value_of) if isinstance(value, str) else value
 
     def value_of(self, node: ast.expr) -> Any:
-        return eval(_compiled(ast.unparse(node)), {}, self)  # type: ignore[arg-type]
+        return eval(_compiled(ast.unparse(node)), self.globals, self)  # type: ignore[arg-type]
 
     def __getitem__(self, name: str) -> Any:
         if self._local is None:
@@ -102,11 +104,11 @@ def _local_names(author: Any) -> dict[str, Any]:
 
 
 def _without_data(variables: Any) -> dict[str, Any]:
-    """A scope lives as long as its tool, and must not keep a caller's data alive."""
+    """A scope lives as long as its tool, and must not keep a caller's large objects alive."""
     return {
         name: value
         for name, value in variables.items()
         if callable(value)
-        or inspect.ismodule(value)
+        or isinstance(value, ModuleType | int | float | str)
         or type(value).__module__ in ("typing", "typing_extensions", "types")
     }

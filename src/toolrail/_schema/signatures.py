@@ -2,76 +2,105 @@
 
 import dataclasses
 import inspect
-from typing import Annotated, Any, get_args, get_origin
+from types import FunctionType, UnionType
+from typing import Annotated, Any, Union, get_args, get_origin
 
 from toolrail._data.context import ToolContext
 from toolrail._schema.docstrings import parse_docstring
 from toolrail._schema.interface import EMPTY, UNKNOWN, Interface, Kind, Parameter
-from toolrail._schema.scopes import Scope
-from toolrail._schema.type_forms import alias_value, is_alias, is_typed_dict, is_union
+from toolrail._schema.scopes import POSTPONED, Scope
+from toolrail._schema.type_forms import alias_value, is_alias, is_typed_dict
+
+Written = tuple[list[Parameter], Any]
+"""Parameters and a return annotation, with no annotation resolved yet."""
 
 _VARIADIC_FLAGS = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
+_MAX_CONTEXT_NESTING = 3
 
 
-def signature_of(fn: Any) -> inspect.Signature | None:
+def written_signature(fn: Any) -> Written | None:
     """None for a builtin that has none."""
+    if type(fn) is FunctionType and not vars(fn) and not fn.__code__.co_flags & _VARIADIC_FLAGS:
+        return _of_plain_function(fn)
     wrapper = getattr(fn, "__func__", fn)
     is_wrapper = inspect.isfunction(wrapper) and hasattr(wrapper, "__wrapped__")
+    flags = wrapper.__code__.co_flags & _VARIADIC_FLAGS if is_wrapper else _VARIADIC_FLAGS
     try:
-        if not is_wrapper:
-            return inspect.signature(fn)
-        flags = wrapper.__code__.co_flags & _VARIADIC_FLAGS
         # A wrapper that spells out its parameters may supply some of the wrapped function's itself.
-        signature = inspect.signature(fn, follow_wrapped=bool(flags))
+        parameters, returns = from_signature(inspect.signature(fn, follow_wrapped=bool(flags)))
     except (TypeError, ValueError):
         return None
-    parameters = list(signature.parameters.values())
-    is_dispatcher = hasattr(wrapper, "register")
-    if is_dispatcher and parameters and parameters[0].name in ("self", "cls") and wrapper is fn:
+    is_dispatcher = is_wrapper and hasattr(wrapper, "register")
+    if is_dispatcher and wrapper is fn and parameters and parameters[0].name in ("self", "cls"):
         del parameters[0]  # singledispatchmethod has bound it, but does not say so
     by_position = len(parameters) if flags == inspect.CO_VARARGS else int(is_dispatcher)
-    for index, parameter in enumerate(parameters[:by_position]):
+    for parameter in parameters[:by_position]:
         if parameter.kind is Kind.POSITIONAL_OR_KEYWORD:
-            parameters[index] = parameter.replace(kind=Kind.POSITIONAL_ONLY)
-    return signature.replace(parameters=parameters)
+            parameter.kind = Kind.POSITIONAL_ONLY
+    return parameters, returns
 
 
-def read_parameters(interface: Interface, signature: inspect.Signature | None, guesses: bool) -> None:
-    if signature is None:
+def from_signature(signature: inspect.Signature) -> Written:
+    parameters = []
+    for each in signature.parameters.values():
+        is_factory = type(each.default).__module__ == dataclasses.__name__
+        parameters.append(
+            Parameter(each.name, each.kind, each.annotation, UNKNOWN if is_factory else each.default)
+        )
+    return parameters, signature.return_annotation
+
+
+def _of_plain_function(fn: FunctionType) -> Written:
+    """The common case, in a quarter of the time that `inspect.signature` takes."""
+    code, annotations = fn.__code__, fn.__annotations__
+    names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+    defaults = dict(zip(reversed(names[: code.co_argcount]), reversed(fn.__defaults__ or ()), strict=False))
+    defaults.update(fn.__kwdefaults__ or {})
+    kinds = [Kind.POSITIONAL_ONLY] * code.co_posonlyargcount
+    kinds += [Kind.POSITIONAL_OR_KEYWORD] * (code.co_argcount - code.co_posonlyargcount)
+    kinds += [Kind.KEYWORD_ONLY] * code.co_kwonlyargcount
+    parameters = [
+        Parameter(name, kind, annotations.get(name, EMPTY), defaults.get(name, EMPTY))
+        for name, kind in zip(names, kinds, strict=True)
+    ]
+    return parameters, annotations.get("return", EMPTY)
+
+
+def read_parameters(interface: Interface, written: Written | None, guesses: bool) -> None:
+    if written is None and not guesses:
+        written = [Parameter("kwargs", Kind.VAR_KEYWORD)], EMPTY
+    elif written is None:
         from toolrail._schema.guessed_signatures import guess_parameters
 
-        parameters = guess_parameters(interface)
-    else:
-        interface.returns = signature.return_annotation
-        parameters = [_read(written, interface.scope) for written in signature.parameters.values()]
-    if parameters and parameters[-1].kind is Kind.VAR_KEYWORD:
-        interface.kwargs = parameters.pop()
-    interface.parameters = parameters
-    if interface.kwargs and not _read_unpacked(interface, interface.kwargs) and guesses:
-        from toolrail._schema.guessed_signatures import guess_keywords
+        written = guess_parameters(interface), EMPTY
+    interface.parameters, interface.returns = written
+    for parameter in interface.parameters:
+        if isinstance(parameter.annotation, POSTPONED):
+            parameter.annotation = interface.scope.resolve(parameter.annotation)
+        parameter.is_context = _is_context(parameter.annotation, interface.scope)
+    if interface.parameters and interface.parameters[-1].kind is Kind.VAR_KEYWORD:
+        kwargs = interface.kwargs = interface.parameters.pop()
+        if not _read_unpacked(interface, kwargs) and guesses:
+            from toolrail._schema.guessed_signatures import guess_keywords
 
-        guess_keywords(interface, interface.kwargs)
-
-
-def _read(written: inspect.Parameter, scope: Scope) -> Parameter:
-    annotation = scope.resolve(written.annotation)
-    is_factory = type(written.default).__module__ == dataclasses.__name__
-    default = UNKNOWN if is_factory else written.default
-    return Parameter(written.name, written.kind, annotation, default, _is_context(annotation, scope))
+            guess_keywords(interface, kwargs)
 
 
 def _is_context(annotation: Any, scope: Scope, depth: int = 0) -> bool:
     if isinstance(annotation, type):
         return ToolContext in annotation.__mro__
-    if is_union(annotation):
+    if isinstance(annotation, POSTPONED):
+        parts: tuple[Any, ...] = (scope.resolve(annotation),)
+    elif (origin := get_origin(annotation)) is Union or origin is UnionType:
         parts = get_args(annotation)
-    elif get_origin(annotation) is Annotated:
+    elif origin is Annotated:
         parts = get_args(annotation)[:1]
-    elif is_alias(annotation):
-        parts = (alias_value(annotation),)
     else:
-        return False
-    return depth < 3 and any(_is_context(scope.resolve(part), scope, depth + 1) for part in parts)
+        parts = (alias_value(annotation),) if is_alias(annotation) else ()
+    for part in parts if depth < _MAX_CONTEXT_NESTING else ():
+        if _is_context(part, scope, depth + 1):
+            return True
+    return False
 
 
 def _read_unpacked(interface: Interface, kwargs: Parameter) -> bool:

@@ -38,10 +38,10 @@ def _lookup(module: Module, name: str) -> Definition | Module | None:
 def stub_overloads(module: str, qualname: str) -> list[list[Parameter]]:
     """The parameters of each overload of a function, a method or a class's constructor."""
     first, *rest = qualname.split(".")
-    found = _lookup(tuple(module.split(".")), first)
+    found: Any = _lookup(tuple(module.split(".")), first)
     if not _is_definition(found):
         return []
-    home, info = found  # type: ignore[misc]
+    home, info = found
     for name in rest:
         if (info := (info.child_nodes or {}).get(name)) is None:
             return []
@@ -78,8 +78,8 @@ class _Reader:
         self, function: ast.FunctionDef | ast.AsyncFunctionDef, is_method: bool
     ) -> Iterator[Parameter]:
         written = function.args
-        positional = [(arg, Kind.POSITIONAL_ONLY) for arg in written.posonlyargs]
-        positional += [(arg, Kind.POSITIONAL_OR_KEYWORD) for arg in written.args]  # type: ignore[misc]
+        positional: list[tuple[ast.arg, Kind]] = [(arg, Kind.POSITIONAL_ONLY) for arg in written.posonlyargs]
+        positional += [(arg, Kind.POSITIONAL_OR_KEYWORD) for arg in written.args]
         required = len(positional) - len(written.defaults)
         takes_self = is_method and "staticmethod" not in map(ast.unparse, function.decorator_list)
         for index, (arg, kind) in enumerate(positional):

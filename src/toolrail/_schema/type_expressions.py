@@ -41,7 +41,7 @@ def _subscript(generic: Any, nodes: list[ast.expr], value_of: Callable[[ast.expr
         try:
             return generic[inner, *map(value_of, nodes[1:])]
         except Exception:
-            return union_of((inner, Unresolved))
+            return generic[inner, Unresolved]
     arguments = tuple(evaluate(node, value_of) for node in nodes)
     try:
         return generic[arguments[0] if len(arguments) == 1 else arguments]

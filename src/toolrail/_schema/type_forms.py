@@ -40,7 +40,7 @@ def is_qualified(annotation: Any) -> bool:
 def is_sentinel(annotation: Any) -> bool:
     """A private enum of one member marks "not given", and is no value for a model to send."""
     cls = type(get_args(annotation)[0]) if get_origin(annotation) is Literal else annotation
-    return isinstance(cls, enum.EnumType) and len(cls) == 1 and cls.__name__.startswith("_")
+    return isinstance(cls, enum.EnumType) and len(cls.__members__) == 1 and cls.__name__.startswith("_")
 
 
 def without_metadata(annotation: Any) -> Any:

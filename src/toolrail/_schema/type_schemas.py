@@ -5,8 +5,6 @@ from dataclasses import dataclass
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_origin
 
-from toolrail._schema.json_tree import is_plain_data
-
 Schema = dict[str, Any]
 
 JSON_TYPES = {str: "string", int: "integer", float: "number", bool: "boolean", NoneType: "null"}
@@ -29,10 +27,10 @@ def plain_schema(annotation: Any) -> Schema | None:
     if type(annotation) is type and annotation in JSON_TYPES:
         return {"type": JSON_TYPES[annotation]}
     origin = get_origin(annotation) or annotation
-    arguments = getattr(annotation, "__args__", ())
+    arguments: Any = () if origin is annotation else getattr(annotation, "__args__", ())
     if origin is Literal:
         return _choices(arguments)
-    if origin is Annotated:
+    if origin is Annotated and arguments:
         is_only_lenient = all(isinstance(each, Lenient) for each in annotation.__metadata__)
         return plain_schema(arguments[0]) if is_only_lenient else None
     if origin is list:
@@ -41,7 +39,7 @@ def plain_schema(annotation: Any) -> Schema | None:
     if origin is dict and (not arguments or (len(arguments) == 2 and arguments[0] is str)):
         values = plain_schema(arguments[1]) if arguments else {}
         return None if values is None else {"type": "object", "additionalProperties": values or True}
-    if (origin is Union or origin is UnionType) and not floats_whole_numbers(arguments):
+    if (origin is Union or origin is UnionType) and arguments and not floats_whole_numbers(arguments):
         members = [schema for member in arguments if (schema := plain_schema(member)) is not None]
         return any_of(members) if len(members) == len(arguments) else None
     return None
@@ -65,9 +63,15 @@ def any_of(members: list[Schema]) -> Schema:
         return {}
     kept: list[Schema] = []
     for member in members:
-        if member not in kept and not (member == {"type": "integer"} and {"type": "number"} in members):
+        if member not in kept and not _is_covered_number(member, members):
             kept.append(member)
     return kept[0] if len(kept) == 1 else {"anyOf": kept}
+
+
+def _is_covered_number(member: Schema, members: list[Schema]) -> bool:
+    if member.get("type") != "integer":
+        return False
+    return {"type": "number"} in members or (len(member) > 1 and {"type": "integer"} in members)
 
 
 @dataclass(frozen=True)
@@ -87,9 +91,11 @@ class Lenient:
     def _convert(self, value: Any) -> Any:
         from toolrail._schema.adapters import from_json_value
 
-        converted = from_json_value(self.annotation, value)
-        # Plain data needs no conversion, and 3 must not turn into 3.0.
-        return value if is_plain_data(converted) else converted
+        return from_json_value(self.annotation, value)
+
+
+def is_lenient(annotation: Any) -> bool:
+    return any(isinstance(each, Lenient) for each in getattr(annotation, "__metadata__", ()))
 
 
 def lenient(annotation: Any) -> Any:

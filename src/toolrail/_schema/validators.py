@@ -7,10 +7,10 @@ from pydantic_core import InitErrorDetails, SchemaValidator, ValidationError, co
 
 from toolrail._schema.adapters import adapter_for
 from toolrail._schema.properties import Property
-from toolrail._schema.type_schemas import Schema
 
 
-def typed_validator(shown: Mapping[str, Property], extras: Property | None, reserved: frozenset[str]) -> Any:
+def typed_validator(shown: Mapping[str, Property], extras: Property | None) -> tuple[Any, Any]:
+    """The validator, and the core schema that it is built from."""
     definitions: dict[str, Any] = {}
 
     def schema_of(each: Property) -> Any:
@@ -33,22 +33,22 @@ def typed_validator(shown: Mapping[str, Property], extras: Property | None, rese
     whole = (
         core_schema.definitions_schema(arguments, list(definitions.values())) if definitions else arguments
     )
-    validator = SchemaValidator(whole)
-    return ReservingValidator(validator, reserved) if extras else validator
+    return SchemaValidator(whole), whole
 
 
-def schema_validator(schema: Schema, reserved: frozenset[str]) -> Any:
-    from toolrail._schema.raw import RawValidator
+class NameChecker:
+    """Adds to a validator the rules on which names may occur.
 
-    return ReservingValidator(RawValidator(schema), reserved) if reserved else RawValidator(schema)
+    `reserved` names are refused even where undeclared ones are admitted. Each key of `prerequisites` is
+    required as soon as one of its values is given.
+    """
 
-
-class ReservingValidator:
-    """Refuses the names of withheld parameters, where a validator admits undeclared ones."""
-
-    def __init__(self, validator: Any, reserved: frozenset[str]) -> None:
+    def __init__(
+        self, validator: Any, reserved: frozenset[str], prerequisites: Mapping[str, list[str]]
+    ) -> None:
         self._validator = validator
         self._reserved = reserved
+        self._prerequisites = prerequisites
 
     def validate_json(self, text: Any, **options: Any) -> Any:
         return self._checked(self._validator.validate_json(text, **options))
@@ -57,11 +57,15 @@ class ReservingValidator:
         return self._checked(self._validator.validate_python(value, **options))
 
     def _checked(self, arguments: dict[str, Any]) -> dict[str, Any]:
-        if self._reserved.isdisjoint(arguments):
-            return arguments
         errors = [
-            InitErrorDetails(type="extra_forbidden", loc=(name,), input=value)
-            for name, value in arguments.items()
-            if name in self._reserved
+            InitErrorDetails(type="extra_forbidden", loc=(name,), input=None)
+            for name in sorted(self._reserved.intersection(arguments))
         ]
-        raise ValidationError.from_exception_data("arguments", errors)
+        errors += [
+            InitErrorDetails(type="missing", loc=(name,), input=None)
+            for name, later in self._prerequisites.items()
+            if name not in arguments and not arguments.keys().isdisjoint(later)
+        ]
+        if errors:
+            raise ValidationError.from_exception_data("arguments", errors)
+        return arguments

@@ -1,0 +1,98 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.definition.calling import define
+
+STYLES = {
+    "google": """Book a room.
+
+        Args:
+            room (int): The room's
+                number.
+            guest: Who stays.
+
+        Returns:
+            guest: Not a parameter.
+        """,
+    "google, flat": "Book a room.\n\nArgs:\nroom: The room's\nnumber.\nguest: Who stays.\nReturns:\nx",
+    "numpy": """Book a room.
+
+        Parameters
+        ----------
+        room : int
+            The room's
+            number.
+
+            .. versionadded:: 2.0
+        guest
+            Who stays.
+
+        Examples
+        --------
+        >>> book(1)
+        """,
+    "sphinx": """Book a room.
+
+        :param int room: The room's
+            number.
+        :param guest: Who **stays**.
+        :type guest: str
+        :raises KeyError: Never.
+        """,
+    "epydoc": "Book a room.\n\n@param room: The room's number.\n@param guest: Who stays.",
+    "dashes": "Book a room.\n\nroom -- The room's\n   number.\nguest -- Who stays.",
+    "clinic": "Book a room.\n\n  room\n    The room's number.\n  guest\n    Who stays.",
+    "markdown": "Book a room.\n\n## Parameters\n\n- `room`: The room's number.\n- `guest`: Who stays.",
+    "crlf": "Book a room.\r\n\r\n  Args:\r\n    room: The room's number.\r\n    guest: Who stays.\r\n",
+}
+
+
+def with_doc(text):
+    def book(room: int, guest: str): ...
+
+    book.__doc__ = text
+    return define(book)
+
+
+@pytest.mark.parametrize("style", STYLES)
+def test_styles(style):
+    spec = with_doc(STYLES[style])
+    texts = [schema["description"] for schema in spec.json_schema()["properties"].values()]
+    assert [spec.description, *texts] == ["Book a room.", "The room's number.", "Who stays."]
+
+
+def test_markup_and_examples_are_dropped_and_warnings_kept():
+    spec = with_doc("""Book a :class:`~hotel.Room` for ``2 * n`` *nights*, as `terms <https://x.test>`_ say.
+
+        >>> book(1)
+        'done'
+
+        ```python
+        book(2)
+        ```
+
+        Args:
+            room: Matches *.txt and a*b*c.
+
+        Warning: It charges the card.
+        """)
+    assert spec.description == (
+        "Book a hotel.Room for 2 * n nights, as terms say.\n\nWarning: It charges the card."
+    )
+    assert spec.json_schema()["properties"]["room"]["description"] == "Matches *.txt and a*b*c."
+
+
+def test_a_manual_is_cut_at_a_sentence():
+    spec = with_doc("Words go on. " * 10_000 + "\n\nArgs:\n    room: " + "More. " * 1000)
+    assert 512 < len(spec.description) <= 1024 and spec.description.endswith("on.")
+    assert len(spec.json_schema()["properties"]["room"]["description"]) <= 512
+    assert "cut" in spec.notes[0]
+
+
+PIECES = ["Args:", "room", ":", " ", "    ", "\n", "---", ":param ", "`", "*", "(", ")", "book(", ">>>", "é"]
+
+
+@given(st.lists(st.sampled_from(PIECES), max_size=40))
+def test_any_text_gives_a_bounded_description(pieces):
+    assert len(with_doc("".join(pieces)).description) <= 1024
