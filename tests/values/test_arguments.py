@@ -7,6 +7,7 @@ from decimal import Decimal
 from types import MappingProxyType
 from typing import Annotated, Any, Literal
 
+import numpy as np
 import pytest
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, SecretStr, model_validator
 
@@ -376,3 +377,11 @@ def test_a_guessed_type_is_repaired_towards_but_never_enforced():
     assert (values, len(repairs)) == ({"label": "7", "force": False}, 2)
     assert parse(parser, {"limit": "all", "label": 7}) == ({"limit": "all", "label": 7}, ())
     assert parse(parser, {"force": "false"}, repair=False) == ({"force": "false"}, ())
+
+
+@pytest.mark.parametrize("array", [np.arange(0), np.arange(1), np.arange(3), np.float32(1), bytearray(b"a")])
+@pytest.mark.parametrize("other", [1, None, "2"])
+def test_an_array_object_reaches_the_tool_itself(array, other):
+    def tool(x: Any, y: float | None): ...
+
+    assert parser_of(tool).parse({"x": [array], "y": other})[0]["x"][0] is array

@@ -1,6 +1,7 @@
 """Turns the arguments of a call into validated Python values, or into a refusal that the model can act on."""
 
 import logging
+import marshal
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol
 
@@ -20,7 +21,7 @@ from toolrail._schema.json_input import (
     read_leniently,
 )
 from toolrail._schema.repair import Guesses, Review
-from toolrail._schema.screen import Screen, is_builtin
+from toolrail._schema.screen import Screen
 
 Parsed = tuple[dict[str, Any], tuple[str, ...]]
 
@@ -103,13 +104,15 @@ class ArgumentParser:
         encoded = self._screen.passed_data(data)
         if encoded is None:
             return None
+        if not encoded:
+            return self._validator.validate_python(_copied(data), strict=True)
         is_flat = b"[" not in encoded and encoded.find(b"{", 1) < 0
         if not self._screen.prefers_text and (is_flat or not self._screen.exposes_input):
             try:
                 return self._validator.validate_python(data, strict=True)
             except ValidationError:
                 pass
-        if is_builtin(data) and (is_flat or orjson.loads(encoded) == data):
+        if _is_builtin(data) and (is_flat or orjson.loads(encoded) == data):  # a tuple would differ
             return self._validate_json(encoded, strict=True)
         return self._validator.validate_python(_copied(data), strict=True)
 
@@ -206,6 +209,15 @@ def _read(text: str, repair: bool) -> tuple[Any, list[str]]:
     if not text.strip():
         return {}, []
     return read_leniently(text) if repair else (read_json(text), [])
+
+
+def _is_builtin(data: Any) -> bool:
+    """Whether data that orjson can write is free of what it converts: enums, dates and UUIDs."""
+    try:
+        marshal.dumps(data)
+    except ValueError:
+        return False
+    return True
 
 
 def _copied(data: Any) -> Any:

@@ -91,7 +91,7 @@ class Expected:
             kind == "number" and "integer" in self.free_kinds and value.is_integer()
         ):
             return True
-        return any(same_json(value, choice) for choice in self.choices)
+        return kind is not None and any(same_json(value, choice) for choice in self.choices)
 
     @cached_property
     def names(self) -> dict[str, None]:

@@ -5,7 +5,6 @@ that validates for itself; 1 for `true`; digits for a date; and a Decimal that l
 A doubt only sends the call on to the full review.
 """
 
-import marshal
 from collections.abc import Iterator, Mapping
 from itertools import chain, repeat
 from math import isfinite
@@ -70,18 +69,19 @@ class Screen:
         return not self._looks_at_values or self._passes_values(text.encode(), data)
 
     def passed_data(self, data: dict[str, Any]) -> bytes | None:
-        """The data's JSON, with a stand-in for each Python object, if strict mode can be trusted with it."""
+        """None unless strict mode can be trusted with the data. Then its JSON, or b"" if it holds objects."""
         try:
-            encoded = orjson.dumps(data, _opaque, _KEEP_OBJECTS)  # refuses cycles and lone surrogates
+            encoded, holds_objects = _encoded(data)
             if len(encoded) > 2 * MAX_DEPTH and not _is_within_limits(data, encoded):
                 return None
         except orjson.JSONEncodeError:
             return None
-        if self._floats and b"null" in encoded and not (is_builtin(data) and all_finite(to_json(data))):
+        may_hold_nan = self._floats and b"null" in encoded  # which is how orjson writes it
+        if may_hold_nan and (holds_objects or not all_finite(to_json(data))):
             return None
-        return (
-            None if self._looks_at_values and self._may_be_misread(encoded) and self.doubts(data) else encoded
-        )
+        if self._looks_at_values and self._may_be_misread(encoded) and self.doubts(data):
+            return None
+        return b"" if holds_objects else encoded
 
     def doubts(self, data: dict[str, Any]) -> list[str]:
         """The arguments that hold a value of the wrong kind where strict mode would not notice."""
@@ -148,19 +148,18 @@ class Screen:
                 yield list(chain.from_iterable(array[start:] for array in arrays)), expected.other_items
 
 
-def is_builtin(data: Any) -> bool:
-    """Whether the data is made of exact built-in types only: no enum, subclass or other object."""
+def _encoded(data: dict[str, Any]) -> tuple[bytes, bool]:
+    """The JSON, and whether it has stand-ins for objects. Raises for a cycle or a lone surrogate."""
     try:
-        marshal.dumps(data)
-    except ValueError:
-        return False
-    return True
+        return orjson.dumps(data, None, _KEEP_OBJECTS), False
+    except orjson.JSONEncodeError:
+        return orjson.dumps(data, _opaque, _KEEP_OBJECTS), True
 
 
-def _opaque(value: Any) -> list[None]:
+def _opaque(value: Any) -> int:
     if isinstance(value, (*_ARRAYS, Mapping, str, float)):
         raise TypeError  # what it holds has to be reviewed
-    return []  # equal to no object
+    return 0
 
 
 def _is_within_limits(data: dict[str, Any], encoded: bytes) -> bool:
