@@ -13,7 +13,7 @@ from toolrail._data.errors import CallError
 MAX_DEPTH = 50
 MAX_MAGNITUDE = sys.float_info.max
 
-_JSON_WORDS = {"true": True, "false": False, "null": None}
+JSON_WORDS = {"true": True, "false": False, "null": None}
 _SIGNS: dict[type[ast.AST], Callable[[Any], Any]] = {ast.UAdd: operator.pos, ast.USub: operator.neg}
 _ARITHMETIC: dict[type[ast.AST], Callable[[Any, Any], Any]] = {
     ast.Add: operator.add,
@@ -125,11 +125,11 @@ def _look_up(name: str, variables: Mapping[str, Any]) -> Any:
     """A dot reaches a dict's key or an enum's member. It never reads an attribute, which could run code."""
     if name in variables:
         return variables[name]
-    if name in _JSON_WORDS:
-        return _JSON_WORDS[name]
+    if name in JSON_WORDS:
+        return JSON_WORDS[name]
     found: Any = variables
     for part in name.split("."):
-        members = found.__members__ if type(found) is enum.EnumType else found
+        members: Any = found.__members__ if type(found) is enum.EnumType else found
         is_table = members is not found or found is variables or type(found) is dict
         if not is_table or part not in members:
             raise unreadable(f"there is no variable {name[:80]!r}. If it is text, put it in quotes")

@@ -1,9 +1,14 @@
 """A call, a result and a definition, under the names that go with `FunctionTool`."""
 
+import json
 from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from toolrail._data.calls import ToolCall
+from toolrail._data.calls import ToolCall, ToolResult
+from toolrail._data.errors import Status
+from toolrail._schema.result_types import register_result_type
+from toolrail.training._component import data_of
 
 
 class Function(ToolCall):
@@ -38,6 +43,60 @@ class Function(ToolCall):
 
     def __repr__(self) -> str:
         return f"Function(name={self.name!r}, args={self.args!r}, kwargs={self.kwargs!r})"
+
+
+class FunctionOutput:
+    """A view of the `ToolResult` that a `FunctionTool` got, which is in `result`."""
+
+    __slots__ = ("input", "result")
+
+    def __init__(self, result: ToolResult, input: Any) -> None:
+        self.result = result
+        self.input = input
+        """The `Function` or `FunctionExpression` that asked for it."""
+
+    @property
+    def name(self) -> str:
+        return self.result.call.name
+
+    @property
+    def status(self) -> Status:
+        return self.result.status
+
+    @property
+    def output(self) -> Any:
+        """The function's value, or None if it gave none."""
+        return data_of(self.result.output)
+
+    @property
+    def error(self) -> str | None:
+        """Why there is no output, in words that a model may read. `result.error` is the exception."""
+        return None if self.result.error is None else str(self.result.error)
+
+    def __traced_value__(self) -> Any:
+        return self.output if self.error is None else {"error": self.error}
+
+    def __repr__(self) -> str:
+        return f"FunctionOutput(name={self.name!r}, output={self.output!r}, error={self.error!r})"
+
+
+register_result_type(FunctionOutput, FunctionOutput.__traced_value__)
+
+
+@dataclass(frozen=True, slots=True)
+class FunctionDefinition:
+    """What a model is told about a tool."""
+
+    func_name: str
+    func_desc: str | None = None
+    func_parameters: dict[str, Any] = field(default_factory=dict)
+    """The JSON Schema of the arguments."""
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+    def to_json(self) -> str:
+        return json.dumps(self.to_dict(), ensure_ascii=False)
 
 
 def _content(call: ToolCall) -> tuple[Any, ...]:

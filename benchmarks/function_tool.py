@@ -1,0 +1,87 @@
+"""`FunctionTool`, which validates, beside AdalFlow's, which does not. Needs adalflow and openai."""
+
+import logging
+import sys
+from unittest import mock
+
+from timing import Targets, best_times, show
+
+from toolrail import FunctionExpression, FunctionTool
+
+with mock.patch("tiktoken.get_encoding"):  # AdalFlow downloads a tokenizer when it is imported
+    from adalflow.core import func_tool
+    from adalflow.core.functional import parse_function_call_expr
+
+
+def add(a: int, b: int = 0) -> int:
+    """Add two numbers."""
+    return a + b
+
+
+async def add_later(a: int, b: int = 0) -> int:
+    """Add two numbers."""
+    return a + b
+
+
+def search(query: str, tags: list[str], limit: int = 10) -> list[str]:
+    """Find articles."""
+    return tags[:limit]
+
+
+def compare(row, ours, theirs):
+    times = best_times({"toolrail": ours, "AdalFlow": theirs})
+    show(row, times)
+    return times["AdalFlow"] / times["toolrail"]
+
+
+def calls(targets):
+    shapes = {
+        "keywords": (add, (), {"a": 1, "b": 2}),
+        "positions": (add, (1, 2), {}),
+        "text and a list": (search, ("late parcel",), {"tags": ["shipping", "eu"], "limit": 1}),
+    }
+    for shape, (fn, args, kwargs) in shapes.items():
+        ours, theirs = FunctionTool(fn), func_tool.FunctionTool(fn)
+        assert ours.call(*args, **kwargs).output == theirs.call(*args, **kwargs).output == fn(*args, **kwargs)
+        ratio = compare(f"call, {shape}", bound(ours.call, args, kwargs), bound(theirs.call, args, kwargs))
+        targets.at_least(f"call with {shape}, times as fast", ratio, 2)
+
+
+def bound(method, args, kwargs):
+    return lambda: method(*args, **kwargs)
+
+
+def others():
+    ours, theirs = FunctionTool(add), func_tool.FunctionTool(add)
+    compare("tool(...) in eval mode", lambda: ours(1, b=2), lambda: theirs(1, b=2))
+    compare("building a tool", lambda: FunctionTool(add), lambda: func_tool.FunctionTool(add))
+    ours_async, theirs_async = FunctionTool(add_later), func_tool.FunctionTool(add_later)
+
+    async def our_acall():
+        await ours_async.acall(1, b=2)
+
+    async def their_acall():
+        await theirs_async.acall(1, b=2)
+
+    compare("acall of an async function", our_acall, their_acall)
+    compare("call of an async function", lambda: ours_async.call(1, b=2), lambda: theirs_async.call(1, b=2))
+
+
+def parsing(targets):
+    def parse(text):
+        return lambda: FunctionExpression(text).parse()
+
+    short = "search('late parcel', tags=['shipping', 'eu'], limit=5)"
+    compare("parsing a call", parse(short), lambda: parse_function_call_expr(short, {"search": search}))
+    times = best_times({f"{n} items": parse(f"f({list(range(n))})") for n in (1_000, 10_000)}, rounds=10)
+    show("parsing a list", times)
+    targets.at_most("cost of ten times the input", times["10000 items"] / times["1000 items"], 12)
+
+
+if __name__ == "__main__":
+    logging.disable(logging.WARNING)
+    targets = Targets()
+    calls(targets)
+    others()
+    parsing(targets)
+    sys.exit(targets.verdict())

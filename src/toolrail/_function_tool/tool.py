@@ -1,0 +1,197 @@
+"""One function as a tool that Python code calls directly."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, Unpack, get_args
+
+from toolrail._data.context import ToolContext
+from toolrail._data.errors import ToolDefinitionError
+from toolrail._definition.function_type import FunctionType, detect_function_type
+from toolrail._definition.options import ToolOptions
+from toolrail._definition.registry import Registry
+from toolrail._definition.spec import ToolSpec
+from toolrail._executor.executor import Executor
+from toolrail._executor.settings import GuardLike
+from toolrail._function_tool import ways
+from toolrail._function_tool.expression import FunctionExpression
+from toolrail._function_tool.specs import specs_of, written_function
+from toolrail._function_tool.views import Function, FunctionDefinition, FunctionOutput
+from toolrail._function_tool.ways import PythonCall, Request, Variables, Via
+from toolrail._policies.approval.gate import Approver
+from toolrail._policies.budget import Budget
+from toolrail._runtime.blocking import BLOCKING, run_blocking
+from toolrail._runtime.on_loop import ASYNC
+from toolrail._runtime.runtime import Runtime
+from toolrail.stores import Store
+from toolrail.training._component import Component, component_behind, data_of
+from toolrail.training._descriptions import descriptions_of
+from toolrail.training._parameter import Parameter
+from toolrail.training._step import Step, for_caller
+
+
+class FunctionTool(Component):
+    """Describes a function to a model, and runs it through validation and the policies.
+
+    It takes every option of `Registry.wrap`. `approver`, `guards`, `budget` and `store` set up the tool's own
+    `executor`. In a registry the tool keeps its options, and that registry's executor brings these four.
+    """
+
+    def __init__(  # type: ignore[misc]  # `require_approval` is also in the options, but has a position here
+        self,
+        fn: Callable[..., Any],
+        definition: FunctionDefinition | None = None,
+        require_approval: bool | Callable[..., Any] = False,
+        pre_execute_callback: Callable[..., Any] | None = None,
+        *,
+        component: Component | None = None,
+        approver: Approver | None = None,
+        guards: GuardLike | Iterable[GuardLike] = (),
+        budget: Budget | Iterable[Budget] | None = None,
+        store: Store | str | None = None,
+        **options: Unpack[ToolOptions],
+    ) -> None:
+        if component is not None and not isinstance(component, Component):
+            raise ToolDefinitionError(f"component= takes a Component, not a {type(component).__name__}.")
+        chosen: dict[str, Any] = dict(options)
+        if require_approval is not False:
+            chosen = {"require_approval": require_approval, "preview": pre_execute_callback, **chosen}
+        self._specs = specs_of(fn, definition, chosen)
+        self.fn = fn
+        self.function_type = self.detect_function_type(fn)
+        self.pre_execute_callback = pre_execute_callback
+        self.component = component_behind(fn) if component is None else component
+        registry = Registry()
+        self._name = registry.add(self._specs.run).name
+        self.executor = Executor(registry, approver=approver, guards=guards, budget=budget, store=store)
+        self._execute = self.executor._execute
+
+    def __repr__(self) -> str:
+        return f"<FunctionTool {self._name}>"
+
+    @classmethod
+    def detect_function_type(cls, fn: Callable[..., Any]) -> FunctionType:
+        """Raises ValueError for what is not callable."""
+        if isinstance(fn, FunctionTool | ToolSpec):
+            return fn.function_type
+        return detect_function_type(written_function(fn))
+
+    @property
+    def definition(self) -> FunctionDefinition:
+        """What a model is told now, with any trained text."""
+        spec = self._specs.shown
+        return FunctionDefinition(spec.name, spec.description, spec.json_schema())
+
+    @property
+    def description(self) -> Parameter:
+        """The description, as the parameter that training changes."""
+        return descriptions_of(self._specs.shown)[0]
+
+    @property
+    def require_approval(self) -> bool | Callable[..., Any]:
+        return self._specs.run.policy.require_approval
+
+    @property
+    def __tool_spec__(self) -> ToolSpec:
+        if self._specs.unfit:
+            raise ToolDefinitionError(self._specs.unfit)
+        return self._specs.shown
+
+    def call(self, /, *args: Any, **kwargs: Any) -> FunctionOutput:
+        """Run the function and wait. A generator comes back unread, and an async generator as a list."""
+        if self.training:
+            output: FunctionOutput = self.forward(*args, **kwargs).data
+            return output
+        request = Function(self._name, args, kwargs)
+        return FunctionOutput(run_blocking(self._execute(PythonCall(request, None, BLOCKING))), request)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        """A `FunctionOutput`, or in training mode a `Parameter` whose data is one."""
+        if self.training:
+            return for_caller(self.forward(*args, **kwargs))
+        request = self._request(args, kwargs)
+        return FunctionOutput(run_blocking(self._execute(PythonCall(request, None, BLOCKING))), request)
+
+    bicall = __call__
+
+    async def acall(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Calling the tool, for async code. A generator of either kind comes back unread."""
+        if self.training:
+            return for_caller(await self._traced_call(ASYNC, args, kwargs))
+        request = self._request(args, kwargs)
+        return FunctionOutput(await self._execute(PythonCall(request, None, ASYNC)), request)
+
+    def forward(self, /, *args: Any, **kwargs: Any) -> Parameter:
+        """Call, and give a `Parameter` linked to the arguments, the descriptions and the component."""
+        return run_blocking(self._traced_call(BLOCKING, args, kwargs))
+
+    def execute(
+        self,
+        expression: Request | str,
+        via: Via = "call",
+        *,
+        variables: Variables | None = None,
+        ctx: ToolContext | None = None,
+    ) -> Any:
+        """Run a call given as text or as a `Function`. `via="eval"` is only for text that you trust."""
+        return run_blocking(self._execute_request(BLOCKING, expression, via, variables or {}, ctx))
+
+    async def aexecute(
+        self,
+        expression: Request | str,
+        via: Via = "call",
+        *,
+        variables: Variables | None = None,
+        ctx: ToolContext | None = None,
+    ) -> Any:
+        """`execute`, for async code."""
+        return await self._execute_request(ASYNC, expression, via, variables or {}, ctx)
+
+    def _request(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Function:
+        """What an earlier step gave stands for its value, so that steps chain alike in both modes."""
+        for value in (*args, *kwargs.values()):
+            if isinstance(value, _HOLDERS):
+                return Function(
+                    self._name, [*map(_value_in, args)], {k: _value_in(v) for k, v in kwargs.items()}
+                )
+        return Function(self._name, args, kwargs)
+
+    async def _traced_call(
+        self, runtime: Runtime, args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> Parameter:
+        with Step(self._name, args, kwargs) as step:
+            request = self._request(step.args, step.kwargs)
+            result = await self._execute(PythonCall(request, None, runtime))
+        return self._finish(step, FunctionOutput(result, request))
+
+    async def _execute_request(
+        self, runtime: Runtime, expression: Any, via: Via, variables: Variables, ctx: ToolContext | None
+    ) -> Any:
+        if via not in _WAYS:
+            raise ValueError(f'via= must be "call", "eval" or "sandbox", not {via!r}.')
+        if not self.training:
+            return await self._output_of(runtime, expression, via, variables, ctx)
+        with Step(self._name, [expression], variables) as step:
+            output = await self._output_of(runtime, step.args[0], via, step.kwargs, ctx)
+        return for_caller(self._finish(step, output))
+
+    async def _output_of(
+        self, runtime: Runtime, expression: Any, via: Via, variables: Variables, ctx: ToolContext | None
+    ) -> FunctionOutput:
+        request = expression if isinstance(expression, Request) else FunctionExpression(data_of(expression))
+        values = {name: _value_in(value) for name, value in variables.items()}
+        return FunctionOutput(await ways.execute(runtime, self.executor, request, via, values, ctx), request)
+
+    def _finish(self, step: Step, output: FunctionOutput) -> Parameter:
+        output.result.output = step.plain(output.result.output)
+        return step.finish(output, self.parameters())
+
+    def _attributes(self) -> dict[str, Any]:
+        return {"spec": self._specs.shown, "component": self.component, "owner": component_behind(self.fn)}
+
+
+_WAYS = get_args(Via)
+_HOLDERS = (Parameter, FunctionOutput)
+
+
+def _value_in(holder: Any) -> Any:
+    value = data_of(holder)
+    return value.output if isinstance(value, FunctionOutput) and value.error is None else value

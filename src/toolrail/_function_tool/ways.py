@@ -1,0 +1,87 @@
+"""The three ways to execute an expression. In each, the tool's own call goes down the pipeline."""
+
+from collections.abc import Mapping
+from typing import Any, Literal
+
+from toolrail._data.calls import ToolCall, ToolResult
+from toolrail._data.context import ToolContext
+from toolrail._data.errors import CallError
+from toolrail._executor.executor import Executor
+from toolrail._function_tool.expression import SOURCE_NAME, FunctionExpression
+from toolrail._function_tool.literals import JSON_WORDS, ExpressionError
+from toolrail._function_tool.views import Function
+from toolrail._policies.invocation import Invocation
+from toolrail._runtime.blocking import BLOCKING, run_blocking
+from toolrail._runtime.runtime import Runtime
+
+Via = Literal["call", "eval", "sandbox"]
+Request = FunctionExpression | ToolCall
+Variables = Mapping[str, Any]
+
+
+class PythonCall(Invocation):
+    """A call whose caller wants the value itself: no text, and a generator unread."""
+
+    renders = False
+    keeps_iterators = True
+
+
+async def execute(
+    runtime: Runtime,
+    executor: Executor,
+    request: Request,
+    via: Via,
+    variables: Variables,
+    ctx: ToolContext | None,
+) -> ToolResult:
+    [name] = executor.registry.specs
+    try:
+        if isinstance(request, ToolCall):
+            return await executor._execute(PythonCall(request, ctx, runtime))
+        if via == "call":
+            return await executor._execute(PythonCall(request.parse(variables), ctx, runtime))
+        source, names = request.source(), {**JSON_WORDS, **variables}
+        if via == "eval":
+            return await runtime.offload(_evaluated, executor, name, source, names, ctx)
+        return await _sandboxed(runtime, executor, name, source, names, ctx)
+    except CallError as error:
+        return ToolResult.of_error(ToolCall(name), error)
+
+
+def _evaluated(
+    executor: Executor, name: str, source: str, variables: Variables, ctx: ToolContext | None
+) -> ToolResult:
+    results: list[ToolResult] = []
+
+    def tool(*args: Any, **kwargs: Any) -> Any:
+        result = run_blocking(executor._execute(PythonCall(Function(name, args, kwargs), ctx, BLOCKING)))
+        results.append(result)
+        return result.unwrap()
+
+    try:
+        value = eval(compile(source, SOURCE_NAME, "eval"), {**variables, name: tool})
+    except CallError:
+        raise
+    except Exception as error:
+        raise ExpressionError(f"The expression failed with {type(error).__name__}: {error}") from error
+    return ToolResult(results[-1].call if results else ToolCall(name), "ok", value)
+
+
+async def _sandboxed(
+    runtime: Runtime,
+    executor: Executor,
+    name: str,
+    source: str,
+    variables: Variables,
+    ctx: ToolContext | None,
+) -> ToolResult:
+    from toolrail.sandbox import sandbox_exec, sandbox_exec_async
+
+    if runtime.blocks:
+        outcome = sandbox_exec(source, executor, ctx=ctx, variables=variables)
+    else:
+        outcome = await sandbox_exec_async(source, executor, ctx=ctx, variables=variables)
+    # The program may have caught a refusal, and the caller must still hear of it.
+    if refused := [result for result in outcome.calls if result.status not in ("ok", "error")]:
+        return refused[0]
+    return ToolResult(outcome.calls[-1].call if outcome.calls else ToolCall(name), "ok", outcome.unwrap())

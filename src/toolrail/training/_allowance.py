@@ -1,0 +1,66 @@
+"""The budget of model calls in one `optimize`."""
+
+import threading
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from inspect import isawaitable
+from typing import Any
+
+from toolrail._data.errors import BudgetExceeded
+
+_current: ContextVar["Allowance | None"] = ContextVar("toolrail_allowance", default=None)
+
+
+class Allowance:
+    def __init__(self, limit: int, on_spend: Callable[[], object]) -> None:
+        self.limit = limit
+        self.spent = 0
+        self.ran_out = False
+        """Whether a call was refused. A tool turns the refusal into a result, so it may never be raised."""
+        self.failure: Exception | None = None
+        """What a model raised. A tool hides that too, but an outage says nothing about a text."""
+        self._on_spend = on_spend
+        self._lock = threading.Lock()
+
+    def spend(self) -> None:
+        with self._lock:
+            if self.spent >= self.limit:
+                self.ran_out = True
+                raise BudgetExceeded(f"The budget of {self.limit} model calls is spent.")
+            self.spent += 1
+            self._on_spend()
+
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        """Note whether the latest model call failed. One that is retried with success is forgiven."""
+        try:
+            yield
+        except Exception as error:
+            self.failure = error
+            raise
+        self.failure = None
+
+    @contextmanager
+    def counting(self) -> Iterator[None]:
+        """Charge it for each `ModelCall` in the block."""
+        token = _current.set(self)
+        try:
+            yield
+        finally:
+            _current.reset(token)
+
+
+def ask(model: Callable[..., Any], *args: Any) -> Any:
+    """Call a model, at the cost of the running `optimize` if there is one."""
+    if (allowance := _current.get()) is None:
+        return model(*args)
+    allowance.spend()
+    with allowance.watching():
+        reply = model(*args)
+    return _watched(allowance, reply) if isawaitable(reply) else reply
+
+
+async def _watched(allowance: Allowance, reply: Awaitable[Any]) -> Any:
+    with allowance.watching():
+        return await reply

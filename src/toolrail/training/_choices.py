@@ -1,0 +1,146 @@
+"""Scores a model's choice of calls, without running them, and improves a registry's descriptions by it."""
+
+from collections.abc import Callable, Iterable, Mapping
+from statistics import fmean
+from typing import Any, NamedTuple, Unpack
+
+from toolrail._data.calls import ToolCall
+from toolrail._data.errors import CallError, ToolDefinitionError
+from toolrail._definition.registry import Registry
+from toolrail._runtime.blocking import BLOCKING, run_blocking
+from toolrail._schema.results import to_plain
+from toolrail._schema.tool_names import repair_name
+from toolrail.providers import Provider
+from toolrail.training._model_call import ModelCall
+from toolrail.training._optimize import Options, Report, optimize, pairs_in
+from toolrail.training._parameter import Parameter, quote
+
+Expected = ToolCall | str | Iterable[ToolCall | str] | None
+"""The calls that a request should produce. A bare name takes any valid arguments, and None means no call."""
+
+SCORE_OF_THE_RIGHT_TOOL = 0.5
+
+
+class Choice(NamedTuple):
+    tool: str
+    arguments: Mapping[str, Any] | None = None
+    """Validated, with defaults."""
+    fault: str = ""
+    """Why the executor would refuse the call."""
+
+
+def optimize_descriptions(
+    registry: Registry,
+    model: Callable[..., Any],
+    examples: Iterable[tuple[Any, Expected]],
+    *,
+    prompt: str = "",
+    provider: str | Provider = "openai-chat",
+    **options: Unpack[Options],
+) -> Report:
+    """Rewrite tool and parameter descriptions so that `model(prompt, request, tools)` chooses better."""
+    chooser = _chooser(registry, model, prompt, provider)
+    if (validation := options.get("validation")) is not None:
+        options["validation"] = _prepared(registry, validation)
+    pairs = _prepared(registry, examples)
+    return optimize(chooser, pairs, loss=lambda reply, wanted: _judge(chooser, reply, wanted), **options)
+
+
+def score_choices(
+    registry: Registry,
+    model: Callable[..., Any],
+    examples: Iterable[tuple[Any, Expected]],
+    *,
+    prompt: str = "",
+    provider: str | Provider = "openai-chat",
+) -> float:
+    """The mean score of the model's choices with the present descriptions: one model call an example."""
+    chooser, pairs = _chooser(registry, model, prompt, provider), _prepared(registry, examples)
+    if not pairs:
+        raise ToolDefinitionError("There are no examples to score.")
+    return fmean(
+        _judge(chooser, run_blocking(BLOCKING.call(chooser, request)), wanted)[0] for request, wanted in pairs
+    )
+
+
+def _chooser(
+    registry: Registry, model: Callable[..., Any], prompt: str, provider: str | Provider
+) -> ModelCall:
+    if not isinstance(registry, Registry):
+        raise ToolDefinitionError(f"The tools must be in a Registry, not in a {type(registry).__name__}.")
+    return ModelCall(model, Parameter(prompt, trainable=False), registry, provider)
+
+
+def _prepared(registry: Registry, examples: Iterable[tuple[Any, Expected]]) -> list[tuple[Any, list[Choice]]]:
+    """Check every example before any model call is paid for."""
+    prepared = []
+    for number, (request, expected) in enumerate(pairs_in(examples), 1):
+        calls = expected if isinstance(expected, list | tuple) else [] if expected is None else [expected]
+        wanted = [_choice(registry, call) for call in calls]
+        if fault := next((choice.fault for choice in wanted if choice.fault), None):
+            raise ToolDefinitionError(f"Example {number} ({quote(request, 60)}) cannot be met. {fault}")
+        prepared.append((request, wanted))
+    return prepared
+
+
+def _choice(registry: Registry, call: ToolCall | str) -> Choice:
+    if not isinstance(call, ToolCall | str):
+        return Choice("", fault=f"A call is a ToolCall or a tool's name, not a {type(call).__name__}.")
+    name = call if isinstance(call, str) else call.name
+    try:
+        spec = registry.get(name if name in registry else repair_name(name, registry.specs) or name)
+        name = spec.name
+        if isinstance(call, str):
+            return Choice(name)
+        if call.refusal is not None:
+            raise call.refusal
+        return Choice(name, {**spec.defaults, **spec.parser.parse(call.arguments, call.positional)[0]})
+    except CallError as error:
+        return Choice(name, fault=str(error))
+
+
+def _judge(chooser: ModelCall, reply: Any, wanted: list[Choice]) -> tuple[float, str]:
+    made = [_choice(chooser.registry, call) for call in chooser.calls_in(reply)]
+    most = max(len(made), len(wanted))
+    # Exact matches pair off first, so that the order of parallel calls does not matter.
+    exact_first = sorted(wanted, key=lambda choice: choice.arguments is None)
+    unmet = [choice for choice in exact_first if _take(made, choice, _meets) is None]
+    points: float = len(wanted) - len(unmet)
+    remarks = []
+    for choice in unmet:
+        if near := _take(made, choice, lambda one, other: one.tool == other.tool):
+            points += SCORE_OF_THE_RIGHT_TOOL
+            remarks.append(f"{choice.tool} was the right tool. {near.fault or _differences(near, choice)}")
+        else:
+            remarks.append(f"The model should have called {choice.tool}.")
+    remarks += [f"The model should not have called {choice.tool}." for choice in made]
+    return points / most if most else 1.0, " ".join(remarks) or "The model chose well."
+
+
+def _take(made: list[Choice], wanted: Choice, fits: Callable[[Choice, Choice], bool]) -> Choice | None:
+    index = next((index for index, choice in enumerate(made) if fits(choice, wanted)), None)
+    return None if index is None else made.pop(index)
+
+
+def _meets(made: Choice, wanted: Choice) -> bool:
+    return made.tool == wanted.tool and not made.fault and not _differences(made, wanted)
+
+
+def _differences(made: Choice, wanted: Choice) -> str:
+    if wanted.arguments is None:
+        return ""
+    given, expected = made.arguments or {}, wanted.arguments
+    return " ".join(
+        f"{name} should be {_shown(expected, name)}, not {_shown(given, name)}."
+        for name in {**expected, **given}
+        if name not in given or name not in expected or not _same(given[name], expected[name])
+    )
+
+
+def _same(one: Any, other: Any) -> bool:
+    # `==` knows that sets have no order and that 1.50 is 1.5. The JSON forms cover objects that lack it.
+    return (one == other) is True or bool(to_plain(one) == to_plain(other))
+
+
+def _shown(arguments: Mapping[str, Any], name: str) -> str:
+    return quote([arguments[name]])[1:-1] if name in arguments else "left out"

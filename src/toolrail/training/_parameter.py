@@ -1,0 +1,120 @@
+"""The nodes of a trace, and the feedback that flows back along it."""
+
+from collections.abc import AsyncIterator, Iterable, Iterator
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+from toolrail._schema.results import clip, register_result_type, render
+
+MAX_QUOTED = 2000
+"""How many characters of a step's input or output a gradient quotes."""
+
+
+@dataclass(frozen=True, slots=True)
+class Gradient:
+    """What one loss has to say to one parameter."""
+
+    feedback: str
+    score: float
+    context: str
+    """What the steps that used the parameter were given, and what they gave."""
+
+
+class Parameter:
+    """A value in a trace: a text that can be trained, an input, or the output of a step."""
+
+    data: Any
+    inputs: Any = None
+    """For the output of a step, what the step was given."""
+    max_length: int | None = None
+    """The longest text that `optimize` may put in it."""
+
+    def __init__(
+        self, data: Any, *, trainable: bool = True, role: str = "", predecessors: Iterable["Parameter"] = ()
+    ) -> None:
+        self.data = data
+        self.trainable = trainable
+        self.role = role
+        """What the value is for, in a few words. The reflection model reads it."""
+        self.predecessors = list(dict.fromkeys(predecessors))
+        self.gradients: list[Gradient] = []
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.data!r:.200}, trainable={self.trainable})"
+
+    def __str__(self) -> str:
+        return str(self.data)
+
+    def trace(self) -> list["Parameter"]:
+        """This node and all that it came from, each once, the nearest first."""
+        nodes, seen = [self], {self}
+        for node in nodes:
+            fresh = [earlier for earlier in node.predecessors if earlier not in seen]
+            nodes += fresh
+            seen.update(fresh)
+        return nodes
+
+    def backward(self, feedback: str, score: float = 0.0) -> None:
+        """Add one gradient to every trainable parameter in the trace."""
+        for parameter, gradient in self._gradients(feedback, score).items():
+            parameter.gradients.append(gradient)
+
+    def to_mermaid(self) -> str:
+        """The trace as a Mermaid flowchart. Trainable parameters have round ends."""
+        from toolrail.training._mermaid import draw
+
+        return draw(self)
+
+    def _gradients(self, feedback: str, score: float) -> dict["Parameter", Gradient]:
+        nodes = self.trace()
+        uses: dict[Parameter, list[str]] = {node: [] for node in nodes if node.trainable}
+        for step in reversed(nodes):
+            used = [earlier for earlier in step.predecessors if earlier in uses]
+            if used and step.inputs is not None:
+                account = f"{step.role} was given {quote(step.inputs)} and gave {quote(step.data)}"
+                for parameter in used:
+                    uses[parameter].append(account)
+        return {node: Gradient(feedback, score, "\n".join(accounts)) for node, accounts in uses.items()}
+
+
+class Loss(Parameter):
+    """A verdict on an output: a score from 0 (wrong) to 1 (right), and words that say why."""
+
+    score: float
+    feedback: str
+
+    def __init__(self, output: Parameter, score: float, feedback: str = "") -> None:
+        if not isinstance(output, Parameter):
+            raise TypeError(f"A loss judges a Parameter, not a {type(output).__name__}. Call train() first.")
+        if not isinstance(score, int | float | Real) or not 0 <= score <= 1:
+            raise ValueError(f"A score is a number from 0 to 1, not {score!r:.80}.")
+        if not isinstance(feedback, str):
+            raise TypeError(f"Feedback is text, not a {type(feedback).__name__}.")
+        super().__init__(feedback, trainable=False, role=f"loss, score {score:g}", predecessors=[output])
+        self.score = float(score)
+        self.feedback = feedback
+
+    def backward(self, feedback: str | None = None, score: float | None = None) -> None:
+        super().backward(feedback or self.feedback, self.score if score is None else score)
+
+
+def quote(value: Any, limit: int = MAX_QUOTED) -> str:
+    """A value as a model would read it. A stream is left for its owner to read."""
+    return clip(render(_without_streams(value))[0], limit)
+
+
+def _without_streams(value: Any, depth: int = 8) -> Any:
+    if isinstance(value, Iterator | AsyncIterator):
+        return "(a stream)"
+    if depth and hasattr(type(value), "__traced_value__"):
+        return _without_streams(value.__traced_value__(), depth - 1)
+    if depth and type(value) is dict:
+        return {key: _without_streams(item, depth - 1) for key, item in value.items()}
+    if depth and type(value) in (list, tuple):
+        return [_without_streams(item, depth - 1) for item in value]
+    return value
+
+
+# A component left in training mode hands a Parameter to the tool round it. Guards and models read its data.
+register_result_type(Parameter, lambda parameter: parameter.data)

@@ -1,0 +1,63 @@
+"""Records one step of a trace.
+
+The code inside a step is ordinary code: it gets plain values, and the components that it calls give it plain
+values too. Their outputs are noted on the side, and become predecessors of the step's own.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from contextvars import ContextVar
+from typing import Any, Self
+
+from toolrail.training._parameter import Parameter
+
+MAX_SEARCH_DEPTH = 8
+
+_running: ContextVar["Step | None"] = ContextVar("toolrail_step", default=None)
+
+
+class Step:
+    """Run the work inside `with step:`, on `step.args` and `step.kwargs`. Then call `finish`."""
+
+    def __init__(self, role: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+        self._role = role
+        self._outer = _running.get()
+        self._links: list[Parameter] = []
+        self.args = [self.plain(value) for value in args]
+        self.kwargs = {name: self.plain(value) for name, value in kwargs.items()}
+
+    def __enter__(self) -> Self:
+        self._token = _running.set(self)
+        return self
+
+    def __exit__(self, *raised: object) -> None:
+        _running.reset(self._token)
+
+    def plain(self, value: Any, depth: int = MAX_SEARCH_DEPTH) -> Any:
+        """`value` with the data of each Parameter in its place. The step is linked to them."""
+        if isinstance(value, Parameter):
+            self._links.append(value)
+            return value.data
+        if not depth or type(value) not in (list, tuple, dict):
+            return value
+        before = len(self._links)
+        if type(value) is dict:
+            rebuilt: Any = {key: self.plain(item, depth - 1) for key, item in value.items()}
+        else:
+            rebuilt = type(value)([self.plain(item, depth - 1) for item in value])
+        return rebuilt if len(self._links) > before else value
+
+    def finish(self, output: Any, parameters: Iterable[Parameter]) -> Parameter:
+        """The step's output as a node. Of `parameters`, those that no inner step used are linked directly."""
+        node = Parameter(self.plain(output), trainable=False, role=self._role, predecessors=self._links)
+        reached = set(node.trace())
+        node.predecessors += [parameter for parameter in parameters if parameter not in reached]
+        inputs = [*self.args, self.kwargs] if self.kwargs else self.args
+        node.inputs = inputs[0] if len(inputs) == 1 and inputs[0] is not None else inputs
+        if self._outer is not None:
+            self._outer._links.append(node)
+        return node
+
+
+def for_caller(node: Any) -> Any:
+    """What a component in training mode gives: the node, or to the code inside another step, its data."""
+    return node.data if _running.get() is not None and isinstance(node, Parameter) else node

@@ -1,0 +1,217 @@
+import runpy
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.training.stand_ins import HELD_OUT, TRAIN, VALIDATION, chooser, reflector, shop
+from toolrail import Component, FunctionTool, FunGradComponent, Parameter, ToolCall, ToolDefinitionError
+from toolrail.training import ModelCall, ReflectionError, optimize, optimize_descriptions, score_choices
+
+EXAMPLE = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "trainable_tools.py"))
+
+
+def improve(registry, model=chooser, examples=TRAIN, **options):
+    defaults = {"reflect": reflector, "validation": VALIDATION, "progress": False}
+    return optimize_descriptions(registry, model, examples, **defaults | options)
+
+
+def texts(registry):
+    return [(spec.description, spec.json_schema()) for spec in registry]
+
+
+def test_a_prompt_behind_a_tool_improves(capsys):
+    desk = EXAMPLE["HelpDesk"]()
+    report = optimize(desk, EXAMPLE["EXAMPLES"], loss=EXAMPLE["judge"], reflect=EXAMPLE["reflection_model"])
+    assert (report.before, report.after, list(report.changes)) == (0, 1, ["writer.prompt"])
+    assert desk("How many locks do bicycles have?") == "2"
+    assert "0.000 -> 1.000" in str(report)
+    assert "+Answer the question from the passage. Give only the number." in report.diff
+    shown = capsys.readouterr()
+    assert shown.out == "" and "validation 1.000" in shown.err
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_misleading_description_is_fixed_and_no_tool_runs(seed):
+    ran = []
+    registry = shop(ran)
+    assert score_choices(registry, chooser, HELD_OUT) == pytest.approx(1 / 3)
+    report = improve(registry, seed=seed)
+    assert report.after > report.before and score_choices(registry, chooser, HELD_OUT) > 1 / 3
+    assert report.after == score_choices(registry, chooser, VALIDATION)
+    assert registry.get("op_b").policy.require_approval is True and ran == []
+
+
+def test_the_tools_at_fault_are_found_among_many():
+    registry = shop()
+    for number in range(60):
+        registry.wrap(lambda number: 0, name=f"other_{number}", description="Unrelated.")
+    report = improve(registry, max_model_calls=40)
+    assert report.after > report.before and set(report.changes) <= {"tool:op_a", "tool:op_b"}
+
+
+def test_a_parameters_description_is_trained(registry):
+    @registry.tool
+    def pay(amount: int):
+        """Pay."""
+
+    examples = [(f"pay {n} euros", ToolCall("pay", {"amount": n * 100})) for n in range(1, 7)]
+    report = optimize_descriptions(registry, chooser, examples, reflect=reflector, progress=False)
+    assert (report.before, report.after) == (0.5, 1)
+    assert registry.get("pay").json_schema()["properties"]["amount"]["description"] == "cents"
+
+
+def test_a_proposal_that_only_helps_the_training_examples_is_undone():
+    registry = shop()
+    before, shown = texts(registry), set()
+
+    def model(prompt, request, tools):
+        shown.add(tools[1]["function"]["description"])
+        return chooser(prompt, request, tools)
+
+    report = improve(registry, model, validation=[("money back 1", "op_a"), ("zzz 2", "op_b")])
+    assert any("back" in text for text in shown)
+    assert (report.before, report.after, report.changes, texts(registry)) == (0.5, 0.5, {}, before)
+
+
+@pytest.mark.parametrize("answer", ["<new>refund back money", f"<new>{'refund back ' * 200}</new>", "Worse."])
+def test_a_cut_off_long_or_useless_proposal_changes_nothing(answer):
+    registry = shop()
+    before = texts(registry)
+    assert improve(registry, reflect=lambda prompt: answer, max_model_calls=40).changes == {}
+    assert texts(registry) == before
+
+
+@pytest.mark.parametrize("budget", range(6, 60, 5))
+def test_the_budget_counts_every_model_call_and_is_never_passed(budget):
+    calls = []
+    llm = ModelCall(lambda prompt, request: calls.append(1) or len(prompt), "p")
+    twice = FunctionTool(lambda request: [llm(request), llm(request)], component=llm)
+
+    def reflect(prompt):
+        calls.append(1)
+        return "p" * len(calls)
+
+    def loss(output, expected):
+        return output.output[0] / 100, "Longer."
+
+    examples = [(n, None) for n in range(6)]
+    report = optimize(twice, examples, loss=loss, reflect=reflect, max_model_calls=budget, progress=False)
+    assert report.model_calls == len(calls) <= budget
+    assert report.after == pytest.approx(len(llm.prompt.data) / 100)
+
+
+def test_a_run_with_no_model_call_of_ours_counts_as_one():
+    runs, prompt = [], Parameter("p")
+    step = FunGradComponent(runs.append, prompt)
+    options = {"loss": lambda *_: (0, "No."), "reflect": lambda _: "q", "progress": False}
+    assert len(runs) < optimize(step, [(1, 1), (2, 2)], max_model_calls=9, **options).model_calls <= 9
+
+
+@pytest.mark.parametrize("reflect", [lambda prompt: 1 / 0, lambda prompt: None, lambda prompt: " "])
+def test_a_failing_reflection_model_raises(reflect):
+    registry = shop()
+    before = texts(registry)
+    with pytest.raises(ReflectionError):
+        improve(registry, reflect=reflect)
+    assert texts(registry) == before
+
+
+@pytest.mark.parametrize("error", [ConnectionError, KeyboardInterrupt])
+def test_an_interruption_leaves_no_untested_text(error):
+    registry = shop()
+    before = texts(registry)
+
+    def model(*args):
+        if texts(registry) != before:
+            raise error
+        return chooser(*args)
+
+    with pytest.raises(error):
+        improve(registry, model)
+    assert texts(registry) == before
+
+
+def test_a_model_that_fails_behind_a_tool_raises():
+    def model(prompt, request):
+        raise ConnectionError
+
+    tool = FunctionTool(ModelCall(model, "p"))
+    with pytest.raises(ConnectionError):
+        optimize(tool, [(1, 1), (2, 2)], loss=lambda *_: (0, "No."), reflect=str, progress=False)
+
+
+async def test_async_models_work_inside_a_running_loop():
+    async def model(*args):
+        return chooser(*args)
+
+    async def reflect(prompt):
+        return reflector(prompt)
+
+    report = improve(shop(), model, reflect=reflect)
+    assert report.after > report.before
+
+
+def test_a_frozen_text_stays():
+    desk = EXAMPLE["HelpDesk"]()
+    desk.writer.prompt.trainable = False
+    options = {"loss": EXAMPLE["judge"], "reflect": EXAMPLE["reflection_model"], "progress": False}
+    assert optimize(desk, EXAMPLE["EXAMPLES"], max_model_calls=30, **options).after == 0
+
+
+A, B = ToolCall("op_a", {"number": 1}), ToolCall("op_b", '{"number": 2}')
+
+
+@pytest.mark.parametrize(
+    ("reply", "expected", "score"),
+    [
+        ([B, A], [A, B], 1),
+        (A, ToolCall("op_a", positional=["1"]), 1),
+        ([A, ToolCall("op_a", {"number": 5})], ["op_a", A], 1),
+        ("No tool fits.", None, 1),
+        (A, None, 0),
+        ("No tool fits.", A, 0),
+        (ToolCall("op_z"), A, 0),
+        (ToolCall("op_a", {"number": 9}), A, 0.5),
+        (ToolCall("op_a", "{"), "op_a", 0.5),
+        ([A, B], A, 0.5),
+        ([A, A], A, 0.5),
+    ],
+)
+def test_the_score_of_a_choice(reply, expected, score):
+    assert score_choices(shop(), lambda *_: reply, [("request", expected)]) == score
+
+
+@pytest.mark.parametrize(
+    ("options", "reason"),
+    [
+        ({"examples": [("a", "op_c")]}, "Example 1.*no tool 'op_c'"),
+        ({"examples": [("a", ToolCall("op_a", {"count": 1}))]}, "count"),
+        ({"examples": [("a", {"name": "op_a"})]}, "not a dict"),
+        ({"examples": ["a"]}, "pair"),
+        ({"examples": []}, "at least one"),
+        ({"max_model_calls": 2}, "not enough"),
+        ({"reflect": "gpt"}, "functions"),
+    ],
+)
+def test_mistakes_raise_before_any_model_call(options, reason):
+    with pytest.raises(ToolDefinitionError, match=reason):
+        improve(shop(), lambda *_: pytest.fail("called"), **options)
+
+
+def test_a_lost_trace_is_explained():
+    class Plain(Component):
+        def __init__(self):
+            self.prompt = Parameter("p")
+
+        def call(self, request):
+            return "text"
+
+    with pytest.raises(ToolDefinitionError, match="GradComponent"):
+        optimize(Plain(), [(1, 1), (2, 2)], loss=max, reflect=str, progress=False)
+
+
+def test_without_the_extra(monkeypatch):
+    monkeypatch.setitem(sys.modules, "tqdm.auto", None)
+    with pytest.raises(ImportError, match=r"toolrail\[train\]"):
+        improve(shop())
