@@ -37,7 +37,7 @@ def cluster(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def executor(cluster):
-    return Executor(remote_tools(), remote=CeleryRemote(cluster.redis.url))
+    return Executor(remote_tools(), remote=CeleryRemote(cluster.redis.url + "?socket_timeout=9"))
 
 
 @pytest.fixture(params=["call", "call_sync"])
@@ -67,10 +67,12 @@ def test_large_text_in_any_script_makes_the_trip(executor):
 
 
 def test_policies_are_decided_at_the_caller(call, executor, name):
-    strict = executor.replace(guards=lambda call: {"due": date(2031, 1, 1)}, budget=Budget(calls=1))
+    strict = executor.replace(
+        guards=lambda call: {"euros": 1, "due": date(2031, 1, 1)}, budget=Budget(calls=1)
+    )
     ctx = ToolContext(run_id=name)
     assert call("invoice", ctx, strict, euros=9, due="2030-01-02").output == Invoice(
-        cents=900, due="2031-01-01"
+        cents=100, due="2031-01-01"
     )
     assert call("invoice", ctx, strict, euros=9, due="2030-01-02").status == "denied"
 

@@ -103,3 +103,11 @@ def test_tools_run_inside_an_app_of_your_own(cluster, pool):
     stuck, quick = start("timed_work", name="stuck", seconds=600), start("signed", text="quick")
     assert quick.result().output == "quick" and "was stopped" in stuck.result().text
     assert noted("own", "task") and noted("init", noted("began")[0][1])
+
+
+def test_a_worker_that_is_told_to_stop_finishes_its_calls(cluster):
+    worker = cluster.worker()
+    running = starter(cluster.redis.url)("work", name="last", seconds=0.5)
+    until(began)
+    worker.terminate()
+    assert (running.result().output, worker.wait()) == ("last", 0)

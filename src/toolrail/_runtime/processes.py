@@ -3,7 +3,6 @@
 import atexit
 import os
 import pickle
-import sys
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -16,7 +15,7 @@ from toolrail._data.errors import ToolrailError
 from toolrail._runtime.forks import after_fork
 from toolrail._runtime.heartbeat import Heartbeat
 from toolrail._runtime.pickling import dump_call
-from toolrail._runtime.worker_main import Request, describe
+from toolrail._runtime.worker_main import describe
 from toolrail._runtime.worker_process import WorkerProcess
 
 STARTUP_SECONDS = 120
@@ -67,7 +66,8 @@ class Worker:
         reusable = False
         try:
             try:
-                request = _request(process, (fn, args, kwargs))
+                call, origins = dump_call((fn, args, kwargs))
+                request = (process.surroundings(), call, origins)
             except Exception as error:
                 reusable = True
                 raise _not_sent(describe(error)) from error
@@ -120,16 +120,7 @@ class Worker:
         return process.stop()
 
 
-def _request(process: WorkerProcess, call: object) -> Request:
-    environ = os.environ.copy()
-    request = Request(
-        *dump_call(call), sys.path, os.getcwd(), None if environ == process.environ else environ
-    )
-    process.environ = environ
-    return request
-
-
-def _start(process: WorkerProcess, request: Request) -> None:
+def _start(process: WorkerProcess, request: object) -> None:
     try:
         process.pipe.send(request)
         message = _receive(process, time.monotonic() + STARTUP_SECONDS)

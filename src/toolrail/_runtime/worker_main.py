@@ -1,6 +1,6 @@
 """What runs inside a worker process.
 
-The parent sends a `Request`. The worker answers "not sent", or else "started", any number of "progress",
+The parent sends a call. The worker answers "not sent", or else "started", any number of "progress",
 and then one of "value", "error" and "not returned".
 """
 
@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 from toolrail._data.context import hearing_progress
 from toolrail._runtime.forks import after_fork
-from toolrail._runtime.pickling import Classes, OriginFinder, Origins, dump_outcome, load_call
+from toolrail._runtime.pickling import Classes, OriginFinder, dump_outcome, load_call
 
 if sys.platform == "win32":
     Pipe = connection.PipeConnection
@@ -23,13 +23,20 @@ else:
     Pipe = connection.Connection
 
 
-class Request(NamedTuple):
-    call: bytes
-    origins: Origins
+class Surroundings(NamedTuple):
+    """What a worker takes over from its parent before each call."""
+
     path: list[str]
     cwd: str
     environ: dict[str, str] | None
     """None when it is the same as last time."""
+
+    def adopt(self) -> None:
+        if self.environ is not None:
+            os.environ.clear()
+            os.environ.update(self.environ)
+        sys.path[:] = self.path
+        os.chdir(self.cwd)
 
 
 def describe(error: BaseException) -> str:
@@ -73,11 +80,12 @@ def _die_with_parent(lifeline: Any) -> None:
 
 
 def _answer(pipe: Any, finder: OriginFinder) -> None:
-    request: Request = pipe.recv()
+    surroundings, call, origins = pipe.recv()
     try:
-        _follow_parent(request)
-        finder.origins.update(request.origins)
-        (fn, args, kwargs), classes = load_call(request.call)
+        if surroundings is not None:
+            surroundings.adopt()
+        finder.origins.update(origins)
+        (fn, args, kwargs), classes = load_call(call)
     except BaseException as error:
         pipe.send(("not sent", describe(error)))
         return
@@ -90,14 +98,6 @@ def _answer(pipe: Any, finder: OriginFinder) -> None:
         reply = _reply("error", error, traceback.format_exc(), classes)
     relay.close()
     pipe.send(reply)
-
-
-def _follow_parent(request: Request) -> None:
-    if request.environ is not None:
-        os.environ.clear()
-        os.environ.update(request.environ)
-    sys.path[:] = request.path
-    os.chdir(request.cwd)
 
 
 def _reply(kind: str, outcome: object, trace: str, classes: Classes) -> tuple[Any, ...]:

@@ -10,12 +10,12 @@ from contextlib import suppress
 from multiprocessing import Pipe
 from typing import Any
 
-from toolrail._runtime.worker_main import serve
+from toolrail._runtime.worker_main import Surroundings, serve
 
 # Not `multiprocessing`'s spawn, which would run the user's script again.
 _BOOTSTRAP = (
     "import sys; handles = map(int, sys.argv[1:3]); sys.path[:] = sys.argv[3:]; del sys.argv[1:]; "
-    "from toolrail._runtime.worker_main import serve; serve(*handles)"
+    "from toolrail._runtime.worker_main import Surroundings, serve; serve(*handles)"
 )
 _STDERR = 2
 
@@ -26,7 +26,7 @@ class WorkerProcess:
     def __init__(self) -> None:
         self.pipe, their_pipe = Pipe()
         their_lifeline, self._lifeline = Pipe(duplex=False)
-        self.environ: dict[str, str] = {}
+        self._environ: dict[str, str] = {}
         self.idle_since = 0.0
         with their_pipe, their_lifeline:
             self._process = self._launch([their_pipe.fileno(), their_lifeline.fileno()])
@@ -38,6 +38,11 @@ class WorkerProcess:
             stdout=_STDERR,  # The parent's own stdout may carry a protocol, as in an MCP server.
             **_own_group_with(handles),
         )
+
+    def surroundings(self) -> Surroundings | None:
+        """What to send with the next call."""
+        cwd, known, self._environ = os.getcwd(), self._environ, os.environ.copy()
+        return Surroundings(sys.path, cwd, None if self._environ == known else self._environ)
 
     def kill(self) -> None:
         """Safe from any thread. Whoever is using the pipe then finds it closed, and calls `stop`."""
@@ -71,6 +76,9 @@ class ForkedWorkerProcess(WorkerProcess):
     def __init__(self, prepare: Callable[[], object]) -> None:
         self._prepare = prepare
         super().__init__()
+
+    def surroundings(self) -> None:
+        """It has them from the fork, and keeps what `prepare` made of them."""
 
     def _launch(self, handles: list[int]) -> "_Fork":
         if pid := os.fork():

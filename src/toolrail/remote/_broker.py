@@ -23,14 +23,17 @@ class Broker:
             else [broker.conf.broker_write_url, broker.conf.result_backend]
         )
         link = RedisLink(_first_redis([redis_url] if redis_url else urls), prefix, TIMEOUT_SECONDS)
-        self.app: Any = _own_app(broker.strip()) if isinstance(broker, str) else broker
+        self.app: Any = _own_app(_celery_url(broker.strip())) if isinstance(broker, str) else broker
         self.board = Board(link)
         self.prefix = link.prefix
         self.task_name = f"{self.prefix}.call"
+        self._queues: dict[str, Any] = {}
 
     def queue(self, kind: str) -> Any:
-        name = f"{self.prefix}.{kind}"
-        return Queue(name, Exchange(name), name)
+        if kind not in self._queues:
+            name = f"{self.prefix}.{kind}"
+            self._queues[kind] = Queue(name, Exchange(name), name)
+        return self._queues[kind]
 
     def connect(self) -> Any:
         """Give a producer for one thread at a time, which fails quickly whatever the app's settings."""
@@ -64,13 +67,19 @@ def _first_redis(urls: list[Any]) -> str:
     )
 
 
-def _own_app(url: str) -> Any:
+def _celery_url(url: str) -> str:
+    """Celery takes only the TLS options from a URL's query, and fails on redis-py's others."""
     parts = urlsplit(url)
     query = dict(parse_qsl(parts.query))
-    query.pop("prefix", None)
-    if parts.scheme == "rediss":
-        query.setdefault("ssl_cert_reqs", "required")  # Celery's own default is to check no certificate.
-    url = parts._replace(query=urlencode(query)).geturl()
+    if misplaced := sorted(query.keys() & {"db", "username", "password"}):
+        raise ToolDefinitionError(f"Give the broker's {misplaced[0]} as in redis://user:password@host/db.")
+    # Celery's own default is to check no certificate.
+    tls = {"ssl_cert_reqs": "required"} if parts.scheme == "rediss" else {}
+    tls |= {name: value for name, value in query.items() if name.startswith("ssl_")}
+    return parts._replace(query=urlencode(tls)).geturl()
+
+
+def _own_app(url: str) -> Any:
     app = Celery("toolrail", set_as_current=False, fixups=[])
     app.conf.update(
         # Unlike `broker_url`, these two are not overridden by a CELERY_BROKER_URL meant for another app.

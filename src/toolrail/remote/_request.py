@@ -93,18 +93,21 @@ def _digest(spec: ToolSpec) -> str:
 
 
 def _arguments(call: Invocation) -> dict[str, Any]:
-    """The arguments as they first came, since a validator that converts must not convert twice."""
-    request, sent = call.request, call.sent
-    edits = {k: v for k, v in call.given.items() if k not in sent or v is not sent[k]}
-    written = request.arguments if isinstance(request.arguments, str) else dict(request.arguments)
-    parts: dict[str, Any] = {"arguments": written, "positional": list(request.positional), "edits": edits}
-    if not edits and _is_json(parts):
+    """The arguments and edits as they first came, since a validator that converts must not convert twice."""
+    request = call.request
+    parts: dict[str, Any] = {
+        "arguments": request.arguments if isinstance(request.arguments, str) else dict(request.arguments),
+        "positional": list(request.positional),
+        "revisions": [dict(changes) for changes in call.revisions],
+    }
+    if _is_json(parts):
         return parts
-    doubtful = edits if _is_json([written, parts["positional"]]) else call.given
     parts = dict(to_plain(parts))
     with suppress(InvalidArguments):
-        again = _validated(call.spec, parts, None).arguments
-        if Fingerprint({name: again.get(name) for name in doubtful}).digest == Fingerprint(doubtful).digest:
+        if (
+            Fingerprint(_validated(call.spec, parts, None).arguments).digest
+            == Fingerprint(call.arguments).digest
+        ):
             return parts
     raise Refusal("Its arguments would not be the same after a trip through JSON. Give them as JSON values.")
 
@@ -113,7 +116,8 @@ def _validated(spec: ToolSpec, parts: Mapping[str, Any], ctx: ToolContext | None
     call = Invocation(ToolCall(spec.name, parts["arguments"], None, parts["positional"]), ctx, BLOCKING)
     call.spec = spec
     call.sent, _ = spec.parser.parse(parts["arguments"], parts["positional"])
-    call.revise(parts["edits"])
+    for changes in parts["revisions"]:
+        call.revise(changes)
     return call
 
 
