@@ -35,18 +35,17 @@ class Remote(Protocol):
 def attempting(spec: ToolSpec) -> Handler:
     """Run a tool in this process."""
     fn, transform, timeout = spec.fn, spec.result, spec.policy.timeout
-    invoke: Callable[[Invocation], Any] = (lambda call: fn(**call.given)) if spec.binds_directly else _invoke
+    direct = spec.binds_directly
     is_coroutine = spec.function_type is FunctionType.ASYNC
     owner_thread = owner_thread_of(spec.owner)
     start = owner_thread.start_job if owner_thread else start_job
     # Where the function is called on the caller's own thread: always, or only for a sync caller.
-    always_here = spec.function_type is FunctionType.ASYNC_GENERATOR or (
-        spec.policy.isolation == "inline" and not owner_thread
-    )
+    is_async = is_coroutine or spec.function_type is FunctionType.ASYNC_GENERATOR
+    always_here = is_async or (spec.policy.isolation == "inline" and not owner_thread)
     here_if_sync = timeout is None and not owner_thread
 
     def produce(call: Invocation) -> ToolResult | Later:
-        output = conclude(invoke(call), transform, _draining(call))
+        output = conclude(_invoke(call), transform, _draining(call))
         return output if type(output) is Later else respond(call, output)
 
     async def attempt(call: Invocation) -> ToolResult:
@@ -54,10 +53,10 @@ def attempting(spec: ToolSpec) -> Handler:
         deadline = timeout and monotonic() + timeout
         call.started = True
         try:
-            if is_coroutine:
-                output = await runtime.resolve(invoke(call), timeout)
-            elif always_here or (here_if_sync and runtime.blocks):
-                output = invoke(call)
+            if always_here or (here_if_sync and runtime.blocks):
+                output = fn(**call.given) if direct else _invoke(call)
+                if is_coroutine:
+                    output = await (runtime.resolve(output, timeout) if timeout or runtime.blocks else output)
             else:
                 output = await _on_thread(call, start, Job(produce, call))
                 if type(output) is not Later:
@@ -122,6 +121,8 @@ async def _on_thread(call: Invocation, start: Callable[[Job], None], job: Job) -
 
 
 def _invoke(call: Invocation) -> Any:
+    if call.spec.binds_directly:
+        return call.spec.fn(**call.given)
     ctx = call.ctx
     if type(ctx) is ToolContext and call.spec.takes_context and (hold := innermost_hold.get()):
         # Calls that the tool makes with this context, from any thread, will not wait for the tool itself.

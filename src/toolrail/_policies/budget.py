@@ -1,10 +1,10 @@
 """Limits on how many calls run, and on what they cost."""
 
-import json
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from decimal import Decimal
+from json.encoder import encode_basestring_ascii
 from numbers import Real
 from typing import Any, Literal, get_args
 
@@ -14,7 +14,6 @@ from toolrail._definition.spec import ToolSpec
 from toolrail._policies.identity import Fingerprint, Identity
 from toolrail._policies.invocation import Handler, Invocation
 from toolrail._policies.selection import Selection
-from toolrail._policies.storage import on_store
 from toolrail.stores import Charge, Store
 
 Scope = Literal["run", "user", "tenant", "tool", "all"]
@@ -125,7 +124,7 @@ def charging(spec: ToolSpec, meters: Sequence[Meter], store: Store, proceed: Han
         if cost_rule is not None:
             cost = _to_units(await call.runtime.call(cost_rule, call.arguments, call.ctx))
         charges = [meter.charge(call, cost) for meter in meters]
-        refused = await on_store(call.runtime, store, store.charge, charges)
+        refused = await call.runtime.offload(store.charge, charges) if store.shared else store.charge(charges)
         if refused is not None:
             raise meters[refused].refusal(call)
         return await proceed(call)
@@ -135,7 +134,7 @@ def charging(spec: ToolSpec, meters: Sequence[Meter], store: Store, proceed: Han
 
 def _quoted(value: object) -> str:
     """A key part that no other value, with or without colons, can imitate."""
-    return json.dumps(value if value is None else str(value))
+    return "" if value is None else encode_basestring_ascii(str(value))
 
 
 def _is_amount(value: Any) -> bool:

@@ -35,7 +35,7 @@ async def holding(key: Key, demand: Demand, outlasts: bool, proceed: Handler, ca
 
 def _enclosing_hold(call: Invocation) -> Hold | None:
     # A tool's own threads inherit no context variables, but the context that it hands them knows too.
-    return innermost_hold.get() or (call.ctx._hold if call.has_context else None)
+    return innermost_hold.get() or (None if call.known_ctx is None else call.known_ctx._hold)
 
 
 def in_run_order(spec: ToolSpec, proceed: Handler) -> Handler:

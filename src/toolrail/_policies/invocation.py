@@ -1,7 +1,6 @@
 """One call on its way down a tool's chain of policies."""
 
 from collections.abc import Awaitable, Callable, Mapping
-from functools import cached_property
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
@@ -26,8 +25,6 @@ class Invocation:
     revisions: tuple[Mapping[str, Any], ...] = ()
     """What `revise` was given, from which another process can arrive at `screened`."""
     injected: Mapping[str, Any] = MappingProxyType({})
-    run_id: str | None = None
-    has_context = False
 
     # What the front that made the call asks for. These are class defaults because most calls set none.
     renders = True
@@ -47,14 +44,15 @@ class Invocation:
     def __init__(self, request: ToolCall, ctx: ToolContext | None, runtime: Runtime) -> None:
         self.request = request
         self.runtime = runtime
-        if ctx is not None:
-            self.ctx = ctx
-            self.run_id = ctx.run_id
-            self.has_context = True
+        self.known_ctx = ctx
+        """None until someone needs a context, if the caller gave none."""
+        self.run_id = None if ctx is None else ctx.run_id
 
-    @cached_property
+    @property
     def ctx(self) -> ToolContext:
-        return ToolContext()
+        if self.known_ctx is None:
+            self.known_ctx = ToolContext()
+        return self.known_ctx
 
     @property
     def name(self) -> str:
@@ -68,7 +66,7 @@ class Invocation:
     @property
     def arguments(self) -> Mapping[str, Any]:
         """The validated arguments under the model's names, with their defaults. Read-only."""
-        return MappingProxyType({**self.spec.defaults, **self.given})
+        return MappingProxyType(self.spec.defaults | self.given)
 
     def revise(self, changes: Mapping[str, Any]) -> None:
         """Lay `changes` over the arguments and validate them."""

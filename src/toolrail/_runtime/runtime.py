@@ -13,6 +13,7 @@ from toolrail._runtime.jobs import Outcome, Signal
 
 T = TypeVar("T")
 _END = object()
+_PLAIN = frozenset({type(None), bool, str, int, float, dict})  # quicker to look up than `isawaitable`
 
 
 class DeadlinePassed(Exception):
@@ -62,7 +63,7 @@ class Runtime(ABC):
     async def call(self, fn: Callable[..., Any], *args: Any) -> Any:
         """Call a quick hook of the user's, sync or async."""
         value = fn(*args)
-        return await self.resolve(value) if value is not None and isawaitable(value) else value
+        return await self.resolve(value) if type(value) not in _PLAIN and isawaitable(value) else value
 
     async def call_slow(self, fn: Callable[..., Any], *args: Any) -> Any:
         """Call a hook of the user's that may block, sync or async."""

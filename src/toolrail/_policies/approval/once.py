@@ -10,7 +10,6 @@ from toolrail._data.errors import (
     InvalidArguments,
     OutcomeUnknown,
     StoreError,
-    ToolPaused,
 )
 from toolrail._policies.approval.book import ApprovalBook
 from toolrail._policies.approval.record import Approval
