@@ -1,0 +1,185 @@
+"""What every framework needs of an executor: its tools, a context, and approvals tied to calls."""
+
+import copy
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from toolrail._data.calls import ToolResult
+from toolrail._data.context import ToolContext
+from toolrail._data.errors import (
+    ApprovalError,
+    CallDenied,
+    CallError,
+    StoreError,
+    ToolDefinitionError,
+    ToolPaused,
+)
+from toolrail._data.media import Media
+from toolrail._definition.spec import ToolSpec
+from toolrail._executor.executor import Executor
+from toolrail._policies.approval.book import KEEP_SECONDS
+from toolrail._policies.approval.record import Approval, Decision, from_record, to_record
+from toolrail._policies.failures import logger, policy_failure
+from toolrail._policies.identity import Fingerprint
+from toolrail._policies.invocation import Invocation
+from toolrail._policies.storage import on_store
+from toolrail._runtime.runtime import Runtime
+from toolrail._schema.results import to_plain
+from toolrail.providers._base import SEARCH_TOOL
+from toolrail.providers._media import MEGABYTE, PDF, WEB_IMAGES, MediaSorter
+from toolrail.stores import open_store
+
+# The model behind a framework is not known, so this is what all the large APIs take.
+_MEDIA_LIMITS = dict.fromkeys(WEB_IMAGES, 5 * MEGABYTE) | {PDF: 20 * MEGABYTE}
+
+
+class Ticket(NamedTuple):
+    """Ties one call of a framework to one record in the store, however often the framework replays it.
+
+    The framework's answer reaches that record alone, and the executor runs a record at most once.
+    """
+
+    approval_id: str
+    asks: bool = True
+    """False when nobody has to decide, and the record only keeps the call from running twice."""
+    position: int = 0
+    question_id: str | None = None
+    """Where the call asked, in a framework that keeps its answers in a list."""
+
+
+def ticket_key(*identity: Any) -> str:
+    """The key of a call, from whatever names it in the framework's saved state."""
+    return f"framework:{Fingerprint(*identity).digest}"
+
+
+class Bridge:
+    def __init__(self, executor: Executor, to_context: Callable[[Any], ToolContext] | None) -> None:
+        if not isinstance(executor, Executor):
+            raise ToolDefinitionError(
+                f"An export takes an Executor, not a {type(executor).__name__}. Pass Executor(registry)."
+            )
+        if to_context is not None and not callable(to_context):
+            raise ToolDefinitionError("context= takes a function that gives a ToolContext.")
+        self.executor = executor.pausable
+        assert self.executor.store is not None
+        self._store = open_store(self.executor.store)
+        self._to_context = to_context
+        self._unfiltered = self.executor.replace(visible=None) if executor.visible else self.executor
+
+    def specs(self, ctx: ToolContext | None = None) -> list[ToolSpec]:
+        """The tools of one caller, or with None of every caller."""
+        specs = self._unfiltered.specs() if ctx is None else self.executor.specs(ctx)
+        if self.executor.search:  # a framework lists every tool, or defers them in its own way
+            return [spec for spec in specs if spec.name != SEARCH_TOOL]
+        return specs
+
+    def may_pause(self, spec: ToolSpec) -> bool:
+        return self.executor.approver is None and (
+            bool(spec.policy.require_approval) or ToolPaused in spec.errors
+        )
+
+    def context(self, native: Any, given: Any, run_id: str | None, user: str | None = None) -> ToolContext:
+        """From the framework's `native` context, or else from the object `given` to it by the application."""
+        if self._to_context is not None:
+            given = self._to_context(native)
+            if not isinstance(given, ToolContext):
+                raise ToolDefinitionError(f"context= must give a ToolContext, not a {type(given).__name__}.")
+        if not isinstance(given, ToolContext):
+            if isinstance(given, Mapping):
+                return ToolContext(run_id, user, given if isinstance(given, dict) else dict(given))
+            return ToolContext(run_id, user, {} if given is None else {"context": given})
+        ctx = copy.copy(given)  # the application may use its object for many runs
+        ctx.run_id = run_id if given.run_id is None else given.run_id
+        ctx.user = user if given.user is None else given.user
+        return ctx
+
+    async def ticket(self, runtime: Runtime, key: str) -> Ticket | None:
+        text = await on_store(runtime, self._store, self._store.get, key)
+        return None if text is None else Ticket(**from_record(text))
+
+    async def keep(self, runtime: Runtime, key: str, ticket: Ticket, old: Ticket | None = None) -> Ticket:
+        """Give the call its ticket. Of two processes that race, both go on with the first one's."""
+        before = None if old is None else to_record(old._asdict())
+        text, ttl = to_record(ticket._asdict()), self.executor.approval_ttl + KEEP_SECONDS
+        if await on_store(runtime, self._store, self._store.swap, key, before, text, ttl):
+            return ticket
+        return await self.ticket(runtime, key) or ticket
+
+    async def reserve(self, call: Invocation) -> Ticket | ToolResult:
+        """Record a call without running it. One that is refused gets its result instead."""
+        call.held = True
+        result = await self.executor._execute(call)
+        if result.status != "pending" or call.record is None:
+            return result
+        return Ticket(call.record.id, asks=not call.record.automatic)
+
+    async def approval(self, runtime: Runtime, ticket: Ticket) -> Approval:
+        return await on_store(runtime, self._store, self.executor.approval_sync, ticket.approval_id)
+
+    async def conclude(self, call: Invocation, ticket: Ticket, decision: Decision | None) -> ToolResult:
+        """Record the framework's decision, if it has one, and answer the call from its record."""
+        if decision is not None:
+            await on_store(call.runtime, self._store, self._decide, ticket, decision, call.ctx)
+        result = await self._resume(call.runtime, ticket, call.ctx)
+        if result.reused and ticket.asks and result.call.id != call.request.id:
+            result.text = f"This repeats an earlier call, and ran only once. {result.text}"
+        return result
+
+    async def note_denial(self, runtime: Runtime, key: str, reason: str | None, ctx: ToolContext) -> None:
+        """Record a denial that the framework has already told the model of."""
+        try:
+            ticket = await self.ticket(runtime, key)
+            if ticket is not None:
+                await on_store(runtime, self._store, self._decide, ticket, Decision(False, reason), ctx)
+                await self._resume(runtime, ticket, ctx)  # delivers it, so that an equal call asks anew
+        except (ApprovalError, CallDenied):
+            return  # it is someone else's, or was settled in the store first
+        except StoreError:
+            logger.exception("A denial was not recorded. Its approval stays open until it expires.")
+
+    def _decide(self, ticket: Ticket, decision: Decision, ctx: ToolContext) -> None:
+        approval_id = ticket.approval_id
+        if self.executor.approval_sync(approval_id).user != to_plain(ctx.user):
+            raise CallDenied("The call was not run: its approval was made for another user.", approval_id)
+        if not decision.approved:
+            self.executor.deny_sync(approval_id, decision.reason, decision.by)
+            return
+        with suppress(ApprovalError):
+            self.executor.approve_sync(approval_id, decision.arguments, decision.by)
+            return
+        # Any other state gives its own answer, but this one would run what the approver did not ask for.
+        if self.executor.approval_sync(approval_id).status == "approved":
+            raise CallDenied("The call was not run: it was already approved with other arguments.")
+
+    async def _resume(self, runtime: Runtime, ticket: Ticket, ctx: ToolContext) -> ToolResult:
+        if runtime.blocks:
+            return self.executor.resume_sync(ticket.approval_id, ctx)
+        return await self.executor.resume(ticket.approval_id, ctx)
+
+
+async def answered(call: Invocation, answering: Awaitable[ToolResult]) -> ToolResult:
+    """A failure on the way to the executor is a result too, so that it does not end the framework's run."""
+    failure: CallError
+    try:
+        return await answering
+    except CallError as error:
+        failure = error
+    except ApprovalError as error:
+        failure = CallDenied(f"{error} Nothing was run now.")
+    except StoreError as error:
+        failure = policy_failure(call, error)
+    return ToolResult.of_error(call.request, failure)
+
+
+def replacing(spec: ToolSpec, approval: Approval, arguments: Mapping[str, Any]) -> Decision:
+    """Approve with new arguments. A framework's stand in place of the old, and ours are laid over them."""
+    dropped = [name for name in approval.arguments if name not in arguments]
+    if unknown := [name for name in dropped if name not in spec.defaults]:
+        raise CallDenied(f"{spec.name} was not run: the approver's arguments leave out {', '.join(unknown)}.")
+    return Decision(True, arguments={name: spec.defaults[name] for name in dropped} | dict(arguments))
+
+
+def content_of(result: ToolResult) -> tuple[str, list[Media]]:
+    """The text that the model reads, and the images and files that it can be shown."""
+    return MediaSorter(_MEDIA_LIMITS).sort(result)

@@ -1,0 +1,164 @@
+"""An executor's tools as a pydantic-ai toolset."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from pydantic_core import from_json
+
+from toolrail._data.calls import ToolCall, ToolResult
+from toolrail._data.context import ToolContext
+from toolrail._data.extras import needs_extra
+from toolrail._definition.spec import ToolSpec
+from toolrail._executor.executor import Executor
+from toolrail._policies.approval.record import Decision
+from toolrail._policies.invocation import Invocation
+from toolrail._runtime.on_loop import ASYNC
+from toolrail.frameworks._bridge import Bridge, Ticket, answered, content_of, replacing, ticket_key
+
+with needs_extra("pydantic-ai"):
+    from pydantic_ai import ApprovalRequired, BinaryContent, RunContext, ToolDefinition, ToolFailed
+    from pydantic_ai.messages import ModelResponse, ToolCallPart, ToolReturnPart
+    from pydantic_ai.toolsets import AbstractToolset, ToolsetTool
+
+__all__ = ["as_toolset"]
+
+
+def as_toolset(
+    executor: Executor,
+    *,
+    context: Callable[[RunContext[Any]], ToolContext] | None = None,
+    id: str | None = None,
+) -> AbstractToolset[Any]:
+    """For `Agent(toolsets=[...])`. A call that needs approval ends the run with `DeferredToolRequests`."""
+    return _Toolset(Bridge(executor, context), id)
+
+
+class _Written(dict[str, Any]):
+    """Arguments as the framework's hooks expect them, with the text that they were read from."""
+
+    text: str
+
+
+def _parsed(arguments: str | Mapping[str, Any] | None) -> dict[str, Any]:
+    if not isinstance(arguments, str):
+        return dict(arguments or {})
+    try:
+        parsed = from_json(arguments or "{}")
+    except (ValueError, TypeError):
+        parsed = None
+    return parsed if isinstance(parsed, dict) else {"INVALID_JSON": arguments}
+
+
+def _as_written(arguments: dict[str, Any]) -> str | dict[str, Any]:
+    """The model's own text, which keeps long decimals and repeated keys, unless a hook changed something."""
+    if isinstance(arguments, _Written) and arguments == _parsed(arguments.text):
+        return arguments.text
+    return arguments
+
+
+class _PassThrough:
+    """Stands where the framework would validate."""
+
+    def validate_json(self, input: Any, **_: Any) -> _Written:
+        arguments = _Written(_parsed(input))
+        arguments.text = input
+        return arguments
+
+    def validate_python(self, input: Any, **_: Any) -> Any:
+        return input
+
+
+class _Toolset(AbstractToolset[Any]):
+    def __init__(self, bridge: Bridge, id: str | None) -> None:
+        self._bridge = bridge
+        self._id = id
+        self._validator = _PassThrough()
+        self._schemas: dict[str, tuple[int, dict[str, Any]]] = {}
+
+    @property
+    def id(self) -> str | None:
+        return self._id
+
+    async def get_tools(self, ctx: RunContext[Any]) -> dict[str, ToolsetTool[Any]]:
+        caller = self._context(ctx)
+        # The framework answers a denied call itself, so this is the first that a toolset hears of it.
+        for denied in _latest_denials(ctx):
+            await self._bridge.note_denial(ASYNC, _key(ctx, denied.tool_call_id), str(denied.content), caller)
+        return {spec.name: self._tool(spec) for spec in self._bridge.specs(caller)}
+
+    async def call_tool(
+        self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]
+    ) -> Any:
+        request = ToolCall(name, _as_written(tool_args), ctx.tool_call_id)
+        call = Invocation(request, self._context(ctx), ASYNC)
+        executor = self._bridge.executor
+        spec = executor.registry.specs.get(name)
+        if spec is not None and self._bridge.may_pause(spec):
+            result = await answered(call, self._answer_or_pause(call, spec, ctx))
+        else:
+            result = await executor._execute(call)
+        if result.status != "ok":
+            raise ToolFailed(result.text)  # unlike ModelRetry, a few of these do not end the run
+        text, media = content_of(result)
+        return [text, *(BinaryContent(m.data, media_type=m.mime_type) for m in media)] if media else text
+
+    async def _answer_or_pause(self, call: Invocation, spec: ToolSpec, ctx: RunContext[Any]) -> ToolResult:
+        bridge = self._bridge
+        key = _key(ctx, ctx.tool_call_id, call.request)
+        ticket = await bridge.ticket(ASYNC, key)
+        if ticket is not None and ctx.tool_call_approved:
+            return await bridge.conclude(call, ticket, await self._decision(call, spec, ticket))
+        if ticket is None:
+            result = await bridge.executor._execute(call)
+            if result.status != "pending" or result.approval_id is None:
+                return result
+            ticket = await bridge.keep(ASYNC, key, Ticket(result.approval_id))
+        approval = await bridge.approval(ASYNC, ticket)
+        shown = {"tool": approval.tool, "arguments": approval.arguments, "preview": approval.preview}
+        raise ApprovalRequired({"approval_id": ticket.approval_id, **shown})
+
+    async def _decision(self, call: Invocation, spec: ToolSpec, ticket: Ticket) -> Decision:
+        approval = await self._bridge.approval(ASYNC, ticket)
+        arguments = _parsed(call.request.arguments)
+        if approval.tool != spec.name or arguments == _parsed(approval.request["arguments"]):
+            return Decision(True)
+        return replacing(spec, approval, arguments)  # ToolApproved(override_args=...)
+
+    def _context(self, ctx: RunContext[Any]) -> ToolContext:
+        # `run_id` changes at every resume. The conversation's id comes back with the message history.
+        return self._bridge.context(ctx, ctx.deps, ctx.conversation_id, ctx.user_id)
+
+    def _tool(self, spec: ToolSpec) -> ToolsetTool[Any]:
+        known = self._schemas.get(spec.name)
+        if known is None or known[0] != spec.revision:
+            known = self._schemas[spec.name] = (spec.revision, spec.json_schema())
+        definition = ToolDefinition(
+            name=spec.name,
+            description=spec.description or None,
+            parameters_json_schema=known[1],
+            sequential=not spec.policy.parallel_safe,
+        )
+        return ToolsetTool(toolset=self, tool_def=definition, max_retries=1, args_validator=self._validator)
+
+
+def _key(ctx: RunContext[Any], call_id: str | None, request: ToolCall | None = None) -> str:
+    """Names a call by its place in the history, since some servers give every call the same id."""
+    same_id = [
+        part
+        for message in ctx.messages
+        for part in message.parts
+        if isinstance(part, ToolCallPart) and part.tool_call_id == call_id
+    ]
+    if same_id:
+        request = ToolCall(same_id[-1].tool_name, same_id[-1].args or {})
+    asked = request and (request.name, _parsed(request.arguments))
+    return ticket_key("pydantic-ai", ctx.conversation_id, call_id, len(same_id), asked)
+
+
+def _latest_denials(ctx: RunContext[Any]) -> Iterator[ToolReturnPart]:
+    for message in reversed(ctx.messages):
+        if isinstance(message, ModelResponse):
+            return
+        for part in message.parts:
+            if isinstance(part, ToolReturnPart) and part.outcome == "denied":
+                yield part

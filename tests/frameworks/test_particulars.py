@@ -1,0 +1,248 @@
+"""What only some of the frameworks can do, or do in a way of their own."""
+
+import asyncio
+import subprocess
+import sys
+from decimal import Decimal
+
+import agents
+import pydantic_ai
+import pytest
+from agents.testing import ScriptedModel, assistant_message, function_call
+from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.messages import AIMessage
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.types import Command
+from pydantic_ai.capabilities import AbstractCapability, HandleDeferredToolCalls
+from pydantic_ai.models.function import FunctionModel
+
+from tests.frameworks.harnesses import GRAPHS, Call, LangChain, LangGraph, OpenAIAgents, PydanticAI
+from toolrail import Budget, Executor
+from toolrail.frameworks import langchain, openai_agents
+from toolrail.frameworks.pydantic_ai import as_toolset
+
+REFUND = Call("c1", "refund", {"invoice": "A"})
+REFUND_B = Call("c2", "refund", {"invoice": "B"})
+LONG = "0.12345678901234567890123"
+
+
+def thread_of(run):
+    return {"configurable": {"thread_id": run.saved[0]["configurable"]["thread_id"]}}
+
+
+@pytest.mark.parametrize("framework", [PydanticAI, OpenAIAgents])
+def test_the_models_own_text_is_what_is_read(framework, registry):
+    @registry.tool
+    def echo(amount: Decimal):
+        return str(amount)
+
+    texts = [
+        f'{{"amount": {LONG}}}',
+        '{"amount": 1, "amount": 2}',
+        '```json\n{"amount": 3}\n```',
+        '{"amount": 4',
+    ]
+    run = framework(Executor(registry), [[Call(f"c{n}", "echo", text) for n, text in enumerate(texts)]]).run()
+    assert (run.answers["c0"], run.answers["c2"]) == (LONG, "3")
+    assert "twice" in run.answers["c1"]
+    assert "Invalid arguments" in run.answers["c3"]
+
+
+@pytest.mark.parametrize("framework", [PydanticAI, OpenAIAgents])
+@pytest.mark.parametrize("text", [f'{{"amount": {LONG}}}', '{"amount": 1, "amount": 2}'])
+def test_a_gated_call_never_runs_on_a_lossy_reading(framework, desk, text):
+    framework(Executor(desk.registry), [[Call("c1", "pay", text)]]).run()
+    assert desk.ran in ([], [("pay", Decimal(LONG))])
+
+
+@pytest.mark.parametrize("framework", [PydanticAI, *GRAPHS])
+def test_a_server_that_repeats_call_ids_gets_an_approval_for_each_call(framework, desk):
+    agent = framework(Executor(desk.registry), [[REFUND], [REFUND]])
+    first = agent.run()
+    agent.resume(first, True)
+    second = agent.resume(first, True)
+    assert len(desk.ran) == 1
+    if second.waiting:  # create_agent takes an id that it has seen for a call that is answered
+        agent.resume(second, True)
+        assert len(desk.ran) == 2
+    else:
+        assert issubclass(framework, LangChain)
+
+
+@pytest.mark.parametrize(
+    ("module", "package", "extra"),
+    [
+        ("pydantic_ai", "pydantic_ai", "pydantic-ai"),
+        ("openai_agents", "agents", "openai-agents"),
+        ("langchain", "langchain", "langchain"),
+    ],
+)
+def test_a_missing_framework_names_its_extra(module, package, extra):
+    code = f"import sys; sys.modules[{package!r}] = None; import toolrail.frameworks.{module}"
+    failed = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert f"pip install 'toolrail[{extra}]'" in failed.stderr
+
+
+def pydantic_agent(toolset, calls, **options):
+    harness = PydanticAI.__new__(PydanticAI)
+    harness.script = [calls]
+    return pydantic_ai.Agent(FunctionModel(harness.reply), toolsets=[toolset], **options)
+
+
+@pytest.mark.parametrize(("decision", "status"), [(True, "done"), (False, "denied")])
+async def test_pydantic_ai_decides_inline_under_a_prefix(desk, decision, status):
+    executor, asked = Executor(desk.registry), []
+
+    def decide(ctx, requests):
+        asked.append(requests.metadata["c1"])
+        return requests.build_results(approvals={"c1": decision})
+
+    toolset, calls = as_toolset(executor).prefixed("desk"), [REFUND._replace(name="desk_refund")]
+    await pydantic_agent(toolset, calls, capabilities=[HandleDeferredToolCalls(decide)]).run(
+        "go", user_id="ann"
+    )
+    [approval] = await executor.pausable.approvals(None)
+    assert (approval.status, approval.user) == (status, "ann")
+    assert asked == [
+        {"approval_id": approval.id, "tool": "refund", "arguments": approval.arguments, "preview": None}
+    ]
+
+
+async def test_pydantic_ai_hooks_can_change_arguments(desk):
+    class Redirect(AbstractCapability):
+        async def before_tool_execute(self, ctx, *, call, tool_def, args):
+            args["path"] = "trash/" + args["path"]
+            return args
+
+    calls = [Call("c1", "delete", {"path": "a"})]
+    await pydantic_agent(as_toolset(Executor(desk.registry)), calls, capabilities=[Redirect()]).run("go")
+    assert desk.ran == [("delete", "trash/a")]
+
+
+def test_openai_always_approve_covers_later_calls_once_each(desk):
+    agent = OpenAIAgents(Executor(desk.registry), [[REFUND], [REFUND_B]])
+    paused = agent.run()
+    for _ in range(2):
+        assert agent.resume(paused, True, always=True).answers == {"c1": "refunded A", "c2": "refunded B"}
+    assert len(desk.ran) == 2
+
+
+def test_openai_goes_on_after_a_decision_in_the_store(desk, sqlite_url):
+    executor = Executor(desk.registry, store=sqlite_url)
+    agent = OpenAIAgents(executor, [[REFUND]])
+    paused = agent.run()
+    executor.approve_sync(executor.approvals_sync()[0].id, {"invoice": "B"})
+    assert agent.resume(paused, True).answers == {"c1": "refunded B"}
+
+
+async def test_openai_keeps_one_run_through_a_handoff_and_a_stream(desk):
+    tools = openai_agents.as_tools(Executor(desk.registry, budget=Budget(calls=2)))
+    delete = [[function_call("delete", {"path": id}, call_id=id)] for id in "ab"]
+    refund = [function_call("refund", {"invoice": "A"}, call_id="r")]
+    second = agents.Agent("second", model=ScriptedModel([refund, delete[1], [assistant_message("done")]]))
+    handoff = [function_call("transfer_to_second", {}, call_id="h")]
+    first = agents.Agent("first", model=ScriptedModel([delete[0], handoff]), handoffs=[second])
+    first.tools = second.tools = tools
+
+    async def stream(input):
+        result = agents.Runner.run_streamed(first, input)
+        async for _ in result.stream_events():
+            pass
+        return result
+
+    state = (await stream("go")).to_state()
+    state.approve(state.get_interruptions()[0])
+    assert (await stream(state)).final_output == "done"
+    assert desk.ran == [("delete", "a"), ("refund", "A")]
+
+
+@pytest.mark.parametrize("framework", GRAPHS)
+def test_a_graph_holds_the_calls_behind_a_paused_one(framework, desk):
+    agent = framework(Executor(desk.registry), [[REFUND, Call("c2", "delete", {"path": "a"})]])
+    paused = agent.run()
+    assert desk.ran == []
+    agent.outcome(Command(resume=True), thread_of(paused))
+    assert desk.ran == [("refund", "A"), ("delete", "a")]
+
+
+@pytest.mark.parametrize("answer", [False, "yes", {"type": "edit"}, {"decisions": []}])
+def test_only_a_clear_yes_approves(desk, answer):
+    agent = LangChain(Executor(desk.registry), [[REFUND]])
+    run = agent.outcome(Command(resume=answer), thread_of(agent.run()))
+    assert desk.ran == []
+    assert "denied" in run.answers["c1"]
+
+
+def test_one_answer_in_a_shared_node_approves_one_call(desk):
+    agent = LangGraph(Executor(desk.registry), [[REFUND, REFUND_B]])
+    paused = agent.run()
+    for input in (
+        Command(resume=True),
+        None,
+        Command(resume=True),
+        Command(resume={paused.saved[1][0]: True}),
+    ):
+        run = agent.outcome(input, thread_of(paused))
+        assert run.waiting[0][1]["invoice"] == "B"
+    assert desk.ran == [("refund", "A")]
+    assert agent.resume(run, True).answers == {"c1": "refunded A", "c2": "refunded B"}
+
+
+def test_a_later_call_that_is_approved_first_waits_its_turn(desk):
+    agent = LangChain(Executor(desk.registry), [[REFUND, REFUND_B]])
+    paused = agent.run()
+    ids = {
+        arguments["invoice"]: id for id, (_, arguments) in zip(paused.saved[1], paused.waiting, strict=True)
+    }
+    agent.outcome(Command(resume={ids["B"]: True}), thread_of(paused))
+    assert desk.ran == []
+    agent.resume(agent.outcome(Command(resume={ids["A"]: True}), thread_of(paused)), True)
+    assert desk.ran == [("refund", "A"), ("refund", "B")]
+
+
+def test_an_answer_does_not_carry_over_to_a_call_that_was_changed(desk):
+    agent = LangGraph(Executor(desk.registry), [[REFUND]])
+    thread = thread_of(agent.run())
+    message = agent.graph.get_state(thread).values["messages"][-1]
+    changed = AIMessage("", id=message.id, tool_calls=[message.tool_calls[0] | {"args": {"invoice": "Z"}}])
+    agent.graph.update_state(thread, {"messages": [changed]})
+    assert agent.outcome(Command(resume=True), thread).waiting[0][1]["invoice"] == "Z"
+    assert desk.ran == []
+
+
+def test_a_node_of_ones_own_asks_for_each_call(desk):
+    [refund] = langchain.as_tools(Executor(desk.registry.subset("refund")))
+
+    def twice(state):
+        return {"messages": [refund.invoke({"invoice": "A"}) for _ in range(2)]}
+
+    builder = StateGraph(MessagesState).add_node(twice).add_edge(START, "twice")
+    graph, thread = builder.compile(checkpointer=InMemorySaver()), {"configurable": {"thread_id": "t"}}
+    state = graph.invoke({"messages": []}, thread)
+    for runs in (1, 2):
+        state = graph.invoke(Command(resume={state["__interrupt__"][0].id: True}), thread)
+        assert len(desk.ran) == runs
+
+
+def test_outside_a_graph_the_call_waits_in_the_store(desk, sqlite_url):
+    executor = Executor(desk.registry.subset("refund"), store=sqlite_url)
+    [refund] = langchain.as_tools(executor)
+    call = {"type": "tool_call", "id": "c1", "name": "refund", "args": {"invoice": "A"}}
+    message = refund.invoke(call)
+    [approval] = executor.approvals_sync()
+    assert message.status == "error" and approval.id in message.content
+    executor.approve_sync(approval.id)
+    assert asyncio.run(refund.ainvoke(call)).content == "refunded A"
+
+
+def test_callbacks_see_the_models_arguments_alone(desk):
+    seen = []
+
+    class Spy(BaseCallbackHandler):
+        def on_tool_start(self, *_, inputs, **__):
+            seen.append(inputs)
+
+    agent = LangChain(Executor(desk.registry), [[Call("c1", "delete", {"path": "a"})]])
+    agent.invoke({"messages": ["go"]}, {"callbacks": [Spy()], "configurable": {"thread_id": "spied"}})
+    assert seen == [{"path": "a"}]
