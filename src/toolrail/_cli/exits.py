@@ -1,5 +1,6 @@
 """How a command ends: its exit codes, and one line in place of a traceback."""
 
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -28,14 +29,33 @@ class Mistake(click.ClickException):
     exit_code = 2
 
 
+def harmless(text: str) -> str:
+    """Text that cannot move a terminal's cursor or reorder its lines. Line ends and tabs are kept."""
+    lines = text.replace("\r\n", "\n").split("\n")
+    if all(map(str.isprintable, lines)):
+        return "\n".join(lines)
+    from toolrail._policies.approval.terminal import _escaped
+
+    return "\n".join("\t".join(map(_escaped, line.split("\t"))) for line in lines)
+
+
+class _HarmlessFormatter(logging.Formatter):
+    """A crashed tool's traceback often quotes what the model sent."""
+
+    def format(self, record: logging.LogRecord) -> str:
+        return harmless(super().format(record))
+
+
 @contextmanager
 def reporting_mistakes() -> Iterator[None]:
+    if logging.lastResort is not None:
+        logging.lastResort.setFormatter(_HarmlessFormatter())
     try:
         yield
     except (ToolDefinitionError, ImportError) as error:  # an ImportError names a missing extra
-        raise Mistake(str(error)) from error
+        raise Mistake(harmless(str(error))) from error
     except ToolrailError as error:
-        raise click.ClickException(str(error)) from error
+        raise click.ClickException(harmless(str(error))) from error
     except KeyboardInterrupt:
         click.echo("\nInterrupted.", err=True)
         raise click.exceptions.Exit(INTERRUPTED) from None

@@ -89,7 +89,11 @@ def _search_first(folder: Path) -> None:
 
 def _explained(error: BaseException) -> str:
     """The error, and the lines of the user's code that led to it."""
-    ours = (str(Path(__file__).parents[1]) + os.sep, importlib.__file__, "<frozen")
-    frames = [f for f in traceback.extract_tb(error.__traceback__) if not f.filename.startswith(ours)]
     what = str(error) if isinstance(error, ToolrailError) else f"{type(error).__name__}: {error}"
-    return "\n".join([what, *(f"  at {frame.filename}:{frame.lineno}" for frame in frames[-5:])])
+    places = users_lines(traceback.extract_tb(error.__traceback__))
+    return "\n".join([what, *(f"  at {place}" for place in places[-5:])])
+
+
+def users_lines(frames: traceback.StackSummary) -> list[str]:
+    ours = (str(Path(__file__).parents[1]) + os.sep, importlib.__file__, "<frozen")
+    return [f"{frame.filename}:{frame.lineno}" for frame in frames if not frame.filename.startswith(ours)]

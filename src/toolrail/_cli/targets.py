@@ -1,8 +1,9 @@
 """The TARGET of a command: its options, and the executor that it stands for."""
 
+import sys
 from collections.abc import Callable, Sequence
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeGuard, TypeVar
 
 import click
 
@@ -59,7 +60,7 @@ def registry_of(found: object, target: str, include: Sequence[str]) -> "Registry
     from toolrail._definition.building import spec_in
     from toolrail._definition.registry import Registry
 
-    if isinstance(own := _own_registry(found), Registry):
+    if (own := _own_registry(found)) is not None:
         if include:
             raise Mistake(f"--include is for a module or an object, and {target} already lists its tools.")
         return own
@@ -80,9 +81,13 @@ def _own_registry(found: object) -> "Registry | None":
 
     if isinstance(found, Registry):
         return found
-    from toolrail._executor.executor import Executor
+    return found.registry if is_executor(found) else None
 
-    return found.registry if isinstance(found, Executor) else None
+
+def is_executor(found: object) -> "TypeGuard[Executor]":
+    """Without loading the executor, which a target that has one has done already."""
+    module = sys.modules.get("toolrail._executor.executor")
+    return module is not None and isinstance(found, module.Executor)
 
 
 def _what_to_name(found: object, target: str) -> str:

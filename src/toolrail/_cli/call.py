@@ -1,0 +1,77 @@
+"""`toolrail call`"""
+
+import sys
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from toolrail._cli.callers import asking_if_possible, caller_options
+from toolrail._cli.exits import EXIT_CODE_OF, EXIT_CODES
+from toolrail._cli.streams import read_stdin, reserve_stdout, stdin_is_terminal, tell, write_json, write_text
+from toolrail._cli.targets import TARGET_HELP, load_executor, store_option, target_options
+
+if TYPE_CHECKING:
+    from toolrail._data.calls import ToolResult
+
+
+@click.command(epilog=f"{TARGET_HELP}\n\n{EXIT_CODES}", short_help="Call one tool through every policy.")
+@target_options
+@click.argument("tool")
+@click.argument("arguments", metavar="[JSON]", required=False)
+@caller_options
+@store_option
+@click.option(
+    "--json", "as_json", is_flag=True, help="Print the status, text, approval id and media as JSON."
+)
+@click.option("--whole", is_flag=True, help="Do not cut a long result as it is cut for a model.")
+def call(
+    target: str,
+    include: tuple[str, ...],
+    tool: str,
+    arguments: str | None,
+    user: str | None,
+    run: str | None,
+    state: dict[str, Any],
+    store: str | None,
+    as_json: bool,
+    whole: bool,
+) -> None:
+    """Call one tool through every policy, and print what a model would read.
+
+    The arguments are a JSON object. Leave it out, or give -, to read it from standard input.
+    With no store, a call that needs approval is asked about at the terminal.
+
+    \b
+      toolrail call textwrap:dedent dedent '{"text": "  hi"}'
+    """
+    from toolrail._data.calls import ToolCall
+    from toolrail._data.context import ToolContext
+
+    out = reserve_stdout()
+    executor = load_executor(target, include, store)
+    if arguments == "-" or (arguments is None and not stdin_is_terminal()):
+        arguments = read_stdin()
+    if whole:
+        executor = executor.replace(max_result_chars=sys.maxsize)
+    request = ToolCall(tool, (arguments or "").strip())
+    result = asking_if_possible(executor).call_sync(request, ToolContext(run, user, state))
+    if as_json:
+        write_json(out, summary_of(result))
+    elif result.status == "ok":
+        write_text(out, result.text)
+    else:
+        tell(result.text)
+    if result.status == "pending":
+        tell(f"Decide with `toolrail approvals approve {result.approval_id}`, then make the same call again.")
+    sys.exit(EXIT_CODE_OF[result.status])
+
+
+def summary_of(result: "ToolResult") -> dict[str, Any]:
+    return {
+        "tool": result.call.name,
+        "status": result.status,
+        "text": result.text,
+        "approval_id": result.approval_id,
+        "repairs": list(result.repairs),
+        "media": [{"name": m.name, "mime_type": m.mime_type, "base64": m.data} for m in result.media],
+    }

@@ -1,0 +1,55 @@
+"""The options that say who is calling and through which API, and who is asked for approvals."""
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from toolrail._cli.exits import Mistake
+from toolrail._cli.streams import listen_to_terminal, parse_json_object
+from toolrail._cli.targets import Command
+
+if TYPE_CHECKING:
+    from toolrail._executor.executor import Executor
+
+
+def _read_state(_ctx: click.Context, _option: click.Parameter, given: Sequence[str]) -> dict[str, Any]:
+    state: dict[str, Any] = {}
+    for item in given:
+        key, equals, value = item.partition("=")
+        if item.lstrip().startswith("{"):
+            state |= parse_json_object(item, "--state")
+        elif key and equals:
+            state[key] = value
+        else:
+            raise Mistake(f"--state takes KEY=TEXT or a JSON object, not {item!r}.")
+    return state
+
+
+def caller_options(command: Command) -> Command:
+    """Give a command the parameters `run`, `user` and `state`, which make a `ToolContext`."""
+    user = click.option("--user", metavar="NAME", help="The caller, as ctx.user.")
+    run = click.option("--run", metavar="ID", help="The run that the calls count against, as ctx.run_id.")
+    state = click.option(
+        "--state",
+        multiple=True,
+        metavar="KEY=TEXT|JSON",
+        callback=_read_state,
+        help="Entries of ctx.state. Repeat it for more.",
+    )
+    return user(run(state(command)))
+
+
+def provider_option(purpose: str) -> Callable[[Command], Command]:
+    # Not a Choice, because importing the target may register another provider.
+    names = "openai-chat, openai-responses, anthropic, gemini, gemini-interactions, bedrock or ollama"
+    return click.option("--provider", "-p", metavar="NAME", help=f"{purpose}: {names}.")
+
+
+def asking_if_possible(executor: "Executor") -> "Executor":
+    """Ask at the terminal for approvals that have nowhere else to go."""
+    from toolrail._policies.approval.terminal import ask_in_terminal
+
+    if listen_to_terminal() and executor.approver is None and executor.store is None:
+        return executor.replace(approver=ask_in_terminal)
+    return executor

@@ -1,0 +1,154 @@
+"""`toolrail chat`"""
+
+import io
+import json
+import os
+import secrets
+import sys
+from collections.abc import Iterator
+from functools import partial
+from typing import TYPE_CHECKING, Any, BinaryIO
+from urllib.parse import urlsplit
+
+import click
+
+from toolrail._cli.callers import caller_options
+from toolrail._cli.exits import FAILED, Mistake, harmless
+from toolrail._cli.streams import reserve_stdout, stdin_is_terminal, tell, write_text
+from toolrail._cli.targets import TARGET_HELP, load_executor, store_option, target_options
+from toolrail._data.extras import needs_extra
+
+if TYPE_CHECKING:
+    from toolrail._data.calls import Turn
+
+KEY_VARIABLE = "TOOLRAIL_API_KEY"
+MAX_CHARACTERS_SHOWN = 400
+_WHY_STOPPED = {
+    "cut": "The reply was cut off.",
+    "max_steps": "The model was still calling tools at the last step. See --max-steps.",
+    "pending": "A call waits for approval in the store.",
+}
+
+
+@click.command(epilog=TARGET_HELP, short_help="Talk to a model that can call the tools.")
+@target_options
+@click.option("--base-url", metavar="URL", required=True, help="Such as http://localhost:11434/v1.")
+@click.option("--model", metavar="NAME", required=True, help="The model, as the server names it.")
+@click.option(
+    "--api-key-env",
+    metavar="NAME",
+    help=f"The environment variable that holds the server's key.  [default: {KEY_VARIABLE}]",
+)
+@click.option("--system", metavar="TEXT", help="A system prompt.")
+@click.option(
+    "--max-steps", type=click.IntRange(1), default=20, show_default=True, help="Requests for each message."
+)
+@click.option("--strict/--no-strict", default=True, help="Use strict mode where a tool fits.")
+@caller_options
+@store_option
+def chat(
+    target: str,
+    include: tuple[str, ...],
+    base_url: str,
+    model: str,
+    api_key_env: str | None,
+    system: str | None,
+    max_steps: int,
+    strict: bool,
+    user: str | None,
+    run: str | None,
+    state: dict[str, Any],
+    store: str | None,
+) -> None:
+    """Talk to a model that can call the tools, over the OpenAI chat API.
+
+    Each line is a message. Calls are shown, and approvals are asked for. End with Ctrl-D.
+    """
+    from toolrail._data.context import ToolContext
+    from toolrail._executor.loop import run_turns_sync
+    from toolrail._policies.approval.terminal import ask_in_terminal
+
+    out, ask = reserve_stdout(), partial(_ask, _client(base_url, api_key_env), model)
+    executor = load_executor(target, include, store)
+    executor = executor.replace(approver=executor.approver or ask_in_terminal)
+    ctx = ToolContext(run or secrets.token_hex(8), user, state)
+    messages = [] if system is None else [{"role": "system", "content": system}]
+    converse = partial(run_turns_sync, max_steps=max_steps, strict=strict, on_turn=partial(_show, out))
+    for line in _lines():
+        messages.append({"role": "user", "content": line})
+        try:
+            stop = converse(executor, "openai-chat", ask, messages, ctx).stop
+            problem = _WHY_STOPPED.get(stop)
+        except _RequestFailed as error:
+            problem = str(error)
+        if problem is not None:
+            tell(problem)
+            if not stdin_is_terminal():  # the lines that follow were written for a chat that went well
+                sys.exit(FAILED)
+
+
+class _RequestFailed(Exception):
+    pass
+
+
+def _client(base_url: str, key_variable: str | None) -> Any:
+    try:
+        parts = urlsplit(base_url)
+        is_url = parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
+    except ValueError:
+        is_url = False
+    if not is_url:
+        raise Mistake("--base-url takes an http:// or https:// URL, such as http://localhost:11434/v1.")
+    # The SDK's own default would send OPENAI_API_KEY to whatever server was named.
+    key = os.environ.get(key_variable or KEY_VARIABLE, "").strip()
+    if key_variable is not None and not key:
+        raise Mistake("The environment variable that --api-key-env names is not set.")
+    with needs_extra("chat"):
+        from openai import OpenAI
+    return OpenAI(base_url=base_url, api_key=key or "none")
+
+
+def _ask(client: Any, model: str, messages: list[Any], tools: list[Any]) -> Any:
+    from openai import APIConnectionError, OpenAIError
+
+    try:
+        return client.chat.completions.create(
+            model=model, messages=messages, **({"tools": tools} if tools else {})
+        )
+    except APIConnectionError as error:
+        raise _RequestFailed(
+            f"{client.base_url.host} cannot be reached: {error.__cause__ or error}"
+        ) from error
+    except (OpenAIError, json.JSONDecodeError) as error:
+        raise _RequestFailed(f"The request failed: {_shortened(str(error))}") from error
+
+
+def _lines() -> Iterator[str]:
+    prompts = stdin_is_terminal()
+    if isinstance(sys.stdin, io.TextIOWrapper):
+        sys.stdin.reconfigure(encoding=None if prompts else "utf-8-sig", errors="replace")
+    while True:
+        if prompts:
+            click.echo("> ", nl=False, err=True)
+        line = sys.stdin.readline()
+        if not line:
+            return
+        if line.strip():
+            yield line.strip()
+
+
+def _show(out: BinaryIO, turn: "Turn") -> None:
+    if turn.text:
+        write_text(out, harmless(turn.text))
+    for result in turn.results:
+        arguments = result.call.arguments
+        written = arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False)
+        tell(
+            f"  {_shortened(f'{result.call.name} {written}')}\n    {result.status}: {_shortened(result.text)}"
+        )
+
+
+def _shortened(text: str) -> str:
+    """On one line, so that it cannot pass for a line of ours."""
+    line = " ".join(text[:MAX_CHARACTERS_SHOWN].splitlines())
+    return line if len(text) <= MAX_CHARACTERS_SHOWN else f"{line}... ({len(text):,} characters)"

@@ -1,0 +1,40 @@
+"""`toolrail schema`"""
+
+from typing import Any
+
+import click
+
+from toolrail._cli.callers import caller_options, provider_option
+from toolrail._cli.importing import import_target
+from toolrail._cli.streams import reserve_stdout, write_json
+from toolrail._cli.targets import TARGET_HELP, is_executor, registry_of, target_options
+
+
+@click.command(epilog=TARGET_HELP)
+@target_options
+@provider_option("Print what this API's `tools` takes")
+@click.option("--strict/--no-strict", default=True, help="Use the provider's strict mode where a tool fits.")
+@caller_options
+def schema(
+    target: str,
+    include: tuple[str, ...],
+    provider: str | None,
+    strict: bool,
+    user: str | None,
+    run: str | None,
+    state: dict[str, Any],
+) -> None:
+    """Print the tools as a model sees them, in JSON."""
+    from toolrail._data.context import ToolContext
+
+    out, ctx = reserve_stdout(), ToolContext(run, user, state)
+    found = import_target(target)
+    registry = registry_of(found, target, include)
+    if provider is None:
+        specs = found.specs(ctx) if is_executor(found) else registry
+        tools = [{"name": s.name, "description": s.description, "parameters": s.json_schema()} for s in specs]
+    else:
+        from toolrail._executor.catalog import Catalog
+
+        tools = (found if is_executor(found) else Catalog(registry)).tools(provider, ctx, strict)
+    write_json(out, tools, indent=True)
