@@ -10,7 +10,7 @@ from toolrail._data.errors import CallDenied, CallError, InvalidArguments, ToolD
 from toolrail._policies.failures import log_failure
 from toolrail._policies.invocation import Handler, Invocation
 from toolrail._policies.selection import Selection
-from toolrail._schema.results import render
+from toolrail._schema.results import render_keeping
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ def filtering(guards: Sequence[Guard], proceed: Handler) -> Handler:
                 output = await call.runtime.call(guard.after, call, result.output)
                 result = replace(result, output=result.output if output is None else output)
                 if call.renders:  # also when kept: the hook may have changed it in place
-                    result.text, result.media = render(result.output)
+                    result.output, result.text, result.media = render_keeping(result.output)
         if (text := await redacted(call, result.text)) != result.text:
             result = replace(result, text=text, output=_reread(text, result.output))
         return result
