@@ -2,10 +2,11 @@
 
     python benchmarks/startup.py
 
-Each start is a whole process, and each figure the best of several taken in turn. Plain types need no pydantic,
-so a second row gives every library a parameter that does.
+Each start is a whole process, and each figure the best of several taken in turn. Plain types need no
+pydantic, so a second row gives every library a parameter that does.
 """
 
+import gc
 import subprocess
 import sys
 import time
@@ -34,7 +35,7 @@ FIRST_SCHEMA = {
     "mcp": "from mcp.server.mcpserver.tools import Tool; Tool.from_function(search).parameters",
 }
 NUMBERED = '''
-def f{i}(query{i}: str, size: Annotated[int, Field(le={i})], order: Literal["new", "t{i}"] = "new"):
+def f{i}(query{i}: str, code: Annotated[str, Field(pattern="^{i}")], order: Literal["new", "t{i}"] = "new"):
     """Search catalogue {i}."""
 '''
 
@@ -55,6 +56,8 @@ def microseconds_a_tool(numbers):
     imports = "from typing import Annotated, Literal\nfrom pydantic import Field\n"
     exec(imports + "".join(NUMBERED.format(i=i) for i in numbers), names)
     registry = Registry()
+    gc.collect()
+    gc.freeze()  # or the collector's passes over the functions themselves count as defining
     start = time.process_time()
     for i in numbers:
         registry.wrap(names[f"f{i}"]).json_schema()
@@ -69,7 +72,7 @@ def main():
         targets.at_most("toolrail / pydantic", times["toolrail"] / times["pydantic"], 1.2)
         targets.at_least("mcp / toolrail", times["mcp"] / times["toolrail"], 3)
 
-    microseconds_a_tool(range(10))  # imports are not part of either figure
+    microseconds_a_tool(range(2_000, 4_000))  # both figures start with the imports done and the caches full
     few, many = microseconds_a_tool(range(1_000, 2_000)), microseconds_a_tool(range(10_000, 20_000))
     show("define, for each tool", {"of 1,000": few, "of 10,000": many})
     targets.at_most("10,000 / 1,000", many / few, 1.25)

@@ -90,6 +90,12 @@ def test_a_manual_is_cut_at_a_sentence():
     assert "cut" in spec.notes[0]
 
 
+@pytest.mark.parametrize("piece", [" ", "(", "*a ", "`a ", ":a", "[a", ") "])
+def test_a_huge_line_of_markup_is_bounded(piece):
+    line = f"room {piece * 100_000}`*"
+    assert len(with_doc(f"{line}\n\nArgs:\n    {line}").description) <= 1024
+
+
 PIECES = ["Args:", "room", ":", " ", "    ", "\n", "---", ":param ", "`", "*", "(", ")", "book(", ">>>", "é"]
 
 

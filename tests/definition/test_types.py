@@ -11,9 +11,10 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple, NewType, NotRequired, TypedDict, TypeVar
 
+import attrs
 import jsonschema
 import pytest
-from pydantic import BaseModel, ConfigDict, Field, SecretStr, create_model
+from pydantic import BaseModel, ConfigDict, Field, SecretStr, TypeAdapter, create_model
 
 from tests.definition.calling import define, is_refused, output, properties, taking
 from toolrail import ToolContext, ToolDefinitionError
@@ -62,6 +63,11 @@ class Archive:
     lock: threading.Event | None = None
 
 
+@attrs.define
+class Seat:
+    day: dt.date
+
+
 class Hooked(BaseModel):
     model_config = ConfigDict(arbitrary_types_allowed=True)
     title: str
@@ -95,6 +101,7 @@ DAY = dt.date(2031, 3, 9)
         (Folder, {"name": "a"}, ..., {"name": "a", "misspelt": 1}),
         (Page[dt.date], {"items": ["2031-03-09"]}, {"items": [DAY]}, {"items": ["x"]}),
         (Pair, [1, "2031-03-09"], Pair(1, DAY), [1]),
+        (Seat, {"day": "2031-03-09"}, Seat(DAY), {"day": 1}),
         (Job, {"dry_run": True}, Job(True), {"dryrun": True}),
         (Archive, {"root": {"name": "a"}}, Archive({"name": "a"}), {"root": {}}),
         (Hooked, {"title": "a"}, Hooked(title="a"), {}),
@@ -107,6 +114,22 @@ def test_a_declared_type_is_shown_converted_and_enforced(annotation, sent, recei
     got = output(spec, {"value": sent})
     assert (got, type(got)) == (expected, type(expected))
     assert is_refused(spec, {"value": wrong})
+
+
+@pytest.mark.parametrize(
+    "annotation",
+    [
+        Annotated[int, Field(ge=1, lt=9)],
+        Annotated[float, Field(gt=0.5, le=2)],
+        Annotated[str, Field(min_length=1, max_length=2)],
+        Annotated[list[str], Field(min_length=1, max_length=2)],
+        Annotated[int | None, Field(ge=1)],
+        dict[str, list[float | None]],
+        Literal["a", "b"],
+    ],
+)
+def test_the_quick_schemas_are_those_of_pydantic(annotation):
+    assert taking(annotation).json_schema()["properties"]["value"] == TypeAdapter(annotation).json_schema()
 
 
 def test_an_iterator_is_checked_before_the_tool_runs():

@@ -105,7 +105,8 @@ class Shape:
                 self._check_name(option, name)
                 if option in _WITHHOLDING:
                     withheld[name] = option
-        self._check_supplied(options)
+        if self._variadic or self._interface.undeclared:
+            self._check_supplied(options)
         return withheld
 
     def _check_supplied(self, options: Mapping[str, Any]) -> None:
@@ -149,7 +150,8 @@ class Shape:
         for parameter in self._parameters.values():
             if parameter.is_context or parameter.name in withheld:
                 continue
-            self._refuse_unbound_method(parameter)
+            if parameter.name in ("self", "cls"):
+                self._refuse_unbound_method(parameter)
             if (visible := property_for(parameter, self._interface, self.notes)) is None:
                 continue
             name = rename.get(parameter.name) or visible.alias or parameter.name
@@ -161,7 +163,7 @@ class Shape:
         return shown
 
     def _refuse_unbound_method(self, parameter: Parameter) -> None:
-        if parameter.name not in ("self", "cls") or parameter is not self._interface.parameters[0]:
+        if parameter is not self._interface.parameters[0]:
             return
         holder = getattr(self._interface.target, "__qualname__", "").rpartition(".")[0]
         if holder and not holder.endswith("<locals>") and not inspect.ismethod(self._interface.fn):

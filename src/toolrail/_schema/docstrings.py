@@ -11,7 +11,9 @@ from dataclasses import dataclass, field
 
 from toolrail._schema.prose import as_one_line, as_paragraphs, indent_of
 
+# Far more than any description keeps. They bound the time that the patterns below can take.
 _MAX_READ = 200_000
+_MAX_LINE = 2_000
 
 _PARAMETER_TITLES = frozenset(
     {"args", "arguments", "parameters", "params", "attributes", "options", "optional arguments"}
@@ -26,7 +28,7 @@ _TITLE = re.compile(r"(#+ )?\**([A-Za-z][A-Za-z ]{2,20}?)\**(:+\**|$)\s*(.*)")
 _FIELD = re.compile(r":(\w+)(?: +([^`]*?))?:(?:\s+(.*)|$)|@(\w+)(?: +(\S+?))?:\s*(.*)")
 _PARAMETER_FIELDS = frozenset({"param", "parameter", "arg", "argument", "key", "keyword", "kwarg"})
 _NAME = r"[`*\\]*(\w+)[`*]*"
-_GOOGLE_ENTRY = re.compile(rf"(?:[-*] +)?{_NAME}\s*(?:\((.*?)\)\s*)?(?::|--?(?= )|—)\s*(.*)")
+_GOOGLE_ENTRY = re.compile(rf"(?:[-*] +)?{_NAME}\s*+(?:\((.*?)\)\s*+)?(?::|--?(?= )|—)\s*+(.*)")
 _NUMPY_ENTRY = re.compile(r"([`*\\\w]+(?:, *[`*\\\w]+)*)\s*(?::\s*(.*))?")
 _SENTENCE_ENTRY = re.compile(r"(?:[-*] +)?(?:[Tt]he |If |Optional )?(?:``?|\*|')(\w+)(?:``?|\*|') +\w")
 _CALL_LINE = re.compile(r"(?:\w+\.)*(\w+)\((.*?)\)\s*(?:(?:-+>|=>).*?)?(?:\s-- (.*))?")
@@ -54,24 +56,33 @@ def parse_docstring(text: object, name: str | None = None, parameters: Collectio
     doc = Docstring()
     if not isinstance(text, str):
         return doc
-    lines = _take_call_lines(doc, inspect.cleandoc(text[:_MAX_READ]).splitlines(), name)
+    lines = [line[:_MAX_LINE] for line in inspect.cleandoc(text[:_MAX_READ]).splitlines()]
+    lines = _take_call_lines(doc, lines, name)
     prose: list[str] = []
     for index, (style, title, body) in enumerate(_sections(lines)):
         if style == "sphinx":
             _read_fields(doc, body)
         elif title in _PARAMETER_TITLES:
-            section = Docstring()
-            (_read_numpy if style == "numpy" else _read_google)(section, body)
-            for entry_name, entry in section.entries.items():
-                entry.is_keyword = entry.is_keyword and title != "attributes"
-                if entry.is_keyword or entry_name not in doc.entries:
-                    doc.entries[entry_name] = entry
+            _read_parameter_section(doc, style, title, body)
         elif style == "prose":
             rest = _take_loose_entries(doc, body, parameters) if len(body) > 2 else body
             if index == 0 or not any(prose) or _is_advice(rest):
                 prose += rest
     doc.description = as_paragraphs(prose)
     return doc
+
+
+def _read_parameter_section(doc: Docstring, style: str, title: str, lines: list[str]) -> None:
+    section = Docstring()
+    if style == "numpy":
+        _read_numpy(section, lines)
+    else:
+        _read_google(section, lines)
+    if title != "attributes":
+        doc.entries |= section.entries
+        return
+    for name, entry in section.entries.items():
+        doc.entries.setdefault(name, Entry(entry.text, entry.type_text, is_keyword=False))
 
 
 def _is_advice(lines: list[str]) -> bool:
@@ -150,11 +161,11 @@ def _entries(
     return found
 
 
-def _read_google(doc: Docstring, lines: list[str]) -> None:
+def _read_google(doc: Docstring, lines: list[str], is_nested: bool = False) -> None:
     for head, more in _entries(lines, _GOOGLE_ENTRY.fullmatch):
         doc.entries.setdefault(head[1], Entry(as_one_line([head[3], *more]), head[2] or ""))
-        if head.string.startswith("**") and not head.string.startswith(f"**{head[1]}**"):
-            _read_google(doc, more)  # the names that **kwargs takes
+        if head.string.startswith("**") and not is_nested and not head.string.startswith(f"**{head[1]}**"):
+            _read_google(doc, more, is_nested=True)  # the names that **kwargs takes
 
 
 def _read_numpy(doc: Docstring, lines: list[str]) -> None:

@@ -57,6 +57,8 @@ _MAPPINGS: dict[Any, Any] = {
     **dict.fromkeys((dict, abc.Mapping, abc.MutableMapping), dict),
     collections.OrderedDict: collections.OrderedDict,
 }
+# Dataclasses, attrs classes, named tuples and pydantic 1 models.
+_RECORD_MARKS = ("__dataclass_fields__", "__attrs_attrs__", "_field_defaults", "__post_root_validators__")
 _ALSO_TEXT = (bytes, Path, re.Pattern)
 _NEVER_JSON = (
     ToolContext,
@@ -170,6 +172,8 @@ class Narrower:
             return Any if real or is_open else NO_FORM
         if str in real:  # text always matches str first
             members = [member for member in members if (get_origin(member) or member) not in _ALSO_TEXT]
+        if complex in real:
+            members.insert(members.index(complex), float)
         if floats_whole_numbers(members):
             members.insert(members.index(float), int)
         if len(choices := [member for member in members if get_origin(member) is Literal]) > 1:
@@ -215,7 +219,7 @@ class Narrower:
             return NO_FORM if fitting is None else self.narrow(fitting)
         if _as_pydantic_reads_it(annotation) is not NO_FORM:
             return annotation
-        if dataclasses.is_dataclass(cls):
+        if any(hasattr(cls, mark) for mark in _RECORD_MARKS):
             return narrow_record(cls, arguments, self)
         base = next((base for base in (str, int, float) if issubclass(cls, base)), NO_FORM)
         return converted(base, cls)

@@ -8,9 +8,9 @@ from toolrail._schema.type_schemas import Schema
 
 def object_schema(shown: Mapping[str, Property], extras: Property | None) -> Schema:
     """`extras` is the type of the names that are not declared, when those are allowed."""
-    everything = [*shown.values(), *([extras] if extras else [])]
+    everything = [*shown.values(), extras] if extras else list(shown.values())
     types, definitions = _with_shared_definitions(everything)
-    schemas = [kind | each.details() for kind, each in zip(types, everything, strict=True)]
+    schemas = list(map(Property.described, everything, types))
     schema: Schema = {"type": "object", "properties": dict(zip(shown, schemas, strict=False))}
     if required := [name for name, each in shown.items() if each.is_required]:
         schema["required"] = required

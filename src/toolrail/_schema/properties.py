@@ -32,9 +32,9 @@ class Property:
     def is_required(self) -> bool:
         return self.default is EMPTY
 
-    def details(self) -> Schema:
-        """What the schema says beside the type."""
-        details: Schema = {"description": self.description} if self.description else {}
+    def described(self, type_schema: Schema) -> Schema:
+        """A copy of the type's schema, with the description and the default."""
+        details = {**type_schema, "description": self.description} if self.description else dict(type_schema)
         if self.default is not EMPTY and self.default is not UNKNOWN:
             default = shown_default(self.parameter.name, self.default)
             if (default is not None or self.default is None) and self.type_schema.get("format") != "password":

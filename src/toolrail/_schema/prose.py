@@ -5,13 +5,14 @@ from collections.abc import Iterable, Iterator
 
 MAX_DESCRIPTION = 1024
 MAX_PARAMETER_DESCRIPTION = 512
+_MAX_CLEANED = 3 * MAX_DESCRIPTION
 
 _EXAMPLE_OR_DIRECTIVE = (">>>", ".. ")
 _ADVICE = re.compile(r"\.\. (note|warning|caution|important|danger|attention)::\s*", re.IGNORECASE)
 _HAS_MARKUP = re.compile(r"[`*\\\b]|\]\(|\]_|::")
 _MARKUP = (
-    (r"(?::[\w-]+)+:`([^`<]+?)\s*<[^`>]+>`", r"\1"),  # :ref:`text <target>`
-    (r"(?::[\w-]+)+:`[~.!]*([^`]+)`", r"\1"),  # :class:`~name`
+    (r"(?::[\w-]+){1,2}:`([^`<]+?)\s*<[^`>]+>`", r"\1"),  # :ref:`text <target>`
+    (r"(?::[\w-]+){1,2}:`[~.!]*([^`]+)`", r"\1"),  # :class:`~name`
     (r"`([^`<]+?)\s*<[^`>]+>`_+", r"\1"),  # `text <url>`_
     (r"(`{1,2})([^`]+)\1_{0,2}(?!\w)", r"\2"),
     (r"``", ""),
@@ -57,12 +58,12 @@ def without_markup(text: str) -> str:
 
 
 def as_paragraphs(lines: Iterable[str]) -> str:
-    text = without_markup("\n".join(line.rstrip() for line in without_blocks(lines)).strip())
+    text = without_markup("\n".join([line.rstrip() for line in without_blocks(lines)]).strip()[:_MAX_CLEANED])
     return re.sub(r"\n{3,}", "\n\n", text) if "\n\n\n" in text else text
 
 
 def as_one_line(lines: list[str]) -> str:
-    if len(lines) == 1:
+    if lines and not any(lines[1:]):
         return without_markup(lines[0].strip())
     return " ".join(as_paragraphs(lines).split())
 

@@ -1,4 +1,4 @@
-"""Reads TypedDicts and dataclasses field by field.
+"""Reads TypedDicts, dataclasses and the like field by field.
 
 pydantic refuses a whole class for one field that it cannot resolve or express, and on Python 3.11 it
 refuses `typing.TypedDict` itself. So it is given a new TypedDict of the fields that work.
@@ -18,7 +18,9 @@ def record_fields(cls: Any) -> Iterator[tuple[str, Any, bool]]:
     scope = Scope(cls)
     if not is_typed_dict(cls):
         for name, parameter in inspect.signature(cls).parameters.items():
-            yield name, scope.resolve(parameter.annotation), parameter.default is parameter.empty
+            if parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
+                written = Any if parameter.annotation is parameter.empty else parameter.annotation
+                yield name, scope.resolve(written), parameter.default is parameter.empty
         return
     for name, written in cls.__annotations__.items():
         annotation = scope.resolve(written)

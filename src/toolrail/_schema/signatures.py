@@ -92,7 +92,7 @@ def _is_context(annotation: Any, scope: Scope, depth: int = 0) -> bool:
     if isinstance(annotation, POSTPONED):
         parts: tuple[Any, ...] = (scope.resolve(annotation),)
     elif (origin := get_origin(annotation)) is Union or origin is UnionType:
-        parts = get_args(annotation)
+        parts = annotation.__args__ if annotation is not origin else ()
     elif origin is Annotated:
         parts = get_args(annotation)[:1]
     else:

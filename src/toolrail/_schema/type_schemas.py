@@ -2,12 +2,25 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
+from math import isfinite
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_origin
 
 Schema = dict[str, Any]
 
 JSON_TYPES = {str: "string", int: "integer", float: "number", bool: "boolean", NoneType: "null"}
+_BOUNDS = {
+    "Ge": ("ge", "minimum"),
+    "Gt": ("gt", "exclusiveMinimum"),
+    "Le": ("le", "maximum"),
+    "Lt": ("lt", "exclusiveMaximum"),
+}
+_LIMITS = {
+    "integer": _BOUNDS,
+    "number": _BOUNDS,
+    "string": {"MinLen": ("min_length", "minLength"), "MaxLen": ("max_length", "maxLength")},
+    "array": {"MinLen": ("min_length", "minItems"), "MaxLen": ("max_length", "maxItems")},
+}
 
 
 def type_schema(annotation: Any) -> Schema:
@@ -31,8 +44,7 @@ def plain_schema(annotation: Any) -> Schema | None:
     if origin is Literal:
         return _choices(arguments)
     if origin is Annotated and arguments:
-        is_only_lenient = all(isinstance(each, Lenient) for each in annotation.__metadata__)
-        return plain_schema(arguments[0]) if is_only_lenient else None
+        return _limited(plain_schema(arguments[0]), annotation.__metadata__)
     if origin is list:
         items = plain_schema(arguments[0]) if arguments else {}
         return None if items is None else {"type": "array", "items": items}
@@ -48,6 +60,21 @@ def plain_schema(annotation: Any) -> Schema | None:
 def floats_whole_numbers(members: Collection[Any]) -> bool:
     """Whether a union would turn 3 into 3.0, for a function that goes by the type that it is given."""
     return float in members and int not in members and len(members) - (NoneType in members) > 1
+
+
+def _limited(schema: Schema | None, metadata: tuple[Any, ...]) -> Schema | None:
+    """The schema with the commonest limits written in, or None if pydantic has to read the metadata."""
+    for each in metadata:
+        if schema is None or isinstance(each, Lenient):
+            continue
+        keywords = {} if "enum" in schema else _LIMITS.get(schema.get("type", ""), {})
+        attribute, keyword = keywords.get(type(each).__name__, ("", ""))
+        limit = getattr(each, attribute, None) if type(each).__module__ == "annotated_types" else None
+        is_exact = type(limit) is int or (
+            type(limit) is float and schema["type"] == "number" and isfinite(limit)
+        )
+        schema = schema | {keyword: limit} if is_exact else None
+    return schema
 
 
 def _choices(values: tuple[Any, ...]) -> Schema | None:
