@@ -63,6 +63,11 @@ def _bedrock_client(url):
     return _boto_session().client("bedrock-runtime", endpoint_url=url)
 
 
+@cache
+def _converse_shape():
+    return _bedrock_client("http://127.0.0.1").meta.service_model.operation_model("Converse").input_shape
+
+
 def sent_messages(provider, request):
     return request.get("messages") or request.get("input") or request["contents"]
 
@@ -76,9 +81,8 @@ def check_types(provider, messages, tools):
     if provider == "bedrock":
         from botocore.validate import validate_parameters
 
-        operation = _boto_session()._session.get_service_model("bedrock-runtime").operation_model("Converse")
         request = {"modelId": "m", "messages": messages, "toolConfig": {"tools": tools}}
-        validate_parameters(request, operation.input_shape)
+        validate_parameters(request, _converse_shape())
         return
     if provider == "ollama":  # the client wraps each image before it checks a message
         messages = [{**m, "images": [{"value": image} for image in m.get("images", ())]} for m in messages]

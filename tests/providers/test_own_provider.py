@@ -48,4 +48,13 @@ def test_what_it_cannot_do_is_a_clear_error():
 
 def test_a_built_in_name_cannot_be_taken():
     with pytest.raises(ToolDefinitionError, match="built in"):
-        register_provider(get_provider("anthropic"))
+        register_provider(get_provider("openai-chat").variant("anthropic"))
+
+
+def test_a_variant_changes_only_its_settings():
+    lenient = get_provider("openai-chat").variant("lenient", strict_rules=None)
+    executor = Executor(shop(track))
+    assert "strict" not in executor.tools(lenient)[0]["function"]
+    assert executor.tools("openai-chat")[0]["function"]["strict"]
+    with pytest.raises(ToolDefinitionError, match="no setting 'strict'"):
+        lenient.variant("other", strict=False)

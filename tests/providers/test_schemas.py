@@ -8,10 +8,10 @@ import anthropic
 import pytest
 from jsonschema import Draft202012Validator
 from openai.lib._pydantic import _ensure_strict_json_schema
-from pydantic import Field
+from pydantic import BaseModel, Field
 
 from tests.providers.dialects import DIALECTS
-from tests.providers.shop import Address, file_under, give_back, ship, shop, track
+from tests.providers.shop import Address, Category, file_under, give_back, ship, shop, track
 from toolrail import Executor, Registry, ToolContext, ToolDefinitionError
 from toolrail.providers import check_tools
 
@@ -188,6 +188,28 @@ def test_recursion_takes_the_form_that_each_provider_accepts():
     assert schema("gemini")["$defs"]["Category"]["required"] == ["name"]
     children = schema("bedrock")["properties"]["category"]["properties"]["children"]
     assert children["items"] == {"type": "object", "description": "Same shape as Category."}
+
+
+def test_a_recursive_type_is_spelt_out_even_inside_a_shape_told_in_words():
+    class Shelf(BaseModel):
+        holds: Category
+
+    def stock(shelf: Shelf): ...
+
+    assert "rank" in shown(shop(stock), "ollama")["stock"].schema["properties"]["shelf"]["description"]
+
+
+@pytest.mark.parametrize("provider", ["openai-chat", "anthropic", "gemini"])
+def test_an_enum_of_mixed_types_has_a_branch_for_each(provider):
+    schema = shown(raw(obj(a={"enum": ["x", 1, "y", None]})), provider)["t0"].schema
+    branches = [{**TEXT, "enum": ["x", "y"]}, {**NUMBER, "enum": [1]}, {"type": "null"}]
+    assert schema["properties"]["a"] == {"anyOf": branches}
+
+
+def test_a_long_enum_is_not_copied_to_every_place_that_names_it(dialect):
+    uses = obj(**{f"p{n}": {"$ref": "#/$defs/code"} for n in range(300)})
+    registry = raw({**uses, "$defs": {"code": {"enum": [f"c{n}" for n in range(5_000)]}}})
+    assert len(json.dumps(shown(registry, dialect.name)["t0"].schema)) < 500_000
 
 
 def test_a_schema_that_refers_to_its_own_top(dialect):

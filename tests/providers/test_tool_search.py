@@ -95,6 +95,17 @@ def test_responses_searches_on_the_client_and_declares_what_it_found(stream):
     check_types(dialect.name, outcome.messages, [tool])
 
 
+def test_found_tools_are_still_loaded_when_a_paused_turn_is_resumed(tmp_path):
+    def executor():
+        return Executor(large(0, require_approval=True), search=True, store=f"sqlite:///{tmp_path}/tools.db")
+
+    dialect = DIALECTS["anthropic"]
+    paused = executor().answer_sync("anthropic", dialect.reply(calls(FIND, ("refund", {"amount": 5}))))
+    executor().approve_sync(paused.pending[0].approval_id)
+    turn = executor().resume_turn_sync(paused.id)
+    assert dialect.answers(turn.messages)[0][1] == [{"type": "tool_reference", "tool_name": "refund"}]
+
+
 def test_interactions_defers_up_to_its_limit_and_then_uses_the_pair():
     tools = Executor(large(10), search=ToolSearch(always=["track"])).tools("gemini-interactions")
     assert [tool.get("name", tool["type"]) for tool in tools if not tool.get("defer_loading")] == [

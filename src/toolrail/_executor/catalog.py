@@ -109,6 +109,8 @@ class Catalog:
         return cache.provider.messages(reply, results)
 
     def _cache(self, provider: str | Provider) -> _Renderings:
+        if isinstance(provider, str) and (cache := self._renderings.get(provider)):
+            return cache  # this also finds an unregistered provider for the paused turns that it made here
         resolved = get_provider(provider)
         cache = self._renderings.get(resolved.name)
         if cache is None or cache.provider is not resolved:

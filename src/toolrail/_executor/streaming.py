@@ -18,7 +18,10 @@ async def collect(
     """The reply in a sync or async stream. `on_call` hears of each call once its arguments are complete."""
     provider = get_provider(provider)
     if not is_stream(stream):
-        raise ReplyError(f"This {type(stream).__name__} is not a stream. Pass a whole reply to answer().")
+        raise ReplyError(
+            f"This {type(stream).__name__} is not a stream. "
+            "Await or enter what the SDK gave first, or pass a whole reply to answer()."
+        )
     collector = provider.collector(on_call)
     recognised = False
     async for chunk in runtime.iterate(stream["stream"] if isinstance(stream, dict) else stream):

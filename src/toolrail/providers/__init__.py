@@ -50,7 +50,7 @@ def get_provider(provider: str | Provider) -> Provider:
     """The provider of that name, or the one given."""
     if not isinstance(provider, str):
         if isinstance(provider, Provider):
-            return provider
+            return _checked(provider)
     elif provider in _BUILT_IN:
         return _built_in(provider)
     elif provider in _registered:
@@ -68,11 +68,15 @@ def _built_in(name: str) -> Provider:
 
 def register_provider(provider: Provider) -> None:
     """Make a provider known by its name, which a stored turn and the command line need."""
+    _registered[_checked(provider).name] = provider
+
+
+def _checked(provider: Provider) -> Provider:
     if not isinstance(provider, Provider) or not isinstance(getattr(provider, "name", None), str):
-        raise ToolDefinitionError("register_provider() takes an instance of Provider that has a name.")
-    if provider.name in _BUILT_IN:
+        raise ToolDefinitionError("A provider must be an instance of Provider that has a name.")
+    if provider.name in _BUILT_IN and provider is not _built_in(provider.name):
         raise ToolDefinitionError(f"Provider {provider.name!r} is built in. Give yours another name.")
-    _registered[provider.name] = provider
+    return provider
 
 
 def check_tools(tools: Iterable[ToolSpec], provider: str | Provider) -> list[ToolFit]:

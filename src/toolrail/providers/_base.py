@@ -1,9 +1,10 @@
 """What toolrail needs to know of a model API."""
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 from toolrail._data.calls import ToolCall, ToolResult
 from toolrail._data.errors import ToolDefinitionError
@@ -11,6 +12,7 @@ from toolrail.providers._reply import Reply
 from toolrail.providers._rules import RequestLimits, SchemaRules
 
 SEARCH_TOOL = "search_tools"
+_SETTINGS = ("rules", "strict_rules", "limits", "tool_names", "parameter_names")
 
 CallListener = Callable[[int, ToolCall], None]
 
@@ -73,6 +75,16 @@ class Provider(ABC):
     @abstractmethod
     def messages(self, reply: Reply, results: Sequence[ToolResult]) -> list[Any]:
         """The echo, then one answer for each call."""
+
+    def variant(self, name: str, **settings: Any) -> Self:
+        """The same wire format under a new name, with other `rules`, `strict_rules`, `limits` or names."""
+        if unknown := settings.keys() - _SETTINGS:
+            raise ToolDefinitionError(
+                f"variant() has no setting {min(unknown)!r}. It has: {', '.join(_SETTINGS)}."
+            )
+        changed = copy.copy(self)
+        vars(changed).update(settings, name=name)
+        return changed
 
     def collector(self, on_call: CallListener | None = None) -> Collector:
         """A new collector for one streamed reply."""

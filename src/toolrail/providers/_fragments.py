@@ -24,7 +24,7 @@ class JsonFragments:
         if "{" in piece or "}" in piece:
             self._depth += piece.count("{") - piece.count("}")
             # Braces inside strings can fool the count, so the parses that it prompts are rationed.
-            if self._depth <= 0 and self._failed_parses < _MAX_FAILED_PARSES:
+            if self._depth <= 0 and self._failed_parses < _MAX_FAILED_PARSES and piece.rstrip()[-1] == "}":
                 self._failed_parses += not self.check()
                 return
         if self.whole and piece.strip():

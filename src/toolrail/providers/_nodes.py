@@ -3,24 +3,15 @@
 from collections.abc import Mapping
 from typing import Any
 
+from toolrail._schema.expected import KIND_OF_TYPE
 from toolrail.providers._refs import Schema
-
-_TYPE_NAMES = {
-    type(None): "null",
-    bool: "boolean",
-    int: "integer",
-    float: "number",
-    str: "string",
-    list: "array",
-    dict: "object",
-}
 
 
 def types_of(node: Schema) -> list[str]:
     """The types that a node states, or that its `enum` or `const` implies."""
     if "type" in node:
         return [node["type"]] if isinstance(node["type"], str) else node["type"]
-    return list(dict.fromkeys(_TYPE_NAMES.get(type(value), "string") for value in literals_of(node)))
+    return list(dict.fromkeys(KIND_OF_TYPE.get(type(value), "string") for value in literals_of(node)))
 
 
 def literals_of(node: Schema) -> list[Any]:

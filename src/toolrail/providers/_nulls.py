@@ -1,13 +1,14 @@
 """Removes the nulls that strict mode forces a model to write for properties that it would leave out."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from toolrail.providers._nodes import branches_of, literals_of, takes_null, types_of
 from toolrail.providers._refs import Schema
 
 
-@dataclass(slots=True)
+@dataclass(eq=False)
 class _Shape:
     """Where the forced nulls are, in an object, a list, or a union of them."""
 
@@ -18,6 +19,14 @@ class _Shape:
     branches: list["_Shape"] = field(default_factory=list)
     tags: dict[str, list[Any]] = field(default_factory=dict)
     """The properties that have only a few values, by which a union's branches are told apart."""
+
+    @cached_property
+    def alternatives(self) -> list["_Shape"]:
+        """The branches, with unions inside unions opened."""
+        found = [self]
+        for shape in found:  # grows as it is read
+            found += [branch for branch in shape.branches if branch not in found]
+        return [shape for shape in found if not shape.branches]
 
 
 class ForcedNulls:
@@ -72,10 +81,11 @@ class ForcedNulls:
     def _clean(self, value: Any, shape: _Shape) -> Any:
         if shape.branches:
             return self._clean_union(value, shape)
-        if isinstance(value, list) and (items := shape.items):
-            return [self._clean(item, items) for item in value]
         if not isinstance(value, dict):
-            return value
+            items = shape.items
+            return (
+                [self._clean(item, items) for item in value] if items and isinstance(value, list) else value
+            )
         cleaned = value.copy()
         for name in shape.forced:
             if cleaned.get(name, 0) is None:
@@ -86,7 +96,7 @@ class ForcedNulls:
         return cleaned
 
     def _clean_union(self, value: Any, union: _Shape) -> Any:
-        branches = _alternatives(union)
+        branches = union.alternatives
         fitting = [branch for branch in branches if _may_be(value, branch, exactly=True)]
         fitting = fitting or [branch for branch in branches if _may_be(value, branch)]
         if len(fitting) > 1:
@@ -113,13 +123,6 @@ class ForcedNulls:
 
         named = {name: {**node, "$id": name} for name, node in self._definitions.items()}
         return Draft202012Validator({**shape.node, "$defs": named}).is_valid(value)
-
-
-def _alternatives(union: _Shape) -> list[_Shape]:
-    found = [union]
-    for shape in found:  # grows as it is read
-        found += [branch for branch in shape.branches if all(branch is not other for other in found)]
-    return [shape for shape in found if not shape.branches]
 
 
 def _may_be(value: Any, shape: _Shape, exactly: bool = False) -> bool:

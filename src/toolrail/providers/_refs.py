@@ -8,6 +8,7 @@ Schema = dict[str, Any]
 
 MAX_INLINED_NODES = 2_000
 MAX_INLINED_DEPTH = 24
+_ENUM_VALUES_PER_NODE = 5
 
 _ONE_SCHEMA = (
     "items additionalProperties not if then else contains propertyNames unevaluatedItems "
@@ -51,7 +52,7 @@ class _Inliner:
         if not isinstance(node, dict):
             return {"not": {}} if node is False else {}
         if self._open:
-            self._budget -= 1
+            self._budget -= 1 + len(node.get("enum", ())) // _ENUM_VALUES_PER_NODE
         out: Schema = {}
         for key, value in _modern(node).items():
             if key in SCHEMA_MAPS:

@@ -6,6 +6,7 @@ from typing import Any
 
 from toolrail.providers._nodes import branches_of, literals_of, takes_null, types_of
 from toolrail.providers._refs import ONE_SCHEMA, SCHEMA_LISTS, SCHEMA_MAPS, Schema
+from toolrail.providers._respelling import respell
 from toolrail.providers._rules import SchemaRules
 from toolrail.providers._strict import NotStrict, Tally, check_closable
 from toolrail.providers._wire import json_text
@@ -69,14 +70,17 @@ class _Walker:
         if self._rules.closed:
             check_closable(node, path, is_root)
         if not is_root:
-            node = self._respell(node)
+            node = respell(node, self._keywords)
         out: Schema = {}
         dropped: Schema = {}
         for key, value in node.items():
             if key == "description":
                 continue
             if not self._allows(key, value, is_root):
-                dropped[key] = value
+                names_types = self._definitions and not self._rules.closed
+                dropped[key] = self._unrestricted(key, value, path, depth) if names_types else value
+            elif key == "items" and self._rules.any_items:
+                out[key] = self._unrestricted(key, value, path, depth)
             elif key not in _STRUCTURE:
                 out[key] = self._keyword(key, value, path, depth)
         if self._allows("properties", None, is_root):
@@ -98,25 +102,6 @@ class _Walker:
             return rules.refused_patterns is None or not re.search(rules.refused_patterns, value)
         return key != "minItems" or bool(value <= rules.max_min_items)
 
-    def _respell(self, node: Schema) -> Schema:
-        """Say the same with the keywords that the rules allow, where that is possible."""
-        node = dict(node)
-        keywords = self._keywords
-        if keywords is not None:
-            if "oneOf" in node and "oneOf" not in keywords and "anyOf" not in node:
-                node["anyOf"] = node.pop("oneOf")
-            if "anyOf" in node and "anyOf" not in keywords:
-                node = _union_as_types(node)
-            if "const" in node and "const" not in keywords:
-                node["enum"] = [node.pop("const")]
-            if "prefixItems" in node and "prefixItems" not in keywords:
-                node = _tuple_as_list(node)
-            if "type" not in node and (types := types_of(node)):
-                node["type"] = types[0] if len(types) == 1 else types
-        if "array" in types_of(node):
-            node.setdefault("items", {})
-        return node
-
     def _keyword(self, key: str, value: Any, path: str, depth: int) -> Any:
         if key in SCHEMA_LISTS:
             return [self._node(child, path, depth) for child in value]
@@ -124,10 +109,12 @@ class _Walker:
             return {name: self._node(child, path, depth + 1) for name, child in value.items()}
         if key not in ONE_SCHEMA or isinstance(value, bool):
             return value
-        keywords = self._keywords
-        if key == "items" and self._rules.any_items:
-            self._keywords = None
-        fitted = self._node(value, f"{path}[]", depth + 1)
+        return self._node(value, f"{path}[]", depth + 1)
+
+    def _unrestricted(self, key: str, value: Any, path: str, depth: int) -> Any:
+        """A keyword's value with every keyword kept, and only its references dealt with."""
+        keywords, self._keywords = self._keywords, None
+        fitted = self._keyword(key, value, path, depth)
         self._keywords = keywords
         return fitted
 
@@ -217,31 +204,3 @@ def _worth_telling(key: str, value: Any) -> bool:
     if key == "additionalProperties":
         return value is not False
     return not (key == "default" and value is None) and not key.startswith("x-")
-
-
-def _union_as_types(node: Schema) -> Schema:
-    """A union as a list of types. Its branches stay only if they say more than one schema can."""
-    branches = node["anyOf"]
-    if not all(types_of(branch) for branch in branches):
-        return node
-    types = list(dict.fromkeys(name for branch in branches for name in types_of(branch)))
-    detailed = [branch for branch in branches if branch.keys() != {"type"}]
-    only_adds_null = all(branch in detailed or branch == {"type": "null"} for branch in branches)
-    if not detailed or (len(detailed) == 1 and only_adds_null):
-        node = {**(detailed[0] if detailed else {}), **node}
-        del node["anyOf"]
-        if (literals := literals_of(node)) and "null" in types and None not in literals:
-            node.pop("const", None)
-            node["enum"] = [*literals, None]
-    return {**node, "type": types[0] if len(types) == 1 else types}
-
-
-def _tuple_as_list(node: Schema) -> Schema:
-    """A tuple of one type is a list. Any other has its positions described."""
-    positions = node["prefixItems"]
-    if positions and "items" not in node and all(position == positions[0] for position in positions):
-        del node["prefixItems"]
-        return {**node, "items": positions[0]}
-    if "items" in node:
-        node["items"] = {"anyOf": [*positions, node["items"]]}
-    return node

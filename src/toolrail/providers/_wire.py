@@ -58,8 +58,13 @@ def json_object(text: str) -> dict[str, Any] | None:
 def open_arguments(text: str) -> dict[str, Any] | None:
     """Arguments to edit and give to `close_arguments`, or None if the parser must see the text."""
     value = json_object(text)
-    if value is None or to_json(value).replace(b" ", b"") == text.encode().replace(b" ", b""):
+    if value is None:
+        return None
+    rewritten = to_json(value)
+    if rewritten.translate(None, b" ") == text.encode().translate(None, b" "):
         return value
+    if rewritten.count(b"Infinity") > text.count("Infinity"):
+        return None  # a number overflowed, and would be written back as null
     try:  # the slow reader keeps every digit of an amount, and refuses a key with two values
         exact: dict[str, Any] = read_json(text)
     except Unreadable:
@@ -70,11 +75,9 @@ def open_arguments(text: str) -> dict[str, Any] | None:
 def close_arguments(arguments: Any) -> Any:
     """Edited arguments as text again, so that long numbers survive being stored; else as they are."""
     try:
-        encoded = orjson.dumps(arguments, default=lambda number: orjson.Fragment(str(number)))
+        return orjson.dumps(arguments, default=lambda number: orjson.Fragment(str(number))).decode()
     except orjson.JSONEncodeError:
         return arguments
-    lost_infinity = b"null" in encoded and from_json(encoded) != arguments
-    return arguments if lost_infinity else encoded.decode()
 
 
 def make_call(name: Any, arguments: Any, call_id: str | None) -> ToolCall:
