@@ -1,0 +1,71 @@
+"""What another server's tool returns, as a Python value."""
+
+from base64 import b64decode
+from typing import Any
+from urllib.parse import unquote
+
+from mcp.types import (
+    AudioContent,
+    BlobResourceContents,
+    CallToolResult,
+    ContentBlock,
+    EmbeddedResource,
+    ImageContent,
+    TextContent,
+)
+from pydantic_core import from_json
+
+from toolrail._data.errors import CallDenied, CallError, OutcomeUnknown, ToolError
+from toolrail._data.media import Media
+from toolrail._policies.failures import ResultLost
+from toolrail._schema.type_schemas import Schema
+from toolrail.mcp._listing import RESULT_KEY
+from toolrail.mcp._results import STATUS_KEY
+
+_ERROR_OF_STATUS: dict[str, type[CallError]] = {"denied": CallDenied, "unknown": OutcomeUnknown}
+
+
+def wraps_result(schema: Schema | None) -> bool:
+    """Whether an output schema is the usual envelope round a value that is not an object."""
+    return schema is not None and list(schema.get("properties") or ()) == schema.get("required") == [
+        RESULT_KEY
+    ]
+
+
+def output_of(result: CallToolResult, is_wrapped: bool) -> Any:
+    """The one value that the result holds, or a list if it holds several."""
+    if result.is_error:
+        text = "\n".join(block.text for block in result.content if isinstance(block, TextContent))
+        status = str((result.meta or {}).get(STATUS_KEY))
+        if status != "ok":  # toolrail flags a success that it could not give in structured form
+            raise _ERROR_OF_STATUS.get(status, ToolError)(text)
+    data, blocks = result.structured_content, result.content
+    parts = []
+    if is_wrapped and isinstance(data, dict) and list(data) == [RESULT_KEY]:
+        parts, blocks = [data[RESULT_KEY]], [b for b in blocks if not isinstance(b, TextContent)]
+    elif data is not None:
+        parts, blocks = [data], [block for block in blocks if not _repeats(block, data)]
+    try:
+        parts += map(_value_of, blocks)
+    except ValueError as error:  # not base64
+        raise ResultLost from error
+    return parts if len(parts) > 1 else parts[0] if parts else None
+
+
+def _repeats(block: ContentBlock, data: Any) -> bool:
+    try:
+        return isinstance(block, TextContent) and (block.text == data or bool(from_json(block.text) == data))
+    except ValueError:
+        return False
+
+
+def _value_of(block: ContentBlock) -> Any:
+    if isinstance(block, TextContent):
+        return block.text
+    if isinstance(block, ImageContent | AudioContent):
+        return Media(b64decode(block.data), block.mime_type)
+    part = block.resource if isinstance(block, EmbeddedResource) else block
+    if isinstance(part, BlobResourceContents):
+        name = unquote(part.uri.rpartition("/")[2]) or None
+        return Media(b64decode(part.blob), part.mime_type or "application/octet-stream", name)
+    return part.model_dump(mode="json", by_alias=True, exclude_none=True, exclude={"meta"})

@@ -1,0 +1,72 @@
+"""The ASGI app."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Any
+
+from mcp.server.lowlevel import Server
+from mcp.server.transport_security import DEFAULT_MAX_REQUEST_BODY_SIZE, RequestBodyLimitMiddleware
+from starlette.requests import Request
+from starlette.routing import Router
+from starlette.types import Message, Receive, Scope, Send
+
+from toolrail._data.errors import ToolDefinitionError
+from toolrail._definition.option_checks import near_name_hint
+from toolrail.mcp._access import Access, HttpOptions
+from toolrail.mcp._direct import DirectPath
+from toolrail.mcp._service import Service
+from toolrail.mcp._sessions import SdkTransport
+
+
+class HttpApp:
+    """Serves MCP at its own root, and at any path that ends in /mcp."""
+
+    def __init__(self, service: Service, server: Server[Any], options: HttpOptions) -> None:
+        for name in options.keys() - HttpOptions.__optional_keys__:
+            hint = near_name_hint(name, HttpOptions.__optional_keys__)
+            raise ToolDefinitionError(f"There is no HTTP option {name!r}.{hint}")
+        self.access = Access(options)
+        self._sdk = SdkTransport(server, options.get("sessions", True))
+        # With tracing, the SDK must see every request: it joins the spans to the client's trace.
+        self._direct = None if service.executor.tracing else DirectPath(service, server)
+        self._read_body = RequestBodyLimitMiddleware(self._try_direct, DEFAULT_MAX_REQUEST_BODY_SIZE)
+        self._endpoint = self.access.guarding(self._choose_path)
+        self._other = Router(self.access.metadata_routes(), redirect_slashes=False, lifespan=self._lifespan)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http" or not _is_endpoint(scope):
+            return await self._other(scope, receive, send)
+        refusal = await self.access.refusal(Request(scope))
+        await (refusal or self._endpoint)(scope, receive, send)
+
+    async def _choose_path(self, scope: Scope, receive: Receive, send: Send) -> None:
+        is_candidate = self._direct is not None and self._direct.may_take(Request(scope))
+        await (self._read_body if is_candidate else self._sdk)(scope, receive, send)
+
+    async def _try_direct(self, scope: Scope, receive: Receive, send: Send) -> None:
+        assert self._direct is not None
+        whole = await receive()  # the size limit has gathered the body into one message
+        request = Request(scope, receive)
+        is_complete = whole["type"] == "http.request" and not whole.get("more_body")
+        if is_complete and (message := self._direct.read(request, whole["body"])):
+            return await self._direct.answer(request, message, send)
+        unread = [whole]
+
+        async def receive_again() -> Message:
+            return unread.pop() if unread else await receive()
+
+        await self._sdk(scope, receive_again, send)
+
+    @asynccontextmanager
+    async def _lifespan(self, _app: Any) -> AsyncIterator[None]:
+        try:
+            yield
+        finally:
+            await self._sdk.stop()
+
+
+def _is_endpoint(scope: Scope) -> bool:
+    path: str = scope["path"].rstrip("/")
+    if path.endswith("/mcp"):
+        return "/.well-known/" not in path
+    return path in ("", scope.get("root_path", "").rstrip("/"))

@@ -1,0 +1,93 @@
+"""Another server's tools as specs."""
+
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+from mcp.types import CallToolResult, Tool
+
+from toolrail._data.errors import OutcomeUnknown, ToolDefinitionError
+from toolrail._definition.option_checks import (
+    check_options,
+    naming_errors,
+    near_name_hint,
+    one_or_many,
+    overlay,
+)
+from toolrail._definition.registry import Registry
+from toolrail._definition.spec import ToolSpec
+from toolrail.mcp._foreign_results import output_of, wraps_result
+
+Send = Callable[[str, dict[str, Any], float | None], Awaitable[CallToolResult]]
+
+DEFAULT_TIMEOUT = 60.0
+
+_BY_PARAMETER = ("fixed", "inject", "hide", "rename")
+
+
+def specs_of(
+    tools: Sequence[Tool],
+    send: Send,
+    include: str | Iterable[str] | None,
+    prefix: str,
+    overrides: Mapping[str, Mapping[str, Any]],
+    options: Mapping[str, Any],
+) -> list[ToolSpec]:
+    """A tool's annotations are the server's own claims, so no policy is taken from them."""
+    offered = {tool.name: tool for tool in tools}
+    chosen = offered if include is None else {name: _find(name, offered) for name in one_or_many(include)}
+    for name in overrides:
+        _find(name, chosen)
+    with naming_errors(f"{prefix}*"):
+        shared = check_options(options)
+        _check_shared(shared, list(chosen.values()))
+    built = Registry()
+    for name, tool in chosen.items():
+        with naming_errors(name):
+            own = overlay(_applicable(shared, tool), check_options(overrides.get(name, {})))
+            if own.get("remote") or own.get("isolation") == "process":
+                raise ToolDefinitionError("it already runs on its MCP server. Drop remote= and isolation=.")
+        # The executor would report a timeout as a call that was stopped, which nobody here can promise.
+        fn = _function_of(tool, send, own.pop("timeout", DEFAULT_TIMEOUT))
+        own["errors"] = (*own.get("errors", ()), OutcomeUnknown)
+        description = own.pop("description", tool.description or tool.title)
+        built.wrap_schema(own.pop("name", prefix + name), description, tool.input_schema, fn, **own)
+    return list(built)
+
+
+def _function_of(tool: Tool, send: Send, timeout: float | None) -> Callable[..., Awaitable[Any]]:
+    name, is_wrapped = tool.name, wraps_result(tool.output_schema)
+
+    async def call_on_server(**arguments: Any) -> Any:
+        return output_of(await send(name, arguments, timeout), is_wrapped)
+
+    return call_on_server
+
+
+def _find(name: str, tools: Mapping[str, Tool]) -> Tool:
+    if name not in tools:
+        known = near_name_hint(str(name), tools) or f" There are: {', '.join(map(repr, tools)):.1000}."
+        raise ToolDefinitionError(f"{name!r} is not among the MCP server's tools to import.{known}")
+    return tools[name]
+
+
+def _parameters(tool: Tool) -> Mapping[str, Any]:
+    return tool.input_schema.get("properties") or {}
+
+
+def _check_shared(shared: Mapping[str, Any], tools: Sequence[Tool]) -> None:
+    for option in shared.keys() & {"name", "description"}:
+        raise ToolDefinitionError(f"{option}= cannot be shared. Give it for one tool in overrides=.")
+    known = {name for tool in tools for name in _parameters(tool)}
+    for option in _BY_PARAMETER:
+        for name in set(shared.get(option, ())) - known:
+            hint = near_name_hint(name, known)
+            raise ToolDefinitionError(f"{option}= names {name!r}, which no imported tool takes.{hint}")
+
+
+def _applicable(shared: Mapping[str, Any], tool: Tool) -> dict[str, Any]:
+    """The shared options, less the parameters that this tool lacks."""
+    options = dict(shared)
+    for option in shared.keys() & _BY_PARAMETER:
+        names = [name for name in shared[option] if name in _parameters(tool)]
+        options[option] = tuple(names) if option == "hide" else {name: shared[option][name] for name in names}
+    return options

@@ -1,0 +1,113 @@
+"""Tools as MCP declares them, in pages."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import orjson
+from mcp import MCPError
+from mcp.types import INVALID_PARAMS
+from pydantic_core import to_json
+
+from toolrail._definition.spec import ToolSpec
+from toolrail._policies.guards import Guard
+from toolrail._schema.json_tree import subschemas
+from toolrail._schema.type_schemas import Schema
+from toolrail.mcp._conformity import Check, checker_of
+
+READ_ONLY_TAG = "read_only"
+RESULT_KEY = "result"
+"""Handshake revisions take only an object as structured content, so other values go under this key."""
+
+
+class Declaration:
+    """One revision of one tool."""
+
+    def __init__(self, spec: ToolSpec, guards: Sequence[Guard]) -> None:
+        self.spec = spec
+        self.revision = spec.revision
+        # An output schema is a promise, and a guard that rewrites results would break it.
+        is_rewritten = any((guard.after or guard.redact) and guard.selects(spec) for guard in guards)
+        result = None if is_rewritten else spec.result_schema()
+        self.output_schema: Schema | None = None
+        self.wraps = False
+        if result and not _is_plain_text(result):
+            self.wraps = _resolved(result).get("type") != "object"
+            self.output_schema = _wrapped(result) if self.wraps else {**result, "type": "object"}
+
+    @cached_property
+    def fits(self) -> Check:
+        assert self.output_schema is not None
+        return checker_of(self.output_schema)
+
+    @cached_property
+    def entry(self) -> dict[str, Any]:
+        spec = self.spec
+        entry = {"name": spec.name, "description": spec.description, "inputSchema": spec.json_schema()}
+        if self.output_schema is not None:
+            entry["outputSchema"] = self.output_schema
+        return entry | {"annotations": _annotations(spec)}
+
+    @cached_property
+    def encoded(self) -> orjson.Fragment:
+        return orjson.Fragment(to_json(self.entry))
+
+    @cached_property
+    def header_schema(self) -> Schema | None:
+        """The input schema, if it mirrors any argument into an HTTP header."""
+        schema: Schema = self.entry["inputSchema"]
+        return schema if any("x-mcp-header" in inner for _, inner in subschemas(schema)) else None
+
+
+class Declarations:
+    """Keeps each tool's declaration until the tool is described anew."""
+
+    def __init__(self, guards: Sequence[Guard]) -> None:
+        self._guards = guards
+        self._known: dict[str, Declaration] = {}
+
+    def of(self, spec: ToolSpec) -> Declaration:
+        known = self._known.get(spec.name)
+        if known is None or known.revision != spec.revision:
+            known = self._known[spec.name] = Declaration(spec, self._guards)
+        return known
+
+
+def page_of(specs: list[ToolSpec], cursor: str | None, size: int) -> tuple[list[ToolSpec], str | None]:
+    """A cursor is the name of its page's first tool, so it means the same on every replica."""
+    start = 0 if cursor is None else next((i for i, spec in enumerate(specs) if spec.name == cursor), None)
+    if start is None:
+        raise MCPError(INVALID_PARAMS, "That cursor is not valid. List the tools from the start.")
+    end = start + size
+    return specs[start:end], specs[end].name if end < len(specs) else None
+
+
+def _annotations(spec: ToolSpec) -> dict[str, bool]:
+    """Only what the developer has said. Clients skip their own confirmation for a read-only tool."""
+    policy = spec.policy
+    reads_only = READ_ONLY_TAG in policy.tags and not policy.require_approval
+    return {
+        "readOnlyHint": reads_only,
+        "destructiveHint": not reads_only,
+        "idempotentHint": policy.idempotent or reads_only,
+    }
+
+
+def _is_plain_text(schema: Schema) -> bool:
+    return schema == {"type": "string"}
+
+
+def _resolved(schema: Schema) -> Schema:
+    """A recursive model's schema is a bare `$ref`."""
+    name = str(schema.get("$ref", "")).removeprefix("#/$defs/")
+    target = schema.get("$defs", {}).get(name)
+    return target if isinstance(target, dict) else schema
+
+
+def _wrapped(schema: Schema) -> Schema:
+    for _, part in subschemas(schema):  # what pointed into the schema must follow it down
+        match str(part.get("$ref")).split("/"):
+            case ["#", *path] if path[:1] not in (["$defs"], ["definitions"]):
+                part["$ref"] = "/".join(["#", "properties", RESULT_KEY, *path])
+    at_root: Schema = {key: schema.pop(key) for key in ("$schema", "$defs", "definitions") if key in schema}
+    return {"type": "object", "properties": {RESULT_KEY: schema}, "required": [RESULT_KEY], **at_root}

@@ -1,0 +1,76 @@
+"""The official SDK's server, which speaks both protocol eras, in front of a service."""
+
+import asyncio
+from functools import partial
+from importlib.metadata import version
+from typing import Any
+
+from mcp import MCPError
+from mcp.server.context import ServerRequestContext
+from mcp.server.lowlevel import Server
+from mcp.types import CallToolRequestParams, ElicitResult, PaginatedRequestParams
+from mcp.types.version import MODERN_PROTOCOL_VERSIONS
+from pydantic import ValidationError
+
+from toolrail._policies.failures import logger
+from toolrail.mcp._callers import Caller, caller_of
+from toolrail.mcp._exchange import Exchange, declares_forms
+from toolrail.mcp._service import Service
+from toolrail.mcp._state import ANSWER_SECONDS
+
+RequestContext = ServerRequestContext[Any, Any]
+
+
+def sdk_server(service: Service, name: str, instructions: str | None) -> Server[Any]:
+    async def list_tools(ctx: RequestContext, params: PaginatedRequestParams | None) -> Any:
+        tools, fields = await service.list_tools(_caller(ctx), params.cursor if params else None)
+        return {"tools": [tool.entry for tool in tools], "resultType": "complete", **fields}
+
+    async def call_tool(ctx: RequestContext, params: CallToolRequestParams) -> Any:
+        # The SDK cancels a handler again at every await, which would cut a tool's own clean-up short.
+        call = asyncio.create_task(service.call_tool(_exchange(ctx, params)))
+        try:
+            return {"resultType": "complete", **await asyncio.shield(call)}
+        finally:
+            call.cancel()
+
+    server: Server[Any] = Server(
+        name,
+        version=version("toolrail"),
+        instructions=instructions,
+        get_tool_input_schema=service.header_schema,
+        on_list_tools=list_tools,
+        on_call_tool=call_tool,
+    )
+    if not service.executor.tracing:
+        server.middleware.clear()  # the SDK's own spans
+    return server
+
+
+def _caller(ctx: RequestContext) -> Caller:
+    return Caller() if ctx.request is None else caller_of(ctx.request)
+
+
+def _exchange(ctx: RequestContext, params: CallToolRequestParams) -> Exchange:
+    session = ctx.session
+    exchange = Exchange(params.name, params.arguments or {}, _caller(ctx))
+    if ctx.meta and ctx.meta.get("progress_token") is not None:
+        exchange.report = session.report_progress
+    elicitation = session.client_capabilities and session.client_capabilities.elicitation
+    exchange.shows_forms = declares_forms(None if elicitation is None else dict(elicitation))
+    if ctx.protocol_version in MODERN_PROTOCOL_VERSIONS:
+        exchange.state, exchange.responses = params.request_state, params.input_responses
+    elif session.can_send_request:
+        exchange.elicit = partial(_elicit, ctx)
+    else:
+        exchange.shows_forms = False
+    return exchange
+
+
+async def _elicit(ctx: RequestContext, message: str, form: dict[str, Any]) -> ElicitResult:
+    try:
+        async with asyncio.timeout(ANSWER_SECONDS):
+            return await ctx.session.elicit_form(message, form, ctx.request_id)
+    except (MCPError, ValidationError, TimeoutError) as error:
+        logger.warning("The MCP client gave no answer to an approval: %.200r", error)
+        return ElicitResult(action="cancel")

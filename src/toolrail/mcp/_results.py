@@ -1,0 +1,71 @@
+"""A call's result as MCP carries it."""
+
+from base64 import b64encode
+from typing import Any
+from urllib.parse import quote
+
+from pydantic_core import from_json
+
+from toolrail._data.calls import ToolResult
+from toolrail._data.media import Media
+from toolrail._policies.failures import logger
+from toolrail._schema.results import to_plain
+from toolrail.mcp._listing import RESULT_KEY, Declaration
+
+STATUS_KEY = "toolrail/status"
+APPROVAL_KEY = "toolrail/approvalId"
+
+_NO_DATA = object()
+
+
+def wire_result(result: ToolResult, tool: Declaration | None, max_chars: int) -> dict[str, Any]:
+    content = [_text(result.text)]
+    content += [_attachment(item, number) for number, item in enumerate(result.media, 1)]
+    if result.status != "ok":
+        return _flagged(result, content)
+    wire: dict[str, Any] = {"content": content, "isError": False}
+    is_cut = len(result.text) > max_chars
+    if tool is None or tool.output_schema is None:
+        if not is_cut and result.text.startswith("{") and isinstance(data := _data_of(result), dict):
+            wire["structuredContent"] = data
+        return wire
+    if not is_cut and (data := _data_of(result)) is not _NO_DATA:
+        wire["structuredContent"] = {RESULT_KEY: data} if tool.wraps else data
+        if tool.fits(wire["structuredContent"]):
+            return wire
+    # Clients throw away a success that breaks the output schema. Flagged, it still reaches the model.
+    if not is_cut:
+        logger.warning("The result of %s does not fit its return annotation.", tool.spec.name)
+    flaw = "is too long to be given whole" if is_cut else "does not fit its declared type"
+    notice = f"{tool.spec.name} ran and succeeded, so do not repeat it. Its result {flaw}:"
+    return _flagged(result, [_text(notice), *content])
+
+
+def _data_of(result: ToolResult) -> Any:
+    """Read from the text, which has been through the guards and the size limit."""
+    if isinstance(result.output, str):  # a string is its own text, and is redacted with it
+        return to_plain(result.output)
+    try:
+        return from_json(result.text)
+    except ValueError:
+        return _NO_DATA
+
+
+def _flagged(result: ToolResult, content: list[dict[str, Any]]) -> dict[str, Any]:
+    meta: dict[str, str] = {STATUS_KEY: result.status}
+    if result.approval_id:
+        meta[APPROVAL_KEY] = result.approval_id
+    return {"content": content, "isError": True, "_meta": meta}
+
+
+def _text(text: str) -> dict[str, Any]:
+    return {"type": "text", "text": text if text.isascii() else to_plain(text)}
+
+
+def _attachment(media: Media, number: int) -> dict[str, Any]:
+    family = media.mime_type.partition("/")[0]
+    if family in ("image", "audio"):
+        return {"type": family, "data": b64encode(media.data).decode(), "mimeType": media.mime_type}
+    uri = f"attachment://{number}/{quote(media.name or '', safe='', errors='replace')}"
+    resource = {"uri": uri, "mimeType": media.mime_type, "blob": b64encode(media.data).decode()}
+    return {"type": "resource", "resource": resource}

@@ -1,0 +1,82 @@
+"""An executor's tools as an MCP server."""
+
+import asyncio
+from typing import Unpack
+
+import uvicorn
+from starlette.types import ASGIApp
+
+from toolrail._data.errors import ToolDefinitionError
+from toolrail._definition.option_checks import one_or_many
+from toolrail._definition.registry import Registry
+from toolrail._executor.executor import Executor
+from toolrail.mcp._access import HttpOptions, is_loopback
+from toolrail.mcp._approvals import ClientApproves
+from toolrail.mcp._callers import ContextHook
+from toolrail.mcp._http import HttpApp
+from toolrail.mcp._protocol import sdk_server
+from toolrail.mcp._service import Service
+from toolrail.mcp._standard_streams import claim_standard_streams
+from toolrail.mcp._stdio import serve_streams
+
+SHUTDOWN_SECONDS = 10
+
+_EVERY_ADDRESS = ("", "0.0.0.0", "::")
+
+
+class ToolServer:
+    """Serves tools to MCP clients of every revision. Each call goes through the executor.
+
+    `client_approves` lets the person at the client decide approvals: True, or a function of
+    (approval, ctx). `context` makes each request's `ToolContext` from its `Caller`.
+    """
+
+    def __init__(
+        self,
+        tools: Executor | Registry,
+        *,
+        name: str = "toolrail",
+        instructions: str | None = None,
+        client_approves: ClientApproves = False,
+        context: ContextHook | None = None,
+        page_size: int = 1000,
+    ) -> None:
+        executor = tools if isinstance(tools, Executor) else Executor(tools)
+        if not isinstance(client_approves, bool) and not callable(client_approves):
+            raise ToolDefinitionError("client_approves= takes True, False or a function of (approval, ctx).")
+        if client_approves and executor.approver is not None:
+            raise ToolDefinitionError(
+                "The executor's approver decides every call, so the client would never be asked. Keep one."
+            )
+        if context is not None and not callable(context):
+            raise ToolDefinitionError("context= takes a function from a Caller to a ToolContext.")
+        if type(page_size) is not int or page_size < 1:
+            raise ToolDefinitionError("page_size= takes a whole number above 0.")
+        self._service = Service(executor, client_approves, context, page_size)
+        self._server = sdk_server(self._service, name, instructions)
+
+    def http_app(self, **options: Unpack[HttpOptions]) -> ASGIApp:
+        """An ASGI app, to run or to mount. Without authentication it answers only loopback callers."""
+        return HttpApp(self._service, self._server, options)
+
+    def run_http(self, host: str = "127.0.0.1", port: int = 8000, **options: Unpack[HttpOptions]) -> None:
+        """Serve at http://host:port/mcp until interrupted. Any host but loopback needs authentication."""
+        named = one_or_many(options.get("allowed_hosts", ()))
+        if host not in _EVERY_ADDRESS:
+            options["allowed_hosts"] = (*named, f"[{host}]" if ":" in host else host)
+        app = HttpApp(self._service, self._server, options)
+        if not is_loopback(host) and not app.access.authenticates:
+            raise ToolDefinitionError(
+                f"Serving on {host!r} opens these tools to the network. Give tokens or a token verifier."
+            )
+        if host in _EVERY_ADDRESS and not named:
+            raise ToolDefinitionError(f"Serving on {host!r} needs allowed hosts: the names that clients use.")
+        uvicorn.run(app, host=host, port=port, access_log=False, timeout_graceful_shutdown=SHUTDOWN_SECONDS)
+
+    def run_stdio(self) -> None:
+        """Serve until standard input ends. From now on, whatever the process prints goes to stderr."""
+        asyncio.run(self.serve_stdio())
+
+    async def serve_stdio(self) -> None:
+        """`run_stdio` on the running event loop."""
+        await serve_streams(self._server, *claim_standard_streams())
