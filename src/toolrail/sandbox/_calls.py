@@ -1,14 +1,16 @@
 """A program's tool calls: made in its order through the executor, and recorded on the host."""
 
+from collections.abc import Iterator
 from copy import copy
-from itertools import groupby
 
 from toolrail._data.calls import ToolCall, ToolResult
 from toolrail._data.context import ToolContext
 from toolrail._data.errors import ApprovalError, CallDenied, InvalidArguments, ToolTimeout
+from toolrail._definition.spec import ToolSpec
 from toolrail._executor.batch import Batches
 from toolrail._executor.executor import Executor
 from toolrail._policies.attempt import outcome_unknown
+from toolrail._policies.identity import Fingerprint
 from toolrail._policies.invocation import Invocation
 from toolrail._policies.storage import on_store
 from toolrail._runtime.blocking import run_blocking
@@ -47,11 +49,7 @@ class Calls:
         if len(queue) == 1 and queue[0].approval_id is None:
             entry = queue.pop()
             return self._settle([entry], [await self._execute(self._fresh(entry.request))])
-        groups = [
-            group
-            for overlaps, neighbours in groupby(queue, self._overlaps)
-            for group in ([list(neighbours)] if overlaps else [[entry] for entry in neighbours])
-        ]
+        groups = list(self._groups(queue))
         queue.clear()
         for index, group in enumerate(groups):
             if pending := self._settle(group, await self._together(group)):
@@ -72,9 +70,26 @@ class Calls:
             for call, result in list(self._made.items())
         )
 
-    def _overlaps(self, entry: Queued) -> bool:
-        spec = self._spec_named(entry.request.name)
-        return spec is not None and spec.policy.parallel_safe
+    def _groups(self, queue: list[Queued]) -> Iterator[list[Queued]]:
+        """Split the queue into runs of calls that may overlap."""
+        group: list[Queued] = []
+        asking: set[str | None] = set()
+        overlapping = False
+        for entry in queue:
+            spec = self._spec_named(entry.request.name)
+            overlaps = spec is not None and spec.policy.parallel_safe
+            # Equal calls that overlapped would share an approval and run once, yet the program means both.
+            key = (
+                _likeness(spec, entry.request) if spec and overlaps and spec.policy.require_approval else None
+            )
+            if group and not (overlapping and overlaps and (key is None or key not in asking)):
+                yield group
+                group, asking = [], set()
+            group.append(entry)
+            asking.add(key)
+            overlapping = overlaps
+        if group:
+            yield group
 
     def _fresh(self, request: ToolCall) -> Invocation:
         return Invocation(request, self._ctx, self._runtime)
@@ -132,12 +147,10 @@ class Calls:
         for entry, result in zip(group, results, strict=True):
             if result.status != "pending":
                 state.answers[entry.id] = self._answer(result)
-                continue
-            # Equal calls share an approval, but a program that makes two means both: the second asks anew.
-            shared = any(other.approval_id == result.approval_id for other in state.queue)
-            entry.approval_id = None if shared else result.approval_id
-            state.queue.append(entry)
-            first_pending = first_pending or result
+            else:
+                entry.approval_id = result.approval_id
+                state.queue.append(entry)
+                first_pending = first_pending or result
         return first_pending
 
     def _answer(self, result: ToolResult) -> Answer:
@@ -145,6 +158,14 @@ class Calls:
             return {"return_value": plain_output(result, self._executor.max_result_chars)}
         known = (name for cls, name in _EXCEPTIONS.items() if isinstance(result.error, cls))
         return raising(next(known, "RuntimeError"), result.text)
+
+
+def _likeness(spec: ToolSpec, request: ToolCall) -> str | None:
+    try:
+        arguments, _ = spec.parser.parse(request.arguments, request.positional)
+    except InvalidArguments:
+        return None
+    return Fingerprint(spec.name, {**spec.defaults, **arguments}).digest
 
 
 def _cut_short(call: Invocation, all_ended: bool) -> ToolResult:

@@ -1,4 +1,4 @@
-"""Runs a program for a Python caller."""
+"""The ways in. None of them loads Monty until it is used."""
 
 from collections.abc import Mapping
 from functools import cache
@@ -42,6 +42,22 @@ async def sandbox_exec_async(
     return await _run(ASYNC, code, executor, ctx, variables, limits)
 
 
+def code_mode(
+    tools: Executor | Registry,
+    *,
+    name: str = "run_python",
+    limits: SandboxLimits | None = None,
+    signing_key: str | bytes | None = None,
+) -> Executor:
+    """An executor with one tool, which runs a program that calls `tools` under their own policies.
+
+    `signing_key` signs paused programs. The default is a random key that is kept in the store.
+    """
+    from toolrail.sandbox._code_mode import CodeExecutor  # needs the extra
+
+    return CodeExecutor(_as_executor(tools), name, limits_or_defaults(limits), signing_key)
+
+
 async def _run(
     runtime: Runtime,
     code: str,
@@ -56,11 +72,11 @@ async def _run(
         raise ToolDefinitionError(f"The sandbox takes code as a str, not a {type(code).__name__}.")
     if not isinstance(variables, Mapping | None):
         raise ToolDefinitionError(f"variables= takes a mapping, not a {type(variables).__name__}.")
-    executor = _without_tools() if tools is None else as_executor(tools)
+    executor = _without_tools() if tools is None else _as_executor(tools)
     return await Program(code, executor, ctx, limits_or_defaults(limits), runtime).run(variables or {})
 
 
-def as_executor(tools: Executor | Registry) -> Executor:
+def _as_executor(tools: Executor | Registry) -> Executor:
     if not isinstance(tools, Executor | Registry):
         raise ToolDefinitionError(
             f"The sandbox takes an Executor or a Registry, not a {type(tools).__name__}."

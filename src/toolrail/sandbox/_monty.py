@@ -26,7 +26,7 @@ from toolrail.sandbox._steps import (
     Waiting,
     raising,
 )
-from toolrail.sandbox._values import Copier, Untransferable
+from toolrail.sandbox._values import Untransferable, are_small, as_data
 
 with needs_extra("sandbox"):
     import pydantic_monty as monty
@@ -168,10 +168,10 @@ class MontyInterpreter:
         while True:
             self._snapshot, kind = snapshot, type(snapshot)
             if kind is monty.FunctionSnapshot and not snapshot.is_os_function:
-                copy = Copier(_data_of).copy
+                args, kwargs = snapshot.args, snapshot.kwargs
                 try:
-                    args = tuple([copy(value) for value in snapshot.args])
-                    kwargs = {name: copy(value) for name, value in snapshot.kwargs.items()}
+                    if not are_small((*args, *kwargs.values())):
+                        args, kwargs = as_data((args, kwargs), _data_of)
                 except Untransferable as problem:
                     snapshot = snapshot.resume(raising("ValueError", f"An argument {problem}."))
                     continue
@@ -218,7 +218,7 @@ def _function_named(name: str) -> Callable[[], None]:
 
 def _finished(output: Any) -> Finished | Failed:
     try:
-        return Finished(Copier(_data_of).copy(output))
+        return Finished(as_data(output, _data_of))
     except Untransferable as problem:
         return Failed(f"The program ran to its end, but its value {problem}.")
 

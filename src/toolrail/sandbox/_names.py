@@ -6,9 +6,11 @@ from collections.abc import Iterable
 from typing import Any
 from weakref import WeakKeyDictionary
 
+from toolrail._data.context import ToolContext
 from toolrail._definition.registry import Registry
 from toolrail._definition.spec import ToolSpec
 from toolrail._executor.executor import Executor
+from toolrail._policies.failures import logger
 
 
 def python_names(names: Iterable[str]) -> dict[str, str]:
@@ -55,3 +57,14 @@ def functions_of(executor: Executor) -> Functions:
     if known is None or known[0] != version:
         known = _known[registry] = (version, Functions([*registry, *builtins.values()]))
     return known[1]
+
+
+def may_see(executor: Executor, spec: ToolSpec, ctx: ToolContext | None) -> bool:
+    if executor.visible is None or spec not in executor.registry:
+        return True
+    try:
+        return bool(executor.visible(spec, ctx or ToolContext()))
+    except Exception:
+        if ctx is not None:  # a rule that reads the context cannot be expected to cope without one
+            logger.exception("The `visible` rule failed for %s", spec.name)
+        return False

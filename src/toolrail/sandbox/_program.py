@@ -5,7 +5,7 @@ deadline and Ctrl-C work whatever the program or a tool is doing.
 """
 
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from toolrail._data.calls import ToolCall, ToolResult
@@ -13,7 +13,6 @@ from toolrail._data.context import ToolContext
 from toolrail._data.errors import ApprovalPending, CallError, OutcomeUnknown, ToolError, ToolTimeout
 from toolrail._definition.spec import ToolSpec
 from toolrail._executor.executor import Executor
-from toolrail._policies.failures import logger
 from toolrail._runtime.inbox import Inbox, this_thread
 from toolrail._runtime.jobs import Outcome
 from toolrail._runtime.runtime import Runtime
@@ -22,7 +21,7 @@ from toolrail.sandbox._awaits import DEFERRED
 from toolrail.sandbox._calls import Calls
 from toolrail.sandbox._limits import MAX_CODE_CHARS, SandboxLimits
 from toolrail.sandbox._monty import MontyInterpreter, pool
-from toolrail.sandbox._names import functions_of
+from toolrail.sandbox._names import functions_of, may_see
 from toolrail.sandbox._result import SandboxResult
 from toolrail.sandbox._source import script_of, tidy, traceback_of
 from toolrail.sandbox._state import ProgramState, Queued
@@ -45,7 +44,10 @@ CANCEL_GRACE_SECONDS = 1.0
 
 
 class Program:
-    """A `durable` one leaves in `state` what is needed to go on after an approval."""
+    """A `durable` one leaves in `state` what is needed to go on after an approval.
+
+    `help` gives what the program's `help()` prints.
+    """
 
     def __init__(
         self,
@@ -56,6 +58,7 @@ class Program:
         runtime: Runtime,
         state: ProgramState | None = None,
         durable: bool = False,
+        help: Callable[[], str] | None = None,
     ) -> None:
         self.state = state or ProgramState(Printed(limits.output))
         self._code = code
@@ -64,6 +67,7 @@ class Program:
         self._limits = limits
         self._runtime = runtime
         self._durable = durable
+        self._help = help
         self._functions = functions_of(executor)
         self._calls = Calls(executor, ctx, runtime, self.state)
         self._interpreter = _interpreter(limits, self.state.printed)
@@ -119,11 +123,12 @@ class Program:
 
     async def _drive(self, variables: Mapping[str, Any]) -> Any:
         """Give the program's value, or raise why there is none."""
-        offload, resume = self._runtime.offload, self._interpreter.resume
+        offload, state = self._runtime.offload, self.state
         step = await offload(self._begin, variables)
         while True:
             if type(step) is Calling:
-                answer = await self._call(step)
+                await self._run_queued(step)
+                answer = state.answers.pop(step.id)
             elif type(step) is Waiting:
                 answer = await self._collect(step)
             elif type(step) is Sleeping:
@@ -134,40 +139,42 @@ class Program:
             else:
                 assert isinstance(step, Failed)
                 raise self._error_of(step)
-            step = await offload(resume, answer)
+            step = await offload(self._resume, answer)
 
     def _begin(self, variables: Mapping[str, Any]) -> Step:
+        """The first step, or again the one at which it paused, whose call is in the queue already."""
         if len(self._code) > MAX_CODE_CHARS:
             return Failed(f"The program was not run: it is longer than {MAX_CODE_CHARS:,} characters.")
         self._code = tidy(self._code)
         position = self.state.position
         if position is None:
             script = script_of(self._code, variables, lambda name: self._tool(name) is not None)
-            return self._interpreter.start(script)
+            return self._queueing(self._interpreter.start(script))
         return position if isinstance(position, Finished) else self._interpreter.restore(position)
 
-    async def _call(self, step: Calling) -> Answer:
-        state = self.state
-        if state.position is not None:  # the call at which it paused, which is in the queue already
-            state.position = None
-        else:
+    def _resume(self, answer: Answer) -> Step:
+        return self._queueing(self._interpreter.resume(answer))
+
+    def _queueing(self, step: Step) -> Step:
+        """Queue the program's calls and let it go on, until it has to wait."""
+        while type(step) is Calling:
             name = step.name.removeprefix(DEFERRED)
             spec = self._tool(name)
             if spec is None:
-                return self._undefined(name)
-            state.call_count += 1
-            if state.call_count > self._limits.calls:
-                raise ToolError(f"The program was stopped at its limit of {self._limits.calls:,} tool calls.")
+                step = self._interpreter.resume(self._not_a_tool(name))
+                continue
+            self.state.call_count += 1
+            if self.state.call_count > self._limits.calls:
+                return Failed(f"The program was stopped at its limit of {self._limits.calls:,} tool calls.")
             keywords = step.kwargs and self._functions.keywords(spec, step.kwargs)
-            state.queue.append(Queued(step.id, ToolCall(spec.name, keywords, None, step.args)))
-            if step.wants_future or name != step.name:
-                return FUTURE
-        await self._run_queued(step)
-        return state.answers.pop(step.id)
+            self.state.queue.append(Queued(step.id, ToolCall(spec.name, keywords, None, step.args)))
+            if name == step.name and not step.wants_future:
+                break
+            step = self._interpreter.resume(FUTURE)
+        return step
 
     async def _collect(self, step: Waiting) -> Answer:
         state = self.state
-        state.position = None
         await self._run_queued(step)
         if not any(id in state.answers for id in step.ids):
             first = min(state.alarms.keys() & step.ids, key=state.alarms.__getitem__)
@@ -203,16 +210,13 @@ class Program:
 
     def _tool(self, name: str) -> ToolSpec | None:
         """A tool that the caller may not see does not exist."""
-        spec, visible = self._functions.specs.get(name), self._executor.visible
-        if spec is None or visible is None or spec.name not in self._executor.registry:
-            return spec
-        try:
-            return spec if visible(spec, self._ctx or ToolContext()) else None
-        except Exception:
-            logger.exception("The `visible` rule failed for %s", spec.name)
-            return None
+        spec = self._functions.specs.get(name)
+        return spec if spec is not None and may_see(self._executor, spec, self._ctx) else None
 
-    def _undefined(self, name: str) -> Answer:
+    def _not_a_tool(self, name: str) -> Answer:
+        if name == "help" and self._help is not None:
+            self.state.printed.write("stdout", self._help() + "\n")
+            return {"return_value": None}
         near = suggest(name, [known for known in self._functions.specs if self._tool(known)])
         hint = f". Did you mean {' or '.join(near)}?" if near else ""
         return raising("NameError", f"name {name!r} is not defined{hint}")

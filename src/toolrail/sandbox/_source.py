@@ -10,7 +10,7 @@ from toolrail._schema.plain import encodable
 from toolrail._schema.results import NoJsonForm, clip, to_plain
 from toolrail.sandbox._awaits import adapt
 from toolrail.sandbox._steps import Failed, Script
-from toolrail.sandbox._values import Copier, Untransferable
+from toolrail.sandbox._values import Untransferable, as_data
 
 MOST_FRAMES = 8
 LONGEST_LINE = 200
@@ -38,7 +38,7 @@ def script_of(code: str, variables: Mapping[str, Any], is_tool: Callable[[str], 
 
 def _variable(name: str, value: Any) -> Any:
     try:
-        return Copier(lambda other: to_plain(other, strict=True)).copy(value)
+        return as_data(value, lambda other: to_plain(other, strict=True))
     except Untransferable as problem:
         raise ToolDefinitionError(f"The variable {name!r} {problem}.") from None
     except NoJsonForm as problem:

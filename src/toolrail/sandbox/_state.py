@@ -1,10 +1,12 @@
 """All that the host knows of a program, which is what it stores when the program pauses."""
 
 from dataclasses import dataclass, field
-from typing import Any
 
 from toolrail._data.calls import ToolCall
 from toolrail.sandbox._steps import Answer, Finished, Printed
+
+Ended = tuple[str, str, str]
+"""A call's tool, status and error text."""
 
 
 @dataclass(slots=True)
@@ -26,7 +28,7 @@ class ProgramState:
     """When each `asyncio.sleep` ends, in seconds since the epoch."""
     call_count: int = 0
     seconds: float = 0
-    history: list[tuple[Any, ...]] = field(default_factory=list)
-    """The tool, status and error text of each call that ended before the latest pause."""
+    history: list[Ended] = field(default_factory=list)
+    """The calls that ended before the latest pause."""
     position: bytes | Finished | None = None
     """Where a paused program stands: its snapshot, or its end if only calls that nobody awaits are left."""

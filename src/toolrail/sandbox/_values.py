@@ -1,8 +1,9 @@
 """The data that may cross between a program and the host."""
 
 import datetime
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterable
 from decimal import Decimal
+from itertools import chain
 from typing import Any
 
 from pydantic_core import from_json
@@ -25,53 +26,77 @@ RICH_TYPES = (
     datetime.timedelta,
     datetime.timezone,
 )
-_SMALL_TYPES = frozenset({bool, float, type(None), *RICH_TYPES})
+_TINY = frozenset({bool, float, type(None), *RICH_TYPES})
 _COLLECTIONS = frozenset({list, tuple, set, frozenset})
+
+Convert = Callable[[Any], Any]
 
 
 class Untransferable(Exception):
     """A value is too large or too deep to cross."""
 
 
-class Copier:
-    """Copies data as a tree of built-in types. `convert` turns any other object into such data.
+def as_data(value: Any, convert: Convert) -> Any:
+    """The value in built-in types only, with what `convert` gives in place of any other object."""
+    converted = _measure(value, convert)
+    try:
+        return _replace(value, converted) if converted else value
+    except TypeError:
+        raise Untransferable("uses an object as a key or in a set") from None
 
-    The size is counted as a tree's, since a few shared lists can stand for more items than the host can read.
-    """
 
-    __slots__ = ("_convert", "_left")
-
-    def __init__(self, convert: Callable[[Any], Any]) -> None:
-        self._convert = convert
-        self._left = MAX_SIZE
-
-    def copy(self, value: Any, depth: int = 0) -> Any:
+def are_small(values: Collection[Any]) -> bool:
+    """A quick test that spares most calls' arguments `as_data`."""
+    for value in values:
         cls = type(value)
-        if cls is str or cls is bytes:
-            self._left -= ITEM_SIZE + len(value)
-        elif cls is int:
-            self._left -= max(ITEM_SIZE, value.bit_length() >> 3)
-        elif cls in _SMALL_TYPES:
-            self._left -= ITEM_SIZE
-        else:
-            self._left -= ITEM_SIZE
-            value = self._copy_parts(value, depth + 1)
-        if self._left < 0:
-            raise Untransferable(f"is too large (over {MAX_SIZE // 1_000_000} MB)")
-        return value
+        if not (
+            cls in _TINY or (cls is str and len(value) < 10_000) or (cls is int and abs(value) < 1 << 64)
+        ):
+            return False
+    return len(values) < 100
 
-    def _copy_parts(self, value: Any, depth: int) -> Any:
-        if depth > MAX_DEPTH:
-            raise Untransferable(f"is nested more than {MAX_DEPTH} deep")
-        cls, copy = type(value), self.copy
-        try:
-            if cls is dict:
-                return {copy(key, depth): copy(item, depth) for key, item in value.items()}
-            if cls in _COLLECTIONS:
-                return cls([copy(item, depth) for item in value])
-        except TypeError:
-            raise Untransferable("uses an object as a key or in a set") from None
-        return copy(self._convert(value), depth)
+
+def _measure(value: Any, convert: Convert) -> dict[int, Any]:
+    """Check the size, and give the conversions by id.
+
+    Whatever is shared counts each time, since a few lists can stand for more items than the host can read.
+    It goes a level at a time, which keeps most of the work out of Python's loop.
+    """
+    converted: dict[int, Any] = {}
+    level: list[Any] = [value]
+    size = 0
+    for _ in range(MAX_DEPTH):
+        below: list[Iterable[Any]] = []
+        for cls in set(map(type, level)).difference(_TINY):
+            members: list[Any] = [item for item in level if type(item) is cls]
+            if cls is str or cls is bytes:
+                size += sum(map(len, members))
+            elif cls is int:
+                size += sum(map(int.bit_length, members)) // 8
+            elif cls is dict:
+                size += 2 * ITEM_SIZE * sum(map(len, members))
+                below += [*members, *map(dict.values, members)]
+            elif cls in _COLLECTIONS:
+                size += ITEM_SIZE * sum(map(len, members))
+                below += members
+            else:
+                distinct = {id(item): item for item in members if id(item) not in converted}
+                converted |= {key: convert(item) for key, item in distinct.items()}
+                below.append([converted[id(item)] for item in members])
+        if size > MAX_SIZE:
+            raise Untransferable(f"is too large (over {MAX_SIZE // 1_000_000} MB)")
+        if not (level := list(chain.from_iterable(below))):
+            return converted
+    raise Untransferable(f"is nested more than {MAX_DEPTH} deep")
+
+
+def _replace(value: Any, converted: dict[int, Any]) -> Any:
+    cls = type(value)
+    if cls is dict:
+        return {_replace(key, converted): _replace(item, converted) for key, item in value.items()}
+    if cls in _COLLECTIONS:
+        return cls([_replace(item, converted) for item in value])
+    return _replace(converted[id(value)], converted) if id(value) in converted else value
 
 
 def plain_output(result: ToolResult, longest_text: int) -> Any:

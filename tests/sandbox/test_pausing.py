@@ -1,0 +1,276 @@
+"""A program that waits for approval."""
+
+import base64
+import json
+import pickle
+import subprocess
+import sys
+import time
+import zlib
+from pathlib import Path
+
+import pytest
+
+from tests.conftest import Driven
+from tests.providers.dialects import DIALECTS, calls
+from tests.sandbox.bank import ANN, bank, log
+from toolrail import Decision, SandboxLimits, ToolContext
+from toolrail.sandbox._checkpoint import FORMAT, Checkpoints
+
+REFUND = "total = look_up(3)['total']\nprint('before')\nanswer = refund(total)\nlook_up(4)\nanswer"
+REFUNDED = {"result": "refunded 30", "printed": "before\n"}
+
+
+@pytest.fixture(params=["sync", "async"])
+def fresh(request, tmp_path):
+    """Each executor is a new one, which has only the store in common with the last."""
+    return lambda **settings: Driven(bank(tmp_path, **settings), request.param)
+
+
+def start(executor, code):
+    return executor.ask("run_python", ANN, code=code)
+
+
+def approve_all(fresh, result, **settings):
+    asked = []
+    while result.status == "pending":
+        asked.append(fresh().approve(result.approval_id).arguments)
+        result = fresh(**settings).resume(result.approval_id, ANN)
+    return result, asked
+
+
+def resumers(folder, approval_id, count):
+    command = [sys.executable, "-m", "tests.sandbox.bank", str(folder), approval_id]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    racers = [subprocess.Popen(command, cwd=Path(__file__).parents[2], **pipes) for _ in range(count)]
+    for racer in racers:
+        racer.stdout.readline()
+    for racer in racers:
+        racer.stdin.close()
+    outputs = []
+    for racer in racers:
+        with racer:
+            outputs.append(json.loads(racer.stdout.read() or "null"))
+    return outputs
+
+
+def test_goes_on_from_the_call_and_repeats_nothing(fresh, tmp_path):
+    paused = start(fresh(), REFUND)
+    [approval] = fresh().approvals()
+    assert (paused.status, approval.tool, approval.arguments) == ("pending", "refund", {"amount": 30})
+    assert fresh().resume(paused.approval_id, ANN).status == "pending"
+    assert log(tmp_path) == ["look_up 3"]
+
+    fresh().approve(paused.approval_id)
+    assert [fresh().resume(paused.approval_id, ANN).output for _ in range(2)] == [REFUNDED] * 2
+    assert log(tmp_path) == ["look_up 3", "refund 30", "look_up 4"]
+
+
+def test_the_listed_id_resumes_the_program_too(fresh):
+    start(fresh(), REFUND)
+    [approval] = fresh().approvals()
+    fresh().approve(approval.id)
+    assert fresh().resume(approval.id, ANN).output == REFUNDED
+
+
+def test_racing_processes_run_it_once(tmp_path):
+    executor = Driven(bank(tmp_path), "sync")
+    first = start(executor, "refund(1)\nlook_up(1)\nrefund(2)\nlook_up(2)")
+    executor.approve(first.approval_id)
+    [(status, second_id)] = {(status, id) for status, _, id in resumers(tmp_path, first.approval_id, 3)}
+    assert status == "pending"
+    executor.approve(second_id)
+    assert [output for _, output, _ in resumers(tmp_path, second_id, 3)] == [{"result": {"total": 20}}] * 3
+    assert log(tmp_path) == ["refund 1", "look_up 1", "refund 2", "look_up 2"]
+
+
+def test_a_resumer_that_dies_is_not_followed_by_another(tmp_path):
+    executor = Driven(bank(tmp_path), "sync")
+    paused = start(executor, "refund(1)\nlook_up(1)\npower_cut()")
+    executor.approve(paused.approval_id)
+    assert resumers(tmp_path, paused.approval_id, 1) == [None]
+    store, lease = executor.executor.store, f"running:{paused.approval_id}"
+    store.swap(lease, store.get(lease), None)  # as time would
+    assert executor.resume(paused.approval_id, ANN).status == "unknown"
+    assert log(tmp_path) == ["refund 1", "look_up 1"]
+
+
+def test_a_denial_is_an_exception_and_is_reported_though_caught(fresh, tmp_path):
+    code = "try:\n    refund(5)\nexcept PermissionError as error:\n    why = str(error)\nrefund(1)\nwhy"
+    paused = start(fresh(), code)
+    fresh().deny(paused.approval_id, "too much")
+    result, _ = approve_all(fresh, fresh().resume(paused.approval_id, ANN))
+    assert "too much" in result.output["result"]
+    assert result.output["denied"] == [result.output["result"]]
+    assert log(tmp_path) == ["refund 1"]
+
+
+def test_an_expiry_reaches_the_program(fresh, monkeypatch):
+    paused = start(fresh(approval_ttl=100), REFUND)
+    later = time.time() + 150
+    monkeypatch.setattr(time, "time", lambda: later)
+    text = fresh().resume(paused.approval_id, ANN).text
+    assert "PermissionError: refund was not run: its approval expired" in text
+    assert "already run, and were not undone: look_up." in text
+
+
+def test_an_edit_applies_and_a_bad_one_keeps_the_program_waiting(fresh):
+    paused = start(fresh(), REFUND)
+    fresh().approve(paused.approval_id, {"amount": "lots"})
+    paused = fresh().resume(paused.approval_id, ANN)
+    assert paused.status == "pending"
+    fresh().approve(paused.approval_id, {"amount": 7})
+    assert fresh().resume(paused.approval_id, ANN).output["result"] == "refunded 7"
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "[refund(1), look_up(1), refund(1), refund(2)]",
+        "await asyncio.gather(refund(1), look_up(1), refund(1), refund(2))",
+        "async def pay(n):\n    await asyncio.sleep(0.01)\n    return await refund(n)\n"
+        "a = await asyncio.gather(pay(1))\nb = asyncio.create_task(look_up(1))\n"
+        "[*a, await b, *await asyncio.gather(pay(1), pay(2))]",
+        "a = asyncio.create_task(refund(1))\nb = look_up(1)\n[await a, b, await refund(1), await refund(2)]",
+    ],
+)
+def test_several_approvals_keep_their_order(fresh, tmp_path, code):
+    result, asked = approve_all(fresh, start(fresh(), code))
+    assert result.output == {"result": ["refunded 1", {"total": 10}, "refunded 1", "refunded 2"]}
+    assert [arguments["amount"] for arguments in asked] == [1, 1, 2]
+    assert log(tmp_path) == ["refund 1", "look_up 1", "refund 1", "refund 2"]
+
+
+def test_overlapping_calls_are_asked_about_together(fresh, tmp_path):
+    paused = start(fresh(), "await asyncio.gather(*[mail(to) for to in 'aba'])")
+    assert sorted(fresh().approve(a.id).arguments["to"] for a in fresh().approvals()) == ["a", "b"]
+    result, asked = approve_all(fresh, fresh().resume(paused.approval_id, ANN))
+    assert (result.output, asked) == ({"result": ["mailed a", "mailed b", "mailed a"]}, [{"to": "a"}])
+    assert sorted(log(tmp_path)) == ["mail a", "mail a", "mail b"]
+
+
+def test_a_task_left_at_the_end_still_waits(fresh, tmp_path):
+    result, _ = approve_all(
+        fresh, start(fresh(), "for n in 1, 2:\n    asyncio.create_task(refund(n))\n'end'")
+    )
+    assert (result.output, log(tmp_path)) == ({"result": "end"}, ["refund 1", "refund 2"])
+
+
+def test_queued_arguments_keep_their_types(fresh):
+    value = "(datetime.date(2030, 1, 2), {1: b'x'}, {2}, decimal.Decimal('1.10'), 1j)"
+    code = f"import datetime, decimal\nv = {value}\n[keep(v), (await asyncio.gather(refund(1), keep(v)))[1]]"
+    before, after = approve_all(fresh, start(fresh(), code))[0].output["result"]
+    assert before == after and "Decimal('1.10')" in after
+
+
+BURN = "import time\nt = time.time()\nwhile time.time() - t < 0.3: pass\n"
+
+
+@pytest.mark.parametrize(
+    ("limits", "half", "notice"),
+    [
+        (SandboxLimits(calls=4), "look_up(1); look_up(2)\n", "limit of 4 tool calls"),
+        (SandboxLimits(timeout=1.5), "import time\ntime.sleep(0.8)\n", "deadline"),
+        (SandboxLimits(compute=0.5), BURN, "computing"),
+        (SandboxLimits(output=5), "print('abc')\n", "3 more characters"),
+        (
+            SandboxLimits(memory=30 << 20),
+            "held.append('x' * (26_000_000 if held else 7_000_000))\n",
+            "MemoryError",
+        ),
+    ],
+)
+def test_limits_carry_over(fresh, limits, half, notice):
+    paused = start(fresh(limits=limits), f"held = []\n{half}refund(1)\n{half}")
+    assert paused.status == "pending"
+    assert notice in approve_all(fresh, paused, limits=limits)[0].text
+
+
+def test_only_its_own_caller_resumes_it(fresh, tmp_path):
+    paused = start(fresh(), REFUND)
+    fresh().approve(paused.approval_id)
+    for ctx in ToolContext("r1", "bob"), ToolContext("r1", "ann", {"tenant": "other"}), None:
+        assert fresh().resume(paused.approval_id, ctx).status == "denied"
+    assert fresh().resume(paused.approval_id, ANN).output == REFUNDED
+
+
+def stored_checkpoint(executor, approval_id, new=None):
+    store, key = executor.executor.store, f"approval:{approval_id}"
+    text = store.get(key)
+    if new is not None:
+        assert store.swap(key, text, json.dumps(json.loads(text) | {"checkpoint": new}))
+    return json.loads(text)["checkpoint"]
+
+
+def test_a_changed_or_foreign_snapshot_is_refused_and_uses_nothing_up(fresh, tmp_path):
+    executor = fresh()
+    code = "refund(1)\nrefund(2)"
+    first, other = start(executor, code), start(executor, "refund(9)")
+    executor.approve(first.approval_id)
+    second = executor.resume(first.approval_id, ANN).approval_id
+    executor.approve(second)
+    genuine = stored_checkpoint(executor, second)
+    flipped = genuine[:-20] + ("A" if genuine[-20] != "A" else "B") + genuine[-19:]
+    earlier, foreign = (stored_checkpoint(executor, r.approval_id) for r in (first, other))
+    for wrong in flipped, earlier, foreign, "", f"{FORMAT}:é:é", genuine.replace("monty-", "monty-0"):
+        stored_checkpoint(executor, second, wrong)
+        refused = executor.resume(second, ANN)
+        assert (refused.status, log(tmp_path)) == ("denied", ["refund 1"])
+        assert "was not resumed" in refused.text
+    stored_checkpoint(executor, second, genuine)
+    assert executor.resume(second, ANN).output == {"result": "refunded 2"}
+
+
+def test_a_signing_key_must_match(fresh):
+    paused = start(fresh(signing_key="k" * 16), REFUND)
+    fresh().approve(paused.approval_id)
+    assert fresh().resume(paused.approval_id, ANN).status == "denied"
+    assert fresh(signing_key="k" * 16).resume(paused.approval_id, ANN).output == REFUNDED
+
+
+def test_even_a_signed_checkpoint_builds_only_data():
+    checkpoints = Checkpoints(None, b"k" * 16)
+    body = base64.b64encode(zlib.compress(pickle.dumps(print))).decode()
+    with pytest.raises(Exception, match="not data"):
+        checkpoints.open(f"{FORMAT}:{checkpoints._signature(body, [])}:{body}", [])
+
+
+def test_the_model_neither_reads_nor_gives_a_snapshot(fresh):
+    paused = start(fresh(), REFUND)
+    assert FORMAT not in paused.text and not paused.error.checkpoint
+    genuine = stored_checkpoint(fresh(), paused.approval_id)
+    assert fresh().ask("run_python", ANN, code=REFUND, checkpoint=genuine).status == "error"
+
+
+@pytest.mark.parametrize("provider", DIALECTS)
+def test_a_turn_resumes_across_several_pauses(fresh, tmp_path, provider):
+    dialect = DIALECTS[provider]
+    programs = ["refund(1)\nrefund(2)", "look_up(1)\nrefund(3)"]
+    turn = fresh().answer(
+        provider, dialect.reply(calls(*[("run_python", {"code": c}) for c in programs])), ANN
+    )
+    while turn.id:
+        [pending] = turn.pending
+        fresh().approve(pending.approval_id)
+        turn = fresh().resume_turn(turn.id, ANN)
+    assert [result.output["result"] for result in turn.results] == ["refunded 2", "refunded 3"]
+    assert log(tmp_path) == ["refund 1", "refund 2", "look_up 1", "refund 3"]
+
+
+def test_an_approver_decides_on_the_spot_and_off_the_clock(fresh):
+    def slow(approval):
+        time.sleep(1)
+        return Decision(True)
+
+    executor = fresh(approver=slow, store=None, limits=SandboxLimits(timeout=0.6))
+    assert start(executor, REFUND).output == REFUNDED
+
+
+def test_with_nobody_to_ask_the_call_is_denied(fresh, tmp_path):
+    assert "Denied: refund was not run" in start(fresh(store=None), REFUND).text
+    assert log(tmp_path) == ["look_up 3"]
+
+
+def test_a_pausable_twin_waits_in_memory(tmp_path):
+    executor = Driven(bank(tmp_path, store=None).pausable, "sync")
+    assert approve_all(lambda: executor, start(executor, REFUND))[0].output == REFUNDED
