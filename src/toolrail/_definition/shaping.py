@@ -46,9 +46,9 @@ class Shape:
             self.schema = reshape_schema(interface.schema, new_names, self._is_open)
 
     @property
-    def unresolved(self) -> int:
-        """How many parameters have an annotation that names something unknown."""
-        return sum(not shown.is_resolved for shown in self._shown.values())
+    def unresolved(self) -> list[Parameter]:
+        """The parameters whose annotation names something unknown."""
+        return [shown.parameter for shown in self._shown.values() if not shown.is_resolved]
 
     def parser(self, tool_name: str) -> "ArgumentParser":
         from toolrail._schema.arguments import ArgumentParser

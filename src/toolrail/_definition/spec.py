@@ -13,10 +13,10 @@ from toolrail._definition.function_type import detect_function_type
 from toolrail._definition.option_checks import make_policy, naming_errors
 from toolrail._definition.revision import next_revision
 from toolrail._definition.shaping import Shape
-from toolrail._schema.callables import read_callable
 from toolrail._schema.interface import Interface
 from toolrail._schema.json_tree import copy_json
 from toolrail._schema.prose import MAX_DESCRIPTION, shorten
+from toolrail._schema.signatures import resolve_annotation
 
 if TYPE_CHECKING:
     from toolrail._schema.arguments import ArgumentParser
@@ -46,11 +46,11 @@ class ToolSpec:
         self.inject: Mapping[str, Callable[[ToolContext], Any]] = MappingProxyType(options.get("inject", {}))
         self.fixed: Mapping[str, Any] = MappingProxyType({**interface.bound, **options.get("fixed", {})})
 
-        self._adopt(interface, Shape(interface, options))
-        self._may_resolve_later = self._shape.unresolved > 0
-
-    def _adopt(self, interface: Interface, shape: Shape) -> None:
         self.interface = interface
+        self._adopt(Shape(interface, options))
+        self._unresolved = self._shape.unresolved
+
+    def _adopt(self, shape: Shape) -> None:
         self._shape = shape
         self._schema = shape.schema
         self.llm_to_python: Mapping[str, str] = MappingProxyType(shape.binding.llm_to_python)
@@ -63,14 +63,12 @@ class ToolSpec:
 
     def _resolve_late_names(self) -> None:
         """A decorator runs before the classes below it exist, so look once more on first use."""
-        if self._may_resolve_later:
+        if self._unresolved:
+            for parameter in self._unresolved:
+                resolve_annotation(parameter, self.interface.scope)
             with naming_errors(self.name):
-                interface = read_callable(self.fn)
-                interface.owner = self.owner
-                shape = Shape(interface, self.options)
-            if shape.unresolved < self._shape.unresolved:
-                self._adopt(interface, shape)
-            self._may_resolve_later = False
+                self._adopt(Shape(self.interface, self.options))
+            self._unresolved = []
 
     def __repr__(self) -> str:
         return f"<ToolSpec {self.name}({', '.join(self._schema['properties'])})>"

@@ -93,6 +93,7 @@ def _read_docs(fn: Any, target: Any, author: Any, parameters: list[str]) -> Docs
         more = parse_docstring(author.__doc__, None, parameters)
         doc.description = doc.description or more.description
         doc.entries |= more.entries
+        doc.remarks |= more.remarks
     return doc
 
 

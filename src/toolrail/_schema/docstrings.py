@@ -47,6 +47,8 @@ class Docstring:
     description: str = ""
     entries: dict[str, Entry] = field(default_factory=dict)
     """By parameter name."""
+    remarks: dict[str, str] = field(default_factory=dict)
+    """What the prose said of single parameters. It is no longer in the description."""
     call_line: str | None = None
     """What is between the brackets of a leading `name(x, [y])`, as builtins have."""
 
@@ -202,7 +204,8 @@ def _take_loose_entries(doc: Docstring, lines: list[str], parameters: Collection
             current = current if line.strip() else rest
             current.append(line)
     for name, (type_text, entry_lines) in taken.items():
-        doc.entries.setdefault(name, Entry(as_one_line(entry_lines), type_text))
+        doc.remarks[name] = as_one_line(entry_lines)
+        doc.entries.setdefault(name, Entry(type_text=type_text))
     return rest
 
 

@@ -24,6 +24,8 @@ class Parameter:
     is_context: bool = False
     scope: Scope | None = None
     """Where the annotation was written, if not beside the callable."""
+    postponed: Any = None
+    """The annotation's text, if it was written as text."""
 
     @property
     def is_variadic(self) -> bool:

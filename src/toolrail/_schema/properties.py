@@ -64,6 +64,8 @@ def property_for(parameter: Parameter, interface: Interface, notes: list[str]) -
         raise ToolDefinitionError(f"parameter {parameter.name!r}: {error}") from error.__cause__
     if not shown.description and (entry := interface.doc.entries.get(parameter.name)):
         shown.description = shorten(entry.text, MAX_PARAMETER_DESCRIPTION)
+    if remark := interface.doc.remarks.get(parameter.name):
+        shown.description = f"{shown.description} {shorten(remark, MAX_PARAMETER_DESCRIPTION)}".lstrip()
     return shown
 
 

@@ -75,15 +75,22 @@ def read_parameters(interface: Interface, written: Written | None, guesses: bool
         written = guess_parameters(interface), EMPTY
     interface.parameters, interface.returns = written
     for parameter in interface.parameters:
-        if isinstance(parameter.annotation, POSTPONED):
-            parameter.annotation = interface.scope.resolve(parameter.annotation)
-        parameter.is_context = _is_context(parameter.annotation, interface.scope)
+        resolve_annotation(parameter, interface.scope)
     if interface.parameters and interface.parameters[-1].kind is Kind.VAR_KEYWORD:
         kwargs = interface.kwargs = interface.parameters.pop()
         if not _read_unpacked(interface, kwargs) and guesses:
             from toolrail._schema.guessed_signatures import guess_keywords
 
             guess_keywords(interface, kwargs)
+
+
+def resolve_annotation(parameter: Parameter, scope: Scope) -> None:
+    """May be called again, once more names exist."""
+    if isinstance(parameter.annotation, POSTPONED):
+        parameter.postponed = parameter.annotation
+    if parameter.postponed is not None:
+        parameter.annotation = scope.resolve(parameter.postponed)
+    parameter.is_context = _is_context(parameter.annotation, scope)
 
 
 def _is_context(annotation: Any, scope: Scope, depth: int = 0) -> bool:
