@@ -2,7 +2,7 @@
 
 import inspect
 import random
-from typing import Annotated, Literal, Union
+from typing import Annotated, Literal, Union, get_args, get_origin
 
 import pytest
 from jsonschema import Draft202012Validator
@@ -97,8 +97,8 @@ def assert_intact(sent, received, nullable=True, default=None):
     if isinstance(received, BaseModel):
         for name, field in type(received).model_fields.items():
             if name in sent:
-                takes_none = type(None) in getattr(field.annotation, "__args__", ()) and "list" not in repr(
-                    getattr(field.annotation, "__origin__", "")
+                takes_none = (
+                    type(None) in get_args(field.annotation) and get_origin(field.annotation) is not list
                 )
                 assert_intact(sent[name], getattr(received, name), takes_none, field.default)
             else:

@@ -187,6 +187,8 @@ def test_what_an_api_would_refuse_back_is_not_echoed(executor):
     assert executor.answer_sync("openai-chat", reply).messages == [{"role": "assistant", "content": "Hi."}]
     empty = {"content": [{"type": "text", "text": ""}], "stop_reason": "end_turn"}
     assert executor.answer_sync("anthropic", empty).messages == []
+    only_reasoning = DIALECTS["openai-responses"].reply(cut=True)
+    assert executor.answer_sync("openai-responses", only_reasoning).messages == []
 
 
 def test_a_reply_survives_storage_with_its_bytes():

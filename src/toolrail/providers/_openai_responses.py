@@ -53,6 +53,8 @@ class OpenAIResponses(Provider):
                 parsed.text += "".join(part.get("text", "") for part in item["content"])
         if status in ("incomplete", "cancelled"):
             reason = get(get(reply, "incomplete_details"), "reason") or status
+            while parsed.echo and parsed.echo[-1]["type"] == "reasoning":
+                parsed.echo.pop()  # the API refuses reasoning without the item that was to follow it
             if reason == "content_filter":
                 parsed.discard(reason)
             else:
@@ -144,8 +146,6 @@ class _ResponsesCollector(BlockCollector):
             return self.provider.read(response)
         output = [item for block in self.blocks if (item := _item(block))]
         if response is None:
-            while output and output[-1]["type"] == "reasoning":
-                output.pop()  # the API refuses reasoning without the item that followed it
             response = {"status": "incomplete", "incomplete_details": {"reason": ENDED_EARLY}}
         details = {key: get(response, key) for key in ("status", "incomplete_details")}
         return self.provider.read({**details, "output": output})
