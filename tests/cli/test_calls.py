@@ -1,0 +1,221 @@
+"""`schema`, `call`, `answer` and `check`."""
+
+import json
+import os
+import signal
+import subprocess
+from contextlib import suppress
+
+import pytest
+
+from tests.cli.replies import anthropic_reply, openai_reply
+
+SHOP = "shop:registry"
+NASTY = "a\x1b[2J\x9b\u202eb"
+
+
+def test_schema_is_plain_or_a_providers(toolrail):
+    [plain] = toolrail.json("schema", "shop:echo")
+    assert (plain["description"], plain["parameters"]["required"]) == ("Say it back.", ["text"])
+    assert toolrail.json("schema", SHOP, "-p", "anthropic")[0]["input_schema"]["required"] == ["text"]
+    assert not toolrail.json("schema", SHOP, "-p", "openai-chat", "--no-strict")[0]["function"].get("strict")
+
+
+def test_an_executor_keeps_its_policies(toolrail):
+    assert [tool["name"] for tool in toolrail.json("schema", "shop:executor")] == ["who"]
+    assert len(toolrail.json("schema", "shop:executor", "-p", "anthropic", "--user", "root")) > 1
+    assert "no tool named" in toolrail.mistake("call", "shop:executor", "picture", code=1)
+    counted = ("call", "shop:executor", "who", "--run", "r", "--store", "sqlite:///tools.db")
+    toolrail(*counted)
+    assert "budget" in toolrail.mistake(*counted, code=3)
+
+
+def test_prints_go_to_standard_error(toolrail):
+    done = toolrail("call", SHOP, "echo", '{"text": "héllo 世界"}', env={"PYTHONIOENCODING": "ascii"})
+    assert done.stdout == "héllo 世界\n"
+    assert done.stderr.count("noise") == 5
+    assert toolrail("call", "shop.py:registry", "apart").stdout == "alone\n"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be"])
+def test_input_is_read_as_people_save_it(toolrail, encoding):
+    def saved(value):
+        return (json.dumps(value, ensure_ascii=False, indent=2) + "\n").replace("\n", "\r\n").encode(encoding)
+
+    arguments = {"text": "Привет 世界"}
+    assert toolrail("call", SHOP, "echo", input=saved(arguments)).stdout == "Привет 世界\n"
+    _, answer = toolrail.json(
+        "answer", SHOP, "-p", "anthropic", input=saved(anthropic_reply(("echo", arguments)))
+    )
+    assert answer["content"][0]["content"] == "Привет 世界"
+
+
+def test_the_caller_is_set_by_options(toolrail):
+    options = ["--user", "ann", "--run", "r1", "--state", "tenant=a=b", "--state", '{"n": 1}']
+    assert toolrail.json("call", SHOP, "who", *options) == ["ann", "r1", {"tenant": "a=b", "n": 1}]
+
+
+@pytest.mark.parametrize(
+    ("call", "code", "said"),
+    [
+        (["ecko", "{}"], 1, "Did you mean echo?"),
+        (["echo", '{"txt": 1}'], 1, "Invalid arguments"),
+        (["echo", '{"text": "cut'], 1, "Invalid arguments"),
+        (["refund", '{"invoice": "A"}'], 3, "nobody to ask"),
+        (["refund", '{"invoice": "A"}', "--store", "sqlite:///tools.db"], 4, "toolrail approvals approve"),
+        (["slow"], 5, "slow"),
+        (["who", "--store", "tools.db"], 2, "sqlite:///"),
+    ],
+)
+def test_the_exit_code_tells_what_became_of_the_call(toolrail, call, code, said):
+    assert said in toolrail.mistake("call", SHOP, *call, code=code)
+    assert toolrail.ledger == []
+
+
+def test_json_holds_failures_and_media(toolrail):
+    failed = toolrail("call", SHOP, "fail", json.dumps({"why": NASTY}), "--json", code=1)
+    assert json.loads(failed.stdout)["status"] == "error" and "[2J" not in failed.stdout
+    assert r"RuntimeError: a\x1b[2J\x9b\u202eb" in failed.stderr
+    [media] = toolrail.json("call", SHOP, "picture", "--json")["media"]
+    assert media == {"name": "chart.png", "mime_type": "image/png", "base64": "UE5H"}
+
+
+def test_a_long_result_is_cut_unless_wanted_whole(toolrail):
+    arguments = json.dumps({"text": "x" * 200_000})
+    assert len(toolrail("call", "textwrap:dedent", "dedent", "-", input=arguments).stdout) < 101_000
+    assert len(toolrail("call", "textwrap:dedent", "dedent", "--whole", input=arguments).stdout) == 200_001
+
+
+def test_ctrl_c_ends_a_call_quietly(toolrail):
+    with toolrail.start("call", SHOP, "nap", "{}", stderr=subprocess.PIPE, text=True) as process:
+        assert "asleep\n" in process.stderr
+        process.send_signal(signal.SIGINT)
+        assert "Traceback" not in process.stderr.read()
+    assert process.returncode == 130
+
+
+def test_a_reader_that_leaves_early_causes_no_traceback(toolrail):
+    with toolrail.start("schema", SHOP, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
+        process.stdout.close()
+        assert "Traceback" not in process.stderr.read()
+
+
+def at_terminal(toolrail, *arguments, typed="", piped=None):
+    """What a terminal shows."""
+    import fcntl
+    import termios
+
+    ours, theirs = os.openpty()
+    process = toolrail.start(
+        *arguments,
+        stdin=theirs if piped is None else subprocess.PIPE,
+        stdout=theirs,
+        stderr=theirs,
+        start_new_session=True,
+        preexec_fn=lambda: fcntl.ioctl(2, termios.TIOCSCTTY),
+    )
+    os.close(theirs)
+    os.write(ours, typed.encode())
+    if piped is not None:
+        with process.stdin:
+            process.stdin.write(piped.encode())
+    shown = b""
+    with process, open(ours, "rb", buffering=0) as screen, suppress(OSError):
+        while chunk := screen.read(4096):
+            shown += chunk
+    return shown.decode()
+
+
+@pytest.mark.skipif(os.name == "nt", reason="needs a pseudo-terminal")
+class TestAtATerminal:
+    def test_text_is_escaped(self, toolrail):
+        shown = at_terminal(toolrail, "call", SHOP, "echo", json.dumps({"text": NASTY}))
+        assert r"a\x1b[2J\x9b\u202eb" in shown
+
+    @pytest.mark.parametrize(("typed", "ledger"), [("y\n", ["A"]), ("\n", [])])
+    def test_approval_is_asked_for(self, toolrail, typed, ledger):
+        shown = at_terminal(toolrail, "call", SHOP, "refund", '{"invoice": "A"}', typed=typed)
+        assert 'invoice = "A"' in shown
+        assert toolrail.ledger == ledger
+
+    def test_approval_is_asked_for_when_the_input_is_a_pipe(self, toolrail):
+        reply = json.dumps(openai_reply(("refund", {"invoice": "A"})))
+        at_terminal(toolrail, "answer", SHOP, "-p", "openai-chat", typed="y\n", piped=reply)
+        assert toolrail.ledger == ["A"]
+
+
+def test_answer_echoes_the_turn_and_answers_every_call(toolrail):
+    reply = openai_reply(("echo", {"text": NASTY + "😀"}), ("nothing", {}), text="\ud800")
+    done = toolrail("answer", SHOP, "-p", "openai-chat", input=json.dumps(reply))
+    echoed, first, second = json.loads(done.stdout)
+    assert echoed == reply["choices"][0]["message"]
+    assert first["content"] == NASTY + "😀" and "no tool named" in second["content"]
+    assert done.stdout.strip().isprintable()
+
+
+def test_answer_writes_bytes_as_base64(toolrail):
+    content = [{"toolUse": {"toolUseId": "t", "name": "picture", "input": {}}}]
+    reply = {"output": {"message": {"role": "assistant", "content": content}}, "stopReason": "tool_use"}
+    assert '"bytes": "UE5H"' in toolrail("answer", SHOP, "-p", "bedrock", input=json.dumps(reply)).stdout
+
+
+@pytest.mark.parametrize(
+    ("input", "said"),
+    [
+        ("", "is empty"),
+        ('{"choices": [', "not JSON: Expecting value: line 1"),
+        ("[]", "JSON object"),
+        ("[" * 100_000, "too deeply"),
+        ('{"a": "é"}'.encode("latin-1"), "not UTF-8"),
+        (json.dumps(anthropic_reply()), "looks like a reply from anthropic"),
+    ],
+    ids=range(6),
+)
+def test_a_wrong_reply_is_explained(toolrail, input, said):
+    assert said in toolrail.mistake("answer", SHOP, "-p", "openai-chat", input=input)
+
+
+def test_check_shows_notes_and_strictness(toolrail):
+    toolrail.write("loose.py", 'def tag(labels: dict[str, str], extra=1):\n    """Tag."""\n')
+    printed = toolrail("check", "loose:tag", "-p", "openai-chat").stdout
+    assert printed.splitlines()[1].split()[:2] == ["tag", "2"]
+    assert "'extra' has no annotation" in printed and "not strict: labels" in printed
+    toolrail("check", "loose:tag", "--no-notes", code=1)
+    assert "0 failed" in toolrail("check", "shop:executor").stdout
+
+
+def test_check_lists_every_member_that_cannot_be_built(toolrail):
+    printed = toolrail("check", "textwrap", "-i", "nope,dedent,nada", code=1).stdout
+    assert "textwrap.nope" in printed and "textwrap.nada" in printed
+    assert printed.endswith("1 built, 1 with notes, 2 failed\n")
+
+
+BROKEN = """import textwrap, toolrail
+registry = toolrail.Registry()
+registry.wrap(textwrap.fill, fixed={"wdth": 1}, name="first", timeout=-1)
+registry.wrap(textwrap.dedent)
+registry.wrap_object(textwrap, ["indent", "second"])
+@registry.tool(hide="absent")
+def third(x: int): ...
+"""
+
+
+def test_check_lists_every_tool_of_a_module_that_cannot_be_built(toolrail):
+    toolrail.write("broken.py", BROKEN)
+    printed = toolrail("check", "broken.py:registry", code=1).stdout
+    assert all(name in printed for name in ("first", "second", "third", "broken.py:3", "broken.py:6"))
+    assert printed.endswith("2 built, 2 with notes, 3 failed\n")
+
+
+def test_check_passes_a_module_that_handles_its_own_errors(toolrail):
+    handled = "try: registry.wrap(len, timeout=-1)\nexcept toolrail.ToolDefinitionError: registry.wrap(len)"
+    toolrail.write("careful.py", f"import toolrail\nregistry = toolrail.Registry()\n{handled}")
+    assert "1 built" in toolrail("check", "careful:registry").stdout
+
+
+def test_check_fails_when_a_provider_takes_fewer_tools(toolrail):
+    many = "for n in range(200):\n    registry.wrap(lambda: 1, name=f't{n}')"
+    many += "\nlazy = toolrail.Executor(registry, search=True)"
+    toolrail.write("many.py", f"import toolrail\nregistry = toolrail.Registry()\n{many}")
+    assert "FAILED" in toolrail("check", "many:registry", "-p", "openai-chat", code=1).stdout
+    toolrail("check", "many:lazy", "-p", "openai-chat")
