@@ -1,6 +1,6 @@
 """`FunctionTool`, which validates, beside AdalFlow's, which does not. Needs adalflow and openai."""
 
-import logging
+import ast
 import sys
 from unittest import mock
 
@@ -73,13 +73,14 @@ def parsing(targets):
 
     short = "search('late parcel', tags=['shipping', 'eu'], limit=5)"
     compare("parsing a call", parse(short), lambda: parse_function_call_expr(short, {"search": search}))
-    times = best_times({f"{n} items": parse(f"f({list(range(n))})") for n in (1_000, 10_000)}, rounds=10)
-    show("parsing a list", times)
-    targets.at_most("cost of ten times the input", times["10000 items"] / times["1000 items"], 12)
+    for count in (1_000, 10_000):
+        text = f"f({list(range(count))})"
+        times = best_times({"toolrail": parse(text), "ast.parse": bound(ast.parse, (text,), {})}, rounds=10)
+        show(f"parsing {count:,} items", times)
+        targets.at_most("times the cost of Python's own parser", times["toolrail"] / times["ast.parse"], 1.5)
 
 
 if __name__ == "__main__":
-    logging.disable(logging.WARNING)
     targets = Targets()
     calls(targets)
     others()

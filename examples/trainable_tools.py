@@ -84,4 +84,4 @@ if __name__ == "__main__":
     print("Before:", desk("What deposit do kayaks need?"))
     print(optimize(desk, EXAMPLES, loss=judge, reflect=reflection_model, max_model_calls=40))
     print("After:", desk("What deposit do kayaks need?"))
-    print(desk.forward("How long do stoves burn?").to_mermaid())
+    print(desk.train()("How long do stoves burn?").to_mermaid())

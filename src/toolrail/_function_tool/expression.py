@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from toolrail._function_tool.literals import dotted_name, unreadable, value_of
+from toolrail._function_tool.literals import dotted_name, unreadable, value_of, values_of
 from toolrail._function_tool.views import Function
 
 MAX_LENGTH = 250_000
@@ -30,7 +30,7 @@ class FunctionExpression:
     def parse(self, variables: Mapping[str, Any] | None = None) -> Function:
         """The one call in the text. Its arguments may name `variables`."""
         nodes = self._nodes()
-        if len(nodes) > 1 or isinstance(nodes[0], ast.List | ast.Tuple):
+        if len(nodes) > 1 or type(nodes[0]) in (ast.List, ast.Tuple):
             raise unreadable("it must be one call, not several or a list")
         return _call(nodes[0], variables or {})
 
@@ -74,7 +74,7 @@ class FunctionExpression:
 def _call(node: ast.expr, variables: Mapping[str, Any]) -> Function:
     if not isinstance(node, ast.Call) or (name := dotted_name(node.func)) is None:
         raise _not_a_call()
-    args = [value_of(argument, variables) for argument in node.args]
+    args = values_of(node.args, variables)
     kwargs: dict[str, Any] = {}
     for keyword in node.keywords:
         if keyword.arg is None:

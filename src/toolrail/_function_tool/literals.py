@@ -14,6 +14,7 @@ MAX_DEPTH = 50
 MAX_MAGNITUDE = sys.float_info.max
 
 JSON_WORDS = {"true": True, "false": False, "null": None}
+_OTHER_CONSTANTS = frozenset({str, bytes, bool, type(None)})
 _SIGNS: dict[type[ast.AST], Callable[[Any], Any]] = {ast.UAdd: operator.pos, ast.USub: operator.neg}
 _ARITHMETIC: dict[type[ast.AST], Callable[[Any, Any], Any]] = {
     ast.Add: operator.add,
@@ -54,40 +55,44 @@ def dotted_name(node: ast.expr) -> str | None:
 
 
 def value_of(node: ast.expr, variables: Mapping[str, Any], depth: int = 0) -> Any:
-    if depth > MAX_DEPTH:
+    if type(node) is ast.Constant:  # most nodes are, so they skip the match below
+        value = node.value
+        if type(value) in _OTHER_CONSTANTS:
+            return value
+        if type(value) in (int, float):
+            return _number(value)
+    if depth >= MAX_DEPTH:
         raise unreadable(f"it is nested more than {MAX_DEPTH} deep")
-
-    def inner(child: ast.expr) -> Any:
-        return value_of(child, variables, depth + 1)
-
     match node:
-        case ast.Constant(value=str() | bytes() | bool() | None):
-            return node.value
-        case ast.Constant(value=int() | float()):
-            return _number(node.value)
         case ast.List():
-            return [*map(inner, node.elts)]
-        case ast.Tuple():
-            return (*map(inner, node.elts),)
-        case ast.Set():
-            return _hashed(set, [*map(inner, node.elts)])
+            return values_of(node.elts, variables, depth + 1)
         case ast.Dict():
-            return _dict(node, inner)
-        case ast.UnaryOp() if type(node.op) in _SIGNS:
-            return _SIGNS[type(node.op)](_number(inner(node.operand)))
-        case ast.BinOp() if type(node.op) in _ARITHMETIC:
-            return _calculate(type(node.op), _number(inner(node.left)), _number(inner(node.right)))
+            return _dict(node, variables, depth + 1)
         case ast.Name() | ast.Attribute() if name := dotted_name(node):
             return _look_up(name, variables)
+        case ast.Tuple():
+            return tuple(values_of(node.elts, variables, depth + 1))
+        case ast.Set():
+            return _hashed(set, values_of(node.elts, variables, depth + 1))
+        case ast.UnaryOp() if type(node.op) in _SIGNS:
+            return _SIGNS[type(node.op)](_number(value_of(node.operand, variables, depth + 1)))
+        case ast.BinOp() if type(node.op) in _ARITHMETIC:
+            left, right = map(_number, values_of([node.left, node.right], variables, depth + 1))
+            return _calculate(type(node.op), left, right)
     refused = _NAMES_OF_REFUSED.get(type(node), "code")
     raise unreadable(f"{refused} is not allowed (line {node.lineno}). Write the value itself")
 
 
-def _dict(node: ast.Dict, inner: Callable[[ast.expr], Any]) -> Any:
+def values_of(nodes: list[ast.expr], variables: Mapping[str, Any], depth: int = 0) -> list[Any]:
+    return [value_of(node, variables, depth) for node in nodes]
+
+
+def _dict(node: ast.Dict, variables: Mapping[str, Any], depth: int) -> Any:
     keys = [key for key in node.keys if key is not None]
     if len(keys) < len(node.keys):
         raise unreadable("unpacking with ** is not allowed")
-    built = _hashed(dict, [(inner(key), inner(value)) for key, value in zip(keys, node.values, strict=True)])
+    pairs = zip(values_of(keys, variables, depth), values_of(node.values, variables, depth), strict=True)
+    built = _hashed(dict, list(pairs))
     if len(built) < len(keys):
         raise unreadable("a dict in it has the same key twice")
     return built

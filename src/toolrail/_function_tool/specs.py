@@ -12,9 +12,11 @@ from toolrail._definition.spec import ToolSpec
 from toolrail._function_tool.python_objects import widened
 from toolrail._function_tool.views import FunctionDefinition
 from toolrail._schema.callables import name_of, read_callable
-from toolrail.training._component import Component, FunGradComponent
+from toolrail.training._component import Component, FunGradComponent, GradComponent
 
 NAME_OF_A_LAMBDA = "anonymous"
+
+_PASSING_ON = (Component.__call__, GradComponent.__call__)
 
 
 class Specs(NamedTuple):
@@ -39,7 +41,7 @@ def specs_of(fn: Any, definition: FunctionDefinition | None, options: Mapping[st
             f"definition= takes a FunctionDefinition, not a {type(definition).__name__}."
         )
     specs = _build(fn, {"name": definition.func_name, "description": definition.func_desc or None, **options})
-    properties = definition.func_parameters.get("properties", {})
+    properties = (definition.func_parameters or {}).get("properties", {})
     described = {name: p for name, p in properties.items() if isinstance(p, Mapping) and "description" in p}
     if described:
         specs.shown.describe(parameters={name: p["description"] for name, p in described.items()})
@@ -67,10 +69,7 @@ def _build(fn: Any, options: Mapping[str, Any]) -> Specs:
 def _as_function(fn: Any) -> Any:
     """A component's `__call__` takes anything, so the tool shows the function that it passes the call to."""
     component = fn.__self__ if inspect.ismethod(fn) and fn.__name__ == "__call__" else fn
-    if (
-        not isinstance(component, Component)
-        or type(component).__call__.__module__.split(".")[0] != "toolrail"
-    ):
+    if not isinstance(component, Component) or type(component).__call__ not in _PASSING_ON:
         return fn
     inner = component.fn if isinstance(component, FunGradComponent) else component.call
 

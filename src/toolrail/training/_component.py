@@ -129,7 +129,7 @@ def named_parameters_of(holder: Component | Registry) -> dict[str, Parameter]:
 
 
 def _parts(value: Any, path: str, seen: set[Any]) -> Iterator[tuple[str, Component | Parameter]]:
-    if not isinstance(value, _SEARCHED) or (mark := _mark_of(value)) in seen:
+    if (mark := _mark_of(value)) in seen:
         return
     seen.add(mark)
     if isinstance(value, Component | Parameter):
@@ -153,7 +153,8 @@ def _members(value: Any) -> list[tuple[Any, Any]]:
         return list(enumerate(descriptions_of(value)))
     if isinstance(value, Component):
         value = value._attributes()
-    return list(value.items() if isinstance(value, dict) else enumerate(value))
+    members = value.items() if isinstance(value, dict) else enumerate(value)
+    return [(key, member) for key, member in members if isinstance(member, _SEARCHED)]
 
 
 async def _for_caller_later(node: Awaitable[Any]) -> Any:
