@@ -6,7 +6,6 @@ Each start is a whole process, and each figure the best of several taken in turn
 pydantic, so a second row gives every library a parameter that does.
 """
 
-import gc
 import subprocess
 import sys
 import time
@@ -15,7 +14,9 @@ from timing import Targets, show
 
 from toolrail import Registry
 
-ROUNDS = 5
+ROUNDS = 9
+TOOLS = 10_000
+BATCH = 100
 PLAIN = '''
 def search(query: str, tags: list[str], limit: int = 10) -> dict:
     """Search the catalogue."""
@@ -50,18 +51,17 @@ def milliseconds_to_first_schema(function):
     return best
 
 
-def microseconds_a_tool(numbers):
-    """No two of the tools share their types, so the caches fill and turn over."""
+def microseconds_a_tool():
+    """For each batch in turn, as one registry grows. No two tools share their types, so caches turn over."""
     names = {}
     imports = "from typing import Annotated, Literal\nfrom pydantic import Field\n"
-    exec(imports + "".join(NUMBERED.format(i=i) for i in numbers), names)
+    exec(imports + "".join(NUMBERED.format(i=i) for i in range(TOOLS)), names)
     registry = Registry()
-    gc.collect()
-    gc.freeze()  # or the collector's passes over the functions themselves count as defining
-    start = time.process_time()
-    for i in numbers:
-        registry.wrap(names[f"f{i}"]).json_schema()
-    return (time.process_time() - start) / len(numbers) * 1e6
+    for first in range(0, TOOLS, BATCH):
+        start = time.perf_counter()
+        for i in range(first, first + BATCH):
+            registry.wrap(names[f"f{i}"]).json_schema()
+        yield (time.perf_counter() - start) / BATCH * 1e6
 
 
 def main():
@@ -72,10 +72,11 @@ def main():
         targets.at_most("toolrail / pydantic", times["toolrail"] / times["pydantic"], 1.2)
         targets.at_least("mcp / toolrail", times["mcp"] / times["toolrail"], 3)
 
-    microseconds_a_tool(range(2_000, 4_000))  # both figures start with the imports done and the caches full
-    few, many = microseconds_a_tool(range(1_000, 2_000)), microseconds_a_tool(range(10_000, 20_000))
-    show("define, for each tool", {"of 1,000": few, "of 10,000": many})
-    targets.at_most("10,000 / 1,000", many / few, 1.25)
+    batches = list(microseconds_a_tool())
+    fifth = len(batches) // 5
+    early, late = min(batches[:fifth]), min(batches[-fifth:])
+    show(f"define one of {TOOLS:,} tools, best batch", {"in the first fifth": early, "in the last": late})
+    targets.at_most("last / first", late / early, 1.25)
     return targets.verdict()
 
 

@@ -83,6 +83,12 @@ def test_markup_and_examples_are_dropped_and_warnings_kept():
     assert spec.json_schema()["properties"]["room"]["description"] == "Matches *.txt and a*b*c."
 
 
+def test_prose_about_a_parameter_is_added_to_its_entry():
+    spec = with_doc("Book a room.\n\n`room` must be clean.\n\nArgs:\n    room: Its number.")
+    assert spec.description == "Book a room."
+    assert spec.json_schema()["properties"]["room"]["description"] == "Its number. room must be clean."
+
+
 def test_a_manual_is_cut_at_a_sentence():
     spec = with_doc("Words go on. " * 10_000 + "\n\nArgs:\n    room: " + "More. " * 1000)
     assert 512 < len(spec.description) <= 1024 and spec.description.endswith("on.")

@@ -60,15 +60,7 @@ _MAPPINGS: dict[Any, Any] = {
 # Dataclasses, attrs classes, named tuples and pydantic 1 models.
 _RECORD_MARKS = ("__dataclass_fields__", "__attrs_attrs__", "_field_defaults", "__post_root_validators__")
 _ALSO_TEXT = (bytes, Path, re.Pattern)
-_NEVER_JSON = (
-    ToolContext,
-    type,
-    abc.Callable,
-    abc.Awaitable,
-    abc.Coroutine,
-    abc.AsyncIterable,
-    abc.AsyncIterator,
-)
+_NEVER_JSON = (type, abc.Callable, abc.Awaitable, abc.Coroutine, abc.AsyncIterable, abc.AsyncIterator)
 
 
 @dataclasses.dataclass
@@ -203,7 +195,7 @@ class Narrower:
             )
         if cls in (abc.Iterator, abc.Generator):
             return converted(self.narrow(list[arguments[0] if arguments else Any]), iter)  # type: ignore[misc]
-        if cls in _NEVER_JSON:
+        if cls in _NEVER_JSON or ToolContext in cls.__mro__:
             return NO_FORM
         return self._own_class(annotation, cls, arguments)
 
