@@ -55,6 +55,7 @@ def test_calls_are_recorded_in_order(run, tools):
     assert [(call.call.name, call.output) for call in result.calls] == [("add", 3), ("double", 6)]
 
 
+@pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize(
     "code",
     [
@@ -76,6 +77,10 @@ def test_calls_are_recorded_in_order(run, tools):
         "[int(f'{await add(1)}'), int(f'''\n{await add(2)}''')]",
         'd = {"k": 1}\nn = int(f"{d["k"]}")\nawait asyncio.gather(add(n), double(n))',
         "async def add(n):\n    return n\n[await add(1), await double(1)]",
+        r"""import re; n = len(re.findall("\d\"?", '1\\'))""" + "\nawait asyncio.gather(add(n), double(n))",
+        "async def main():\n    return [add(1), add(2)]\nmain()",
+        "asyncio.gather(add(1), add(2))",
+        "from asyncio import *\nawait gather(add(1), add(2))",
         "type = 1\nawait asyncio.gather(add(type), asyncio.sleep(0.01, 2))",
         "```python\n[add(1), await add(2)]\n```",
         "\ufeffx = await add(1)\r\n[x, await add(2)]\r\n",
@@ -100,6 +105,7 @@ def test_a_task_that_nobody_awaits_still_runs(run, tools):
     "code",
     [
         "await asyncio.gather(meet(1), meet(2), meet(3))",
+        "a, b, c = meet(1), meet(2), meet(3)\nawait asyncio.gather(a, b, c)",
         "jobs = [meet(n) for n in (1, 2, 3)]\nawait asyncio.gather(*jobs)",
         "async def one(n):\n    return await meet(n)\nawait asyncio.gather(*[one(n) for n in (1, 2, 3)])",
     ],
@@ -147,6 +153,11 @@ def test_arguments_are_validated(run, tools):
     result = run("try:\n    add('x')\nexcept ValueError as error:\n    print(error)", tools)
     assert result.calls[0].status == "error"
     assert result.stdout.strip() == result.calls[0].text.strip()
+
+
+@pytest.mark.parametrize("call", ["add(1, a=2)", "add(1, 2, 3)", "add(1, 2, 3, c=4)"])
+def test_values_given_twice_or_in_excess_are_refused(run, tools, call):
+    assert "ValueError" in str(run(call, tools).error)
 
 
 def test_a_caught_denial_is_still_recorded(run, tools):

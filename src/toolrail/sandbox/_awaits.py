@@ -7,7 +7,6 @@ The source is edited within its lines, so that tracebacks keep their numbers.
 
 import ast
 import re
-import warnings
 from collections import defaultdict
 from collections.abc import Iterator, Set
 from itertools import accumulate
@@ -44,6 +43,7 @@ def _tr_run(item):
 
 _REPLACED = ("gather", "create_task", "run")
 _CONCURRENT = ("gather", "create_task", "wait")
+_ESCAPE = re.compile(rb"""\\(?!\n)[\\"']?""")
 _F_STRING = re.compile(
     rb"""\b(?:[fF][rR]?|[rR][fF])(["'])(?!\1)(?:\\.|\{\{|\{(?:[^{}\n]|\{[^{}\n]*+\})*+\}|(?!\1)[^\n{])*+\1"""
 )
@@ -62,7 +62,7 @@ class _Edit(NamedTuple):
 
 
 def adapt(code: str, words: Set[str], tools: Set[str]) -> Adapted:
-    if "await" not in words and "asyncio" not in words:
+    if words.isdisjoint(("async", "asyncio", "await")):
         return Adapted(code, "")
     source = code.encode()
     # Python 3.11 cannot read an f-string that reuses its own quotes, and the sandbox can.
@@ -74,8 +74,8 @@ def adapt(code: str, words: Set[str], tools: Set[str]) -> Adapted:
 
 def _parse(source: bytes) -> ast.Module | None:
     try:
-        with warnings.catch_warnings(action="ignore"):
-            return ast.parse(source.decode())
+        # Escapes are blanked, or the host would warn of each "\d" that a model writes.
+        return ast.parse(_ESCAPE.sub(lambda found: b"_" * len(found[0]), source).decode())
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return None  # the sandbox will say what is wrong
 
@@ -103,6 +103,9 @@ class _Planner:
                 }
             elif isinstance(node, ast.ImportFrom) and node.module == "asyncio":
                 self._imported |= {alias.asname or alias.name: alias.name for alias in node.names}
+        if "*" in self._imported:
+            self._imported |= {name: name for name in (*_REPLACED, *_CONCURRENT)}
+        self._last = tree.body[-1] if tree.body else None
 
     def edits(self) -> Iterator[_Edit]:
         calls = [(node, self._asyncio_name(node.func)) for node in self._nodes if isinstance(node, ast.Call)]
@@ -117,6 +120,9 @@ class _Planner:
                 opening = b"(" if self._is_tool_call(node.value) else b"await _tr_ready("
                 yield _Edit(start, start + len("await"), opening)
                 yield _Edit(end, end, b")")
+        if isinstance(self._last, ast.Expr) and self._gives_coroutine(self._last.value):
+            start, _ = self._span(self._last.value)  # or the program would end with its work undone
+            yield _Edit(start, start, b"await ")
         for call, name in calls:
             start, end = self._span(call.func)
             if call in deferred and self._is_tool_call(call):
@@ -131,6 +137,14 @@ class _Planner:
             case ast.Name(id=name):
                 return self._imported.get(name)
         return None
+
+    def _gives_coroutine(self, node: ast.expr) -> bool:
+        if not isinstance(node, ast.Call):
+            return False
+        name = node.func.id if isinstance(node.func, ast.Name) else None
+        definitions = [other for other in self._nodes if name and _name_bound_by(other) == name]
+        is_async = bool(definitions) and all(isinstance(one, ast.AsyncFunctionDef) for one in definitions)
+        return is_async or self._asyncio_name(node.func) == "gather"
 
     def _is_tool_call(self, node: ast.expr) -> bool:
         match node:
@@ -174,6 +188,10 @@ def _origins(expressions: list[ast.expr], nodes: list[ast.AST]) -> Iterator[ast.
                 )
             ):
                 stored[name].append(value)
+            case ast.Assign(targets=[ast.Tuple(elts=targets)], value=ast.Tuple(elts=values)):
+                for target, value in zip(targets, values, strict=False):
+                    if isinstance(target, ast.Name):
+                        stored[target.id].append(value)
     while expressions:
         match expressions.pop():
             case ast.Name(id=name):

@@ -38,6 +38,7 @@ class Calls:
         self._runtime = runtime
         self._state = state
         self._spec_named = executor._pipeline.spec_named
+        self._specs = executor.registry.specs
         self._made: dict[Invocation, ToolResult | None] = {}
         self.stopped = Signal()
         self.callers_inbox: Inbox | None = None
@@ -48,13 +49,16 @@ class Calls:
         queue = self._state.queue
         if len(queue) == 1 and queue[0].approval_id is None:
             entry = queue.pop()
-            return self._settle([entry], [await self._execute(self._fresh(entry.request))])
+            return self._settle(
+                entry, await self._execute(Invocation(entry.request, self._ctx, self._runtime))
+            )
         groups = list(self._groups(queue))
         queue.clear()
         for index, group in enumerate(groups):
-            if pending := self._settle(group, await self._together(group)):
+            settled = map(self._settle, group, await self._together(group))
+            if pending := [result for result in settled if result]:
                 queue += [entry for later in groups[index + 1 :] for entry in later]
-                return pending
+                return pending[0]
         return None
 
     def results(self, all_ended: bool = True) -> list[ToolResult]:
@@ -123,7 +127,7 @@ class Calls:
         self._made[call] = None  # before the check, so that whoever stops the program is sure to see it
         if self.stopped.is_set:
             raise Stopped
-        spec = self._spec_named(call.request.name)
+        spec = self._specs.get(call.request.name)
         if self.callers_inbox is not None and spec is not None and spec.policy.isolation == "inline":
             result = await self._on_callers_thread(call, self.callers_inbox)
         else:
@@ -141,23 +145,19 @@ class Calls:
             raise Stopped
         return result
 
-    def _settle(self, group: list[Queued], results: list[ToolResult]) -> ToolResult | None:
-        """Keep each answer for the program, and put back in the queue what has to wait."""
-        state, first_pending = self._state, None
-        for entry, result in zip(group, results, strict=True):
-            if result.status != "pending":
-                state.answers[entry.id] = self._answer(result)
-            else:
-                entry.approval_id = result.approval_id
-                state.queue.append(entry)
-                first_pending = first_pending or result
-        return first_pending
-
-    def _answer(self, result: ToolResult) -> Answer:
+    def _settle(self, entry: Queued, result: ToolResult) -> ToolResult | None:
+        """Keep the answer for the program. A call that has to wait goes back in the queue, and is given."""
         if result.error is None:
-            return {"return_value": plain_output(result, self._executor.max_result_chars)}
-        known = (name for cls, name in _EXCEPTIONS.items() if isinstance(result.error, cls))
-        return raising(next(known, "RuntimeError"), result.text)
+            answer: Answer = {"return_value": plain_output(result, self._executor.max_result_chars)}
+        elif result.status != "pending":
+            known = (name for cls, name in _EXCEPTIONS.items() if isinstance(result.error, cls))
+            answer = raising(next(known, "RuntimeError"), result.text)
+        else:
+            entry.approval_id = result.approval_id
+            self._state.queue.append(entry)
+            return result
+        self._state.answers[entry.id] = answer
+        return None
 
 
 def _likeness(spec: ToolSpec, request: ToolCall) -> str | None:

@@ -6,11 +6,15 @@ from collections.abc import Iterable
 from typing import Any
 from weakref import WeakKeyDictionary
 
+from toolrail._data.calls import ToolCall
 from toolrail._data.context import ToolContext
 from toolrail._definition.registry import Registry
 from toolrail._definition.spec import ToolSpec
 from toolrail._executor.executor import Executor
 from toolrail._policies.failures import logger
+
+_Parameters = tuple[tuple[str, ...], dict[str, str]]
+"""The positional names, and the declared name of each alias."""
 
 
 def python_names(names: Iterable[str]) -> dict[str, str]:
@@ -33,18 +37,31 @@ class Functions:
     def __init__(self, specs: list[ToolSpec]) -> None:
         self.name_of = python_names(spec.name for spec in specs)
         self.specs = {self.name_of[spec.name]: spec for spec in specs}
-        self._parameters: dict[ToolSpec, dict[str, str]] = {}
+        self._parameters: dict[ToolSpec, _Parameters] = {}
 
-    def keywords(self, spec: ToolSpec, given: dict[str, Any]) -> dict[str, Any]:
-        """A call's keywords under the names that the tool declares."""
-        declared = self._parameters.get(spec)
-        if declared is None:
-            aliases = python_names(spec.json_schema()["properties"])
-            declared = self._parameters[spec] = {new: old for old, new in aliases.items() if new != old}
-        if not declared:
-            return given
-        renamed = {declared.get(name, name): value for name, value in given.items()}
-        return renamed if len(renamed) == len(given) else given  # given twice, which validation will refuse
+    def request(self, spec: ToolSpec, args: tuple[Any, ...], kwargs: dict[str, Any]) -> ToolCall:
+        """The call, under the names that the tool declares. What is given twice is left for validation."""
+        positional, declared = self._parameters.get(spec) or self._read_parameters(spec)
+        if declared:
+            renamed = {declared.get(name, name): value for name, value in kwargs.items()}
+            kwargs = renamed if len(renamed) == len(kwargs) else kwargs
+        if not args:
+            return ToolCall(spec.name, kwargs)
+        named = dict(zip(positional, args))  # noqa: B905 (the keyword is slow, and lengths may differ)
+        named.update(kwargs)
+        if len(named) == len(args) + len(kwargs):
+            return ToolCall(spec.name, named)
+        return ToolCall(spec.name, kwargs, None, args)
+
+    def _read_parameters(self, spec: ToolSpec) -> _Parameters:
+        aliases = python_names(spec.json_schema()["properties"])
+        declared = {alias: name for name, alias in aliases.items() if alias != name}
+        return self._parameters.setdefault(spec, (positions_of(spec)[0], declared))
+
+
+def positions_of(spec: ToolSpec) -> tuple[tuple[str, ...], str | None]:
+    """The parameters that positional values fill, and the one that takes the rest."""
+    return spec._shape._positions()
 
 
 _known: WeakKeyDictionary[Registry, tuple[object, Functions]] = WeakKeyDictionary()

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from toolrail._data.calls import ToolCall, ToolResult
+from toolrail._data.calls import ToolResult
 from toolrail._data.context import ToolContext
 from toolrail._data.errors import ApprovalPending, CallError, OutcomeUnknown, ToolError, ToolTimeout
 from toolrail._definition.spec import ToolSpec
@@ -123,23 +123,22 @@ class Program:
 
     async def _drive(self, variables: Mapping[str, Any]) -> Any:
         """Give the program's value, or raise why there is none."""
-        offload, state = self._runtime.offload, self.state
+        offload, blocks = self._runtime.offload, self._runtime.blocks
         step = await offload(self._begin, variables)
         while True:
-            if type(step) is Calling:
-                await self._run_queued(step)
-                answer = state.answers.pop(step.id)
+            if type(step) is Failed:
+                raise self._error_of(step)
+            if type(step) is Sleeping:
+                answer = await self._sleep(step)
+            elif pending := await self._calls.run_queued():
+                raise await self._pause(step, pending)
+            elif type(step) is Calling:
+                answer = self.state.answers.pop(step.id)
             elif type(step) is Waiting:
                 answer = await self._collect(step)
-            elif type(step) is Sleeping:
-                answer = await self._sleep(step)
-            elif isinstance(step, Finished):
-                await self._run_queued(step)
+            elif type(step) is Finished:
                 return step.output
-            else:
-                assert isinstance(step, Failed)
-                raise self._error_of(step)
-            step = await offload(self._resume, answer)
+            step = self._resume(answer) if blocks else await offload(self._resume, answer)
 
     def _begin(self, variables: Mapping[str, Any]) -> Step:
         """The first step, or again the one at which it paused, whose call is in the queue already."""
@@ -166,8 +165,7 @@ class Program:
             self.state.call_count += 1
             if self.state.call_count > self._limits.calls:
                 return Failed(f"The program was stopped at its limit of {self._limits.calls:,} tool calls.")
-            keywords = step.kwargs and self._functions.keywords(spec, step.kwargs)
-            self.state.queue.append(Queued(step.id, ToolCall(spec.name, keywords, None, step.args)))
+            self.state.queue.append(Queued(step.id, self._functions.request(spec, step.args, step.kwargs)))
             if name == step.name and not step.wants_future:
                 break
             step = self._interpreter.resume(FUTURE)
@@ -175,7 +173,6 @@ class Program:
 
     async def _collect(self, step: Waiting) -> Answer:
         state = self.state
-        await self._run_queued(step)
         if not any(id in state.answers for id in step.ids):
             first = min(state.alarms.keys() & step.ids, key=state.alarms.__getitem__)
             await self._sleep_for(state.alarms.pop(first) - time.time())
@@ -195,18 +192,14 @@ class Program:
         if seconds > 0:
             await self._runtime.wait(self._calls.stopped, seconds)
 
-    async def _run_queued(self, step: Step) -> None:
-        pending = await self._calls.run_queued()
-        if pending is None:
-            return
+    async def _pause(self, step: Step, pending: ToolResult) -> CallError:
         if self._durable:
-            at = (
-                step if isinstance(step, Finished) else await self._runtime.offload(self._interpreter.suspend)
-            )
-            if isinstance(at, Failed):
-                raise self._error_of(at)
-            self.state.position = at
-        raise ApprovalPending(pending.text, pending.approval_id)
+            suspend = self._interpreter.suspend
+            position = step if isinstance(step, Finished) else await self._runtime.offload(suspend)
+            if isinstance(position, Failed):
+                return ToolError(f"The program could not be paused for approval. {position.message}")
+            self.state.position = position
+        return ApprovalPending(pending.text, pending.approval_id)
 
     def _tool(self, name: str) -> ToolSpec | None:
         """A tool that the caller may not see does not exist."""

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 
 from toolrail._definition.spec import ToolSpec
 from toolrail.providers._refs import Schema, inline_refs
-from toolrail.sandbox._names import python_names
+from toolrail.sandbox._names import positions_of, python_names
 
 _SCALARS = {"string": "str", "integer": "int", "number": "float", "boolean": "bool", "null": "None"}
 _CONSTRAINTS = (
@@ -117,7 +117,7 @@ class _Types:
 def _function(name: str, spec: ToolSpec, records: _Records) -> str:
     types = _Types(spec.json_schema(), records)
     properties: dict[str, Schema] = types.root.get("properties", {})
-    positional, variadic = spec._shape._positions()
+    positional, variadic = positions_of(spec)
     names, required = python_names(properties), types.root.get("required", ())
     parameters, by_position, had_default = [], True, False
     for key in dict.fromkeys([*positional, *properties]):

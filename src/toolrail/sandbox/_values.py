@@ -28,6 +28,7 @@ RICH_TYPES = (
 )
 _TINY = frozenset({bool, float, type(None), *RICH_TYPES})
 _COLLECTIONS = frozenset({list, tuple, set, frozenset})
+_TEXTS = (str, Media)
 
 Convert = Callable[[Any], Any]
 
@@ -104,7 +105,7 @@ def plain_output(result: ToolResult, longest_text: int) -> Any:
     output, text = result.output, result.text
     if len(text) > longest_text:
         return to_plain(output)
-    if isinstance(output, str | Media):
+    if isinstance(output, _TEXTS):
         return text
     try:
         return from_json(text)
