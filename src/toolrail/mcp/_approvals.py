@@ -15,7 +15,7 @@ from toolrail._definition.spec import ToolSpec
 from toolrail._executor.executor import Executor
 from toolrail._policies.approval.record import Approval
 from toolrail._policies.approval.terminal import describe
-from toolrail._policies.identity import Fingerprint
+from toolrail._policies.fingerprint import Fingerprint
 from toolrail._policies.storage import on_store
 from toolrail._runtime.on_loop import ASYNC
 from toolrail.mcp._exchange import Exchange

@@ -12,7 +12,8 @@ from starlette.requests import Request
 
 from toolrail._data.context import ToolContext
 from toolrail._data.errors import CallDenied
-from toolrail._policies.identity import Fingerprint, TenantOf
+from toolrail._policies.fingerprint import Fingerprint
+from toolrail._policies.identity import TenantOf
 from toolrail._runtime.on_loop import ASYNC
 
 

@@ -4,7 +4,6 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any
 
-from mcp.server.lowlevel import Server
 from mcp.server.transport_security import DEFAULT_MAX_REQUEST_BODY_SIZE, RequestBodyLimitMiddleware
 from starlette.requests import Request
 from starlette.routing import Router
@@ -14,23 +13,27 @@ from toolrail._data.errors import ToolDefinitionError
 from toolrail._definition.option_checks import near_name_hint
 from toolrail.mcp._access import Access, HttpOptions
 from toolrail.mcp._direct import DirectPath
+from toolrail.mcp._protocol import sdk_server
+from toolrail.mcp._sdk_transport import SdkTransport
 from toolrail.mcp._service import Service
-from toolrail.mcp._sessions import SdkTransport
+from toolrail.mcp._sessions import Sessions, session_of
 
 
 class HttpApp:
     """Serves MCP at its own root, and at any path that ends in /mcp."""
 
-    def __init__(self, service: Service, server: Server[Any], options: HttpOptions) -> None:
+    def __init__(self, service: Service, options: HttpOptions) -> None:
         for name in options.keys() - HttpOptions.__optional_keys__:
             hint = near_name_hint(name, HttpOptions.__optional_keys__)
             raise ToolDefinitionError(f"There is no HTTP option {name!r}.{hint}")
         self.access = Access(options)
+        self._sessions = Sessions()
+        server = sdk_server(service, self._sessions)
         self._sdk = SdkTransport(server, options.get("sessions", True))
+        self._direct = DirectPath(service, server, self._sessions)
+        self._post = RequestBodyLimitMiddleware(self._try_direct, DEFAULT_MAX_REQUEST_BODY_SIZE)
         # With tracing, the SDK must see every request: it joins the spans to the client's trace.
-        self._direct = None if service.executor.tracing else DirectPath(service, server)
-        self._read_body = RequestBodyLimitMiddleware(self._try_direct, DEFAULT_MAX_REQUEST_BODY_SIZE)
-        self._endpoint = self.access.guarding(self._choose_path)
+        self._endpoint = self.access.guarding(self._sdk if service.executor.tracing else self._by_method)
         self._other = Router(self.access.metadata_routes(), redirect_slashes=False, lifespan=self._lifespan)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -39,17 +42,16 @@ class HttpApp:
         refusal = await self.access.refusal(Request(scope))
         await (refusal or self._endpoint)(scope, receive, send)
 
-    async def _choose_path(self, scope: Scope, receive: Receive, send: Send) -> None:
-        is_candidate = self._direct is not None and self._direct.may_take(Request(scope))
-        await (self._read_body if is_candidate else self._sdk)(scope, receive, send)
+    async def _by_method(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["method"] == "DELETE" and "mcp-session-id" in (request := Request(scope)).headers:
+            self._sessions.end(session_of(request))
+        await (self._post if scope["method"] == "POST" else self._sdk)(scope, receive, send)
 
     async def _try_direct(self, scope: Scope, receive: Receive, send: Send) -> None:
-        assert self._direct is not None
         whole = await receive()  # the size limit has gathered the body into one message
-        request = Request(scope, receive)
         is_complete = whole["type"] == "http.request" and not whole.get("more_body")
-        if is_complete and (message := self._direct.read(request, whole["body"])):
-            return await self._direct.answer(request, message, send)
+        if is_complete and await self._direct.try_to_answer(Request(scope, receive), whole["body"], send):
+            return
         unread = [whole]
 
         async def receive_again() -> Message:

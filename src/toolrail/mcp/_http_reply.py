@@ -1,4 +1,4 @@
-"""The response to one stateless HTTP request: plain JSON, or an event stream once there is more to say."""
+"""The response to one HTTP request: plain JSON, or an event stream once there is more to say."""
 
 import asyncio
 from collections.abc import Awaitable, Mapping
@@ -9,7 +9,7 @@ from pydantic_core import to_json
 from starlette.types import Receive, Send
 
 WATCH_AFTER_SECONDS = 0.02
-"""A call that ends sooner is spared the task that listens for a disconnect."""
+"""A call that ends sooner is spared the tasks that ping and listen for a disconnect."""
 PING_SECONDS = 15.0
 """Proxies close a response that stays silent, and that would cancel the call."""
 
@@ -25,39 +25,47 @@ class HttpReply:
         self._receive = receive
         self._send = send
         self._stream_start: asyncio.Future[None] | None = None
+        self._cancellation: asyncio.Timeout | None = None
         self._watchers: list[asyncio.Task[None]] = []
 
-    async def give(self, request_id: int | str, outcome: Awaitable[Mapping[str, Any]]) -> None:
-        """Send the result or error that `outcome` gives. A client that disconnects cancels it."""
+    async def give(self, response: Awaitable[Mapping[str, Any]], stops_on_disconnect: bool) -> None:
+        """Send the message that `response` gives, unless it is cancelled first."""
         loop = asyncio.get_running_loop()
         try:
-            async with asyncio.timeout(None) as patience:
-                timer = loop.call_later(WATCH_AFTER_SECONDS, self._watch, patience)
+            async with asyncio.timeout(None) as self._cancellation:
+                timer = loop.call_later(WATCH_AFTER_SECONDS, self._watch, stops_on_disconnect)
                 try:
-                    message = {"jsonrpc": "2.0", "id": request_id, **await outcome}
+                    message = await response
                 finally:
+                    self._cancellation = None
                     timer.cancel()
                     for watcher in self._watchers:
                         watcher.cancel()
         except TimeoutError:
-            return await self._finish(b"", 499)  # nobody reads it, but middleware expects a response
-        await self._finish(_encoded(message), 200)
+            return await self._stream(b"", more=False)  # a cancelled request gets no message
+        await self._finish(_encoded(message))
+
+    def cancel(self) -> None:
+        if self._cancellation is not None and not self._cancellation.expired():
+            self._cancellation.reschedule(0)
 
     async def notify(self, method: str, params: Mapping[str, Any]) -> None:
         await self._stream(_event(_encoded({"jsonrpc": "2.0", "method": method, "params": params})))
 
-    def _watch(self, patience: asyncio.Timeout) -> None:
-        async def cancel_on_disconnect() -> None:
-            while (await self._receive())["type"] != "http.disconnect":
-                pass
-            patience.reschedule(0)
+    def _watch(self, stops_on_disconnect: bool) -> None:
+        self._watchers.append(asyncio.create_task(self._ping()))
+        if stops_on_disconnect:
+            self._watchers.append(asyncio.create_task(self._cancel_on_disconnect()))
 
-        async def ping() -> None:
-            while True:
-                await asyncio.sleep(PING_SECONDS)
-                await self._stream(b": ping\r\n\r\n")
+    async def _cancel_on_disconnect(self) -> None:
+        while (await self._receive())["type"] != "http.disconnect":
+            pass
+        self.cancel()
 
-        self._watchers = [asyncio.create_task(cancel_on_disconnect()), asyncio.create_task(ping())]
+    async def _ping(self) -> None:
+        while True:
+            await asyncio.sleep(PING_SECONDS)
+            await self._stream(b": ping\r\n\r\n")
 
     async def _stream(self, chunk: bytes, more: bool = True) -> None:
         if self._stream_start is None:
@@ -66,11 +74,11 @@ class HttpReply:
         await asyncio.shield(self._stream_start)  # pings and reports both come here, and may be cancelled
         await self._send({"type": "http.response.body", "body": chunk, "more_body": more})
 
-    async def _finish(self, body: bytes, status: int) -> None:
+    async def _finish(self, body: bytes) -> None:
         if self._stream_start is not None:
-            return await self._stream(body and _event(body), more=False)
+            return await self._stream(_event(body), more=False)
         headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(body))]
-        await self._send({"type": "http.response.start", "status": status, "headers": headers})
+        await self._send({"type": "http.response.start", "status": 200, "headers": headers})
         await self._send({"type": "http.response.body", "body": body})
 
 

@@ -15,29 +15,37 @@ from pydantic import ValidationError
 from toolrail._policies.failures import logger
 from toolrail.mcp._callers import Caller, caller_of
 from toolrail.mcp._exchange import Exchange, declares_forms
-from toolrail.mcp._service import Service
+from toolrail.mcp._service import CACHING, Service
+from toolrail.mcp._sessions import Sessions
 from toolrail.mcp._state import ANSWER_SECONDS
 
 RequestContext = ServerRequestContext[Any, Any]
 
 
-def sdk_server(service: Service, name: str, instructions: str | None) -> Server[Any]:
+def sdk_server(service: Service, sessions: Sessions | None = None) -> Server[Any]:
+    def caller(ctx: RequestContext) -> Caller:
+        if ctx.request is None:
+            return Caller()
+        if sessions is not None and ctx.protocol_version not in MODERN_PROTOCOL_VERSIONS:
+            sessions.confirm(ctx.request)
+        return caller_of(ctx.request)
+
     async def list_tools(ctx: RequestContext, params: PaginatedRequestParams | None) -> Any:
-        tools, fields = await service.list_tools(_caller(ctx), params.cursor if params else None)
-        return {"tools": [tool.entry for tool in tools], "resultType": "complete", **fields}
+        tools, paging = await service.list_tools(caller(ctx), params.cursor if params else None)
+        return {"tools": [tool.entry for tool in tools], "resultType": "complete", **paging, **CACHING}
 
     async def call_tool(ctx: RequestContext, params: CallToolRequestParams) -> Any:
         # The SDK cancels a handler again at every await, which would cut a tool's own clean-up short.
-        call = asyncio.create_task(service.call_tool(_exchange(ctx, params)))
+        call = asyncio.create_task(service.call_tool(_exchange(ctx, params, caller(ctx))))
         try:
             return {"resultType": "complete", **await asyncio.shield(call)}
         finally:
             call.cancel()
 
     server: Server[Any] = Server(
-        name,
+        service.name,
         version=version("toolrail"),
-        instructions=instructions,
+        instructions=service.instructions,
         get_tool_input_schema=service.header_schema,
         on_list_tools=list_tools,
         on_call_tool=call_tool,
@@ -47,13 +55,9 @@ def sdk_server(service: Service, name: str, instructions: str | None) -> Server[
     return server
 
 
-def _caller(ctx: RequestContext) -> Caller:
-    return Caller() if ctx.request is None else caller_of(ctx.request)
-
-
-def _exchange(ctx: RequestContext, params: CallToolRequestParams) -> Exchange:
+def _exchange(ctx: RequestContext, params: CallToolRequestParams, caller: Caller) -> Exchange:
     session = ctx.session
-    exchange = Exchange(params.name, params.arguments or {}, _caller(ctx))
+    exchange = Exchange(params.name, params.arguments or {}, caller)
     if ctx.meta and ctx.meta.get("progress_token") is not None:
         exchange.report = session.report_progress
     elicitation = session.client_capabilities and session.client_capabilities.elicitation

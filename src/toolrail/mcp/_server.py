@@ -52,19 +52,18 @@ class ToolServer:
             raise ToolDefinitionError("context= takes a function from a Caller to a ToolContext.")
         if type(page_size) is not int or page_size < 1:
             raise ToolDefinitionError("page_size= takes a whole number above 0.")
-        self._service = Service(executor, client_approves, context, page_size)
-        self._server = sdk_server(self._service, name, instructions)
+        self._service = Service(executor, name, instructions, client_approves, context, page_size)
 
     def http_app(self, **options: Unpack[HttpOptions]) -> ASGIApp:
         """An ASGI app, to run or to mount. Without authentication it answers only loopback callers."""
-        return HttpApp(self._service, self._server, options)
+        return HttpApp(self._service, options)
 
     def run_http(self, host: str = "127.0.0.1", port: int = 8000, **options: Unpack[HttpOptions]) -> None:
         """Serve at http://host:port/mcp until interrupted. Any host but loopback needs authentication."""
         named = one_or_many(options.get("allowed_hosts", ()))
         if host not in _EVERY_ADDRESS:
             options["allowed_hosts"] = (*named, f"[{host}]" if ":" in host else host)
-        app = HttpApp(self._service, self._server, options)
+        app = HttpApp(self._service, options)
         if not is_loopback(host) and not app.access.authenticates:
             raise ToolDefinitionError(
                 f"Serving on {host!r} opens these tools to the network. Give tokens or a token verifier."
@@ -79,4 +78,4 @@ class ToolServer:
 
     async def serve_stdio(self) -> None:
         """`run_stdio` on the running event loop."""
-        await serve_streams(self._server, *claim_standard_streams())
+        await serve_streams(sdk_server(self._service), *claim_standard_streams())

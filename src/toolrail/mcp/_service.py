@@ -26,19 +26,31 @@ from toolrail.mcp._listing import Declaration, Declarations, page_of
 from toolrail.mcp._progress import ProgressRelay
 from toolrail.mcp._results import wire_result
 
+CACHING = {"ttlMs": 0, "cacheScope": "private"}
+"""A list can depend on the caller, and the registry can grow."""
+
 
 class Service:
     """Its methods raise only `MCPError`."""
 
     def __init__(
-        self, executor: Executor, client_approves: ClientApproves, context: ContextHook | None, page_size: int
+        self,
+        executor: Executor,
+        name: str,
+        instructions: str | None,
+        client_approves: ClientApproves,
+        context: ContextHook | None,
+        page_size: int,
     ) -> None:
+        self.name = name
+        self.instructions = instructions
         has_own_store = executor.store is not None
         self.executor = executor = executor.pausable if client_approves else executor
         self._contexts = Contexts(context, executor.tenant)
         self._declarations = Declarations(executor.guard_list)
         self._redactors = [guard.redact for guard in executor.guard_list if guard.redact]
         self._page_size = page_size
+        self._client_approves = client_approves
         pends = executor.store is not None and executor.approver is None
         self._approvals = Approvals(executor, client_approves, has_own_store) if pends else None
         self._resume_spec = resume_spec() if pends and has_own_store else None
@@ -50,7 +62,7 @@ class Service:
     async def list_tools(
         self, caller: Caller, cursor: str | None
     ) -> tuple[list[Declaration], dict[str, Any]]:
-        """A page of tools, and the other fields of the result."""
+        """A page of tools, and the field that leads to the next."""
         try:
             specs = self.executor.specs(await self._contexts.of(caller))
             if self._resume_spec is not None and any(map(may_wait, specs)):
@@ -59,9 +71,7 @@ class Service:
             tools = [self._declarations.of(spec) for spec in page]
         except Exception as error:
             raise _for_client(error, "The tools could not be listed.") from None
-        # The list can depend on the caller, and the registry can grow.
-        fields: dict[str, Any] = {"ttlMs": 0, "cacheScope": "private"}
-        return tools, fields if following is None else fields | {"nextCursor": following}
+        return tools, {} if following is None else {"nextCursor": following}
 
     async def call_tool(self, exchange: Exchange) -> dict[str, Any]:
         try:
@@ -80,6 +90,10 @@ class Service:
             return wire_result(result, self._declaration(exchange.name), self.executor.max_result_chars)
         except Exception as error:
             raise _for_client(error, "The call may have run.") from None
+
+    def may_ask_client(self, name: str) -> bool:
+        spec = self.executor.registry.specs.get(name)
+        return bool(self._client_approves) and (spec is None or may_wait(spec))
 
     def header_schema(self, name: str) -> Schema | None:
         tool = self._declaration(name)

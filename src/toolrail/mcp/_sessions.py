@@ -1,47 +1,57 @@
-"""The SDK's HTTP transport, started on first use."""
+"""What the direct path may know of handshake sessions, which belong to the SDK."""
 
-import asyncio
-from contextvars import Context
-from typing import Any
+import threading
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
 
-from mcp.server.lowlevel import Server
-from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
-from starlette.types import Receive, Scope, Send
+from cachetools import TTLCache
+from mcp.server.auth.provider import principal_components
+from mcp.server.streamable_http_manager import DEFAULT_MAX_SESSIONS
+from starlette.requests import Request
 
+from toolrail.mcp._callers import caller_of
 
-class SdkTransport:
-    """A mounted app gets no lifespan events, so this keeps the SDK's session manager in a task of its own."""
-
-    def __init__(self, server: Server[Any], sessions: bool) -> None:
-        self._server = server
-        self._sessions = sessions
-        self._running: dict[asyncio.AbstractEventLoop, _Running] = {}
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        loop = asyncio.get_running_loop()
-        running = self._running.get(loop)
-        if running is None:
-            manager = StreamableHTTPSessionManager(self._server, stateless=not self._sessions)
-            running = self._running[loop] = _Running(manager)
-            running.task.add_done_callback(lambda _: self._running.pop(loop))
-        if not running.ready.is_set():
-            await running.ready.wait()
-        await running.manager.handle_request(scope, receive, send)
-
-    async def stop(self) -> None:
-        if running := self._running.get(asyncio.get_running_loop()):
-            running.task.cancel()
-            await asyncio.wait([running.task])
+TRUST_SECONDS = 60
+"""After this a request goes through the SDK again, which keeps the session from expiring as idle."""
 
 
-class _Running:
-    def __init__(self, manager: StreamableHTTPSessionManager) -> None:
-        self.manager = manager
-        self.ready = asyncio.Event()
-        # A fresh context, or every session would inherit the first request's identity.
-        self.task = asyncio.create_task(self._run(), context=Context())
+class Sessions:
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._confirmed: TTLCache[Hashable, bool] = TTLCache(DEFAULT_MAX_SESSIONS, TRUST_SECONDS)
+        self._running: dict[Hashable, dict[int | str, Callable[[], None]]] = {}
 
-    async def _run(self) -> None:
-        async with self.manager.run():
-            self.ready.set()
-            await asyncio.Future()
+    def confirm(self, request: Request) -> None:
+        """The SDK has let this request through, so its session is open and is this caller's."""
+        with self._lock:
+            self._confirmed[session_of(request)] = True
+
+    def is_confirmed(self, session: Hashable) -> bool:
+        with self._lock:
+            return session in self._confirmed
+
+    @contextmanager
+    def running(self, session: Hashable, request_id: int | str, cancel: Callable[[], None]) -> Iterator[None]:
+        calls = self._running.setdefault(session, {})
+        calls[request_id] = cancel
+        try:
+            yield
+        finally:
+            calls.pop(request_id, None)
+            if not calls and self._running.get(session) is calls:
+                del self._running[session]
+
+    def cancel(self, session: Hashable, request_id: int | str) -> None:
+        if cancel := self._running.get(session, {}).get(request_id):
+            cancel()
+
+    def end(self, session: Hashable) -> None:
+        with self._lock:
+            self._confirmed.pop(session, None)
+        for cancel in list(self._running.get(session, {}).values()):
+            cancel()
+
+
+def session_of(request: Request) -> Hashable:
+    token = caller_of(request).token
+    return request.headers.get("mcp-session-id"), token and principal_components(token)

@@ -1,0 +1,175 @@
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from tests.mcp.serving import HANDSHAKE, TOKENS, YES, Person, call, connected, text_of
+from toolrail import Executor, ToolCall, ToolContext, ToolDefinitionError
+from toolrail._data.errors import ToolPaused
+from toolrail.mcp import ToolServer, _state
+
+FIVE = {"amount": 5}
+
+
+@pytest.fixture
+def refunds(registry):
+    done = []
+
+    @registry.tool(require_approval=True, preview=lambda amount, note: f"Pays back {amount}")
+    def refund(amount: int, note: str = "") -> str:
+        done.append(amount)
+        return f"refunded {amount}"
+
+    return done
+
+
+@pytest.fixture
+def executor(registry, refunds, sqlite_url):
+    return Executor(registry, store=sqlite_url)
+
+
+def ask(url, user=None):
+    return call(url, "refund", FIVE, user, forms=True)["result"]["requestState"]
+
+
+def answer(url, state, user=None, arguments=FIVE, reply=YES):
+    return call(url, "refund", arguments, user, True, requestState=state, inputResponses={"approval": reply})
+
+
+async def test_by_default_the_client_is_never_asked(serve, registry, executor, refunds, era):
+    person = Person()
+    for tools, status in (registry, "denied"), (executor, "pending"):
+        async with connected(serve(tools), era, elicitation_callback=person) as client:
+            result = await client.call_tool("refund", FIVE)
+        assert result.is_error and result.meta["toolrail/status"] == status
+    assert person.questions == refunds == []
+
+
+@pytest.mark.parametrize("has_store", [False, True])
+async def test_each_call_needs_the_person_s_yes(serve, registry, executor, refunds, era, has_store):
+    person = Person()
+    url = serve(executor if has_store else registry, client_approves=True)
+    async with connected(url, era, elicitation_callback=person) as client:
+        for _ in range(2):
+            assert text_of(await client.call_tool("refund", FIVE | {"note": "a\namount = 1"})) == "refunded 5"
+        for person.answer in (
+            {"action": "decline"},
+            {"action": "accept"},
+            YES | {"content": {"approve": "no"}},
+        ):
+            assert (await client.call_tool("refund", FIVE)).meta["toolrail/status"] == "denied"
+        person.answer = {"action": "cancel"}
+        dismissed = await client.call_tool("refund", FIVE)
+    assert dismissed.meta["toolrail/status"] == ("pending" if has_store else "denied")
+    assert refunds == [5, 5] and len(person.questions) == 6
+    heading, *arguments, preview = person.questions[0].splitlines()
+    assert (heading, preview) == ("refund needs approval:", "  | Pays back 5")
+    assert sorted(arguments) == ["  amount = 5", '  note = "a\\namount = 1"']
+
+
+async def test_a_client_that_cannot_ask_is_denied_without_a_store(serve, registry, refunds, era):
+    async with connected(serve(registry, client_approves=True), era) as client:
+        assert [tool.name for tool in (await client.list_tools()).tools] == ["refund"]
+        assert "nobody to ask" in text_of(await client.call_tool("refund", FIVE))
+    assert refunds == []
+
+
+async def test_a_handshake_client_without_a_session_cannot_be_asked(serve, executor):
+    url = serve(executor, {"sessions": False}, client_approves=True)
+    async with connected(url, HANDSHAKE, elicitation_callback=Person()) as client:
+        assert (await client.call_tool("refund", FIVE)).meta["toolrail/status"] == "pending"
+
+
+async def test_a_pending_call_is_collected_once_decided(serve, executor, refunds, era):
+    url = serve(executor, {"tokens": TOKENS})
+    async with connected(url, era, "ann") as ann, connected(url, era, "bob") as bob:
+        assert [tool.name for tool in (await ann.list_tools()).tools] == ["refund", "resume_call"]
+        waiting = await ann.call_tool("refund", FIVE)
+        collect = {"approval_id": waiting.meta["toolrail/approvalId"]}
+        assert f'resume_call with approval_id "{collect["approval_id"]}"' in text_of(waiting)
+        assert (await ann.call_tool("resume_call", collect)).meta["toolrail/status"] == "pending"
+        assert (await ann.call_tool("resume_call", collect | {"approved": True})).is_error
+        assert (await executor.approve(collect["approval_id"])).user == "ann"
+        assert (await bob.call_tool("resume_call", collect)).meta["toolrail/status"] == "denied"
+        assert refunds == []
+        assert text_of(await ann.call_tool("refund", FIVE)) == "refunded 5"
+        assert text_of(await ann.call_tool("resume_call", collect)) == "refunded 5"
+    assert refunds == [5]
+
+
+async def test_a_rule_chooses_what_the_client_may_approve(serve, executor, refunds, era):
+    url = serve(executor, client_approves=lambda approval, ctx: approval.arguments["amount"] < 100)
+    async with connected(url, era, elicitation_callback=Person()) as client:
+        assert not (await client.call_tool("refund", FIVE)).is_error
+        assert (await client.call_tool("refund", {"amount": 500})).meta["toolrail/status"] == "pending"
+    assert refunds == [5]
+    assert [done.decided_by for done in await executor.approvals("done")] == ["MCP client"]
+
+
+async def test_a_tool_that_pauses_goes_on_after_the_answer(serve, registry, executor, refunds, era):
+    awaited = []
+
+    @registry.tool(errors=ToolPaused)
+    async def script(ctx: ToolContext) -> str:
+        if awaited:
+            return f"then {(await executor.resume(awaited.pop(), ctx)).text}"
+        awaited.append((await executor.call(ToolCall("refund", FIVE), ctx)).approval_id)
+        raise ToolPaused("Paused.", awaited[0])
+
+    person = Person()
+    async with connected(serve(executor, client_approves=True), era, elicitation_callback=person) as client:
+        assert text_of(await client.call_tool("script")) == "then refunded 5"
+    assert refunds == [5] and person.questions[0].startswith("refund needs approval")
+
+
+def test_state_is_bound_to_its_call_and_caller_and_works_once(serve, executor, refunds):
+    url = serve(executor, {"tokens": TOKENS}, client_approves=True)
+    state = ask(url, "ann")
+    for refused in (
+        answer(url, state + "x", "ann"),
+        answer(url, state, "bob"),
+        answer(url, state, "ann", {"amount": 9}),
+    ):
+        assert refused["error"]["code"] == -32602
+    assert refunds == []
+    with ThreadPoolExecutor(6) as pool:
+        replies = list(pool.map(lambda _: answer(url, state, "ann"), range(6)))
+    assert [text_of(reply) for reply in replies if "result" in reply] == ["refunded 5"]
+    assert sum("already used" in reply["error"]["message"] for reply in replies if "error" in reply) == 5
+    assert refunds == [5]
+
+
+def test_a_refusal_cannot_be_turned_round(serve, executor, refunds):
+    url = serve(executor, client_approves=True)
+    first, second = ask(url), ask(url)
+    assert "denied" in text_of(answer(url, first, reply={"action": "decline"}))
+    assert "error" in answer(url, first)
+    assert "denied" in text_of(answer(url, second))
+    assert refunds == []
+
+
+def test_state_expires(serve, executor, refunds, monkeypatch):
+    monkeypatch.setattr(_state, "ANSWER_SECONDS", 0.01)
+    url = serve(executor, client_approves=True)
+    state = ask(url)
+    time.sleep(0.02)
+    assert "expired" in answer(url, state)["error"]["message"] and refunds == []
+
+
+def test_an_answer_without_state_decides_nothing(serve, executor, refunds):
+    url = serve(executor, client_approves=True)
+    unasked = call(url, "refund", FIVE, forms=True, inputResponses={"approval": YES})
+    assert unasked["result"]["resultType"] == "input_required" and refunds == []
+
+
+def test_state_from_a_server_that_asks_is_no_use_on_one_that_does_not(serve, executor, refunds):
+    state = ask(serve(executor, client_approves=True))
+    assert answer(serve(executor), state)["result"]["_meta"]["toolrail/status"] == "pending"
+    assert refunds == []
+
+
+def test_the_executor_s_approver_decides_alone(serve, registry, refunds):
+    executor = Executor(registry, approver=lambda approval: True)
+    assert text_of(call(serve(executor), "refund", FIVE, forms=True)) == "refunded 5"
+    with pytest.raises(ToolDefinitionError, match="approver"):
+        ToolServer(executor, client_approves=True)

@@ -1,0 +1,98 @@
+"""Identity, runs and the context hook."""
+
+import asyncio
+
+import pytest
+
+from tests.mcp.serving import TOKENS, call, connected, post, text_of
+from toolrail import Budget, CallDenied, Executor, ToolContext
+
+
+@pytest.fixture
+def whoami(registry):
+    @registry.tool
+    def whoami(ctx: ToolContext):
+        return {"user": ctx.user, "state": ctx.state}
+
+
+@pytest.mark.parametrize("user", [None, "ann"])
+async def test_a_new_session_brings_no_new_budget(serve, registry, whoami, era, user):
+    url = serve(Executor(registry, budget=Budget(calls=2)), user and {"tokens": TOKENS})
+    refused = []
+    for _ in range(3):
+        async with connected(url, era, user) as client:
+            refused.append((await client.call_tool("whoami")).is_error)
+    assert refused == [False, False, True]
+    if user:
+        assert call(url, "whoami", user="bob")["result"]["structuredContent"]["user"] == "bob"
+
+
+@pytest.mark.parametrize("users", [(None, None), ("ann", "bob")])
+async def test_unrelated_callers_never_wait_for_each_other(serve, registry, era, users):
+    both_running = asyncio.Barrier(2)
+    registry.wrap(lambda: both_running.wait(), name="meet", timeout=20)
+    url = serve(registry, users[0] and {"tokens": TOKENS})
+    async with connected(url, era, users[0]) as one, connected(url, era, users[1]) as other:
+        results = await asyncio.gather(one.call_tool("meet"), other.call_tool("meet"))
+    assert sorted(map(text_of, results)) == ["0", "1"]
+
+
+async def test_one_user_s_calls_run_alone_unless_parallel_safe(serve, registry, era):
+    running = []
+
+    @registry.tool
+    async def alone() -> int:
+        running.append(1)
+        await asyncio.sleep(0.03)
+        at_once = len(running)
+        running.pop()
+        return at_once
+
+    async with connected(serve(registry, {"tokens": TOKENS}), era, "ann") as client:
+        results = await asyncio.gather(*(client.call_tool("alone") for _ in range(4)))
+    assert list(map(text_of, results)) == ["1"] * 4
+
+
+def test_each_user_has_their_own_view(serve, registry, whoami):
+    url = serve(Executor(registry, visible=lambda spec, ctx: ctx.user == "ann"), {"tokens": TOKENS})
+    ann, bob = (post(url, "tools/list", {}, user).json()["result"] for user in TOKENS)
+    assert (len(ann["tools"]), bob["tools"], ann["cacheScope"]) == (1, [], "private")
+    assert call(url, "whoami", user="bob")["error"]["code"] == -32602
+
+
+async def test_the_hook_builds_the_context_and_identity_fills_the_gaps(serve, registry, whoami, era):
+    shared = ToolContext(state={"region": "eu"})
+
+    async def context(caller):
+        assert caller.token.token == TOKENS[caller.user] and caller.request.url.path == "/mcp"
+        return shared
+
+    url = serve(registry, {"tokens": TOKENS}, context=context)
+    for user in TOKENS:
+        async with connected(url, era, user) as client:
+            assert (await client.call_tool("whoami")).structured_content == {
+                "user": user,
+                "state": shared.state,
+            }
+
+
+def test_users_of_one_name_in_two_tenants_have_separate_runs(serve, registry, whoami):
+    executor = Executor(registry, budget=Budget(calls=1), tenant=lambda ctx: ctx.state["tenant"])
+    url = serve(
+        executor, {"tokens": TOKENS}, context=lambda c: ToolContext(user="admin", state={"tenant": c.user})
+    )
+    assert [call(url, "whoami", user=u)["result"]["isError"] for u in ("ann", "bob", "ann")] == [
+        False,
+        False,
+        True,
+    ]
+
+
+def test_a_hook_that_fails_serves_nothing(serve, registry, whoami):
+    def context(caller):
+        raise CallDenied("Your plan has ended.") if caller.user == "ann" else KeyError("hunter2")
+
+    url = serve(registry, {"tokens": TOKENS}, context=context)
+    assert call(url, "whoami", user="ann")["error"]["message"] == "Your plan has ended."
+    for crashed in call(url, "whoami", user="bob"), post(url, "tools/list", {}, "bob").json():
+        assert crashed["error"]["code"] == -32603 and "hunter2" not in str(crashed)

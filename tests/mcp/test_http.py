@@ -1,0 +1,217 @@
+"""Who may connect, mounting, and the direct path beside the SDK's."""
+
+import asyncio
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import httpx2
+import pytest
+import uvicorn
+from mcp.server.auth.provider import AccessToken
+from mcp.server.auth.settings import AuthSettings
+from opentelemetry.sdk.trace import TracerProvider
+from starlette.applications import Starlette
+from starlette.routing import Mount, Route
+
+from tests.mcp.serving import (
+    MODERN,
+    TOKENS,
+    Session,
+    bearer,
+    call,
+    connected,
+    message_of,
+    messages_in,
+    post,
+    running,
+    send,
+    text_of,
+)
+from toolrail import Executor, Media, ToolContext, ToolDefinitionError
+from toolrail.mcp import ToolServer, _http_reply
+
+ECHO = {"name": "echo", "arguments": {"value": 1}}
+ROUTING = {"mcp-protocol-version": MODERN, "mcp-method": "tools/call", "mcp-name": "echo"}
+
+
+@pytest.fixture(autouse=True)
+def echo(registry):
+    @registry.tool
+    def echo(value: int | None, ctx: ToolContext) -> dict[str, int | str | None]:
+        ctx.progress(1, 2, "half")
+        return {"value": value, "user": ctx.user}
+
+
+def test_host_and_origin_are_checked(serve, registry):
+    url = serve(registry, {"allowed_hosts": "tools.test", "allowed_origins": ["https://app.test"]})
+    session = Session(url)
+    for header, value, status in [
+        ("host", "other.test", 421),
+        ("host", "tools.test.other.test", 421),
+        ("origin", "https://other.test", 403),
+        ("origin", "null", 403),
+        ("host", "tools.test", 200),
+        ("host", "localhost:1234", 200),
+        ("origin", "https://app.test", 200),
+        ("content-type", "text/plain", 400),
+    ]:
+        assert post(url, "tools/call", ECHO, headers={header: value}).status_code == status
+        assert session.post("tools/call", ECHO, headers={header: value}).status_code == status
+
+
+def test_a_token_is_required_once_there_are_any(serve, registry):
+    url = serve(registry, {"tokens": TOKENS})
+    for headers in {}, {"authorization": "Bearer wrong"}, {"authorization": "Bearer ann"}:
+        refused = post(url, "tools/call", ECHO, headers=headers)
+        assert refused.status_code == 401 and refused.headers["www-authenticate"].startswith("Bearer")
+    assert call(url, user="bob", **ECHO)["result"]["structuredContent"]["user"] == "bob"
+
+
+def test_a_verifier_s_scopes_audience_and_subject_count(serve, registry):
+    resource = "https://tools.test/mcp"
+
+    class Verifier:
+        async def verify_token(self, token):
+            scope, audience = token.split(",")
+            return AccessToken(token=token, client_id="app", subject="ann", scopes=[scope], resource=audience)
+
+    auth = AuthSettings(
+        issuer_url="https://login.test",
+        resource_server_url=resource,
+        required_scopes=["tools"],
+        validate_token_resource=True,
+    )
+    url = serve(registry, {"token_verifier": Verifier(), "auth": auth})
+    good, no_scope, elsewhere = (
+        post(url, "tools/call", ECHO, headers={"authorization": f"Bearer {token}"})
+        for token in (f"tools,{resource}", f"mail,{resource}", "tools,https://other.test")
+    )
+    assert good.json()["result"]["structuredContent"]["user"] == "ann"
+    assert (no_scope.status_code, elsewhere.status_code) == (403, 401)
+    metadata = send(url.replace("/mcp", "/.well-known/oauth-protected-resource/mcp"), b"", {}, "GET")
+    assert metadata.json()["authorization_servers"] == ["https://login.test"]
+
+
+@pytest.mark.parametrize(("options", "status"), [({}, 403), ({"tokens": TOKENS}, 200)])
+async def test_a_mounted_app_without_authentication_serves_only_loopback(registry, options, status):
+    in_process = httpx2.ASGITransport(ToolServer(registry).http_app(**options), client=("192.0.2.7", 1))
+    async with httpx2.AsyncClient(transport=in_process, headers=ROUTING | bearer("ann")) as http:
+        assert (
+            await http.post("http://localhost/mcp", json=message_of("tools/call", ECHO))
+        ).status_code == status
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"host": "0.0.0.0"}, "network"),
+        ({"host": "tools.test"}, "network"),
+        ({"host": "::", "tokens": TOKENS}, "allowed hosts"),
+        ({"tokens": {}}, "mapping"),
+        ({"tokens": {"ann": "short"}}, "at least 16"),
+        ({"tokens": dict.fromkeys("ab", TOKENS["ann"])}, "same token"),
+        ({"token": "x"}, "Did you mean 'tokens'"),
+        ({"token_verifier": None}, "verify_token"),
+        ({"allowed_hosts": "https://tools.test"}, "a name such as"),
+    ],
+)
+def test_unsafe_or_mistaken_settings_never_listen(registry, monkeypatch, options, cause):
+    monkeypatch.setattr(uvicorn, "run", lambda *_, **__: pytest.fail("it would have listened"))
+    with pytest.raises(ToolDefinitionError, match=cause):
+        ToolServer(registry).run_http(**options)
+
+
+async def test_the_app_mounts_with_no_lifespan_of_its_own(registry, era):
+    app = ToolServer(registry).http_app()
+    with running(Starlette(routes=[Route("/mcp", app), Mount("/tools", app)])) as url:
+        for path in "/mcp", "/tools/mcp", "/tools/":
+            async with connected(url.replace("/mcp", path), era) as client:
+                assert (await client.call_tool(**ECHO)).structured_content["value"] == 1
+        assert send(url.replace("/mcp", "/tools/other"), b"", {}, "GET").status_code == 404
+
+
+def test_the_direct_path_answers_just_as_the_sdk_does(serve, registry):
+    registry.wrap(lambda: [Media(b"1", "image/png"), Media(b"2", "text/csv")], name="files")
+    registry.wrap(lambda: 1, name="gated", require_approval=True)
+    direct = serve(registry, page_size=2)
+    through_sdk = serve(Executor(registry, tracing=TracerProvider()), page_size=2)
+    requests = [
+        *(("tools/list", params) for params in ({}, {"cursor": "gated"}, {"cursor": "?"}, {"cursor": 1})),
+        *(("tools/call", {"name": name}) for name in ("files", "gated", "echo", "missing")),
+        *(
+            ("tools/call", ECHO | {"arguments": given})
+            for given in ({"value": None}, {"value": 2**70}, [], None)
+        ),
+        ("tools/call", ECHO | {"_meta": {"progressToken": "p"}}),
+        ("tools/call", {}),
+    ]
+
+    def transcript(url):
+        session = Session(url)
+        session.post("tools/list", {})
+        responses = [post(url, *request) for request in requests] + [
+            session.post(*request) for request in requests
+        ]
+        responses += [post(url, "tools/call", ECHO, headers={name: "other"}) for name in (*ROUTING, "accept")]
+        message = message_of("tools/call", ECHO)
+        for body in (
+            b"{",
+            [message],
+            message | {"id": True},
+            message | {"jsonrpc": "1"},
+            message | {"params": []},
+        ):
+            responses.append(send(url, body, ROUTING))
+        return [(response.status_code, response.content and messages_in(response)) for response in responses]
+
+    assert transcript(direct) == transcript(through_sdk)
+
+
+def test_a_session_is_its_owner_s_until_it_ends(serve, registry):
+    session = Session(serve(registry, {"tokens": TOKENS}), "ann")
+    assert [session.post("tools/call", ECHO).status_code for _ in range(2)] == [200, 200]
+    assert session.post("tools/call", ECHO, headers=bearer("bob")).status_code == 404
+    assert session.post("tools/call", ECHO, headers={"mcp-session-id": "0" * 32}).status_code == 404
+    assert send(session.url, b"", session.headers, "DELETE").status_code == 200
+    assert session.post("tools/call", ECHO).status_code == 404
+
+
+@pytest.mark.parametrize("sessions", [True, False])
+def test_only_its_own_session_cancels_a_handshake_call(serve, registry, sessions):
+    started, may_end = threading.Event(), threading.Event()
+    registry.wrap(lambda: started.set() or may_end.wait(20), name="wait")
+    url = serve(registry, {"sessions": sessions})
+    mine, other = Session(url), Session(url)
+    mine.post("tools/list", {})
+    with ThreadPoolExecutor() as pool:
+        waiting = pool.submit(mine.post, "tools/call", {"name": "wait"}, 7)
+        assert started.wait(20)
+        other.post("notifications/cancelled", {"requestId": 7}, None)
+        may_end.set()
+        assert text_of(messages_in(waiting.result())[-1]) == "true"
+
+
+def test_a_disconnect_does_not_cancel_a_handshake_call(serve, registry):
+    finished = threading.Event()
+
+    @registry.tool
+    async def slow():
+        await asyncio.sleep(0.5)
+        finished.set()
+
+    session = Session(serve(registry))
+    session.post("tools/list", {})
+    with pytest.raises(httpx2.TimeoutException):
+        session.post("tools/call", {"name": "slow"}, timeout=httpx2.Timeout(20, read=0.1))
+    assert finished.wait(20)
+
+
+def test_a_silent_call_is_kept_alive(serve, registry, monkeypatch):
+    monkeypatch.setattr(_http_reply, "PING_SECONDS", 0.01)
+    registry.wrap(lambda: asyncio.sleep(0.3, "late"), name="slow")
+    response = post(serve(registry), "tools/call", {"name": "slow"})
+    assert response.text.startswith(": ping") and text_of(messages_in(response)[-1]) == "late"
+
+
+def test_an_oversized_request_is_refused(serve, registry):
+    assert send(serve(registry), b" " * (4 * 2**20 + 1), ROUTING).status_code == 413
