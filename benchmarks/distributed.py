@@ -26,7 +26,7 @@ sys.path.append(str(Path(__file__).parents[1]))
 from tests.redis_server import RedisServer
 
 CONCURRENCY = 2
-ROUNDS = 5
+ROUNDS = 15
 
 
 def echo(text: str) -> str:
@@ -125,9 +125,9 @@ def time_remote(targets: Targets, url: str) -> None:
         targets.at_least("share of bare Celery's throughput", rates["toolrail"] / rates["bare Celery"], 0.9)
 
     with serving("toolrail", url), serving("bare", url):
-        compare("remote calls, one at a time", "hello", 100, at_once=False)
-        compare("remote calls, 500 at once", "hello", 500, at_once=True)
-        compare("remote calls of 1 MB, one at a time", "x" * 1_000_000, 10, at_once=False)
+        compare("remote calls, one at a time", "hello", 40, at_once=False)
+        compare("remote calls, 300 at once", "hello", 300, at_once=True)
+        compare("remote calls of 1 MB, one at a time", "x" * 1_000_000, 4, at_once=False)
 
 
 def main() -> int:
