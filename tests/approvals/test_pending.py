@@ -1,23 +1,27 @@
+import asyncio
 import threading
 import time
+import uuid
 from dataclasses import replace
 from functools import partial
+from typing import Annotated
 
 import pytest
-from pydantic import SecretStr
+from pydantic import AfterValidator, BaseModel, Field, SecretStr
 
 from tests.probes import at_once, eventually
 from toolrail import (
     ApprovalError,
     ApprovalPending,
     Budget,
+    Executor,
     Guard,
     Registry,
     StoreError,
     ToolCall,
     ToolContext,
 )
-from toolrail.stores import MemoryStore, open_store
+from toolrail.stores import MemoryStore, SQLiteStore, open_store
 
 
 @pytest.fixture(params=["memory", "sqlite"])
@@ -139,7 +143,6 @@ def test_a_call_that_never_began_keeps_its_approval(make, ann, paid):
     approval_id = approved(make(), ann, cents=5)
     assert make(budget=Budget(calls=0)).resume(approval_id, ann).status == "denied"
     assert make(guards=lambda call: False).resume(approval_id, ann).status == "denied"
-    assert make(guards=lambda call: {"cents": 6}).resume(approval_id, ann).status == "denied"
     assert make(visible=lambda spec, ctx: False).resume(approval_id, ann).status == "error"
     assert (make().resume(approval_id, ann).status, len(paid)) == ("ok", 1)
 
@@ -150,7 +153,84 @@ def test_a_changed_default_needs_a_new_approval(driven, store):
         registry.wrap(lambda dry_run=default: dry_run, name="wipe", require_approval=True)
         return driven(registry, store=store)
 
-    assert executor_with(False).resume(approved(executor_with(True), None, "wipe")).status == "denied"
+    assert executor_with(False).resume(approved(executor_with(True), None, "wipe")).status == "pending"
+
+
+@pytest.mark.parametrize("edit", [None, {"cents": 3}])
+def test_arguments_that_changed_since_are_shown_for_approval_again(make, ann, paid, edit):
+    approval_id = make().ask("refund", ann, cents=5).approval_id
+    make().approve(approval_id, edit)
+    executor, cents = make(guards=lambda call: {"memo": "new"}), 3 if edit else 5
+    assert (executor.resume(approval_id, ann).status, paid) == ("pending", [])
+    assert executor.approve(approval_id).arguments == {"cents": cents, "memo": "new"}
+    assert (executor.resume(approval_id, ann).status, paid) == ("ok", [("acme", cents, "new")])
+
+
+def test_a_validator_cannot_swap_the_payee_but_may_generate_an_id(make, tools):
+    accounts = {"ola": "IBAN-1"}
+
+    class Order(BaseModel):
+        payee: Annotated[str, AfterValidator(lambda name: accounts[name])]
+        key: uuid.UUID = Field(default_factory=uuid.uuid4)
+
+    @tools.tool(require_approval=True)
+    def pay(order: Order):
+        return order.payee
+
+    executor, order = make(), {"payee": "ola"}
+    approval_id = approved(executor, None, "pay", order=order)
+    assert executor.ask("pay", order=order).approval_id == approval_id
+    approval_id = approved(executor, None, "pay", order=order)
+    accounts["ola"] = "IBAN-2"
+    assert executor.resume(approval_id).status == "pending"
+    assert executor.approve(approval_id).arguments["order"]["payee"] == "IBAN-2"
+    assert executor.resume(approval_id).output == "IBAN-2"
+
+
+def test_approvals_name_their_tenant_and_a_misspelt_status_is_refused(make, ann):
+    executor = make(tenant=lambda ctx: ctx.state["tenant"])
+    executor.ask("refund", ann, cents=5)
+    assert [approval.tenant for approval in executor.approvals()] == ["acme"]
+    with pytest.raises(ApprovalError, match="pendng"):
+        executor.approvals("pendng")
+
+
+async def test_a_resume_cancelled_while_it_claims_leaves_the_approval_usable(tools, ann, paid, tmp_path):
+    claiming, go_on = threading.Event(), threading.Event()
+
+    class Slow(SQLiteStore):
+        def swap(self, key, old, new, ttl=None):
+            if key.startswith("running:"):
+                claiming.set()
+                go_on.wait(30)
+            return super().swap(key, old, new, ttl)
+
+    executor = Executor(tools, store=Slow(tmp_path / "slow.db"))
+    approval_id = (await executor.call(ToolCall("refund", {"cents": 5}), ann)).approval_id
+    await executor.approve(approval_id)
+    resuming = asyncio.create_task(executor.resume(approval_id, ann))
+    await asyncio.to_thread(claiming.wait, 30)
+    resuming.cancel()
+    await asyncio.wait([resuming])
+    go_on.set()
+    assert ((await executor.resume(approval_id, ann)).status, len(paid)) == ("ok", 1)
+
+
+async def test_a_sync_resume_does_not_wait_for_its_own_loop(tools, store):
+    started, release = asyncio.Event(), asyncio.Event()
+
+    @tools.tool(require_approval=True)
+    async def slow():
+        started.set()
+        return await release.wait()
+
+    executor = Executor(tools, store=store)
+    approval_id = (await executor.approve((await executor.call(ToolCall("slow"))).approval_id)).id
+    first = asyncio.create_task(executor.resume(approval_id))
+    await started.wait()
+    assert "busy" in executor.resume_sync(approval_id).text
+    release.set()
+    assert (await first).output is True
 
 
 def test_a_failure_is_stored_and_not_run_again(make, ann, paid):

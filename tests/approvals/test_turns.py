@@ -4,7 +4,7 @@ from functools import partial
 import pytest
 
 from tests.probes import anthropic_reply, at_once
-from toolrail import ApprovalError, Guard
+from toolrail import ApprovalError, Budget, Guard, ToolContext
 
 
 @pytest.fixture
@@ -85,3 +85,37 @@ def test_a_turn_that_is_not_paused_cannot_be_resumed(make, ann):
     for turn in make().answer("anthropic", anthropic_reply(("note", {"text": "x"})), ann), "missing":
         with pytest.raises(ApprovalError):
             make().resume_turn(turn, ann)
+
+
+@pytest.mark.parametrize("settings", [{}, {"tenant": lambda ctx: ctx.state["tenant"]}])
+def test_hiding_the_tool_does_not_open_the_turn_to_another_tenant(make, ann, settings):
+    executor = make(visible=lambda spec, ctx: ctx.state["tenant"] == "acme", **settings)
+    turn = executor.answer("anthropic", REPLY, ann)
+    with pytest.raises(ApprovalError, match="another user"):
+        executor.resume_turn(turn, replace(ann, state={"tenant": "globex"}))
+
+
+def test_tools_may_write_to_the_state_of_a_turn_that_pauses(make, tools, ann):
+    @tools.tool
+    def remember(key: str, ctx: ToolContext):
+        ctx.state[key] = True
+
+    calls = [("remember", {"key": key}) for key in "abc"]
+    turn = make().answer("anthropic", anthropic_reply(calls[0], ("refund", {"cents": 1}), *calls[1:]), ann)
+    make().approve(turn.pending[0].approval_id)
+    assert statuses(make().resume_turn(turn, replace(ann, state={"tenant": "acme"}))) == ["ok"] * 4
+
+
+def test_a_held_call_that_was_refused_stays_refused(make, ann, paid):
+    turn = make().answer("anthropic", anthropic_reply(("refund", {"cents": 1}), ("note", {"text": "x"})), ann)
+    make().approve(turn.pending[0].approval_id)
+    assert statuses(make(budget=Budget(calls=1)).resume_turn(turn, ann)) == ["ok", "denied"]
+    assert (statuses(make().resume_turn(turn, ann)), len(paid)) == (["ok", "denied"], 1)
+
+
+def test_a_long_result_is_stored_whole(make, tools, ann):
+    tools.wrap(lambda: list(range(500)), name="rows")
+    executor = make(max_result_chars=200)
+    turn = executor.answer("anthropic", anthropic_reply(("rows", {}), ("refund", {"cents": 1})), ann)
+    again = executor.resume_turn(turn, ann).results[0]
+    assert (again.output, again.text) == (list(range(500)), turn.results[0].text)

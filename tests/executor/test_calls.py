@@ -1,16 +1,20 @@
 import asyncio
 import contextvars
+import copy
+import dataclasses
 import datetime as dt
 import io
 import itertools
 import json
 import logging
+import os
 import re
 import sys
 import threading
 
 import pytest
 
+from tests.probes import at_once
 from toolrail import (
     Executor,
     InvalidArguments,
@@ -270,6 +274,62 @@ def test_a_nested_calls_mistake_is_the_developers_and_not_shown(registry):
     result = executor.call_sync(ToolCall("outer"))
     assert type(result.error) is ToolCrashed
     assert "internal_ledger" not in result.text
+
+
+def test_a_nested_denial_does_not_say_that_the_outer_tool_never_ran(driven, registry):
+    registry.wrap(add, require_approval=True)
+    registry.wrap(lambda: driver.executor.run_sync("add", {"a": 1}), name="checkout")
+    result = (driver := driven(registry)).ask("checkout")
+    assert result.status == "error"
+    assert result.text.startswith("checkout stopped partway")
+
+
+def test_a_tool_that_awaits_a_cancelled_task_still_gets_an_answer(driven, registry):
+    @registry.tool
+    async def orphan():
+        task = asyncio.create_task(asyncio.sleep(60))
+        task.cancel()
+        await task
+
+    registry.wrap(add)
+    results = driven(registry).call_many([ToolCall("add", {"a": 1}), ToolCall("orphan")])
+    assert [result.status for result in results] == ["ok", "error"]
+
+
+def test_error_text_can_always_be_sent(driven, registry):
+    registry.wrap(lambda: {}[os.fsdecode(b"\xff")], name="listed", errors=KeyError)
+
+    @registry.tool
+    def own():
+        raise ToolError("bad \udcff")
+
+    assert [driven(registry).ask(name).text.encode()[-1:] for name in ("listed", "own")] == [b"'", b"f"]
+
+
+@pytest.mark.parametrize("slots", [False, True])
+def test_a_context_subclass_works_and_may_be_handed_to_a_thread(driven, registry, slots):
+    @dataclasses.dataclass(slots=slots)
+    class Ctx(ToolContext):
+        region: str = "eu"
+
+    @registry.tool
+    def outer(ctx: Ctx):
+        assert copy.deepcopy(ctx) == ctx
+        [inner] = at_once(lambda: driver.executor.run_sync("add", {"a": 1}, ctx))
+        ctx.region += "!"
+        return [ctx.region, inner]
+
+    registry.wrap(add)
+    ctx, driver = Ctx("run"), driven(registry)
+    assert driver.run("outer", {}, ctx) == ["eu!", 2]
+    assert slots or ctx.region == "eu!"
+
+
+def test_the_wrong_kind_of_argument_is_named(driven, registry):
+    with pytest.raises(TypeError, match="ToolCall"):
+        driven(registry).call("add")
+    with pytest.raises(TypeError, match="ToolContext"):
+        driven(registry).call(ToolCall("add"), {"user": "ann"})
 
 
 @pytest.mark.parametrize(

@@ -45,7 +45,7 @@ def test_a_stored_budget_survives_a_restart_and_a_raised_limit(driven, tools, sq
 
 @pytest.mark.parametrize(
     ("per", "expected"),
-    [("run", 3), ("user", 3), ("tenant", 2), ("tool", 2), ("all", 1), (("user", "tool"), 6)],
+    [("run", 4), ("user", 3), ("tenant", 2), ("tool", 2), ("all", 1), (("user", "tool"), 6)],
 )
 def test_each_scope_has_its_own_allowance(driven, tools, per, expected):
     executor = driven(tools, budget=Budget(calls=1, per=per), tenant=lambda ctx: ctx.state["tenant"])

@@ -1,9 +1,12 @@
+import dataclasses
 import datetime as dt
 import time
+import uuid
+from decimal import Decimal
 from functools import partial
 
 import pytest
-from pydantic import BaseModel, SecretStr
+from pydantic import BaseModel, PrivateAttr, SecretStr
 
 from tests.probes import at_once
 from toolrail import Budget, Registry, StoreError, ToolCall, ToolContext
@@ -93,6 +96,49 @@ def test_no_tenant_sees_anothers_result(driven, registry, fn, inject, settings):
     executor = driven(registry, **settings)
     contexts = [ToolContext("run", "admin", {"tenant": tenant}) for tenant in "abab"]
     assert [executor.run("who", {}, ctx) for ctx in contexts] == list("abab")
+
+
+class Client(BaseModel):
+    _account: str = PrivateAttr()
+
+
+@dataclasses.dataclass
+class Session:
+    peers: list = dataclasses.field(default_factory=list)
+
+
+def holding(box, account):
+    box._account = account
+    return box
+
+
+def tangled(account):
+    sessions = [Session() for _ in range(30)]
+    for session in sessions:
+        session.peers = sessions
+    return holding(sessions[0], account)
+
+
+@pytest.mark.parametrize("settings", [{}, {"tenant": lambda ctx: "acme"}])
+@pytest.mark.parametrize(
+    "make",
+    [
+        Decimal,
+        lambda n: uuid.UUID(int=int(n)),
+        lambda n: {"id": n},
+        Handle,
+        lambda n: holding(Client(), n),
+        tangled,
+    ],
+)
+def test_every_kind_of_injected_value_keeps_accounts_apart(driven, registry, make, settings):
+    registry.wrap(
+        lambda account: 0, name="balance", cache_ttl=60, inject={"account": lambda ctx: make(asked)}
+    )
+    executor, results = driven(registry, **settings), []
+    for asked in "12":  # noqa: B007 (the injector reads it)
+        results.append(executor.ask("balance"))
+    assert [(result.status, result.reused) for result in results] == [("ok", False)] * 2
 
 
 def test_no_user_sees_anothers_result(driven, registry):

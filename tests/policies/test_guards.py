@@ -1,11 +1,22 @@
 import asyncio
+import contextlib
+import dataclasses
 import re
 from typing import Annotated
 
 import pytest
 from pydantic import AfterValidator
 
-from toolrail import CallDenied, Executor, Guard, ToolCall, ToolContext, ToolDefinitionError, ToolError
+from toolrail import (
+    Budget,
+    CallDenied,
+    Executor,
+    Guard,
+    ToolCall,
+    ToolContext,
+    ToolDefinitionError,
+    ToolError,
+)
 
 
 @pytest.fixture
@@ -146,6 +157,35 @@ def test_a_policy_that_changes_the_output_changes_the_text(driven, tools):
         return result
 
     assert driven(tools, policies=[strip]).ask("pay", cents=1).text == '{"cents":100}'
+
+
+def test_a_policy_that_gives_nothing_cannot_make_a_call_ok(driven, tools, ran):
+    async def forgets(call, proceed):
+        pass
+
+    async def swallows(call, proceed):
+        with contextlib.suppress(CallDenied):
+            await proceed()
+
+    assert driven(tools, policies=[forgets]).ask("pay", cents=1).status == "error"
+    assert driven(tools, policies=[swallows], budget=Budget(calls=0)).ask("pay", cents=1).status == "denied"
+
+
+def test_an_error_that_writes_its_own_text_is_redacted_too(driven, registry):
+    @dataclasses.dataclass
+    class Declined(ToolError):
+        card: str
+
+        def __str__(self):
+            return f"Card {self.card} was declined."
+
+    @registry.tool
+    def charge():
+        raise Declined("4111")
+
+    assert driven(registry).ask("charge").text == "Card 4111 was declined."
+    result = driven(registry, guards=Guard(redact=lambda text: text.replace("4111", "*"))).ask("charge")
+    assert result.text == str(result.error) == "Card * was declined."
 
 
 def test_a_policy_cannot_run_a_call_twice(driven, tools, ran):

@@ -80,6 +80,60 @@ def test_a_model_that_repeats_an_unknown_call_does_not_repeat_its_effect(driven,
     assert (late.output, late.reused, paid) == ("paid", True, [5])
 
 
+def test_a_repeat_is_known_though_the_tool_changed_its_arguments_and_the_state(driven, registry):
+    runs = []
+
+    @registry.tool
+    async def pay(invoices: list[int], ctx: ToolContext):
+        invoices.sort()
+        ctx.state["tries"] = len(runs)
+        runs.append(invoices)
+        raise OutcomeUnknown("The bank did not answer.")
+
+    executor, ctx = driven(registry), ToolContext("run")
+    assert [executor.ask("pay", ctx, invoices=[2, 1]).status for _ in range(2)] == ["unknown"] * 2
+    executor.ask("pay", ctx, invoices=[3])
+    assert runs == [[1, 2], [3]]
+
+
+def test_a_repeat_hears_of_a_late_failure_before_it_may_run(driven, registry, release):
+    runs = []
+    registry.wrap(lambda: runs.append(release.wait(60)) or 1 / 0, name="pay", timeout=0.3)
+    executor, ctx = driven(registry), ToolContext("run")
+    assert executor.ask("pay", ctx).status == "unknown"
+    release.set()
+    eventually(lambda: executor.ask("pay", ctx).status == "error")
+    assert len(runs) == 1
+
+
+async def test_a_cancelled_thread_is_neither_repeated_nor_overlapped(registry, release):
+    seen = Overlap()
+
+    @registry.tool
+    def pay(cents: int):
+        with seen.inside(cents):
+            return release.wait(60) and "paid"
+
+    executor, ctx = Executor(registry), ToolContext("run")
+    first = asyncio.create_task(executor.run("pay", {"cents": 1}, ctx))
+    await asyncio.to_thread(eventually, lambda: seen.order)
+    first.cancel()
+    assert (await executor.call(ToolCall("pay", {"cents": 1}), ctx)).status == "unknown"
+    asyncio.get_running_loop().call_later(0.05, release.set)
+    await executor.run("pay", {"cents": 2}, ctx)
+    assert (await executor.call(ToolCall("pay", {"cents": 1}), ctx)).text == "paid"
+    assert (seen.order, seen.most) == ([1, 2], 1)
+
+
+def test_a_shared_cap_held_past_its_deadline_fails_those_who_wait(driven, registry, release, sqlite_url):
+    registry.wrap(lambda: release.wait(60), name="slow", timeout=0.3)
+    first, second = (driven(registry, caps={"tool": 1}, store=sqlite_url) for _ in range(2))
+    assert first.ask("slow").status == "unknown"
+    assert "busy" in second.ask("slow").text
+    release.set()
+    eventually(lambda: second.ask("slow").status == "ok")
+
+
 def failing(*errors):
     """A tool that raises each error in turn, and then succeeds."""
     left = list(errors)

@@ -51,6 +51,7 @@ class ToolResult:
     def unwrap(self) -> Any:
         """Give `output`, or raise `error`."""
         if self.error is not None:
+            self.error.tool = self.call.name
             raise self.error
         return self.output
 

@@ -11,8 +11,15 @@ ProgressListener = Callable[[float, float | None, str | None], None]
 _listeners: ContextVar[tuple[ProgressListener, ...]] = ContextVar("toolrail_progress", default=())
 
 
+class _Carrier:
+    """Room for the locks of the call that was handed this context. Not a field, so never compared."""
+
+    __slots__ = ("_hold",)
+    _hold: Any
+
+
 @dataclass(slots=True)
-class ToolContext:
+class ToolContext(_Carrier):
     """The caller of a tool. A parameter with this annotation is injected and hidden from the model."""
 
     run_id: str | None = None
@@ -20,7 +27,6 @@ class ToolContext:
     user: str | None = None
     state: dict[str, Any] = field(default_factory=dict, repr=False)
     """Whatever the application's tools, injectors and policies need. The model never sees it."""
-    _hold: Any = field(default=None, init=False, repr=False, compare=False)
 
     def progress(self, done: float, total: float | None = None, message: str | None = None) -> None:
         """Report how far the running call has come. Does nothing when nobody listens."""

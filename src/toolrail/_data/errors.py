@@ -43,10 +43,27 @@ class CallError(ToolrailError):
     """Why a call gave no value. Its text is safe for the model to read."""
 
     status: ClassVar[Status] = "error"
+    approval_id: str | None = None
+    tool: str | None = None
+    """The tool that was called, once `Executor.run` or `ToolResult.unwrap` has raised this."""
 
     def __init__(self, message: str = "", approval_id: str | None = None) -> None:
         super().__init__(message)
         self.approval_id = approval_id
+
+    @classmethod
+    def own_class(cls) -> type["CallError"]:
+        """The nearest class that toolrail defines, and so can store and make again."""
+        return next(base for base in cls.__mro__ if base.__module__ == __name__)
+
+    def restated(self, text: str) -> "CallError":
+        """This error with other text. A subclass may work out its own, so it gives way to its base."""
+        if text == str(self):
+            return self
+        error = self.own_class()(text)
+        error.__dict__.update(self.__dict__)
+        error.__cause__ = self.__cause__ if type(self) is type(error) else self
+        return error
 
 
 class ToolError(CallError):

@@ -52,10 +52,7 @@ class Batches:
             return None
         if sum(not outcome.is_set for outcome in begun) >= self._concurrency:
             return None
-        return call.runtime.spawn(self._execute, call)
-
-    async def _execute(self, call: Invocation) -> ToolResult:
-        return await self._pipeline.execute(call)
+        return call.runtime.spawn(self._pipeline.execute, call)
 
     def _overlaps(self, call: Invocation) -> bool:
         spec = self._pipeline.spec_named(call.request.name)

@@ -1,6 +1,6 @@
 """Builds each tool's chain of policies. A policy that is off is left out of it."""
 
-from toolrail._data.errors import OutcomeUnknown, ToolDefinitionError, ToolPaused
+from toolrail._data.errors import ToolDefinitionError, ToolPaused
 from toolrail._definition.spec import ToolSpec
 from toolrail._executor.settings import Settings
 from toolrail._policies.approval.book import ApprovalBook
@@ -16,7 +16,8 @@ from toolrail._policies.exclusion import capped, in_run_order, one_at_a_time
 from toolrail._policies.guards import filtering, screening
 from toolrail._policies.identity import Identity
 from toolrail._policies.invocation import Handler
-from toolrail._policies.retries import Doubts, retrying
+from toolrail._policies.repeats import UnknownOutcomes
+from toolrail._policies.retries import retrying
 from toolrail.stores import Store
 
 
@@ -29,7 +30,7 @@ class Chains:
         self._identity = Identity(settings.tenant)
         self._meters = meters_of(settings.budget_list, list(settings.registry), self._identity)
         self._cache = ResultCache(state, self._identity)
-        self._doubts = Doubts(self._identity)
+        self._unknown = UnknownOutcomes(self._identity)
         self.events = Events(settings.on_event)
         self.drafts = Drafts(self._identity, settings.approval_ttl)
         self.book = None if settings.store is None else ApprovalBook(state, self.events.approval)
@@ -61,11 +62,11 @@ class Chains:
             handler = capped(policy.kind, cap, self._state, handler)
         if spec.owner is not None:
             handler = one_at_a_time(spec, handler)
-        handler = in_run_order(spec, handler)
+        handler = in_run_order(
+            spec, _unchanged if policy.idempotent else self._unknown.refusing_repeats, handler
+        )
         if meters := [meter for meter in self._meters if meter.budget.selects(spec)]:
             handler = charging(spec, meters, self._state, handler)
-        if not policy.idempotent and _may_end_unknown(spec):
-            handler = self._doubts.refusing_repeats(handler)
         return self._cache.caching(policy.cache_ttl, handler) if policy.cache_ttl else handler
 
     def _attempt(self, spec: ToolSpec) -> Handler:
@@ -80,7 +81,5 @@ class Chains:
         return attempting(spec)
 
 
-def _may_end_unknown(spec: ToolSpec) -> bool:
-    policy = spec.policy
-    timed_thread = policy.timeout is not None and not spec.function_type.name.startswith("ASYNC")
-    return timed_thread or policy.remote or policy.isolation == "process" or OutcomeUnknown in spec.errors
+def _unchanged(handler: Handler) -> Handler:
+    return handler

@@ -9,7 +9,8 @@ from toolrail._data.context import ToolContext
 from toolrail._data.errors import ToolError
 from toolrail._definition.registry import Registry
 from toolrail._policies.failures import logger
-from toolrail._policies.identity import Fingerprint, Identity
+from toolrail._policies.fingerprint import Fingerprint
+from toolrail._policies.identity import Identity
 from toolrail._policies.invocation import Invocation
 from toolrail._policies.storage import on_store
 from toolrail.stores import Store
@@ -53,7 +54,7 @@ class Pager:
         return f"{text[offset:end]}\n[{len(text) - end} more characters. {self._hint(result_id, end)}]"
 
     def _key(self, result_id: str, ctx: ToolContext) -> str:
-        return "page:" + Fingerprint(result_id, ctx.user, self._identity.tenant(ctx)).digest
+        return "page:" + Fingerprint(result_id, self._identity.person(ctx)).digest
 
     def _hint(self, result_id: str, offset: int) -> str:
         return f'To read on, call read_result with result_id "{result_id}" and offset {offset}.'

@@ -1,11 +1,12 @@
 """One call from its request to its result. Every front ends up here."""
 
 import logging
+from asyncio import CancelledError
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
-from toolrail._data.calls import ToolResult
+from toolrail._data.calls import ToolCall, ToolResult
 from toolrail._data.errors import CallError, UnknownTool
 from toolrail._definition.spec import ToolSpec
 from toolrail._executor.chains import Chains
@@ -13,6 +14,7 @@ from toolrail._executor.paging import Pager
 from toolrail._executor.settings import Settings
 from toolrail._policies.failures import log_failure, logger, policy_failure
 from toolrail._policies.invocation import Handler, Invocation
+from toolrail._schema.plain import encodable
 from toolrail._schema.results import clip
 from toolrail._schema.tool_names import repair_name, suggest
 
@@ -49,11 +51,6 @@ class Pipeline:
     def spec_named(self, name: str) -> ToolSpec | None:
         return self._specs.get(name) or self._builtins.get(name)
 
-    def prepare(self, call: Invocation) -> None:
-        """Find the tool and validate the arguments, and go no further."""
-        call.spec, request = self._route(call).spec, call.request
-        call.sent, _ = call.spec.parser.parse(request.arguments, request.positional)
-
     async def _execute(self, call: Invocation) -> ToolResult:
         request = call.request
         repairs: tuple[str, ...] = ()
@@ -69,12 +66,10 @@ class Pipeline:
             if request.name != spec.name:
                 repairs = (f"read the name {request.name!r} as {spec.name!r}", *repairs)
             result = await handler(call)
-        except CallError as error:
-            result = ToolResult.of_error(request, error)
-        except Exception as error:
-            result = ToolResult.of_error(request, policy_failure(call, error))
+        except (Exception, CancelledError) as error:
+            result = _failed(call, error)
         result.repairs = repairs
-        if len(result.text) > self._limit:
+        if len(result.text) > self._limit and call.clips:
             result = await self._shorten(call, result)
         if logger.isEnabledFor(logging.DEBUG):
             logger.debug("Call %s of %.80r: %s", request.id, request.name, result.status)
@@ -113,5 +108,19 @@ class Pipeline:
     async def _shorten(self, call: Invocation, result: ToolResult) -> ToolResult:
         if self._pager is not None and getattr(call, "spec", None) is self._pager.spec:
             return result  # a page, which already has the right size
+        call.unguarded = call.unguarded or result
         hint = await self._pager.keep(call, result.text) if self._pager else ""
         return replace(result, text=clip(result.text, self._limit, hint))
+
+
+def _failed(call: Invocation, error: BaseException) -> ToolResult:
+    if not isinstance(call.request, ToolCall):
+        raise TypeError(f"A call must be a ToolCall, not a {type(call.request).__name__}.") from None
+    # A tool that awaits a cancelled task raises this too, though nobody has cancelled the caller.
+    if isinstance(error, CancelledError) and call.runtime.is_cancelled():
+        raise error
+    result = ToolResult.of_error(
+        call.request, error if isinstance(error, CallError) else policy_failure(call, error)
+    )
+    result.text = encodable(result.text)
+    return result

@@ -6,13 +6,13 @@ from typing import Any
 
 from toolrail._data.calls import ToolCall, ToolResult
 from toolrail._data.context import ToolContext
-from toolrail._data.errors import ApprovalError, CallDenied, CallError, StoreError, ToolError
+from toolrail._data.errors import ApprovalError, CallDenied, StoreError, ToolError
 from toolrail._executor.pipeline import Pipeline
 from toolrail._policies.approval.book import KEEP_SECONDS, ApprovalBook
 from toolrail._policies.approval.drafts import Drafts, request_of
 from toolrail._policies.approval.record import from_record, to_record
 from toolrail._policies.custom import inject
-from toolrail._policies.failures import policy_failure
+from toolrail._policies.failures import log_failure, policy_failure
 from toolrail._policies.invocation import Invocation
 from toolrail._policies.storage import on_store, pack_error, pack_result, unpack_error
 from toolrail._runtime.runtime import Runtime
@@ -43,7 +43,7 @@ class Resumer:
         turn_id = secrets.token_hex(12)
         entries = [self._entry(call, result) for call, result in zip(calls, results, strict=True)]
         turn = {"provider": provider, "reply": reply.to_json(), "calls": entries}
-        text = to_record(turn | {"user": to_plain(calls[0].ctx.user)})
+        text = to_record(turn | {"person": self._drafts.identity.person(calls[0].ctx)})
         self._book.store.swap(f"turn:{turn_id}", None, text, self._drafts.ttl + KEEP_SECONDS)
         return turn_id
 
@@ -53,8 +53,9 @@ class Resumer:
         """The provider, the reply, and calls that each replay a stored answer or go on from their record."""
         provider, reply, calls = await on_store(runtime, self._book.store, self._load, runtime, turn_id, ctx)
         for call in calls:  # before any of them runs
-            if call.record is not None and call.request.refusal is None and not await self._is_callers(call):
+            if not await self._is_callers(call):
                 raise _not_yours(turn_id)
+            call.caller_checked = True
         return provider, reply, calls
 
     def _entry(self, call: Invocation, result: ToolResult) -> dict[str, Any]:
@@ -75,7 +76,7 @@ class Resumer:
         if text is None:
             raise ApprovalError(f"There is no paused turn {turn_id!r} in the store.")
         turn = from_record(text)
-        if turn["user"] != to_plain(ctx and ctx.user):
+        if turn["person"] != self._drafts.identity.person(ctx or ToolContext()):
             raise _not_yours(turn_id)
         reply, calls = Reply.from_json(turn["reply"]), []
         for asked, entry in zip(reply.calls, turn["calls"], strict=True):
@@ -105,17 +106,16 @@ class Resumer:
         return call
 
     async def _is_callers(self, call: Invocation) -> bool:
-        assert call.record is not None
-        try:
-            self._pipeline.prepare(call)
-        except CallError:
-            return True  # its own answer will say what is wrong, and it cannot run
+        spec = self._pipeline.spec_named(call.request.name)
+        if call.record is None or spec is None:
+            return True  # it can only be refused
+        call.spec = spec
         try:
             await inject(call)
-            self._drafts.check_caller(call, call.record)
-        except Exception:
+            return self._drafts.is_callers(call, call.record)
+        except Exception as error:
+            log_failure(call, "An injector", error)
             return False
-        return True
 
 
 def mark_repeats(results: list[ToolResult]) -> None:

@@ -1,5 +1,6 @@
 """The end of every chain: run the function once, where its options say, within its timeout."""
 
+import copy
 from collections.abc import AsyncIterator, Callable, Iterator
 from time import monotonic
 from typing import Any, Protocol
@@ -89,7 +90,9 @@ def respond(call: Invocation, output: Any) -> ToolResult:
 def late_result(call: Invocation) -> ToolResult | None:
     """What a call's thread gave after its deadline, if it has ended well."""
     value = call.straggler and call.straggler.value
-    return value if isinstance(value, ToolResult) else None
+    if not isinstance(value, ToolResult):
+        return None
+    return value if value.text else ToolResult(value.call, "ok", *render_keeping(value.output))
 
 
 def stopped_at_deadline(call: Invocation) -> ToolTimeout:
@@ -124,12 +127,21 @@ def _invoke(call: Invocation) -> Any:
     if call.spec.binds_directly:
         return call.spec.fn(**call.given)
     ctx = call.ctx
-    if type(ctx) is ToolContext and call.spec.takes_context and (hold := innermost_hold.get()):
+    if call.spec.takes_context and (hold := innermost_hold.get()):
         # Calls that the tool makes with this context, from any thread, will not wait for the tool itself.
-        ctx = ToolContext(ctx.run_id, ctx.user, ctx.state)
+        ctx = _twin_of(ctx)
         ctx._hold = hold
     args, kwargs = call.spec.bind(call.given, call.injected, ctx)
     return call.spec.fn(*args, **kwargs)
+
+
+def _twin_of(ctx: ToolContext) -> ToolContext:
+    if type(ctx) is ToolContext:
+        return ToolContext(ctx.run_id, ctx.user, ctx.state)
+    twin = copy.copy(ctx)
+    if hasattr(ctx, "__dict__"):
+        object.__setattr__(twin, "__dict__", vars(ctx))  # what a tool sets on a subclass reaches the caller
+    return twin
 
 
 def _draining(call: Invocation) -> Draining:

@@ -11,9 +11,11 @@ from typing import Any, Literal, get_args
 from toolrail._data.calls import ToolResult
 from toolrail._data.errors import BudgetExceeded, ToolDefinitionError
 from toolrail._definition.spec import ToolSpec
-from toolrail._policies.identity import Fingerprint, Identity
+from toolrail._policies.fingerprint import Fingerprint
+from toolrail._policies.identity import Identity
 from toolrail._policies.invocation import Handler, Invocation
 from toolrail._policies.selection import Selection
+from toolrail._policies.storage import on_store
 from toolrail.stores import Charge, Store
 
 Scope = Literal["run", "user", "tenant", "tool", "all"]
@@ -87,12 +89,14 @@ class Meter:
             return call.name
         if scope == "all":
             return ""
+        tenant = ""
+        if self._identity.knows_tenants:
+            tenant = Fingerprint(self._identity.tenant(call.ctx)).digest[:32]
+        if scope == "tenant":
+            return tenant
         if scope == "run" and call.run_id is not None:
-            return _quoted(call.run_id)
-        tenant = self._identity.tenant(call.ctx)
-        tenant = "" if tenant is None else Fingerprint(tenant).digest[:32]
-        # A user's calls that name no run all count as one run.
-        return tenant if scope == "tenant" else f"{tenant}/{_quoted(call.ctx.user)}"
+            return f"{tenant}#{_quoted(call.run_id)}"
+        return f"{tenant}/{_quoted(call.ctx.user)}"  # a user's calls that name no run count as one run
 
 
 def meters_of(budgets: Sequence[Budget], specs: Sequence[ToolSpec], identity: Identity) -> list[Meter]:
@@ -124,7 +128,7 @@ def charging(spec: ToolSpec, meters: Sequence[Meter], store: Store, proceed: Han
         if cost_rule is not None:
             cost = _to_units(await call.runtime.call(cost_rule, call.arguments, call.ctx))
         charges = [meter.charge(call, cost) for meter in meters]
-        refused = await call.runtime.offload(store.charge, charges) if store.shared else store.charge(charges)
+        refused = await on_store(call.runtime, store, store.charge, charges)
         if refused is not None:
             raise meters[refused].refusal(call)
         return await proceed(call)

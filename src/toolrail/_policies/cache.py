@@ -15,7 +15,8 @@ from toolrail._data.calls import ToolResult
 from toolrail._data.errors import CallError, StoreError
 from toolrail._policies.exclusion import holding
 from toolrail._policies.failures import logger
-from toolrail._policies.identity import Fingerprint, Identity, labels_of
+from toolrail._policies.fingerprint import Fingerprint, labels_of
+from toolrail._policies.identity import Identity
 from toolrail._policies.invocation import Handler, Invocation
 from toolrail._policies.storage import pack_error, pack_result, unpack_error, unpack_result
 from toolrail._runtime.locks import Demand, innermost_hold
@@ -58,7 +59,7 @@ class ResultCache:
     def _key(self, call: Invocation) -> str | None:
         """None when the call cannot be told apart from a different one."""
         caller = self._identity.caller(call)
-        key = Fingerprint(call.name, call.arguments, caller.digest, labels_of(call.spec.owner))
+        key = Fingerprint(call.name, call.arguments, caller.digest, caller.state, labels_of(call.spec.owner))
         if not caller.exact and call.name not in self._warned:
             self._warned.add(call.name)
             logger.warning(

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from toolrail._data.calls import ToolResult
-from toolrail._data.errors import ToolrailError
+from toolrail._data.errors import CallError, ToolrailError
 from toolrail._policies.attempt import respond
 from toolrail._policies.invocation import Handler, Invocation
 from toolrail._runtime.blocking import StrayAwait
@@ -34,13 +34,18 @@ def applying(policy: Policy, proceed: Handler) -> Handler:
     async def step(call: Invocation) -> ToolResult:
         proceeded = False
         passed: ToolResult | None = None
+        failure: CallError | None = None
 
         async def proceed_once() -> ToolResult:
-            nonlocal proceeded, passed
+            nonlocal proceeded, passed, failure
             if proceeded:
                 raise ToolrailError(f"Policy {name} called proceed() twice. To run again, use retries=.")
             proceeded = True
-            passed = await proceed(call)
+            try:
+                passed = await proceed(call)
+            except CallError as error:
+                failure = error
+                raise
             return passed
 
         try:
@@ -53,6 +58,8 @@ def applying(policy: Policy, proceed: Handler) -> Handler:
                 ) from error
             raise
         result = passed if answer is None else answer  # None from a policy that only watched
+        if result is None:
+            raise failure or ToolrailError(f"Policy {name} gave no output and did not call proceed().")
         if not isinstance(result, ToolResult):
             return respond(call, answer)
         return replace(respond(call, result.unwrap()), reused=result.reused)  # it may have changed the output

@@ -1,18 +1,23 @@
 """Who may run at the same time: within a run, on one object, and of one kind."""
 
-from collections.abc import Awaitable, Callable
+import time
+from collections.abc import Callable, Coroutine
 from functools import partial
+from typing import Any
 
 from toolrail._data.calls import ToolResult
 from toolrail._data.errors import ToolTimeout
+from toolrail._definition.function_type import FunctionType
 from toolrail._definition.spec import ToolSpec
 from toolrail._policies.invocation import Handler, Invocation
 from toolrail._policies.lease import Lease, poll_pauses
-from toolrail._runtime.locks import EXCLUSIVE, SHARED, Demand, Hold, Key, Stuck, innermost_hold
+from toolrail._runtime.locks import EXCLUSIVE, OVERDUE, SHARED, Demand, Hold, Key, Stuck, innermost_hold
 from toolrail.stores import Store
 
 PATIENCE_SECONDS = 30.0
 """How long a tool with no timeout waits behind a call that has run past its deadline."""
+
+_BLOCKING = (FunctionType.SYNC, FunctionType.SYNC_GENERATOR)
 
 
 async def holding(key: Key, demand: Demand, outlasts: bool, proceed: Handler, call: Invocation) -> ToolResult:
@@ -22,9 +27,9 @@ async def holding(key: Key, demand: Demand, outlasts: bool, proceed: Handler, ca
     try:
         if hold.granted is not None:
             try:
-                await hold.wait(call.runtime, demand, call.spec.policy.timeout or PATIENCE_SECONDS)
+                await hold.wait(call.runtime, demand, _patience(call))
             except Stuck as stuck:
-                raise ToolTimeout(f"{call.name} was not run. What it needs is busy: {stuck}.") from None
+                raise _busy(call, str(stuck)) from None
         return await proceed(call)
     finally:
         if outlasts and call.straggler is not None:
@@ -35,18 +40,18 @@ async def holding(key: Key, demand: Demand, outlasts: bool, proceed: Handler, ca
 
 def _enclosing_hold(call: Invocation) -> Hold | None:
     # A tool's own threads inherit no context variables, but the context that it hands them knows too.
-    return innermost_hold.get() or (None if call.known_ctx is None else call.known_ctx._hold)
+    return innermost_hold.get() or getattr(call.known_ctx, "_hold", None)
 
 
-def in_run_order(spec: ToolSpec, proceed: Handler) -> Handler:
-    """A call that is not parallel-safe runs alone within its run."""
-    demand = _demand_of(spec)
-    inner = proceed
-    if spec.policy.timeout and spec.owner is None and not spec.policy.parallel_safe:
-        # A thread past its deadline must not stop the whole run, but its own tool has to wait for it.
+def in_run_order(spec: ToolSpec, within_run: Callable[[Handler], Handler], proceed: Handler) -> Handler:
+    """A call that is not parallel-safe runs alone within its run. `within_run` adds steps inside it."""
+    demand, inner = _demand_of(spec), proceed
+    if spec.function_type in _BLOCKING and spec.owner is None and not spec.policy.parallel_safe:
+        # A thread that was given up on must not stop the whole run, but its own tool has to wait for it.
         inner = _keyed(lambda call: ("tool", call.run_id, call.ctx.user, spec), demand, proceed)
+    inner = within_run(inner)
 
-    def step(call: Invocation) -> Awaitable[ToolResult]:
+    def step(call: Invocation) -> Coroutine[Any, Any, ToolResult]:
         if call.run_id is None:
             return proceed(call)
         return holding(("run", call.run_id, call.ctx.user), demand, False, inner, call)
@@ -70,22 +75,31 @@ async def _in_shared_slot(
 ) -> ToolResult:
     hold = innermost_hold.get()
     # No process could see a deadlock over these slots, so a nested call works under its caller's.
-    if hold is not None and hold.is_nested_in_family():
+    if hold is not None and (hold.is_nested_in_family() or hold.lock.free < 0):
         return await proceed(call)
     slots = [Lease(store, f"slot:{kind}:{number}") for number in range(cap)]
-    for pause in poll_pauses():
-        if lease := await call.runtime.offload(next, filter(Lease.acquire, slots), None):
-            break
-        await call.runtime.sleep(pause)
-    assert lease is not None
+    pauses, give_up = poll_pauses(), time.monotonic() + _patience(call)
+    while not (lease := await call.runtime.offload(next, filter(Lease.acquire, slots), None)):
+        if time.monotonic() > give_up and await call.runtime.offload(all, map(Lease.is_overdue, slots)):
+            raise _busy(call, OVERDUE)
+        await call.runtime.sleep(next(pauses))
     lease.keep_alive()
     try:
         return await proceed(call)
     finally:
         if call.straggler is not None:
             call.straggler.when_set(lease.release)
+            await call.runtime.offload(lease.mark_overdue)
         else:
             await call.runtime.offload(lease.release)
+
+
+def _patience(call: Invocation) -> float:
+    return call.spec.policy.timeout or PATIENCE_SECONDS
+
+
+def _busy(call: Invocation, why: str) -> ToolTimeout:
+    return ToolTimeout(f"{call.name} was not run. What it needs is busy: {why}.")
 
 
 def _keyed(key_of: Callable[[Invocation], Key], demand: Demand, proceed: Handler) -> Handler:

@@ -10,6 +10,7 @@ from toolrail._data.errors import (
     ApprovalPending,
     CallError,
     InvalidArguments,
+    OutcomeUnknown,
     StoreError,
     ToolCrashed,
     ToolError,
@@ -39,11 +40,14 @@ def tool_failure(call: Invocation, error: BaseException) -> CallError:
     if isinstance(error, ResultLost):
         log_failure(call, "Reading the result", error.__cause__ or error)
         return error
-    if isinstance(error, ApprovalPending) and ToolPaused not in call.spec.errors:
-        failure = ToolError(f"{call.name} stopped partway, because a call that it made needs approval.")
-    elif isinstance(error, CallError) and not isinstance(error, UnknownTool | InvalidArguments):
-        error.args = (_mask(call, str(error), SHORTEST_MASKED_FOR_MODEL) or f"{call.name} failed.",)
-        return error
+    if isinstance(error, CallError) and not isinstance(error, UnknownTool | InvalidArguments):
+        text = _mask(call, str(error), SHORTEST_MASKED_FOR_MODEL) or f"{call.name} failed."
+        may_pause = ToolPaused in call.spec.errors
+        if error.tool in (None, call.name) and (may_pause or not isinstance(error, ApprovalPending)):
+            return error.restated(text)
+        # Another call's "was not run" is untrue of this one, which has run up to here.
+        kind = OutcomeUnknown if isinstance(error, OutcomeUnknown) else ToolError
+        failure = kind(f"{call.name} stopped partway, at a call that it made. {text}")
     elif isinstance(error, call.spec.errors):
         text = _mask(call, str(error), SHORTEST_MASKED_FOR_MODEL)
         failure = ToolError(f"{type(error).__name__}: {text}" if text else type(error).__name__)
@@ -54,7 +58,7 @@ def tool_failure(call: Invocation, error: BaseException) -> CallError:
     return failure
 
 
-def policy_failure(call: Invocation, error: Exception) -> CallError:
+def policy_failure(call: Invocation, error: BaseException) -> CallError:
     """Turn what a policy, an injector or the store raised into what the model may read."""
     what = "its state store is unavailable" if isinstance(error, StoreError) else "of an internal error"
     log_failure(call, "The store" if isinstance(error, StoreError) else "A policy", error)

@@ -88,11 +88,12 @@ def filtering(guards: Sequence[Guard], proceed: Handler) -> Handler:
             call.unguarded = replace(result)
         except CallError as error:
             try:
-                error.args = (await redacted(call, str(error)),)
+                text = await redacted(call, str(error))
             except Exception as failure:
                 log_failure(call, "A guard", failure)
-                error.args = (f"A guard withheld the text of this {error.status!r} result.",)
-            raise error
+                text = f"A guard withheld the text of this {error.status!r} result."
+            restated = error.restated(text)
+            raise restated from restated.__cause__
         try:
             return await filtered(call, result)
         except Exception as error:

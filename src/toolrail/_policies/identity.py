@@ -1,78 +1,30 @@
-"""Digests that say when two calls, or two callers, are the same, in any process."""
+"""Who a call is for, and when two calls are the same."""
 
 import dataclasses
-import hashlib
-import json
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from enum import Enum
-from typing import Any
+from typing import Any, NamedTuple
 from uuid import UUID
 
-from pydantic import BaseModel
-
 from toolrail._data.context import ToolContext
+from toolrail._policies.fingerprint import Fingerprint
 from toolrail._policies.invocation import Invocation
-from toolrail._schema.results import NoJsonForm, to_plain
 
 TenantOf = Callable[[ToolContext], Any]
 
-MAX_DEPTH = 40
-_SCALARS = frozenset({str, int, float, bool, type(None)})
+_CONTEXT_FIELDS = {field.name for field in dataclasses.fields(ToolContext)}
 
 
-class Fingerprint:
-    """A digest of values. Secrets count by their content, and none can be read back from it."""
-
-    def __init__(self, *values: Any) -> None:
-        self.exact = True
-        """False when some object could be told apart only by its type and its labels."""
-        self.digest = hashlib.sha256(json.dumps(self._reduce(values, MAX_DEPTH)).encode()).hexdigest()
-
-    def _reduce(self, value: Any, depth: int) -> Any:
-        if type(value) in _SCALARS:
-            return value
-        if depth and (parts := self._parts(value, depth - 1)) is not None:
-            return parts
-        if depth and not isinstance(value, Iterator) and not callable(value):
-            try:
-                return ["value", to_plain(value, strict=True)]
-            except NoJsonForm:
-                pass
-        self.exact = False
-        return labels_of(value)
-
-    def _parts(self, value: Any, depth: int) -> list[Any] | None:
-        if isinstance(value, list | tuple):
-            return ["list", *(self._reduce(item, depth) for item in value)]
-        if isinstance(value, Mapping):
-            pairs = ([self._reduce(k, depth), self._reduce(v, depth)] for k, v in value.items())
-            return ["map", *sorted(pairs, key=lambda pair: str(pair[0]))]
-        if isinstance(value, set | frozenset):
-            return ["set", *sorted((self._reduce(item, depth) for item in value), key=str)]
-        if hasattr(type(value), "get_secret_value"):
-            return ["secret", self._reduce(value.get_secret_value(), depth)]
-        if isinstance(value, BaseModel):
-            fields = dict(value)
-        elif dataclasses.is_dataclass(value) and not isinstance(value, type):
-            fields = {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
-        else:
-            return None
-        return [type(value).__qualname__, self._reduce(fields, depth)]
-
-
-def labels_of(value: object) -> list[Any]:
-    """An object's type, and those attributes that name it rather than count something: text and ids."""
-    labels = {
-        name: str(attribute)
-        for name, attribute in getattr(value, "__dict__", {}).items()
-        if isinstance(attribute, str | UUID) or (isinstance(attribute, int) and f"_{name}".endswith("_id"))
-    }
-    return [type(value).__qualname__, sorted(labels.items())]
+class Caller(NamedTuple):
+    digest: str
+    """Of the user, the tenant, and the values that are set behind the model's back."""
+    state: dict[str, str]
+    """A digest of each entry of the context, where any of them may stand for the tenant."""
+    exact: bool
+    """False when two tenants might look alike."""
 
 
 class Identity:
-    """Works out who a call is for: its user, and every value that is set behind the model's back."""
-
     def __init__(self, tenant_of: TenantOf | None) -> None:
         self._tenant_of = tenant_of
 
@@ -83,17 +35,40 @@ class Identity:
     def tenant(self, ctx: ToolContext) -> Any:
         return self._tenant_of(ctx) if self._tenant_of else None
 
-    def caller(self, call: Invocation) -> Fingerprint:
+    def person(self, ctx: ToolContext) -> str:
+        """A digest of the user and the tenant."""
+        return Fingerprint(ctx.user, self.tenant(ctx)).digest
+
+    def caller(self, call: Invocation) -> Caller:
         ctx = call.ctx
-        fixed = _constants(call.spec.fixed)
-        if self._tenant_of is not None:
-            injected = {name: value for name, value in call.injected.items() if type(value) in _SCALARS}
-            return Fingerprint(ctx.user, fixed, injected, self._tenant_of(ctx))
-        caller = Fingerprint(ctx.user, fixed, call.injected)
-        if call.spec.takes_context or not caller.exact:
-            # The tool reads the context itself, or gets an object made from it, so any of it may matter.
-            return Fingerprint(ctx.user, fixed, call.injected, ctx.state, _subclass_fields(ctx))
-        return caller
+        hidden = Fingerprint(ctx.user, self.tenant(ctx), _constants(call.spec.fixed), call.injected)
+        if self.knows_tenants or (hidden.exact and not call.spec.takes_context):
+            return Caller(hidden.digest, {}, True)
+        # The tool reads the context itself, or gets an object made from it, so any of it may matter.
+        entries = {str(name): Fingerprint(value) for name, value in _entries(ctx).items()}
+        exact = hidden.exact and all(entry.exact for entry in entries.values())
+        return Caller(hidden.digest, {name: entry.digest for name, entry in entries.items()}, exact)
+
+
+def argument_digests(call: Invocation) -> dict[str, str]:
+    """A digest of each argument that the function gets.
+
+    What validation makes anew each time, such as a default UUID, shows up in a second reading and is
+    left out. Otherwise no such call would ever equal itself.
+    """
+    request = call.request
+
+    def read() -> dict[str, Any]:
+        return call.spec.parser.parse(request.arguments, request.positional)[0]
+
+    first, second = read() if call.started else call.sent, read()  # a tool may change its arguments
+    revised = {name for revision in call.revisions for name in revision}
+    return {
+        name: Fingerprint(value).digest
+        if name in revised or name not in first
+        else Fingerprint(first[name]).digest_shared_with(Fingerprint(second.get(name)))
+        for name, value in call.arguments.items()
+    }
 
 
 def _constants(fixed: Mapping[str, Any]) -> dict[str, Any]:
@@ -101,7 +76,10 @@ def _constants(fixed: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in fixed.items() if isinstance(value, str | int | UUID | Enum)}
 
 
-def _subclass_fields(ctx: ToolContext) -> dict[str, Any]:
-    own = {field.name for field in dataclasses.fields(ToolContext)}
-    declared = {field.name: getattr(ctx, field.name) for field in dataclasses.fields(ctx)}
-    return {k: v for k, v in (declared | getattr(ctx, "__dict__", {})).items() if k not in own}
+def _entries(ctx: ToolContext) -> dict[Any, Any]:
+    """The state, and whatever a subclass adds."""
+    fields = {field.name: getattr(ctx, field.name, None) for field in dataclasses.fields(ctx)}
+    added = {
+        f".{k}": v for k, v in (fields | getattr(ctx, "__dict__", {})).items() if k not in _CONTEXT_FIELDS
+    }
+    return {**(ctx.state if isinstance(ctx.state, Mapping) else {".state": ctx.state}), **added}

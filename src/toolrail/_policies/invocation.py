@@ -1,6 +1,6 @@
 """One call on its way down a tool's chain of policies."""
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Callable, Coroutine, Mapping
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
@@ -29,24 +29,31 @@ class Invocation:
     # What the front that made the call asks for. These are class defaults because most calls set none.
     renders = True
     """Whether anyone will read `ToolResult.text`."""
+    clips = True
+    """Whether that text is for a model, and so is cut at the size limit."""
     keeps_iterators = False
     """Whether to hand a generator back unread."""
     held = False
     """Whether to record the call for later instead of running it, as an earlier one waits for approval."""
 
     record: "Approval | None" = None
+    caller_checked = False
+    """Set for the calls of a paused turn, whose caller is checked before any of them changes the context."""
     started = False
     straggler: Outcome | None = None
     """The thread that still runs the tool, after the caller has stopped waiting for it."""
     unguarded: ToolResult | None = None
-    """The result before the guards changed it."""
+    """The result before the guards or the size limit changed it."""
 
     def __init__(self, request: ToolCall, ctx: ToolContext | None, runtime: Runtime) -> None:
         self.request = request
         self.runtime = runtime
         self.known_ctx = ctx
         """None until someone needs a context, if the caller gave none."""
-        self.run_id = None if ctx is None else ctx.run_id
+        try:
+            self.run_id = None if ctx is None else ctx.run_id
+        except AttributeError:
+            raise TypeError(f"ctx must be a ToolContext, not a {type(ctx).__name__}.") from None
 
     @property
     def ctx(self) -> ToolContext:
@@ -66,7 +73,7 @@ class Invocation:
     @property
     def arguments(self) -> Mapping[str, Any]:
         """The validated arguments under the model's names, with their defaults. Read-only."""
-        return MappingProxyType(self.spec.defaults | self.given)
+        return MappingProxyType({**self.spec.defaults, **self.given})
 
     def revise(self, changes: Mapping[str, Any]) -> None:
         """Lay `changes` over the arguments and validate them."""
@@ -82,7 +89,5 @@ class Invocation:
         self.screened, self.revisions = None, ()
 
 
-Handler = Callable[[Invocation], Awaitable[ToolResult]]
+Handler = Callable[[Invocation], Coroutine[Any, Any, ToolResult]]
 """The rest of a chain. It gives an "ok" result or raises `CallError`."""
-
-Step = Callable[[Handler], Handler]

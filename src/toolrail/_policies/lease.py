@@ -1,6 +1,7 @@
 """A claim in the store that lapses soon after its process dies."""
 
 import secrets
+import threading
 from collections.abc import Iterator
 
 from toolrail._data.errors import StoreError
@@ -10,6 +11,7 @@ from toolrail.stores import Store
 
 LEASE_SECONDS = 8.0
 
+_OVERDUE = "overdue:"
 _heartbeat = Heartbeat(LEASE_SECONDS / 4)
 
 
@@ -18,6 +20,7 @@ class Lease:
         self._store = store
         self._key = key
         self._token = secrets.token_hex(8)
+        self._mutex = threading.Lock()
 
     def acquire(self) -> bool:
         return self._store.swap(self._key, None, self._token, LEASE_SECONDS)
@@ -28,14 +31,26 @@ class Lease:
 
     def release(self) -> None:
         _heartbeat.discard(self._renew)
-        self._swap_to(None)
+        with self._mutex:
+            self._swap_to(None)
+
+    def mark_overdue(self) -> None:
+        """Tell those who wait that the holder has run past its deadline, and may never end."""
+        with self._mutex:
+            self._swap_to(_OVERDUE + self._token)
+
+    def is_overdue(self) -> bool:
+        """Whether the holder, whoever that is, has said so."""
+        return (self._store.get(self._key) or "").startswith(_OVERDUE)
 
     def _renew(self) -> None:
-        self._swap_to(self._token)
+        with self._mutex:
+            self._swap_to(self._token)
 
     def _swap_to(self, token: str | None) -> None:
         try:
-            self._store.swap(self._key, self._token, token, LEASE_SECONDS)
+            if self._store.swap(self._key, self._token, token, LEASE_SECONDS) and token:
+                self._token = token
         except StoreError as error:
             logger.warning("The lease %s was not updated, and may lapse: %s", self._key, error)
 

@@ -22,8 +22,7 @@ async def on_store(runtime: Runtime, store: Store, fn: Callable[..., T], *args: 
 
 
 def pack_error(error: errors.CallError) -> dict[str, Any]:
-    known = next(cls for cls in type(error).__mro__ if cls.__module__ == errors.__name__)
-    return {"error": known.__name__, "text": str(error), "approval_id": error.approval_id}
+    return {"error": error.own_class().__name__, "text": str(error), "approval_id": error.approval_id}
 
 
 def unpack_error(packed: dict[str, Any]) -> errors.CallError:

@@ -39,9 +39,8 @@ class BlockingRuntime(Runtime):
             outcome.cancel()
 
 
-def run_blocking(work: Awaitable[T]) -> T:
+def run_blocking(coroutine: Coroutine[Any, Any, T]) -> T:
     """Finish a coroutine that waits only through `BLOCKING`."""
-    coroutine: Coroutine[Any, Any, T] = work  # type: ignore[assignment]
     try:
         coroutine.send(None)
         while True:

@@ -25,6 +25,7 @@ Key = tuple[Hashable, ...]
 UNLIMITED = 1 << 30
 FIRST_CHECK_SECONDS = 0.05
 LAST_CHECK_SECONDS = 1.0
+OVERDUE = "an earlier call ran past its deadline and has not ended"
 
 
 class Demand(NamedTuple):
@@ -82,6 +83,9 @@ class Hold:
             else:
                 self._join_queue()
 
+    def __reduce__(self) -> tuple[type[None], tuple[()]]:
+        return type(None), ()  # a copied or pickled context holds nothing
+
     async def wait(self, runtime: Runtime, demand: Demand, patience: float) -> None:
         """Wait in the queue. `patience` bounds only the time behind a holder that is past its deadline."""
         assert self.granted is not None
@@ -98,7 +102,7 @@ class Hold:
                     self._take()
                     return
                 if time.monotonic() - began >= patience and any(hold.overdue for hold in self.lock.holds):
-                    raise Stuck("an earlier call ran past its deadline and has not ended")
+                    raise Stuck(OVERDUE)
 
     def is_nested_in_family(self) -> bool:
         """Whether a call that encloses this one holds a lock of the same family."""

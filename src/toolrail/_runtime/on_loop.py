@@ -78,6 +78,10 @@ class AsyncRuntime(Runtime):
         outcome.start(fn(*args))
         return outcome
 
+    def is_cancelled(self) -> bool:
+        task = asyncio.current_task()
+        return task is None or task.cancelling() > 0
+
     async def abandon(self, started: Iterable[Outcome]) -> None:
         running = [outcome for outcome in started if not outcome.is_set]
         for outcome in running:

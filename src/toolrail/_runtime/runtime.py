@@ -45,6 +45,10 @@ class Runtime(ABC):
     async def abandon(self, started: Iterable[Outcome]) -> None:
         """Cancel spawned work, and wait for whatever can be stopped."""
 
+    def is_cancelled(self) -> bool:
+        """Whether someone has asked the caller to stop."""
+        return False
+
     async def join(self, started: list[Outcome]) -> list[Any]:
         """Wait for spawned work. If the wait is cancelled, so is the work."""
         try:

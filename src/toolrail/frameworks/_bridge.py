@@ -18,10 +18,10 @@ from toolrail._data.errors import (
 from toolrail._data.media import Media
 from toolrail._definition.spec import ToolSpec
 from toolrail._executor.executor import Executor
-from toolrail._policies.approval.book import KEEP_SECONDS
+from toolrail._policies.approval.book import KEEP_SECONDS, ApprovalBook
 from toolrail._policies.approval.record import Approval, Decision, from_record, to_record
 from toolrail._policies.failures import logger, policy_failure
-from toolrail._policies.identity import Fingerprint
+from toolrail._policies.fingerprint import Fingerprint
 from toolrail._policies.invocation import Invocation
 from toolrail._policies.storage import on_store
 from toolrail._runtime.runtime import Runtime
@@ -117,11 +117,24 @@ class Bridge:
     async def approval(self, runtime: Runtime, ticket: Ticket) -> Approval:
         return await on_store(runtime, self._store, self.executor.approval_sync, ticket.approval_id)
 
+    async def record(self, runtime: Runtime, ticket: Ticket) -> Approval:
+        """The record of the call itself. For a tool that paused partway, `approval` is of a call it made."""
+        return await on_store(runtime, self._store, ApprovalBook(self._store).get, ticket.approval_id)
+
+    def replacing(self, approval: Approval, arguments: Mapping[str, Any]) -> Decision:
+        """Approve with new arguments. A framework's stand in place of the old; ours are laid over them."""
+        spec = self.executor.registry.specs.get(approval.tool)
+        defaults = spec.defaults if spec else {}
+        dropped = [name for name in approval.arguments if name not in arguments]
+        if unknown := ", ".join(name for name in dropped if name not in defaults):
+            raise CallDenied(f"{approval.tool} was not run: the approver's arguments leave out {unknown}.")
+        return Decision(True, arguments={name: defaults[name] for name in dropped} | dict(arguments))
+
     async def conclude(self, call: Invocation, ticket: Ticket, decision: Decision | None) -> ToolResult:
         """Record the framework's decision, if it has one, and answer the call from its record."""
         if decision is not None:
             await on_store(call.runtime, self._store, self._decide, ticket, decision, call.ctx)
-        result = await self._resume(call.runtime, ticket, call.ctx)
+        result = await self._resume(call.runtime, ticket.approval_id, call.ctx)
         if result.reused and ticket.asks and result.call.id != call.request.id:
             result.text = f"This repeats an earlier call, and ran only once. {result.text}"
         return result
@@ -132,7 +145,8 @@ class Bridge:
             ticket = await self.ticket(runtime, key)
             if ticket is not None:
                 await on_store(runtime, self._store, self._decide, ticket, Decision(False, reason), ctx)
-                await self._resume(runtime, ticket, ctx)  # delivers it, so that an equal call asks anew
+                denied = await self.approval(runtime, ticket)
+                await self._resume(runtime, denied.id, ctx)  # delivers it, so that an equal call asks anew
         except (ApprovalError, CallDenied):
             return  # it is someone else's, or was settled in the store first
         except StoreError:
@@ -140,8 +154,9 @@ class Bridge:
 
     def _decide(self, ticket: Ticket, decision: Decision, ctx: ToolContext) -> None:
         approval_id = ticket.approval_id
-        if self.executor.approval_sync(approval_id).user != to_plain(ctx.user):
-            raise CallDenied("The call was not run: its approval was made for another user.", approval_id)
+        approval, tenant_of = self.executor.approval_sync(approval_id), self.executor.tenant
+        if [approval.user, approval.tenant] != to_plain([ctx.user, tenant_of(ctx) if tenant_of else None]):
+            raise CallDenied("The call was not run: its approval was made for another user or tenant.")
         if not decision.approved:
             self.executor.deny_sync(approval_id, decision.reason, decision.by)
             return
@@ -152,10 +167,10 @@ class Bridge:
         if self.executor.approval_sync(approval_id).status == "approved":
             raise CallDenied("The call was not run: it was already approved with other arguments.")
 
-    async def _resume(self, runtime: Runtime, ticket: Ticket, ctx: ToolContext) -> ToolResult:
+    async def _resume(self, runtime: Runtime, approval_id: str, ctx: ToolContext) -> ToolResult:
         if runtime.blocks:
-            return self.executor.resume_sync(ticket.approval_id, ctx)
-        return await self.executor.resume(ticket.approval_id, ctx)
+            return self.executor.resume_sync(approval_id, ctx)
+        return await self.executor.resume(approval_id, ctx)
 
 
 async def answered(call: Invocation, answering: Awaitable[ToolResult]) -> ToolResult:
@@ -172,12 +187,11 @@ async def answered(call: Invocation, answering: Awaitable[ToolResult]) -> ToolRe
     return ToolResult.of_error(call.request, failure)
 
 
-def replacing(spec: ToolSpec, approval: Approval, arguments: Mapping[str, Any]) -> Decision:
-    """Approve with new arguments. A framework's stand in place of the old, and ours are laid over them."""
-    dropped = [name for name in approval.arguments if name not in arguments]
-    if unknown := [name for name in dropped if name not in spec.defaults]:
-        raise CallDenied(f"{spec.name} was not run: the approver's arguments leave out {', '.join(unknown)}.")
-    return Decision(True, arguments={name: spec.defaults[name] for name in dropped} | dict(arguments))
+def pauses_anew(result: ToolResult, ticket: Ticket | None = None) -> Ticket | None:
+    """The ticket for a result that waits for a decision, unless it is the one that the call has already."""
+    if result.status != "pending" or result.approval_id in (None, ticket and ticket.approval_id):
+        return None
+    return Ticket(str(result.approval_id))
 
 
 def content_of(result: ToolResult) -> tuple[str, list[Media]]:

@@ -14,7 +14,7 @@ from toolrail._data.context import ToolContext
 from toolrail._data.errors import InvalidArguments, ToolrailError
 from toolrail._definition.registry import Registry
 from toolrail._definition.spec import ToolSpec
-from toolrail._policies.identity import Fingerprint
+from toolrail._policies.fingerprint import Fingerprint
 from toolrail._policies.invocation import Invocation
 from toolrail._runtime.blocking import BLOCKING
 from toolrail._schema.results import to_plain

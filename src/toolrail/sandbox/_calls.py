@@ -10,7 +10,7 @@ from toolrail._definition.spec import ToolSpec
 from toolrail._executor.batch import Batches
 from toolrail._executor.executor import Executor
 from toolrail._policies.attempt import outcome_unknown
-from toolrail._policies.identity import Fingerprint
+from toolrail._policies.fingerprint import Fingerprint
 from toolrail._policies.invocation import Invocation
 from toolrail._policies.storage import on_store
 from toolrail._runtime.blocking import run_blocking

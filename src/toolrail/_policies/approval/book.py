@@ -11,7 +11,7 @@ A running call also holds a lease; without it, the record reads as "unknown".
 import time
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, get_args
 
 from toolrail._data.calls import ToolCall, ToolResult
 from toolrail._data.errors import ApprovalError
@@ -52,6 +52,8 @@ class ApprovalBook:
         return approval
 
     def list(self, status: ApprovalStatus | None = None) -> list[Approval]:
+        if status is not None and status not in get_args(ApprovalStatus):
+            raise ApprovalError(f"There is no status {status!r}. Choose from {get_args(ApprovalStatus)}.")
         found = (self._current(Approval.from_text(text)) for _, text in self.store.scan("approval:"))
         listed = (a for a in found if not a.automatic or a.status == "unknown")
         return sorted((a for a in listed if status in (None, a.status)), key=lambda a: a.created)
@@ -92,8 +94,8 @@ class ApprovalBook:
         status: ApprovalStatus = "approved" if decision.approved else "denied"
         while True:
             approval = self.to_decide(approval_id)
-            edits = edits_of(approval, decision)
-            repeated = approval.granted and edits in (None, approval.edits) and approval.status != "expired"
+            edits = (approval.edits or {}) | (edits_of(approval, decision) or {}) or None
+            repeated = approval.granted and edits == approval.edits and approval.status != "expired"
             if repeated if decision.approved else approval.status == "denied":
                 return approval
             if approval.status != "pending" and (decision.approved or approval.status != "approved"):

@@ -7,7 +7,9 @@ from typing import Any
 from toolrail._data.calls import ToolCall
 from toolrail._data.errors import CallDenied, InvalidArguments
 from toolrail._policies.approval.record import Approval
-from toolrail._policies.identity import Fingerprint, Identity
+from toolrail._policies.failures import logger
+from toolrail._policies.fingerprint import Fingerprint
+from toolrail._policies.identity import Identity, argument_digests
 from toolrail._policies.invocation import Invocation
 from toolrail._schema.results import to_plain
 
@@ -16,12 +18,12 @@ class Drafts:
     """Writes approvals for calls, and checks a resumed call against its approval."""
 
     def __init__(self, identity: Identity, ttl: float) -> None:
-        self._identity = identity
+        self.identity = identity
         self.ttl = ttl
 
     def key(self, call: Invocation) -> str:
         """Equal for calls that may share an approval. The model's call id plays no part."""
-        return Fingerprint(call.name, call.arguments, self._identity.caller(call).digest).digest
+        return Fingerprint(call.name, argument_digests(call), self.identity.caller(call)).digest
 
     def automatic(self, call: Invocation, **state: Any) -> Approval:
         """A record of a call that needs nobody's decision."""
@@ -34,31 +36,37 @@ class Drafts:
         show = call.spec.policy.preview
         return show and to_plain(await call.runtime.call_slow(lambda: show(**call.arguments)))
 
-    def check_caller(self, call: Invocation, approval: Approval) -> None:
-        if self._identity.caller(call).digest != approval.caller:
-            raise CallDenied(
-                f"{call.name} was not run: its approval was made for another user, tenant or context."
+    def is_callers(self, call: Invocation, approval: Approval) -> bool:
+        caller = self.identity.caller(call)
+        if call.caller_checked:  # earlier calls of the turn may have changed the context since
+            return approval.automatic or caller.digest == approval.caller
+        # Calls that nobody was asked about were recorded with whatever their tools had added to the state.
+        combine = set.intersection if approval.automatic and not approval.waits_for else set.union
+        names = combine(set(caller.state), set(approval.state))
+        if changed := sorted(name for name in names if caller.state.get(name) != approval.state.get(name)):
+            logger.warning(
+                "%s was not resumed: the context differs in %s. If that says nothing of who is calling, "
+                "name the tenant with Executor(tenant=...).",
+                call.name,
+                changed,
             )
-
-    def check_arguments(self, call: Invocation, approval: Approval) -> None:
-        if _supplied(call) != approval.supplied:
-            raise CallDenied(
-                f"{call.name} was not run: a default or a guard now changes the approved arguments."
-            )
+        return caller.digest == approval.caller and not changed
 
     def _draft(self, call: Invocation, **state: Any) -> Approval:
-        now = time.time()
+        now, caller = time.time(), self.identity.caller(call)
         return Approval(
             id=secrets.token_hex(12),
             tool=call.name,
             arguments=to_plain(dict(call.arguments)),
             user=to_plain(call.ctx.user),
+            tenant=to_plain(self.identity.tenant(call.ctx)),
             run_id=to_plain(call.run_id),
             created=now,
             expires=now + self.ttl,
             request=_storable(call),
-            caller=self._identity.caller(call).digest,
-            supplied=_supplied(call),
+            caller=caller.digest,
+            state=caller.state,
+            digests=argument_digests(call),
             **state,
         )
 
@@ -91,6 +99,8 @@ def _same(one: Any, other: Any) -> bool:
     return Fingerprint(one).digest == Fingerprint(other).digest
 
 
-def _supplied(call: Invocation) -> str:
-    sent = call.sent
-    return Fingerprint({k: v for k, v in call.arguments.items() if k not in sent or v is not sent[k]}).digest
+def is_as_approved(call: Invocation, approval: Approval) -> bool:
+    """False when a default, a validator or a guard now gives the function something else."""
+    digests = argument_digests(call)
+    unedited = (digests.keys() | approval.digests.keys()) - (approval.edits or {}).keys()
+    return all(digests.get(name) == approval.digests.get(name) for name in unedited)

@@ -1,20 +1,25 @@
 """The step that keeps a call from running until it is approved, and from running twice."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any, TypeVar
 
 from toolrail._data.calls import ToolResult
-from toolrail._data.errors import ApprovalError, ApprovalPending, CallDenied, InvalidArguments, OutcomeUnknown
+from toolrail._data.errors import ApprovalError, ApprovalPending, CallDenied, InvalidArguments
 from toolrail._policies.approval.book import ApprovalBook, edits_of
-from toolrail._policies.approval.drafts import Drafts
-from toolrail._policies.approval.once import run_claimed
+from toolrail._policies.approval.drafts import Drafts, is_as_approved
+from toolrail._policies.approval.notices import awaiting, denied, held_back, refusal_of
+from toolrail._policies.approval.once import Changes, run_claimed
 from toolrail._policies.approval.record import Approval, Decision
+from toolrail._policies.exclusion import holding
 from toolrail._policies.failures import log_failure
 from toolrail._policies.guards import Guard, screen
 from toolrail._policies.invocation import Handler, Invocation
 from toolrail._policies.lease import poll_pauses
 from toolrail._policies.storage import on_store, unpack_result
+from toolrail._runtime.locks import EXCLUSIVE, innermost_hold
 
 T = TypeVar("T")
 Approver = Callable[[Approval], Any]
@@ -42,15 +47,18 @@ class ApprovalGate:
 
     async def __call__(self, call: Invocation) -> ToolResult:
         if call.record is not None:
-            self._drafts.check_caller(call, call.record)
-            return await self._advance(call, call.record, screened=False)
+            if not self._drafts.is_callers(call, call.record):
+                raise CallDenied(
+                    f"{call.name} was not run: its approval was made for another user, tenant or context."
+                )
+            return await self._take_up(call, call.record, screened=False)
         if await _needs_approval(call):
             if self._book is None:
                 return await self._ask_and_run(call)
-            return await self._advance(call, await self._open(call), screened=True)
+            return await self._take_up(call, await self._open(call), screened=True)
         if call.held:
             call.record = await self._stored(call, ApprovalBook.add, self._drafts.automatic(call))
-            raise _held(call)
+            raise held_back(call)
         return await self._proceed(call)
 
     async def _ask_and_run(self, call: Invocation) -> ToolResult:
@@ -62,7 +70,7 @@ class ApprovalGate:
         decision = await self._ask(call, approval)
         self._on_decision(replace(approval, status="approved" if decision.approved else "denied"))
         if not decision.approved:
-            raise _denied(call, decision.reason)
+            raise denied(call, decision.reason)
         if edits := edits_of(approval, decision):
             await self._edit(call, edits)
         return await self._proceed(call)
@@ -77,72 +85,68 @@ class ApprovalGate:
             if approval is not None:
                 return approval
 
-    async def _advance(self, call: Invocation, approval: Approval, screened: bool) -> ToolResult:
+    async def _take_up(self, call: Invocation, approval: Approval, screened: bool) -> ToolResult:
+        """The calls of this process take turns, which spares polling and shows up a wait that cannot end."""
+        call.record = approval
+        advance = partial(self._advance, screened)
+        return await holding(("approval", approval.id), EXCLUSIVE, False, advance, call)
+
+    async def _advance(self, screened: bool, call: Invocation) -> ToolResult:
         """Take a recorded call as far as it can go now."""
-        pauses = poll_pauses()
+        assert call.record is not None
+        approval, hold, pauses, just_decided = call.record, innermost_hold.get(), poll_pauses(), False
+        if hold is not None and hold.granted is not None:  # it waited, so the record has moved on
+            approval = await self._stored(call, ApprovalBook.get, approval.id)
         while True:
             call.record = approval
             if approval.result is not None:
                 return _replay(call, approval, approval.result)
             await self._refuse_unless_open(call, approval)
             if approval.status == "pending":
-                await self._decide(call, approval)
-            elif approval.status != "running" and (
-                result := await self._try_to_run(call, approval, screened)
-            ):
-                return result
+                decision = await self._ask(call, approval)
+                with suppress(ApprovalError):  # someone else decided first, and the record says how
+                    await self._stored(call, ApprovalBook.decide, approval.id, decision)
+                just_decided = screened and is_as_approved(call, approval)
+            elif approval.status == "running":
+                await call.runtime.sleep(next(pauses))
             else:
+                assert self._book is not None
+                run = partial(self._run, call, approval, screened, just_decided)
+                if result := await run_claimed(call, self._book, approval, run):
+                    return result
+                screened = screened or call.screened is not None
                 await call.runtime.sleep(next(pauses))
             approval = await self._stored(call, ApprovalBook.get, approval.id)
 
     async def _refuse_unless_open(self, call: Invocation, approval: Approval) -> None:
-        if approval.status == "denied":
-            if not approval.delivered:
-                await self._stored(call, lambda book: book.change(approval, delivered=True))
-            raise _denied(call, approval.reason, approval.id)
-        if approval.status == "expired":
-            raise CallDenied(f"{call.name} was not run: its approval expired.", approval.id)
-        if approval.status == "unknown" and not (approval.granted and call.spec.policy.idempotent):
-            raise OutcomeUnknown(
-                f"{call.name} may have started earlier, and it is not known whether it took effect. "
-                "It will not run again until a person has checked.",
-                approval.id,
-            )
+        if approval.status == "denied" and not approval.delivered:
+            await self._stored(call, lambda book: book.change(approval, delivered=True))
+        if refusal := refusal_of(call, approval):
+            raise refusal
         if approval.status == "pending" and (self._approver is None or call.held):
-            raise _awaiting(call, approval.id)
+            raise awaiting(call, approval.id)
         if approval.waits_for and approval.status == "approved":
             awaited = await self._stored(call, ApprovalBook.get, approval.waits_for)
             if awaited.status == "pending":
                 raise ApprovalPending(f"{call.name} is paused until {awaited.tool} is approved.", approval.id)
         if call.held and approval.status != "running":
-            raise _held(call)
+            raise held_back(call)
 
-    async def _decide(self, call: Invocation, approval: Approval) -> None:
-        decision = await self._ask(call, approval)
-        try:
-            await self._stored(call, ApprovalBook.decide, approval.id, decision)
-        except ApprovalError:
-            return  # someone else decided first, and the record says how
-
-    async def _try_to_run(self, call: Invocation, approval: Approval, screened: bool) -> ToolResult | None:
-        """None when another process has the call, or when it turns out to need a decision first."""
-
-        async def run() -> ToolResult | dict[str, Any]:
-            if approval.edits:
-                await self._edit(call, approval.edits)
-            elif not screened:
-                call.undo_revisions()
-                await screen(call, self._guards)
-                if not approval.automatic:
-                    self._drafts.check_arguments(call, approval)
-            if approval.automatic and not approval.waits_for and await _needs_approval(call):
-                draft = await self._drafts.for_approver(call)
-                shown = {"arguments": draft.arguments, "preview": draft.preview, "supplied": draft.supplied}
-                return {"status": "pending", "automatic": False, "granted": False, **shown}
+    async def _run(
+        self, call: Invocation, approval: Approval, screened: bool, just_decided: bool
+    ) -> ToolResult | Changes:
+        """Run a claimed call, unless it turns out to need a decision first."""
+        if approval.edits or not screened:
+            await self._edit(call, approval.edits or {})
+        if approval.automatic:
+            may_run = bool(approval.waits_for) or not await _needs_approval(call)
+        else:
+            may_run = just_decided or is_as_approved(call, approval)
+        if may_run:
             return await self._proceed(call)
-
-        assert self._book is not None
-        return await run_claimed(call, self._book, approval, run)
+        draft = await self._drafts.for_approver(call)
+        shown = {"arguments": draft.arguments, "preview": draft.preview, "digests": draft.digests}
+        return {"status": "pending", "automatic": False, "granted": False, **shown}
 
     async def _ask(self, call: Invocation, approval: Approval) -> Decision:
         assert self._approver is not None
@@ -165,6 +169,7 @@ class ApprovalGate:
                 f"The approver changed the arguments, and they do not fit. {error}"
             ) from None
         await screen(call, self._guards)
+        call.screened = call.given
 
     async def _stored(self, call: Invocation, method: Callable[..., T], *args: Any) -> T:
         assert self._book is not None
@@ -184,18 +189,3 @@ async def _needs_approval(call: Invocation) -> bool:
 
 def _replay(call: Invocation, approval: Approval, stored: dict[str, Any]) -> ToolResult:
     return replace(unpack_result(call, stored), approval_id=None if approval.automatic else approval.id)
-
-
-def _awaiting(call: Invocation, approval_id: str) -> ApprovalPending:
-    return ApprovalPending(
-        f"{call.name} has not run yet: it is waiting for a person's approval (id {approval_id}).", approval_id
-    )
-
-
-def _held(call: Invocation) -> ApprovalPending:
-    return ApprovalPending(f"{call.name} has not run yet: it follows a call that is waiting for approval.")
-
-
-def _denied(call: Invocation, reason: str | None, approval_id: str | None = None) -> CallDenied:
-    because = f" Reason: {reason}" if reason else ""
-    return CallDenied(f"{call.name} was not run: the approver denied it.{because}", approval_id)

@@ -18,6 +18,8 @@ from toolrail._policies.failures import logger
 from toolrail._policies.invocation import Invocation
 from toolrail._policies.lease import Lease
 from toolrail._policies.storage import on_store, pack_error, pack_result
+from toolrail._runtime.jobs import Job
+from toolrail._runtime.threads import start_job
 
 Changes = dict[str, Any]
 
@@ -29,7 +31,7 @@ async def run_claimed(
     run: Callable[[], Awaitable[ToolResult | Changes]],
 ) -> ToolResult | None:
     """Claim the record and run, or give None. `run` may give changes to the record in place of a result."""
-    claim = await on_store(call.runtime, book.store, book.claim, approval)
+    claim = await _claim(call, book, approval)
     if claim is None:
         return None
     claimed, lease = claim
@@ -46,7 +48,9 @@ async def run_claimed(
         return outcome
     except CallError as error:
         error.approval_id = error.approval_id or approval.id
-        if call.started and not isinstance(error, OutcomeUnknown):
+        # The model hears that a held call was refused and may make it afresh, so that answer is final too.
+        is_final = call.started or (approval.automatic and not approval.waits_for)
+        if is_final and not isinstance(error, OutcomeUnknown):
             changes = {"status": "done", "result": pack_error(error)}
         elif approval.edits and type(error) in (InvalidArguments, CallDenied):  # the edit can be corrected
             changes = {"status": "pending", "granted": False, "edits": None}
@@ -55,6 +59,27 @@ async def run_claimed(
         # A call that never began, such as one over budget, leaves its approval as it was.
         changes = changes or {"status": "unknown" if call.started else approval.status}
         await on_store(call.runtime, book.store, _record, call, book, claimed, lease, changes)
+
+
+async def _claim(call: Invocation, book: ApprovalBook, approval: Approval) -> tuple[Approval, Lease] | None:
+    """A claim that goes through after its caller was cancelled is given back."""
+    if call.runtime.blocks or not book.store.shared:
+        return book.claim(approval)
+    job = Job(book.claim, approval)
+
+    def give_back() -> None:
+        if job.value is not None:
+            claimed, lease = job.value
+            _record(call, book, claimed, lease, {"status": approval.status})
+
+    start_job(job)
+    try:
+        await call.runtime.wait(job)
+    except BaseException:
+        job.when_set(lambda: start_job(Job(give_back)))
+        raise
+    claim: tuple[Approval, Lease] | None = job.result()
+    return claim
 
 
 def _record(call: Invocation, book: ApprovalBook, claimed: Approval, lease: Lease, changes: Changes) -> None:

@@ -34,6 +34,8 @@ class Approval:
     arguments: dict[str, Any]
     """As JSON: validated, with defaults, without hidden values."""
     user: str | None
+    tenant: Any = None
+    """As JSON, if the executor names tenants."""
     run_id: str | None
     preview: Any = None
     status: ApprovalStatus = "pending"
@@ -51,8 +53,10 @@ class Approval:
     """The call as it was made, to be validated again when it is resumed."""
     caller: str = field(repr=False)
     """A digest of the user and the hidden values."""
-    supplied: str = field(repr=False)
-    """A digest of the arguments that came from defaults and guards."""
+    state: dict[str, str] = field(repr=False)
+    """A digest of each entry of the context that it is bound to."""
+    digests: dict[str, str] = field(repr=False)
+    """A digest of each argument that the approver was shown."""
     epoch: str = field(default="", repr=False)
     granted: bool = field(default=False, repr=False)
     """Whether it may run. Unlike `status`, this survives a crash."""

@@ -1,0 +1,94 @@
+"""Digests that say when two values are the same, in any process."""
+
+import dataclasses
+import hashlib
+import json
+from collections.abc import Iterator, Mapping
+from typing import Any
+from uuid import UUID
+
+from toolrail._schema.results import NoJsonForm, to_plain
+
+MAX_DEPTH = 210
+"""Just past the deepest arguments."""
+
+_SCALARS = frozenset({str, int, float, bool, type(None)})
+_NOT_CONTENT = frozenset({"__dict__", "__weakref__", "__pydantic_fields_set__"})
+
+
+class Fingerprint:
+    """A digest of values. Secrets count by their content, and none can be read back from it."""
+
+    def __init__(self, *values: Any) -> None:
+        self.exact = True
+        """False when some object could be told apart only by its type and its labels."""
+        self._visiting: dict[int, Any] = {}
+        self._has_cycle = False
+        self._form = [self._reduce(value, MAX_DEPTH) for value in values]
+
+    @property
+    def digest(self) -> str:
+        return _digest(self._form)
+
+    def digest_shared_with(self, other: "Fingerprint") -> str:
+        """The digest of what both have in common."""
+        return _digest(_common(self._form, other._form))
+
+    def _reduce(self, value: Any, depth: int) -> Any:
+        if type(value) in _SCALARS:
+            return value
+        if id(value) in self._visiting:
+            self._has_cycle = True
+            return ["again"]
+        self._visiting[id(value)] = value
+        parts = self._parts(value, depth - 1) if depth else None
+        if not self._has_cycle:  # a linked graph has countless paths, so there each object counts once
+            del self._visiting[id(value)]
+        if parts is None:
+            self.exact = False
+        return parts or labels_of(value)
+
+    def _parts(self, value: Any, depth: int) -> list[Any] | None:
+        if isinstance(value, list | tuple):
+            return ["list", *[self._reduce(item, depth) for item in value]]
+        if isinstance(value, Mapping):
+            keyed = sorted([(self._reduce(k, depth), k) for k in value], key=lambda pair: repr(pair[0]))
+            return ["map", *[[form, self._reduce(value[key], depth)] for form, key in keyed]]
+        if isinstance(value, set | frozenset):
+            return ["set", *sorted([self._reduce(item, depth) for item in value], key=repr)]
+        if hasattr(type(value), "get_secret_value"):
+            return ["secret", self._reduce(value.get_secret_value(), depth)]
+        if hasattr(type(value), "__pydantic_fields__") or dataclasses.is_dataclass(type(value)):
+            return [type(value).__qualname__, self._parts(_attributes(value), depth)]
+        try:
+            return None if isinstance(value, Iterator) else ["value", to_plain(value, strict=True)]
+        except NoJsonForm:
+            return None
+
+
+def labels_of(value: object) -> list[Any]:
+    """An object's type, and those attributes that name it rather than count something: text and ids."""
+    labels = [
+        [name, str(attribute)]
+        for name, attribute in _attributes(value).items()
+        if isinstance(attribute, str | UUID) or (isinstance(attribute, int) and f"_{name}".endswith("_id"))
+    ]
+    return [type(value).__qualname__, sorted(labels)]
+
+
+def _attributes(value: object) -> dict[str, Any]:
+    """All that an object holds, private or not. No property is evaluated."""
+    declared = [vars(cls).get("__slots__", ()) for cls in type(value).__mro__]
+    slots = [name for names in declared for name in ([names] if isinstance(names, str) else names)]
+    attributes = {name: getattr(value, name, None) for name in slots if name not in _NOT_CONTENT}
+    return {**attributes, **getattr(value, "__dict__", {})}
+
+
+def _common(one: Any, other: Any) -> Any:
+    if type(one) is list and type(other) is list and len(one) == len(other) and one != other:
+        return [_common(*pair) for pair in zip(one, other, strict=True)]
+    return one if one == other else ["varies"]
+
+
+def _digest(form: Any) -> str:
+    return hashlib.sha256(json.dumps(form).encode()).hexdigest()
