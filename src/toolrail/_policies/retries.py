@@ -14,23 +14,26 @@ MAX_BACKOFF_SECONDS = 30
 
 def retrying(policy: PolicyOptions, attempt: Handler) -> Handler:
     async def step(call: Invocation) -> ToolResult:
-        for retry in range(policy.retries):
+        retry, has_started = 0, False
+        while True:
             try:
                 return await attempt(call)
             except CallError as error:
-                if not _may_retry(policy, error):
+                if retry == policy.retries or not _may_retry(policy, error):
                     raise
                 if call.straggler is not None:  # attempts never overlap
                     if not await call.runtime.wait(call.straggler, policy.timeout):
                         raise
-                    if result := late_result(call):
-                        call.straggler = None
+                    result, call.straggler = late_result(call), None
+                    if result is not None:
                         return result
-                    call.straggler = None
                 logger.info("Retrying %s after %s", call.name, type(error.__cause__ or error).__name__)
+            finally:
+                # An attempt that never began must not hide an earlier one that did.
+                has_started = call.started = has_started or call.started
             pause = min(policy.backoff * 2 ** min(retry, 32), MAX_BACKOFF_SECONDS)
             await call.runtime.sleep(pause * random.uniform(1, 1.25))
-        return await attempt(call)
+            retry += 1
 
     return step
 
