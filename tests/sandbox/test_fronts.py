@@ -30,11 +30,8 @@ def test_a_framework_runs_a_program_as_its_user(framework, tmp_path):
         assert ("def refund" in answer["printed"]) == (user == "ann")
 
 
-ASKS_ONCE = pytest.mark.xfail(reason="the exports do not yet ask a second time within one call")
-
-
 @pytest.mark.parametrize("framework", [one for one in HARNESSES if one is not OpenAIAgents])
-@pytest.mark.parametrize("count", [1, pytest.param(2, marks=ASKS_ONCE)])
+@pytest.mark.parametrize("count", [1, 2])
 def test_a_framework_pauses_for_each_approval(framework, count, tmp_path):
     script = [[Call("c1", "run_python", {"code": "\n".join(TWO_REFUNDS.splitlines()[: 2 * count])})]]
     run = framework(bank(tmp_path), script).run()
