@@ -7,7 +7,16 @@ import time
 import pytest
 
 from tests.frameworks.harnesses import HARNESSES, Call, LangGraph, OpenAIAgents
-from toolrail import Budget, Executor, Guard, Media, StoreError, ToolContext, ToolDefinitionError
+from toolrail import (
+    Budget,
+    Executor,
+    Guard,
+    Media,
+    StoreError,
+    ToolContext,
+    ToolDefinitionError,
+    code_mode,
+)
 from toolrail.stores import MemoryStore
 
 REFUND = Call("c1", "refund", {"invoice": "A"})
@@ -296,3 +305,16 @@ def test_media_take_the_frameworks_own_form(framework, registry):
 def test_a_registry_is_not_an_executor(framework, registry):
     with pytest.raises(ToolDefinitionError, match=r"Pass Executor\(registry\)"):
         framework(registry, [])
+
+
+def test_a_tool_that_pauses_twice_needs_two_answers(framework, desk, sqlite_url):
+    if framework is OpenAIAgents:
+        pytest.skip("The SDK pauses only before a tool starts.")
+    program = Call("c1", "run_python", {"code": "refund(invoice='A')\nrefund(invoice='B')"})
+    agent = framework(code_mode(Executor(desk.registry, store=sqlite_url)), [[program]])
+    first = agent.run()
+    for _ in range(2):
+        second = agent.resume(first, True)
+        assert (len(second.waiting), desk.ran) == (1, [("refund", "A")])
+    assert agent.resume(second, True).waiting == []
+    assert desk.ran == [("refund", "A"), ("refund", "B")]

@@ -12,12 +12,11 @@ from langgraph.runtime import ExecutionInfo
 from langgraph.types import interrupt
 
 from toolrail._data.calls import ToolResult
-from toolrail._definition.spec import ToolSpec
 from toolrail._policies.approval.record import Approval, Decision
 from toolrail._policies.approval.terminal import describe
 from toolrail._policies.failures import logger
 from toolrail._policies.invocation import Invocation
-from toolrail.frameworks._bridge import Bridge, Ticket, replacing, ticket_key
+from toolrail.frameworks._bridge import Bridge, Ticket, pauses_anew, ticket_key
 
 MAX_RUNNING_TASKS = 4096
 
@@ -102,7 +101,7 @@ class RecordedCall:
         bridge, call = self._bridge, self._call
         kept = await bridge.ticket(call.runtime, self._key)
         if kept is not None and kept.asks:
-            return await self._conclude(kept, held)
+            return await self._take_answer(kept, held)
         ticket = kept or await bridge.reserve(call)
         if not isinstance(ticket, Ticket):
             return ticket
@@ -111,23 +110,25 @@ class RecordedCall:
         kept = kept or await bridge.keep(call.runtime, self._key, ticket)
         if held:
             self._task.pause()
-        result = await bridge.conclude(call, kept, None)
-        if result.status == "pending" and result.approval_id:  # the tool paused partway
-            await self._ask(Ticket(result.approval_id), kept)
-        return result
+        return await self._conclude(kept, None)
 
-    async def _conclude(self, asked: Ticket, held: bool) -> ToolResult:
+    async def _take_answer(self, asked: Ticket, held: bool) -> ToolResult:
         approval = await self._bridge.approval(self._call.runtime, asked)
         answer = self._task.answer_to(asked, question_of(asked.approval_id, approval))
         if held:
             self._task.pause()
         if is_meant_for(asked):
-            decision = decision_of(answer, self._call.spec, approval)
-            return await self._bridge.conclude(self._call, asked, decision)
+            return await self._conclude(asked, decision_of(answer, approval, self._bridge))
         if approval.status == "pending":
             logger.warning("A node with several questions needs Command(resume={interrupt.id: answer}).")
             await self._ask(asked, asked)
-        return await self._bridge.conclude(self._call, asked, None)
+        return await self._conclude(asked, None)
+
+    async def _conclude(self, kept: Ticket, decision: Decision | None) -> ToolResult:
+        result = await self._bridge.conclude(self._call, kept, decision)
+        if ticket := pauses_anew(result, kept if kept.asks else None):  # the tool paused partway
+            await self._ask(ticket, kept)
+        return result
 
     async def _ask(self, ticket: Ticket, kept: Ticket | None) -> NoReturn:
         runtime = self._call.runtime
@@ -154,17 +155,17 @@ def question_of(approval_id: str, approval: Approval) -> dict[str, Any]:
     return {"action_requests": [action], "review_configs": [review], **own}
 
 
-def decision_of(answer: Any, spec: ToolSpec, approval: Approval) -> Decision:
+def decision_of(answer: Any, approval: Approval, bridge: Bridge) -> Decision:
     match answer:
         case bool():
             return Decision(answer)
         case {"decisions": [only]}:
-            return decision_of(only, spec, approval)
+            return decision_of(only, approval, bridge)
         case {"type": "approve"}:
             return Decision(True)
         case {"type": "reject"}:
             return Decision(False, str(answer.get("message") or "") or None)
         case {"type": "edit", "edited_action": {"name": approval.tool, "args": Mapping() as arguments}}:
-            return replacing(spec, approval, arguments)
+            return bridge.replacing(approval, arguments)
     logger.warning("The answer %.200r to approval %s is not a decision, so it denies.", answer, approval.id)
     return Decision(False, "the answer could not be read")

@@ -1,19 +1,21 @@
 """An executor's tools as a pydantic-ai toolset."""
 
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 from pydantic_core import from_json
 
 from toolrail._data.calls import ToolCall, ToolResult
 from toolrail._data.context import ToolContext
+from toolrail._data.errors import CallDenied
 from toolrail._data.extras import needs_extra
 from toolrail._definition.spec import ToolSpec
 from toolrail._executor.executor import Executor
 from toolrail._policies.approval.record import Decision
 from toolrail._policies.invocation import Invocation
 from toolrail._runtime.on_loop import ASYNC
-from toolrail.frameworks._bridge import Bridge, Ticket, answered, content_of, replacing, ticket_key
+from toolrail.frameworks._bridge import Bridge, Ticket, answered, content_of, pauses_anew, ticket_key
 
 with needs_extra("pydantic-ai"):
     from pydantic_ai import ApprovalRequired, BinaryContent, RunContext, ToolDefinition, ToolFailed
@@ -21,6 +23,9 @@ with needs_extra("pydantic-ai"):
     from pydantic_ai.toolsets import AbstractToolset, ToolsetTool
 
 __all__ = ["as_toolset"]
+
+_QUESTIONS = "toolrail_questions"
+"""In a response's metadata: how many further questions each of its calls has asked."""
 
 
 def as_toolset(
@@ -73,7 +78,7 @@ class _Toolset(AbstractToolset[Any]):
         self._bridge = bridge
         self._id = id
         self._validator = _PassThrough()
-        self._schemas: dict[str, tuple[int, dict[str, Any]]] = {}
+        self._schemas: dict[str, tuple[tuple[ToolSpec, int], dict[str, Any]]] = {}
 
     @property
     def id(self) -> str | None:
@@ -94,7 +99,7 @@ class _Toolset(AbstractToolset[Any]):
         executor = self._bridge.executor
         spec = executor.registry.specs.get(name)
         if spec is not None and self._bridge.may_pause(spec):
-            result = await answered(call, self._answer_or_pause(call, spec, ctx))
+            result = await answered(call, self._answer_or_pause(call, ctx))
         else:
             result = await executor._execute(call)
         if result.status != "ok":
@@ -102,27 +107,31 @@ class _Toolset(AbstractToolset[Any]):
         text, media = content_of(result)
         return [text, *(BinaryContent(m.data, media_type=m.mime_type) for m in media)] if media else text
 
-    async def _answer_or_pause(self, call: Invocation, spec: ToolSpec, ctx: RunContext[Any]) -> ToolResult:
-        bridge = self._bridge
-        key = _key(ctx, ctx.tool_call_id, call.request)
-        ticket = await bridge.ticket(ASYNC, key)
-        if ticket is not None and ctx.tool_call_approved:
-            return await bridge.conclude(call, ticket, await self._decision(call, spec, ticket))
-        if ticket is None:
-            result = await bridge.executor._execute(call)
-            if result.status != "pending" or result.approval_id is None:
+    async def _answer_or_pause(self, call: Invocation, ctx: RunContext[Any]) -> ToolResult:
+        bridge, call_id = self._bridge, ctx.tool_call_id
+        ticket = await bridge.ticket(ASYNC, _key(ctx, call_id, call.request))
+        if ticket is None or ctx.tool_call_approved:
+            if ticket is None:
+                result = await bridge.executor._execute(call)
+            else:
+                result = await bridge.conclude(call, ticket, await self._decision(call, ticket))
+            new = pauses_anew(result, ticket)
+            if new is None or (ticket is not None and not _count_question(ctx, call_id)):
                 return result
-            ticket = await bridge.keep(ASYNC, key, Ticket(result.approval_id))
+            ticket = await bridge.keep(ASYNC, _key(ctx, call_id, call.request), new)
         approval = await bridge.approval(ASYNC, ticket)
         shown = {"tool": approval.tool, "arguments": approval.arguments, "preview": approval.preview}
         raise ApprovalRequired({"approval_id": ticket.approval_id, **shown})
 
-    async def _decision(self, call: Invocation, spec: ToolSpec, ticket: Ticket) -> Decision:
-        approval = await self._bridge.approval(ASYNC, ticket)
+    async def _decision(self, call: Invocation, ticket: Ticket) -> Decision:
+        """Arguments that differ from those on record come from `ToolApproved(override_args=...)`."""
+        record = await self._bridge.record(ASYNC, ticket)
         arguments = _parsed(call.request.arguments)
-        if approval.tool != spec.name or arguments == _parsed(approval.request["arguments"]):
+        if arguments == _parsed(record.request["arguments"]):
             return Decision(True)
-        return replacing(spec, approval, arguments)  # ToolApproved(override_args=...)
+        if record.waits_for:
+            raise CallDenied(f"{record.tool} has started, so its arguments cannot be changed.")
+        return self._bridge.replacing(record, arguments)
 
     def _context(self, ctx: RunContext[Any]) -> ToolContext:
         # `run_id` changes at every resume. The conversation's id comes back with the message history.
@@ -130,8 +139,8 @@ class _Toolset(AbstractToolset[Any]):
 
     def _tool(self, spec: ToolSpec) -> ToolsetTool[Any]:
         known = self._schemas.get(spec.name)
-        if known is None or known[0] != spec.revision:
-            known = self._schemas[spec.name] = (spec.revision, spec.json_schema())
+        if known is None or known[0] != (spec, spec.revision):
+            known = self._schemas[spec.name] = ((spec, spec.revision), spec.json_schema())
         definition = ToolDefinition(
             name=spec.name,
             description=spec.description or None,
@@ -141,18 +150,36 @@ class _Toolset(AbstractToolset[Any]):
         return ToolsetTool(toolset=self, tool_def=definition, max_retries=1, args_validator=self._validator)
 
 
-def _key(ctx: RunContext[Any], call_id: str | None, request: ToolCall | None = None) -> str:
-    """Names a call by its place in the history, since some servers give every call the same id."""
-    same_id = [
-        part
-        for message in ctx.messages
+def _find_calls(ctx: RunContext[Any], call_id: str | None) -> list[tuple[int, ToolCallPart]]:
+    """The calls of that id with their places in the history. Some servers give every call the same id."""
+    return [
+        (index, part)
+        for index, message in enumerate(ctx.messages)
         for part in message.parts
         if isinstance(part, ToolCallPart) and part.tool_call_id == call_id
     ]
-    if same_id:
-        request = ToolCall(same_id[-1].tool_name, same_id[-1].args or {})
+
+
+def _key(ctx: RunContext[Any], call_id: str | None, request: ToolCall | None = None) -> str:
+    found, questions = _find_calls(ctx, call_id), 0
+    if found:
+        index, part = found[-1]
+        request = ToolCall(part.tool_name, part.args or {})
+        questions = (ctx.messages[index].metadata or {}).get(_QUESTIONS, {}).get(call_id, 0)
     asked = request and (request.name, _parsed(request.arguments))
-    return ticket_key("pydantic-ai", ctx.conversation_id, call_id, len(same_id), asked)
+    return ticket_key("pydantic-ai", ctx.conversation_id, call_id, len(found), questions, asked)
+
+
+def _count_question(ctx: RunContext[Any], call_id: str | None) -> bool:
+    """Mark the history, so that an answer that comes with an older copy cannot reach the new question."""
+    found = _find_calls(ctx, call_id)
+    if found:
+        index = found[-1][0]
+        metadata = ctx.messages[index].metadata or {}
+        counts = metadata.get(_QUESTIONS, {})
+        marked = metadata | {_QUESTIONS: counts | {call_id: counts.get(call_id, 0) + 1}}
+        ctx.messages[index] = replace(ctx.messages[index], metadata=marked)  # the caller may hold the old one
+    return bool(found)
 
 
 def _latest_denials(ctx: RunContext[Any]) -> Iterator[ToolReturnPart]:
