@@ -32,8 +32,11 @@ def main() -> int:
         Path(folder, "plain.py").write_text(FUNCTION)
         Path(folder, "tools.py").write_text(TOOLS)
 
+        # As after an install, every module is compiled once.
+        compiled = {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": os.path.join(folder, "cache")}
+
         def python(*arguments: str, input: bytes = b"", tools: int = 1) -> partial:
-            environment = os.environ | {"TOOLS": str(tools)}
+            environment = os.environ | compiled | {"TOOLS": str(tools)}
             options = {
                 "cwd": folder,
                 "input": input,

@@ -46,3 +46,8 @@ def test_the_key_for_openai_goes_nowhere_unless_it_is_named(monkeypatch):
     monkeypatch.delenv("TOOLRAIL_API_KEY", raising=False)
     assert _client("http://127.0.0.1/v1", None).api_key == "none"
     assert _client("http://127.0.0.1/v1", "OPENAI_API_KEY").api_key == "made-up"
+
+
+def test_a_server_that_is_no_model_is_explained(toolrail):
+    done, _ = chat(toolrail, [[{"not": "a reply"}]], "hi\n", code=1)
+    assert "ends in /v1" in done.stderr

@@ -85,3 +85,10 @@ def test_help_loads_no_library_but_click():
     printed = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
     assert "Exit codes" in printed
     assert not {"pydantic", "asyncio", "openai", "celery", "mcp"} & set(printed.splitlines()[-1].split())
+
+
+def test_a_view_that_needs_more_context_says_so(toolrail):
+    rule = "executor = toolrail.Executor(shop.registry, visible=lambda spec, ctx: ctx.state['role'])"
+    toolrail.write("roles.py", f"import shop, toolrail\n{rule}")
+    assert "KeyError('role')" in toolrail.mistake("schema", "roles:executor")
+    assert toolrail.json("schema", "roles:executor", "--state", "role=admin")

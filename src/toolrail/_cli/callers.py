@@ -10,6 +10,7 @@ from toolrail._cli.streams import listen_to_terminal, parse_json_object
 from toolrail._cli.targets import Command
 
 if TYPE_CHECKING:
+    from toolrail._data.context import ToolContext
     from toolrail._executor.executor import Executor
 
 
@@ -44,6 +45,16 @@ def provider_option(purpose: str) -> Callable[[Command], Command]:
     # Not a Choice, because importing the target may register another provider.
     names = "openai-chat, openai-responses, anthropic, gemini, gemini-interactions, bedrock or ollama"
     return click.option("--provider", "-p", metavar="NAME", help=f"{purpose}: {names}.")
+
+
+def check_view(executor: "Executor", ctx: "ToolContext") -> None:
+    """A `visible` rule often reads something that the command line did not supply."""
+    try:
+        executor.specs(ctx)
+    except Exception as error:
+        raise Mistake(
+            f"The executor's `visible` rule raised {error!r}. Does it need --user or --state?"
+        ) from error
 
 
 def asking_if_possible(executor: "Executor") -> "Executor":

@@ -3,7 +3,6 @@
 import io
 import json
 import os
-import secrets
 import sys
 from collections.abc import Iterator
 from functools import partial
@@ -12,7 +11,7 @@ from urllib.parse import urlsplit
 
 import click
 
-from toolrail._cli.callers import caller_options
+from toolrail._cli.callers import caller_options, check_view
 from toolrail._cli.exits import FAILED, Mistake, harmless
 from toolrail._cli.streams import reserve_stdout, stdin_is_terminal, tell, write_text
 from toolrail._cli.targets import TARGET_HELP, load_executor, store_option, target_options
@@ -71,7 +70,8 @@ def chat(
     out, ask = reserve_stdout(), partial(_ask, _client(base_url, api_key_env), model)
     executor = load_executor(target, include, store)
     executor = executor.replace(approver=executor.approver or ask_in_terminal)
-    ctx = ToolContext(run or secrets.token_hex(8), user, state)
+    ctx = ToolContext(run or os.urandom(8).hex(), user, state)
+    check_view(executor, ctx)
     messages = [] if system is None else [{"role": "system", "content": system}]
     converse = partial(run_turns_sync, max_steps=max_steps, strict=strict, on_turn=partial(_show, out))
     for line in _lines():
@@ -112,7 +112,7 @@ def _ask(client: Any, model: str, messages: list[Any], tools: list[Any]) -> Any:
     from openai import APIConnectionError, OpenAIError
 
     try:
-        return client.chat.completions.create(
+        reply = client.chat.completions.create(
             model=model, messages=messages, **({"tools": tools} if tools else {})
         )
     except APIConnectionError as error:
@@ -121,6 +121,9 @@ def _ask(client: Any, model: str, messages: list[Any], tools: list[Any]) -> Any:
         ) from error
     except (OpenAIError, json.JSONDecodeError) as error:
         raise _RequestFailed(f"The request failed: {_shortened(str(error))}") from error
+    if isinstance(reply, str):
+        raise _RequestFailed("The server did not answer in JSON. A --base-url usually ends in /v1.")
+    return reply
 
 
 def _lines() -> Iterator[str]:

@@ -1,5 +1,6 @@
 """`toolrail check`"""
 
+import gc
 import json
 import sys
 import traceback
@@ -44,6 +45,7 @@ def check(
         sys.exit(FAILED)
     if not past_failures:
         _collect_failures(failures)
+    gc.disable()  # all that is built here stays to the end, and looking through it takes half the time
     specs = [spec for spec in registry_of(found, target, include) if _builds(spec, failures)]
     searches = is_executor(found) and bool(found.search)
     fits = _fits(specs, provider, searches, failures) if provider else {}

@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from toolrail._cli.callers import caller_options, provider_option
+from toolrail._cli.callers import caller_options, check_view, provider_option
 from toolrail._cli.importing import import_target
 from toolrail._cli.streams import reserve_stdout, write_json
 from toolrail._cli.targets import TARGET_HELP, is_executor, registry_of, target_options
@@ -30,6 +30,8 @@ def schema(
     out, ctx = reserve_stdout(), ToolContext(run, user, state)
     found = import_target(target)
     registry = registry_of(found, target, include)
+    if is_executor(found):
+        check_view(found, ctx)
     if provider is None:
         specs = found.specs(ctx) if is_executor(found) else registry
         tools = [{"name": s.name, "description": s.description, "parameters": s.json_schema()} for s in specs]
