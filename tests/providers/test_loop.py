@@ -72,3 +72,26 @@ async def test_a_pending_approval_stops_it_and_another_executor_finishes_the_tur
     turn = await elsewhere.resume_turn(outcome.turns[-1].id)
     unpaused = await Executor(shop(track), search=True).answer(dialect.name, reply)
     assert turn.messages == unpaused.messages
+
+
+async def test_the_loop_goes_on_after_a_streamed_turn_pauses_twice(play, dialect, tmp_path):
+    ran = []
+
+    def pay(amount: int):
+        ran.append(amount)
+        return f"paid {amount}"
+
+    registry = shop(track)
+    registry.wrap(pay, require_approval=True)
+    executor, messages = Executor(registry, store=f"sqlite:///{tmp_path}/tools.db"), [dialect.user("Pay.")]
+    asked = calls(("track", {"parcel_id": 7}), ("pay", {"amount": 1}), ("pay", {"amount": 2}))
+    turn = (await play(executor, dialect, [dialect.stream(asked, "On it.")], messages)).turns[-1]
+    while turn.pending:
+        await executor.approve(turn.pending[0].approval_id)
+        turn = await executor.resume_turn(turn)
+    messages += turn.messages
+
+    outcome = await play(executor, dialect, [dialect.reply(text="Paid.")], messages)
+    echo = dialect.echo(dialect.reply(asked, "On it."))
+    assert (outcome.stop, ran, messages[1 : 1 + len(echo)]) == ("done", [1, 2], echo)
+    assert [text for _, text in dialect.answers(messages)] == ["parcel 7 is in Utrecht", "paid 1", "paid 2"]

@@ -1,5 +1,6 @@
 """Replies that are cut off, malformed, another provider's, or from a server with quirks."""
 
+import contextlib
 import json
 import random
 
@@ -113,9 +114,10 @@ def test_another_providers_reply_is_named(executor, dialect, other, asked):
         ('{"choices": []}', "it is text"),
         ({"error": {"message": "Overloaded"}}, "Overloaded"),
         (iter(()), "answer_stream"),
+        (contextlib.nullcontext(), "not been entered"),
         ([{"role": "assistant"}], "this list"),
     ],
-    ids=["none", "empty", "text", "error", "stream", "list"],
+    ids=["none", "empty", "text", "error", "stream", "helper", "list"],
 )
 def test_what_is_no_reply_is_an_error(executor, dialect, junk, cause):
     with pytest.raises(ReplyError, match=cause):
@@ -179,6 +181,7 @@ def test_blank_arguments_run_only_in_a_finished_reply(executor):
     entry = {"id": "a", "type": "function", "function": {"name": "report", "arguments": ""}}
     assert statuses(executor.answer_sync("openai-chat", quirky(entry))) == ["ok"]
     assert statuses(executor.answer_sync("openai-chat", quirky(entry, reason=None))) == ["error"]
+    assert statuses(executor.answer_sync("openai-chat", quirky(entry, reason="overloaded"))) == ["error"]
 
 
 def test_what_an_api_would_refuse_back_is_not_echoed(executor):
@@ -198,3 +201,74 @@ def test_a_reply_survives_storage_with_its_bytes():
     restored = Reply.from_json(json.loads(json.dumps(reply.to_json())))
     assert (restored.echo, restored.calls[0], restored.stop) == (reply.echo, reply.calls[0], "cut")
     assert str(restored.calls[1].refusal) == str(reply.calls[1].refusal)
+
+
+@pytest.mark.parametrize("provider", ["openai-chat", "openai-responses"])
+@pytest.mark.parametrize(
+    ("written", "status", "echoed"),
+    [
+        ('{"parcel_id": ', "error", {"invalid_json": '{"parcel_id":'}),
+        ("{'parcel_id': 2}", "ok", {"invalid_json": "{'parcel_id': 2}"}),
+        ("", "error", {}),
+        ('{"parcel_id": "x"}', "error", {"parcel_id": "x"}),
+    ],
+)
+def test_arguments_are_echoed_as_json_that_a_server_can_parse(executor, provider, written, status, echoed):
+    reply = DIALECTS[provider].reply(TWO)
+    text = json.dumps(reply).replace(json.dumps('{"parcel_id": 2}'), json.dumps(written))
+    turn = executor.answer_sync(provider, reply := json.loads(text))
+    sent = [entry["function"] for entry in turn.messages[0].get("tool_calls", ())] or turn.messages[1:3]
+    assert (statuses(turn), json.dumps(reply)) == (["ok", status], text)
+    assert [json.loads(call["arguments"]) for call in sent] == [{"parcel_id": 1}, echoed]
+
+
+def claude_reply(provider, reason, *kinds):
+    use = {"name": "report", "input": {}}
+    blocks = {
+        "thinking": (
+            {"type": "thinking", "thinking": "Hm", "signature": ""},
+            {"reasoningContent": {"reasoningText": {"text": "Hm"}}},
+        ),
+        "text": ({"type": "text", "text": "Hi"}, {"text": "Hi"}),
+        "blank": ({"type": "text", "text": "\n\n"}, {"text": "\n\n"}),
+        "call": ({"type": "tool_use", "id": "a", **use}, {"toolUse": {"toolUseId": "a", **use}}),
+        "server": (
+            {"type": "server_tool_use", "id": "s", **use},
+            {"toolUse": {"type": "server_tool_use", "toolUseId": "s", **use}},
+        ),
+    }
+    message = {"role": "assistant", "content": [blocks[kind][provider == "bedrock"] for kind in kinds]}
+    return (
+        {"output": {"message": message}, "stopReason": reason}
+        if provider == "bedrock"
+        else {**message, "stop_reason": reason}
+    )
+
+
+@pytest.mark.parametrize("provider", ["anthropic", "bedrock"])
+@pytest.mark.parametrize(
+    ("reason", "sent", "echoed", "answered"),
+    [
+        ("tool_use", "thinking blank call", "thinking call", ["ok"]),
+        ("end_turn", "thinking blank", "", []),
+        ("max_tokens", "thinking", "", []),
+        ("max_tokens", "call thinking", "call", ["ok"]),
+        ("max_tokens", "text thinking server", "text", []),
+        ("stop_sequence", "text call", "text call", ["error"]),
+        ("stop_sequence", "call text", "call text", ["ok"]),
+    ],
+)
+def test_claude_gets_back_only_turns_that_it_accepts(executor, provider, reason, sent, echoed, answered):
+    turn = executor.answer_sync(provider, claude_reply(provider, reason, *sent.split()))
+    expected = DIALECTS[provider].echo(claude_reply(provider, reason, *echoed.split())) if echoed else []
+    assert (turn.messages[:1], statuses(turn)) == (expected, answered)
+
+
+def test_a_paused_turn_keeps_the_call_that_the_server_has_yet_to_run(executor):
+    reply = claude_reply("anthropic", "pause_turn", "text", "server")
+    assert executor.answer_sync("anthropic", reply).messages[0]["content"] == reply["content"]
+
+
+def test_a_thought_that_was_cut_before_its_signature_is_not_echoed(executor):
+    stream = DIALECTS["gemini-interactions"].stream(text="Hi.")
+    assert executor.answer_stream_sync("gemini-interactions", stream[:3]).messages == []

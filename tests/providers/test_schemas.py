@@ -275,3 +275,11 @@ def test_each_user_gets_their_own_list(dialect):
 def test_an_unknown_provider_lists_the_known_ones():
     with pytest.raises(ToolDefinitionError, match=r"no provider 'openai'.*openai-chat, openai-responses"):
         Executor(shop()).tools("openai")
+
+
+@pytest.mark.parametrize("value", ['15"', "two\nlines"])
+def test_an_enum_value_that_openai_refuses_ends_strict_mode(value):
+    registry = Registry()
+    registry.wrap_schema("pick", "", {"properties": {"size": {"enum": ["small", value]}}}, give_back)
+    assert "in an enum value" in check_tools(registry, "openai-chat")[0].reason
+    assert check_tools(registry, "anthropic")[0].strict

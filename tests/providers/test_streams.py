@@ -3,13 +3,14 @@
 import asyncio
 import json
 import random
+from decimal import Decimal
 
 import pytest
 
 from tests.providers.dialects import DIALECTS, calls
 from tests.providers.mutation import mutated
 from tests.providers.sdks import check_types
-from tests.providers.shop import shop
+from tests.providers.shop import refund, shop
 from toolrail import Executor, ReplyError
 from toolrail._executor.streaming import collect
 from toolrail._runtime.blocking import BLOCKING, run_blocking
@@ -40,6 +41,14 @@ def outputs(turn):
     return [result.output for result in turn.results]
 
 
+def meaning(call):
+    return (
+        call.name,
+        call.id,
+        json.loads(call.arguments) if isinstance(call.arguments, str) else call.arguments,
+    )
+
+
 def test_any_split_gives_the_whole_reply(dialect):
     for seed in range(150):
         rng = random.Random(seed)
@@ -49,7 +58,7 @@ def test_any_split_gives_the_whole_reply(dialect):
         got = run_blocking(collect(dialect.name, stream, BLOCKING, on_call=announced.__setitem__))
         whole = get_provider(dialect.name).read(dialect.reply(asked, text, cut))
         assert (got.echo, got.text, got.stop) == (whole.echo, whole.text, whole.stop)
-        assert repr(got.calls) == repr(whole.calls)
+        assert list(map(meaning, got.calls)) == list(map(meaning, whole.calls))
         assert [bool(call.refusal) for call in got.calls] == [bool(call.refusal) for call in whole.calls]
         assert all(repr(call) == repr(got.calls[index]) for index, call in announced.items())
 
@@ -201,3 +210,42 @@ def test_gemini_arguments_streamed_by_path(executor):
     ]
     unfinished = executor.answer_stream_sync("gemini", [*stream[:-1], GEMINI.chunk([], "STOP")])
     assert unfinished.results[0].status == "error"
+
+
+def test_a_signature_survives_in_whichever_piece_it_comes(executor):
+    signature = {"google": {"thought_signature": "c2ln"}}
+    stream = [
+        fragment(A[:4], "note", index=0, extra_content=signature),
+        fragment(A[4:], index=0, extra_content=None),
+    ]
+    echo = executor.answer_stream_sync("openai-chat", [*stream, CHAT.chunk({}, "tool_calls")]).messages[0]
+    assert echo["tool_calls"][0]["extra_content"] == signature
+
+    first, last = (
+        {"functionCall": {"name": "note", "willContinue": True}},
+        {"functionCall": {}, "thoughtSignature": "c2ln"},
+    )
+    echo = executor.answer_stream_sync(
+        "gemini", [GEMINI.chunk([first]), GEMINI.chunk([last], "STOP")]
+    ).messages[0]
+    assert echo["parts"] == [{"functionCall": {"name": "note"}, "thoughtSignature": "c2ln"}]
+
+
+def test_redacted_reasoning_in_pieces_is_echoed_whole(executor):
+    deltas = [{"reasoningContent": {"redactedContent": piece}} for piece in (b"\xff", b"\x00")]
+    stream = [{"contentBlockDelta": {"contentBlockIndex": 9, "delta": delta}} for delta in deltas]
+    turn = executor.answer_stream_sync("bedrock", stream + DIALECTS["bedrock"].stream(text="Hi."))
+    assert turn.messages[0]["content"][0] == {"reasoningContent": {"redactedContent": b"\xff\x00"}}
+
+
+@pytest.mark.parametrize("provider", ["anthropic", "bedrock", "gemini-interactions"])
+@pytest.mark.parametrize("early", [False, True])
+def test_streamed_arguments_reach_the_parser_as_written(provider, early, monkeypatch):
+    def answer(text):
+        monkeypatch.setattr("tests.providers.dialects.pieces", lambda *_: [text])
+        stream = DIALECTS[provider].stream(calls(("refund", {"amount": 0})))
+        executor = Executor(shop(refund, parallel_safe=True, idempotent=True))
+        return executor.answer_stream_sync(provider, stream, early=early).results[0]
+
+    assert answer('{"amount": 12345678901234567.89}').output["amount"] == Decimal("12345678901234567.89")
+    assert answer('{"amount": 1, "amount": 900}').status == "error"

@@ -10,6 +10,7 @@ from tests.providers.loopback import Loopback
 from tests.providers.sdks import asker, check_types
 from tests.providers.shop import give_back, refund, shop, track
 from toolrail import Executor, ToolContext, ToolDefinitionError, ToolSearch, run_turns_sync
+from toolrail._definition.revision import current_revision
 
 CHAT = DIALECTS["openai-chat"]
 PAIR = ToolSearch(always=["track"], native=False)
@@ -179,3 +180,28 @@ def test_mistakes_in_the_settings_are_named():
         ToolSearch(always=[track])
     with pytest.raises(ToolDefinitionError, match="'call_tool'"):
         Executor(shop(track, name="call_tool"), search=True)
+
+
+def test_listing_the_pair_spoils_no_cache():
+    executor = Executor(shop(), search=PAIR)
+    before = current_revision()
+    executor.tools("openai-chat")
+    assert current_revision() == before
+
+
+def declared_by_search(executor, strict):
+    item = {"type": "tool_search_call", "call_id": "s1", "execution": "client", "arguments": FIND[1]}
+    reply = {"status": "completed", "output": [item]}
+    outcome = run_turns_sync(executor, "openai-responses", lambda *_: reply, [], strict=strict, max_steps=1)
+    return outcome.messages[-1]["tools"][0]
+
+
+def test_found_tools_follow_their_own_conversation():
+    executor = Executor(large(0), search=True)
+    assert [declared_by_search(executor, strict)["strict"] for strict in (True, False, True)] == [
+        True,
+        False,
+        True,
+    ]
+    declared_by_search(executor, True)["parameters"]["properties"].clear()
+    assert "amount" in declared_by_search(executor, True)["parameters"]["properties"]

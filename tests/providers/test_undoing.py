@@ -3,13 +3,14 @@
 import json
 import re
 from decimal import Decimal
+from typing import Any
 
 import pytest
 from pydantic import BaseModel
 
 from tests.providers.dialects import DIALECTS, calls
-from tests.providers.shop import Address, Card, Speed, Voucher, give_back, shop
-from toolrail import Executor, Registry
+from tests.providers.shop import Address, Card, Category, Speed, Voucher, give_back, shop
+from toolrail import Executor, Registry, run_turns_sync
 
 CHAT = DIALECTS["openai-chat"]
 HOME = {"street": "Dam 1", "country": None, "note": None, "floor": None}
@@ -20,12 +21,15 @@ def answer(executor, name, arguments, dialect=CHAT):
     if isinstance(arguments, str):
         reply["choices"][0]["message"]["tool_calls"][0]["function"]["arguments"] = arguments
     turn = executor.answer_sync(dialect.name, reply)
-    assert turn.messages[: len(dialect.echo(reply))] == dialect.echo(reply)
+    if not isinstance(arguments, str):
+        assert turn.messages[: len(dialect.echo(reply))] == dialect.echo(reply)
     return turn.results[0]
 
 
 def run(name, arguments, *functions, dialect=CHAT):
-    result = answer(Executor(shop(*functions), repair=False), name, arguments, dialect)
+    executor = Executor(shop(*functions), repair=False)
+    executor.tools(dialect.name)
+    result = answer(executor, name, arguments, dialect)
     assert (result.status, result.repairs) == ("ok", ()), result.text
     return result.output
 
@@ -78,18 +82,80 @@ def test_branches_without_tags_are_told_apart():
     assert got == (ByWeek(), [Named(value="a"), Counted(value=1, size=None)])
 
 
-def test_a_forced_null_does_not_count_as_set_in_a_partial_update():
-    class Changes(BaseModel):
-        name: str | None = None
-        email: str | None = None
+class Changes(BaseModel):
+    name: str | None = None
+    email: str | None = None
 
-    def change(changes: Changes):
-        return changes.model_dump(exclude_unset=True)
 
-    assert run("change", {"changes": {"name": "Ada", "email": None}}, change) == {"name": "Ada"}
-    loose = Executor(shop(change))
-    loose.tools("openai-chat", strict=False)
-    assert answer(loose, "change", {"changes": {"email": None}}).output == {"email": None}
+def change(changes: Changes, also: list[Changes] | None = None):
+    return changes.model_dump(exclude_unset=True)
+
+
+SPELT_OUT = {"changes": {"name": "Ada", "email": None}, "also": None}
+KEPT, UNSET = {"name": "Ada", "email": None}, {"name": "Ada"}
+
+
+def having_rendered(*lists):
+    executor = Executor(shop(change), repair=False)
+    for strict in lists:
+        executor.tools("openai-chat", strict=strict)
+    return executor
+
+
+@pytest.mark.parametrize(("strict", "expected"), [(True, UNSET), (False, KEPT)])
+def test_a_null_counts_as_unset_only_where_strict_mode_forced_it(dialect, strict, expected):
+    executor = Executor(shop(change))
+    executor.tools(dialect.name, strict=strict)
+    got = answer(executor, "change", SPELT_OUT, dialect).output
+    assert got == (expected if dialect.name.startswith("openai") else KEPT)
+
+
+def test_a_tool_that_is_not_strict_keeps_its_nulls_in_a_strict_list():
+    def annotate(changes: Changes, also: Any = None):
+        return change(changes)
+
+    assert run("annotate", SPELT_OUT, annotate) == KEPT
+
+
+@pytest.mark.parametrize("lists", [(), (True, False), (False, True)], ids=str)
+def test_an_executor_that_cannot_know_the_list_goes_by_the_call(lists):
+    def got(**arguments):
+        return answer(having_rendered(*lists), "change", arguments).output
+
+    assert got(**SPELT_OUT) == UNSET
+    assert got(changes=KEPT, also=[KEPT]) == UNSET
+    assert got(changes={"email": None}, also=None) == {"email": None}
+    assert got(changes=KEPT) == KEPT
+    assert got(changes=KEPT, also=[{"name": "Bo"}]) == KEPT
+
+
+@pytest.mark.parametrize("play", [CHAT.reply, CHAT.stream], ids=["whole", "streamed"])
+@pytest.mark.parametrize(("strict", "expected"), [(True, UNSET), (False, KEPT)])
+def test_the_loop_goes_by_the_list_that_it_sent(play, strict, expected):
+    def ask(messages, tools):
+        return play(calls(("change", SPELT_OUT)))
+
+    outcome = run_turns_sync(having_rendered(True, False), "openai-chat", ask, [], strict=strict, max_steps=1)
+    assert outcome.turns[0].results[0].output == expected
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [
+        Category.model_json_schema(),
+        {
+            "properties": Category.model_json_schema()["$defs"]["Category"]["properties"]
+            | {"children": {"type": "array", "items": {"$ref": "#"}}}
+        },
+    ],
+    ids=["a reference at the top", "no type at the top"],
+)
+def test_nulls_are_undone_in_a_recursive_raw_schema(schema):
+    registry, leaf = Registry(), {"name": "leaf", "children": []}
+    registry.wrap_schema("file_under", "", schema, give_back)
+    sent = {"name": "top", "rank": None, "children": [{**leaf, "rank": None}]}
+    result = answer(Executor(registry, repair=False), "file_under", sent)
+    assert result.output == {"name": "top", "children": [leaf]}, result.text
 
 
 def test_a_null_for_a_required_parameter_is_refused():

@@ -25,8 +25,12 @@ from toolrail.providers import Provider, Reply, get_provider, read_reply
 from toolrail.providers._base import SEARCH_TOOL, FoundTools
 from toolrail.providers._tool_form import ToolForm
 from toolrail.providers._tool_list import check_count, declare_tools
+from toolrail.providers._wire import copied
 
 MAX_CACHED_LISTS = 32
+
+_ListKey = tuple[int, bool, tuple[ToolSpec, ...] | None]
+"""The revision, whether the list is strict, and the tools that the caller may see."""
 
 
 class _Renderings:
@@ -34,10 +38,10 @@ class _Renderings:
 
     def __init__(self, provider: Provider) -> None:
         self.provider = provider
-        self.lists: dict[object, bytes] = {}
+        self.lists: dict[_ListKey, bytes] = {}
         """Pickled, since loading is the quickest way to give each caller a copy of its own."""
         self.strict: bool | None = None
-        """Whether any list was strict; None before the first, as another process may have made it."""
+        """How every list so far was rendered. None if there was none, or there were both kinds."""
         self._forms: dict[str, ToolForm] = {}
         self._lock = threading.Lock()
 
@@ -47,9 +51,12 @@ class _Renderings:
             form = self._forms[spec.name] = ToolForm(spec, self.provider)
         return form
 
-    def remember(self, key: object, tools: list[Any]) -> bytes:
+    def remember(self, key: _ListKey, tools: list[Any]) -> bytes:
+        revision, strict, _ = key
         pickled = pickle.dumps(tools, pickle.HIGHEST_PROTOCOL)
         with self._lock:
+            self.strict = strict if not self.lists or self.strict == strict else None
+            self.lists = {other: kept for other, kept in self.lists.items() if other[0] >= revision}
             if len(self.lists) >= MAX_CACHED_LISTS:
                 del self.lists[next(iter(self.lists))]
             self.lists[key] = pickled
@@ -73,6 +80,8 @@ class Catalog:
         added = [*self._extra, search_spec(search, registry, visible)] if search else self._extra
         self.builtins: Mapping[str, ToolSpec] = {spec.name: spec for spec in added}
         """The tools that toolrail itself adds."""
+        # Made once: defining a tool moves the revision, which would spoil the list that is being cached.
+        self._pair = [self.builtins[SEARCH_TOOL], call_spec()] if search else []
         self._renderings: dict[str, _Renderings] = {}
         self._check_clashes()
 
@@ -81,31 +90,35 @@ class Catalog:
     ) -> list[Any]:
         """What the SDK's `tools=` takes. The list is the caller's to change."""
         cache = self._cache(provider)
-        cache.strict = cache.strict or strict
         revision = current_revision()
         view = None if self._visible is None else self._view(cache.provider, ctx or ToolContext())
-        key = (revision, strict, view)
+        key = (revision, bool(strict), view)
         pickled = cache.lists.get(key) or cache.remember(key, self._render(cache, view, strict))
         tools: list[Any] = pickle.loads(pickled)
         return tools
 
-    def read(self, provider: str | Provider, reply: Any, ctx: ToolContext | None = None) -> Reply:
-        """Take a reply apart, with its calls ready for the pipeline."""
-        cache = self._cache(provider)
-        read = read_reply(cache.provider, reply)
-        calls = [self._restore(cache, call) for call in read.calls]
-        written = [call.name for call in read.calls] if self._search else None
-        return Reply(read.echo, calls, read.text, read.stop, read.model, read.written_names or written)
+    def read(self, provider: str | Provider, reply: Any, strict: bool | None = None) -> Reply:
+        """Take a reply apart, with its calls ready for the pipeline.
 
-    def restore(self, provider: str | Provider, call: ToolCall, ctx: ToolContext | None = None) -> ToolCall:
+        `strict` is what `tools` was given for the request, if the caller knows.
+        """
+        cache = self._cache(provider)
+        strict = cache.strict if strict is None else strict
+        read = read_reply(cache.provider, reply)
+        calls = [self._restore(cache, call, strict) for call in read.calls]
+        written = read.written_names or ([call.name for call in read.calls] if self._search else None)
+        return Reply(read.echo, calls, read.text, read.stop, read.model, written, strict)
+
+    def restore(self, provider: str | Provider, call: ToolCall, strict: bool | None = None) -> ToolCall:
         """What `read` does to each call."""
-        return self._restore(self._cache(provider), call)
+        cache = self._cache(provider)
+        return self._restore(cache, call, cache.strict if strict is None else strict)
 
     def messages(self, provider: str | Provider, reply: Reply, results: Sequence[ToolResult]) -> list[Any]:
         """The model's own turn, then the answers to its calls."""
         cache = self._cache(provider)
         if self._defers(cache.provider):
-            results = [self._with_found_tools(cache, result) for result in results]
+            results = [self._with_found_tools(cache, result, reply.strict is not False) for result in results]
         return cache.provider.messages(reply, results)
 
     def _cache(self, provider: str | Provider) -> _Renderings:
@@ -118,7 +131,7 @@ class Catalog:
         return cache
 
     def _check_clashes(self) -> None:
-        for name in [*self.builtins, CALL_TOOL] if self._search else self.builtins:
+        for name in [spec.name for spec in (*self._extra, *self._pair)]:
             if name in self._registry:
                 raise ToolDefinitionError(
                     f"Tool {name!r}: the executor adds a tool of that name. Pass name=."
@@ -131,7 +144,7 @@ class Catalog:
         return len(self._registry) + len(self.builtins) <= provider.limits.deferred_tools
 
     def _candidates(self, provider: Provider) -> Iterable[ToolSpec]:
-        if self._search is None or self._defers(provider):
+        if self._search is None or (self._defers(provider) and provider.lists_deferred):
             return self._registry
         specs = self._registry.specs
         return [specs[name] for name in dict.fromkeys(self._search.always) if name in specs]
@@ -148,8 +161,7 @@ class Catalog:
             check_names(self._search, self._registry)
             if self._defers(provider):
                 return self._render_deferred(cache, specs, frozenset(self._search.always), strict)
-            specs += [self.builtins[SEARCH_TOOL], call_spec()]
-        specs += self._extra
+        specs += [*self._pair, *self._extra]
         check_count(len(specs), provider)
         return provider.tools(declare_tools([cache.form(spec) for spec in specs], provider, strict))
 
@@ -162,20 +174,19 @@ class Catalog:
         search, *others = declare_tools(forms, cache.provider, strict)
         return cache.provider.deferred_tools(search, others[: len(loaded)], others[len(loaded) :])
 
-    def _restore(self, cache: _Renderings, call: ToolCall) -> ToolCall:
+    def _restore(self, cache: _Renderings, call: ToolCall, strict: bool | None) -> ToolCall:
         if call.refusal is not None:
             return call
         if call.name == CALL_TOOL and self._search is not None:
             return unwrap_call(call)  # the search showed the tool's own schema, so there is nothing to undo
         spec = self._registry.specs.get(call.name) or self.builtins.get(call.name)
-        return call if spec is None else cache.form(spec).restore(call, cache.strict is not False)
+        return call if spec is None else cache.form(spec).restore(call, strict)
 
-    def _with_found_tools(self, cache: _Renderings, result: ToolResult) -> ToolResult:
+    def _with_found_tools(self, cache: _Renderings, result: ToolResult, strict: bool) -> ToolResult:
         if result.call.name != SEARCH_TOOL or result.status != "ok" or not isinstance(result.output, list):
             return result
         specs = self._registry.specs
         names = [found.get("name", "") for found in result.output if isinstance(found, dict)]
         forms = [cache.form(specs[name]) for name in names if name in specs]
-        return replace(
-            result, output=FoundTools(declare_tools(forms, cache.provider, cache.strict is not False))
-        )
+        # Copied, since the schemas go into messages that are the caller's to change.
+        return replace(result, output=FoundTools(copied(declare_tools(forms, cache.provider, strict))))

@@ -90,18 +90,13 @@ async def _run(
         raise ToolDefinitionError(f"run_turns takes a list of messages, not a {type(messages).__name__}.")
     if max_steps < 1:
         raise ToolDefinitionError(f"run_turns takes max_steps of 1 or more, not {max_steps}.")
-    answer = executor.answer_sync if runtime.blocks else executor.answer
-    answer_stream = executor.answer_stream_sync if runtime.blocks else executor.answer_stream
-
-    def answer_either(reply: Any) -> Any:
-        if is_stream(reply):
-            return answer_stream(provider, reply, ctx, early=early, on_chunk=on_chunk)
-        return answer(provider, reply, ctx)
-
     turns: list[Turn] = []
     for _ in range(max_steps):
         reply = await runtime.call_slow(ask, list(messages), executor.tools(provider, ctx, strict))
-        turn: Turn = await runtime.call(answer_either, reply)
+        if is_stream(reply):
+            turn = await executor._turns.answer_stream(runtime, provider, reply, ctx, early, on_chunk, strict)
+        else:
+            turn = await executor._turns.answer(runtime, provider, reply, ctx, strict)
         turns.append(turn)
         if turn.id is None:  # a paused turn gets its messages when it is resumed
             messages += turn.messages

@@ -1,6 +1,7 @@
 """Reads a streamed reply to its end."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from toolrail._runtime.runtime import Runtime
@@ -22,9 +23,27 @@ async def collect(
             f"This {type(stream).__name__} is not a stream. "
             "Await or enter what the SDK gave first, or pass a whole reply to answer()."
         )
+    chunks = stream["stream"] if isinstance(stream, dict) else stream
+    try:
+        return await _read(provider, chunks, runtime, on_chunk, on_call)
+    except BaseException:
+        # Left open, the connection stays taken and the model goes on writing tokens that are paid for.
+        if close := getattr(chunks, "aclose", None) or getattr(chunks, "close", None):
+            with suppress(Exception):  # it must not hide why the reading stopped
+                await runtime.call(close)
+        raise
+
+
+async def _read(
+    provider: Provider,
+    chunks: Any,
+    runtime: Runtime,
+    on_chunk: Callable[[Any], Any] | None,
+    on_call: CallListener | None,
+) -> Reply:
     collector = provider.collector(on_call)
     recognised = False
-    async for chunk in runtime.iterate(stream["stream"] if isinstance(stream, dict) else stream):
+    async for chunk in runtime.iterate(chunks):
         if on_chunk is not None:
             await runtime.call(on_chunk, chunk)
         try:

@@ -26,9 +26,14 @@ class Turns:
         self._resumer = resumer
 
     async def answer(
-        self, runtime: Runtime, provider: str | Provider, raw: Any, ctx: ToolContext | None
+        self,
+        runtime: Runtime,
+        provider: str | Provider,
+        raw: Any,
+        ctx: ToolContext | None,
+        strict: bool | None = None,
     ) -> Turn:
-        reply = self._catalog.read(provider, raw, ctx)
+        reply = self._catalog.read(provider, raw, strict)
         return await self._run(provider, reply, [Invocation(call, ctx, runtime) for call in reply.calls], {})
 
     async def answer_stream(
@@ -39,18 +44,19 @@ class Turns:
         ctx: ToolContext | None,
         early: bool,
         on_chunk: Callable[[Any], Any] | None,
+        strict: bool | None = None,
     ) -> Turn:
         begun: Begun = {}
 
         def begin(index: int, announced: ToolCall) -> None:
             if index == len(begun):  # it may not overtake an earlier call that has to wait
-                call = Invocation(self._catalog.restore(provider, announced, ctx), ctx, runtime)
+                call = Invocation(self._catalog.restore(provider, announced, strict), ctx, runtime)
                 if outcome := self._batches.begin_early(call, begun.values()):
                     begun[call] = outcome
 
         try:
             collected = await collect(provider, stream, runtime, on_chunk, begin if early else None)
-            reply = self._catalog.read(provider, collected, ctx)
+            reply = self._catalog.read(provider, collected, strict)
             calls = [Invocation(call, ctx, runtime) for call in reply.calls]
             for index, call in enumerate(begun):
                 if index < len(calls) and call.request == calls[index].request:

@@ -107,6 +107,8 @@ def _diagnose(raw: Any, problem: str) -> str:
         return "it has not been awaited"
     if is_stream(raw) and not isinstance(raw, list):
         return "it is a stream. Pass it to answer_stream"
+    if hasattr(raw, "__enter__") or hasattr(raw, "__aenter__"):
+        return "it has not been entered. Use it in a `with` block, or ask with stream=True"
     if error := get(raw, "error"):
         return f"it is an error: {error!s:.500}"
     for name in _BUILT_IN:

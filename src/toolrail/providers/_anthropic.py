@@ -11,7 +11,7 @@ from toolrail.providers._base import CallListener, Collector, Declaration, Found
 from toolrail.providers._blocks import BlockCollector
 from toolrail.providers._fragments import ENDED_EARLY
 from toolrail.providers._media import MEGABYTE, PDF, WEB_IMAGES, MediaSorter, base64_of
-from toolrail.providers._reply import Reply, ReplyError
+from toolrail.providers._reply import Reply, stream_error
 from toolrail.providers._wire import get, make_call, plain, without, without_nulls
 
 # The limits apply to the base64 text, which is a third larger.
@@ -19,6 +19,9 @@ _MEDIA = {**dict.fromkeys(WEB_IMAGES, 3_750_000), PDF: 20 * MEGABYTE}
 _CUT = ("max_tokens", "model_context_window_exceeded", ENDED_EARLY)
 _DISCARDED = ("refusal", "schema_enforcement_failed")
 _PAUSED = ("pause_turn", "compaction")
+_THINKING = ("thinking", "redacted_thinking")
+# The API takes back no turn that ends in thinking, or in a call that its server will never answer.
+_LOOSE_ENDS = {"done": _THINKING, "cut": (*_THINKING, "server_tool_use", "mcp_tool_use"), "paused": ()}
 
 
 class Anthropic(Provider):
@@ -49,20 +52,25 @@ class Anthropic(Provider):
                 calls.append(_call(block))
                 block = without_nulls(block)
             elif block["type"] == "text":
-                if not block["text"]:
-                    continue  # the API sends empty text, and refuses it back
                 text += block["text"]
+                if not block["text"].strip():
+                    continue  # the API sends blank text, and refuses it back
                 block = without(block, ("parsed_output",))
             blocks.append(block)
-        parsed = Reply([{"role": "assistant", "content": blocks}] if blocks else [], calls, text)
+        parsed = Reply([], calls, text)
         # The reason is null in the SDK's snapshot of an unfinished stream, and absent in a bare message.
         reason = get(reply, "stop_reason") or (ENDED_EARLY if get(reply, "type") == "message" else None)
-        if reason in _CUT:
-            parsed.cut_off(reason, ends_in_call=bool(blocks) and blocks[-1]["type"] == "tool_use")
+        ends_in_call = bool(calls) and get(content[-1], "type") == "tool_use"
+        if reason in _CUT or (reason == "stop_sequence" and ends_in_call):
+            parsed.cut_off(reason, ends_in_call)
         elif reason in _DISCARDED:
             parsed.discard(reason)
         elif reason in _PAUSED:
             parsed.stop = "paused"
+        while blocks and blocks[-1]["type"] in _LOOSE_ENDS[parsed.stop]:
+            blocks.pop()
+        if blocks:
+            parsed.echo.append({"role": "assistant", "content": blocks})
         return parsed
 
     def messages(self, reply: Reply, results: Sequence[ToolResult]) -> list[Any]:
@@ -114,7 +122,7 @@ class _AnthropicCollector(BlockCollector):
                 self._open(index, plain(block))
                 self.close(index)
         elif kind == "error":
-            raise ReplyError(f"The stream reported an error: {get(chunk, 'error')}")
+            raise stream_error(get(chunk, "error"))
         else:
             return False
         return True
@@ -135,12 +143,5 @@ class _AnthropicCollector(BlockCollector):
                 fields.add(key, piece)
 
     def finish(self) -> Reply:
-        content = [
-            joined
-            for block in self.blocks
-            # Thinking that was cut before its signature would be refused.
-            if (joined := block.joined("input"))["type"] != "thinking"
-            or block.closed
-            or joined.get("signature")
-        ]
+        content = [block.joined("input") for block in self.blocks]
         return self.settle({"content": content, "stop_reason": self.reason})

@@ -63,6 +63,8 @@ class Provider(ABC):
     """A regular expression for tool names, for an API that refuses some of `[A-Za-z_][A-Za-z0-9_]{0,63}`."""
     parameter_names: str | None = None
     """A regular expression for parameter names. Any other name is shown under an alias."""
+    lists_deferred = True
+    """Whether a request holds the deferred tools too. If not, the answer to a search declares them."""
 
     @abstractmethod
     def tools(self, declarations: Sequence[Declaration]) -> list[Any]:

@@ -11,7 +11,7 @@ from toolrail.providers._base import CallListener, Collector, Declaration, Provi
 from toolrail.providers._blocks import Block, BlockCollector
 from toolrail.providers._fragments import ENDED_EARLY
 from toolrail.providers._media import PDF, WEB_IMAGES, MediaSorter
-from toolrail.providers._reply import Reply, ReplyError
+from toolrail.providers._reply import Reply, stream_error
 from toolrail.providers._rules import SchemaRules
 from toolrail.providers._wire import make_call
 
@@ -46,16 +46,25 @@ class Bedrock(Provider):
 
     def read(self, reply: Any) -> Reply:
         message = reply["output"]["message"]
-        # Some models send blank text before a call, and the API refuses it back.
-        blocks = [block for block in message["content"] if block.get("text", "-").strip()]
-        calls = [call for block in blocks if "toolUse" in block and (call := _call(block["toolUse"]))]
-        echo = [{**message, "content": blocks}] if blocks else []
-        parsed = Reply(echo, calls, "".join([_text(block) for block in blocks]))
-        reason = reply.get("stopReason")
-        if reason in _CUT:
-            parsed.cut_off(reason, ends_in_call=bool(blocks) and "toolUse" in blocks[-1])
+        blocks, calls, text, call = [], [], "", None
+        for block in message["content"]:
+            if "toolUse" not in block:
+                text, call = text + _text(block), None
+            elif call := _call(block["toolUse"]):
+                calls.append(call)
+            if block.get("text", "-").strip():  # some models send blank text, and the API refuses it back
+                blocks.append(block)
+        parsed, reason = Reply([], calls, text), reply.get("stopReason")
+        if reason in _CUT or (reason == "stop_sequence" and call):
+            parsed.cut_off(reason, ends_in_call=call is not None)
+            if call is None and blocks and "toolUse" in message["content"][-1]:
+                blocks.pop()  # a call that the server will never answer
         elif reason in _DISCARDED:
             parsed.discard(reason)
+        while blocks and "reasoningContent" in blocks[-1]:
+            blocks.pop()  # Claude takes back no turn that ends in reasoning
+        if blocks:
+            parsed.echo.append({**message, "content": blocks})
         return parsed
 
     def messages(self, reply: Reply, results: Sequence[ToolResult]) -> list[Any]:
@@ -111,7 +120,7 @@ class _BedrockCollector(BlockCollector):
         elif event := chunk.get("messageStop"):
             self.reason = event["stopReason"]
         elif any(key.endswith("Exception") for key in chunk):
-            raise ReplyError(f"The stream reported an error: {chunk}")
+            raise stream_error(chunk)
         else:
             return "messageStart" in chunk
         return True
@@ -132,14 +141,11 @@ class _BedrockCollector(BlockCollector):
                 block.fields.add(key, value)
 
     def finish(self) -> Reply:
-        message = {
-            "role": "assistant",
-            "content": [built for block in self.blocks if (built := _built(block))],
-        }
+        message = {"role": "assistant", "content": [_built(block) for block in self.blocks]}
         return self.settle({"output": {"message": message}, "stopReason": self.reason})
 
 
-def _built(block: Block) -> dict[str, Any] | None:
+def _built(block: Block) -> dict[str, Any]:
     fields = block.joined("input")
     kind = fields.pop("kind")
     if kind == "toolUse":
@@ -152,10 +158,5 @@ def _built(block: Block) -> dict[str, Any] | None:
             }
         }
     if kind == "reasoningContent" and "redactedContent" not in fields:
-        # Reasoning that was cut before its signature would be refused.
-        return (
-            {kind: {"reasoningText": {"text": "", **fields}}}
-            if block.closed or "signature" in fields
-            else None
-        )
+        return {kind: {"reasoningText": {"text": "", **fields}}}
     return fields if kind == "text" else {kind: fields}

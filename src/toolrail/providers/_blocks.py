@@ -20,9 +20,20 @@ class Block:
     closed: bool = False
     announced: bool = False
 
+    def written(self) -> str:
+        """The arguments as the model wrote them."""
+        return self.arguments.text().strip()
+
+    def is_whole(self) -> bool:
+        """Whether arguments came, in pieces or with the start, and make one object."""
+        return self.arguments.check() if self.written() else bool(self.call and self.call.arguments)
+
+    def is_empty(self) -> bool:
+        return self.closed and not self.written()
+
     def joined(self, arguments_key: str) -> dict[str, Any]:
         """The whole block. Broken arguments become `{}`, as the APIs take back only an object."""
-        if text := self.arguments.text().strip():
+        if text := self.written():
             return {**self.fields.joined(), arguments_key: json_object(text) or {}}
         return self.fields.joined()
 
@@ -37,7 +48,7 @@ class BlockCollector(Collector):
         self._calls: list[Block] = []
 
     def open(self, index: object, start: dict[str, Any], call: ToolCall | None = None) -> Block:
-        if self.blocks and self.blocks[-1].closed and not self.blocks[-1].arguments.text():
+        if self.blocks and self.blocks[-1].is_empty():
             self.announce(self.blocks[-1])  # only now is it clear that no arguments were cut away
         block = self.by_index[index] = Block(Fields(start), call, len(self._calls))
         self.blocks.append(block)
@@ -54,32 +65,21 @@ class BlockCollector(Collector):
     def close(self, index: object) -> None:
         if block := self.by_index.get(index):
             block.closed = True
-            if self.on_call and block.call and not block.announced and self._is_complete(block):
+            if self.on_call and block.call and not block.announced and block.is_whole():
                 self.announce(block)
-
-    def _is_complete(self, block: Block) -> bool:
-        return (
-            block.arguments.check() if block.arguments.text() else bool(block.call and block.call.arguments)
-        )
 
     def announce(self, block: Block) -> None:
         call = block.call
         if self.on_call is None or call is None or block.announced:
             return
         block.announced = True
-        arguments = call.arguments
-        if text := block.arguments.text():
-            arguments = text if isinstance(arguments, str) else json_object(text) or {}
-        self.on_call(block.position, ToolCall(call.name, arguments, call.id))
+        self.on_call(block.position, ToolCall(call.name, block.written() or call.arguments, call.id))
 
     def settle(self, raw: dict[str, Any]) -> Reply:
-        """Read the rebuilt reply, in which a call whose text never parsed must not pass for an empty one."""
+        """Read the rebuilt reply. Calls keep their text, since parsing rounds numbers and hides breaks."""
         reply = self.provider.read(raw)
         for call, block in zip(reply.calls, self._calls, strict=True):
-            if call.arguments or block.arguments.check():
-                continue
-            text = block.arguments.text().strip()
-            call.arguments = text or call.arguments
-            if reply.stop == "cut" and (text or not block.closed):
+            call.arguments = block.written() or call.arguments
+            if reply.stop == "cut" and not (block.is_whole() or block.is_empty()):
                 refuse_as_cut(call, self.reason)
         return reply

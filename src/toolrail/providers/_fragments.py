@@ -1,6 +1,6 @@
 """Joins what streams send in pieces, in linear time."""
 
-from typing import Any
+from typing import Any, AnyStr
 
 from toolrail.providers._wire import json_object
 
@@ -43,12 +43,12 @@ class Fields:
 
     def __init__(self, start: dict[str, Any] | None = None) -> None:
         self.settled = dict(start or {})
-        self._texts: dict[str, list[str]] = {}
+        self._texts: dict[str, list[Any]] = {}
         self._lists: dict[str, list[Any]] = {}
 
     def add(self, key: str, piece: Any) -> None:
-        """Append to a text or a list, update a dict, or set anything else."""
-        if isinstance(piece, str):
+        """Append to a text, bytes or a list, update a dict, or set anything else."""
+        if isinstance(piece, (str, bytes)):
             self._texts.setdefault(key, []).append(piece)
         elif isinstance(piece, list):
             self._lists.setdefault(key, []).extend(piece)
@@ -59,6 +59,11 @@ class Fields:
 
     def joined(self) -> dict[str, Any]:
         start = self.settled
-        texts = {key: (start.get(key) or "") + "".join(pieces) for key, pieces in self._texts.items()}
+        texts = {key: _join(start.get(key), pieces) for key, pieces in self._texts.items()}
         lists = {key: [*(start.get(key) or ()), *pieces] for key, pieces in self._lists.items()}
         return {**start, **texts, **lists}
+
+
+def _join(start: AnyStr | None, pieces: list[AnyStr]) -> AnyStr:
+    empty = pieces[0][:0]
+    return (start or empty) + empty.join(pieces)

@@ -10,7 +10,7 @@ from toolrail.providers._fragments import ENDED_EARLY, Fields
 from toolrail.providers._gemini_partial import PartialCall, either
 from toolrail.providers._gemini_rules import MAX_TOOLS, MEDIA, PARAMETER_NAMES, RULES
 from toolrail.providers._media import PDF, MediaSorter, base64_of, caption
-from toolrail.providers._reply import Reply, ReplyError, refuse_as_cut
+from toolrail.providers._reply import Reply, ReplyError, refuse_as_cut, stream_error
 from toolrail.providers._rules import RequestLimits
 from toolrail.providers._wire import get, make_call, plain, without_nulls
 
@@ -108,7 +108,7 @@ class _GeminiCollector(Collector):
 
     def add(self, chunk: Any) -> bool:
         if error := get(chunk, "error"):
-            raise ReplyError(f"The stream reported an error: {error}")
+            raise stream_error(error)
         _check_not_blocked(chunk)
         self._model = self._model or either(chunk, "modelVersion", "model_version")
         candidates = get(chunk, "candidates")
@@ -143,7 +143,7 @@ class _GeminiCollector(Collector):
             self._partial = PartialCall(part)
             self._parts.append(self._partial.part)
             self._call_count += 1
-        if self._partial.add(asked):
+        if self._partial.add(part):
             whole, self._partial = _function_call(self._partial.part.settled), None
             if self.on_call and self._reason in (*_FINISHED, ENDED_EARLY):
                 self.on_call(self._call_count - 1, _call(whole))

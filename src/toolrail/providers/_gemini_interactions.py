@@ -10,7 +10,7 @@ from toolrail.providers._blocks import Block, BlockCollector
 from toolrail.providers._fragments import ENDED_EARLY, Fields
 from toolrail.providers._gemini_rules import MAX_TOOLS, MEDIA, PARAMETER_NAMES, RULES
 from toolrail.providers._media import PDF, MediaSorter, base64_of, family
-from toolrail.providers._reply import Reply, ReplyError
+from toolrail.providers._reply import Reply, ReplyError, stream_error
 from toolrail.providers._rules import RequestLimits
 from toolrail.providers._wire import get, make_call, plain, without, without_nulls
 
@@ -50,6 +50,8 @@ class GeminiInteractions(Provider):
         parsed = Reply(steps, [call for step in steps if (call := _call(step))], text)
         if status in _CUT:
             parsed.cut_off(status, ends_in_call=bool(steps) and steps[-1]["type"] == "function_call")
+            while steps and steps[-1]["type"] == "thought" and not steps[-1].get("signature"):
+                steps.pop()  # it was cut before its signature
         return parsed
 
     def messages(self, reply: Reply, results: Sequence[ToolResult]) -> list[Any]:
@@ -94,7 +96,7 @@ class _InteractionsCollector(BlockCollector):
         elif kind == "interaction.status_update" and get(chunk, "status") not in _UNFINISHED:
             self.reason = get(chunk, "status")
         elif kind == "error":
-            raise ReplyError(f"The stream reported an error: {get(chunk, 'error')}")
+            raise stream_error(get(chunk, "error"))
         return kind is not None
 
     def _add_delta(self, index: int, delta: dict[str, Any]) -> None:

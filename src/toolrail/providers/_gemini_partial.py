@@ -27,8 +27,10 @@ class PartialCall:
         self._values: dict[str, list[Any]] = {}
         self.part = Fields({**first, self._key: {**self._call, "willContinue": True}})
 
-    def add(self, asked: dict[str, Any]) -> bool:
-        """Take one piece, and say whether the call is now whole."""
+    def add(self, part: dict[str, Any]) -> bool:
+        """Take one part, and say whether the call is now whole."""
+        asked = part[self._key]
+        self.part.settled.update(without(part, (self._key,)))  # the signature may come with any of them
         for piece in either(asked, "partialArgs", "partial_args") or ():
             values = (either(piece, *keys) for keys in _VALUE_KEYS)
             value = next((value for value in values if value is not None), None)

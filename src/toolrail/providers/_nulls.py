@@ -48,6 +48,10 @@ class ForcedNulls:
         cleaned: dict[str, Any] = self._clean(arguments, self._root)
         return cleaned
 
+    def may_be_forced(self, arguments: dict[str, Any]) -> bool:
+        """Whether strict mode can have written `arguments`: it leaves out no property, at any depth."""
+        return _has_every_key(arguments, self._root)
+
     def _shape(self, node: Schema) -> _Shape | None:
         """None for a node that can hold no object."""
         if "$ref" in node:
@@ -123,6 +127,17 @@ class ForcedNulls:
 
         named = {name: {**node, "$id": name} for name, node in self._definitions.items()}
         return Draft202012Validator({**shape.node, "$defs": named}).is_valid(value)
+
+
+def _has_every_key(value: Any, shape: _Shape) -> bool:
+    if isinstance(value, list):
+        kinds = [branch.items for branch in shape.alternatives if branch.items]
+        return not kinds or any(all(_has_every_key(item, kind) for item in value) for kind in kinds)
+    return not isinstance(value, dict) or any(
+        _may_be(value, branch, exactly=True)
+        and all(_has_every_key(value[name], child) for name, child in branch.children.items())
+        for branch in shape.alternatives
+    )
 
 
 def _may_be(value: Any, shape: _Shape, exactly: bool = False) -> bool:

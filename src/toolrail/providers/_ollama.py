@@ -7,7 +7,7 @@ from toolrail._data.calls import ToolCall, ToolResult
 from toolrail.providers._base import CallListener, Collector, Declaration, Provider
 from toolrail.providers._fragments import ENDED_EARLY, Fields
 from toolrail.providers._media import MEGABYTE, MediaSorter, base64_of, caption
-from toolrail.providers._reply import Reply, ReplyError
+from toolrail.providers._reply import Reply, stream_error
 from toolrail.providers._rules import SchemaRules
 from toolrail.providers._wire import get, make_call, plain, without, without_nulls
 
@@ -66,7 +66,7 @@ class _OllamaCollector(Collector):
 
     def add(self, chunk: Any) -> bool:
         if isinstance(chunk, dict) and "error" in chunk:
-            raise ReplyError(f"The stream reported an error: {chunk['error']}")
+            raise stream_error(chunk["error"])
         if get(chunk, "message") is None or get(chunk, "done") is None:
             return False
         if get(chunk, "done"):

@@ -12,11 +12,12 @@ from toolrail._data.media import Media
 from toolrail.providers._base import CallListener, Collector, Declaration, Provider
 from toolrail.providers._fragments import ENDED_EARLY, Fields, JsonFragments
 from toolrail.providers._media import PDF, MediaSorter, caption, data_url, file_name
-from toolrail.providers._openai_rules import MEDIA, STRICT_RULES
-from toolrail.providers._reply import Reply, ReplyError, refuse_as_cut
+from toolrail.providers._openai_rules import MEDIA, STRICT_RULES, may_be_broken, with_readable_arguments
+from toolrail.providers._reply import Reply, ReplyError, refuse_as_cut, stream_error
 from toolrail.providers._rules import RequestLimits
 from toolrail.providers._wire import get, json_text, make_call, plain, without, without_nulls
 
+_FINISHED = ("tool_calls", "stop")
 _CUT = ("length", "model_length", "max_tokens", "abort", "error", ENDED_EARLY)
 
 
@@ -40,12 +41,14 @@ class OpenAIChat(Provider):
             parsed.discard(reason)
         elif reason in _CUT:
             parsed.cut_off(reason, ends_in_call=True)
-        elif reason is None and parsed.calls:
-            _distrust_blank(parsed.calls[-1])
+        elif reason not in _FINISHED and parsed.calls:
+            _distrust_blank(parsed.calls[-1], reason or "no finish_reason")
         return parsed
 
     def messages(self, reply: Reply, results: Sequence[ToolResult]) -> list[Any]:
         messages, attached, sorter = list(reply.echo), [], MediaSorter(MEDIA)
+        if any(map(may_be_broken, results)):
+            messages[0] = {**messages[0], "tool_calls": list(map(_readable, messages[0]["tool_calls"]))}
         for call_id, name, result in reply.answers(results):
             text, media = sorter.sort(result)
             messages.append({"role": "tool", "tool_call_id": call_id, "content": text})
@@ -65,10 +68,10 @@ def _bare_message(reply: Any) -> dict[str, Any]:
     return message
 
 
-def _distrust_blank(call: ToolCall) -> None:
-    """With no finish reason, only whole JSON shows that a call is complete. The parser checks the rest."""
+def _distrust_blank(call: ToolCall, reason: str) -> None:
+    """With no known finish reason, only whole JSON shows that a call is complete."""
     if isinstance(call.arguments, str) and not call.arguments.strip():
-        refuse_as_cut(call, "no finish_reason")
+        refuse_as_cut(call, reason)
 
 
 def _read_message(message: dict[str, Any], completion: Any) -> Reply:
@@ -116,6 +119,12 @@ def _mended(entry: dict[str, Any], ids: _CallIds) -> dict[str, Any]:
     if function is entry["function"] and call_id == entry.get("id") and entry.get("type"):
         return entry
     return {**entry, "id": call_id, "type": "function", "function": function}
+
+
+def _readable(entry: dict[str, Any]) -> dict[str, Any]:
+    if entry["type"] == "custom":
+        return entry
+    return {**entry, "function": with_readable_arguments(entry["function"])}
 
 
 def _call(entry: dict[str, Any]) -> ToolCall:
@@ -170,7 +179,7 @@ class _ChatCollector(Collector):
     def add(self, chunk: Any) -> bool:
         if (choices := get(chunk, "choices")) is None:
             if error := get(chunk, "error"):
-                raise ReplyError(f"The stream reported an error: {error}")
+                raise stream_error(error)
             # The SDK's `stream()` helper wraps each chunk in an event.
             return get(chunk, "type") == "chunk" and self.add(get(chunk, "chunk"))
         for choice in choices:
@@ -203,7 +212,7 @@ class _ChatCollector(Collector):
             call.name += name
         if piece is not None:
             call.arguments.add(piece if isinstance(piece, str) else json_text(piece))
-        call.extra.update(without(fragment, ("index", "id", "type", "function")))
+        call.extra.update(without_nulls(without(fragment, ("index", "id", "type", "function"))))
         if self.on_call and call.arguments.whole and not call.announced:
             call.announced = True
             self.on_call(call.position, _call(call.entry()))

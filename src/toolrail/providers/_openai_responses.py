@@ -9,8 +9,8 @@ from toolrail.providers._base import SEARCH_TOOL, CallListener, Collector, Decla
 from toolrail.providers._blocks import Block, BlockCollector
 from toolrail.providers._fragments import ENDED_EARLY
 from toolrail.providers._media import PDF, MediaSorter, data_url, file_name
-from toolrail.providers._openai_rules import MEDIA, STRICT_RULES
-from toolrail.providers._reply import Reply, ReplyError, refuse_as_cut
+from toolrail.providers._openai_rules import MEDIA, STRICT_RULES, may_be_broken, with_readable_arguments
+from toolrail.providers._reply import Reply, ReplyError, refuse_as_cut, stream_error
 from toolrail.providers._rules import UNLIMITED, RequestLimits
 from toolrail.providers._wire import get, make_call, plain, without, without_nulls
 
@@ -22,6 +22,7 @@ class OpenAIResponses(Provider):
     name = "openai-responses"
     strict_rules = STRICT_RULES
     limits = RequestLimits(deferred_tools=UNLIMITED)
+    lists_deferred = False
 
     def tools(self, declarations: Sequence[Declaration]) -> list[Any]:
         # Left out, `strict` would mean "strict if possible", with rewrites that we could not undo.
@@ -30,7 +31,6 @@ class OpenAIResponses(Provider):
     def deferred_tools(
         self, search: Declaration, loaded: Sequence[Declaration], deferred: Sequence[Declaration]
     ) -> list[Any]:
-        """The deferred tools are not sent: the answer to a search declares those that it found."""
         entry = without(search.entry(), ("name",))
         return [*self.tools(loaded), {"type": "tool_search", "execution": "client", **entry}]
 
@@ -63,6 +63,10 @@ class OpenAIResponses(Provider):
 
     def messages(self, reply: Reply, results: Sequence[ToolResult]) -> list[Any]:
         items, sorter = list(reply.echo), MediaSorter(MEDIA)
+        if any(map(may_be_broken, results)):
+            items = [
+                with_readable_arguments(item) if item["type"] == "function_call" else item for item in items
+            ]
         for asked, result in zip(filter(_is_call, reply.echo), results, strict=True):
             if asked["type"] == "tool_search_call":
                 found = self.tools(result.output) if isinstance(result.output, FoundTools) else []
@@ -123,7 +127,7 @@ class _ResponsesCollector(BlockCollector):
         elif kind in _LAST_EVENTS:
             self._response = get(chunk, "response")
         elif kind == "error":
-            raise ReplyError(f"The stream reported an error: {get(chunk, 'message') or get(chunk, 'error')}")
+            raise stream_error(get(chunk, "message") or get(chunk, "error"))
         return isinstance(kind, str) and kind.startswith("response.")
 
     def _key(self, event: Any) -> object:

@@ -46,6 +46,9 @@ class _Inliner:
         definitions = {}
         for pointer in self._waiting:  # grows as it is read
             definitions[self._kept[pointer]] = self._node(self._target(pointer))
+        if "$ref" in root:  # no API takes a reference at the top
+            root = {**definitions[root["$ref"]], **root}
+            del root["$ref"]
         return root, definitions
 
     def _node(self, node: Any) -> Schema:

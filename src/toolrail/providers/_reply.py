@@ -10,6 +10,7 @@ from toolrail._data.errors import InvalidArguments, StoreError, ToolrailError
 from toolrail.providers._wire import json_object
 
 _FORMAT = 1
+_PLAIN_FIELDS = ("text", "stop", "model", "written_names", "strict")
 
 Path = list[str | int]
 
@@ -33,6 +34,8 @@ class Reply:
     """Set by a provider whose answers depend on the model."""
     written_names: list[str] | None = None
     """The names that the model called, when `calls` has other ones."""
+    strict: bool | None = None
+    """Whether the request's tool list was rendered with `strict`, if that is known."""
 
     def answers(self, results: Sequence[ToolResult]) -> Iterator[tuple[str | None, str, ToolResult]]:
         """For each call: its id, the name that the model called, and its result."""
@@ -64,10 +67,7 @@ class Reply:
             "echo": _bytes_to_text(self.echo, [], blobs),
             "blobs": blobs,
             "calls": [_call_to_json(call) for call in self.calls],
-            "text": self.text,
-            "stop": self.stop,
-            "model": self.model,
-            "written_names": self.written_names,
+            **{key: getattr(self, key) for key in _PLAIN_FIELDS},
         }
 
     @classmethod
@@ -83,7 +83,11 @@ class Reply:
                 holder = holder[step]
             holder[last] = base64.b64decode(holder[last])
         calls = [_call_from_json(**call) for call in data["calls"]]
-        return cls(echo, calls, data["text"], data["stop"], data["model"], data["written_names"])
+        return cls(echo, calls, **{key: data[key] for key in _PLAIN_FIELDS})
+
+
+def stream_error(error: object) -> ReplyError:
+    return ReplyError(f"The stream reported an error: {error}")
 
 
 def refuse_as_cut(call: ToolCall, reason: object) -> None:

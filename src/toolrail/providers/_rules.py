@@ -35,6 +35,8 @@ class SchemaRules:
 
     closed: bool = False
     """Every object lists its properties, and every value has a type. A schema that cannot is not strict."""
+    refused_literals: str | None = None
+    """With `closed`, a regular expression that finds what enum values and property names may not contain."""
     all_required: bool = False
     """Every property is required, so an optional one takes null in place of being left out."""
 

@@ -1,5 +1,6 @@
 """What keeps a schema out of strict mode: shapes that cannot be closed, and sizes."""
 
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,9 +20,9 @@ class NotStrict(Exception):
     """Why a schema has no strict form."""
 
 
-def check_closable(node: Schema, path: str, is_root: bool) -> None:
+def check_closable(node: Schema, rules: SchemaRules, path: str, is_root: bool) -> None:
     """Raise unless closing `node` leaves every valid value expressible."""
-    if problem := _problem(node, is_root):
+    if problem := _problem(node, is_root) or _refused_literal(node, rules.refused_literals):
         raise NotStrict(f"{path or 'the top level'} {problem}")
 
 
@@ -43,6 +44,13 @@ def _problem(node: Schema, is_root: bool) -> str | None:
             return "is a tuple of mixed types"
     if "object" in types and _is_open(node, is_root):
         return "is an object with free-form keys"
+    return None
+
+
+def _refused_literal(node: Schema, refused: str | None) -> str | None:
+    for text in [*literals_of(node), *node.get("properties", ())]:
+        if refused and isinstance(text, str) and (found := re.search(refused, text)):
+            return f"has {found[0]!r} in an enum value or a property's name"
     return None
 
 

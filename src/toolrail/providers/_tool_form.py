@@ -69,9 +69,12 @@ class ToolForm:
             return None
         return ForcedNulls(self._root, self._definitions) or None
 
-    def restore(self, call: ToolCall, strict: bool) -> ToolCall:
-        """The call with its parameters' own names, and without the nulls that strict mode forced."""
-        nulls = self._nulls if strict else None
+    def restore(self, call: ToolCall, strict: bool | None) -> ToolCall:
+        """The call with its parameters' own names, and without the nulls that strict mode forced.
+
+        `strict` says how the tool list was rendered. With None, the call itself has to show it.
+        """
+        nulls = None if strict is False else self._nulls
         sent = call.arguments
         if not self.aliases and (nulls is None or (isinstance(sent, str) and "null" not in sent)):
             return call
@@ -82,7 +85,8 @@ class ToolForm:
             if alias in arguments and name not in arguments:
                 arguments[name] = arguments.pop(alias)
         try:
-            arguments = arguments if nulls is None else nulls.remove(arguments)
+            if nulls is not None and (strict or nulls.may_be_forced(arguments)):
+                arguments = nulls.remove(arguments)
         except RecursionError:
             return call  # nested deeper than the parser accepts
         return ToolCall(

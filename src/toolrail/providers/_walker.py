@@ -51,10 +51,7 @@ class _Walker:
         return Fitted(schema, remark, tuple(self._moved), self._tally)
 
     def _plain_root(self, root: Schema) -> Schema:
-        """No API takes a reference or a union at the top, so list the properties of every alternative."""
-        if "$ref" in root:
-            root = {**self._definitions[root["$ref"]], **root}
-            del root["$ref"]
+        """No API takes a union at the top, so list the properties of every alternative."""
         alternatives: dict[str, list[Schema]] = {}
         for branch in [*branches_of(root), *root.get("allOf", ())]:
             branch = self._definitions[branch["$ref"]] if "$ref" in branch else branch
@@ -68,7 +65,7 @@ class _Walker:
         if "$ref" in node:
             return self._reference(node, path, depth)
         if self._rules.closed:
-            check_closable(node, path, is_root)
+            check_closable(node, self._rules, path, is_root)
         if not is_root:
             node = respell(node, self._keywords)
         out: Schema = {}

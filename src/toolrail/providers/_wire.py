@@ -2,7 +2,7 @@
 
 import pickle
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 import orjson
 from pydantic_core import from_json, to_json
@@ -10,6 +10,7 @@ from pydantic_core import from_json, to_json
 from toolrail._data.calls import ToolCall
 from toolrail._schema.json_input import Unreadable, read_json
 
+T = TypeVar("T")
 _CONTAINERS = frozenset({dict, list})
 
 
@@ -40,6 +41,12 @@ def without_nulls(item: dict[str, Any]) -> dict[str, Any]:
     if None not in item.values():
         return item
     return {key: value for key, value in item.items() if value is not None}
+
+
+def copied(data: T) -> T:
+    """A deep copy of plain data, several times quicker than `deepcopy`."""
+    copy: T = pickle.loads(pickle.dumps(data, pickle.HIGHEST_PROTOCOL))
+    return copy
 
 
 def json_text(value: Any) -> str:
@@ -87,7 +94,7 @@ def make_call(name: Any, arguments: Any, call_id: str | None) -> ToolCall:
     if isinstance(arguments, dict):
         if not _CONTAINERS.isdisjoint(map(type, arguments.values())):
             # A tool may change a list that it is given, and the echo must stay as the model wrote it.
-            arguments = pickle.loads(pickle.dumps(arguments, pickle.HIGHEST_PROTOCOL))
+            arguments = copied(arguments)
     elif not isinstance(arguments, str):
         arguments = {} if arguments is None else json_text(arguments)
     return ToolCall(name, arguments, call_id)
