@@ -7,6 +7,7 @@ Tests skip when redis-server is missing, unless TOOLRAIL_NO_SKIPS=1, when they f
 """
 
 import os
+import random
 import shutil
 import signal
 import socket
@@ -21,9 +22,11 @@ DURABLE = ("--appendonly", "yes", "--appendfsync", "always")
 
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    """Below the range that the system hands out, so that no connection takes it during a restart."""
+    while True:
+        with socket.socket() as probe, suppress(OSError):
+            probe.bind(("127.0.0.1", random.SystemRandom().randrange(10_000, 22_000)))
+            return probe.getsockname()[1]
 
 
 class RedisServer:

@@ -14,32 +14,33 @@ from tests.distributed.shop import noted
 from tests.processes.waiting import until
 from tests.redis_server import RedisServer
 
+ROOT = Path(__file__).parents[2]
+
 
 class Cluster:
     def __init__(self, redis):
         self.redis = redis
         self.processes = []
 
-    def _start(self, role, *arguments, **streams):
-        command = [sys.executable, "-m", "tests.distributed.shop", role, self.redis.url, *arguments]
-        root = Path(__file__).parents[2]
+    def start(self, role, *arguments, **streams):
+        script = "tests/distributed/shop.py"
+        run = ["gevent.monkey", script] if "--pool=gevent" in arguments else ["tests.distributed.shop"]
+        command = [sys.executable, "-m", *run, role, self.redis.url, *arguments]
         self.processes.append(
-            subprocess.Popen(command, cwd=root, start_new_session=True, text=True, **streams)
+            subprocess.Popen(command, cwd=ROOT, start_new_session=True, text=True, **streams)
         )
         return self.processes[-1]
 
     def worker(self, *arguments, role="worker"):
         log = self.redis.directory / "workers.log"
         with log.open("a") as output:
-            process = self._start(role, *arguments, stdout=output, stderr=output)
+            process = self.start(role, *arguments, stdout=output, stderr=output)
         until(lambda: noted("ready", str(process.pid)) or process.poll() is not None, 90)
         assert process.poll() is None, log.read_text()
         return process
 
     def replicas(self, count):
-        started = [
-            self._start("replica", stdin=subprocess.PIPE, stdout=subprocess.PIPE) for _ in range(count)
-        ]
+        started = [self.start("replica", stdin=subprocess.PIPE, stdout=subprocess.PIPE) for _ in range(count)]
         for replica in started:
             answers(replica)
         return started
@@ -72,6 +73,7 @@ def running_cluster(directory, *redis_options):
     with RedisServer(directory, *redis_options) as redis, pytest.MonkeyPatch.context() as patch:
         (directory / "ledger").touch()
         patch.setenv("SHOP_LEDGER", str(directory / "ledger"))
+        patch.setenv("PYTHONPATH", str(ROOT), prepend=os.pathsep)
         cluster = Cluster(redis)
         try:
             yield cluster

@@ -9,12 +9,16 @@ import os
 import subprocess
 import sys
 import time
+from contextvars import ContextVar
+from dataclasses import dataclass
 from datetime import date
+from enum import Enum
 from pathlib import Path
 from typing import Annotated
 
-from pydantic import AfterValidator, BaseModel
+from pydantic import AfterValidator, BaseModel, ValidationError
 
+from tests.processes.waiting import until
 from toolrail import Budget, Executor, Media, Registry, ToolCall, ToolContext, ToolError
 
 API_KEY = "sk-fixed-never-travels"
@@ -46,16 +50,63 @@ class Session:
         self.tenant = tenant
 
 
+class Gateway:
+    class ConnectionError(Exception):
+        """Named as a builtin is, like those of `requests` and `redis`."""
+
+        __qualname__ = "ConnectionError"
+
+
+class Region(Enum):
+    NORTH = 1
+    SOUTH = 2
+
+
+region = ContextVar("region", default=Region.NORTH)
+
+
+@dataclass(slots=True)
+class ShopContext(ToolContext):
+    dry_run: bool = False
+    token: str = ""
+
+    def mode(self):
+        return "rehearsal" if self.dry_run else "live"
+
+
+def ship(ctx: ShopContext, peek: str = "user"):
+    return [ctx.dry_run, ctx.mode(), getattr(ctx, peek, "a default")]
+
+
+def dump_state(ctx: ToolContext):
+    return dict(ctx.state)
+
+
+def leak(api_key, tenant):
+    raise ToolError(f"{api_key} is not valid for {tenant}")
+
+
+def stumble(name: str, how: str):
+    note("stumble", name)
+    if how == "namesake":
+        raise Gateway.ConnectionError
+    if how == "chained":
+        raise ToolError("try later") from ConnectionResetError()
+    if how == "cancelled":
+        raise asyncio.CancelledError
+    Invoice.model_validate({})
+
+
 def invoice(euros: Annotated[int, AfterValidator(lambda euros: euros * 100)], due: date) -> Invoice:
     return Invoice(cents=euros, due=due)
 
 
-def whoami(api_key, tenant, session, ctx: ToolContext, peek: str = "plan"):
-    return [api_key == API_KEY, repr(tenant), repr(session.tenant), ctx.user, ctx.state.get(peek)]
+def whoami(api_key, tenant, session, ctx: ToolContext, peek: str = ""):
+    return [api_key == API_KEY, repr(tenant), repr(session.tenant), ctx.user, ctx.state.get(peek or "plan")]
 
 
-def signed(text: str, api_key):
-    note("signed", text)
+def signed(text: str, api_key, ctx: ToolContext):
+    note("signed", text, ctx.state.get("plan"))
     return text
 
 
@@ -100,11 +151,16 @@ def crash_once(name: str):
 def remote_tools():
     registry = Registry()
     shared = {"remote": True, "parallel_safe": True}
-    for tool in (invoice, count, chart, work, crash_once):
+    for tool in (invoice, count, chart, work, crash_once, ship, dump_state):
         registry.wrap(tool, **shared)
     inject = {"tenant": lambda ctx: ctx.state["tenant"], "session": lambda ctx: Session(ctx.state["tenant"])}
     registry.wrap(whoami, fixed={"api_key": API_KEY}, inject=inject, **shared)
     registry.wrap(signed, fixed={"api_key": API_KEY}, kind="batch", **shared)
+    registry.wrap(leak, fixed={"api_key": API_KEY}, inject={"tenant": inject["tenant"]}, **shared)
+    registry.wrap(lambda at: at.name, name="locate", inject={"at": lambda ctx: region.get()}, **shared)
+    registry.wrap(
+        stumble, errors=ValidationError, retries=1, retry_on=ConnectionError, backoff=0.01, **shared
+    )
     registry.wrap(fail, errors=Declined, **shared)
     registry.wrap(flaky, retries=1, retry_on=ConnectionError, backoff=0.01, **shared)
     registry.wrap(work, name="timed_work", timeout=1.5, **shared)
@@ -114,9 +170,9 @@ def remote_tools():
     return registry
 
 
-def pay(number: int, seconds: float = 0):
+def pay(number: int, until_noted: str = "paid"):
     note("paid", number)
-    time.sleep(seconds)
+    until(lambda: noted(until_noted), 600)
     return number
 
 
@@ -138,7 +194,7 @@ def replica_executor(url):
         Budget(calls=1000, per="all", names="budgeted"),
         Budget(calls=50, window=600, per="all", names="rated"),
     ]
-    return Executor(registry, store=url, budget=budgets, caps={"scarce": 2})
+    return Executor(registry, store=url + "?socket_timeout=20", budget=budgets, caps={"scarce": 2})
 
 
 def replica(url):
@@ -155,6 +211,12 @@ def replica(url):
                 else:
                     results.append(getattr(executor, f"{verb}_sync")(order))
             print(json.dumps([[result.status, result.output] for result in results]), flush=True)
+
+
+def caller(url, name):
+    from toolrail.remote import CeleryRemote
+
+    Executor(remote_tools(), remote=CeleryRemote(url, lost_after=1)).run_sync("work", {"name": name})
 
 
 def worker(url, *kinds):
@@ -185,4 +247,4 @@ def own_app(url, *options):
 
 
 if __name__ == "__main__":
-    {"replica": replica, "worker": worker, "own_app": own_app}[sys.argv[1]](*sys.argv[2:])
+    globals()[sys.argv[1]](*sys.argv[2:])

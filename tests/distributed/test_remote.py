@@ -96,12 +96,39 @@ def test_hidden_values_and_the_context_reach_the_tool(call, cluster, executor):
     assert call("whoami", ctx, narrow, peek="plan").status == "error"
 
 
+def test_state_that_the_tool_does_not_name_cannot_pass_for_absent(call, cluster, executor, caplog):
+    ctx = ToolContext(state={"tenant": "acme", "dry_run": True})
+    assert call("whoami", ctx, peek="dry_run").status == call("dump_state", ctx).status == "error"
+    assert "ctx.state['dry_run'] stayed with the caller" in caplog.text
+    wide = executor.replace(remote=CeleryRemote(cluster.redis.url, state=ctx.state))
+    assert call("dump_state", ctx, wide).output == ctx.state
+
+
+def test_a_context_subclass_arrives_as_itself(call):
+    ctx = shop.ShopContext(user="u7", dry_run=True, token="t-private")
+    assert call("ship", ctx).output == [True, "rehearsal", "u7"]
+    assert call("ship", ctx, peek="token").status == "error"
+
+    class OnlyHere(shop.ShopContext): ...
+
+    assert call("ship", OnlyHere()).output == [False, "live", None]
+
+
+def test_an_injected_value_that_the_worker_would_make_otherwise_is_refused(call):
+    assert call("locate").output == "NORTH"
+    token = shop.region.set(shop.Region.SOUTH)
+    result = call("locate")
+    shop.region.reset(token)
+    assert "was not run" in result.text and "differs on the worker" in result.text
+
+
 async def test_no_secret_travels_and_an_unserved_kind_waits_in_its_own_queue(cluster, executor, name):
-    ctx = ToolContext(user="u7-private", state={"token": "t-private"})
+    ctx = shop.ShopContext(state={"bearer": "b-private", "plan": "gold"}, token="t-private")
     waiting = asyncio.create_task(executor.call(ToolCall("signed", {"text": name}), ctx))
     await asyncio.to_thread(until, lambda: cluster.redis.command("LLEN", "toolrail.batch"))
     calls = [cluster.redis.command("HGETALL", key) for key in cluster.redis.command("KEYS", "*:call:*")]
-    assert name in str(calls) and "private" not in str(calls) and shop.API_KEY not in str(calls)
+    assert name in str(calls) and "gold" in str(calls)
+    assert "private" not in str(calls) and shop.API_KEY not in str(calls)
     waiting.cancel()
     await asyncio.wait([waiting])
     assert cluster.redis.command("KEYS", "*:call:*") == []
@@ -120,6 +147,44 @@ def test_the_model_reads_only_the_errors_meant_for_it(call, cluster):
     crash = call("fail", how="crash")
     assert crash.status == "error" and "s3cret" not in crash.text
     until(lambda: "s3cret" in (cluster.redis.directory / "workers.log").read_text())
+
+
+def test_hidden_values_are_masked_in_what_the_model_reads(call):
+    assert (
+        call("leak", ToolContext(state={"tenant": "acme-holdings"})).text
+        == "[hidden] is not valid for [hidden]"
+    )
+
+
+@pytest.mark.parametrize("how", ["namesake", "chained", "cancelled", "validation"])
+def test_an_exception_is_answered_and_retried_as_a_local_one_is(call, name, how):
+    local = Registry()
+    local.wrap(shop.stumble, **remote_tools().get("stumble").options | {"remote": False})
+    there = call("stumble", name=name, how=how)
+    here = call("stumble", on=Executor(local), name=name + "2", how=how)
+    assert there.status == here.status == "error"
+    assert len(noted("stumble", name)) == len(noted("stumble", name + "2")) == 1 + (how == "chained")
+    assert how == "cancelled" or there.text == here.text
+
+
+def test_a_call_that_was_announced_in_spite_of_an_error_is_not_killed(cluster, name):
+    remote = CeleryRemote(cluster.redis.url, lost_after=4)
+    announce = remote.broker.announce
+
+    def lose_the_reply(*arguments):
+        announce(*arguments)
+        until(lambda: noted("began", name))
+        raise ConnectionResetError
+
+    remote.broker.announce = lose_the_reply
+    assert Executor(remote_tools(), remote=remote).run_sync("work", {"name": name, "seconds": 1.6}) == name
+
+
+def test_calls_leave_no_keys_behind(cluster, call, name):
+    assert call("work", name=name).status == "ok"
+    keys = cluster.redis.command("KEYS", "toolrail:*")
+    assert [key for key in keys if ":call:" in key] == []
+    assert all(cluster.redis.command("TTL", key) != -1 for key in keys if ":inbox:" in key)
 
 
 def test_retry_on_matches_an_exception_raised_on_the_worker(call, name):

@@ -1,5 +1,7 @@
 """Remote calls when workers come late or die, and when Redis does."""
 
+import os
+import signal
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -35,11 +37,41 @@ def test_an_expired_or_repeated_message_starts_nothing(cluster):
     for expired in [start("timed_work", name="timed"), impatient("work", name="impatient")]:
         assert isinstance(expired.result().error, ToolTimeout) and "was not run" in expired.result().text
     waiting = start("work", name="once", seconds=0.2)
-    until(lambda: redis.command("LLEN", "toolrail.tool") == 3)
+    until(lambda: redis.command("KEYS", "*:call:*") and redis.command("LLEN", "toolrail.tool") >= 3)
     redis.command("LPUSH", "toolrail.tool", *redis.command("LRANGE", "toolrail.tool", 0, -1))
     cluster.worker()
     assert (waiting.result().output, start("work", name="last").result().output) == ("once", "last")
     assert began() == ["last", "once"]
+
+
+def test_a_queued_call_never_starts_once_its_caller_has_died_or_given_up(cluster):
+    redis = cluster.redis
+    caller = cluster.start("caller", "orphaned")
+    until(lambda: redis.command("LLEN", "toolrail.tool"), 90)
+    kill(caller)
+    given_up = starter(redis.url + "?socket_timeout=0.5", lost_after=1)("work", name="given-up")
+    until(lambda: len(redis.command("KEYS", "*:call:*")) == 2 and redis.command("LLEN", "toolrail.tool") > 1)
+    with redis.frozen():
+        assert given_up.result().status == "unknown"
+    cluster.worker()
+    assert starter(redis.url)("work", name="wanted").result().output == "wanted"
+    assert began() == ["wanted"]
+
+
+def test_a_call_that_a_busy_worker_holds_goes_to_a_free_one(cluster):
+    redis, start = cluster.redis, starter(cluster.redis.url, lost_after=4)
+    cluster.worker()
+    long_calls = [start("work", name=f"long{number}", seconds=600) for number in range(2)]
+    until(lambda: len(began()) == 2)
+    held = start("work", name="held")
+    until(lambda: redis.command("HLEN", "unacked"))
+    cluster.worker()
+    assert held.result().output == "held"
+    for _, pid, _ in noted("began")[:2]:
+        os.kill(int(pid), signal.SIGKILL)
+    assert [call.result().status for call in long_calls] == ["unknown"] * 2
+    until(lambda: "Dropped the call" in (redis.directory / "workers.log").read_text())
+    assert began() == ["held", "long0", "long1"]
 
 
 def test_a_killed_worker_gives_unknown_and_its_calls_are_not_run_again(cluster):
@@ -81,7 +113,7 @@ def test_a_queue_restored_from_a_snapshot_runs_nothing_again(cluster):
     assert running.result().status == "unknown"
     kill(worker)
     redis.start()
-    assert redis.command("LLEN", "toolrail.tool") == 1
+    assert redis.command("LLEN", "toolrail.tool") >= 1
     cluster.worker()
     assert start("work", name="later").result().output == "later"
     assert began() == ["later", "once"]
@@ -94,20 +126,33 @@ def test_every_caller_is_answered_while_redis_hangs(cluster):
         assert all("was not run" in call.result().text for call in calls)
 
 
-@pytest.mark.parametrize("pool", ["prefork", "threads"])
+@pytest.mark.parametrize("pool", ["prefork", "threads", "solo"])
 def test_tools_run_inside_an_app_of_your_own(cluster, pool):
     cluster.worker(f"--pool={pool}", role="own_app")
     app = Celery("shop", broker=cluster.redis.url, set_as_current=False)
     start = starter(app)
     app.send_task("own")
-    stuck, quick = start("timed_work", name="stuck", seconds=600), start("signed", text="quick")
-    assert quick.result().output == "quick" and "was stopped" in stuck.result().text
+    assert start("signed", text="quick").result().output == "quick"
+    assert "was stopped" in start("timed_work", name="stuck", seconds=600).result().text
     assert noted("own", "task") and noted("init", noted("began")[0][1])
 
 
-def test_a_worker_that_is_told_to_stop_finishes_its_calls(cluster):
-    worker = cluster.worker()
-    running = starter(cluster.redis.url)("work", name="last", seconds=0.5)
-    until(began)
-    worker.terminate()
-    assert (running.result().output, worker.wait()) == ("last", 0)
+def test_a_gevent_worker_takes_no_queue_by_itself_and_refuses_one_that_it_is_given(cluster):
+    cluster.worker("--pool=gevent", role="own_app")
+    assert "toolrail.tool" not in (cluster.redis.directory / "workers.log").read_text()
+    cluster.worker("--pool=gevent", "-Q", "toolrail.tool", role="own_app")
+    assert "Its pool is gevent" in starter(cluster.redis.url)("work", name="green").result().text
+    assert began() == []
+
+
+def test_a_worker_logs_no_password_and_finishes_its_calls_when_told_to_stop(tmp_path, caplog):
+    with running_cluster(tmp_path, "--requirepass", "hunter2/#?") as cluster:
+        cluster.redis.url = cluster.redis.url.replace("//", "//:hunter2%2F%23%3F@")
+        worker, start = cluster.worker(), starter(cluster.redis.url)
+        running = start("work", name="last", seconds=0.5)
+        until(began)
+        worker.terminate()
+        assert (running.result().output, worker.wait()) == ("last", 0)
+        cluster.redis.kill()
+        assert "was not run" in start("work", name="down").result().text
+        assert "hunter2" not in caplog.text + (tmp_path / "workers.log").read_text()

@@ -6,7 +6,7 @@ from itertools import accumulate, chain
 import pytest
 
 from tests.distributed.cluster import answers, kill, order, race, running_cluster
-from tests.distributed.shop import noted, replica_executor
+from tests.distributed.shop import note, noted, replica_executor
 from tests.processes.waiting import until
 from tests.redis_server import DURABLE
 from toolrail import ToolCall
@@ -16,6 +16,12 @@ def approved(executor, **arguments):
     approval_id = executor.call_sync(ToolCall("refund", arguments)).approval_id
     executor.approve_sync(approval_id)
     return approval_id
+
+
+def hasten_lapse(cluster, approval_id):
+    lease = f"toolrail:record:running:{approval_id}"
+    assert cluster.redis.command("TTL", lease) in (-2, *range(9))
+    cluster.redis.command("PEXPIRE", lease, 200)
 
 
 def statuses(results):
@@ -60,10 +66,11 @@ class TestRacing:
 def test_a_replica_killed_mid_call_leaves_an_unknown_outcome(tmp_path):
     with running_cluster(tmp_path) as cluster:
         executor, [replica] = replica_executor(cluster.redis.url), cluster.replicas(1)
-        approval_id = approved(executor, number=1, seconds=600)
+        approval_id = approved(executor, number=1, until_noted="never")
         order(replica, [approval_id])
         until(lambda: noted("paid"))
         kill(replica)
+        hasten_lapse(cluster, approval_id)
         assert [executor.resume_sync(approval_id).status for _ in range(2)] == ["unknown"] * 2
         assert noted("paid") == [["1"]]
 
@@ -71,10 +78,11 @@ def test_a_replica_killed_mid_call_leaves_an_unknown_outcome(tmp_path):
 def test_while_redis_is_down_only_the_calls_that_need_it_fail(tmp_path):
     with running_cluster(tmp_path, *DURABLE) as cluster:
         executor, [replica] = replica_executor(cluster.redis.url), cluster.replicas(1)
-        running, waiting = approved(executor, number=1, seconds=0.5), approved(executor, number=2)
+        running, waiting = approved(executor, number=1, until_noted="go"), approved(executor, number=2)
         order(replica, [running])
         until(lambda: noted("paid"))
         cluster.redis.kill()
+        note("go")
         assert answers(replica) == [["ok", 1]]
 
         orders = [["budgeted"], ["refund", {"number": 3}], ["free"], ["quote", {"number": 4}]]
@@ -82,6 +90,7 @@ def test_while_redis_is_down_only_the_calls_that_need_it_fail(tmp_path):
 
         cluster.redis.start()
         assert race([replica], [waiting, ["budgeted"]]) == [[["ok", 2], ["ok", None]]]
+        hasten_lapse(cluster, running)
         assert executor.resume_sync(running).status == "unknown"
         assert noted("paid") == [["1"], ["4"], ["2"]]
 

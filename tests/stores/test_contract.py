@@ -7,7 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from toolrail.stores import Charge
+from toolrail import ToolDefinitionError
+from toolrail.stores import Charge, RedisStore
 
 AWKWARD = ["", "=", "bytes", "naïve 工具 🎉", "a\0b", "\udcff", "100%_", "a*[b]?\\", "'; --\r\n", "0012"]
 
@@ -43,13 +44,26 @@ def test_a_large_text_comes_back_whole(store):
     assert store.get("k") == store.cached("k") == text
 
 
+def timed(write):
+    before = time.monotonic()
+    assert write()
+    return before, time.monotonic()
+
+
+def assert_lasts(seconds, written, holds):
+    """Bounded by the times around each step, so that a stalled machine cannot fail it."""
+    while (asked := time.monotonic()) and holds():
+        assert asked < written[1] + seconds + 0.01
+        time.sleep(0.01)
+    assert time.monotonic() > written[0] + seconds - 0.01
+
+
 def test_what_has_expired_is_absent(store):
-    store.swap("brief", None, "a", ttl=0.05)
-    store.swap("renewed", None, "a", ttl=0.5)
-    assert store.swap("renewed", "a", "b")
     store.cache("brief", "a", 0.05)
     store.cache("lasting", "a", 60)
-    time.sleep(0.55)
+    store.swap("renewed", None, "a", ttl=0.1)
+    assert store.swap("renewed", "a", "b") or store.swap("renewed", None, "b")
+    assert_lasts(0.15, timed(lambda: store.swap("brief", None, "a", ttl=0.15)), lambda: store.get("brief"))
     assert store.get("brief") is store.cached("brief") is None
     assert list(store.scan("")) == [("renewed", "b")]
     assert not store.swap("brief", "a", "b")
@@ -58,10 +72,11 @@ def test_what_has_expired_is_absent(store):
 
 
 def test_scan_gives_each_record_once_and_allows_writes_meanwhile(store):
-    for number in range(1200):
+    count = 1200 if isinstance(store, RedisStore) else 20  # Redis gives them in pages of about 1,000.
+    for number in range(count):
         store.swap(f"{'ab'[number % 2]}:{number}", None, str(number))
     seen = [int(text) for key, text in store.scan("a:") if store.swap(key, text, None)]
-    assert sorted(seen) == list(range(0, 1200, 2))
+    assert sorted(seen) == list(range(0, count, 2))
 
 
 def test_charges_apply_together_or_not_at_all(store):
@@ -90,26 +105,23 @@ def test_amounts_are_exact_to_64_bits(store, limit, window):
 
 
 def test_a_window_slides(store):
-    def fits(amount):
-        return store.charge([Charge("k", amount, 2**60 + 2, window=1)]) is None
+    def fits(amount, limit=2**60 + 2):
+        return store.charge([Charge("k", amount, limit, window=0.4)]) is None
 
-    assert fits(0) and fits(2**60 + 1)
-    time.sleep(0.6)
-    assert fits(1) and not fits(1)
-    time.sleep(0.45)
-    assert not fits(2**60 + 2)
-    assert fits(2**60 + 1) and not fits(1)
+    first = timed(lambda: fits(2**60 + 1))
+    time.sleep(0.2)
+    second = timed(lambda: fits(1))
+    assert_lasts(0.4, first, lambda: not fits(0, limit=1))
+    assert_lasts(0.4, second, lambda: not fits(0, limit=0))
 
 
 def test_a_counter_is_forgotten_only_when_idle(store):
-    charge = [Charge("k", 1, 2, idle_ttl=0.8)]
-    assert store.charge(charge) is None
-    time.sleep(0.45)
-    assert store.charge(charge) is None
-    time.sleep(0.45)
-    assert store.charge(charge) == 0
-    time.sleep(0.4)
-    assert [store.charge(charge) for _ in range(3)] == [None, None, 0]
+    def fits(limit):
+        return store.charge([Charge("k", 1, limit, idle_ttl=0.3)]) is None
+
+    assert fits(2)
+    time.sleep(0.15)
+    assert_lasts(0.3, timed(lambda: fits(2)), lambda: not fits(1))
 
 
 def test_the_cache_is_bounded_in_entries(make_store):
@@ -127,6 +139,13 @@ def test_the_cache_is_bounded_in_bytes(make_store):
     store.cache("9", "x" * 20_000, 60)
     assert store.cached("9") is None
     assert store.cached("8")
+
+
+@pytest.mark.parametrize("bad", [0, -1, None, "10", math.nan])
+def test_a_bound_that_makes_no_sense_is_refused(make_store, bad):
+    for option in ("cache_entries", "cache_bytes"):
+        with pytest.raises(ToolDefinitionError, match=option):
+            make_store(**{option: bad})
 
 
 def test_prune_frees_only_what_has_expired(store):
@@ -155,6 +174,24 @@ def test_the_epoch_holds_while_nothing_is_lost(store):
     store.swap("k", None, "a")
     store.prune()
     assert store.epoch() == epoch
+
+
+def test_a_fork_while_other_threads_use_the_store_leaves_the_child_free(store):
+    def keep_busy():
+        while busy:
+            store.charge([Charge("k", 1, 10**9)])
+
+    def child():
+        assert store.charge([Charge("k", 1, 10**9)]) is None
+
+    busy = True
+    with ThreadPoolExecutor(40) as threads:
+        others = [threads.submit(keep_busy) for _ in range(40)]
+        process = multiprocessing.get_context("fork").Process(target=child)
+        process.start()
+        busy = False
+        process.join()
+    assert (process.exitcode, [other.result() for other in others]) == (0, [None] * 40)
 
 
 def test_a_forked_child_can_use_the_store(store):

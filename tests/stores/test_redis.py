@@ -3,12 +3,14 @@ import socket
 import threading
 import time
 import traceback
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from tests.redis_server import DURABLE, RedisServer
 from toolrail._data.errors import StoreError, ToolDefinitionError
 from toolrail.stores import Charge, RedisStore, open_store
+from toolrail.stores._redis_link import MOST_CONNECTIONS
 
 PASSWORD = "hunter2"
 
@@ -69,6 +71,32 @@ def test_a_server_that_evicts_is_refused(server):
     for use in (store.epoch, lambda: open_store(server.url)):
         with pytest.raises(StoreError, match="noeviction"):
             use()
+
+
+def test_a_cluster_is_refused(tmp_path):
+    with (
+        RedisServer(tmp_path, "--cluster-enabled", "yes") as server,
+        pytest.raises(StoreError, match="Cluster"),
+    ):
+        open_store(server.url)
+
+
+def test_a_demoted_primary_grants_nothing(server):
+    store = open_store(server.url)
+    store.swap("k", None, "approved")
+    server.command("REPLICAOF", "127.0.0.1", server.port)
+    for write in (lambda: store.swap("k", "approved", "running"), lambda: store.charge([Charge("k", 1, 1)])):
+        with pytest.raises(StoreError, match="read only"):
+            write()
+
+
+def test_a_burst_shares_a_few_connections(server):
+    store = RedisStore(server.url, timeout=30)
+    with ThreadPoolExecutor(100) as threads, server.frozen():
+        refusals = [threads.submit(store.charge, [Charge("k", 1, 60)]) for _ in range(100)]
+        time.sleep(0.1)
+    assert [refusal.result() for refusal in refusals].count(None) == 60
+    assert server.command("INFO")["connected_clients"] <= MOST_CONNECTIONS + 1
 
 
 def test_a_full_server_refuses_whole_charges(server):

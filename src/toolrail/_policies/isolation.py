@@ -7,14 +7,23 @@ from toolrail._policies.attempt import outcome_unknown, respond, stopped_at_dead
 from toolrail._policies.failures import ResultLost, tool_failure
 from toolrail._policies.invocation import Invocation
 from toolrail._policies.output import evaluate
-from toolrail._runtime.processes import CallNotSent, ResultNotReturned, WorkerLost, WorkerTimeout, workers
+from toolrail._runtime.jobs import Outcome
+from toolrail._runtime.processes import (
+    CallNotSent,
+    ResultNotReturned,
+    Worker,
+    WorkerLost,
+    WorkerTimeout,
+    workers,
+)
+from toolrail._runtime.runtime import Runtime
 
 
 async def attempt_in_process(call: Invocation) -> ToolResult:
     spec, runtime = call.spec, call.runtime
     args, kwargs = spec.bind(call.given, call.injected, call.ctx)
     work = partial(evaluate, spec.fn, spec.result)
-    worker = await runtime.offload(workers.lease)
+    worker = await _lease(runtime)
     call.started = True
     try:
         output = await runtime.offload(worker.run, work, args, kwargs, spec.policy.timeout, call.ctx.progress)
@@ -37,3 +46,19 @@ async def attempt_in_process(call: Invocation) -> ToolResult:
     else:
         return respond(call, output)
     raise failure
+
+
+async def _lease(runtime: Runtime) -> Worker:
+    """A worker that is ready only after its caller was cancelled goes back to the pool."""
+    leased = Outcome()
+
+    def lease() -> Worker:
+        worker = leased.value = workers.lease()
+        leased.set()
+        return worker
+
+    try:
+        return await runtime.offload(lease)
+    except BaseException:
+        leased.when_set(lambda: leased.value.release())
+        raise

@@ -127,7 +127,7 @@ def _start(process: WorkerProcess, request: object) -> None:
     except (EOFError, OSError):
         raise _not_sent("The worker ended while loading it.") from None
     if message is None:  # It may be starting at this very moment.
-        raise WorkerTimeout(f"The worker was killed after {STARTUP_SECONDS} seconds of loading the call.")
+        raise WorkerLost(f"The worker was killed after {STARTUP_SECONDS} seconds of loading the call.")
     if message[0] != "started":
         raise _not_sent(message[1])
 

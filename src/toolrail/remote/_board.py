@@ -1,13 +1,15 @@
 """The state of each remote call in Redis, where a caller and a worker meet.
 
 A call is a hash whose `state` goes from "queued" to "running", and perhaps to "cancelled". Its `until` is
-when that state lapses, by Redis's clock. Every ending is a notice in the caller's inbox; the first counts.
+when that state lapses, by Redis's clock. The caller renews a queued call, and the worker a running one, so
+nothing starts long after its caller has died or given up. Every ending is a notice in the caller's inbox;
+the first counts.
 
 Only the run of the server that took a call lets it start. One restored from a snapshot, or a promoted
 replica, may show as queued a call that has already run.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple
 
 from toolrail.stores._redis_link import RedisLink, milliseconds
@@ -18,6 +20,8 @@ TICK_SECONDS = 0.25
 """How often a worker looks for a cancellation, and a caller for lapsed calls."""
 
 Kind = Literal["progress", "answer", "refused", "timeout", "unstarted", "lost"]
+Wish = Literal["keep", "unqueue", "cancel"]
+"""What a caller wants done with a call. Only "cancel" stops one that is running."""
 
 _COMMON = f"""{CLOCK}
 local function this_server() return string.match(redis.call('INFO', 'server'), 'run_id:(%w+)') or '' end
@@ -36,8 +40,9 @@ local server = this_server()
 for index, call in ipairs(KEYS) do
     local request, wait, timeout = unpack(ARGV, index * 3, index * 3 + 2)
     redis.call('HSET', call, 'state', 'queued', 'server', server, 'inbox', ARGV[1], 'lease', ARGV[2],
-        'request', request, 'deadline', timeout ~= '' and whole(now + timeout) or '')
-    hold(call, wait)
+        'request', request, 'deadline', timeout ~= '' and whole(now + timeout) or '',
+        'start_by', whole(now + wait))
+    hold(call, math.min(wait, ARGV[2]))
 end
 """
 
@@ -63,20 +68,23 @@ if ARGV[2] == '1' then redis.call('DEL', KEYS[1]) end
 """
 
 _REVIEW = f"""{_COMMON}
-local inbox, withdraw, here = KEYS[1], ARGV[1] == '1', this_server()
+local inbox, here, queued = KEYS[1], this_server(), {{}}
 for index = 2, #KEYS do
-    local call = KEYS[index]
-    local state, server, lapses, lease = unpack(
-        redis.call('HMGET', call, 'state', 'server', 'until', 'lease'))
+    local call, wish = KEYS[index], ARGV[index - 1]
+    local state, server, lapses, lease, start_by = unpack(
+        redis.call('HMGET', call, 'state', 'server', 'until', 'lease', 'start_by'))
     if not state or (state == 'queued' and server ~= here) then
         redis.call('DEL', call)
         notify(inbox, call, 'lost ')
     elseif state == 'queued' then
-        if withdraw or now >= tonumber(lapses) then
+        if wish ~= 'keep' or now >= tonumber(lapses) then
             redis.call('DEL', call)
             notify(inbox, call, 'unstarted ')
+        else
+            hold(call, math.min(start_by - now, lease))
+            table.insert(queued, string.sub(call, -{ID_LENGTH}))
         end
-    elseif withdraw and state == 'running' then
+    elseif wish == 'cancel' and state == 'running' then
         redis.call('HSET', call, 'state', 'cancelled')
     elseif server ~= here then  -- its worker could not renew while Redis was away
         redis.call('HSET', call, 'server', here)
@@ -85,6 +93,7 @@ for index = 2, #KEYS do
         notify(inbox, call, 'lost ')
     end
 end
+return queued
 """
 
 
@@ -130,10 +139,10 @@ class Board:
         with self._link.reaching():
             self._offer([self._call_key(offer.id) for offer in offers], arguments)
 
-    def review(self, inbox: str, call_ids: Sequence[str], withdraw: bool = False) -> None:
-        """End the calls that have lapsed. With `withdraw`, end the queued ones and cancel the others."""
+    def review(self, inbox: str, wishes: Mapping[str, Wish]) -> list[str]:
+        """End the lapsed and unwanted calls. Renew those left in the queue, and give their ids."""
         with self._link.reaching():
-            self._review([self._inbox_key(inbox), *map(self._call_key, call_ids)], [int(withdraw)])
+            return list(self._review([self._inbox_key(inbox), *map(self._call_key, wishes)], wishes.values()))
 
     def next_notice(self, inbox: str) -> tuple[str, Notice] | None:
         """Wait for at most a tick, and give a call's id and what has become of it."""

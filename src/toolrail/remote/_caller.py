@@ -8,14 +8,17 @@ from typing import Any
 from toolrail._data.calls import ToolResult
 from toolrail._data.errors import CallError, ToolCrashed, ToolDefinitionError, ToolTimeout
 from toolrail._policies.attempt import outcome_unknown, stopped_at_deadline
-from toolrail._policies.failures import ResultLost, log_failure, logger
+from toolrail._policies.failures import log_failure, logger
 from toolrail._policies.invocation import Invocation
 from toolrail._policies.lease import LEASE_SECONDS
-from toolrail._policies.storage import unpack_error, unpack_result
+from toolrail._policies.storage import unpack_result
 from toolrail.remote._board import Notice
 from toolrail.remote._broker import Broker
 from toolrail.remote._dispatch import Dispatcher, Ticket
-from toolrail.remote._request import Refusal, write_request
+from toolrail.remote._failures import unpack_failure
+from toolrail.remote._request import write_request
+from toolrail.remote._values import Refusal
+from toolrail.stores._options import require_positive
 
 GRACE_SECONDS = 1.0
 """How long to wait, after a timeout or a cancellation, to hear that the call has been stopped."""
@@ -26,7 +29,8 @@ class CeleryRemote:
 
     broker: a Redis URL, or your own Celery app.
     prefix: starts the names of the Redis keys and the queues. The workers must use the same.
-    state: the only keys of `ctx.state` that may travel. By default all that are JSON may.
+    state: the keys of `ctx.state`, and fields of a context subclass, that travel. By default, those that
+        the tool's function or injectors spell out.
     queue_timeout: seconds within which a call must start, if its tool's timeout is not shorter.
     lost_after: seconds of silence from a worker, or from Redis, after which a call is "unknown".
     redis_url: where calls and answers are kept, if neither the app's broker nor its backend is Redis.
@@ -42,8 +46,9 @@ class CeleryRemote:
         lost_after: float = LEASE_SECONDS,
         redis_url: str | None = None,
     ) -> None:
-        if not (queue_timeout > 0 and lost_after >= 1):
-            raise ToolDefinitionError("CeleryRemote needs queue_timeout above 0 and lost_after of 1 or more.")
+        require_positive(queue_timeout=queue_timeout, lost_after=lost_after)
+        if lost_after < 1:
+            raise ToolDefinitionError("lost_after= takes 1 second or more.")
         self.broker = Broker(broker, prefix, redis_url)
         self._state_keys = None if state is None else frozenset([state] if isinstance(state, str) else state)
         self._queue_timeout = queue_timeout
@@ -68,7 +73,7 @@ class CeleryRemote:
             raise _failure(call, ticket, notice)
         packed = json.loads(notice.body)
         if "error" in packed:
-            raise _raised(call, packed)
+            raise unpack_failure(call, packed)
         result = unpack_result(call, packed)
         result.reused = False
         return result
@@ -96,9 +101,7 @@ def _failure(call: Invocation, ticket: Ticket, notice: Notice) -> CallError:
     if notice.kind == "timeout":
         failure = stopped_at_deadline(call)
     elif ticket.error is None:
-        failure = ToolTimeout(
-            f"{call.name} was not run: no worker took it in {ticket.offer.start_within:g} s."
-        )
+        failure = ToolTimeout(f"{call.name} was not run: no worker took it in time.")
     else:
         log_failure(call, "The queue", ticket.error)
         failure = ToolCrashed(f"{call.name} was not run because its queue is unavailable.")
@@ -109,16 +112,3 @@ def _failure(call: Invocation, ticket: Ticket, notice: Notice) -> CallError:
 def _refused(call: Invocation, reason: str) -> CallError:
     logger.error("%s was not run on a worker. %s", call.name, reason)
     return ToolCrashed(f"{call.name} was not run on a worker. {reason}")
-
-
-def _raised(call: Invocation, packed: dict[str, Any]) -> CallError:
-    """Rebuild the tool's error. Its cause stands in for the exception, so that `retry_on` can match it."""
-    error = ResultLost(packed["text"]) if packed["result_lost"] else unpack_error(packed)
-    if causes := packed["causes"]:
-        declared = {cls.__qualname__: cls for cls in (*call.spec.policy.retry_on, *call.spec.errors)}
-        bases = [declared[name] for name in causes if name in declared]
-        text = f"{causes[0]} was raised on the worker {packed['worker']}."
-        cause = bases[0].__new__(bases[0]) if bases else Exception()
-        cause.args = (text,)
-        error.__cause__ = cause
-    return error

@@ -14,12 +14,13 @@ from toolrail._data.errors import StoreError
 from toolrail._policies.failures import logger
 from toolrail._runtime.jobs import Job, Outcome
 from toolrail._runtime.threads import start_job
-from toolrail.remote._board import ID_LENGTH, TICK_SECONDS, Notice, Offer
+from toolrail.remote._board import ID_LENGTH, TICK_SECONDS, Notice, Offer, Wish
 from toolrail.remote._broker import Broker
 
 _MOST_IN_A_BATCH = 100
 _MOST_TEXT_IN_A_BATCH = 2**20
-_REVIEW_SECONDS = 1.0
+_FIRST_REMINDER_SECONDS = 2.0
+_MOST_REMINDERS_A_REVIEW = 8
 
 
 class Ticket(Outcome):
@@ -31,8 +32,11 @@ class Ticket(Outcome):
         self.offer = Offer(self.id, request, start_within, timeout)
         self.kind = kind
         self.context = copy_context()
+        self.wish: Wish = "keep"
         self.announced = False
-        self.withdrawn = False
+        """Whether a worker may have heard of it. Until then it is sure not to run."""
+        self.submitted_at = time.monotonic()
+        self.remind_at = self.submitted_at + _FIRST_REMINDER_SECONDS
 
 
 class Dispatcher:
@@ -41,6 +45,7 @@ class Dispatcher:
         self._broker = broker
         self._board = broker.board
         self._lost_after = lost_after
+        self._review_every = min(1.0, lost_after / 4)
         self._inbox = secrets.token_hex(16)
         self._producer: Any = None
         self._lock = threading.Lock()
@@ -59,7 +64,7 @@ class Dispatcher:
     def withdraw(self, ticket: Ticket) -> None:
         """Keep the call from starting, or have it killed. The ticket is set once that is known."""
         with self._lock:
-            ticket.withdrawn = True
+            ticket.wish = "cancel"
             self._post(ticket)
 
     def _post(self, ticket: Ticket) -> None:
@@ -93,19 +98,19 @@ class Dispatcher:
             return batch
 
     def _send_batch(self, batch: list[Ticket]) -> None:
-        fresh, unwanted = [], []
+        wanted, unwanted = [], {}
         for ticket in batch:
-            if not ticket.withdrawn:
-                fresh.append(ticket)
+            if ticket.wish == "keep":
+                wanted.append(ticket)
             elif ticket.announced:
-                unwanted.append(ticket.id)
+                unwanted[ticket.id] = ticket.wish
             else:
                 self._end(ticket.id, Notice("unstarted"))
         if unwanted:
-            self._board.review(self._inbox, unwanted, withdraw=True)
-        if fresh:
-            self._board.offer(self._inbox, self._lost_after, [ticket.offer for ticket in fresh])
-        for ticket in fresh:
+            self._board.review(self._inbox, unwanted)
+        if offers := [ticket.offer for ticket in wanted if not ticket.announced]:
+            self._board.offer(self._inbox, self._lost_after, offers)
+        for ticket in wanted:
             self._announce(ticket)
 
     def _announce(self, ticket: Ticket) -> None:
@@ -115,8 +120,10 @@ class Dispatcher:
             # In the caller's context, so that Celery's tracing hooks see its span.
             ticket.context.copy().run(self._broker.announce, self._producer, ticket.id, ticket.kind)
         except Exception as error:
-            # The message may have arrived all the same. The next review withdraws the call, and tells.
-            ticket.error, ticket.withdrawn = error, True
+            # The message may have arrived all the same. If the call has started, it goes on.
+            with self._lock:
+                ticket.error = error
+                ticket.wish = "unqueue" if ticket.wish == "keep" else ticket.wish
             producer, self._producer = self._producer, None
             with suppress(Exception):
                 producer.connection.collect()
@@ -135,7 +142,7 @@ class Dispatcher:
         heard = reviewed = time.monotonic()
         while self._is_needed():
             try:
-                if time.monotonic() - reviewed >= _REVIEW_SECONDS:
+                if time.monotonic() - reviewed >= self._review_every:
                     self._review()
                     reviewed = time.monotonic()
                 if news := self._board.next_notice(self._inbox):
@@ -144,8 +151,8 @@ class Dispatcher:
             except Exception as error:
                 if not isinstance(error, StoreError):
                     logger.exception("A notice about a remote call could not be read")
-                if time.monotonic() - heard >= self._lost_after:
-                    for ticket in self._announced():
+                for ticket in self._announced():
+                    if time.monotonic() - max(heard, ticket.submitted_at) >= self._lost_after:
                         self._end(ticket.id, Notice("lost", str(error)))
                 time.sleep(TICK_SECONDS)
 
@@ -159,10 +166,17 @@ class Dispatcher:
             return [ticket for ticket in self._tickets.values() if ticket.announced]
 
     def _review(self) -> None:
-        tickets = self._announced()
-        for withdraw in (True, False):  # Withdrawing again makes up for a try that failed.
-            if call_ids := [ticket.id for ticket in tickets if ticket.withdrawn is withdraw]:
-                self._board.review(self._inbox, call_ids, withdraw)
+        if wishes := {ticket.id: ticket.wish for ticket in self._announced()}:
+            self._remind(self._board.review(self._inbox, wishes))
+
+    def _remind(self, queued: list[str]) -> None:
+        """Announce the oldest waiting calls again: a busy or dead worker may hold their messages."""
+        now = time.monotonic()
+        with self._lock:
+            due = [ticket for ticket in map(self._tickets.get, queued) if ticket and ticket.remind_at <= now]
+            for ticket in due[:_MOST_REMINDERS_A_REVIEW]:
+                ticket.remind_at = now + (now - ticket.submitted_at)
+                self._post(ticket)
 
     def _hear(self, call_id: str, notice: Notice) -> None:
         if notice.kind != "progress":

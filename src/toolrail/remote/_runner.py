@@ -1,7 +1,6 @@
 """Runs claimed calls on a worker, in a forked child that can be killed whatever Celery's pool is."""
 
 import json
-import socket
 import time
 from contextlib import suppress
 from functools import partial
@@ -12,17 +11,17 @@ from kombu.utils.compat import detect_environment
 from toolrail._data.errors import StoreError
 from toolrail._definition.registry import Registry
 from toolrail._policies.attempt import respond
-from toolrail._policies.failures import ResultLost, log_failure, logger, tool_failure
-from toolrail._policies.invocation import Invocation
+from toolrail._policies.failures import logger
 from toolrail._policies.output import evaluate
-from toolrail._policies.storage import pack_error, pack_result
-from toolrail._runtime.blocking import BLOCKING, run_blocking
+from toolrail._policies.storage import pack_result
 from toolrail._runtime.heartbeat import Heartbeat
 from toolrail._runtime.jobs import Signal
 from toolrail._runtime.processes import CallNotSent, Worker, WorkerLost, WorkerPool, WorkerTimeout
 from toolrail._runtime.worker_process import ForkedWorkerProcess
 from toolrail.remote._board import TICK_SECONDS, Board, Claim, Kind
-from toolrail.remote._request import Refusal, read_request
+from toolrail.remote._failures import pack_failure
+from toolrail.remote._request import read_request
+from toolrail.remote._values import Refusal
 
 _IDLE_SECONDS = 30 * 86_400  # A child may hold a loaded model, so it is kept as Celery keeps its own.
 
@@ -99,29 +98,16 @@ class Runner:
 
 def _answer(registry_id: int, request: str) -> str:
     """Runs in the child. Policies were decided at the caller, so only the function is left."""
-    call = read_request(request, _registries[registry_id])
+    try:
+        call = read_request(request, _registries[registry_id])
+    except Refusal:
+        raise
+    except Exception as error:
+        raise Refusal(f"The worker could not read it: {type(error).__name__}.") from None
     spec = call.spec
-    _inject_the_rest(call)
     try:
         args, kwargs = spec.bind(call.given, call.injected, call.ctx)
         packed = pack_result(respond(call, evaluate(spec.fn, spec.result, *args, **kwargs)))
-    except (Exception, SystemExit) as error:
-        failure = tool_failure(call, error)
-        packed = pack_error(failure) | {
-            "result_lost": isinstance(failure, ResultLost),
-            "causes": [cls.__qualname__ for cls in type(error).__mro__],
-            "worker": socket.gethostname(),
-        }
+    except BaseException as error:  # Nothing but the tool raises here: this process is only ever killed.
+        packed = pack_failure(call, error)
     return json.dumps(packed)
-
-
-def _inject_the_rest(call: Invocation) -> None:
-    missing = {name: supply for name, supply in call.spec.inject.items() if name not in call.injected}
-    try:
-        made = {name: run_blocking(BLOCKING.call(supply, call.ctx)) for name, supply in missing.items()}
-    except Exception as error:
-        log_failure(call, "An injector", error)
-        raise Refusal(
-            "A value that is injected into it could not be made. The details were logged."
-        ) from None
-    call.injected = {**call.injected, **made}

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from celery.signals import celeryd_init
+from kombu.utils.compat import detect_environment
 
 from toolrail._data.errors import ToolDefinitionError
 from toolrail._definition.registry import Registry
@@ -22,7 +23,8 @@ def attach_worker(registry: Registry, app: Any, *, prefix: str | None = None) ->
     _add_task(registry, broker)
 
     def add_queues(instance: Any, **_: Any) -> None:
-        if instance.app is broker.app:
+        # A gevent or eventlet worker would take calls from the others, only to refuse them.
+        if instance.app is broker.app and detect_environment() == "default":
             for kind in _remote_kinds(registry):
                 broker.app.amqp.queues.add(broker.queue(kind))
 

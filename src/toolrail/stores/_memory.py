@@ -9,9 +9,9 @@ from math import inf
 from time import monotonic
 from typing import TYPE_CHECKING
 
+from toolrail._runtime.forks import ForkAware
 from toolrail.stores._base import Charge, Store
-from toolrail.stores._forks import ForkAware
-from toolrail.stores._limits import CACHE_BYTES, CACHE_ENTRIES
+from toolrail.stores._options import CACHE_BYTES, CACHE_ENTRIES, require_positive
 
 if TYPE_CHECKING:
     from cachetools import TLRUCache
@@ -47,6 +47,7 @@ class MemoryStore(Store, ForkAware):
     shared = False
 
     def __init__(self, *, cache_entries: int = CACHE_ENTRIES, cache_bytes: int = CACHE_BYTES) -> None:
+        require_positive(cache_entries=cache_entries, cache_bytes=cache_bytes)
         self._lock = threading.Lock()
         self._records: dict[str, tuple[str, float]] = {}
         self._counters: dict[str, _Counter] = {}

@@ -9,7 +9,7 @@ from typing import Any
 from toolrail._data.errors import StoreError
 from toolrail.stores import _redis_scripts as scripts
 from toolrail.stores._base import FORMAT_VERSION, Charge, Store
-from toolrail.stores._limits import CACHE_BYTES, CACHE_ENTRIES
+from toolrail.stores._options import CACHE_BYTES, CACHE_ENTRIES, require_positive
 from toolrail.stores._redis_link import RedisLink, Unreachable, milliseconds
 from toolrail.stores._redis_server import check_server, identify, is_durable
 
@@ -34,6 +34,7 @@ class RedisStore(Store):
         cache_entries: int = CACHE_ENTRIES,
         cache_bytes: int = CACHE_BYTES,
     ) -> None:
+        require_positive(timeout=timeout, cache_entries=cache_entries, cache_bytes=cache_bytes)
         self._link = RedisLink(url, prefix, timeout, _greet)
         self._client = self._link.client
         self.prefix = self._link.prefix

@@ -10,11 +10,14 @@ from urllib.parse import parse_qsl, urlsplit
 
 from toolrail._data.errors import StoreError, ToolDefinitionError
 from toolrail._data.extras import needs_extra
+from toolrail.stores._line import Line
 
 with needs_extra("redis"):
     import redis
     from redis.backoff import NoBackoff
     from redis.retry import Retry
+
+MOST_CONNECTIONS = 32
 
 _CENTURY = 100 * 365 * 86_400
 _URL_HELP = (
@@ -40,13 +43,15 @@ class RedisLink:
         self.prefix: str = (prefix or in_url or "toolrail").removesuffix(":")
         self.address = f"{options['host']}:{options.get('port', 6379)}/{options.get('db', 0)}"
         self._password = options.get("password")
+        self._line = Line(MOST_CONNECTIONS, options["socket_timeout"])
         self._pool = redis.ConnectionPool(redis_connect_func=greet and partial(greet, self.prefix), **options)
         self.client: Any = redis.Redis(connection_pool=self._pool)
 
     @contextmanager
     def reaching(self) -> Iterator[None]:
         try:
-            yield
+            with self._line.turn():
+                yield
         except (redis.RedisError, OSError, UnicodeError) as error:
             # After a failover the idle connections are stale too, and each would fail a call of its own.
             self._pool.disconnect(inuse_connections=False)
@@ -75,8 +80,8 @@ def _connection_options(url: str, timeout: float) -> dict[str, Any]:
             options: dict[str, Any] = {
                 "socket_timeout": timeout,
                 "protocol": 2,
-                "max_connections": 2**31,
                 **redis.connection.parse_url(url),  # type: ignore[no-untyped-call]
+                "max_connections": MOST_CONNECTIONS,
                 "decode_responses": True,
                 "encoding_errors": "surrogatepass",
                 # A command whose reply was lost may have been applied, so it is never sent again.

@@ -10,9 +10,10 @@ from math import inf
 from pathlib import Path
 
 from toolrail._data.errors import StoreError, ToolDefinitionError
+from toolrail._runtime.forks import ForkAware
 from toolrail.stores._base import Charge, Store
-from toolrail.stores._forks import ForkAware
-from toolrail.stores._limits import CACHE_BYTES, CACHE_ENTRIES
+from toolrail.stores._line import Line
+from toolrail.stores._options import CACHE_BYTES, CACHE_ENTRIES, require_positive
 from toolrail.stores._sqlite_file import connect
 
 _WRITES_BETWEEN_SWEEPS = 64
@@ -48,13 +49,15 @@ class SQLiteStore(Store, ForkAware):
     ) -> None:
         # Threads share one connection: SQLite takes one writer at a time anyway.
         self._database: sqlite3.Connection | None = None
+        require_positive(timeout=timeout, cache_entries=cache_entries, cache_bytes=cache_bytes)
         if os.fspath(path) in ("", ":memory:"):
             raise ToolDefinitionError('A SQLite store needs the path of a file. For none, use "memory://".')
         self.path = Path(os.path.realpath(os.path.expanduser(path)))
         self._timeout = timeout
         self._cache_entries = cache_entries
         self._cache_bytes = cache_bytes
-        self._lock = threading.Lock()
+        self._line = Line(1, timeout)
+        self._lock = threading.Lock()  # Keeps `close` and forks from taking a connection that is in use.
         self._writes = 0
         self.watch_forks()
         with self._connection():
@@ -65,16 +68,13 @@ class SQLiteStore(Store, ForkAware):
 
     @contextmanager
     def _connection(self) -> Iterator[sqlite3.Connection]:
-        if not self._lock.acquire(timeout=self._timeout):
-            raise StoreError(f"The store at {self.path} cannot be used: database is locked.")
         try:
-            if self._database is None:
-                self._database = connect(self.path, self._timeout)
-            yield self._database
+            with self._line.turn(), self._lock:
+                if self._database is None:
+                    self._database = connect(self.path, self._timeout)
+                yield self._database
         except (sqlite3.Error, OSError, OverflowError) as error:
             raise StoreError(f"The store at {self.path} cannot be used: {error}.") from error
-        finally:
-            self._lock.release()
 
     @contextmanager
     def _transaction(self, durable: bool = True) -> Iterator[tuple[sqlite3.Connection, float]]:

@@ -1,0 +1,42 @@
+"""A tool's exception on its way back: what the model may read, and the names of its classes."""
+
+import socket
+from contextlib import suppress
+from typing import Any
+
+from toolrail._data.errors import CallError, ToolCrashed
+from toolrail._policies.failures import ResultLost, logger, tool_failure
+from toolrail._policies.invocation import Invocation
+from toolrail._policies.storage import pack_error, unpack_error
+from toolrail.remote._context import Withheld
+from toolrail.remote._values import class_names, first_named
+
+
+def pack_failure(call: Invocation, error: BaseException) -> dict[str, Any]:
+    failure = tool_failure(call, error)
+    advice = error if isinstance(error, Withheld) else "See its log."
+    return pack_error(failure) | {
+        "result_lost": isinstance(failure, ResultLost),
+        "classes": class_names([*type(error).__mro__, *type(failure.__cause__).__mro__]),
+        "summary": f"{type(error).__name__} was raised on the worker {socket.gethostname()}. {advice}",
+    }
+
+
+def unpack_failure(call: Invocation, packed: dict[str, Any]) -> CallError:
+    """The error's cause stands in for the exception, so that `retry_on` can match it."""
+    error = ResultLost() if packed["result_lost"] else unpack_error(packed)
+    if isinstance(error, ToolCrashed):
+        logger.error("The tool failed in a call of %s: %s", call.name, packed["summary"])
+    names, spec = packed["classes"], call.spec
+    declared: Any = first_named(names, [*spec.policy.retry_on]) or first_named(names, [*spec.errors])
+    error.__cause__ = _stand_in(declared, packed["summary"])
+    return error
+
+
+def _stand_in(declared: type[BaseException] | None, text: str) -> BaseException:
+    if declared is not None:
+        with suppress(TypeError, AttributeError):  # Some, such as pydantic's, cannot be made empty.
+            cause = declared.__new__(declared)
+            cause.args = (text,)
+            return cause
+    return Exception(text)

@@ -1,0 +1,60 @@
+"""The values and class names that can cross between a caller and a worker unchanged."""
+
+from collections.abc import Callable, Iterable, Mapping
+from datetime import date, datetime
+from decimal import Decimal
+from typing import Any
+from uuid import UUID
+
+from toolrail._data.errors import ToolrailError
+
+_SCALARS = (str, int, float, bool, type(None))
+_FROM_TEXT: dict[type, Callable[[str], Any]] = {
+    UUID: UUID,
+    Decimal: Decimal,
+    date: date.fromisoformat,
+    datetime: datetime.fromisoformat,
+}
+_READERS = {cls.__name__: read for cls, read in _FROM_TEXT.items()}
+_DEEPEST = 40
+
+
+class Refusal(ToolrailError):
+    """Why a call cannot go to a worker, or why a worker will not start it."""
+
+
+def is_json(value: Any, depth: int = _DEEPEST) -> bool:
+    """Whether JSON gives back exactly this, types included."""
+    if type(value) is dict and all(type(key) is str for key in value):
+        value = list(value.values())
+    if type(value) is not list:
+        return type(value) in _SCALARS
+    return depth > 0 and all(type(item) in _SCALARS or is_json(item, depth - 1) for item in value)
+
+
+def portable(values: Mapping[str, Any]) -> dict[str, list[Any]]:
+    """Those of the values that can travel unchanged, each with the name of its type."""
+    return {
+        name: [type(value).__name__, str(value) if type(value) in _FROM_TEXT else value]
+        for name, value in values.items()
+        if type(name) is str and (type(value) in _FROM_TEXT or is_json(value))
+    }
+
+
+def restored(values: Mapping[str, list[Any]]) -> dict[str, Any]:
+    return {name: _READERS[cls](value) if cls in _READERS else value for name, (cls, value) in values.items()}
+
+
+def class_names(classes: Iterable[type]) -> list[list[str]]:
+    return [[cls.__module__, cls.__qualname__] for cls in classes]
+
+
+def first_named(names: Iterable[list[str]], classes: list[type]) -> type | None:
+    """The class that the earliest name stands for. A module that one side runs as a script is `__main__`."""
+    for module, name in names:
+        for cls in classes:
+            modules = {module, cls.__module__}
+            is_script = "__main__" in modules and "builtins" not in modules
+            if cls.__qualname__ == name and (len(modules) == 1 or is_script):
+                return cls
+    return None

@@ -1,0 +1,54 @@
+"""What the executor makes of its worker processes."""
+
+import asyncio
+import os
+import threading
+from pathlib import Path
+
+import pytest
+
+from tests.processes.waiting import until
+from toolrail import Executor, Registry, ToolCall
+from toolrail._policies import isolation
+from toolrail._runtime import processes
+from toolrail._runtime.processes import WorkerPool
+from toolrail._runtime.worker_process import WorkerProcess
+
+
+def executor_of(fn):
+    registry = Registry()
+    registry.wrap(fn, name="tool", isolation="process")
+    return Executor(registry)
+
+
+async def test_a_call_cancelled_while_its_worker_starts_never_runs_and_leaves_it_warm(monkeypatch, tmp_path):
+    launched, may_launch = [], threading.Event()
+
+    def launch():
+        launched.append(may_launch.wait())
+        return WorkerProcess()
+
+    monkeypatch.setattr(isolation, "workers", pool := WorkerPool(launch))
+    executor = executor_of(lambda name: Path(tmp_path, name).touch())
+    cancelled = asyncio.create_task(executor.run("tool", {"name": "cancelled"}))
+    await asyncio.sleep(0)
+    cancelled.cancel()
+    with pytest.raises(asyncio.CancelledError):
+        await cancelled
+    may_launch.set()
+    until(lambda: pool._idle)
+    await executor.run("tool", {"name": "next"})
+    assert (os.listdir(tmp_path), len(launched)) == (["next"], 1)
+
+
+def test_a_worker_that_hangs_while_loading_a_tool_with_no_timeout_gives_unknown(monkeypatch):
+    class SlowToLoad:
+        def __call__(self): ...
+
+        def __reduce__(self):
+            return os.system, ("sleep 600",)
+
+    processes.workers.lease().release()
+    monkeypatch.setattr(processes, "STARTUP_SECONDS", 0.1)
+    slow = SlowToLoad()
+    assert executor_of(lambda: slow()).call_sync(ToolCall("tool", {})).status == "unknown"
