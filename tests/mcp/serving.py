@@ -49,7 +49,8 @@ def running(app, port=0):
         yield f"http://127.0.0.1:{listener.getsockname()[1]}/mcp"
     finally:
         server.should_exit = True
-        thread.join()
+        if port:  # someone is about to use it again
+            thread.join()
 
 
 @contextmanager

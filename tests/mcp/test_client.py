@@ -182,13 +182,22 @@ def behind(gateway, app):
     return front
 
 
-def test_a_gateway_s_timeout_leaves_the_outcome_unknown(registry):
-    app = behind(
-        lambda headers: b"mcp-name" in headers and PlainTextResponse("", 504), handmade({None: None}, [])
-    )
-    with running(app) as url, MCPClient(url) as client:
+@pytest.mark.parametrize(("code", "status"), [(504, "unknown"), (401, "error")])
+def test_a_gateway_s_error_says_whether_the_call_may_have_run(registry, code, status):
+    def gateway(headers):
+        return b"mcp-name" in headers and PlainTextResponse("", code)
+
+    with running(behind(gateway, handmade({None: None}, []))) as url, MCPClient(url) as client:
         client.import_tools_sync(registry)
-        assert Executor(registry).call_sync(ToolCall("page_None")).status == "unknown"
+        assert Executor(registry).call_sync(ToolCall("page_None")).status == status
+
+
+def test_missing_credentials_are_named(serve, registry):
+    with (
+        MCPClient(serve(registry, {"tokens": TOKENS})) as client,
+        pytest.raises(ConnectionFailed, match="401"),
+    ):
+        client.import_tools_sync(registry)
 
 
 def test_a_handshake_server_that_forgot_its_session_gets_the_call_once(registry):
@@ -221,9 +230,12 @@ async def test_statuses_and_cancellation_cross_from_one_toolrail_to_another(regi
     with running(ToolServer(served).http_app(tokens=TOKENS)) as url:
         async with MCPClient(url, headers=bearer("ann")) as client:
             await client.import_tools(registry)
+            await client.import_tools(registry, "wait", prefix="briefly_", timeout=0.3)
             executor = Executor(registry)
-            results = await executor.call_many([ToolCall("gated"), ToolCall("late")])
-            assert [result.status for result in results] == ["denied", "unknown"]
+            results = await executor.call_many(map(ToolCall, ["gated", "late", "briefly_wait"]))
+            assert [result.status for result in results] == ["denied", "unknown", "unknown"]
+            await asyncio.to_thread(wait_until, lambda: "started" not in events[-1:])
+            events.clear()
             waiting = asyncio.create_task(executor.run("wait"))
             await asyncio.to_thread(wait_until, lambda: events)
             waiting.cancel()

@@ -85,6 +85,14 @@ async def test_structured_results_fit_their_output_schemas(serve, registry, era)
             assert (tool.output_schema is None) == (structured is None)
 
 
+async def test_boolean_property_schemas_are_listed_as_objects(serve, registry, era):
+    schema = {"type": "object", "properties": {"anything": True}}
+    registry.wrap_schema("take", "", schema, lambda anything=1: {}, result_schema=schema)
+    async with connected(serve(registry), era) as client:
+        (tool,) = (await client.list_tools()).tools
+    assert tool.input_schema["properties"] == tool.output_schema["properties"] == {"anything": {}}
+
+
 def test_a_wrapped_schema_keeps_its_references_to_itself(serve, registry):
     nested = {"type": "array", "items": {"$ref": "#"}}
     registry.wrap_schema("nest", "", {}, lambda: [[[]]], result_schema=nested)

@@ -3,19 +3,15 @@
 import asyncio
 import atexit
 import os
-import sys
 import threading
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Mapping, Sequence
+from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
 from concurrent.futures import Future
-from contextlib import asynccontextmanager
 from contextvars import Context, copy_context
 from functools import partial
 from typing import Any, Self, TypeVar, Unpack
 from weakref import WeakSet
 
 import httpx2
-from mcp import StdioServerParameters, stdio_client
-from mcp.client.streamable_http import streamable_http_client
 from mcp.types import CallToolResult
 from pydantic_core import to_jsonable_python
 
@@ -27,14 +23,11 @@ from toolrail._definition.spec import ToolSpec
 from toolrail._runtime.forks import after_fork
 from toolrail._runtime.jobs import Job
 from toolrail._runtime.threads import start_job
-from toolrail.mcp._connection import Transport
 from toolrail.mcp._importing import specs_of
 from toolrail.mcp._link import Link
+from toolrail.mcp._transports import Path, Transport, over_http, over_stdio
 
 T = TypeVar("T")
-Path = str | os.PathLike[str]
-
-MAX_EVENT_BYTES = 64 * 1024 * 1024
 
 
 class MCPClient:
@@ -57,10 +50,10 @@ class MCPClient:
         self._transport: Callable[[], Transport]
         if isinstance(server, str) and server.startswith(("http://", "https://")):
             _refuse_unused("a URL", env=env, cwd=cwd)
-            self._transport = partial(_over_http, server, headers, auth, connect_timeout)
+            self._transport = partial(over_http, server, headers, auth, connect_timeout)
         elif isinstance(server, Sequence) and not isinstance(server, str) and server:
             _refuse_unused("a command", headers=headers, auth=auth)
-            self._transport = partial(_over_stdio, [os.fspath(word) for word in server], env, cwd)
+            self._transport = partial(over_stdio, [os.fspath(word) for word in server], env, cwd)
         else:
             raise ToolDefinitionError(
                 'MCPClient takes an http(s) URL, or a command as a list such as ["python", "server.py"].'
@@ -145,28 +138,9 @@ def _refuse_unused(kind: str, **given: object) -> None:
             raise ToolDefinitionError(f"MCPClient: {option}= does nothing with {kind}.")
 
 
-def _over_stdio(command: list[str], env: Mapping[str, str] | None, cwd: Path | None) -> Transport:
-    folder = None if cwd is None else os.fspath(cwd)
-    process = StdioServerParameters(command=command[0], args=command[1:], env=dict(env or {}), cwd=folder)
-    return stdio_client(process, sys.__stderr__ or sys.stderr)  # a notebook's `sys.stderr` is no real file
-
-
-@asynccontextmanager
-async def _over_http(
-    url: str, headers: Mapping[str, str] | None, auth: httpx2.Auth | None, connect_timeout: float
-) -> AsyncIterator[Any]:
-    timeout = httpx2.Timeout(connect_timeout, read=None, pool=None)  # each call has a deadline of its own
-    async with (
-        httpx2.AsyncClient(headers=headers, auth=auth, timeout=timeout) as http,
-        streamable_http_client(
-            url, http_client=http, max_sse_event_size=MAX_EVENT_BYTES, keep_open_on_network_error=True
-        ) as streams,
-    ):
-        yield streams
-
-
 # Connections live on a loop of their own, which no tool can block and no caller can close.
 _loops: list[asyncio.AbstractEventLoop] = []
+_inherited: list[object] = []
 _starting = threading.Lock()
 _clients: WeakSet[MCPClient] = WeakSet()
 
@@ -186,6 +160,8 @@ def _close_all() -> None:
 
 
 def _leave_connections_to_parent() -> None:
+    # Finalising them here would take the parent's pipes out of the selector that both processes share.
+    _inherited.extend([*_loops, *(client._link for client in _clients)])
     _loops.clear()
     for client in _clients:
         client._reset()

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from contextlib import asynccontextmanager
 from contextvars import Context
 from typing import Any
 
@@ -11,8 +11,7 @@ from mcp import Client
 
 from toolrail._data.errors import ToolrailError
 from toolrail._policies.failures import logger
-
-Transport = AbstractAsyncContextManager[Any]
+from toolrail.mcp._transports import AccessRefused, Transport
 
 
 class ConnectionFailed(ToolrailError):
@@ -90,6 +89,8 @@ class Connection:
 def cause_of(error: BaseException) -> str:
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
+    if isinstance(error.__cause__, AccessRefused):
+        return str(error.__cause__)
     return (
         "it did not answer in time" if isinstance(error, TimeoutError) else str(error) or type(error).__name__
     )

@@ -18,7 +18,8 @@ from mcp.types import (
 
 from toolrail._data.errors import OutcomeUnknown, ToolError
 from toolrail._policies.failures import logger
-from toolrail.mcp._connection import Connection, ConnectionFailed, Transport, cause_of
+from toolrail.mcp._connection import Connection, ConnectionFailed, cause_of
+from toolrail.mcp._transports import AccessRefused, Transport
 
 MAX_TOOLS = 20_000
 PROBE_SECONDS = 5.0
@@ -127,6 +128,8 @@ async def _all_tools(client: Client) -> list[Tool]:
 
 
 def _failure(error: Exception) -> ToolError | OutcomeUnknown:
+    if isinstance(error.__cause__, AccessRefused):
+        return ToolError("The call was not run: the tool's server refused access.")
     if isinstance(error, ConnectionClosedError):
         never_connected = isinstance(error.__cause__, httpx2.ConnectError | httpx2.ConnectTimeout)
         # Connecting can also fail while the SDK resumes the stream of a call that is under way.

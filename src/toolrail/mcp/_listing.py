@@ -43,9 +43,13 @@ class Declaration:
     @cached_property
     def entry(self) -> dict[str, Any]:
         spec = self.spec
-        entry = {"name": spec.name, "description": spec.description, "inputSchema": spec.json_schema()}
+        entry = {
+            "name": spec.name,
+            "description": spec.description,
+            "inputSchema": _spelt_out(spec.json_schema()),
+        }
         if self.output_schema is not None:
-            entry["outputSchema"] = self.output_schema
+            entry["outputSchema"] = _spelt_out(self.output_schema)
         return entry | {"annotations": _annotations(spec)}
 
     @cached_property
@@ -91,6 +95,15 @@ def _annotations(spec: ToolSpec) -> dict[str, bool]:
         "destructiveHint": not reads_only,
         "idempotentHint": policy.idempotent or reads_only,
     }
+
+
+def _spelt_out(schema: Schema) -> Schema:
+    """Handshake revisions want an object for each property, and one `true` would spoil the whole list."""
+    properties = schema.get("properties", {})
+    spelt: Schema = {
+        name: {} if rule else {"not": {}} for name, rule in properties.items() if isinstance(rule, bool)
+    }
+    return schema | {"properties": properties | spelt} if spelt else schema
 
 
 def _is_plain_text(schema: Schema) -> bool:
