@@ -7,6 +7,7 @@ from tests.mcp.serving import HANDSHAKE, TOKENS, YES, Person, call, connected, t
 from toolrail import Executor, ToolCall, ToolContext, ToolDefinitionError
 from toolrail._data.errors import ToolPaused
 from toolrail.mcp import ToolServer, _state
+from toolrail.sandbox import code_mode
 
 FIVE = {"amount": 5}
 
@@ -120,6 +121,14 @@ async def test_a_tool_that_pauses_goes_on_after_the_answer(serve, registry, exec
     async with connected(serve(executor, client_approves=True), era, elicitation_callback=person) as client:
         assert text_of(await client.call_tool("script")) == "then refunded 5"
     assert refunds == [5] and person.questions[0].startswith("refund needs approval")
+
+
+async def test_a_program_in_code_mode_asks_for_each_call(serve, executor, refunds, era):
+    person, program = Person(), "[await refund(amount=amount) for amount in (1, 2)]"
+    url = serve(code_mode(executor), client_approves=True)
+    async with connected(url, era, elicitation_callback=person) as client:
+        assert "refunded 2" in text_of(await client.call_tool("run_python", {"code": program}))
+    assert refunds == [1, 2] and len(person.questions) == 2
 
 
 def test_state_is_bound_to_its_call_and_caller_and_works_once(serve, executor, refunds):

@@ -72,7 +72,7 @@ class Declarations:
 
     def of(self, spec: ToolSpec) -> Declaration:
         known = self._known.get(spec.name)
-        if known is None or known.revision != spec.revision:
+        if known is None or known.spec is not spec or known.revision != spec.revision:
             known = self._known[spec.name] = Declaration(spec, self._guards)
         return known
 
