@@ -4,6 +4,7 @@ ToolrailError
 ├── ToolDefinitionError     the developer's mistake, raised at definition or construction
 ├── StoreError              the store cannot be read or written
 ├── ReplyError              a model's reply cannot be read (defined with the providers)
+├── ConnectionFailed        an MCP server cannot be reached (defined in `toolrail.mcp`)
 ├── ApprovalError           an approval cannot be decided, settled or resumed as asked
 └── CallError               why a call gave no value; the model reads its text
     ├── ToolError           raised by a tool, or made from an exception listed in `errors=`
