@@ -8,6 +8,7 @@ from datetime import date
 from uuid import uuid4
 
 import pytest
+from celery import Celery
 from pydantic import SecretStr
 
 from tests.distributed import shop
@@ -267,9 +268,16 @@ def test_a_forked_caller_gets_its_own_answers(executor):
     assert child.exitcode == 0
 
 
-def test_mistakes_in_the_set_up_are_named(cluster):
-    from celery import Celery
+def test_a_broker_that_is_not_redis_keeps_its_calls_at_redis_url(cluster):
+    app = Celery(broker="memory://", set_as_current=False)
+    remote = CeleryRemote(app, redis_url=cluster.redis.url, prefix="other", queue_timeout=0.1, lost_after=2)
+    result = Executor(remote_tools(), remote=remote).call_sync(ToolCall("chart", {}))
+    assert "no worker took it" in result.text
+    with app.connection() as connection:
+        assert connection.SimpleQueue(remote.broker.queue("tool")).qsize() >= 1
 
+
+def test_mistakes_in_the_set_up_are_named(cluster):
     url = cluster.redis.url
     app = Celery(broker=url, set_as_current=False)
     attach_worker(remote_tools(), app)

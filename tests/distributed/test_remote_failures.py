@@ -49,7 +49,7 @@ def test_a_queued_call_never_starts_once_its_caller_has_died_or_given_up(cluster
     caller = cluster.start("caller", "orphaned")
     until(lambda: redis.command("LLEN", "toolrail.tool"), 90)
     kill(caller)
-    given_up = starter(redis.url + "?socket_timeout=0.5", lost_after=1)("work", name="given-up")
+    given_up = starter(redis.url, lost_after=1)("work", name="given-up")
     until(lambda: len(redis.command("KEYS", "*:call:*")) == 2 and redis.command("LLEN", "toolrail.tool") > 1)
     with redis.frozen():
         assert given_up.result().status == "unknown"
@@ -84,7 +84,7 @@ def test_a_killed_worker_gives_unknown_and_its_calls_are_not_run_again(cluster):
     cluster.worker()
     assert (untimed.result().status, timed.result().status) == ("unknown", "unknown")
     until_ended(*(pid for _, *pids in noted("began") for pid in pids))
-    assert start("work", name="slow", seconds=3).result().output == "slow"
+    assert start("work", name="slow", seconds=2.5).result().output == "slow"
     assert began() == ["slow", "timed", "untimed"]
 
 

@@ -112,6 +112,16 @@ def test_an_exception_comes_back_as_it_was_raised(make):
     assert (str(caught.value), vars(caught.value)) == (str(make()), vars(make()))
 
 
+@pytest.mark.parametrize("copyable", [True, False])
+def test_an_exception_keeps_its_cause_if_that_can_be_copied(copyable):
+    def fail():
+        raise ToolError("try later") from ConnectionResetError(1 if copyable else threading.Lock())
+
+    with pytest.raises(ToolError) as caught:
+        run(fail)
+    assert isinstance(caught.value.__cause__, ConnectionResetError) is copyable
+
+
 class Unloadable:
     def __reduce__(self):
         return int, ("not a number",)

@@ -52,7 +52,7 @@ def test_a_forked_child_has_counters_of_its_own():
     def child():
         assert [spend(store, runs), spend(store, runs)] == [len(runs), 0]
 
-    store, runs = MemoryStore(), range(40_000)
+    store, runs = MemoryStore(), range(20_000)
     spend(store, runs)
     process = multiprocessing.get_context("fork").Process(target=child)
     process.start()

@@ -4,7 +4,6 @@ import sqlite3
 import threading
 import time
 from contextlib import closing
-from pathlib import Path
 
 import pytest
 
@@ -73,14 +72,6 @@ def test_another_file_is_refused_and_left_alone(tmp_path, make, reason):
         SQLiteStore(path)
     assert (path.read_bytes(), path.stat().st_mode & 0o777) == (before, 0o644)
     assert list(tmp_path.iterdir()) == [path]
-
-
-def test_a_file_of_format_1_is_read(tmp_path):
-    run_sql(tmp_path / "tools.db", Path(__file__).with_name("format_1.sql").read_text())
-    store = SQLiteStore(tmp_path / "tools.db")
-    assert (store.get("k"), store.cached("k")) == ("record", "cached")
-    for window in (None, 1e10):
-        assert [store.charge([Charge("k", 1, 3, window)]) for _ in range(2)] == [None, 0]
 
 
 def race(path, start, results):

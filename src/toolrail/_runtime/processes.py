@@ -148,7 +148,7 @@ def _receive(process: WorkerProcess, deadline: float | None) -> Sequence[Any] | 
     return message
 
 
-def _unpack(kind: str, data: Any, trace: str) -> Any:
+def _unpack(kind: str, data: Any, trace: str, cause: bytes = b"") -> Any:
     outcome: Any
     if kind == "not returned":
         outcome = _not_returned(data, trace)
@@ -159,6 +159,8 @@ def _unpack(kind: str, data: Any, trace: str) -> Any:
                 return outcome
         except Exception as error:
             outcome = _not_returned(describe(error), trace)
+    with suppress(Exception):
+        outcome.__cause__ = pickle.loads(cause)
     if trace:
         with suppress(AttributeError):  # An exception may be frozen.
             outcome.add_note(f"In the worker process:\n{trace.rstrip()}")

@@ -96,6 +96,8 @@ def _answer(pipe: Any, finder: OriginFinder) -> None:
             reply = _reply("value", fn(*args, **kwargs), "", classes)
     except BaseException as error:
         reply = _reply("error", error, traceback.format_exc(), classes)
+        with suppress(Exception):  # Apart, so that a cause which cannot be copied costs nothing else.
+            reply += (dump_outcome(error.__cause__, classes),)
     relay.close()
     pipe.send(reply)
 

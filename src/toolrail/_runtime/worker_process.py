@@ -15,7 +15,7 @@ from toolrail._runtime.worker_main import Surroundings, serve
 # Not `multiprocessing`'s spawn, which would run the user's script again.
 _BOOTSTRAP = (
     "import sys; handles = map(int, sys.argv[1:3]); sys.path[:] = sys.argv[3:]; del sys.argv[1:]; "
-    "from toolrail._runtime.worker_main import Surroundings, serve; serve(*handles)"
+    "from toolrail._runtime.worker_main import serve; serve(*handles)"
 )
 _STDERR = 2
 

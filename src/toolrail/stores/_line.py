@@ -27,7 +27,7 @@ class Line(ForkAware):
         places, joined = self._places, monotonic()
         has_place = places.acquire(blocking=False)
         while not has_place:
-            left = max(joined, self._last_success) + self._patience - monotonic()
+            left = self._patience - (monotonic() - max(joined, self._last_success))
             if left <= 0:
                 raise TimeoutError(f"it has answered nothing for {self._patience:g} s")
             has_place = places.acquire(timeout=left)
