@@ -19,6 +19,7 @@ from toolrail import (
     Budget,
     Executor,
     Guard,
+    Media,
     ToolContext,
     ToolDefinitionError,
     ToolSearch,
@@ -173,9 +174,10 @@ def test_inner_calls_share_the_executors_budget_and_events(billing, ask):
     assert [event.tool for event in events if event.type == "end"] == ["invoices"] * 5 + ["run_python"]
 
 
-def test_a_denial_survives_a_cut(billing, ask):
+@pytest.mark.parametrize("ending", ["'y' * 900", "raise ValueError('y' * 900)"])
+def test_a_denial_survives_a_cut(billing, ask, ending):
     executor = code_mode(billing).replace(guards=lambda call: False, max_result_chars=200)
-    result = ask(executor, "try:\n    invoices('a')\nexcept Exception:\n    print('x' * 900)\n'y' * 900")
+    result = ask(executor, f"try:\n    invoices('a')\nexcept Exception:\n    print('x' * 900)\n{ending}")
     assert "blocked by a guard" in result.text and "Cut:" in result.text
 
 
@@ -186,16 +188,51 @@ def test_a_general_redaction_covers_what_the_program_writes(billing, ask):
 
 def test_a_failure_says_what_had_run(billing, ask):
     result = ask(code_mode(billing), "invoices('a')\ninvoices('b')\nprint('so far')\n1 / 0")
-    assert (result.status, result.text.splitlines()[1:]) == (
+    assert (result.status, result.text.splitlines()) == (
         "error",
         [
+            "These calls had already run, and were not undone: "
+            "invoices(customer='a'), invoices(customer='b').",
+            "Traceback (most recent call last):",
             "  line 4: 1 / 0",
             "ZeroDivisionError: division by zero",
-            "These calls had already run, and were not undone: invoices (2 times).",
             "Printed:",
             "so far",
         ],
     )
+
+
+def test_a_failure_in_a_long_loop_says_how_far_it_came(billing, ask):
+    ran = ask(code_mode(billing), "for n in range(50):\n    invoices(str(n) * 999)\n1 / 0").text.splitlines()[
+        0
+    ]
+    assert "invoices (40 times), invoices(customer='4040" in ran and ran.endswith("4949').")
+    assert len(ran) < 1000
+
+
+def test_a_program_that_shows_nothing_still_says_what_ran(billing, ask):
+    output = ask(code_mode(billing), "rows = invoices('a')").output
+    assert output["ran"] == ["invoices(customer='a')"] and "end with an expression" in output["note"]
+
+
+def test_a_failure_that_nobody_looked_at_is_reported(billing, ask):
+    output = ask(code_mode(billing), "asyncio.create_task(invoices('a', 0))\n'all done'").output
+    [failure] = output["failed"]
+    assert "limit" in failure and output["result"] == "all done"
+
+
+def test_result_stubs_say_what_arrives(registry, ask):
+    class Scan(BaseModel):
+        pages: int = 1
+
+    @registry.tool
+    def scan() -> tuple[Scan, Media]:
+        return Scan(), Media(b"x", "image/png")
+
+    assert "    pages: int\n\ndef scan() -> tuple[Scan, str]" in stubs(code_mode(registry))
+    assert ask(code_mode(registry), "[scan()[0], type(scan()[1]).__name__]").output == {
+        "result": [{"pages": 1}, "str"]
+    }
 
 
 def test_a_long_result_can_be_paged(billing, ask):

@@ -112,6 +112,7 @@ def test_the_limit_on_calls_cannot_be_caught(run, registry):
     [
         ("a = [1]\nfor n in range(60): a = [a, a]", "too large"),
         ("a = ['x' * 10**6] * 10**5", "too large"),
+        ("a = [{'x' * 10**6: 1}] * 10**5", "too large"),
         ("a = []\nfor n in range(3000): a = [a]", "nested more than"),
     ],
 )
@@ -120,6 +121,13 @@ def test_a_value_that_would_swamp_the_host_is_refused(run, registry, making, pro
     assert problem in str(run(f"{making}\na").error)
     result = run(f"{making}\ntake(a)", registry)
     assert problem in str(result.error) and result.calls == []
+
+
+def test_the_host_keeps_no_more_arguments_than_the_memory_limit(run, registry):
+    registry.wrap(lambda value: 1, name="take")
+    code = "text = 'x' * 500_000\nawait asyncio.gather(*[take(text) for n in range(900)])"
+    result = run(code, registry, limits=SandboxLimits(memory=8 << 20))
+    assert "arguments add up to over 8 MB" in str(result.error) and result.calls == []
 
 
 def test_long_code_is_refused(run):

@@ -14,7 +14,7 @@ import pytest
 from tests.conftest import Driven
 from tests.providers.dialects import DIALECTS, calls
 from tests.sandbox.bank import ANN, bank, log
-from toolrail import Decision, SandboxLimits, ToolContext
+from toolrail import Decision, Executor, Guard, SandboxLimits, StoreError, ToolContext, code_mode
 from toolrail.sandbox._checkpoint import FORMAT, Checkpoints
 
 REFUND = "total = look_up(3)['total']\nprint('before')\nanswer = refund(total)\nlook_up(4)\nanswer"
@@ -111,7 +111,7 @@ def test_an_expiry_reaches_the_program(fresh, monkeypatch):
     monkeypatch.setattr(time, "time", lambda: later)
     text = fresh().resume(paused.approval_id, ANN).text
     assert "PermissionError: refund was not run: its approval expired" in text
-    assert "already run, and were not undone: look_up." in text
+    assert "already run, and were not undone: look_up(invoice=3)." in text
 
 
 def test_an_edit_applies_and_a_bad_one_keeps_the_program_waiting(fresh):
@@ -147,6 +147,60 @@ def test_overlapping_calls_are_asked_about_together(fresh, tmp_path):
     result, asked = approve_all(fresh, fresh().resume(paused.approval_id, ANN))
     assert (result.output, asked) == ({"result": ["mailed a", "mailed b", "mailed a"]}, [{"to": "a"}])
     assert sorted(log(tmp_path)) == ["mail a", "mail a", "mail b"]
+
+
+def test_any_of_the_calls_asked_about_together_resumes_the_program(fresh, tmp_path):
+    start(fresh(), "await asyncio.gather(mail('a'), mail('b'))")
+    ids = {approval.arguments["to"]: approval.id for approval in fresh().approvals()}
+    fresh().approve(ids["b"])
+    assert (fresh().resume(ids["b"], ANN).status, log(tmp_path)) == ("pending", [])
+    fresh().approve(ids["a"])
+    assert fresh().resume(ids["b"], ANN).output == {"result": ["mailed a", "mailed b"]}
+
+
+@pytest.mark.parametrize("approver", [None, lambda approval: time.sleep(0.05) or True])
+def test_calls_that_a_guard_makes_equal_each_run(fresh, tmp_path, approver):
+    settings = {"guards": Guard(before=lambda call: {"to": "all"}, names="mail"), "approver": approver}
+    paused = start(fresh(**settings), "await asyncio.gather(*[mail(to) for to in 'abc'])")
+    assert approve_all(fresh, paused, **settings)[0].output == {"result": ["mailed all"] * 3}
+    assert log(tmp_path) == ["mail all"] * 3
+
+
+def test_a_program_that_is_sent_again_joins_its_paused_self(fresh, tmp_path):
+    code = "look_up(1)\nrefund(1)\nrefund(2)\nlook_up(2)"
+    result = start(fresh(), code)
+    for _ in range(2):
+        assert start(fresh(), code).approval_id == result.approval_id
+        fresh().approve(result.approval_id)
+        result = start(fresh(), code)
+    assert (result.status, log(tmp_path)) == ("ok", ["look_up 1", "refund 1", "refund 2", "look_up 2"])
+
+    afresh, bobs = start(fresh(), code), fresh().ask("run_python", ToolContext("r1", "bob"), code=code)
+    assert afresh.approval_id != bobs.approval_id and log(tmp_path)[4:] == ["look_up 1"] * 2
+
+
+def test_an_edit_that_a_guard_refuses_keeps_the_program_waiting(fresh):
+    guard = Guard(before=lambda call: call.arguments["amount"] < 100, names="refund")
+    paused = start(fresh(), REFUND)
+    fresh().approve(paused.approval_id, {"amount": 500})
+    paused = fresh(guards=guard).resume(paused.approval_id, ANN)
+    assert approve_all(fresh, paused, guards=guard)[0].output == REFUNDED
+
+
+def test_an_approved_call_keeps_arguments_that_json_cannot_hold(registry):
+    registry.wrap(lambda value: repr(value), name="book", require_approval=True)
+    executor = Driven(code_mode(Executor(registry, store="memory://")), "sync")
+    paused = start(executor, "import decimal\nbook((decimal.Decimal('1.10'), {2}))")
+    assert approve_all(lambda: executor, paused)[0].output == {"result": "(Decimal('1.10'), {2})"}
+
+
+def test_a_store_that_fails_at_the_pause_hides_no_earlier_call(fresh, monkeypatch):
+    def fail(self):
+        raise StoreError("redis://secret is down")
+
+    monkeypatch.setattr(Checkpoints, "_stored_key", fail)
+    result = start(fresh(), REFUND)
+    assert result.status == "error" and "look_up(invoice=3)" in result.text and "secret" not in result.text
 
 
 def test_a_task_left_at_the_end_still_waits(fresh, tmp_path):

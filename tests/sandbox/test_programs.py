@@ -96,6 +96,11 @@ def test_gather_can_return_exceptions(run, tools):
     assert run(code, tools).unwrap() == ["RuntimeError: no", 1]
 
 
+def test_a_sleep_ends_while_other_tasks_keep_calling(run, tools):
+    code = "timer = asyncio.create_task(asyncio.sleep(0.01))\nwhile not timer.done():\n    await add(1)"
+    assert run(code, tools).status == "ok"
+
+
 def test_a_task_that_nobody_awaits_still_runs(run, tools):
     result = run("asyncio.create_task(add(1))\n'end'", tools)
     assert (result.output, [call.output for call in result.calls]) == ("end", [1])
@@ -106,6 +111,8 @@ def test_a_task_that_nobody_awaits_still_runs(run, tools):
     [
         "await asyncio.gather(meet(1), meet(2), meet(3))",
         "a, b, c = meet(1), meet(2), meet(3)\nawait asyncio.gather(a, b, c)",
+        "jobs = []\nfor n in 1, 2, 3:\n    jobs.append(meet(n))\nawait asyncio.gather(*jobs) if jobs else []",
+        "jobs = {n: meet(n) for n in (1, 2, 3)}\njobs.keys()\nawait asyncio.gather(*jobs.values())",
         "jobs = [meet(n) for n in (1, 2, 3)]\nawait asyncio.gather(*jobs)",
         "async def one(n):\n    return await meet(n)\nawait asyncio.gather(*[one(n) for n in (1, 2, 3)])",
     ],
@@ -241,6 +248,11 @@ def test_results_are_plain_and_whole(run, registry):
     code = "[len(many()), many()[-1], len(long()), odd(), text()]"
     last = {"id": 8999, "due": "2030-01-02"}
     assert run(code, registry).unwrap() == [9000, last, 300_000, [10**30, "123", None], "123"]
+
+
+def test_part_of_a_result_is_not_passed_off_as_the_whole(run, registry):
+    registry.wrap(lambda: iter(range(20_000)), name="many")
+    assert "many ran, but gave more than 10,000 items" in str(run("len(many())", registry).error)
 
 
 def test_a_programs_objects_arrive_as_data(run, registry):

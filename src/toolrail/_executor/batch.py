@@ -1,19 +1,21 @@
 """The calls of one turn: in the model's order, with neighbours that are parallel-safe overlapping."""
 
 from collections import deque
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import groupby
 from types import MappingProxyType
 
 from toolrail._data.calls import ToolResult
 from toolrail._executor.pipeline import Pipeline
-from toolrail._policies.invocation import Invocation
+from toolrail._policies.invocation import Handler, Invocation
 from toolrail._runtime.jobs import Outcome
 
 
 class Batches:
-    def __init__(self, pipeline: Pipeline, concurrency: int) -> None:
+    def __init__(self, pipeline: Pipeline, concurrency: int, execute: Handler | None = None) -> None:
+        """`execute` stands in for the pipeline's own, for a front that watches each call."""
         self._pipeline = pipeline
+        self._execute = execute or pipeline.execute
         self._concurrency = concurrency
 
     async def run(
@@ -24,22 +26,26 @@ class Batches:
     ) -> list[ToolResult]:
         """With `holds`, whatever follows a pending call is recorded for later, so that the order is kept."""
         if len(calls) == 1 and not begun:
-            return [await self._pipeline.execute(calls[0])]
+            return [await self._execute(calls[0])]
         results: list[ToolResult] = []
         waiting = False
+        for group in self.groups(calls):
+            if waiting:
+                for call in group:
+                    call.held = True
+            if len(group) == 1 and not begun:
+                answered = [await self._execute(group[0])]
+            else:
+                answered = await self._together(group, begun)
+            waiting = waiting or (holds and any(result.status == "pending" for result in answered))
+            results += answered
+        return results
+
+    def groups(self, calls: Iterable[Invocation]) -> Iterator[list[Invocation]]:
+        """The calls in order, with those that may overlap together."""
         for overlaps, members in groupby(calls, self._overlaps):
             neighbours = list(members)
-            for group in [neighbours] if overlaps else ([call] for call in neighbours):
-                if waiting:
-                    for call in group:
-                        call.held = True
-                if len(group) == 1 and not begun:
-                    answered = [await self._pipeline.execute(group[0])]
-                else:
-                    answered = await self._together(group, begun)
-                waiting = waiting or (holds and any(result.status == "pending" for result in answered))
-                results += answered
-        return results
+            yield from [neighbours] if overlaps else ([call] for call in neighbours)
 
     def begin_early(self, call: Invocation, begun: Iterable[Outcome]) -> Outcome | None:
         """Start a call before its reply has ended, if no harm is done should the reply then be cut off."""
@@ -52,7 +58,7 @@ class Batches:
             return None
         if sum(not outcome.is_set for outcome in begun) >= self._concurrency:
             return None
-        return call.runtime.spawn(self._pipeline.execute, call)
+        return call.runtime.spawn(self._execute, call)
 
     def _overlaps(self, call: Invocation) -> bool:
         spec = self._pipeline.spec_named(call.request.name)
@@ -76,7 +82,7 @@ class Batches:
                 if call in begun:
                     [results[call]] = await runtime.join([begun[call]])
                 else:
-                    results[call] = await self._pipeline.execute(call)
+                    results[call] = await self._execute(call)
 
         try:
             if len(group) == 1:

@@ -7,13 +7,16 @@ The source is edited within its lines, so that tracebacks keep their numbers.
 
 import ast
 import re
-from collections import defaultdict
 from collections.abc import Iterator, Set
 from itertools import accumulate
 from typing import NamedTuple
 
+from toolrail.sandbox._origins import origins
+
 DEFERRED = "_tr_later_"
 """A tool that is called with this before its name gives a future."""
+
+ADAPTED_WORDS = ("async", "asyncio", "await", "next")
 
 PRELUDE = """
 import asyncio
@@ -22,8 +25,11 @@ import asyncio as _tr_asyncio
 async def _tr_value(value):
     return value
 
-def _tr_ready(item, type=type):
-    return item if type(item).__name__ in ("coroutine", "Task") else _tr_value(item)
+def _tr_waits(item, type=type):
+    return type(item).__name__ in ("coroutine", "Task")
+
+def _tr_ready(item):
+    return item if _tr_waits(item) else _tr_value(item)
 
 async def _tr_caught(item):
     try:
@@ -31,7 +37,9 @@ async def _tr_caught(item):
     except Exception as error:
         return error
 
-def _tr_gather(*items, return_exceptions=False):
+def _tr_gather(*items, return_exceptions=False, isinstance=isinstance, list=list):
+    if [part for item in items if isinstance(item, list) for part in item[:1] if _tr_waits(part)]:
+        raise TypeError("gather() takes each call as an argument: write gather(*calls)")
     return _tr_asyncio.gather(*[_tr_caught(item) if return_exceptions else _tr_ready(item) for item in items])
 
 def _tr_create_task(item, name=None):
@@ -39,6 +47,9 @@ def _tr_create_task(item, name=None):
 
 def _tr_run(item):
     return _tr_asyncio.run(_tr_ready(item))
+
+def _tr_next(items, *default, next=next, iter=iter):
+    return next(iter(items), *default)
 """
 
 _REPLACED = ("gather", "create_task", "run")
@@ -61,14 +72,17 @@ class _Edit(NamedTuple):
     text: bytes
 
 
-def adapt(code: str, words: Set[str], tools: Set[str]) -> Adapted:
-    if words.isdisjoint(("async", "asyncio", "await")):
-        return Adapted(code, "")
+def parse(code: str) -> ast.Module | None:
     source = code.encode()
     # Python 3.11 cannot read an f-string that reuses its own quotes, and the sandbox can.
-    tree = _parse(source) or _parse(_F_STRING.sub(lambda found: b'"%*s"' % (len(found[0]) - 2, b""), source))
-    if tree is not None:
-        code = _apply(source, _Planner(tree, source, tools).edits()).decode()
+    return _parse(source) or _parse(_F_STRING.sub(lambda found: b'"%*s"' % (len(found[0]) - 2, b""), source))
+
+
+def adapt(code: str, tree: ast.Module, words: Set[str], tools: Set[str]) -> Adapted:
+    if words.isdisjoint(ADAPTED_WORDS):
+        return Adapted(code, "")
+    source = code.encode()
+    code = _apply(source, _Planner(tree, source, tools).edits()).decode()
     return Adapted(code, PRELUDE if "asyncio" in words or "_tr_" in code else "")
 
 
@@ -93,7 +107,9 @@ class _Planner:
         self._source = source
         self._line_starts = [0, 0, *accumulate(len(line) + 1 for line in source.split(b"\n"))]
         self._nodes = list(ast.walk(tree))
-        self._tools = tools - {name for node in self._nodes if (name := _name_bound_by(node))}
+        bound = {name for node in self._nodes if (name := _name_bound_by(node))}
+        self._tools = tools - bound
+        self._has_builtin_next = "next" not in bound | tools
         self._modules = {"asyncio"}
         self._imported: dict[str, str] = {}
         for node in self._nodes:
@@ -110,7 +126,7 @@ class _Planner:
     def edits(self) -> Iterator[_Edit]:
         calls = [(node, self._asyncio_name(node.func)) for node in self._nodes if isinstance(node, ast.Call)]
         concurrent = [node for node, name in calls if name in _CONCURRENT]
-        deferred = set(_origins([item for node in concurrent for item in node.args], self._nodes))
+        deferred = origins([item for node in concurrent for item in node.args], self._nodes)
         for node in self._nodes:
             if isinstance(node, ast.Await) and self._begins_with(node, "await"):
                 start, end = self._span(node)
@@ -129,6 +145,8 @@ class _Planner:
                 yield _Edit(start, start, DEFERRED.encode())
             elif name in _REPLACED and self._source[start:end].decode() == ast.unparse(call.func):
                 yield _Edit(start, end, f"_tr_{name}".encode())
+            elif self._is_next_of_generator(call):
+                yield _Edit(start, start, b"_tr_")
 
     def _asyncio_name(self, function: ast.expr) -> str | None:
         match function:
@@ -152,6 +170,13 @@ class _Planner:
                 return self._begins_with(function, name)
         return False
 
+    def _is_next_of_generator(self, call: ast.Call) -> bool:
+        """To Monty a generator expression is a list, which `next` refuses."""
+        match call:
+            case ast.Call(func=ast.Name(id="next") as function, args=[ast.GeneratorExp(), *_]):
+                return self._has_builtin_next and self._begins_with(function, "next")
+        return False
+
     def _begins_with(self, node: ast.expr, text: str) -> bool:
         """Python 3.11 misplaces some of what is inside f-strings, and that is left as it is."""
         return self._source.startswith(text.encode(), self._span(node)[0])
@@ -172,43 +197,3 @@ def _name_bound_by(node: ast.AST) -> str | None:
         case ast.alias():
             return node.asname or node.name
     return None
-
-
-def _origins(expressions: list[ast.expr], nodes: list[ast.AST]) -> Iterator[ast.expr]:
-    """The expressions whose values end up in these, through variables and collections."""
-    stored: defaultdict[str, list[ast.expr]] = defaultdict(list)
-    for node in nodes:
-        match node:
-            case (
-                ast.Assign(targets=[ast.Name(id=name) | ast.Subscript(value=ast.Name(id=name))], value=value)
-                | ast.AnnAssign(target=ast.Name(id=name), value=ast.expr() as value)
-                | ast.AugAssign(target=ast.Name(id=name), value=value)
-                | ast.Call(
-                    func=ast.Attribute(value=ast.Name(id=name), attr="append" | "extend"), args=[value]
-                )
-            ):
-                stored[name].append(value)
-            case ast.Assign(targets=[ast.Tuple(elts=targets)], value=ast.Tuple(elts=values)):
-                for target, value in zip(targets, values, strict=False):
-                    if isinstance(target, ast.Name):
-                        stored[target.id].append(value)
-    while expressions:
-        match expressions.pop():
-            case ast.Name(id=name):
-                expressions += stored.pop(name, ())
-            case ast.List(elts=items) | ast.Tuple(elts=items) | ast.Set(elts=items) | ast.Dict(values=items):
-                expressions += items
-            case ast.IfExp(body=one, orelse=other) | ast.BinOp(left=one, op=ast.Add(), right=other):
-                expressions += [one, other]
-            case (
-                ast.Starred(value=inner)
-                | ast.ListComp(elt=inner)
-                | ast.GeneratorExp(elt=inner)
-                | ast.DictComp(value=inner)
-                | ast.Subscript(value=inner, slice=ast.Slice())
-                | ast.Call(func=ast.Attribute(value=inner, attr="values"))
-                | ast.Call(func=ast.Name(id="list" | "tuple"), args=[inner])
-            ):
-                expressions.append(inner)
-            case origin:
-                yield origin

@@ -1,22 +1,21 @@
 """A program's tool calls: made in its order through the executor, and recorded on the host."""
 
-from collections.abc import Iterator
-from copy import copy
+from dataclasses import replace
 
 from toolrail._data.calls import ToolCall, ToolResult
 from toolrail._data.context import ToolContext
-from toolrail._data.errors import ApprovalError, CallDenied, InvalidArguments, ToolTimeout
-from toolrail._definition.spec import ToolSpec
+from toolrail._data.errors import ApprovalError, CallDenied, InvalidArguments, StoreError, ToolTimeout
 from toolrail._executor.batch import Batches
 from toolrail._executor.executor import Executor
 from toolrail._policies.attempt import outcome_unknown
-from toolrail._policies.fingerprint import Fingerprint
+from toolrail._policies.failures import policy_failure
 from toolrail._policies.invocation import Invocation
 from toolrail._policies.storage import on_store
 from toolrail._runtime.blocking import run_blocking
 from toolrail._runtime.inbox import Inbox
 from toolrail._runtime.jobs import Job, Signal
 from toolrail._runtime.runtime import Runtime
+from toolrail._schema.results import MAX_ITEMS, Truncated
 from toolrail.sandbox._state import ProgramState, Queued
 from toolrail.sandbox._steps import Answer, raising
 from toolrail.sandbox._values import plain_output
@@ -37,7 +36,7 @@ class Calls:
         self._ctx = ctx
         self._runtime = runtime
         self._state = state
-        self._spec_named = executor._pipeline.spec_named
+        self._batches = Batches(executor._pipeline, executor.concurrency, self._execute)
         self._specs = executor.registry.specs
         self._made: dict[Invocation, ToolResult | None] = {}
         self.stopped = Signal()
@@ -49,17 +48,16 @@ class Calls:
         queue = self._state.queue
         if len(queue) == 1 and queue[0].approval_id is None:
             entry = queue.pop()
-            return self._settle(
-                entry, await self._execute(Invocation(entry.request, self._ctx, self._runtime))
-            )
-        groups = list(self._groups(queue))
+            return self._settle(entry, await self._execute(self._fresh(entry.request)))
+        entries = {await self._invocation(entry): entry for entry in queue}
         queue.clear()
-        for index, group in enumerate(groups):
-            settled = map(self._settle, group, await self._together(group))
-            if pending := [result for result in settled if result]:
-                queue += [entry for later in groups[index + 1 :] for entry in later]
-                return pending[0]
-        return None
+        pending = None
+        for group in self._batches.groups(entries):
+            if pending:
+                queue += [entries[call] for call in group]
+            else:
+                pending = await self._run_together({call: entries[call] for call in group})
+        return pending
 
     def results(self, all_ended: bool = True) -> list[ToolResult]:
         """Unless `all_ended`, a call that has not begun may yet do so."""
@@ -74,54 +72,51 @@ class Calls:
             for call, result in list(self._made.items())
         )
 
-    def _groups(self, queue: list[Queued]) -> Iterator[list[Queued]]:
-        """Split the queue into runs of calls that may overlap."""
-        group: list[Queued] = []
-        asking: set[str | None] = set()
-        overlapping = False
-        for entry in queue:
-            spec = self._spec_named(entry.request.name)
-            overlaps = spec is not None and spec.policy.parallel_safe
-            # Equal calls that overlapped would share an approval and run once, yet the program means both.
-            key = (
-                _likeness(spec, entry.request) if spec and overlaps and spec.policy.require_approval else None
-            )
-            if group and not (overlapping and overlaps and (key is None or key not in asking)):
-                yield group
-                group, asking = [], set()
-            group.append(entry)
-            asking.add(key)
-            overlapping = overlaps
-        if group:
-            yield group
+    async def _run_together(self, entries: dict[Invocation, Queued]) -> ToolResult | None:
+        results = await self._batches.run(list(entries))
+        pending, again, approvals = None, [], set()
+        for (call, entry), result in zip(entries.items(), results, strict=True):
+            if result.approval_id in approvals:
+                entry.approval_id = None  # equal calls share an approval, yet the program means each of them
+            elif not await self._is_sent_back(call, entry, result):
+                if result.approval_id is not None:
+                    approvals.add(result.approval_id)
+                waiting = self._settle(entry, result)
+                pending = pending or waiting
+                continue
+            del self._made[call]
+            again.append(entry)
+        for entry in again:
+            if pending:
+                self._state.queue.append(entry)
+            else:
+                pending = self._settle(entry, await self._execute(await self._invocation(entry)))
+        return pending
+
+    async def _is_sent_back(self, call: Invocation, entry: Queued, result: ToolResult) -> bool:
+        """An approver's edit that is refused goes back to them, so the program must wait on."""
+        if entry.approval_id is None or call.started or result.status not in ("error", "denied"):
+            return False
+        record = (await self._invocation(entry)).record
+        return record is not None and record.status == "pending"
 
     def _fresh(self, request: ToolCall) -> Invocation:
-        return Invocation(request, self._ctx, self._runtime)
-
-    async def _together(self, group: list[Queued]) -> list[ToolResult]:
-        recording = copy(self._executor._pipeline)
-        recording.execute = self._execute
-        batches = Batches(recording, self._executor.concurrency)
-        results = await batches.run([await self._invocation(entry) for entry in group])
-        for index, entry in enumerate(group):
-            # An approver's edit that does not fit sends the call back to them, so the program must wait on.
-            if entry.approval_id is not None and isinstance(results[index].error, InvalidArguments):
-                self._made = {call: made for call, made in self._made.items() if made is not results[index]}
-                results[index] = await self._execute(await self._invocation(entry))
-        return results
+        call = Invocation(request, self._ctx, self._runtime)
+        call.clips = False
+        return call
 
     async def _invocation(self, entry: Queued) -> Invocation:
-        resumer, book = self._executor._resumer, self._executor._book
-        if entry.approval_id is None or resumer is None or book is None:
-            return self._fresh(entry.request)
-        runtime = self._runtime
+        """The request is the program's own, since the approval holds only its JSON form."""
+        call, book = self._fresh(entry.request), self._executor._book
+        if entry.approval_id is None or book is None:
+            return call
         try:
-            return await on_store(
-                runtime, book.store, resumer._recorded, runtime, entry.approval_id, self._ctx
-            )
-        except ApprovalError:
+            call.record = await on_store(self._runtime, book.store, book.get, entry.approval_id)
+        except (ApprovalError, StoreError) as error:
             gone = CallDenied(f"The approval of {entry.request.name} is no longer in the store.")
-            return self._fresh(ToolCall(entry.request.name, refusal=gone))
+            refusal = policy_failure(call, error) if isinstance(error, StoreError) else gone
+            call.request = replace(entry.request, refusal=refusal)
+        return call
 
     async def _execute(self, call: Invocation) -> ToolResult:
         self._made[call] = None  # before the check, so that whoever stops the program is sure to see it
@@ -147,25 +142,22 @@ class Calls:
 
     def _settle(self, entry: Queued, result: ToolResult) -> ToolResult | None:
         """Keep the answer for the program. A call that has to wait goes back in the queue, and is given."""
-        if result.error is None:
-            answer: Answer = {"return_value": plain_output(result, self._executor.max_result_chars)}
-        elif result.status != "pending":
-            known = (name for cls, name in _EXCEPTIONS.items() if isinstance(result.error, cls))
-            answer = raising(next(known, "RuntimeError"), result.text)
-        else:
+        if result.status == "pending":
             entry.approval_id = result.approval_id
             self._state.queue.append(entry)
             return result
-        self._state.answers[entry.id] = answer
+        self._state.answers[entry.id] = _answer_of(result)
         return None
 
 
-def _likeness(spec: ToolSpec, request: ToolCall) -> str | None:
-    try:
-        arguments, _ = spec.parser.parse(request.arguments, request.positional)
-    except InvalidArguments:
-        return None
-    return Fingerprint(spec.name, {**spec.defaults, **arguments}).digest
+def _answer_of(result: ToolResult) -> Answer:
+    if result.error is not None:
+        known = (name for cls, name in _EXCEPTIONS.items() if isinstance(result.error, cls))
+        return raising(next(known, "RuntimeError"), result.text)
+    if isinstance(result.output, Truncated):  # a program would count or sum a part as if it were the whole
+        notice = f"{result.call.name} ran, but gave more than {MAX_ITEMS:,} items. Ask for fewer at a time."
+        return raising("RuntimeError", notice)
+    return {"return_value": plain_output(result)}
 
 
 def _cut_short(call: Invocation, all_ended: bool) -> ToolResult:

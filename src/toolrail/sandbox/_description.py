@@ -6,6 +6,7 @@ from toolrail._executor.executor import Executor
 from toolrail._executor.tool_search import ToolSearch
 from toolrail.providers._base import SEARCH_TOOL
 from toolrail.sandbox._limits import SandboxLimits
+from toolrail.sandbox._mistakes import MODULES
 from toolrail.sandbox._names import functions_of, may_see
 from toolrail.sandbox._stubs import write_stubs
 
@@ -14,13 +15,13 @@ Run a Python program that calls the functions below. You get back the value of i
 it prints, and nothing else, so chain calls and filter their results in the program.
 
 - The functions need no import, and work with or without `await`. Use `await asyncio.gather(...)` to overlap \
-independent calls. Do not call them from `map`, `filter` or a sort key: use a comprehension.
+independent calls. Do not call them from `map`, `filter`, a sort key, or a generator in `any`, \
+`all` or `next`.
 - Results are JSON data: read a record as `row["id"]`. Dates and decimals come as text.
 - A failed call raises: ValueError for bad arguments, PermissionError when denied, TimeoutError, or \
 RuntimeError. Calls that have run are never undone. One that needs approval pauses the program until then.
 - Each program starts afresh, and may take {timeout:g} s and make {calls:,} calls. There are no files, \
-network or packages. You can import asyncio, base64, collections, csv, dataclasses, datetime, decimal, \
-functools, itertools, json, math, random, re and statistics. `yield`, `del`, `@property` and your own \
+network or packages. You can import {modules}. `yield`, `del`, `async with`, `@property` and your own \
 exception classes are not supported.
 """
 
@@ -40,7 +41,7 @@ def shown_tools(executor: Executor, ctx: ToolContext | None, everything: bool = 
 
 
 def describe(tools: dict[str, ToolSpec], limits: SandboxLimits, incomplete: bool) -> str:
-    guide = _GUIDE.format(timeout=limits.timeout, calls=limits.calls)
+    guide = _GUIDE.format(timeout=limits.timeout, calls=limits.calls, modules=MODULES)
     if incomplete:
         guide += "- You may have more functions than are listed here. `help()` prints them all.\n"
     return f"{guide}\n```python\n{write_stubs(tools)}\n```"

@@ -168,15 +168,15 @@ class MontyInterpreter:
         while True:
             self._snapshot, kind = snapshot, type(snapshot)
             if kind is monty.FunctionSnapshot and not snapshot.is_os_function:
-                args, kwargs = snapshot.args, snapshot.kwargs
+                args, kwargs, size = snapshot.args, snapshot.kwargs, 0
                 try:
                     if not are_small((*args, *kwargs.values())):
-                        args, kwargs = as_data((args, kwargs), _data_of)
+                        (args, kwargs), size = as_data((args, kwargs), _data_of)
                 except Untransferable as problem:
                     snapshot = snapshot.resume(raising("ValueError", f"An argument {problem}."))
                     continue
                 return Calling(
-                    snapshot.call_id, snapshot.function_name, args, kwargs, snapshot.allow_eager_await
+                    snapshot.call_id, snapshot.function_name, args, kwargs, size, snapshot.allow_eager_await
                 )
             if kind is monty.FutureSnapshot:
                 return Waiting(snapshot.pending_call_ids)
@@ -218,7 +218,7 @@ def _function_named(name: str) -> Callable[[], None]:
 
 def _finished(output: Any) -> Finished | Failed:
     try:
-        return Finished(as_data(output, _data_of))
+        return Finished(as_data(output, _data_of)[0])
     except Untransferable as problem:
         return Failed(f"The program ran to its end, but its value {problem}.")
 

@@ -148,7 +148,7 @@ class Program:
         position = self.state.position
         if position is None:
             script = script_of(self._code, variables, lambda name: self._tool(name) is not None)
-            return self._queueing(self._interpreter.start(script))
+            return script if isinstance(script, Failed) else self._queueing(self._interpreter.start(script))
         return position if isinstance(position, Finished) else self._interpreter.restore(position)
 
     def _resume(self, answer: Answer) -> Step:
@@ -162,22 +162,33 @@ class Program:
             if spec is None:
                 step = self._interpreter.resume(self._not_a_tool(name))
                 continue
-            self.state.call_count += 1
-            if self.state.call_count > self._limits.calls:
-                return Failed(f"The program was stopped at its limit of {self._limits.calls:,} tool calls.")
+            if failure := self._count(step):
+                return failure
             self.state.queue.append(Queued(step.id, self._functions.request(spec, step.args, step.kwargs)))
             if name == step.name and not step.wants_future:
                 break
             step = self._interpreter.resume(FUTURE)
         return step
 
+    def _count(self, call: Calling) -> Failed | None:
+        state, limits = self.state, self._limits
+        state.call_count += 1
+        state.argument_size += call.size
+        if state.call_count > limits.calls:
+            return Failed(f"The program was stopped at its limit of {limits.calls:,} tool calls.")
+        if state.argument_size > limits.memory:  # the host keeps a copy for each call
+            megabytes = limits.memory / (1 << 20)
+            return Failed(f"The program was stopped: its calls' arguments add up to over {megabytes:g} MB.")
+        return None
+
     async def _collect(self, step: Waiting) -> Answer:
-        state = self.state
-        if not any(id in state.answers for id in step.ids):
-            first = min(state.alarms.keys() & step.ids, key=state.alarms.__getitem__)
-            await self._sleep_for(state.alarms.pop(first) - time.time())
-            return {first: {"return_value": None}}
-        return {id: state.answers.pop(id) for id in step.ids if id in state.answers}
+        answers, alarms = self.state.answers, self.state.alarms
+        sleepers = sorted(alarms.keys() & step.ids, key=alarms.__getitem__)
+        idle = answers.keys().isdisjoint(step.ids)
+        if sleepers and (idle or alarms[sleepers[0]] <= time.time()):
+            await self._sleep_for(alarms.pop(sleepers[0]) - time.time())
+            answers[sleepers[0]] = {"return_value": None}
+        return {id: answers.pop(id) for id in step.ids if id in answers}
 
     async def _sleep(self, step: Sleeping) -> Answer:
         if step.wants_future:

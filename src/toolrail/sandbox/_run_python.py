@@ -8,8 +8,10 @@ from pydantic import Field
 
 from toolrail._data.calls import ToolResult
 from toolrail._data.context import ToolContext
-from toolrail._data.errors import ApprovalPending, ToolError, ToolPaused
+from toolrail._data.errors import ApprovalPending, CallError, StoreError, ToolError, ToolPaused
 from toolrail._executor.executor import Executor
+from toolrail._policies.approval.pausing import asked_together
+from toolrail._policies.failures import logger
 from toolrail._policies.invocation import Invocation
 from toolrail._runtime.blocking import run_blocking
 from toolrail._runtime.runtime import Runtime
@@ -19,6 +21,7 @@ from toolrail.sandbox._description import shown_tools
 from toolrail.sandbox._limits import SandboxLimits
 from toolrail.sandbox._program import Program
 from toolrail.sandbox._report import history_of, report
+from toolrail.sandbox._result import SandboxResult
 from toolrail.sandbox._state import ProgramState
 from toolrail.sandbox._stubs import write_stubs
 from toolrail.stores import open_store
@@ -72,19 +75,29 @@ class RunPython:
         result = await program.run({})
         program.state.history += history_of(result.calls)
         if isinstance(result.error, ApprovalPending):
-            awaited = result.error.approval_id
-            if self._checkpoints is not None and awaited is not None:
-                tool = next(call.call.name for call in result.calls if call.approval_id == awaited)
-                paused = ToolPaused(
-                    f"The program is paused until a person decides on its call of {tool}. "
-                    "It will go on from there, so do not send it again.",
-                    awaited,
-                )
-                subject = _subject(code, ctx, awaited)
-                paused.checkpoint = await runtime.offload(self._checkpoints.seal, program.state, subject)
-                raise paused
-            result.error = ToolError(f"The program was stopped, and cannot be resumed. {result.error}")
+            result.error = await runtime.offload(self._pause, code, ctx, program.state, result)
+            if isinstance(result.error, ToolPaused):
+                raise result.error
         return report(result, program.state.history)
+
+    def _pause(self, code: str, ctx: ToolContext, state: ProgramState, result: SandboxResult) -> CallError:
+        """The pause, or why there can be none. Blocks."""
+        book, waiting = self._executor._book, [entry for entry in state.queue if entry.approval_id]
+        if book is None or self._checkpoints is None or not waiting:
+            return ToolError(f"The program was stopped, and cannot be resumed. {result.error}")
+        awaited, *others = (str(entry.approval_id) for entry in waiting)
+        paused = ToolPaused(
+            f"The program is paused until a person decides on its call of {waiting[0].request.name}. "
+            "It will go on from there, so do not send it again.",
+            awaited,
+        )
+        try:
+            paused.checkpoint = self._checkpoints.seal(state, _subject(code, ctx, awaited))
+            asked_together(book, awaited, others, self._executor.approval_ttl)
+        except StoreError:
+            logger.exception("A program could not be paused")
+            return ToolError("The program was stopped: it needs an approval, and the store is unavailable.")
+        return paused
 
 
 def _subject(code: str, ctx: ToolContext, awaited: str) -> list[Any]:

@@ -8,7 +8,8 @@ from typing import Any
 from toolrail._data.errors import ToolDefinitionError
 from toolrail._schema.plain import encodable
 from toolrail._schema.results import NoJsonForm, clip, to_plain
-from toolrail.sandbox._awaits import adapt
+from toolrail.sandbox._awaits import ADAPTED_WORDS, adapt, parse
+from toolrail.sandbox._mistakes import hint_for, refusal_of
 from toolrail.sandbox._steps import Failed, Script
 from toolrail.sandbox._values import Untransferable, as_data
 
@@ -28,17 +29,20 @@ def tidy(code: str) -> str:
     return textwrap.dedent(code) if code.lstrip("\n").startswith((" ", "\t")) else code
 
 
-def script_of(code: str, variables: Mapping[str, Any], is_tool: Callable[[str], bool]) -> Script:
+def script_of(code: str, variables: Mapping[str, Any], is_tool: Callable[[str], bool]) -> Script | Failed:
     """Only the variables and tools that the program names go in."""
     words = set(_WORD.findall(code))
     tools = {word for word in words if word not in variables and is_tool(word)}
     inputs = {name: _variable(name, variables[name]) for name in words if name in variables}
-    return Script(*adapt(code, words, tools), inputs, sorted(tools))
+    tree = parse(code) if tools or not words.isdisjoint(ADAPTED_WORDS) else None
+    if tree is None:
+        return Script(code, "", inputs, sorted(tools))
+    return refusal_of(tree, tools) or Script(*adapt(code, tree, words, tools), inputs, sorted(tools))
 
 
 def _variable(name: str, value: Any) -> Any:
     try:
-        return as_data(value, lambda other: to_plain(other, strict=True))
+        return as_data(value, lambda other: to_plain(other, strict=True))[0]
     except Untransferable as problem:
         raise ToolDefinitionError(f"The variable {name!r} {problem}.") from None
     except NoJsonForm as problem:
@@ -53,4 +57,4 @@ def traceback_of(failure: Failed, code: str) -> str:
         if 0 < number <= len(lines)
     ]
     heading = "Traceback (most recent call last):\n" if frames else ""
-    return heading + "".join(frames) + clip(failure.message, LONGEST_MESSAGE)
+    return heading + "".join(frames) + clip(failure.message, LONGEST_MESSAGE) + hint_for(failure.message)

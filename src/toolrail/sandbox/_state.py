@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from toolrail._data.calls import ToolCall
 from toolrail.sandbox._steps import Answer, Finished, Printed
 
-Ended = tuple[str, str, str]
-"""A call's tool, status and error text."""
+Ended = tuple[str, str]
+"""A call's status, and its error or else how it was written."""
 
 
 @dataclass(slots=True)
@@ -27,6 +27,7 @@ class ProgramState:
     alarms: dict[int, float] = field(default_factory=dict)
     """When each `asyncio.sleep` ends, in seconds since the epoch."""
     call_count: int = 0
+    argument_size: int = 0
     seconds: float = 0
     history: list[Ended] = field(default_factory=list)
     """The calls that ended before the latest pause."""

@@ -22,6 +22,7 @@ class Calling:
     name: str
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
+    size: int
     wants_future: bool
 
 

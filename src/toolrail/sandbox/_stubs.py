@@ -1,5 +1,6 @@
 """Writes tools as typed Python stubs, for the model to read."""
 
+import dataclasses
 import json
 import keyword
 import re
@@ -7,6 +8,7 @@ from collections.abc import Mapping
 from textwrap import indent
 from typing import Annotated, Any, Literal, get_args, get_origin
 
+from toolrail._data.media import Media
 from toolrail._definition.spec import ToolSpec
 from toolrail.providers._refs import Schema, inline_refs
 from toolrail.sandbox._names import positions_of, python_names
@@ -16,6 +18,7 @@ _CONSTRAINTS = (
     "format pattern minimum exclusiveMinimum maximum exclusiveMaximum multipleOf minLength maxLength "
     "minItems maxItems uniqueItems"
 )
+_MEDIA_FIELDS = {field.name for field in dataclasses.fields(Media)}
 _TYPING_NAMES = ("Any", "Literal", "NotRequired", "TypedDict")
 
 
@@ -68,9 +71,10 @@ class _Records:
 class _Types:
     """The Python types within one schema."""
 
-    def __init__(self, schema: Schema, records: _Records) -> None:
+    def __init__(self, schema: Schema, records: _Records, is_result: bool = False) -> None:
         self.root, self._recursive = inline_refs(schema)
         self._records = records
+        self._is_result = is_result
 
     def of(self, node: Schema | bool, hint: str) -> str:
         if isinstance(node, bool):
@@ -95,10 +99,13 @@ class _Types:
             return _SCALARS.get(kind, "Any")
         if not node.get("properties"):
             return f"dict[str, {self.of(node.get('additionalProperties', {}), hint)}]"
+        if self._is_result and _is_media(node):
+            return "str"  # its placeholder
         fields = []
         for key, member in node["properties"].items():
             annotation, remark = self.of(member, key), _remark(member)
-            annotation = annotation if key in node.get("required", ()) else f"NotRequired[{annotation}]"
+            if key not in node.get("required", ()) and not (self._is_result and _has_default(member)):
+                annotation = f"NotRequired[{annotation}]"
             fields.append((key, annotation, remark and f"  # {remark}"))
         return self._records.name_for(tuple(fields), hint)
 
@@ -146,8 +153,17 @@ def _returns(name: str, spec: ToolSpec, records: _Records) -> str:
         return (
             "None" if spec.result is None and spec.interface.returns in (None, type(None), "None") else "Any"
         )
-    types = _Types(schema, records)
+    types = _Types(schema, records, is_result=True)
     return types.of(types.root, _class_in(spec.interface.returns) or f"{name} result")
+
+
+def _has_default(node: Schema | bool) -> bool:
+    return isinstance(node, dict) and "default" in node
+
+
+def _is_media(node: Schema) -> bool:
+    properties = node["properties"]
+    return bool(properties.keys() == _MEDIA_FIELDS and properties["data"].get("format") == "binary")
 
 
 def _class_in(annotation: Any) -> str | None:

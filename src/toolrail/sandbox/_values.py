@@ -37,11 +37,11 @@ class Untransferable(Exception):
     """A value is too large or too deep to cross."""
 
 
-def as_data(value: Any, convert: Convert) -> Any:
-    """The value in built-in types only, with what `convert` gives in place of any other object."""
-    converted = _measure(value, convert)
+def as_data(value: Any, convert: Convert) -> tuple[Any, int]:
+    """The value in built-in types, with what `convert` gives in place of any other object; and its size."""
+    converted, size = _measure(value, convert)
     try:
-        return _replace(value, converted) if converted else value
+        return _replace(value, converted) if converted else value, size
     except TypeError:
         raise Untransferable("uses an object as a key or in a set") from None
 
@@ -50,33 +50,34 @@ def are_small(values: Collection[Any]) -> bool:
     """A quick test that spares most calls' arguments `as_data`."""
     for value in values:
         cls = type(value)
-        if not (
-            cls in _TINY or (cls is str and len(value) < 10_000) or (cls is int and abs(value) < 1 << 64)
-        ):
+        if not (cls in _TINY or (cls is str and len(value) < 1000) or (cls is int and abs(value) < 1 << 64)):
             return False
     return len(values) < 100
 
 
-def _measure(value: Any, convert: Convert) -> dict[int, Any]:
-    """Check the size, and give the conversions by id.
+def _measure(value: Any, convert: Convert) -> tuple[dict[int, Any], int]:
+    """The conversions by id, and the size.
 
     Whatever is shared counts each time, since a few lists can stand for more items than the host can read.
     It goes a level at a time, which keeps most of the work out of Python's loop.
     """
     converted: dict[int, Any] = {}
-    level: list[Any] = [value]
+    # Keys are kept apart from the other items, because a list of one type needs no sorting out.
+    keys: list[Any] = []
+    items: list[Any] = [value]
     size = 0
     for _ in range(MAX_DEPTH):
+        dicts: list[Iterable[Any]] = []
         below: list[Iterable[Any]] = []
-        for cls in set(map(type, level)).difference(_TINY):
-            members: list[Any] = [item for item in level if type(item) is cls]
+        for cls, members in (*_by_type(keys), *_by_type(items)):
             if cls is str or cls is bytes:
                 size += sum(map(len, members))
             elif cls is int:
                 size += sum(map(int.bit_length, members)) // 8
             elif cls is dict:
                 size += 2 * ITEM_SIZE * sum(map(len, members))
-                below += [*members, *map(dict.values, members)]
+                dicts += members
+                below += map(dict.values, members)
             elif cls in _COLLECTIONS:
                 size += ITEM_SIZE * sum(map(len, members))
                 below += members
@@ -86,9 +87,19 @@ def _measure(value: Any, convert: Convert) -> dict[int, Any]:
                 below.append([converted[id(item)] for item in members])
         if size > MAX_SIZE:
             raise Untransferable(f"is too large (over {MAX_SIZE // 1_000_000} MB)")
-        if not (level := list(chain.from_iterable(below))):
-            return converted
+        keys, items = list(chain.from_iterable(dicts)), list(chain.from_iterable(below))
+        if not items:
+            return converted, size
     raise Untransferable(f"is nested more than {MAX_DEPTH} deep")
+
+
+def _by_type(items: list[Any]) -> list[tuple[type, list[Any]]]:
+    """The items whose size counts."""
+    types = set(map(type, items))
+    return [
+        (cls, items if len(types) == 1 else [item for item in items if type(item) is cls])
+        for cls in types - _TINY
+    ]
 
 
 def _replace(value: Any, converted: dict[int, Any]) -> Any:
@@ -100,11 +111,9 @@ def _replace(value: Any, converted: dict[int, Any]) -> Any:
     return _replace(converted[id(value)], converted) if id(value) in converted else value
 
 
-def plain_output(result: ToolResult, longest_text: int) -> Any:
-    """A result as JSON data: from its text, which was written under the tool's locks, unless that was cut."""
+def plain_output(result: ToolResult) -> Any:
+    """A result as JSON data, from its text, which was written under the tool's locks."""
     output, text = result.output, result.text
-    if len(text) > longest_text:
-        return to_plain(output)
     if isinstance(output, _TEXTS):
         return text
     try:

@@ -1,0 +1,78 @@
+"""Programs that mean one thing in Python and would do another here, and the usual slips."""
+
+import pytest
+
+from toolrail import sandbox_exec
+from toolrail.sandbox._mistakes import MODULES
+
+
+@pytest.fixture
+def charged(registry):
+    cards = []
+    registry.wrap(lambda card: cards.append(card) or {"id": card}, name="charge")
+    registry.wrap(lambda: False, name="allowed", parallel_safe=True)
+    return cards
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "any(charge(card) for card in (1, 2))",
+        "next((card for card in (1, 2) if charge(card)), None)",
+        "for paid in (charge(card) for card in (1, 2)):\n    break",
+        "later = (charge(card) for card in (1, 2))",
+        "import itertools\nlist(itertools.islice((charge(card) for card in (1, 2)), 1))",
+        "def pay(n): return charge(n)\ndef go(n): return pay(n)\nall(go(n) for n in (1, 2))",
+    ],
+)
+def test_a_generator_that_should_stop_early_is_refused(registry, charged, code):
+    assert "Write a for loop" in str(sandbox_exec(code, registry).error)
+    assert charged == []
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "sum(charge(card)['id'] for card in (1, 2))",
+        "a, b = (charge(card)['id'] for card in (1, 2))\na + b",
+        "sum(row['id'] for row in await asyncio.gather(*(charge(card) for card in (1, 2))))",
+        "next(row['id'] + 1 for row in [charge(1), charge(2)] if row['id'] > 1)",
+        "charge(1); charge(2)\nnext((n for n in [] if n), 3)",
+    ],
+)
+def test_other_generators_work(registry, charged, code):
+    assert (sandbox_exec(code, registry).unwrap(), charged) == (3, [1, 2])
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "ok = allowed()\nif ok: charge(1)\nok = allowed()\nawait asyncio.gather(ok)",
+        "ok = allowed()\nif ok: charge(1)\nasync def f(ok): await asyncio.gather(ok)",
+        "oks = [allowed()]\nif oks[0]: charge(1)\nawait asyncio.gather(*oks)",
+        "oks = [allowed()]\nsame = oks\nif any(same): charge(1)\nawait asyncio.gather(*oks, *same)",
+        "ok, other = allowed(), allowed()\nif ok: charge(1)\nawait asyncio.gather(ok, other)",
+    ],
+)
+def test_a_result_that_is_looked_at_is_never_a_future(registry, charged, code):
+    assert (sandbox_exec(code, registry).status, charged) == ("ok", [])
+
+
+@pytest.mark.parametrize(
+    ("code", "advice"),
+    [
+        ('def charge(card) -> dict:\n    """Charge."""\ncharge(1)', "this stub would hide it"),
+        ("await asyncio.gather([charge(1), charge(2)])", "write gather(*calls)"),
+        ("from functions import charge", "need no import"),
+        ("list(map(charge, [1]))", "list comprehension"),
+        ("{'id': 1}.id", 'row["id"]'),
+        ("asyncio.get_event_loop()", "Use asyncio.gather"),
+    ],
+)
+def test_a_slip_gets_advice(registry, charged, code, advice):
+    assert advice in str(sandbox_exec(code, registry).error)
+    assert charged == []
+
+
+def test_the_modules_that_are_named_exist():
+    assert sandbox_exec(f"import {MODULES.replace(' and ', ', ')}").status == "ok"
