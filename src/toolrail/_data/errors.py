@@ -10,6 +10,7 @@ ToolrailError
     ├── ToolError           raised by a tool, or made from an exception listed in `errors=`
     ├── UnknownTool
     ├── InvalidArguments
+    ├── ExpressionError     a call written as Python cannot be read (defined with its parser)
     ├── ToolCrashed         the real exception is its `__cause__`
     ├── ToolTimeout
     ├── CallDenied          status "denied"

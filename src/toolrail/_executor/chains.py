@@ -30,7 +30,7 @@ class Chains:
         self._identity = Identity(settings.tenant)
         self._meters = meters_of(settings.budget_list, list(settings.registry), self._identity)
         self._cache = ResultCache(state, self._identity)
-        self._unknown = UnknownOutcomes(self._identity)
+        self.unknown = UnknownOutcomes(self._identity)
         self.events = Events(settings.on_event)
         self.drafts = Drafts(self._identity, settings.approval_ttl)
         self.book = None if settings.store is None else ApprovalBook(state, self.events.approval)
@@ -63,7 +63,7 @@ class Chains:
         if spec.owner is not None:
             handler = one_at_a_time(spec, handler)
         handler = in_run_order(
-            spec, _unchanged if policy.idempotent else self._unknown.refusing_repeats, handler
+            spec, _unchanged if policy.idempotent else self.unknown.refusing_repeats, handler
         )
         if meters := [meter for meter in self._meters if meter.budget.selects(spec)]:
             handler = charging(spec, meters, self._state, handler)

@@ -39,6 +39,8 @@ class Invocation:
     record: "Approval | None" = None
     caller_checked = False
     """Set for the calls of a paused turn, whose caller is checked before any of them changes the context."""
+    asking = False
+    """Whether an approver is being asked right now."""
     started = False
     straggler: Outcome | None = None
     """The thread that still runs the tool, after the caller has stopped waiting for it."""

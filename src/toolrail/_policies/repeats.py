@@ -41,12 +41,12 @@ class UnknownOutcomes:
                 return await proceed(call)
             except BaseException as error:
                 if isinstance(error, OutcomeUnknown) or call.straggler is not None:  # a cancelled call too
-                    self._remember(call)
+                    self.remember(call)
                 raise
 
         return step
 
-    def _remember(self, call: Invocation) -> None:
+    def remember(self, call: Invocation) -> None:
         key, unknown = self._key(call), _Unknown(call, self._identity.caller(call))
         with self._mutex:
             if self._runs is None:

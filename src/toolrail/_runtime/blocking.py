@@ -1,6 +1,8 @@
 """The runtime of a sync caller. It never suspends."""
 
-from collections.abc import Awaitable, Callable, Coroutine, Iterable
+import types
+from collections.abc import Awaitable, Callable, Coroutine, Generator, Iterable
+from contextlib import suppress
 from typing import Any, TypeVar
 
 from toolrail._data.errors import ToolrailError
@@ -41,12 +43,19 @@ class BlockingRuntime(Runtime):
 
 def run_blocking(coroutine: Coroutine[Any, Any, T]) -> T:
     """Finish a coroutine that waits only through `BLOCKING`."""
-    try:
-        coroutine.send(None)
-        while True:
-            coroutine.throw(StrayAwait("A sync call has no event loop to await on."))
-    except StopIteration as finished:
-        return finished.value  # type: ignore[no-any-return]
+    values: list[T] = []
+    steps = _stepping(coroutine, values)
+    for _ in steps:
+        with suppress(StopIteration):
+            while True:
+                steps.throw(StrayAwait("A sync call has no event loop to await on."))
+    return values[0]
+
+
+@types.coroutine
+def _stepping(coroutine: Any, values: list[Any]) -> Generator[Any, None, None]:
+    """Takes the value without the `StopIteration` that `send` would raise, which costs more than this."""
+    values.append((yield from coroutine))
 
 
 BLOCKING = BlockingRuntime()

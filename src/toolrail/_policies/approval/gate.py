@@ -150,6 +150,7 @@ class ApprovalGate:
 
     async def _ask(self, call: Invocation, approval: Approval) -> Decision:
         assert self._approver is not None
+        call.asking = True
         try:
             answer = await call.runtime.call_slow(self._approver, replace(approval, ctx=call.ctx))
             decision = answer if isinstance(answer, Decision) else Decision(answer)
@@ -158,6 +159,8 @@ class ApprovalGate:
         except Exception as error:
             log_failure(call, "The approver", error)
             return Decision(False, "the approver could not be asked")
+        finally:
+            call.asking = False
         return decision
 
     async def _edit(self, call: Invocation, edits: dict[str, Any]) -> None:
