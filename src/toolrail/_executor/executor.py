@@ -107,12 +107,29 @@ class Executor(Settings):
 
     # Turns
 
-    async def answer(self, provider: str | Provider, reply: Any, ctx: ToolContext | None = None) -> Turn:
-        """Run the calls in a model's reply, given as an SDK object or a dict."""
-        return await self._turns.answer(ASYNC, provider, reply, ctx)
+    async def answer(
+        self,
+        provider: str | Provider,
+        reply: Any,
+        ctx: ToolContext | None = None,
+        *,
+        strict: bool | None = None,
+    ) -> Turn:
+        """Run the calls in a model's reply, given as an SDK object or a dict.
 
-    def answer_sync(self, provider: str | Provider, reply: Any, ctx: ToolContext | None = None) -> Turn:
-        return run_blocking(self._turns.answer(BLOCKING, provider, reply, ctx))
+        `strict` is what `tools` was given for the request, where this executor could not know.
+        """
+        return await self._turns.answer(ASYNC, provider, reply, ctx, strict)
+
+    def answer_sync(
+        self,
+        provider: str | Provider,
+        reply: Any,
+        ctx: ToolContext | None = None,
+        *,
+        strict: bool | None = None,
+    ) -> Turn:
+        return run_blocking(self._turns.answer(BLOCKING, provider, reply, ctx, strict))
 
     async def answer_stream(
         self,
@@ -122,9 +139,10 @@ class Executor(Settings):
         *,
         early: bool = False,
         on_chunk: Callable[[Any], Any] | None = None,
+        strict: bool | None = None,
     ) -> Turn:
         """`answer` for a stream. With `early`, parallel-safe, idempotent calls start as they arrive."""
-        return await self._turns.answer_stream(ASYNC, provider, stream, ctx, early, on_chunk)
+        return await self._turns.answer_stream(ASYNC, provider, stream, ctx, early, on_chunk, strict)
 
     def answer_stream_sync(
         self,
@@ -134,8 +152,11 @@ class Executor(Settings):
         *,
         early: bool = False,
         on_chunk: Callable[[Any], Any] | None = None,
+        strict: bool | None = None,
     ) -> Turn:
-        return run_blocking(self._turns.answer_stream(BLOCKING, provider, stream, ctx, early, on_chunk))
+        return run_blocking(
+            self._turns.answer_stream(BLOCKING, provider, stream, ctx, early, on_chunk, strict)
+        )
 
     # Approvals
 
