@@ -10,6 +10,7 @@ from decimal import Decimal
 from functools import partial
 from typing import Literal, get_type_hints
 
+import pandas as pd
 from pydantic import BaseModel, TypeAdapter
 from pydantic_core import SchemaValidator, core_schema, to_json
 from timing import Targets, best_times, show
@@ -86,6 +87,13 @@ def main():
         compare(f"{name} in, as a mapping", floor.validate_python, parse, arguments)
     for name, value in RESULTS.items():
         times[name, "out"] = compare(f"{name} out", bare_render, render, value)
+
+    compare(
+        "1,000 rows of a DataFrame out",
+        partial(pd.DataFrame.to_json, orient="records"),
+        render,
+        pd.DataFrame(ROWS),
+    )
 
     targets = Targets()
     for key in (("1,000 models", "in"), ("1,000 rows", "out")):

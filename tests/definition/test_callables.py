@@ -175,3 +175,14 @@ def test_a_parameter_source(monkeypatch):
     assert output(define(by_signature), {"a": 1, "b": "y"}) == ((1,), {"b": "y"})
     with pytest.raises(ToolDefinitionError, match="gave a int"):
         define(declared)
+
+
+def test_a_wrapper_may_give_leading_parameters_names_of_its_own():
+    def view(req: str, page: int = 1):
+        return req, page
+
+    @functools.wraps(view)
+    def checked(request, *args, **kwargs):
+        return view(request, *args, **kwargs)
+
+    assert output(define(checked), {"req": "a", "page": 2}) == ("a", 2)

@@ -15,6 +15,7 @@ import attrs
 import jsonschema
 import pytest
 from pydantic import BaseModel, ConfigDict, Field, SecretStr, TypeAdapter, create_model
+from pydantic.json_schema import SkipJsonSchema
 
 from tests.definition.calling import define, is_refused, output, properties, taking
 from toolrail import ToolContext, ToolDefinitionError
@@ -155,6 +156,7 @@ def test_no_json_form(annotation):
 
 def test_schemas_have_no_titles_but_keep_a_field_of_that_name():
     assert taking(Hooked).json_schema()["properties"]["value"] == {
+        "additionalProperties": False,
         "type": "object",
         "properties": {"title": {"type": "string"}},
         "required": ["title"],
@@ -255,3 +257,58 @@ def tool[N: int](days: Many[Day], tree: Tree, box: Box[Day], n: "N", broken: Bro
     assert output(spec, good) == ([DAY], [1, [2]], {"item": DAY}, 1, "x")
     for name, wrong in {"days": [1], "tree": [["x"]], "box": {"item": 1}, "n": "x"}.items():
         assert is_refused(spec, {**good, name: wrong})
+
+
+class Frame(enum.Enum):
+    SMALL = (640, 480)
+    LARGE = (1920, 1080)
+
+
+def test_an_enum_whose_values_are_not_scalars_is_chosen_by_name():
+    def resize(size: Frame = Frame.SMALL):
+        return size
+
+    assert properties(resize)["size"] == {"type": "string", "enum": ["SMALL", "LARGE"], "default": "SMALL"}
+    assert output(define(resize), {"size": "LARGE"}) is Frame.LARGE
+
+
+def test_an_enum_of_numbers_says_what_they_mean():
+    shown = taking(enum.Enum("Urgency", "LOW HIGH")).json_schema()["properties"]["value"]
+    assert shown["description"] == "1 = LOW, 2 = HIGH."
+
+
+def test_a_pattern_may_look_around():
+    spec = taking(Annotated[str, Field(pattern=r"^(?!admin)\w+$")])
+    assert output(spec, {"value": "ada"}) == "ada"
+    assert is_refused(spec, {"value": "admin"})
+
+
+def test_a_parameter_that_skips_the_schema_is_left_out():
+    def grant(user: str, is_admin: SkipJsonSchema[bool] = False): ...
+
+    assert list(properties(grant)) == ["user"]
+    assert is_refused(define(grant), {"user": "ada", "is_admin": True})
+
+
+def test_a_tuple_with_an_unpacked_part_is_flat():
+    assert output(taking(tuple[int, *tuple[str, ...]]), {"value": [1, "a", "b"]}) == (1, "a", "b")
+
+
+def test_a_class_shows_nothing_that_a_call_cannot_send():
+    @dataclasses.dataclass
+    class Basket:
+        total: int = dataclasses.field(init=False, default=0)
+        phrase: SecretStr = SecretStr("open")  # noqa: RUF009
+        ratio: Annotated[float, Field(examples=[float("inf")])] = 1
+
+    shown = taking(Basket).json_schema()["properties"]["value"]["properties"]
+    assert list(shown) == ["phrase", "ratio"]
+    assert "default" not in shown["phrase"]
+    assert "examples" not in shown["ratio"]
+
+
+def test_the_tag_of_a_union_is_required_despite_its_default():
+    card, cash = (create_model(name, way=(Literal[name], name)) for name in ("card", "cash"))
+    spec = taking(Annotated[card | cash, Field(discriminator="way")])
+    assert [each["required"] for each in spec.json_schema()["$defs"].values()] == [["way"], ["way"]]
+    assert output(spec, {"value": {"way": "cash"}}) == cash()

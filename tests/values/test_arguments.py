@@ -366,7 +366,7 @@ def test_a_tool_cannot_change_the_callers_mapping(annotation):
 
 
 def test_the_search_for_problems_is_bounded():
-    assert refusal(parser_for(list[int]), {"x": [None] * 6000}).endswith("- and thousands more")
+    assert refusal(parser_for(list[int]), {"x": [None] * 6000}).endswith("- and many more")
 
 
 def test_a_guessed_type_is_repaired_towards_but_never_enforced():

@@ -11,7 +11,6 @@ from toolrail._schema.interface import EMPTY, UNKNOWN, Interface, Kind, Paramete
 from toolrail._schema.object_schema import object_schema
 from toolrail._schema.properties import Property, property_for
 from toolrail._schema.reshaping import declares_names_elsewhere, reshape_schema
-from toolrail._schema.type_schemas import Schema
 
 if TYPE_CHECKING:
     from toolrail._schema.arguments import ArgumentParser
@@ -52,31 +51,20 @@ class Shape:
 
     def parser(self, tool_name: str) -> "ArgumentParser":
         from toolrail._schema.arguments import ArgumentParser
+        from toolrail._schema.core_nodes import Traits
         from toolrail._schema.validators import NameChecker, typed_validator
 
         if self._interface.schema is None:
-            validator, core_schema = typed_validator(self._shown, self._extras)
+            validator, enforced, traits = typed_validator(self._shown, self._extras, self.schema)
         else:
             from toolrail._schema.raw import RawValidator
 
-            validator, core_schema = RawValidator(self.schema), None
+            validator, enforced, traits = RawValidator(self.schema), self.schema, Traits()
         is_closed = self._interface.schema is None and not self._is_open
         reserved = {*self._parameters, *self._withheld, *self._interface.bound} - self._shown.keys()
         if self._prerequisites or (reserved and not is_closed):
             validator = NameChecker(validator, frozenset(reserved), self._prerequisites)
-        return ArgumentParser(
-            tool_name,
-            validator,
-            self._enforced_schema,
-            *self._positions(),
-            core_schema=core_schema,
-            shown_schema=lambda: self.schema,
-        )
-
-    def _enforced_schema(self) -> Schema:
-        """The schema that arguments are held to, in which a guess allows anything."""
-        guessed: Schema = {name: {} for name, shown in self._shown.items() if shown.is_guessed}
-        return self.schema | {"properties": self.schema["properties"] | guessed}
+        return ArgumentParser(tool_name, validator, traits, enforced, self.schema, *self._positions())
 
     def annotation_of(self, name: str) -> Any:
         shown = self._shown[name]

@@ -2,7 +2,8 @@
 
 import logging
 import marshal
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from itertools import islice
 from typing import Any, Protocol
 
 import orjson
@@ -10,6 +11,7 @@ from pydantic_core import ErrorDetails, ValidationError, to_json
 
 from toolrail._data.errors import InvalidArguments, ToolError
 from toolrail._schema import problems
+from toolrail._schema.core_nodes import Traits
 from toolrail._schema.expected import Expected
 from toolrail._schema.json_input import (
     MAX_SIZE,
@@ -26,6 +28,7 @@ from toolrail._schema.screen import Screen
 Parsed = tuple[dict[str, Any], tuple[str, ...]]
 
 _WRAPPER_KEYS = ("arguments", "args", "parameters", "params", "input", "kwargs", "properties")
+_SAMPLE_SIZE = 500
 
 logger = logging.getLogger("toolrail")
 
@@ -49,25 +52,23 @@ class ArgumentParser:
         self,
         tool_name: str,
         validator: Validator,
-        schema: Callable[[], Mapping[str, Any]],
-        positional_names: Sequence[str] = (),
-        variadic: str | None = None,
-        core_schema: Mapping[str, Any] | None = None,
-        shown_schema: Callable[[], Mapping[str, Any]] | None = None,
+        traits: Traits,
+        enforced: Mapping[str, Any],
+        shown: Mapping[str, Any],
+        positional_names: Sequence[str],
+        variadic: str | None,
     ) -> None:
-        """`schema` is what `validator` enforces. `shown_schema` adds the guessed types that the model sees.
-
-        `core_schema` is what `validator` was built from. Without it, more calls are checked more closely.
-        """
+        """`enforced` is the schema that `validator` holds to. `shown` has the guessed types as well."""
         self._tool_name = tool_name
         self._validator = validator
         self._validate_json = validator.validate_json
         self._positional_names = positional_names
         self._variadic = variadic
-        self._expected = Expected.of(schema())
-        self._screen = Screen(self._expected, core_schema)
-        guesses = Guesses(self._expected, Expected.of(shown_schema())) if shown_schema else None
-        self._guesses = guesses if guesses and guesses.by_name else None
+        self._expected = Expected.of(enforced)
+        self._screen = Screen(self._expected, traits)
+        self._exposes_input = traits.exposes_input
+        guesses = Guesses(self._expected, Expected.of(shown))
+        self._guesses = guesses if guesses.by_name else None
 
     def parse(
         self, arguments: Mapping[str, Any] | str, positional: Sequence[Any] = (), repair: bool = True
@@ -76,7 +77,7 @@ class ArgumentParser:
         try:
             if positional:
                 arguments = self._named(arguments, positional)
-            values = None
+            values, is_flooded = None, False
             try:
                 if type(arguments) is str and len(arguments) <= MAX_SIZE:
                     text = arguments or "{}"
@@ -84,11 +85,13 @@ class ArgumentParser:
                     values = unscreened if self._screen.passes_text(text, unscreened) else None
                 elif type(arguments) is dict:
                     values = self._from_data(arguments)
-            except ValidationError:
-                pass
+            except ValidationError as error:
+                is_flooded = error.error_count() > problems.MOST_PROBLEMS
             if values is not None and not (self._guesses and repair and self._guesses.misfits(values)):
                 return values, ()
-            return self._reviewed(arguments, repair)
+            return self._reviewed(arguments, repair, is_flooded)
+        except problems.Refusal as refusal:
+            raise refusal.worded(self._tool_name) from None
         except InvalidArguments:
             raise
         except (Unreadable, ToolError) as error:
@@ -107,7 +110,7 @@ class ArgumentParser:
         if not encoded:
             return self._validator.validate_python(_copied(data), strict=True)
         is_flat = b"[" not in encoded and encoded.find(b"{", 1) < 0
-        if not self._screen.prefers_text and (is_flat or not self._screen.exposes_input):
+        if not self._screen.prefers_text and (is_flat or not self._exposes_input):
             try:
                 return self._validator.validate_python(data, strict=True)
             except ValidationError:
@@ -127,7 +130,7 @@ class ArgumentParser:
             raise Unreadable(f"they give {problems.listed(twice)} both by position and by name")
         return {**named, **given}
 
-    def _reviewed(self, arguments: Any, repair: bool) -> Parsed:
+    def _reviewed(self, arguments: Any, repair: bool, is_flooded: bool) -> Parsed:
         data, repairs = self._as_mapping(arguments, repair)
         if repair and (key := self._wrapper_key(data)):
             data, inner_repairs = self._as_mapping(data[key], repair)
@@ -135,8 +138,19 @@ class ArgumentParser:
         check_limits(data)
         if repair and self._guesses:
             repairs += self._guesses.mend(data)
+        if is_flooded:
+            self._refuse_by_sample(data, repair)
         values, more_repairs = self._mended(data, repair)
         return values, (*repairs, *more_repairs)
+
+    def _refuse_by_sample(self, data: dict[str, Any], repair: bool) -> None:
+        """Spare the review of a huge input, when its first items are wrong in themselves."""
+        cut: set[problems.Path] = set()
+        try:
+            self._mended(_sample(data, (), cut), repair)
+        except problems.Refusal as refused:
+            if found := [each for each in refused.problems if _is_inside(each.path, cut)]:
+                raise problems.Refusal(found, is_whole=False) from None
 
     def _mended(self, data: dict[str, Any], repair: bool) -> tuple[dict[str, Any], list[str]]:
         # A first pass mends nothing. It finds the arguments that are in doubt, so that no other is changed.
@@ -149,7 +163,9 @@ class ArgumentParser:
         distrusted |= review.outsized
         for error in errors:
             distrusted.update(error["loc"][:1] or data)
-        review = Review(repair, distrusted, problems.places_of(errors[: problems.MOST_PROBLEMS], data))
+        if len(errors) > problems.MOST_PROBLEMS:  # those of later arguments were not read
+            distrusted.update(data)
+        review = Review(repair, distrusted, problems.places_of(errors, data))
         data = review.arguments(data, self._expected)
         values, errors = self._validated(data, review, strict=True)
         if errors:
@@ -157,8 +173,7 @@ class ArgumentParser:
             # tuple for a list. The review has ruled out the coercions that make lax mode unsafe.
             values, errors = self._validated(data, review, strict=False)
         if errors or review.problems:
-            found = review.problems + problems.from_validator(errors, data, review.problems)
-            raise problems.refusal(self._tool_name, found)
+            raise problems.Refusal(review.problems + problems.from_validator(errors, data, review.problems))
         return values, review.repairs
 
     def _validated(
@@ -169,7 +184,7 @@ class ArgumentParser:
                 return self._validate_json(to_json(data), strict=strict), []
             return self._validator.validate_python(_copied(data), strict=strict), []
         except ValidationError as error:
-            errors = error.errors(include_url=False, include_input=False)
+            errors = problems.first_errors(error)
             if errors[0]["type"] == "json_invalid" and not errors[0]["loc"]:
                 raise Unreadable(TOO_DEEP) from None
             return None, errors
@@ -209,6 +224,23 @@ def _read(text: str, repair: bool) -> tuple[Any, list[str]]:
     if not text.strip():
         return {}, []
     return read_leniently(text) if repair else (read_json(text), [])
+
+
+def _sample(value: Any, path: problems.Path, cut: set[problems.Path]) -> Any:
+    """The value with each long array and object cut short. `cut` gets their places."""
+    if type(value) not in (list, dict):
+        return value
+    if len(value) > _SAMPLE_SIZE:
+        cut.add(path)
+    members = islice(value.items() if type(value) is dict else enumerate(value), _SAMPLE_SIZE)
+    kept = {key: _sample(member, (*path, key), cut) for key, member in members}
+    return kept if type(value) is dict else list(kept.values())
+
+
+def _is_inside(path: problems.Path, cut: set[problems.Path]) -> bool:
+    """Whether a problem is with an item of what was cut, and so is not caused by a cut."""
+    is_around = any(place[: len(path)] == path for place in cut)
+    return not is_around and any(path[:length] in cut for length in range(len(path)))
 
 
 def _is_builtin(data: Any) -> bool:

@@ -3,9 +3,13 @@
 import ast
 import importlib
 import importlib.util
+import inspect
 import linecache
+import sys
+import traceback
 from collections.abc import Iterator
 from functools import lru_cache
+from pathlib import Path
 from typing import Any
 
 from toolrail._schema.scopes import Scope
@@ -21,7 +25,7 @@ def checker_only_value(name: str, scope: Scope) -> Any:
     for definition in _definitions(source).get(name, ()):
         try:
             return _value(*definition, scope)
-        except Exception:
+        except (Exception, SystemExit):
             continue
     return Unresolved
 
@@ -30,6 +34,7 @@ def _value(statement: ast.stmt, alias: ast.alias | None, scope: Scope) -> Any:
     if alias is None:
         return evaluate(statement.value, scope.value_of)  # type: ignore[attr-defined]
     if not isinstance(statement, ast.ImportFrom):
+        _refuse_early_import(alias.name, scope)
         module = importlib.import_module(alias.name)
         return module if alias.asname else importlib.import_module(alias.name.partition(".")[0])
     relative = "." * statement.level + (statement.module or "")
@@ -38,10 +43,26 @@ def _value(statement: ast.stmt, alias: ast.alias | None, scope: Scope) -> Any:
         from toolrail._schema.stubs import stub_type
 
         return stub_type(origin, alias.name)
+    is_package = hasattr(sys.modules.get(origin), "__path__") and not hasattr(sys.modules[origin], alias.name)
+    _refuse_early_import(f"{origin}.{alias.name}" if is_package else origin, scope)
     module = __import__(origin, fromlist=[alias.name])
     if hasattr(module, alias.name):
         return getattr(module, alias.name)
     return Scope(module=origin)[alias.name]
+
+
+def _refuse_early_import(module: str, scope: Scope) -> None:
+    """A module of the same program may import this one back, which fails while this one is half run."""
+    if not scope.can_wait or module in sys.modules:
+        return
+    package = module.partition(".")[0]
+    beside = Path(scope.globals["__file__"]).with_name(package)
+    is_own = package == scope.globals["__name__"].partition(".")[0]
+    if not (is_own or beside.is_dir() or beside.with_suffix(".py").is_file()):
+        return
+    for frame, _ in traceback.walk_stack(inspect.currentframe()):
+        if frame.f_globals is scope.globals and frame.f_code.co_name == "<module>":
+            raise ImportError(module)
 
 
 @lru_cache(maxsize=32)

@@ -22,6 +22,9 @@ KIND_OF_TYPE = {
     list: "array",
     dict: "object",
 }
+LEFT_UNREAD = "x-left-unread"
+"""Holds a function of an object, which gives the names in it that its class's own validators do not take."""
+
 _ANYTHING: Node = {}
 _NOT_JSON_IN_PYTHON = frozenset({"format", "prefixItems", "uniqueItems"})
 _MOST_ALTERNATIVES = 1000
@@ -141,6 +144,14 @@ class Expected:
         return self._document.expected(
             node for node, distance in zip(self._objects, distances, strict=True) if distance == nearest
         )
+
+    def unknown_names(self, value: Mapping[Any, Any]) -> list[Any]:
+        unknown = [] if self.other_members.alternatives else [n for n in value if n not in self.names]
+        for node in self._objects:
+            if unknown and callable(node.get(LEFT_UNREAD)):
+                unread = node[LEFT_UNREAD](value)
+                unknown = [name for name in unknown if name in unread]
+        return unknown
 
     def inner(self) -> Iterator["Expected"]:
         """What is expected one level down."""

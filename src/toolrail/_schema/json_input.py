@@ -68,14 +68,18 @@ def check_limits(data: Any) -> None:
     """Refuse data that is too large or too deep. A cycle is one or the other."""
     level, size = [data], 0
     for _ in range(MAX_DEPTH + 1):
+        # A check against Mapping is slow, so it is made once for each type.
+        holders = {cls for cls in set(map(type, level)) if issubclass(cls, _CONTAINERS)}
         # A shared container counts once a level: a cycle would otherwise double the level at every turn.
-        containers = {id(value): value for value in level if isinstance(value, _CONTAINERS)}.values()
-        size += sum(map(len, containers)) + sum(len(value) for value in level if isinstance(value, str))
+        containers = {id(value): value for value in level if type(value) in holders}.values()
+        size += sum(map(len, containers)) + sum([len(value) for value in level if isinstance(value, str)])
         if size > MAX_SIZE:
             raise Unreadable(TOO_LARGE)
         level = []
         for container in containers:
-            level += (*container, *container.values()) if isinstance(container, Mapping) else container
+            level += (
+                (*container, *container.values()) if isinstance(container, (dict, Mapping)) else container
+            )
         if not level:
             return
     raise Unreadable(TOO_DEEP)

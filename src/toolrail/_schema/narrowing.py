@@ -24,6 +24,7 @@ from toolrail._schema.type_forms import (
     is_sentinel,
     is_typed_dict,
     is_union,
+    is_unpacked,
     label_of,
     text_in,
     types_with,
@@ -68,7 +69,8 @@ class Narrower:
     """Narrows the annotations of one scope, and records what it had to give up."""
 
     scope: Scope
-    forbids_extras: bool = True
+    is_input: bool = True
+    """False for a return annotation."""
     dropped: list[str] = dataclasses.field(default_factory=list)
     unresolved: list[Any] = dataclasses.field(default_factory=list)
     records: dict[Any, Any] = dataclasses.field(default_factory=dict)
@@ -189,6 +191,8 @@ class Narrower:
             key, value = map(self.narrow, arguments if len(arguments) == 2 else (str, Any))
             is_text = key is Any or (is_union(key) and str in get_args(key))
             return _generic(_MAPPINGS[cls], str if is_text else key, value)
+        if cls is tuple and any(map(is_unpacked, arguments)):  # which pydantic takes for one nested tuple
+            return tuple[self.narrow(Unresolved), ...]  # type: ignore[misc]
         if cls is tuple:
             return _generic(
                 tuple, *(... if each is ... else self.narrow(each) for each in arguments or (Any, ...))
@@ -204,6 +208,8 @@ class Narrower:
 
         if is_typed_dict(cls):
             return narrow_record(cls, arguments, self)
+        if self.is_input and issubclass(cls, enum.Enum) and any(type(m.value) not in JSON_TYPES for m in cls):
+            return converted(_literal(tuple(cls.__members__)), cls.__members__.__getitem__)
         if typing.Protocol in cls.__bases__:
             from typing_extensions import get_protocol_members
 

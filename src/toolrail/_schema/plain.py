@@ -103,15 +103,15 @@ class Conversion:
             return self._media
         if hasattr(cls, "__pydantic_serializer__"):
             return lambda model: self.plain(dump_model(model, self.plain, self.visit))
+        if hasattr(cls, "__post_root_validators__"):  # a pydantic 1 model
+            return lambda model: self.plain((data := model.dict(by_alias=True)).get("__root__", data))
         if dataclasses.is_dataclass(cls):
             return lambda value: self._fields(value, (field.name for field in dataclasses.fields(value)))
         if hasattr(cls, "__attrs_attrs__"):
             return lambda value: self._fields(value, (field.name for field in value.__attrs_attrs__))
         if issubclass(cls, tuple) and (names := getattr(cls, "_fields", ())):
             return lambda value: self._mapping(dict(zip(names, value, strict=True)))
-        if issubclass(cls, tuple) and hasattr(
-            cls, "n_fields"
-        ):  # a named tuple written in C, as os.stat gives
+        if issubclass(cls, tuple) and hasattr(cls, "n_fields"):  # written in C, as os.stat gives
             members = [name for name, member in vars(cls).items() if inspect.ismemberdescriptor(member)]
             return lambda value: self._fields(value, members)
         return next((handler for base, handler in self._by_base() if issubclass(cls, base)), self._scalar)
@@ -152,9 +152,8 @@ class Conversion:
         }
         if len(converted) == len(mapping):
             return converted
-        return [
-            [plain(key), plain(value)] for key, value in mapping.items()
-        ]  # keys such as 1 and "1" collided
+        # Keys such as 1 and "1" collided.
+        return [[plain(key), plain(value)] for key, value in mapping.items()]
 
     def _key(self, key: Any) -> str:
         plain = self.plain(key)

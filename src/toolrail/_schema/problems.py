@@ -4,10 +4,10 @@ import json
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from pydantic_core import ErrorDetails
+from pydantic_core import ErrorDetails, ValidationError, from_json
 
 from toolrail._data.errors import InvalidArguments
-from toolrail._schema.expected import Expected, kind_of
+from toolrail._schema.expected import KINDS, Expected, kind_of
 
 Path = tuple[Any, ...]
 
@@ -39,16 +39,35 @@ def unreadable(tool_name: str, reason: object) -> InvalidArguments:
     return InvalidArguments(f"Invalid arguments for {tool_name}: {reason}.")
 
 
-def refusal(tool_name: str, problems: Iterable[Problem]) -> InvalidArguments:
-    by_argument: dict[Path, list[Problem]] = {}
-    for problem in dict.fromkeys(problems):
-        by_argument.setdefault(problem.path[:1], []).append(problem)
-    share = max(1, min(_MOST_LINES_AN_ARGUMENT, _MOST_LINES // len(by_argument)))
-    shown = [problem for group in by_argument.values() for problem in group[:share]][:_MOST_LINES]
-    lines = [f"- {spelled(path)}: {text}" for path, text in shown]
-    if left_out := sum(map(len, by_argument.values())) - len(shown):
-        lines.append(f"- and {left_out:,} more" if left_out < MOST_PROBLEMS // 2 else "- and thousands more")
-    return InvalidArguments("\n".join([f"Invalid arguments for {tool_name}:", *lines]))
+class Refusal(Exception):
+    """What is wrong with a call. Unless `is_whole`, much of the call was not looked at."""
+
+    def __init__(self, problems: list[Problem], is_whole: bool = True) -> None:
+        self.problems = problems
+        self._is_whole = is_whole and len(problems) < MOST_PROBLEMS
+
+    def worded(self, tool_name: str) -> InvalidArguments:
+        by_argument: dict[Path, list[Problem]] = {}
+        for problem in dict.fromkeys(self.problems):
+            by_argument.setdefault(problem.path[:1], []).append(problem)
+        share = max(1, min(_MOST_LINES_AN_ARGUMENT, _MOST_LINES // len(by_argument)))
+        shown = [problem for group in by_argument.values() for problem in group[:share]][:_MOST_LINES]
+        lines = [f"- {spelled(path)}: {text}" for path, text in shown]
+        if left_out := sum(map(len, by_argument.values())) - len(shown):
+            lines.append(f"- and {left_out:,} more" if self._is_whole else "- and many more")
+        return InvalidArguments("\n".join([f"Invalid arguments for {tool_name}:", *lines]))
+
+
+def first_errors(error: ValidationError) -> list[ErrorDetails]:
+    """Up to one more than MOST_PROBLEMS."""
+    if error.error_count() <= 2 * MOST_PROBLEMS:
+        return error.errors(include_url=False, include_input=False)[: MOST_PROBLEMS + 1]
+    # pydantic cannot list only some, and writes them all as text several times faster than as objects.
+    text = error.json(include_url=False, include_input=False)[: MOST_PROBLEMS * 1000]
+    errors: list[ErrorDetails] = from_json(text, allow_partial=True)[:-1][: MOST_PROBLEMS + 1]
+    for each in errors:
+        each["loc"] = tuple(each["loc"])
+    return errors or error.errors(include_url=False, include_input=False)[:1]
 
 
 def spelled(path: Path) -> str:
@@ -78,6 +97,10 @@ def mismatch(value: Any, expected: Expected) -> str:
     return f"expected {wanted(expected)}" + ("" if kind in expected.kinds else f", got {_KIND_WORDS[kind]}")
 
 
+def missing(path: Path, expected: Expected) -> Problem:
+    return Problem(path, "required" if expected.free_kinds == KINDS else f"required ({wanted(expected)})")
+
+
 def unknown_names(path: Path, names: Sequence[Any], expected: Expected) -> Problem:
     unknown = listed([_name(str(name)) for name in names], most=10)
     valid = f"valid names: {listed(list(expected.names))}" if expected.names else "none are taken"
@@ -101,7 +124,7 @@ def from_validator(errors: Iterable[ErrorDetails], data: Any, found: Sequence[Pr
     fitting = {branch[:-1] for _, branch, _ in located if branch and branch not in misshapen}
     problems = []
     for path, branch, error in located:
-        place = path[:-1] if _is_unknown(error) else path
+        place = path[:-1] if is_unknown(error) else path
         is_of_union = branch or error["type"].startswith("union_tag")
         said_better = place in covered or (found and is_of_union and _is_wrong_shape(error))
         if not said_better and not (branch in misshapen and branch[:-1] in fitting):
@@ -135,16 +158,14 @@ def _is_wrong_shape(error: ErrorDetails) -> bool:
     return kind.endswith("_type") or kind in _WRONG_SHAPE or kind.startswith("union_tag")
 
 
-def _is_unknown(error: ErrorDetails) -> bool:
+def is_unknown(error: ErrorDetails) -> bool:
     return error["type"] in ("extra_forbidden", "unexpected_keyword_argument")
 
 
 def _reworded(error: ErrorDetails) -> str:
     context = error.get("ctx", {})
     match error["type"]:
-        case (
-            "assertion_error"
-        ):  # an assert is a check on the code, and its text is not written for the caller
+        case "assertion_error":  # its text is written for the developer
             return "not accepted"
         case "value_error" if "error" in context:
             return shortened(str(context["error"]), 300)
@@ -153,7 +174,7 @@ def _reworded(error: ErrorDetails) -> str:
         case "missing":
             text = "required"
         case _:
-            text = "unknown name" if _is_unknown(error) else error["msg"].removeprefix("Input ")
+            text = "unknown name" if is_unknown(error) else error["msg"].removeprefix("Input ")
     prefix = "the key " if error["loc"][-1:] == ("[key]",) else ""
     return prefix + shortened(text[:1].lower() + text[1:] if text[1:2].islower() else text, 300)
 

@@ -81,6 +81,8 @@ def _narrow(shown: Property, interface: Interface, notes: list[str]) -> None:
     narrowed = Any if written is EMPTY else narrower.narrow(written)
     is_missing = written is EMPTY or (narrowed is Any and narrower.unresolved)
     limits = narrower.known(limits)
+    if any(type(each).__name__ == "SkipJsonSchema" for each in limits):
+        narrowed, limits, is_missing = NO_FORM, [], False
     if narrowed is NO_FORM and limits:
         narrowed, limits = narrower.narrow(Annotated[written, *limits]), []
 

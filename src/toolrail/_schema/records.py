@@ -46,7 +46,7 @@ def narrow_record(cls: Any, arguments: tuple[Any, ...], outer: Narrower) -> Any:
     make: Any = TypedDict
     record = make(cls.__name__, {}, total=False)
     record.__module__, record.__doc__ = cls.__module__, _own_docstring(cls)
-    extra = {"extra": "forbid"} if outer.forbids_extras else {}
+    extra = {"extra": "forbid"} if outer.is_input else {}
     record.__pydantic_config__ = extra | getattr(cls, "__pydantic_config__", {})
     outer.records[key] = record if is_typed_dict(cls) else converted(record, lambda values: cls(**values))
     inner = outer.inside(cls, arguments)

@@ -9,7 +9,7 @@ from typing import Any
 
 from toolrail._schema.expected import KINDS, Expected, kind_of, same_json
 from toolrail._schema.json_input import MAX_DIGITS, Unreadable, WrittenFloat, check_limits, read_leniently
-from toolrail._schema.problems import MOST_PROBLEMS, Path, Problem, mismatch, spelled, unknown_names, wanted
+from toolrail._schema.problems import MOST_PROBLEMS, Path, Problem, mismatch, missing, spelled, unknown_names
 
 _NO_READING: Any = object()
 _MOST_REPAIRS = 20
@@ -65,28 +65,31 @@ class Review:
 
     def _object(self, value: Mapping[Any, Any], expected: Expected, path: Path) -> dict[Any, Any]:
         expected = expected.narrowed_to(value)
-        members, unknown = {}, []
+        unknown = [name for name in expected.unknown_names(value) if path or name in self._distrusted]
+        members: dict[Any, Any] = {}
+        refused, problems_before = set(unknown), len(self.problems)
         for name, given in value.items():
+            if path and len(self.problems) - problems_before > MOST_PROBLEMS:
+                return members  # the call is refused whatever the rest holds
             member = expected.members.get(name, expected.other_members)
             if type(name) is not str:
                 self.is_json = False
             elif flaw := _flaw(name):
                 self.problems.append(Problem((*path, name), flaw))
                 continue
-            if not path and name not in self._distrusted:
-                member = _ANYTHING  # the validator took it, and it may know more than the schema shows
-            if not member.alternatives:
-                unknown.append(name)
+            if not member.alternatives or not (path or name in self._distrusted):
+                member = _ANYTHING  # the validator may know more than the schema shows
+            if name in refused:
+                members[name] = None
             elif self._means_default(given, member, expected, (*path, name)):
                 self._repairs.append(((*path, name), "took null to mean the default"))
-                continue
-            members[name] = self._value(given, member, (*path, name)) if member.alternatives else None
+            else:
+                members[name] = self._value(given, member, (*path, name))
         if unknown:
             self.problems.append(unknown_names(path, unknown, expected))
         for name in expected.required:
             if name not in members and (path or name in self._distrusted):
-                hint = f" ({wanted(expected.members[name])})" if name in expected.members else ""
-                self.problems.append(Problem((*path, name), f"required{hint}"))
+                self.problems.append(missing((*path, name), expected.members.get(name, _ANYTHING)))
         return members
 
     def _means_default(self, given: Any, member: Expected, parent: Expected, path: Path) -> bool:

@@ -4,6 +4,7 @@ import datetime
 import enum
 import uuid
 from collections.abc import Callable
+from itertools import repeat
 from typing import Any, TypeVar
 
 from toolrail._data.errors import ToolDefinitionError
@@ -105,7 +106,7 @@ def _frame(frame: Any) -> Any:
     names = frame.columns.tolist()
     rows = list(zip(*(_cells(column) for _, column in frame.items()), strict=True))
     if rows and frame.columns.is_unique:
-        return [dict(zip(names, row, strict=True)) for row in rows]
+        return list(map(dict, map(zip, repeat(names), rows)))
     return {"columns": names, "rows": rows}
 
 
@@ -127,5 +128,6 @@ _LIBRARY_TYPES: dict[tuple[str, str], Converter] = {
     ("pandas", "Interval"): str,
     ("pandas", "NAType"): lambda _: None,
     ("pandas", "NaTType"): lambda _: None,
+    ("pydantic", "SecretField"): str,  # the secrets of pydantic 1
     ("sqlite3", "Row"): _database_row,
 }

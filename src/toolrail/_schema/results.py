@@ -34,8 +34,8 @@ def render_keeping(value: Any) -> tuple[Any, str, tuple[Media, ...]]:
     """As `render`, after the value to keep: `value`, or its data if an iterator in it is now used up."""
     if type(value) is str:
         return value, (value if value.isascii() else encodable(value)), ()
-    if not isinstance(value, str) and (encoded := quick_json(value)):
-        return value, encoded.decode(), ()
+    if not isinstance(value, str) and (written := quick_json(value)):
+        return value, written, ()
     conversion = Conversion(strict=False)
     plain, media = conversion.plain(value), tuple(conversion.media)
     text = plain if isinstance(value, str | Media) and isinstance(plain, str) else _dumps(plain)

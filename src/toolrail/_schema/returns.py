@@ -21,7 +21,7 @@ class ReturnType:
         self._annotation: Any = NO_FORM
         self._is_whole = False
         if interface.returns is not EMPTY:
-            narrower = Narrower(interface.scope, forbids_extras=False)
+            narrower = Narrower(interface.scope, is_input=False)
             self._annotation = narrower.narrow(_as_delivered(interface.scope.resolve(interface.returns)))
             self._is_whole = not (narrower.dropped or narrower.unresolved)
 

@@ -27,6 +27,8 @@ class Scope:
             self.globals = getattr(sys.modules.get(name), "__dict__", {}) if isinstance(name, str) else {}
         self._local: dict[str, Any] | None = None
         self._resolving: set[str] = set()
+        self.can_wait = False
+        """Whether a name that is not found now will be looked up again later."""
 
     def resolve(self, annotation: Any) -> Any:
         """The type that a string names, with `Unresolved` for each piece that cannot be found."""

@@ -1,30 +1,32 @@
 """Spots the few inputs that pydantic's strict mode takes and should not, at a fraction of its cost.
 
-Those are NaN and numbers that overflow; a name given twice; `true` for a number, among choices or in a model
-that validates for itself; 1 for `true`; digits for a date; and a Decimal that lost digits as a float.
+Those are NaN and numbers that overflow; a name given twice; an unknown name that a model would drop; `true`
+for a number, among choices or in a model that validates for itself; 1 for `true`; digits for a date; and a
+Decimal that lost digits as a float.
 A doubt only sends the call on to the full review.
 """
 
 from collections.abc import Iterator, Mapping
 from itertools import chain, repeat
 from math import isfinite
+from operator import attrgetter
 from typing import Any
 
 import orjson
 from pydantic_core import to_json
 
-from toolrail._schema.expected import Expected
+from toolrail._schema.core_nodes import Traits
+from toolrail._schema.expected import KINDS, Expected
 from toolrail._schema.json_input import MAX_DEPTH, MAX_SIZE
 from toolrail._schema.quick_json import all_finite
 
-SHORT = 4096
-"""Text up to this length is checked for repeated names. On longer text that would double the cost."""
-
+_SHORT = 1024
+"""Text up to this length is quicker to parse again than to search."""
+_FIELDS_SET = attrgetter("__pydantic_fields_set__")
 _DIGITS = b"0123456789"
 _ZEROED = bytes.maketrans(_DIGITS + b"+.E", b"0" * 12 + b"e")
 _MORE_DIGITS_THAN_A_FLOAT = b"0" * 17
 _MOST_PLACES = 5000
-_EXPOSING_TYPES = ("any", "function-before", "function-plain", "function-wrap", "generator", "is-instance")
 _SCALARS = {str, int, float, bool, type(None)}
 _ARRAYS = (list, tuple, set, frozenset)
 _KEEP_OBJECTS = orjson.OPT_PASSTHROUGH_DATACLASS | orjson.OPT_PASSTHROUGH_SUBCLASS
@@ -34,10 +36,10 @@ _ORJSON_DEPTH = 255
 class Screen:
     """The checks that one tool's schema calls for."""
 
-    def __init__(self, root: Expected, core_schema: Mapping[str, Any] | None) -> None:
+    def __init__(self, root: Expected, traits: Traits) -> None:
         self._root = root
-        self.exposes_input = core_schema is None or _exposes_input(core_schema, set())
-        """Whether user code may get the very objects that were given, to coerce or to change."""
+        self._counts_names = not traits.adds_values
+        self._drops_names = traits.drops_names
         places = _places(root)
         self._floats = any("number" in place.kinds for place in places)
         self._decimals = any(place.may_be_decimal for place in places)
@@ -46,21 +48,26 @@ class Screen:
         # A plain number among the tool's own arguments is left to the validator: its type may be a guess.
         in_models = (member for place in places if place is not root for member in place.members.values())
         self._numbers = any(map(_has_number_choice, places)) or (
-            self.exposes_input
+            traits.exposes_input
             and any(_is_numeric(p) for member in in_models for p in (member, *member.inner()))
         )
-        self._suspects = {place: _suspect_types(place, self.exposes_input) for place in places}
+        self._suspects = {place: _suspect_types(place, traits.exposes_input) for place in places}
         self._watched = _leading_to(places, {place for place in places if self._suspects[place]})
-        self._looks_at_values = self._dates or self._only_true or self._numbers or self._decimals
+        self._looks_at_values = any(
+            (self._dates, self._only_true, self._numbers, self._decimals, self._drops_names)
+        )
+        self._is_simple = self._counts_names and not (self._floats or self._looks_at_values)
         self.prefers_text = any(place.reads_better_as_text for place in places)
 
     def passes_text(self, text: str, values: dict[str, Any]) -> bool:
         """Whether `values`, which the validator made from `text`, can be trusted."""
+        colons = text.count(":")
+        if self._is_simple and colons == len(values):
+            return True
         try:
-            if len(text) > SHORT:
-                return self._passes_long_text(text, values)
+            if len(text) > _SHORT and self._counts_names and self._accounts_for(colons, values):
+                return self._passes_unparsed(text, values)
             data = orjson.loads(text)  # refuses NaN, Infinity and 1e999
-            colons = text.count(":")
             # A repeated name is gone after a round trip, and its colon with it.
             if colons != len(data) and colons != orjson.dumps(data).count(b":"):
                 return False
@@ -85,14 +92,35 @@ class Screen:
 
     def doubts(self, data: dict[str, Any]) -> list[str]:
         """The arguments that hold a value of the wrong kind where strict mode would not notice."""
-        members, others = self._root.members, self._root.other_members
         return [
             name
             for name, value in data.items()
-            if (member := members.get(name, others)) in self._watched and self._misread([value], member, True)
+            if self._is_doubtful(value, self._root.members.get(name, self._root.other_members))
         ]
 
-    def _passes_long_text(self, text: str, values: dict[str, Any]) -> bool:
+    def _is_doubtful(self, value: Any, expected: Expected) -> bool:
+        if self._drops_names and _holds_unknown_name(value, expected):
+            return True
+        return expected in self._watched and self._misread([value], expected, is_argument=True)
+
+    def _accounts_for(self, colons: int, values: dict[str, Any]) -> bool:
+        """Whether the values show a source for every colon in the text, which leaves none for a repeat."""
+        left = colons - len(values) - sum(value.count(":") for value in values.values() if type(value) is str)
+        lists = [
+            (value, member.other_items)
+            for name, member in self._root.members.items()
+            if type(value := values.get(name)) is list
+            and not member.first_items
+            and member.other_items.kinds == {"object"}
+        ]
+        if left == sum(len(items) * len(item.required) for items, item in lists):
+            return True
+        try:
+            return left == sum(sum(map(len, map(_FIELDS_SET, items))) for items, item in lists if item.names)
+        except AttributeError:  # they are not pydantic models
+            return False
+
+    def _passes_unparsed(self, text: str, values: dict[str, Any]) -> bool:
         scalars = (type(v) in (str, int, bool) or (type(v) is float and isfinite(v)) for v in values.values())
         if not self._looks_at_values and (not self._floats or all(scalars)):
             return True
@@ -107,7 +135,9 @@ class Screen:
         return not (self._may_be_misread(encoded) and self.doubts(data or orjson.loads(encoded)))
 
     def _may_be_misread(self, encoded: bytes) -> bool:
-        if self._only_true or (self._numbers and (b"true" in encoded or b"false" in encoded)):
+        if self._only_true or self._drops_names:
+            return True
+        if self._numbers and (b"true" in encoded or b"false" in encoded):
             return True
         if not self._dates:
             return False
@@ -176,18 +206,17 @@ def _may_not_be_finite(encoded: bytes) -> bool:
     return not all_finite(encoded) or b"0e000" in zeroed or b"0" * 200 in zeroed
 
 
-def _exposes_input(schema: Any, seen: set[int]) -> bool:
-    if not isinstance(schema, dict | list | tuple) or id(schema) in seen:
+def _holds_unknown_name(value: Any, expected: Expected) -> bool:
+    if type(value) in _SCALARS or expected.kinds == KINDS:
         return False
-    seen.add(id(schema))
-    if not isinstance(schema, dict):
-        return any(_exposes_input(member, seen) for member in schema)
-    keeps_extras = "allow" in (schema.get("extra_behavior"), schema.get("extra_fields_behavior"))
-    if keeps_extras or schema.get("custom_init") is True or schema.get("type") in _EXPOSING_TYPES:
-        return True
-    is_node = isinstance(schema.get("type"), str)  # and not a table of fields, which may have any names
-    parts = (part for key, part in schema.items() if not is_node or key not in ("default", "metadata"))
-    return any(_exposes_input(part, seen) for part in parts)
+    if isinstance(value, Mapping) and "object" in expected.kinds:
+        expected = expected.narrowed_to(value)
+        members, others = expected.members, expected.other_members
+        return bool(expected.unknown_names(value)) or any(
+            _holds_unknown_name(member, members.get(name, others)) for name, member in value.items()
+        )
+    items = chain(expected.first_items, repeat(expected.other_items))
+    return isinstance(value, _ARRAYS) and any(map(_holds_unknown_name, value, items))
 
 
 def _places(root: Expected) -> list[Expected]:

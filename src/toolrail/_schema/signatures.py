@@ -9,7 +9,7 @@ from toolrail._data.context import ToolContext
 from toolrail._schema.docstrings import parse_docstring
 from toolrail._schema.interface import EMPTY, UNKNOWN, Interface, Kind, Parameter
 from toolrail._schema.scopes import POSTPONED, Scope
-from toolrail._schema.type_forms import alias_value, is_alias, is_typed_dict
+from toolrail._schema.type_forms import alias_value, is_alias, is_typed_dict, is_unpacked
 
 Written = tuple[list[Parameter], Any]
 """Parameters and a return annotation, with no annotation resolved yet."""
@@ -34,10 +34,19 @@ def written_signature(fn: Any) -> Written | None:
     if is_dispatcher and wrapper is fn and parameters and parameters[0].name in ("self", "cls"):
         del parameters[0]  # singledispatchmethod has bound it, but does not say so
     by_position = len(parameters) if flags == inspect.CO_VARARGS else int(is_dispatcher)
+    if is_wrapper and flags & inspect.CO_VARARGS:
+        by_position = max(by_position, _renamed_by(wrapper, parameters, is_bound=wrapper is not fn))
     for parameter in parameters[:by_position]:
         if parameter.kind is Kind.POSITIONAL_OR_KEYWORD:
             parameter.kind = Kind.POSITIONAL_ONLY
     return parameters, returns
+
+
+def _renamed_by(wrapper: Any, parameters: list[Parameter], is_bound: bool) -> int:
+    """How many leading parameters a wrapper such as `(request, *args, **kwargs)` cannot take by name."""
+    code = wrapper.__code__
+    pairs = zip(code.co_varnames[is_bound : code.co_argcount], parameters, strict=False)
+    return max((count for count, (own, each) in enumerate(pairs, 1) if own != each.name), default=0)
 
 
 def from_signature(signature: inspect.Signature) -> Written:
@@ -75,7 +84,9 @@ def read_parameters(interface: Interface, written: Written | None, guesses: bool
         written = guess_parameters(interface), EMPTY
     interface.parameters, interface.returns = written
     for parameter in interface.parameters:
+        interface.scope.can_wait = parameter.kind is not Kind.VAR_KEYWORD
         resolve_annotation(parameter, interface.scope)
+    interface.scope.can_wait = False
     if interface.parameters and interface.parameters[-1].kind is Kind.VAR_KEYWORD:
         kwargs = interface.kwargs = interface.parameters.pop()
         if not _read_unpacked(interface, kwargs) and guesses:
@@ -112,7 +123,7 @@ def _is_context(annotation: Any, scope: Scope, depth: int = 0) -> bool:
 
 def _read_unpacked(interface: Interface, kwargs: Parameter) -> bool:
     """Take the names of `**kwargs: Unpack[SomeTypedDict]`."""
-    if getattr(get_origin(kwargs.annotation), "_name", None) != "Unpack":
+    if not is_unpacked(kwargs.annotation):
         return False
     record = interface.scope.resolve(get_args(kwargs.annotation)[0])
     record = get_origin(record) or record

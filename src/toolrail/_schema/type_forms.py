@@ -37,6 +37,11 @@ def is_qualified(annotation: Any) -> bool:
     return not isinstance(origin, type) and getattr(origin, "_name", None) in _QUALIFIERS
 
 
+def is_unpacked(annotation: Any) -> bool:
+    is_starred = getattr(annotation, "__unpacked__", False) is True
+    return is_starred or getattr(get_origin(annotation), "_name", None) == "Unpack"
+
+
 def is_sentinel(annotation: Any) -> bool:
     """A private enum of one member marks "not given", and is no value for a model to send."""
     cls = type(get_args(annotation)[0]) if get_origin(annotation) is Literal else annotation

@@ -118,7 +118,7 @@ class Lenient:
     def _convert(self, value: Any) -> Any:
         from toolrail._schema.adapters import from_json_value
 
-        return from_json_value(self.annotation, value)
+        return from_json_value(self.annotation, value, is_argument=True)
 
 
 def is_lenient(annotation: Any) -> bool:

@@ -3,14 +3,44 @@
 from collections.abc import Mapping
 from typing import Any
 
-from pydantic_core import InitErrorDetails, SchemaValidator, ValidationError, core_schema
+from pydantic_core import (
+    CoreConfig,
+    InitErrorDetails,
+    SchemaError,
+    SchemaValidator,
+    ValidationError,
+    core_schema,
+)
 
 from toolrail._schema.adapters import adapter_for
+from toolrail._schema.core_nodes import Traits, is_record, nodes_in, traits_of
 from toolrail._schema.properties import Property
+from toolrail._schema.record_names import AcceptedSchema, Forbidding
+from toolrail._schema.type_schemas import Schema
 
 
-def typed_validator(shown: Mapping[str, Property], extras: Property | None) -> tuple[Any, Any]:
-    """The validator, and the core schema that it is built from."""
+def typed_validator(
+    shown: Mapping[str, Property], extras: Property | None, schema: Schema
+) -> tuple[Any, Schema, Traits]:
+    """The validator, the schema that it enforces where `schema` is shown, and its traits."""
+    try:
+        whole = _core_schema(shown, extras, None)
+        validator: Any = SchemaValidator(whole)
+    except SchemaError:  # as in adapter_for
+        whole = _core_schema(shown, extras, {"regex_engine": "python-re"})
+        validator = SchemaValidator(whole)
+    drops_names = False
+    if any(map(is_record, nodes_in(whole))):
+        writer = AcceptedSchema(whole)
+        schema = writer.generate(whole)
+        drops_names = not writer.forbids_all
+        validator = validator if drops_names else Forbidding(validator)
+    guessed: Schema = {name: {} for name, each in shown.items() if each.is_guessed}
+    traits = traits_of(whole, any(each.make_default for each in shown.values()), drops_names)
+    return validator, schema | {"properties": schema["properties"] | guessed}, traits
+
+
+def _core_schema(shown: Mapping[str, Property], extras: Property | None, config: CoreConfig | None) -> Any:
     definitions: dict[str, Any] = {}
 
     def schema_of(each: Property) -> Any:
@@ -29,11 +59,9 @@ def typed_validator(shown: Mapping[str, Property], extras: Property | None) -> t
         },
         extra_behavior="allow" if extras else "forbid",
         extras_schema=schema_of(extras) if extras else None,
+        config=config,
     )
-    whole = (
-        core_schema.definitions_schema(arguments, list(definitions.values())) if definitions else arguments
-    )
-    return SchemaValidator(whole), whole
+    return core_schema.definitions_schema(arguments, list(definitions.values())) if definitions else arguments
 
 
 class NameChecker:

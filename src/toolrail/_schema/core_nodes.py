@@ -1,0 +1,72 @@
+"""What a pydantic core schema says about how its validator treats input."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+Node = dict[str, Any]
+
+_EXPOSING_TYPES = ("any", "function-before", "function-plain", "function-wrap", "generator", "is-instance")
+_NOT_SCHEMAS = ("default", "metadata", "serialization", "json_schema_input_schema")
+
+
+@dataclass(frozen=True)
+class Traits:
+    """How far a validator can be trusted. The defaults are those of one that converts nothing."""
+
+    exposes_input: bool = True
+    """User code may get the very objects that were given, to coerce or to change."""
+    adds_values: bool = False
+    """Its output may hold names or items that the input did not."""
+    drops_names: bool = False
+    """It may pass over an unknown name in silence."""
+
+
+def traits_of(schema: Any, has_defaults: bool, drops_names: bool) -> Traits:
+    nodes = list(nodes_in(schema))
+    return Traits(any(map(_exposes_input, nodes)), has_defaults or any(map(_runs_code, nodes)), drops_names)
+
+
+def nodes_in(schema: Any) -> Iterator[Node]:
+    """Each validation schema in a core schema, once. References are not followed."""
+    pending, seen = [schema], set()
+    while pending:
+        part = pending.pop()
+        if not isinstance(part, dict | list | tuple) or id(part) in seen:
+            continue
+        seen.add(id(part))
+        if not isinstance(part, dict):
+            pending += part
+        elif isinstance(part.get("type"), str):
+            yield part
+            pending += [inner for key, inner in part.items() if key not in _NOT_SCHEMAS]
+        else:  # a table of fields, which may have any names
+            pending += part.values()
+
+
+def is_record(node: Node) -> bool:
+    """Whether this is a model, a dataclass or a TypedDict."""
+    has_fields = node["type"] in ("model", "dataclass", "typed-dict") and not node.get("root_model")
+    return has_fields and "cls" in node
+
+
+def fields_of(record: Node) -> dict[str, Node]:
+    while record["type"] not in ("model-fields", "dataclass-args", "typed-dict") and "schema" in record:
+        record = record["schema"]
+    fields = record.get("fields", {})
+    return fields if isinstance(fields, dict) else {field["name"]: field for field in fields}
+
+
+def extra_of(node: Node) -> str | None:
+    """The `extra` setting of a class, if it has one."""
+    extra: str | None = node.get("config", {}).get("extra_fields_behavior")
+    return extra
+
+
+def _exposes_input(node: Node) -> bool:
+    keeps_extras = "allow" in (node.get("extra_behavior"), extra_of(node))
+    return keeps_extras or node.get("custom_init") is True or node["type"] in _EXPOSING_TYPES
+
+
+def _runs_code(node: Node) -> bool:
+    return node["type"].startswith("function-") or bool(node.get("custom_init") or node.get("post_init"))

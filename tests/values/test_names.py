@@ -1,0 +1,181 @@
+"""Unknown and repeated names, at any depth and any length."""
+
+import dataclasses
+import json
+from typing import Annotated
+
+import pytest
+from pydantic import (
+    AfterValidator,
+    AliasChoices,
+    AliasPath,
+    BaseModel,
+    Field,
+    RootModel,
+    create_model,
+    model_validator,
+)
+from pydantic.json_schema import SkipJsonSchema
+from typing_extensions import TypedDict
+
+from tests.definition.calling import taking
+from tests.values.parsing import parse, parser_for, parser_of, refusal
+
+
+class Options(BaseModel):
+    dry_run: bool = False
+
+
+class Open(BaseModel, extra="allow"):
+    pass
+
+
+class Careless(BaseModel, extra="ignore"):
+    size: int = 0
+
+
+@dataclasses.dataclass
+class Flags:
+    dry_run: bool = False
+
+
+class Switches(TypedDict, total=False):
+    dry_run: bool
+
+
+class Aliased(BaseModel, populate_by_name=True):
+    dry_run: bool = Field(alias="dryRun")
+    size: int = Field(0, validation_alias=AliasChoices("size", "n", AliasPath("sizes", 0)))
+
+
+class Legacy(BaseModel):
+    dry_run: bool = False
+
+    @model_validator(mode="before")
+    @classmethod
+    def old_names(cls, data):
+        if "simulate" in data:
+            data["dry_run"] = data.pop("simulate")
+        return {**data, "seen": True}
+
+
+class Wrapped(BaseModel):
+    dry_run: bool = False
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def old_names(cls, data, handler):
+        return handler({"dry_run" if name == "simulate" else name: data[name] for name in data})
+
+
+class OwnInit(BaseModel):
+    dry_run: bool = False
+
+    def __init__(self, simulate=False, **fields):
+        super().__init__(**{"dry_run": simulate, **fields})
+
+
+@pytest.fixture(params=[int, Open, Careless, Legacy])
+def holder(request):
+    """The parser of a model that holds `inner`, beside a class with rules of its own."""
+    return lambda inner: parser_for(create_model("Holder", inner=inner, other=(request.param | None, None)))
+
+
+@pytest.mark.parametrize(
+    "cls", [Options, Flags, Switches, Legacy, Wrapped, OwnInit, RootModel[Options], Options | None]
+)
+def test_an_unknown_name_in_any_class_is_refused(holder, cls):
+    text = refusal(holder(list[cls]), {"x": {"inner": [{"dry_run": True}, {"dryrun": True}]}})
+    assert "- x.inner[1]: unknown name dryrun; valid names: " in text
+    assert "dry_run" in text
+
+
+def test_the_schema_is_closed_unless_the_class_sets_extra():
+    closed = [taking(cls).json_schema()["properties"]["value"] for cls in (Options, Open, Careless)]
+    assert [each.get("additionalProperties") for each in closed] == [False, True, None]
+
+
+def test_a_class_that_sets_extra_keeps_its_way(holder):
+    assert parse(holder(Open), {"x": {"inner": {"a": 1}}})[0]["x"].inner.model_extra == {"a": 1}
+    assert parse(holder(Open), {"x": {"inner": {}}})[0]["x"].inner.model_extra == {}
+    assert parse(holder(Careless), {"x": {"inner": {"a": 1}}})[0]["x"].inner == Careless()
+
+
+@pytest.mark.parametrize(
+    "sent", [{"dryRun": True, "n": 2}, {"dry_run": True, "sizes": [2]}, {"dry_run": "true", "n": "2"}]
+)
+def test_every_spelling_of_a_field_works(holder, sent):
+    inner = parse(holder(Aliased), {"x": {"inner": sent}})[0]["x"].inner
+    assert (inner.dry_run, inner.size) == (True, 2)
+
+
+def test_a_spelling_that_pydantic_would_not_read_is_refused(holder):
+    cls = create_model("ByAlias", dry_run=(bool, Field(False, alias="dryRun")))
+    assert "valid names: dryRun" in refusal(holder(cls), {"x": {"inner": {"dry_run": True}}})
+    assert "got a boolean" in refusal(holder(Aliased), {"x": {"inner": {"dry_run": True, "n": True}}})
+
+
+@pytest.mark.parametrize("cls", [Legacy, Wrapped, OwnInit])
+def test_a_name_that_the_class_takes_for_itself_works(holder, cls):
+    assert parse(holder(cls), {"x": {"inner": {"simulate": True}}})[0]["x"].inner.dry_run
+
+
+def test_a_field_left_out_of_the_schema_cannot_be_set(holder):
+    cls = create_model("User", is_admin=(SkipJsonSchema[bool], False))
+    assert "unknown name is_admin" in refusal(holder(cls), {"x": {"inner": {"is_admin": True}}})
+
+
+def test_a_union_does_not_drop_a_wrong_field_to_fit_a_smaller_member():
+    limited = create_model("Limited", __base__=Options, cents=(int, Field(gt=0)))
+    assert "greater than 0" in refusal(parser_for(Options | limited), {"x": {"dry_run": True, "cents": 0}})
+
+
+class Row(BaseModel):
+    sku: str
+    qty: int = 1
+
+
+@pytest.mark.parametrize("length", [1, 2000])
+@pytest.mark.parametrize("row", [{"sku": "a"}, {"sku": "a", "qty": 2}, {"sku": "a:b"}])
+@pytest.mark.parametrize("rows", [list[Row], list, Annotated[list[Row], AfterValidator(lambda v: v + v[:1])]])
+def test_a_name_given_twice_is_refused_at_any_length(length, row, rows):
+    def tool(rows: rows, note: str = "", cents: int = 0): ...
+
+    parser = parser_of(tool)
+    start = json.dumps({"note": "see: this", "rows": [row] * length})[:-2]
+    assert parser.parse(start + '], "cents": 1}')[0]["cents"] == 1
+    assert parser.parse(start + '], "cents": 1, "cents": 1}')[0]["cents"] == 1
+    assert '"cents" twice' in refusal(parser, start + '], "cents": 1, "c\\u0065nts": 900}')
+    assert '"sku" twice' in refusal(parser, start + ', {"sku": "a", "sku": "b"}]}')
+
+
+def test_a_default_does_not_hide_a_name_given_twice():
+    def tool(cents: int, note: str = Field("")): ...
+
+    assert "twice" in refusal(parser_of(tool), '{"cents": 1, "cents": 900}')
+
+
+def test_a_flood_of_wrong_items_is_refused_by_its_first_ones():
+    checked = []
+    item = Annotated[int, Field(gt=0), AfterValidator(lambda value: checked.append(value) or value)]
+    text = refusal(parser_for(list[item]), json.dumps({"x": [0, 1] * 20_000}))
+    assert text.splitlines()[1::4] == ["- x[0]: should be greater than 0", "- and many more"]
+    assert len(checked) < 22_000  # the whole list is validated once
+
+
+def test_a_flood_is_still_repaired_or_refused_by_its_last_items():
+    parser = parser_for(Annotated[list[int], Field(min_length=1000)])
+    assert parser.parse({"x": ["1"] * 12_000})[0]["x"] == [1] * 12_000
+    assert "x[600]: expected an integer" in refusal(parser, {"x": [1] * 600 + ["a"] * 12_000})
+
+
+def test_a_guessed_class_does_not_drop_a_name():
+    def deploy(options):
+        """Deploy.
+
+        Args:
+            options (Options): How.
+        """
+
+    assert parse(parser_of(deploy), {"options": {"dry_run": True}})[0] == {"options": Options(dry_run=True)}
+    assert parse(parser_of(deploy), {"options": {"dryrun": True}})[0] == {"options": {"dryrun": True}}
