@@ -95,3 +95,20 @@ async def test_the_loop_goes_on_after_a_streamed_turn_pauses_twice(play, dialect
     echo = dialect.echo(dialect.reply(asked, "On it."))
     assert (outcome.stop, ran, messages[1 : 1 + len(echo)]) == ("done", [1, 2], echo)
     assert [text for _, text in dialect.answers(messages)] == ["parcel 7 is in Utrecht", "paid 1", "paid 2"]
+
+
+@pytest.mark.parametrize("mended", range(3), ids=["before the pause", "at the pause", "after the pause"])
+def test_a_resumed_turn_echoes_mended_arguments_as_json(mended, tmp_path):
+    registry = shop(track)
+    registry.wrap(track, name="gated", require_approval=True)
+    executor = Executor(registry, store=f"sqlite:///{tmp_path}/tools.db")
+    reply = DIALECTS["openai-chat"].reply(
+        calls(*[(name, {"parcel_id": 7}) for name in ("track", "gated", "track")])
+    )
+    reply["choices"][0]["message"]["tool_calls"][mended]["function"]["arguments"] = "{'parcel_id': 8}"
+    paused = executor.answer_sync("openai-chat", reply)
+    executor.approve_sync(paused.pending[0].approval_id)
+    turn = executor.resume_turn_sync(paused)
+    assert [result.status for result in turn.results] == ["ok"] * 3
+    assert turn.messages[0] == paused.messages[0]
+    assert "invalid_json" in turn.messages[0]["tool_calls"][mended]["function"]["arguments"]
