@@ -129,6 +129,15 @@ def test_an_executor_that_cannot_know_the_list_goes_by_the_call(lists):
     assert got(changes=KEPT, also=[{"name": "Bo"}]) == KEPT
 
 
+@pytest.mark.parametrize("lists", [(), (True,), (False,), (True, False)], ids=str)
+@pytest.mark.parametrize(("strict", "expected"), [(True, UNSET), (False, KEPT)])
+def test_the_caller_can_say_which_list_was_sent(lists, strict, expected):
+    executor, asked = having_rendered(*lists), calls(("change", SPELT_OUT))
+    whole = executor.answer_sync(CHAT.name, CHAT.reply(asked), strict=strict)
+    streamed = executor.answer_stream_sync(CHAT.name, CHAT.stream(asked), strict=strict)
+    assert whole.results[0].output == streamed.results[0].output == expected
+
+
 @pytest.mark.parametrize("play", [CHAT.reply, CHAT.stream], ids=["whole", "streamed"])
 @pytest.mark.parametrize(("strict", "expected"), [(True, UNSET), (False, KEPT)])
 def test_the_loop_goes_by_the_list_that_it_sent(play, strict, expected):
