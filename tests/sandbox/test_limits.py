@@ -11,7 +11,7 @@ import time
 
 import pytest
 
-from toolrail import SandboxLimits, ToolTimeout, sandbox_exec, sandbox_exec_async
+from toolrail import Executor, SandboxLimits, ToolContext, ToolTimeout, sandbox_exec, sandbox_exec_async
 from toolrail.sandbox._monty import pool
 
 posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs fork and signals")
@@ -81,6 +81,44 @@ def test_the_deadline_holds_across_a_slow_tool(run, registry, tool, code):
     assert (result.status, [call.status for call in result.calls]) == ("unknown", ["ok", "unknown"])
     time.sleep(0.1)
     assert ran == []
+
+
+@pytest.mark.parametrize("tool", ["blocking", "waiting"])
+def test_the_next_program_does_not_repeat_a_call_that_was_cut_off(run, registry, tool):
+    release, began = threading.Event(), []
+
+    def blocking(n: int) -> None:
+        began.append(n)
+        release.wait(20 * n)
+
+    async def waiting(n: int) -> None:
+        began.append(n)
+        while n and not release.is_set():
+            await asyncio.sleep(0.01)
+
+    registry.wrap({"blocking": blocking, "waiting": waiting}[tool], name="pay")
+    executor, ctx = Executor(registry), ToolContext(run_id="r")
+    assert run("pay(1)", executor, ctx=ctx, limits=SandboxLimits(timeout=0.4)).status == "unknown"
+    release.set()
+    run("pay(0)\npay(n=1)", executor, ctx=ctx)
+    assert began == [1, 0]
+
+
+def test_only_an_approver_stops_the_clock(run, registry):
+    release = threading.Event()
+
+    async def stuck(call):
+        while not release.is_set():
+            await asyncio.sleep(0.01)
+
+    registry.wrap(lambda: 1, name="pay", require_approval=True)
+    executor = Executor(registry, guards=stuck, approver=lambda approval: False)
+    rescue = threading.Timer(10, release.set)
+    rescue.start()
+    result = run("pay()", executor, limits=SandboxLimits(timeout=0.3))
+    rescue.cancel()
+    release.set()
+    assert "deadline of 0.3 s" in str(result.error)
 
 
 @pytest.mark.parametrize("code", ["'x' * 10**10", "a = []\nwhile True: a.append('x' * 99_999 + str(len(a)))"])

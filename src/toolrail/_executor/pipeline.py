@@ -51,6 +51,14 @@ class Pipeline:
     def spec_named(self, name: str) -> ToolSpec | None:
         return self._specs.get(name) or self._builtins.get(name)
 
+    def give_up(self, call: Invocation) -> None:
+        """Note that a front has answered "unknown" for a call under way, so that it is not made again."""
+        if hasattr(call, "sent") and call.record is None:
+            try:
+                self._chains.unknown.remember(call)
+            except Exception as error:
+                log_failure(call, "The `tenant` rule", error)
+
     async def _execute(self, call: Invocation) -> ToolResult:
         request = call.request
         repairs: tuple[str, ...] = ()

@@ -61,16 +61,18 @@ class Calls:
 
     def results(self, all_ended: bool = True) -> list[ToolResult]:
         """Unless `all_ended`, a call that has not begun may yet do so."""
-        return [result or _cut_short(call, all_ended) for call, result in list(self._made.items())]
+        return [result or self._cut_short(call, all_ended) for call, result in list(self._made.items())]
 
     def waits_for_approver(self) -> bool:
-        return any(
-            result is None
-            and not call.started
-            and hasattr(call, "spec")
-            and call.spec.policy.require_approval
-            for call, result in list(self._made.items())
-        )
+        return any(call.asking for call in list(self._made))
+
+    def _cut_short(self, call: Invocation, all_ended: bool) -> ToolResult:
+        if hasattr(call, "spec") and (call.started or not all_ended):
+            self._executor._pipeline.give_up(call)
+            error = outcome_unknown(call, "was under way when the program was stopped")
+            return ToolResult.of_error(call.request, error)
+        late = ToolTimeout(f"{call.request.name} was not run: time ran out.")
+        return ToolResult.of_error(call.request, late)
 
     async def _run_together(self, entries: dict[Invocation, Queued]) -> ToolResult | None:
         results = await self._batches.run(list(entries))
@@ -158,10 +160,3 @@ def _answer_of(result: ToolResult) -> Answer:
         notice = f"{result.call.name} ran, but gave more than {MAX_ITEMS:,} items. Ask for fewer at a time."
         return raising("RuntimeError", notice)
     return {"return_value": plain_output(result)}
-
-
-def _cut_short(call: Invocation, all_ended: bool) -> ToolResult:
-    if hasattr(call, "spec") and (call.started or not all_ended):
-        error = outcome_unknown(call, "was under way when the program was stopped")
-        return ToolResult.of_error(call.request, error)
-    return ToolResult.of_error(call.request, ToolTimeout(f"{call.request.name} was not run: time ran out."))

@@ -61,7 +61,7 @@ class Functions:
 
 def positions_of(spec: ToolSpec) -> tuple[tuple[str, ...], str | None]:
     """The parameters that positional values fill, and the one that takes the rest."""
-    return spec._shape._positions()
+    return spec.positions
 
 
 _known: WeakKeyDictionary[Registry, tuple[object, Functions]] = WeakKeyDictionary()

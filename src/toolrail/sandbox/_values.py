@@ -77,10 +77,10 @@ def _measure(value: Any, convert: Convert) -> tuple[dict[int, Any], int]:
             elif cls is dict:
                 size += 2 * ITEM_SIZE * sum(map(len, members))
                 dicts += members
-                below += map(dict.values, members)
+                below.append(chain.from_iterable(map(dict.values, members)))
             elif cls in _COLLECTIONS:
                 size += ITEM_SIZE * sum(map(len, members))
-                below += members
+                below.append(chain.from_iterable(members))
             else:
                 distinct = {id(item): item for item in members if id(item) not in converted}
                 converted |= {key: convert(item) for key, item in distinct.items()}
