@@ -14,7 +14,7 @@ from typing import Annotated, Any, Literal, NamedTuple, NewType, NotRequired, Ty
 import attrs
 import jsonschema
 import pytest
-from pydantic import BaseModel, ConfigDict, Field, SecretStr, TypeAdapter, create_model
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, SecretStr, TypeAdapter, create_model
 from pydantic.json_schema import SkipJsonSchema
 
 from tests.definition.calling import define, is_refused, output, properties, taking
@@ -312,3 +312,11 @@ def test_the_tag_of_a_union_is_required_despite_its_default():
     spec = taking(Annotated[card | cash, Field(discriminator="way")])
     assert [each["required"] for each in spec.json_schema()["$defs"].values()] == [["way"], ["way"]]
     assert output(spec, {"value": {"way": "cash"}}) == cash()
+
+
+def test_a_stored_result_is_not_converted_a_second_time():
+    receipt = create_model("Receipt", cents=Annotated[int, AfterValidator(lambda euros: euros * 100)])
+
+    def pay() -> receipt: ...
+
+    assert define(pay).load_result({"cents": 300}) == {"cents": 300}

@@ -64,15 +64,14 @@ class Shape:
         reserved = {*self._parameters, *self._withheld, *self._interface.bound} - self._shown.keys()
         if self._prerequisites or (reserved and not is_closed):
             validator = NameChecker(validator, frozenset(reserved), self._prerequisites)
-        return ArgumentParser(tool_name, validator, traits, enforced, self.schema, *self._positions())
+        return ArgumentParser(tool_name, validator, traits, enforced, self.schema, *self.positions())
 
     def annotation_of(self, name: str) -> Any:
         shown = self._shown[name]
         is_written = shown.parameter.annotation is not EMPTY and not shown.parameter.is_variadic
         return shown.parameter.annotation if is_written else shown.annotation
 
-    def _positions(self) -> tuple[tuple[str, ...], str | None]:
-        """The names that a caller's positional values fill, and the name of the list that takes the rest."""
+    def positions(self) -> tuple[tuple[str, ...], str | None]:
         kinds = {name: shown.parameter.kind for name, shown in self._shown.items()}
         named = tuple(
             name

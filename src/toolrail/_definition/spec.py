@@ -55,11 +55,25 @@ class ToolSpec:
         self._schema = shape.schema
         self.llm_to_python: Mapping[str, str] = MappingProxyType(shape.binding.llm_to_python)
         self.defaults: Mapping[str, Any] = MappingProxyType(shape.defaults)
-        self.takes_context = bool(shape.binding.context_names)
         self.bind = shape.binding.bind
         """(arguments, injected, ctx) -> (args, kwargs) for `fn`."""
-        self.binds_directly = shape.binding.changes_nothing and not self.inject
+
+    @cached_property
+    def takes_context(self) -> bool:
+        self._resolve_late_names()
+        return bool(self._shape.binding.context_names)
+
+    @cached_property
+    def binds_directly(self) -> bool:
         """Whether `fn(**arguments)` is the whole call."""
+        self._resolve_late_names()
+        return self._shape.binding.changes_nothing and not self.inject
+
+    @cached_property
+    def positions(self) -> tuple[tuple[str, ...], str | None]:
+        """The names that a caller's positional values fill, and the name of the list that takes the rest."""
+        self._resolve_late_names()
+        return self._shape.positions()
 
     def _resolve_late_names(self) -> None:
         """A decorator runs before the classes below it exist, so look once more on first use."""
@@ -98,7 +112,7 @@ class ToolSpec:
         return self._shape.annotation_of(name)
 
     def load_result(self, json_value: Any) -> Any:
-        """Rebuild a stored result through the return annotation, where that is possible."""
+        """Rebuild a stored result through the return annotation, if that gives the same data."""
         return json_value if self.result else self._returns.load(json_value)
 
     def describe(self, description: str | None = None, parameters: Mapping[str, str] | None = None) -> None:

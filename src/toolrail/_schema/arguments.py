@@ -109,26 +109,29 @@ class ArgumentParser:
             return None
         if not encoded:
             return self._validator.validate_python(_copied(data), strict=True)
-        is_flat = b"[" not in encoded and encoded.find(b"{", 1) < 0
-        if not self._screen.prefers_text and (is_flat or not self._exposes_input):
-            try:
-                return self._validator.validate_python(data, strict=True)
-            except ValidationError:
-                pass
-        if _is_builtin(data) and (is_flat or orjson.loads(encoded) == data):  # a tuple would differ
+        if not self._screen.prefers_text:
+            is_safe = not self._exposes_input or _is_flat(encoded)
+            if (given := data if is_safe else _builtin_copy(data)) is not None:
+                try:
+                    return self._validator.validate_python(given, strict=True)
+                except ValidationError:
+                    pass
+        if _is_builtin(data) and (_is_flat(encoded) or orjson.loads(encoded) == data):  # a tuple would differ
             return self._validate_json(encoded, strict=True)
         return self._validator.validate_python(_copied(data), strict=True)
 
     def _named(self, arguments: Mapping[str, Any] | str, positional: Sequence[Any]) -> dict[str, Any]:
-        named = dict(zip(self._positional_names, positional, strict=False))
-        if extra := list(positional[len(named) :]):
+        names = self._positional_names
+        named = dict(zip(names, positional))  # noqa: B905 - the keyword would double its cost
+        if len(positional) > len(names):
             if self._variadic is None:
-                raise Unreadable(f"it takes {len(named)} values by position, and got {len(positional)}")
-            named[self._variadic] = extra
-        given, _ = self._as_mapping(arguments, repair=False)
-        if twice := [name for name in named if name in given]:
+                raise Unreadable(f"it takes {len(names)} values by position, and got {len(positional)}")
+            named[self._variadic] = list(positional[len(names) :])
+        given = arguments if type(arguments) is dict else self._as_mapping(arguments, repair=False)[0]
+        if len(whole := named | given) < len(named) + len(given):
+            twice = [name for name in named if name in given]
             raise Unreadable(f"they give {problems.listed(twice)} both by position and by name")
-        return {**named, **given}
+        return whole
 
     def _reviewed(self, arguments: Any, repair: bool, is_flooded: bool) -> Parsed:
         data, repairs = self._as_mapping(arguments, repair)
@@ -243,6 +246,10 @@ def _is_inside(path: problems.Path, cut: set[problems.Path]) -> bool:
     return not is_around and any(path[:length] in cut for length in range(len(path)))
 
 
+def _is_flat(encoded: bytes) -> bool:
+    return encoded.find(b"[") < 0 and encoded.find(b"{", 1) < 0  # for bytes, `in` is slower than `find`
+
+
 def _is_builtin(data: Any) -> bool:
     """Whether data that orjson can write is free of what it converts: enums, dates and UUIDs."""
     try:
@@ -250,6 +257,14 @@ def _is_builtin(data: Any) -> bool:
     except ValueError:
         return False
     return True
+
+
+def _builtin_copy(data: Any) -> Any:
+    """As `_copied` and many times quicker, or None unless `_is_builtin`."""
+    try:
+        return marshal.loads(marshal.dumps(data, 2))  # later formats would keep shared members shared
+    except ValueError:
+        return None
 
 
 def _copied(data: Any) -> Any:

@@ -20,11 +20,17 @@ class Traits:
     """Its output may hold names or items that the input did not."""
     drops_names: bool = False
     """It may pass over an unknown name in silence."""
+    may_recurse: bool = True
 
 
 def traits_of(schema: Any, has_defaults: bool, drops_names: bool) -> Traits:
     nodes = list(nodes_in(schema))
-    return Traits(any(map(_exposes_input, nodes)), has_defaults or any(map(_runs_code, nodes)), drops_names)
+    return Traits(
+        exposes_input=any(map(_exposes_input, nodes)),
+        adds_values=has_defaults or any(map(_runs_code, nodes)),
+        drops_names=drops_names,
+        may_recurse=any(node["type"] == "definition-ref" for node in nodes),
+    )
 
 
 def nodes_in(schema: Any) -> Iterator[Node]:

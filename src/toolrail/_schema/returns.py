@@ -9,6 +9,7 @@ from toolrail._data.errors import ToolDefinitionError
 from toolrail._schema.adapters import from_json_value, rich_schema
 from toolrail._schema.interface import EMPTY, Interface
 from toolrail._schema.narrowing import Narrower
+from toolrail._schema.plain import Conversion
 from toolrail._schema.type_forms import NO_FORM
 from toolrail._schema.type_schemas import Schema, plain_schema
 
@@ -40,7 +41,10 @@ class ReturnType:
     def load(self, value: Any) -> Any:
         if self._annotation is NO_FORM or plain_schema(self._annotation) is not None:
             return value
-        return from_json_value(self._annotation, value)
+        rebuilt = from_json_value(self._annotation, value)
+        # The type's validators have now run a second time, and may have changed it again.
+        conversion = Conversion(strict=False)
+        return rebuilt if conversion.plain(rebuilt) == value and not conversion.used_up_iterator else value
 
 
 def _as_delivered(annotation: Any) -> Any:

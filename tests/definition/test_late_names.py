@@ -1,6 +1,9 @@
 import subprocess
 import sys
 
+from tests.definition.calling import define, output
+from toolrail import ToolContext
+
 TOOLS = """
 from __future__ import annotations
 from typing import TYPE_CHECKING
@@ -36,3 +39,11 @@ def test_a_guarded_import_waits_until_its_cycle_is_closed(tmp_path):
     )
     done = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, capture_output=True, text=True)
     assert done.stdout.splitlines() == ["orders ran", "['cents']"], done.stderr
+
+
+def test_a_context_class_that_is_found_late_is_supplied():
+    names = {"__name__": "late"}
+    exec("def whoami(ctx: 'Later'): return ctx.user", names)
+    spec = define(names["whoami"])
+    names["Later"] = type("Later", (ToolContext,), {})
+    assert output(spec, {}, ToolContext(user="Ada")) == "Ada"
