@@ -12,6 +12,7 @@ from toolrail import (
     Executor,
     Guard,
     Media,
+    Registry,
     StoreError,
     ToolContext,
     ToolDefinitionError,
@@ -146,12 +147,65 @@ def test_equal_calls_of_a_turn_are_not_told_of_runs_that_never_were(framework, d
     assert sum(text == "refunded A" for text in run.answers.values()) == len(desk.ran) >= 1
 
 
-def test_the_neighbours_of_a_paused_call_run_once(framework, desk):
-    turn = [Call("c0", "delete", {"path": "a"}), REFUND, Call("c2", "pay", {"amount": 5})]
-    agent = framework(Executor(desk.registry), [turn])
-    run = agent.resume(agent.run(), True)
-    assert sorted(desk.ran) == [("delete", "a"), ("pay", 5), ("refund", "A")]
-    assert run.answers["c2"] == "paid 5"
+def approve_all(agent, run):
+    while run.waiting:
+        run = agent.resume(run, *[True] * len(run.waiting))
+    return run
+
+
+def test_the_neighbours_of_a_paused_call_run_once_and_in_order(framework, desk, sqlite_url):
+    before = [Call("c0", "pay", {"amount": 1}), Call("d0", "delete", {"path": "a"})]
+    after = [
+        Call("d1", "delete", {"path": "b"}),
+        Call("c2", "pay", {"amount": 5}),
+        Call("c3", "close_books", {}),
+    ]
+    script = [[*before, REFUND, *after], [Call("d2", "delete", {"path": "c"})]]
+
+    def fresh():
+        return framework(Executor(desk.registry, store=sqlite_url), script)
+
+    paused = fresh().run()
+    assert desk.ran == [("pay", 1), ("delete", "a")]
+    assert approve_all(fresh(), paused).answers["c2"] == "paid 5"
+    assert desk.ran[2:] == [("refund", "A"), ("delete", "b"), ("pay", 5), ("close_books",), ("delete", "c")]
+    script.pop()
+    approve_all(fresh(), paused)
+    assert len(desk.ran) == 7
+
+
+def test_a_denial_frees_the_calls_behind_it(framework, desk):
+    agent = framework(Executor(desk.registry), [[REFUND, Call("c2", "delete", {"path": "a"})]])
+    paused = agent.run()
+    run = agent.resume(paused, *(name != "refund" or "no" for name, _ in paused.waiting))
+    assert (run.waiting, desk.ran) == ([], [("delete", "a")])
+
+
+def test_a_wrong_call_behind_a_paused_one_is_refused_without_a_question(framework, desk):
+    agent = framework(Executor(desk.registry), [[REFUND, Call("c2", "delete", {"pth": "a"})]])
+    assert "Invalid arguments" in agent.resume(agent.run(), True).answers["c2"]
+
+
+def test_an_answer_does_not_cover_arguments_that_have_changed_since(framework, sqlite_url):
+    paid = []
+
+    def deployed(default):
+        def pay(cents: int = default):
+            paid.append(cents)
+
+        registry = Registry()
+        registry.wrap(pay, require_approval=True)
+        return framework(Executor(registry, store=sqlite_url), [[Call("c1", "pay", {})]])
+
+    paused = deployed(1).run()
+    for _ in range(3):
+        again = deployed(9000).resume(paused, True)
+    assert paid == []
+    if framework is OpenAIAgents:  # which pauses only before a tool starts
+        assert "waiting for a person's approval" in again.answers["c1"]
+    else:
+        deployed(9000).resume(again, True)
+        assert paid == [9000]
 
 
 def test_a_denial_is_recorded_and_final(framework, desk):
@@ -185,12 +239,15 @@ def test_another_user_cannot_resume(framework, desk):
 
 
 def test_edited_arguments_stand_in_place_of_the_old(framework, desk):
-    if framework is OpenAIAgents:
-        pytest.skip("The SDK has no edits.")
-    agent = framework(Executor(desk.registry), [[Call("c1", "refund", {"invoice": "A", "notify": True})]])
+    executor, decision = Executor(desk.registry), {"invoice": "B"}
+    agent = framework(executor, [[Call("c1", "refund", {"invoice": "A", "notify": True})]])
     paused = agent.run()
+    if framework is OpenAIAgents:  # which has no edits, so they are made in the store
+        [approval] = executor.pausable.approvals_sync()
+        executor.pausable.approve_sync(approval.id, {"invoice": "B", "notify": False})
+        decision = True
     for _ in range(2):
-        assert agent.resume(paused, {"invoice": "B"}).answers["c1"] == "refunded B"
+        assert agent.resume(paused, decision).answers["c1"] == "refunded B"
     assert desk.ran == [("refund", "B")]
 
 
@@ -231,6 +288,22 @@ def test_a_crash_keeps_its_text(framework, registry):
     run = framework(Executor(registry), [[Call("c1", "crash", {})]]).run()
     assert "internal error" in run.answers["c1"]
     assert "hunter2" not in str(run.answers)
+
+
+def test_a_context_that_crashes_keeps_its_text(framework, desk):
+    def context(native):
+        raise RuntimeError("password=hunter2")
+
+    with pytest.raises(Exception, match="context= raised RuntimeError") as raised:
+        framework(Executor(desk.registry), [[REFUND]], context=context).run()
+    assert "hunter2" not in str(raised.value)
+
+
+def test_a_tenant_that_cannot_be_found_denies(framework, desk):
+    agent = framework(Executor(desk.registry, tenant=lambda ctx: ctx.state["tenant"]), [[REFUND]])
+    run = agent.resume(agent.run({"tenant": "acme"}), True, given={"other": 1})
+    assert "tenant could not be worked out" in run.answers["c1"]
+    assert desk.ran == []
 
 
 def test_the_model_reads_the_guarded_result(framework, desk):
@@ -308,11 +381,19 @@ def test_a_registry_is_not_an_executor(framework, registry):
 
 
 def test_a_tool_that_pauses_twice_needs_two_answers(framework, desk, sqlite_url):
-    if framework is OpenAIAgents:
-        pytest.skip("The SDK pauses only before a tool starts.")
     program = Call("c1", "run_python", {"code": "refund(invoice='A')\nrefund(invoice='B')"})
-    agent = framework(code_mode(Executor(desk.registry, store=sqlite_url)), [[program]])
+    executor = code_mode(Executor(desk.registry, store=sqlite_url))
+    agent = framework(executor, [[program]])
     first = agent.run()
+    if framework is OpenAIAgents:  # which pauses only before a tool starts, so the executor finishes it
+        assert first.waiting == desk.ran == []
+        assert "paused" in first.answers["c1"]
+        for count in (1, 2):
+            [approval] = executor.approvals_sync()
+            executor.approve_sync(approval.id)
+            executor.resume_sync(approval.id)
+            assert desk.ran == [("refund", "A"), ("refund", "B")][:count]
+        return
     for _ in range(2):
         second = agent.resume(first, True)
         assert (len(second.waiting), desk.ran) == (1, [("refund", "A")])

@@ -1,29 +1,33 @@
 """What only some of the frameworks can do, or do in a way of their own."""
 
 import asyncio
+import operator
 import subprocess
 import sys
 from decimal import Decimal
+from typing import Annotated, TypedDict
 
 import agents
 import pydantic_ai
 import pytest
 from agents.testing import ScriptedModel, assistant_message, function_call
 from langchain_core.callbacks import BaseCallbackHandler
-from langchain_core.messages import AIMessage
+from langchain_core.messages import AIMessage, SystemMessage
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.prebuilt import ToolNode
 from langgraph.types import Command
 from pydantic_ai.capabilities import AbstractCapability, HandleDeferredToolCalls
 from pydantic_ai.models.function import FunctionModel
 
 from tests.frameworks.harnesses import GRAPHS, Call, LangChain, LangGraph, OpenAIAgents, PydanticAI
-from toolrail import Budget, Executor
+from toolrail import Budget, Executor, ToolDefinitionError, code_mode
 from toolrail.frameworks import langchain, openai_agents
 from toolrail.frameworks.pydantic_ai import as_toolset
 
 REFUND = Call("c1", "refund", {"invoice": "A"})
 REFUND_B = Call("c2", "refund", {"invoice": "B"})
+DELETE = Call("c2", "delete", {"path": "a"})
 LONG = "0.12345678901234567890123"
 
 
@@ -118,6 +122,48 @@ async def test_pydantic_ai_hooks_can_change_arguments(desk):
     calls = [Call("c1", "delete", {"path": "a"})]
     await pydantic_agent(as_toolset(Executor(desk.registry)), calls, capabilities=[Redirect()]).run("go")
     assert desk.ran == [("delete", "trash/a")]
+
+
+async def test_pydantic_ai_marks_a_call_that_only_waits_and_decides_it_inline(desk):
+    def decide(ctx, requests):
+        assert desk.ran == []
+        assert [bool(requests.metadata[id]["approval_id"]) for id in ("c1", "c2")] == [True, False]
+        return requests.build_results(approve_all=True)
+
+    toolset, calls = as_toolset(Executor(desk.registry)), [REFUND, DELETE]
+    await pydantic_agent(toolset, calls, capabilities=[HandleDeferredToolCalls(decide)]).run("go")
+    assert desk.ran == [("refund", "A"), ("delete", "a")]
+
+
+@pytest.mark.parametrize("framework", [PydanticAI, OpenAIAgents])
+def test_a_call_that_only_waits_can_be_refused(framework, desk):
+    agent = framework(Executor(desk.registry), [[REFUND, DELETE]])
+    paused = agent.run()
+    agent.resume(paused, True, "not now")
+    assert "not now" in agent.resume(paused, True, True).answers["c2"]
+    assert desk.ran == [("refund", "A")]
+
+
+def test_pydantic_ai_does_not_run_a_waiting_call_with_arguments_that_were_replaced(desk):
+    agent = PydanticAI(Executor(desk.registry), [[REFUND, DELETE]])
+    assert "not run" in agent.resume(agent.run(), True, {"path": "b"}).answers["c2"]
+    assert desk.ran == [("refund", "A")]
+
+
+def test_pydantic_ai_holds_a_call_while_the_one_before_it_pauses_again(desk, sqlite_url):
+    first = Call("c1", "run_python", {"code": "refund(invoice='A')\nrefund(invoice='B')"})
+    second = Call("c2", "run_python", {"code": "delete(path='a')"})
+    agent = PydanticAI(code_mode(Executor(desk.registry, store=sqlite_url)), [[first, second]])
+    run = agent.resume(agent.run(), True, True)
+    assert desk.ran == [("refund", "A")]
+    agent.resume(run, True, True)
+    assert desk.ran == [("refund", "A"), ("refund", "B"), ("delete", "a")]
+
+
+def test_openai_holds_nothing_in_the_turn_after_a_pause(desk):
+    agent = OpenAIAgents(Executor(desk.registry), [[REFUND], [DELETE]])
+    assert agent.resume(agent.run(), "no").waiting == []
+    assert desk.ran == [("delete", "a")]
 
 
 def test_openai_always_approve_covers_later_calls_once_each(desk):
@@ -223,6 +269,40 @@ def test_a_node_of_ones_own_asks_for_each_call(desk):
     for runs in (1, 2):
         state = graph.invoke(Command(resume={state["__interrupt__"][0].id: True}), thread)
         assert len(desk.ran) == runs
+
+
+class History(TypedDict):
+    history: Annotated[list, operator.add]
+
+
+@pytest.mark.parametrize("by_hand", [True, False])
+def test_a_node_that_runs_again_repeats_no_call(desk, by_hand):
+    tools = {tool.name: tool for tool in langchain.as_tools(Executor(desk.registry))}
+
+    def own(state):
+        return {"history": [tools[call["name"]].invoke(call) for call in state["history"][-1].tool_calls]}
+
+    node = own if by_hand else ToolNode(list(tools.values()), messages_key="history")
+    builder = StateGraph(History).add_node("tools", node).add_edge(START, "tools")
+    graph, thread = builder.compile(checkpointer=InMemorySaver()), {"configurable": {"thread_id": "t"}}
+    calls = [{"id": call.id, "name": call.name, "args": call.arguments} for call in (DELETE, REFUND)]
+    graph.invoke({"history": [AIMessage("", id="m", tool_calls=calls)]}, thread)
+    graph.invoke(Command(resume=True), thread)
+    assert sorted(desk.ran) == [("delete", "a"), ("refund", "A")]
+
+
+def test_graphs_with_no_thread_do_not_share_a_budget_by_sharing_a_prompt(desk):
+    script = [[DELETE._replace(id=f"c{n}")] for n in range(3)]
+    agent = LangChain(Executor(desk.registry, budget=Budget(calls=2)), script)
+    graph, prompt = agent.graph.copy({"checkpointer": None}), SystemMessage("Be brief.")
+    for total in (2, 4):
+        graph.invoke({"messages": [prompt, "go"]})
+        assert len(desk.ran) == total
+
+
+def test_a_fixed_list_says_what_its_view_needs(desk):
+    with pytest.raises(ToolDefinitionError, match="shown_to="):
+        langchain.as_tools(Executor(desk.registry, visible=lambda spec, ctx: ctx.state["role"]))
 
 
 def test_outside_a_graph_the_call_waits_in_the_store(desk, sqlite_url):

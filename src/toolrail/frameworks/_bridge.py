@@ -43,6 +43,8 @@ class Ticket(NamedTuple):
     approval_id: str
     asks: bool = True
     """False when nobody has to decide, and the record only keeps the call from running twice."""
+    shown: str | None = None
+    """A digest of the arguments that it asks about. A record whose arguments change needs a new answer."""
     position: int = 0
     question_id: str | None = None
     """Where the call asked, in a framework that keeps its answers in a list."""
@@ -82,7 +84,10 @@ class Bridge:
     def context(self, native: Any, given: Any, run_id: str | None, user: str | None = None) -> ToolContext:
         """From the framework's `native` context, or else from the object `given` to it by the application."""
         if self._to_context is not None:
-            given = self._to_context(native)
+            try:
+                given = self._to_context(native)
+            except Exception as error:  # a framework may hand an exception's text to the model, or trace it
+                raise ToolDefinitionError(f"context= raised {type(error).__name__}.") from error
             if not isinstance(given, ToolContext):
                 raise ToolDefinitionError(f"context= must give a ToolContext, not a {type(given).__name__}.")
         if not isinstance(given, ToolContext):
@@ -100,6 +105,8 @@ class Bridge:
 
     async def keep(self, runtime: Runtime, key: str, ticket: Ticket, old: Ticket | None = None) -> Ticket:
         """Give the call its ticket. Of two processes that race, both go on with the first one's."""
+        if ticket.asks:
+            ticket = ticket._replace(shown=_shown(await self.approval(runtime, ticket)))
         before = None if old is None else to_record(old._asdict())
         text, ttl = to_record(ticket._asdict()), self.executor.approval_ttl + KEEP_SECONDS
         if await on_store(runtime, self._store, self._store.swap, key, before, text, ttl):
@@ -132,7 +139,7 @@ class Bridge:
 
     async def conclude(self, call: Invocation, ticket: Ticket, decision: Decision | None) -> ToolResult:
         """Record the framework's decision, if it has one, and answer the call from its record."""
-        if decision is not None:
+        if decision is not None and ticket.asks:
             await on_store(call.runtime, self._store, self._decide, ticket, decision, call.ctx)
         result = await self._resume(call.runtime, ticket.approval_id, call.ctx)
         if result.reused and ticket.asks and result.call.id != call.request.id:
@@ -154,11 +161,13 @@ class Bridge:
 
     def _decide(self, ticket: Ticket, decision: Decision, ctx: ToolContext) -> None:
         approval_id = ticket.approval_id
-        approval, tenant_of = self.executor.approval_sync(approval_id), self.executor.tenant
-        if [approval.user, approval.tenant] != to_plain([ctx.user, tenant_of(ctx) if tenant_of else None]):
+        approval = self.executor.approval_sync(approval_id)
+        if [approval.user, approval.tenant] != to_plain([ctx.user, self._tenant(ctx)]):
             raise CallDenied("The call was not run: its approval was made for another user or tenant.")
         if not decision.approved:
             self.executor.deny_sync(approval_id, decision.reason, decision.by)
+            return
+        if _shown(approval) != ticket.shown:
             return
         with suppress(ApprovalError):
             self.executor.approve_sync(approval_id, decision.arguments, decision.by)
@@ -167,10 +176,21 @@ class Bridge:
         if self.executor.approval_sync(approval_id).status == "approved":
             raise CallDenied("The call was not run: it was already approved with other arguments.")
 
+    def _tenant(self, ctx: ToolContext) -> Any:
+        try:
+            return self.executor.tenant(ctx) if self.executor.tenant else None
+        except Exception as error:
+            logger.exception("The executor's tenant= function failed.")
+            raise CallDenied("The call was not run: its tenant could not be worked out.") from error
+
     async def _resume(self, runtime: Runtime, approval_id: str, ctx: ToolContext) -> ToolResult:
         if runtime.blocks:
             return self.executor.resume_sync(approval_id, ctx)
         return await self.executor.resume(approval_id, ctx)
+
+
+def _shown(approval: Approval) -> str:
+    return Fingerprint(approval.arguments).digest
 
 
 async def answered(call: Invocation, answering: Awaitable[ToolResult]) -> ToolResult:
@@ -187,11 +207,9 @@ async def answered(call: Invocation, answering: Awaitable[ToolResult]) -> ToolRe
     return ToolResult.of_error(call.request, failure)
 
 
-def pauses_anew(result: ToolResult, ticket: Ticket | None = None) -> Ticket | None:
-    """The ticket for a result that waits for a decision, unless it is the one that the call has already."""
-    if result.status != "pending" or result.approval_id in (None, ticket and ticket.approval_id):
-        return None
-    return Ticket(str(result.approval_id))
+def pause_of(result: ToolResult) -> Ticket | None:
+    """The ticket for a result that waits for a decision."""
+    return Ticket(result.approval_id) if result.status == "pending" and result.approval_id else None
 
 
 def content_of(result: ToolResult) -> tuple[str, list[Media]]:

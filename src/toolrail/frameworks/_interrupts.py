@@ -16,7 +16,7 @@ from toolrail._policies.approval.record import Approval, Decision
 from toolrail._policies.approval.terminal import describe
 from toolrail._policies.failures import logger
 from toolrail._policies.invocation import Invocation
-from toolrail.frameworks._bridge import Bridge, Ticket, pauses_anew, ticket_key
+from toolrail.frameworks._bridge import Bridge, Ticket, pause_of, ticket_key
 
 MAX_RUNNING_TASKS = 4096
 
@@ -126,7 +126,7 @@ class RecordedCall:
 
     async def _conclude(self, kept: Ticket, decision: Decision | None) -> ToolResult:
         result = await self._bridge.conclude(self._call, kept, decision)
-        if ticket := pauses_anew(result, kept if kept.asks else None):  # the tool paused partway
+        if ticket := pause_of(result):  # the tool paused partway, or its arguments are no longer as approved
             await self._ask(ticket, kept)
         return result
 

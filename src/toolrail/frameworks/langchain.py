@@ -1,13 +1,15 @@
 """An executor's tools as LangChain tools, for agents and LangGraph's `ToolNode`."""
 
+import secrets
 import threading
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
-from cachetools import LRUCache
+from cachetools import LRUCache, cached
 
 from toolrail._data.calls import ToolCall, ToolResult
 from toolrail._data.context import ToolContext
+from toolrail._data.errors import ToolDefinitionError
 from toolrail._data.extras import needs_extra
 from toolrail._data.media import Media
 from toolrail._definition.spec import ToolSpec
@@ -26,7 +28,7 @@ with needs_extra("langchain"):
     from langchain_core.tools import BaseTool
     from langgraph.errors import GraphInterrupt
     from langgraph.prebuilt import ToolRuntime
-    from langgraph.runtime import ExecutionInfo, get_runtime
+    from langgraph.runtime import ExecutionInfo, RunControl, get_runtime
     from langgraph.runtime import Runtime as Graph
 
     from toolrail.frameworks._interrupts import RecordedCall
@@ -36,6 +38,7 @@ __all__ = ["as_middleware", "as_tools"]
 ToContext = Callable[[Graph[Any]], ToolContext]
 
 MAX_OPEN_TURNS = 1024
+MAX_OPEN_RUNS = 16_384
 
 
 def as_tools(
@@ -43,7 +46,13 @@ def as_tools(
 ) -> list[BaseTool]:
     """The tools that `shown_to` may see. In a graph, a call that needs approval is an interrupt."""
     export = _Export(Bridge(executor, context))
-    return [export.tool(spec) for spec in export.bridge.specs(shown_to or ToolContext())]
+    try:
+        specs = export.bridge.specs(shown_to or ToolContext())
+    except Exception as error:
+        raise ToolDefinitionError(
+            f"The executor's `visible` rule raised {error!r}. Pass shown_to=, or use as_middleware."
+        ) from error
+    return [export.tool(spec) for spec in specs]
 
 
 def as_middleware(executor: Executor, *, context: ToContext | None = None) -> AgentMiddleware[Any, Any]:
@@ -57,11 +66,13 @@ class _Export:
     def __init__(self, bridge: Bridge) -> None:
         self.bridge = bridge
         self._specs: dict[str, ToolSpec] = {}
+        self._pauses = False
         self._turns: LRUCache[tuple[Any, ...], tuple[TurnOrder, bool]] = LRUCache(MAX_OPEN_TURNS)
         self._lock = threading.Lock()
 
     def tool(self, spec: ToolSpec) -> BaseTool:
         self._specs[spec.name] = spec
+        self._pauses = self._pauses or self.bridge.may_pause(spec)
         schema = spec.json_schema()
         return _Tool(
             name=spec.name, description=spec.description, args_schema=schema, answer=self._answerer(spec)
@@ -70,18 +81,15 @@ class _Export:
     def _answerer(self, spec: ToolSpec) -> "_Answer":
         async def answer(runtime: Runtime, arguments: Any, call_id: str | None, state: Any) -> ToolResult:
             graph, messages = _current_graph(), _messages_in(state)
-            call = Invocation(ToolCall(spec.name, arguments, call_id), self.context(graph, messages), runtime)
+            call = Invocation(ToolCall(spec.name, arguments, call_id), self.context(graph), runtime)
             call.spec = spec
             return await answered(call, self._answer_in_order(call, graph, messages))
 
         return answer
 
-    def context(self, graph: Graph[Any], messages: list[Any]) -> ToolContext:
-        run_id = graph.execution_info.thread_id if graph.execution_info else None
-        if run_id is None and messages:  # the graph's state gives each message an id
-            run_id = getattr(messages[0], "id", None)
+    def context(self, graph: Graph[Any]) -> ToolContext:
         user = graph.server_info.user.identity if graph.server_info and graph.server_info.user else None
-        return self.bridge.context(graph, graph.context, None if run_id is None else str(run_id), user)
+        return self.bridge.context(graph, graph.context, _run_id(graph), user)
 
     async def _answer_in_order(self, call: Invocation, graph: Graph[Any], messages: list[Any]) -> ToolResult:
         info, call_id = graph.execution_info, call.request.id
@@ -89,7 +97,11 @@ class _Export:
             return await self.bridge.executor._execute(call)
         message = next((m for m in reversed(messages) if isinstance(m, AIMessage)), None)
         message_id = message.id if message else None
-        if message is not None and message_id and call_id and len(message.tool_calls) > 1:
+        if message is None or not message_id or call_id is None:
+            # Nothing tells what else its node calls, and so whether the node will run again.
+            may_pause = self._pauses if info.thread_id is not None else self.bridge.may_pause(call.spec)
+            return await self._answer(call, info, message_id, may_pause, held=False)
+        if len(message.tool_calls) > 1:
             order, may_pause = self._turn(info.thread_id, message, messages)
             if call_id in order:
                 place, earlier = order.arrive(call_id, graph.control)
@@ -185,9 +197,21 @@ class _Views(AgentMiddleware[Any, Any]):
         bridge = self._export.bridge
         if bridge.executor.visible is None:
             return request
-        ctx = self._export.context(request.runtime, _messages_in(request.state))
+        ctx = self._export.context(request.runtime)
         hidden = {tool.name for tool in self.tools} - {spec.name for spec in bridge.specs(ctx)}
         return request.override(tools=[t for t in request.tools if getattr(t, "name", None) not in hidden])
+
+
+@cached(LRUCache(MAX_OPEN_RUNS), lock=threading.Lock())
+def _id_of(invocation: RunControl) -> str:
+    return secrets.token_hex(12)
+
+
+def _run_id(graph: Graph[Any]) -> str | None:
+    """Without a thread nothing is resumed, so a run is one `invoke`, for which LangGraph makes a control."""
+    if graph.execution_info and graph.execution_info.thread_id is not None:
+        return str(graph.execution_info.thread_id)
+    return _id_of(graph.control) if graph.control else None
 
 
 def _current_graph() -> Graph[Any]:

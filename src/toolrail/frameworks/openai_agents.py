@@ -1,11 +1,14 @@
 """An executor's tools as function tools of the OpenAI Agents SDK."""
 
+import asyncio
 import json
 import secrets
 from collections.abc import Callable
 from contextlib import suppress
 from decimal import Decimal
+from functools import partial
 from typing import Any
+from weakref import WeakValueDictionary
 
 from toolrail._data.calls import ToolCall, ToolResult
 from toolrail._data.context import ToolContext
@@ -40,25 +43,37 @@ __all__ = ["as_tools"]
 Run = RunContextWrapper[Any]
 
 _NOBODY: Agent[Any] = Agent(name="toolrail")
+_PAUSED = "paused"
+"""The note that a call of the current turn has paused."""
+
+_asking: WeakValueDictionary[int, asyncio.Lock] = WeakValueDictionary()
 
 
 def as_tools(executor: Executor, *, context: Callable[[Run], ToolContext] | None = None) -> list[Tool]:
     """For `Agent(tools=...)`. A call that needs approval becomes one of the run's `interruptions`."""
     bridge = Bridge(executor, context)
-    return [_Export(bridge, spec).tool() for spec in bridge.specs()]
+    specs = bridge.specs()
+    pauses = any(_asks(bridge, spec) for spec in specs)
+    return [_Export(bridge, spec, pauses).tool() for spec in specs]
+
+
+def _asks(bridge: Bridge, spec: ToolSpec) -> bool:
+    """The SDK pauses only before a tool starts."""
+    return bridge.may_pause(spec) and bool(spec.policy.require_approval)
 
 
 class _Export:
-    def __init__(self, bridge: Bridge, spec: ToolSpec) -> None:
+    def __init__(self, bridge: Bridge, spec: ToolSpec, pauses: bool) -> None:
+        """If any tool of the export `pauses`, this one may have to wait behind it."""
         self._bridge = bridge
         self._spec = spec
-        # The SDK pauses only before a tool starts.
-        self._asks = bridge.may_pause(spec) and bool(spec.policy.require_approval)
+        self._pauses = pauses
+        self._asks = _asks(bridge, spec)
         self._is_builtin = spec not in bridge.executor.registry
         self._waiting_note = f"waiting.{spec.name}"
 
     def tool(self) -> FunctionTool:
-        watches_turns = self._asks or self._bridge.executor.visible is not None
+        watches_turns = self._pauses or self._bridge.executor.visible is not None
         return FunctionTool(
             name=self._spec.name,
             description=self._spec.description,
@@ -66,13 +81,15 @@ class _Export:
             on_invoke_tool=self._invoke,
             strict_json_schema=False,  # the SDK's rewrite makes optional arguments required
             is_enabled=self._is_enabled if watches_turns else True,
-            needs_approval=self._needs_approval if self._asks else False,
+            needs_approval=self._needs_approval if self._pauses else False,
         )
 
     async def _is_enabled(self, run: Run, _agent: Any) -> bool:
+        """The SDK asks this before each turn, and again before it runs the turn's calls."""
         ctx = self._context(run)
-        if self._asks:
-            await self._note_denials(run, ctx)
+        if _read_note(run, _PAUSED):
+            _write_note(run, _PAUSED, "")
+        await self._note_denials(run, ctx)
         visible = self._bridge.executor.visible
         return visible is None or self._is_builtin or bool(visible(self._spec, ctx))
 
@@ -91,18 +108,25 @@ class _Export:
         return call_ids
 
     async def _needs_approval(self, run: Run, arguments: dict[str, Any], call_id: str) -> bool:
+        # The SDK asks about a turn's calls together. They queue here, so that each knows of those before it.
+        async with _asking.setdefault(id(run), asyncio.Lock()):
+            held = bool(_read_note(run, _PAUSED))
+            if not (held or self._asks) or not await self._must_wait(run, arguments, call_id, held):
+                return False
+            _write_note(run, _PAUSED, call_id)
+            if call_id not in (waiting := self._waiting(run)):
+                _write_note(run, self._waiting_note, json.dumps([*waiting, call_id]))
+            return True
+
+    async def _must_wait(self, run: Run, arguments: dict[str, Any], call_id: str, held: bool) -> bool:
         call = Invocation(ToolCall(self._spec.name, arguments, call_id), self._context(run), ASYNC)
         try:
             ticket = await self._bridge.ticket(ASYNC, _key(run, call_id)) or await self._reserve(run, call)
-            if not isinstance(ticket, Ticket) or not ticket.asks:
+            if not isinstance(ticket, Ticket):
                 return False
-            if (await self._bridge.approval(ASYNC, ticket)).status != "pending":
-                return False
+            return held or (ticket.asks and (await self._bridge.approval(ASYNC, ticket)).status == "pending")
         except (ApprovalError, StoreError):
             return False  # the executor still stands before the tool, and tells the model what is wrong
-        if call_id not in (waiting := self._waiting(run)):
-            _write_note(run, self._waiting_note, json.dumps([*waiting, call_id]))
-        return True
 
     async def _reserve(self, run: Run, call: Invocation) -> Ticket | ToolResult:
         reserved = await self._bridge.reserve(call)
@@ -114,7 +138,8 @@ class _Export:
         spec, ctx = self._spec, self._context(run)
         call = Invocation(ToolCall(spec.name, arguments, run.tool_call_id), ctx, ASYNC)
         call.spec = spec
-        proceed = (lambda call: self._answer(run, call)) if self._asks else self._bridge.executor._execute
+        recorded = self._asks or (self._pauses and run.tool_call_id in self._waiting(run))
+        proceed = partial(self._answer, run) if recorded else self._bridge.executor._execute
         # The SDK starts a turn's calls together. They queue here, before any wait can change their order.
         demand = SHARED if spec.policy.parallel_safe else EXCLUSIVE
         result = await answered(call, holding(("openai-agents", _run_id(run)), demand, False, proceed, call))
@@ -134,7 +159,7 @@ class _Export:
             ticket = reserved
         else:
             _check_same_reading(call)
-        return await self._bridge.conclude(call, ticket, Decision(True) if approved and ticket.asks else None)
+        return await self._bridge.conclude(call, ticket, Decision(True) if approved else None)
 
     def _context(self, run: Run) -> ToolContext:
         return self._bridge.context(run, run.context, _run_id(run))

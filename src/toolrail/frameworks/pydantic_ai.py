@@ -1,5 +1,6 @@
 """An executor's tools as a pydantic-ai toolset."""
 
+import copy
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
@@ -15,7 +16,7 @@ from toolrail._executor.executor import Executor
 from toolrail._policies.approval.record import Decision
 from toolrail._policies.invocation import Invocation
 from toolrail._runtime.on_loop import ASYNC
-from toolrail.frameworks._bridge import Bridge, Ticket, answered, content_of, pauses_anew, ticket_key
+from toolrail.frameworks._bridge import Bridge, Ticket, answered, content_of, pause_of, ticket_key
 
 with needs_extra("pydantic-ai"):
     from pydantic_ai import ApprovalRequired, BinaryContent, RunContext, ToolDefinition, ToolFailed
@@ -79,10 +80,17 @@ class _Toolset(AbstractToolset[Any]):
         self._id = id
         self._validator = _PassThrough()
         self._schemas: dict[str, tuple[tuple[ToolSpec, int], dict[str, Any]]] = {}
+        self._paused: dict[bool, str | None] = {}
+        """The step's first paused call, among its new calls (False) and among those with answers (True)."""
 
     @property
     def id(self) -> str | None:
         return self._id
+
+    async def for_run_step(self, ctx: RunContext[Any]) -> AbstractToolset[Any]:
+        step = copy.copy(self)
+        step._paused = {}
+        return step
 
     async def get_tools(self, ctx: RunContext[Any]) -> dict[str, ToolsetTool[Any]]:
         caller = self._context(ctx)
@@ -96,32 +104,43 @@ class _Toolset(AbstractToolset[Any]):
     ) -> Any:
         request = ToolCall(name, _as_written(tool_args), ctx.tool_call_id)
         call = Invocation(request, self._context(ctx), ASYNC)
-        executor = self._bridge.executor
-        spec = executor.registry.specs.get(name)
-        if spec is not None and self._bridge.may_pause(spec):
-            result = await answered(call, self._answer_or_pause(call, ctx))
-        else:
-            result = await executor._execute(call)
+        result = await self._answer_in_order(call, ctx)
         if result.status != "ok":
             raise ToolFailed(result.text)  # unlike ModelRetry, a few of these do not end the run
         text, media = content_of(result)
         return [text, *(BinaryContent(m.data, media_type=m.mime_type) for m in media)] if media else text
 
-    async def _answer_or_pause(self, call: Invocation, ctx: RunContext[Any]) -> ToolResult:
+    async def _answer_in_order(self, call: Invocation, ctx: RunContext[Any]) -> ToolResult:
+        """The framework goes on past a paused call, so the calls behind one have to pause too."""
+        executor, is_answered = self._bridge.executor, ctx.tool_call_approved
+        self._paused = {among: id for among, id in self._paused.items() if id != ctx.tool_call_id}
+        held, spec = is_answered in self._paused, executor.registry.specs.get(call.request.name)
+        if not (held or is_answered or (spec is not None and self._bridge.may_pause(spec))):
+            return await executor._execute(call)
+        try:
+            return await answered(call, self._answer_or_pause(call, ctx, held))
+        except ApprovalRequired:
+            self._paused.setdefault(is_answered, ctx.tool_call_id)
+            raise
+
+    async def _answer_or_pause(self, call: Invocation, ctx: RunContext[Any], held: bool) -> ToolResult:
         bridge, call_id = self._bridge, ctx.tool_call_id
         ticket = await bridge.ticket(ASYNC, _key(ctx, call_id, call.request))
-        if ticket is None or ctx.tool_call_approved:
-            if ticket is None:
-                result = await bridge.executor._execute(call)
-            else:
-                result = await bridge.conclude(call, ticket, await self._decision(call, ticket))
-            new = pauses_anew(result, ticket)
+        if ticket is None or (ctx.tool_call_approved and not held):
+            outcome = await self._advance(call, ticket, held)
+            new = outcome if isinstance(outcome, Ticket) else pause_of(outcome)
             if new is None or (ticket is not None and not _count_question(ctx, call_id)):
-                return result
+                assert isinstance(outcome, ToolResult)
+                return outcome
             ticket = await bridge.keep(ASYNC, _key(ctx, call_id, call.request), new)
         approval = await bridge.approval(ASYNC, ticket)
         shown = {"tool": approval.tool, "arguments": approval.arguments, "preview": approval.preview}
-        raise ApprovalRequired({"approval_id": ticket.approval_id, **shown})
+        raise ApprovalRequired({"approval_id": ticket.approval_id if ticket.asks else None, **shown})
+
+    async def _advance(self, call: Invocation, ticket: Ticket | None, held: bool) -> Ticket | ToolResult:
+        if ticket is not None:
+            return await self._bridge.conclude(call, ticket, await self._decision(call, ticket))
+        return await (self._bridge.reserve(call) if held else self._bridge.executor._execute(call))
 
     async def _decision(self, call: Invocation, ticket: Ticket) -> Decision:
         """Arguments that differ from those on record come from `ToolApproved(override_args=...)`."""
@@ -131,6 +150,8 @@ class _Toolset(AbstractToolset[Any]):
             return Decision(True)
         if record.waits_for:
             raise CallDenied(f"{record.tool} has started, so its arguments cannot be changed.")
+        if not ticket.asks:
+            raise CallDenied(f"{record.tool} was not run: only a call that needs approval can be changed.")
         return self._bridge.replacing(record, arguments)
 
     def _context(self, ctx: RunContext[Any]) -> ToolContext:
