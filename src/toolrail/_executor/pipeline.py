@@ -4,7 +4,6 @@ import logging
 from asyncio import CancelledError
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import NamedTuple
 
 from toolrail._data.calls import ToolCall, ToolResult
 from toolrail._data.errors import CallError, UnknownTool
@@ -21,9 +20,7 @@ from toolrail._schema.tool_names import repair_name, suggest
 LONGEST_NAME_SHOWN = 80
 
 
-class Route(NamedTuple):
-    spec: ToolSpec
-    handler: Handler
+Route = tuple[ToolSpec, Handler]
 
 
 class Pipeline:
@@ -91,7 +88,7 @@ class Pipeline:
         recorded = call.held or call.record is not None
         routes = self._recorded_routes if recorded else self._routes
         if spec.name not in routes:
-            routes[spec.name] = Route(spec, self._chains.build(spec, recorded))
+            routes[spec.name] = (spec, self._chains.build(spec, recorded))
         return routes[spec.name]
 
     def _near(self, call: Invocation) -> ToolSpec:

@@ -57,7 +57,7 @@ class Drafts:
         return Approval(
             id=secrets.token_hex(12),
             tool=call.name,
-            arguments=to_plain(dict(call.arguments)),
+            arguments=to_plain({**call.given, **call.arguments}),  # what was sent, then the defaults
             user=to_plain(call.ctx.user),
             tenant=to_plain(self.identity.tenant(call.ctx)),
             run_id=to_plain(call.run_id),
