@@ -186,3 +186,13 @@ def test_a_wrapper_may_give_leading_parameters_names_of_its_own():
         return view(request, *args, **kwargs)
 
     assert output(define(checked), {"req": "a", "page": 2}) == ("a", 2)
+
+
+def test_a_wrapper_keeps_an_optional_parameter_of_its_own():
+    def pay(cents: int, memo: str = ""): ...
+
+    @functools.wraps(pay)
+    def guarded(cents, dry_run=False, *args, **kwargs):
+        return dry_run, kwargs
+
+    assert output(define(guarded), {"cents": 1, "memo": "rent"}) == (False, {"memo": "rent"})

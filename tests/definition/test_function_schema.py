@@ -1,4 +1,5 @@
 import inspect
+import types
 
 import pytest
 from pydantic import BaseModel, Field
@@ -65,3 +66,14 @@ def test_get_schemas():
         ("weigh", "Weigh items."),
         ("Paging", ""),
     ]
+
+
+def test_no_secret_default_reaches_the_signature():
+    settings = types.SimpleNamespace(password="private")
+
+    def fetch(
+        auth=("ada", "private"), headers=(("X-Api-Key", "private"),), salt=b"private", site=settings
+    ): ...
+
+    schema = FunctionSchema.from_callable(fetch)
+    assert "private" not in schema.signature + str(schema.to_dict())

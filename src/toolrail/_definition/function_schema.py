@@ -8,7 +8,7 @@ from typing import Any, Literal, get_args
 from toolrail._data.errors import ToolDefinitionError
 from toolrail._definition.building import build_spec
 from toolrail._definition.spec import ToolSpec
-from toolrail._schema.defaults import may_be_secret
+from toolrail._schema.defaults import may_be_secret, shown_default
 from toolrail._schema.interface import EMPTY, UNKNOWN
 from toolrail._schema.json_tree import copy_json
 from toolrail._schema.type_forms import without_metadata
@@ -29,7 +29,9 @@ class ParameterSchema:
     required: bool
 
     def __str__(self) -> str:
-        default = "..." if self.default is EMPTY else repr(self.default)
+        # The repr of an object, such as a client's settings, may hold anything.
+        is_shown = self.default is None or shown_default(self.name, self.default) is not None
+        default = repr(self.default) if is_shown else "..."
         return f"{self.name}: {self.type}" + ("" if self.required else f" = {default}")
 
 

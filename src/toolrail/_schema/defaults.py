@@ -54,9 +54,14 @@ def _as_json(value: Any) -> Any:
 
 def may_be_secret(name: str, value: Any) -> bool:
     if isinstance(value, dict):
-        return any(may_be_secret(name, item) or may_be_secret(key, item) for key, item in value.items())
-    if isinstance(value, list):
+        return any(may_be_secret(name, item) or may_be_secret(str(key), item) for key, item in value.items())
+    if isinstance(value, list | tuple | set | frozenset):
+        match value:
+            case (str(key), item) if may_be_secret(key, item):  # as in a list of headers
+                return True
         return any(may_be_secret(name, item) for item in value)
+    if isinstance(value, bytes):
+        return may_be_secret(name, value.decode(errors="replace"))
     if isinstance(value, str):
         return bool(value and (_SECRET_NAME.search(name) or _SECRET_TEXT.search(value))) or (
             len(value) >= _SHORTEST_ENVIRONMENT_SECRET and value in os.environ.values()

@@ -14,6 +14,7 @@ from toolrail._schema.prose import as_one_line, as_paragraphs, indent_of
 # Far more than any description keeps. They bound the time that the patterns below can take.
 _MAX_READ = 200_000
 _MAX_LINE = 2_000
+_MAX_CALL_LINES = 20
 
 _PARAMETER_TITLES = frozenset(
     {"args", "arguments", "parameters", "params", "attributes", "options", "optional arguments"}
@@ -92,7 +93,9 @@ def _is_advice(lines: list[str]) -> bool:
 
 
 def _take_call_lines(doc: Docstring, lines: list[str], name: str | None) -> list[str]:
-    while name and lines and f"{name}(" in lines[0]:
+    for _ in range(_MAX_CALL_LINES):
+        if not (name and lines and f"{name}(" in lines[0]):
+            break
         last = next((i for i, line in enumerate(lines[:8]) if ")" in line), 0)
         call = _CALL_LINE.fullmatch(" ".join(line.strip() for line in lines[: last + 1]))
         if not call or call[1] != name:

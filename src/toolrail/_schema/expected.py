@@ -36,10 +36,6 @@ def kind_of(value: Any) -> str | None:
     return KIND_OF_TYPE.get(type(value)) or ("number" if isinstance(value, float) else None)
 
 
-def same_json(one: Any, other: Any) -> bool:
-    return isinstance(one, bool) == isinstance(other, bool) and bool(one == other)
-
-
 class Expected:
     """The alternatives that a value at one place may match. A union has several, and other schemas one."""
 
@@ -94,7 +90,22 @@ class Expected:
             kind == "number" and "integer" in self.free_kinds and value.is_integer()
         ):
             return True
-        return kind is not None and any(same_json(value, choice) for choice in self.choices)
+        if kind in ("array", "object"):
+            return value in self.choices
+        return kind is not None and (kind == "boolean", value) in self._scalar_choices
+
+    @cached_property
+    def _scalar_choices(self) -> set[tuple[bool, Any]]:
+        """Each with whether it is a boolean, since `True == 1`."""
+        return {(type(each) is bool, each) for each in self.choices if not isinstance(each, list | dict)}
+
+    @cached_property
+    def choices_by_folded(self) -> dict[str, set[str]]:
+        found: dict[str, set[str]] = {}
+        for choice in self.choices:
+            if isinstance(choice, str):
+                found.setdefault(choice.casefold(), set()).add(choice)
+        return found
 
     @cached_property
     def names(self) -> dict[str, None]:

@@ -1,7 +1,7 @@
 """Words the refusal of a call: each wrong argument and what was expected, and never a value that was sent."""
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from pydantic_core import ErrorDetails, ValidationError, from_json
@@ -86,7 +86,7 @@ def wanted(expected: Expected) -> str:
         words["string"] = " or ".join(
             _FORMAT_WORDS.get(name, f"a {name} string") for name in expected.formats
         )
-    choices = listed([shortened(json.dumps(choice, ensure_ascii=False), 60) for choice in expected.choices])
+    choices = listed(expected.choices, spell=lambda each: shortened(json.dumps(each, ensure_ascii=False), 60))
     if len(expected.choices) > 1:
         choices = f"one of {choices}"
     return " or ".join(filter(None, (choices, *words.values()))) or "nothing"
@@ -102,13 +102,14 @@ def missing(path: Path, expected: Expected) -> Problem:
 
 
 def unknown_names(path: Path, names: Sequence[Any], expected: Expected) -> Problem:
-    unknown = listed([_name(str(name)) for name in names], most=10)
+    unknown = listed(names, most=10, spell=lambda name: _name(str(name)))
     valid = f"valid names: {listed(list(expected.names))}" if expected.names else "none are taken"
     return Problem(path, f"unknown name{'s' * (len(names) > 1)} {unknown}; {valid}")
 
 
-def listed(words: Sequence[str], most: int = _MOST_LISTED) -> str:
-    return ", ".join(words[:most]) + (f" and {len(words) - most:,} more" if len(words) > most else "")
+def listed(items: Sequence[Any], most: int = _MOST_LISTED, spell: Callable[[Any], str] = str) -> str:
+    rest = f" and {len(items) - most:,} more" if len(items) > most else ""
+    return ", ".join(map(spell, items[:most])) + rest
 
 
 def shortened(text: str, most: int) -> str:

@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping
 from decimal import Decimal
 from typing import Any
 
-from toolrail._schema.expected import KINDS, Expected, kind_of, same_json
+from toolrail._schema.expected import KINDS, Expected, kind_of
 from toolrail._schema.json_input import MAX_DIGITS, Unreadable, WrittenFloat, check_limits, read_leniently
 from toolrail._schema.problems import MOST_PROBLEMS, Path, Problem, mismatch, missing, spelled, unknown_names
 
@@ -199,20 +199,14 @@ def _flaw(value: Any) -> str:
 def _one_reading(value: Any, expected: Expected) -> tuple[Any, str]:
     """The only admitted value that a refused one can mean, and how it was read."""
     if type(value) is int:
-        is_choice = any(same_json(str(value), choice) for choice in expected.choices)
-        return (
-            str(value) if is_choice else _NO_READING
-        ), "read a number as the choice written with its digits"
+        is_choice = str(value) in expected.choices_by_folded
+        reading = str(value) if is_choice else _NO_READING
+        return reading, "read a number as the choice written with its digits"
     if type(value) is not str:
         return _NO_READING, ""
     folded = value.strip().casefold()
-    matches = {
-        choice for choice in expected.choices if isinstance(choice, str) and choice.casefold() == folded
-    }
-    if matches:
-        return (
-            matches.pop() if len(matches) == 1 else _NO_READING
-        ), "matched a choice by ignoring letter case"
+    if matches := expected.choices_by_folded.get(folded):
+        return min(matches) if len(matches) == 1 else _NO_READING, "matched a choice by ignoring letter case"
     decoded = _WORDS[folded] if folded in _WORDS else _decoded(value, expected)
     if decoded is _NO_READING or isinstance(decoded, str) or not expected.admits(decoded):
         return _NO_READING, ""

@@ -199,7 +199,7 @@ def _refuse_too_deep(data: dict[str, Any]) -> None:
 
 
 def _may_not_be_finite(encoded: bytes) -> bool:
-    zeroed = encoded.translate(_ZEROED)
+    zeroed = bytearray(encoded).translate(_ZEROED)  # quicker than that of bytes, even with the copy
     # Amid so many zeros, `rfind` is three times as quick as `in`.
     return not all_finite(encoded) or zeroed.rfind(b"0e000") >= 0 or b"0" * 200 in zeroed
 

@@ -45,7 +45,8 @@ def written_signature(fn: Any) -> Written | None:
 def _renamed_by(wrapper: Any, parameters: list[Parameter], is_bound: bool) -> int:
     """How many leading parameters a wrapper such as `(request, *args, **kwargs)` cannot take by name."""
     code = wrapper.__code__
-    pairs = zip(code.co_varnames[is_bound : code.co_argcount], parameters, strict=False)
+    required = code.co_argcount - len(wrapper.__defaults__ or ())  # an optional one is the wrapper's own
+    pairs = zip(code.co_varnames[is_bound:required], parameters, strict=False)
     return max((count for count, (own, each) in enumerate(pairs, 1) if own != each.name), default=0)
 
 
