@@ -33,8 +33,18 @@ def refund(amount: int, ctx: ToolContext) -> str:
 
 @registry.tool
 async def wait(ctx: ToolContext):
-    ctx.progress(1)
-    await asyncio.sleep(60)
+    try:
+        ctx.progress(1)
+        await asyncio.sleep(600)
+    finally:
+        await asyncio.sleep(0.05)
+        print("rolled back")
+
+
+@registry.tool
+async def slow():
+    await asyncio.sleep(0.3)
+    print("finished")
 
 
 @registry.tool
@@ -43,6 +53,7 @@ def metered() -> int:
 
 
 executor = Executor(registry, budget=Budget(calls=3, names="metered"))
+by_user = Executor(registry, budget=Budget(calls=3, names="metered", per="user"))
 
 
 def as_operator(caller):

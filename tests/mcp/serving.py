@@ -6,7 +6,6 @@ import socket
 import subprocess
 import sys
 import threading
-import time
 from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
 
@@ -16,6 +15,7 @@ from mcp import Client
 from mcp.client.streamable_http import streamable_http_client
 from mcp.types import ElicitResult
 
+from tests.probes import eventually
 from tests.redis_server import free_port
 
 HERE = Path(__file__).parent
@@ -23,13 +23,6 @@ MODERN, HANDSHAKE = "2026-07-28", "2025-11-25"
 TOKENS = {"ann": "ann-0123456789abcdef", "bob": "bob-0123456789abcdef"}
 TOOLRAIL = [sys.executable, "-c", "from toolrail._cli import main; main()"]
 YES = {"action": "accept", "content": {"approve": True}}
-
-
-def wait_until(holds, seconds=30):
-    deadline = time.monotonic() + seconds
-    while not holds():
-        assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.01)
 
 
 def is_listening(port):
@@ -44,7 +37,7 @@ def running(app, port=0):
     server = uvicorn.Server(uvicorn.Config(app, log_config=None, timeout_graceful_shutdown=1))
     thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
     thread.start()
-    wait_until(lambda: server.started)
+    eventually(lambda: server.started)
     try:
         yield f"http://127.0.0.1:{listener.getsockname()[1]}/mcp"
     finally:
@@ -59,7 +52,7 @@ def process_on_port(*command, env=None):
     port = free_port()
     with subprocess.Popen([*map(str, command), str(port)], env=os.environ | (env or {})) as process:
         try:
-            wait_until(lambda: process.poll() is not None or is_listening(port), 90)
+            eventually(lambda: process.poll() is not None or is_listening(port), 90)
             assert process.poll() is None
             process.url = f"http://127.0.0.1:{port}/mcp"
             yield process

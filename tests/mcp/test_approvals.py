@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.mcp.serving import HANDSHAKE, TOKENS, YES, Person, call, connected, text_of
-from toolrail import Executor, ToolCall, ToolContext, ToolDefinitionError
+from toolrail import Executor, Guard, OutcomeUnknown, ToolCall, ToolContext, ToolDefinitionError
 from toolrail._data.errors import ToolPaused
 from toolrail.mcp import ToolServer, _state
 from toolrail.sandbox import code_mode
@@ -94,7 +94,8 @@ async def test_a_pending_call_is_collected_once_decided(serve, executor, refunds
         assert (await bob.call_tool("resume_call", collect)).meta["toolrail/status"] == "denied"
         assert refunds == []
         assert text_of(await ann.call_tool("refund", FIVE)) == "refunded 5"
-        assert text_of(await ann.call_tool("resume_call", collect)) == "refunded 5"
+        again = text_of(await ann.call_tool("resume_call", collect))
+        assert again.startswith("refunded 5\n") and "did not run again" in again
     assert refunds == [5]
 
 
@@ -105,6 +106,61 @@ async def test_a_rule_chooses_what_the_client_may_approve(serve, executor, refun
         assert (await client.call_tool("refund", {"amount": 500})).meta["toolrail/status"] == "pending"
     assert refunds == [5]
     assert [done.decided_by for done in await executor.approvals("done")] == ["MCP client"]
+
+
+async def test_a_rule_that_fails_leaves_the_call_to_others(serve, registry, executor, refunds, era):
+    for tools, status in (registry, "denied"), (executor, "pending"):
+        url = serve(tools, client_approves=lambda approval, ctx: approval.arguments["cents"] < 100)
+        async with connected(url, era, elicitation_callback=Person()) as client:
+            assert (await client.call_tool("refund", FIVE)).meta["toolrail/status"] == status
+    assert refunds == []
+
+
+@pytest.fixture
+def attempts(registry):
+    begun = []
+
+    @registry.tool(require_approval=True)
+    def wire(amount: int) -> str:
+        begun.append(amount)
+        raise OutcomeUnknown("The bank did not answer.")
+
+    return begun
+
+
+@pytest.mark.parametrize("has_store", [False, True])
+async def test_the_person_settles_an_unknown_call_if_nobody_else_can(
+    serve, registry, attempts, sqlite_url, era, has_store
+):
+    person, counts = Person(), []
+    url = serve(Executor(registry, store=sqlite_url if has_store else None), client_approves=True)
+    async with connected(url, era, elicitation_callback=person) as client:
+        for person.answer in YES, {"action": "decline"}, {"action": "cancel"}, YES:
+            assert (await client.call_tool("wire", FIVE)).meta["toolrail/status"] == "unknown"
+            counts.append(len(attempts))
+    assert counts == [1, 1, 1, 1 if has_store else 2]
+    warned = ["may already have taken effect" in question for question in person.questions]
+    assert warned == ([False] if has_store else [False, True, True, True])
+
+
+def test_a_second_yes_to_one_question_does_not_repeat_an_unknown_call(serve, registry, attempts):
+    url = serve(registry, client_approves=True)
+    for rounds in 1, 2:
+        for state in [call(url, "wire", FIVE, forms=True)["result"]["requestState"] for _ in range(2)]:
+            call(url, "wire", FIVE, forms=True, requestState=state, inputResponses={"approval": YES})
+        assert len(attempts) == rounds
+
+
+def test_an_answer_counts_only_for_the_arguments_that_were_shown(serve, registry, refunds, sqlite_url):
+    rate = [1]
+    convert = Guard(before=lambda call: {"amount": call.arguments["amount"] * rate[0]})
+    url = serve(Executor(registry, store=sqlite_url, guards=convert), client_approves=True)
+    states = ask(url), ask(url)
+    rate[0] = 100
+    for state in states:
+        [question] = answer(url, state)["result"]["inputRequests"].values()
+        assert "amount = 500" in question["params"]["message"]
+    assert refunds == []
 
 
 async def test_a_tool_that_pauses_goes_on_after_the_answer(serve, registry, executor, refunds, era):

@@ -3,9 +3,11 @@
 import asyncio
 
 import pytest
+from mcp.server.auth.provider import AccessToken
 
 from tests.mcp.serving import TOKENS, call, connected, post, text_of
 from toolrail import Budget, CallDenied, Executor, ToolContext
+from toolrail.mcp import ToolServer
 
 
 @pytest.fixture
@@ -51,6 +53,25 @@ async def test_one_user_s_calls_run_alone_unless_parallel_safe(serve, registry, 
     async with connected(serve(registry, {"tokens": TOKENS}), era, "ann") as client:
         results = await asyncio.gather(*(client.call_tool("alone") for _ in range(4)))
     assert list(map(text_of, results)) == ["1"] * 4
+
+
+def test_users_of_one_application_are_told_apart_by_their_claims(serve, registry, whoami):
+    class Verifier:
+        async def verify_token(self, token):
+            return AccessToken(token=token, client_id="app", scopes=[], claims={"sub": token[:3]})
+
+    url = serve(registry, {"token_verifier": Verifier()})
+    assert [call(url, "whoami", user=user)["result"]["structuredContent"]["user"] for user in TOKENS] == [
+        *TOKENS
+    ]
+
+
+@pytest.mark.parametrize(
+    ("options", "warns"), [({}, True), ({"window": 60}, False), ({"per": "user"}, False)]
+)
+def test_a_run_s_budget_that_never_refills_is_pointed_out(registry, caplog, options, warns):
+    ToolServer(Executor(registry, budget=Budget(calls=2, **options))).http_app()
+    assert ("never refills" in caplog.text) == warns
 
 
 def test_each_user_has_their_own_view(serve, registry, whoami):

@@ -13,7 +13,8 @@ from mcp.types import CallToolResult, ListToolsResult, TextContent, Tool
 from pydantic import SecretStr
 from starlette.responses import PlainTextResponse
 
-from tests.mcp.serving import HERE, TOKENS, bearer, process_on_port, running, wait_until
+from tests.mcp.serving import HERE, TOKENS, bearer, process_on_port, running
+from tests.probes import eventually
 from tests.redis_server import free_port
 from toolrail import Budget, Executor, Media, Registry, ToolCall, ToolContext, ToolDefinitionError
 from toolrail._data.context import hearing_progress
@@ -23,8 +24,9 @@ from toolrail.mcp import ConnectionFailed, MCPClient, ToolServer, _link
 @contextmanager
 def peer(maker, transport, ledger=""):
     command, env = [sys.executable, HERE / "peers.py", maker], {"LEDGER": str(ledger)}
+    env["FASTMCP_CHECK_FOR_UPDATES"] = "off"
     if transport == "stdio":
-        with MCPClient(command, env=env | {"FASTMCP_CHECK_FOR_UPDATES": "off"}, connect_timeout=90) as client:
+        with MCPClient(command, env=env, connect_timeout=90) as client:
             yield client
     else:
         with process_on_port(*command, env=env) as process, MCPClient(process.url) as client:
@@ -113,7 +115,7 @@ def test_a_server_is_started_again_only_when_it_is_dead_or_stuck(registry, tmp_p
         assert executor.run_sync("pid") == first
 
         os.kill(first, signal.SIGKILL)
-        wait_until(lambda: not is_alive(first))
+        eventually(lambda: not is_alive(first))
         second = executor.run_sync("pid")
 
         monkeypatch.setattr(_link, "PROBE_SECONDS", 0.1)
@@ -146,19 +148,48 @@ def test_a_server_is_a_url_or_a_list(arguments):
         MCPClient(**arguments)
 
 
-def handmade(next_cursor, calls):
+def handmade(next_cursor, calls, schemas=None):
     """A server with a tool on each page."""
 
     async def list_tools(_ctx, params):
         cursor = params and params.cursor
-        tool = Tool(name=f"page_{cursor}", input_schema={"type": "object"})
+        tool = Tool(name=f"page_{cursor}", input_schema={"type": "object", **(schemas or {}).get(cursor, {})})
         return ListToolsResult(tools=[tool], next_cursor=next_cursor[cursor])
 
     async def call_tool(_ctx, params):
-        calls.append(params.name)
+        calls.append(params.arguments)
         return CallToolResult(content=[TextContent(text="more")], structured_content={"count": 1})
 
     return Server("handmade", on_list_tools=list_tools, on_call_tool=call_tool).streamable_http_app()
+
+
+WITH_TENANT = {"properties": {"tenant": {"type": "string"}}}
+DEFINED = {"$defs": {"Call": WITH_TENANT}}
+
+
+@pytest.mark.parametrize(
+    ("schema", "sent"),
+    [
+        ({"$ref": "#/$defs/Call", **DEFINED}, {"tenant": "acme"}),
+        ({"allOf": [{"$ref": "#/$defs/Call"}], **DEFINED}, {"tenant": "acme"}),
+        ({"anyOf": [WITH_TENANT, {"required": ["other"]}]}, {"tenant": "acme"}),
+        ({"required": ["tenant"]}, {"tenant": "acme"}),
+        ({"additionalProperties": True}, {}),
+        ({"patternProperties": {"^t": {}}}, {}),
+        ({"if": {}, "then": WITH_TENANT}, {}),
+        ({"properties": {"tenants": {}}}, {}),
+    ],
+)
+@pytest.mark.parametrize("options", [{"fixed": {"tenant": "acme"}}, {"inject": {"tenant": lambda _: "acme"}}])
+def test_no_form_of_schema_lets_the_model_set_a_withheld_parameter(registry, schema, sent, options):
+    calls = []
+    server = handmade({None: "b", "b": None}, calls, {None: WITH_TENANT, "b": schema})
+    with running(server) as url, MCPClient(url) as client:
+        client.import_tools_sync(registry, **options)
+        executor = Executor(registry)
+        assert executor.call_sync(ToolCall("page_b", {"tenant": "theirs"})).status == "error"
+        assert executor.call_sync(ToolCall("page_b")).status == "ok"
+    assert calls == [sent]
 
 
 def test_pages_are_followed_but_not_in_circles(registry):
@@ -211,7 +242,7 @@ def test_a_handshake_server_that_forgot_its_session_gets_the_call_once(registry)
         with running(behind(handshake_only, handmade({None: None}, calls)), port):
             assert Executor(registry).call_sync(ToolCall("page_None")).status == "ok"
             client.close_sync()
-    assert calls == ["page_None"]
+    assert len(calls) == 1
 
 
 async def test_statuses_and_cancellation_cross_from_one_toolrail_to_another(registry):
@@ -234,10 +265,10 @@ async def test_statuses_and_cancellation_cross_from_one_toolrail_to_another(regi
             executor = Executor(registry)
             results = await executor.call_many(map(ToolCall, ["gated", "late", "briefly_wait"]))
             assert [result.status for result in results] == ["denied", "unknown", "unknown"]
-            await asyncio.to_thread(wait_until, lambda: "started" not in events[-1:])
+            await asyncio.to_thread(eventually, lambda: "started" not in events[-1:])
             events.clear()
             waiting = asyncio.create_task(executor.run("wait"))
-            await asyncio.to_thread(wait_until, lambda: events)
+            await asyncio.to_thread(eventually, lambda: events)
             waiting.cancel()
-            await asyncio.to_thread(wait_until, lambda: "stopped" in events)
+            await asyncio.to_thread(eventually, lambda: "stopped" in events)
             assert waiting.cancelled()

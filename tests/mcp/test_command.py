@@ -4,6 +4,7 @@ import asyncio
 import json
 import signal
 import subprocess
+from contextlib import contextmanager
 
 import pytest
 from click.testing import CliRunner
@@ -15,9 +16,25 @@ from toolrail._cli import main
 SERVE = [*TOOLRAIL, "serve", f"{HERE / 'bank.py'}:executor"]
 
 
-def line(name, **arguments):
-    message = message_of("tools/call", {"name": name, "arguments": arguments})
-    return json.dumps(message, ensure_ascii=False).encode("utf-8-sig") + b"\r\n"
+PIPES = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+
+
+def line(name, id=1, **arguments):
+    params = {"name": name, "arguments": arguments, "_meta": {"progressToken": id}}
+    return (
+        json.dumps(message_of("tools/call", params, id=id), ensure_ascii=False).encode("utf-8-sig") + b"\r\n"
+    )
+
+
+@contextmanager
+def serving(*lines):
+    with subprocess.Popen(SERVE, **PIPES) as server:
+        try:
+            server.stdin.write(b"".join(lines))
+            server.stdin.flush()
+            yield server
+        finally:
+            server.kill()
 
 
 def test_nothing_but_answers_reaches_standard_output():
@@ -27,13 +44,30 @@ def test_nothing_but_answers_reaches_standard_output():
     assert server.stderr.count(b"noise") == 5 and b"Traceback" not in server.stderr
 
 
-def test_an_interrupt_ends_it_while_input_is_open():
-    with subprocess.Popen(SERVE, **dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)) as server:
-        server.stdin.write(line("metered"))
-        server.stdin.flush()
-        assert text_of(json.loads(server.stdout.readline())) == str(server.pid)
-        server.send_signal(signal.SIGINT)
-        assert server.wait(30) == 130 and b"Traceback" not in server.stderr.read()
+@pytest.mark.parametrize(("stop", "code"), [(signal.SIGINT, 130), (signal.SIGTERM, 0)])
+def test_a_signal_ends_it_once_running_tools_have_cleaned_up(stop, code):
+    with serving(line("wait")) as server:
+        assert b"notifications/progress" in server.stdout.readline()
+        server.send_signal(stop)
+        assert server.wait(60) == code
+        log = server.stderr.read()
+    assert b"rolled back" in log and b"Traceback" not in log
+
+
+def test_a_client_that_stops_reading_ends_it_once_running_calls_have_finished():
+    with serving(line("metered", 1), line("slow", 2)) as server:
+        server.stdout.close()
+        assert server.wait(60) == 0
+        log = server.stderr.read()
+    assert b"finished" in log and b"Error" not in log
+
+
+@pytest.mark.parametrize(("target", "refusals"), [("executor", [1, 1]), ("by_user", [1, 4])])
+def test_a_restart_begins_a_new_run(target, refusals, sqlite_url):
+    command = [*TOOLRAIL, "serve", f"{HERE / 'bank.py'}:{target}", "--store", sqlite_url]
+    calls = b"".join(line("metered", id) for id in range(4))
+    answers = [subprocess.run(command, input=calls, capture_output=True).stdout for _ in range(2)]
+    assert [text.count(b"exceed the budget") for text in answers] == refusals
 
 
 async def test_approval_cancellation_and_budgets_over_stdio(era, tmp_path):

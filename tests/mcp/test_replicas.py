@@ -37,10 +37,8 @@ async def test_an_approval_raised_on_one_is_resumed_on_the_other(cluster, era):
     await cluster.operator.approve(approval_id)
     for url in second, first:
         async with connected(url, era, "ann") as client:
-            assert (
-                text_of(await client.call_tool("resume_call", {"approval_id": approval_id}))
-                == f"refunded {amount}"
-            )
+            result = await client.call_tool("resume_call", {"approval_id": approval_id})
+        assert result.content[0].text == f"refunded {amount}"
     assert cluster.runs(amount) == 1
 
 
@@ -67,7 +65,7 @@ def test_answers_that_race_on_both_run_the_call_once(cluster):
     attempts = [(url, state) for state in (asked(url, 8) for url in cluster.urls) for url in cluster.urls * 2]
     with ThreadPoolExecutor(len(attempts)) as pool:
         replies = list(pool.map(lambda attempt: answered(attempt[0], 8, attempt[1]), attempts))
-    assert [text_of(reply) for reply in replies if "result" in reply] == ["refunded 8"] * 2
+    assert [text_of(reply).splitlines()[0] for reply in replies if "result" in reply] == ["refunded 8"] * 2
     assert cluster.runs(8) == 1
 
 

@@ -1,7 +1,7 @@
 """`toolrail serve`: a TARGET as an MCP server."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import Any
 
 import click
@@ -10,17 +10,7 @@ from click.core import ParameterSource
 from toolrail._cli.exits import Mistake
 from toolrail._cli.importing import import_target
 from toolrail._cli.targets import TARGET_HELP, load_executor, store_option, target_options
-
-_HTTP_ONLY = (
-    "host",
-    "port",
-    "token_env",
-    "token_verifier",
-    "auth",
-    "allowed_hosts",
-    "allowed_origins",
-    "sessions",
-)
+from toolrail._runtime.standard_streams import reserve_stdin, reserve_stdout
 
 
 @click.command(epilog=TARGET_HELP)
@@ -61,11 +51,11 @@ def serve(
 ) -> None:
     """Serve TARGET's tools over MCP."""
     from toolrail.mcp import ToolServer
-    from toolrail.mcp._standard_streams import claim_standard_streams
 
     if not http:
-        _refuse_http_options()
-        claim_standard_streams()  # before TARGET is imported, which may print
+        _refuse_given(http_options)
+        reserve_stdout()  # before TARGET is imported, which may print or read
+        reserve_stdin()
     server = ToolServer(
         load_executor(target, include, store),
         name=name,
@@ -79,10 +69,13 @@ def serve(
         server.run_stdio()
 
 
-def _refuse_http_options() -> None:
+def _refuse_given(http_options: Container[str | None]) -> None:
     ctx = click.get_current_context()
     for option in ctx.command.params:
-        if option.name in _HTTP_ONLY and ctx.get_parameter_source(option.name) is not ParameterSource.DEFAULT:
+        if (
+            option.name in http_options
+            and ctx.get_parameter_source(option.name) is not ParameterSource.DEFAULT
+        ):
             raise Mistake(f"{option.opts[0]} does nothing without --http.")
 
 

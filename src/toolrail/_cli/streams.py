@@ -10,23 +10,11 @@ from typing import Any, BinaryIO
 import click
 
 from toolrail._cli.exits import Mistake, harmless
+from toolrail._runtime.standard_streams import reserve_stdout as reserve_stdout
 
 MAX_INPUT_BYTES = 100_000_000
 
 _NOT_ASCII = re.compile(r"[^\x00-\x7e]+")
-
-
-def reserve_stdout() -> BinaryIO:
-    """Give the real standard output, and send everyone else's to standard error from now on.
-
-    It is done to the descriptor, so it holds for C code and child processes. It is never undone,
-    since a thread or an exit handler may still print after the command has ended.
-    """
-    sys.stdout.flush()
-    reserved = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)
-    sys.stdout = sys.stderr
-    return reserved
 
 
 def write_text(out: BinaryIO, text: str) -> None:

@@ -15,6 +15,7 @@ from toolrail._definition.spec import ToolSpec
 from toolrail._executor.executor import Executor
 from toolrail._policies.approval.record import Approval
 from toolrail._policies.approval.terminal import describe
+from toolrail._policies.failures import logger
 from toolrail._policies.fingerprint import Fingerprint
 from toolrail._policies.storage import on_store
 from toolrail._runtime.on_loop import ASYNC
@@ -34,6 +35,9 @@ _FORM = {
     "properties": {"approve": {"type": "boolean", "title": "Run this call", "default": False}},
     "required": ["approve"],
 }
+_MAY_HAVE_RUN = (
+    "This call was started earlier and may already have taken effect. Check before you run it again."
+)
 
 
 def resume_spec() -> ToolSpec:
@@ -65,19 +69,17 @@ class Approvals:
         self._can_wait = has_own_store
 
     async def pursue(
-        self, result: ToolResult, exchange: Exchange, ctx: ToolContext
+        self, result: ToolResult, exchange: Exchange, ctx: ToolContext, is_new: bool = False
     ) -> ToolResult | InputRequired:
-        """Take a pending result as far as this request can."""
-        while result.status == "pending" and result.approval_id:
-            approval = await self._executor.approval(result.approval_id)
-            asked = Asked(result.approval_id, approval.id)
-            if approval.status != "pending":  # decided just now, and the caller can collect it
-                break
-            if not await self._may_ask(approval, exchange, ctx):
+        """Take a result as far as this request can. `is_new` is false once a question has been answered."""
+        while approval := await self._to_decide(result, is_new):
+            assert result.approval_id is not None
+            asked, is_new = Asked(result.approval_id, approval.id, approval.runs), False
+            if not exchange.shows_forms or not await self._may_approve(approval, ctx):
                 return await self._leave(asked, ctx, "there is nobody to ask")
             if exchange.elicit is None:
                 return await self._question(asked, approval, exchange, ctx)
-            answer = await exchange.elicit(describe(approval), _FORM)
+            answer = await exchange.elicit(_wording(approval), _FORM)
             if answer.action == "cancel":
                 return await self._leave(asked, ctx, "the question was not answered")
             result = await self._decide(asked, answer, ctx)
@@ -97,18 +99,29 @@ class Approvals:
             result = await self._decide(asked, answer, ctx)
         return await self.pursue(result, exchange, ctx)
 
-    async def _may_ask(self, approval: Approval, exchange: Exchange, ctx: ToolContext) -> bool:
-        return exchange.shows_forms and await self._may_approve(approval, ctx)
+    async def _to_decide(self, result: ToolResult, is_new: bool) -> Approval | None:
+        # Without a store no operator can settle an unknown call, and it would block its equals for good.
+        is_stuck = result.status == "unknown" and is_new and not self._can_wait
+        if not result.approval_id or not (result.status == "pending" or is_stuck):
+            return None
+        approval = await self._executor.approval(result.approval_id)
+        if is_stuck and approval.tool != result.call.name:  # it belongs to a call that the tool made
+            return None
+        return approval if approval.status == result.status else None
 
     async def _may_approve(self, approval: Approval, ctx: ToolContext) -> bool:
         rule = self._client_approves
-        return (await ASYNC.call(rule, approval, ctx) if callable(rule) else rule) is True
+        try:
+            return (await ASYNC.call(rule, approval, ctx) if callable(rule) else rule) is True
+        except Exception:
+            logger.exception("client_approves= failed for %s, so the client is not asked", approval.tool)
+            return False
 
     async def _question(
         self, asked: Asked, approval: Approval, exchange: Exchange, ctx: ToolContext
     ) -> InputRequired:
         states = self._states
-        form = {"mode": "form", "message": describe(approval), "requestedSchema": _FORM}
+        form = {"mode": "form", "message": _wording(approval), "requestedSchema": _FORM}
         state = await on_store(ASYNC, states.store, states.seal, asked, self._binding(exchange, ctx))
         return {
             "resultType": "input_required",
@@ -118,11 +131,17 @@ class Approvals:
 
     async def _decide(self, asked: Asked, answer: ElicitResult, ctx: ToolContext) -> ToolResult:
         by = "MCP client" if ctx.user is None else f"MCP client of {ctx.user}"
+        is_yes = answer.action == "accept" and (answer.content or {}).get("approve") is True
         with suppress(ApprovalError):  # someone else decided first, and resuming tells how
-            if answer.action == "accept" and (answer.content or {}).get("approve") is True:
-                await self._executor.approve(asked.decide_id, by=by)
+            approval = await self._executor.approval(asked.decide_id)
+            if approval.runs != asked.runs:
+                pass  # it is no longer what the person was shown
+            elif not is_yes:
+                await self._executor.deny(approval.id, by=by)
+            elif approval.status == "unknown":
+                await self._executor.settle(approval.id, ran=False)
             else:
-                await self._executor.deny(asked.decide_id, by=by)
+                await self._executor.approve(approval.id, by=by)
         return await self._executor.resume(asked.resume_id, ctx)
 
     async def _leave(self, asked: Asked, ctx: ToolContext, reason: str) -> ToolResult:
@@ -141,3 +160,7 @@ class Approvals:
     def _binding(self, exchange: Exchange, ctx: ToolContext) -> str:
         tenant = self._executor.tenant and self._executor.tenant(ctx)
         return Fingerprint(exchange.name, exchange.arguments, exchange.caller.user, ctx.user, tenant).digest
+
+
+def _wording(approval: Approval) -> str:
+    return f"{_MAY_HAVE_RUN}\n{describe(approval)}" if approval.status == "unknown" else describe(approval)

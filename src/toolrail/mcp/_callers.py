@@ -1,5 +1,6 @@
 """Who sent a request, and the context that their calls run in."""
 
+import secrets
 from collections.abc import Awaitable, Callable
 from copy import copy
 from dataclasses import dataclass, field
@@ -22,7 +23,7 @@ class Caller:
     """What is known of whoever sent a request."""
 
     user: str | None = None
-    """The token's subject, or else its client id. None without authentication."""
+    """The token's subject or `sub` claim, or else its client id. None without authentication."""
     token: AccessToken | None = field(default=None, repr=False)
     """The verified token, with its scopes and claims."""
     request: Request | None = field(default=None, repr=False)
@@ -37,19 +38,22 @@ def caller_of(request: Request) -> Caller:
     if not isinstance(user, AuthenticatedUser):
         return Caller(request=request)
     token = user.access_token
-    return Caller(token.subject or token.client_id, token, request)
+    # Many verifiers fill only the claims, and all the users of one application share its client id.
+    subject = token.subject or (token.claims or {}).get("sub")
+    return Caller(token.client_id if subject in (None, "") else str(subject), token, request)
 
 
 class Contexts:
     """Makes each request's context.
 
-    A run is an identity, never a session or a connection: a client can open those at will, and each
-    would bring a fresh budget.
+    Over HTTP a run is an identity, never a session or a connection: a client can open those at will, and
+    each would bring a fresh budget. Over stdio it ends with the process, which only its owner can restart.
     """
 
     def __init__(self, hook: ContextHook | None, tenant_of: TenantOf | None) -> None:
         self._hook = hook
         self._tenant_of = tenant_of
+        self._stdio_run = f"mcp-stdio-{secrets.token_hex(8)}"
 
     async def of(self, caller: Caller) -> ToolContext:
         ctx = ToolContext() if self._hook is None else await _ask(self._hook, caller)
@@ -57,7 +61,8 @@ class Contexts:
             ctx.user = caller.user
         # Anonymous HTTP callers cannot be told apart. With no run they share a budget but no lock.
         if ctx.run_id is None and (ctx.user is not None or caller.request is None):
-            ctx.run_id = f"mcp:{self._tenant(ctx)}:{'' if ctx.user is None else ctx.user}"
+            scope = self._stdio_run if caller.request is None else "mcp"
+            ctx.run_id = f"{scope}:{self._tenant(ctx)}:{'' if ctx.user is None else ctx.user}"
         return ctx
 
     def _tenant(self, ctx: ToolContext) -> str:

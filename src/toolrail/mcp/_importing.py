@@ -21,7 +21,13 @@ Send = Callable[[str, dict[str, Any], float | None], Awaitable[CallToolResult]]
 
 DEFAULT_TIMEOUT = 60.0
 
-_BY_PARAMETER = ("fixed", "inject", "hide", "rename")
+_WITHHOLDING = ("fixed", "inject", "hide")
+_BY_PARAMETER = (*_WITHHOLDING, "rename")
+_COMBINERS = ("allOf", "anyOf", "oneOf")
+_ADMIT_MORE_NAMES = (
+    *("additionalProperties", "unevaluatedProperties", "patternProperties", "$ref", "$dynamicRef"),
+    *(*_COMBINERS, "if", "dependentSchemas", "dependencies"),
+)
 
 
 def specs_of(
@@ -43,7 +49,7 @@ def specs_of(
     built = Registry()
     for name, tool in chosen.items():
         with naming_errors(name):
-            own = overlay(_applicable(shared, tool), check_options(overrides.get(name, {})))
+            own = _options_for(tool, shared, check_options(overrides.get(name, {})))
             if own.get("remote") or own.get("isolation") == "process":
                 raise ToolDefinitionError("it already runs on its MCP server. Drop remote= and isolation=.")
         # The executor would report a timeout as a call that was stopped, which nobody here can promise.
@@ -70,8 +76,26 @@ def _find(name: str, tools: Mapping[str, Tool]) -> Tool:
     return tools[name]
 
 
-def _parameters(tool: Tool) -> Mapping[str, Any]:
-    return tool.input_schema.get("properties") or {}
+def _parameters(tool: Tool) -> set[str]:
+    """The names that its schema declares, at the top or in the parts that it is composed of."""
+    root, names, followed = tool.input_schema, set[str](), set[str]()
+    parts: list[Any] = [root]
+    for part in parts:
+        if not isinstance(part, dict):
+            continue
+        names.update(map(str, (*_members(part, "properties"), *_members(part, "required"))))
+        parts += [inner for keyword in _COMBINERS for inner in _members(part, keyword)]
+        match (reference := str(part.get("$ref"))).split("/"):
+            case ["#", section, name] if reference not in followed and isinstance(root.get(section), dict):
+                followed.add(reference)
+                parts.append(root[section].get(name))
+    return names
+
+
+def _members(schema: Mapping[str, Any], keyword: str) -> Iterable[Any]:
+    """Nothing if it is malformed: the schema is checked later, with a better message."""
+    held = schema.get(keyword)
+    return held if isinstance(held, dict | list) else ()
 
 
 def _check_shared(shared: Mapping[str, Any], tools: Sequence[Tool]) -> None:
@@ -84,10 +108,19 @@ def _check_shared(shared: Mapping[str, Any], tools: Sequence[Tool]) -> None:
             raise ToolDefinitionError(f"{option}= names {name!r}, which no imported tool takes.{hint}")
 
 
-def _applicable(shared: Mapping[str, Any], tool: Tool) -> dict[str, Any]:
-    """The shared options, less the parameters that this tool lacks."""
-    options = dict(shared)
+def _options_for(tool: Tool, shared: Mapping[str, Any], own: Mapping[str, Any]) -> dict[str, Any]:
+    """Its own options over the shared ones, less the parameters that it lacks."""
+    options, parameters = dict(shared), _parameters(tool)
     for option in shared.keys() & _BY_PARAMETER:
-        names = [name for name in shared[option] if name in _parameters(tool)]
+        names = [name for name in shared[option] if name in parameters]
         options[option] = tuple(names) if option == "hide" else {name: shared[option][name] for name in names}
+    options = overlay(options, own)
+    is_open = any(tool.input_schema.get(keyword, False) is not False for keyword in _ADMIT_MORE_NAMES)
+    if is_open or options.get("open_kwargs"):  # the model could pass a withheld name that is not declared
+        unclaimed = _named_in(shared, _WITHHOLDING) - _named_in(options, _BY_PARAMETER)
+        options = overlay(options, {"hide": tuple(unclaimed)})
     return options
+
+
+def _named_in(options: Mapping[str, Any], kinds: Iterable[str]) -> set[str]:
+    return {name for option in kinds for name in options.get(option, ())}

@@ -16,6 +16,7 @@ STATUS_KEY = "toolrail/status"
 APPROVAL_KEY = "toolrail/approvalId"
 
 _NO_DATA = object()
+_NOT_RUN_AGAIN = "This is the result of an earlier, equal call. The tool did not run again."
 
 
 def wire_result(result: ToolResult, tool: Declaration | None, max_chars: int) -> dict[str, Any]:
@@ -23,6 +24,8 @@ def wire_result(result: ToolResult, tool: Declaration | None, max_chars: int) ->
     content += [_attachment(item, number) for number, item in enumerate(result.media, 1)]
     if result.status != "ok":
         return _flagged(result, content)
+    if result.reused and not (tool and tool.spec.policy.cache_ttl):
+        content.append(_text(_NOT_RUN_AGAIN))  # a run spans conversations, so the model may not know
     wire: dict[str, Any] = {"content": content, "isError": False}
     is_cut = len(result.text) > max_chars
     if tool is None or tool.output_schema is None:

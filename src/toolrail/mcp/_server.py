@@ -10,16 +10,18 @@ from toolrail._data.errors import ToolDefinitionError
 from toolrail._definition.option_checks import one_or_many
 from toolrail._definition.registry import Registry
 from toolrail._executor.executor import Executor
+from toolrail._policies.failures import logger
+from toolrail._runtime.standard_streams import reserve_stdin, reserve_stdout
 from toolrail.mcp._access import HttpOptions, is_loopback
 from toolrail.mcp._approvals import ClientApproves
 from toolrail.mcp._callers import ContextHook
 from toolrail.mcp._http import HttpApp
 from toolrail.mcp._protocol import sdk_server
 from toolrail.mcp._service import Service
-from toolrail.mcp._standard_streams import claim_standard_streams
-from toolrail.mcp._stdio import serve_streams
+from toolrail.mcp._stdio import serve_streams, until_terminated
 
 SHUTDOWN_SECONDS = 10
+"""How long running calls get to finish when the server is asked to stop. Then they are cancelled."""
 
 _EVERY_ADDRESS = ("", "0.0.0.0", "::")
 
@@ -53,17 +55,18 @@ class ToolServer:
         if type(page_size) is not int or page_size < 1:
             raise ToolDefinitionError("page_size= takes a whole number above 0.")
         self._service = Service(executor, name, instructions, client_approves, context, page_size)
+        self._has_hook = context is not None
 
     def http_app(self, **options: Unpack[HttpOptions]) -> ASGIApp:
         """An ASGI app, to run or to mount. Without authentication it answers only loopback callers."""
-        return HttpApp(self._service, options)
+        return self._app(options)
 
     def run_http(self, host: str = "127.0.0.1", port: int = 8000, **options: Unpack[HttpOptions]) -> None:
         """Serve at http://host:port/mcp until interrupted. Any host but loopback needs authentication."""
         named = one_or_many(options.get("allowed_hosts", ()))
         if host not in _EVERY_ADDRESS:
             options["allowed_hosts"] = (*named, f"[{host}]" if ":" in host else host)
-        app = HttpApp(self._service, options)
+        app = self._app(options)
         if not is_loopback(host) and not app.access.authenticates:
             raise ToolDefinitionError(
                 f"Serving on {host!r} opens these tools to the network. Give tokens or a token verifier."
@@ -74,8 +77,14 @@ class ToolServer:
 
     def run_stdio(self) -> None:
         """Serve until standard input ends. From now on, whatever the process prints goes to stderr."""
-        asyncio.run(self.serve_stdio())
+        asyncio.run(until_terminated(self.serve_stdio()))
 
     async def serve_stdio(self) -> None:
         """`run_stdio` on the running event loop."""
-        await serve_streams(sdk_server(self._service), *claim_standard_streams())
+        await serve_streams(sdk_server(self._service), reserve_stdin(), reserve_stdout(), SHUTDOWN_SECONDS)
+
+    def _app(self, options: HttpOptions) -> HttpApp:
+        for budget in self._service.executor.budget_list:
+            if "run" in budget.per and budget.window is None and not self._has_hook:
+                logger.warning("Over HTTP a run has no end, so %r never refills. Give it window=.", budget)
+        return HttpApp(self._service, options)

@@ -117,8 +117,8 @@ class Service:
             result = await self.executor.resume(arguments["approval_id"], ctx)
         else:
             result = await self.executor.call(call, ctx)
-        if result.status == "pending" and self._approvals is not None:
-            return await self._approvals.pursue(result, exchange, ctx)
+        if result.status != "ok" and self._approvals is not None:
+            return await self._approvals.pursue(result, exchange, ctx, is_new=True)
         return result
 
 

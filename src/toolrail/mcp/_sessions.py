@@ -53,5 +53,9 @@ class Sessions:
 
 
 def session_of(request: Request) -> Hashable:
-    token = caller_of(request).token
-    return request.headers.get("mcp-session-id"), token and principal_components(token)
+    caller = caller_of(request)
+    return (
+        request.headers.get("mcp-session-id"),
+        caller.user,
+        caller.token and principal_components(caller.token),
+    )

@@ -23,6 +23,8 @@ class Asked(NamedTuple):
     resume_id: str
     decide_id: str
     """The approval that the person is shown. It differs when a tool paused on a call of its own."""
+    runs: int
+    """How often it had been taken up. Each time it may come back with other arguments, or as "unknown"."""
 
 
 class RequestStates:

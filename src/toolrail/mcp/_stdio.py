@@ -1,7 +1,9 @@
 """Serving over standard input and output."""
 
 import asyncio
-from collections.abc import AsyncIterator
+import signal
+import threading
+from collections.abc import AsyncIterator, Coroutine
 from contextlib import suppress
 from typing import Any, BinaryIO, cast
 
@@ -10,47 +12,73 @@ from mcp.server.stdio import stdio_server
 from pydantic_core import from_json
 
 from toolrail._runtime.jobs import Job
+from toolrail._runtime.on_loop import ASYNC
 from toolrail._runtime.threads import start_job
-
-DRAIN_SECONDS = 2
-"""How long the requests still running when input ends get to finish. Then they are cancelled."""
 
 _HEAD_CHARS = 300
 
 
-async def serve_streams(server: Server[Any], source: BinaryIO, sink: BinaryIO) -> None:
-    """Serve until `source` ends."""
-    pipes = cast(Any, _Pipes(source, sink))
+async def serve_streams(server: Server[Any], source: BinaryIO, sink: BinaryIO, drain_seconds: float) -> None:
+    """Serve until the client closes either stream, and running calls have had `drain_seconds` to finish."""
+    pipes = cast(Any, _Pipes(source, sink, drain_seconds))
     async with stdio_server(pipes, pipes) as (incoming, outgoing):
         await server.run(incoming, outgoing, server.create_initialization_options())
+
+
+async def until_terminated(serving: Coroutine[Any, Any, None]) -> None:
+    """Clients stop a server with SIGTERM, which would otherwise skip the clean-up of running tools."""
+    if threading.current_thread() is not threading.main_thread():
+        return await serving
+    task = asyncio.create_task(serving)
+
+    def stop(*_: object) -> None:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)  # a second one kills
+        task.get_loop().call_soon_threadsafe(task.cancel)
+
+    if is_ours := signal.getsignal(signal.SIGTERM) is signal.SIG_DFL:
+        signal.signal(signal.SIGTERM, stop)
+    try:
+        await task
+    except asyncio.CancelledError:
+        if ASYNC.is_cancelled():
+            raise
+    finally:
+        if is_ours:
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
 
 class _Pipes:
     """Stands in for the SDK's files, which make three thread hand-offs a call and cannot be interrupted."""
 
-    def __init__(self, source: BinaryIO, sink: BinaryIO) -> None:
+    def __init__(self, source: BinaryIO, sink: BinaryIO, drain_seconds: float) -> None:
         self._source = source
         self._sink = sink
+        self._drain_seconds = drain_seconds
+        self._lines: asyncio.Queue[bytes] = asyncio.Queue()
         self._unanswered: set[int | str] = set()
         self._answered = asyncio.Event()
 
     async def __aiter__(self) -> AsyncIterator[str]:
-        lines: asyncio.Queue[bytes] = asyncio.Queue()
-        start_job(Job(self._read_into, lines, asyncio.get_running_loop()))
-        while line := await lines.get():
+        start_job(Job(self._read, asyncio.get_running_loop()))
+        while line := await self._lines.get():
             if text := line.decode("utf-8-sig", errors="replace").strip():
                 self._note_incoming(text)
                 yield text
         with suppress(TimeoutError):
-            async with asyncio.timeout(DRAIN_SECONDS):
+            async with asyncio.timeout(self._drain_seconds):
                 while self._unanswered:
                     self._answered.clear()
                     await self._answered.wait()
 
     async def write(self, text: str) -> None:
         """Writes on the event loop, which waits only when the server's one client has stopped reading."""
-        self._sink.write(text.encode())
-        self._sink.flush()
+        try:
+            self._sink.write(text.encode())
+            self._sink.flush()
+        except (OSError, ValueError):  # the client has gone, which must not cut the other calls short
+            self._lines.put_nowait(b"")
+            with suppress(OSError):
+                self._sink.close()
         with suppress(ValueError):
             head = from_json(text[:_HEAD_CHARS], allow_partial=True)  # the id comes before the content
             if "method" not in head:
@@ -60,12 +88,12 @@ class _Pipes:
     async def flush(self) -> None:
         pass
 
-    def _read_into(self, lines: asyncio.Queue[bytes], loop: asyncio.AbstractEventLoop) -> None:
+    def _read(self, loop: asyncio.AbstractEventLoop) -> None:
         try:
             for line in self._source:
-                loop.call_soon_threadsafe(lines.put_nowait, line)
+                loop.call_soon_threadsafe(self._lines.put_nowait, line)
         finally:
-            loop.call_soon_threadsafe(lines.put_nowait, b"")
+            loop.call_soon_threadsafe(self._lines.put_nowait, b"")
 
     def _note_incoming(self, text: str) -> None:
         with suppress(ValueError):
