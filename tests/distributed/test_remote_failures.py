@@ -64,7 +64,7 @@ def test_a_call_that_a_busy_worker_holds_goes_to_a_free_one(cluster):
     long_calls = [start("work", name=f"long{number}", seconds=600) for number in range(2)]
     until(lambda: len(began()) == 2)
     held = start("work", name="held")
-    until(lambda: redis.command("HLEN", "unacked"))
+    until(lambda: len(redis.command("KEYS", "*:call:*")) == 3 and not redis.command("LLEN", "toolrail.tool"))
     cluster.worker()
     assert held.result().output == "held"
     for _, pid, _ in noted("began")[:2]:

@@ -88,6 +88,8 @@ def _own_app(url: str) -> Any:
         accept_content=["json"],
         broker_connection_retry_on_startup=True,
         broker_connection_max_retries=None,
+        # The caller announces a call again if its message is lost, so Celery need not keep a copy.
+        broker_transport_options={"ack_emulation": False},
         worker_prefetch_multiplier=1,
         worker_enable_remote_control=False,
     )
