@@ -11,6 +11,7 @@ import pytest
 from toolrail import (
     Function,
     FunctionDefinition,
+    FunctionExpression,
     FunctionOutput,
     FunctionTool,
     FunctionType,
@@ -239,3 +240,14 @@ assert state() == before
 assert not {"gepa", "tqdm", "pydantic_monty"} & set(sys.modules)
 """
     assert subprocess.run([sys.executable, "-c", program]).returncode == 0
+
+
+def test_calls_and_outputs_can_be_made_by_keyword():
+    call = Function(thought="Sum.", name="add", args=None, kwargs={"a": 1})
+    assert (call.args, call.thought, FunctionTool(add).execute(call).output) == ([], "Sum.", 1)
+    assert FunctionExpression(thought="Sum.", action="add(1)").parse().thought == "Sum."
+    good, bad = FunctionOutput(name="add", input=call, output=1), FunctionOutput("add", error="No.")
+    assert (good.name, good.input, good.output, good.error, good.status) == ("add", call, 1, None, "ok")
+    assert (bad.output, bad.error, bad.status) == (None, "No.", "error")
+    with pytest.raises(TypeError):
+        FunctionExpression("Sum.", "add(1)")

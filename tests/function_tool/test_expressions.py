@@ -208,3 +208,22 @@ def test_any_text_gives_a_call_or_the_one_error(text):
         assert parse(f"f({text})", x=2).name == "f"
     except ExpressionError as error:
         assert str(error).startswith("The call cannot be read")
+
+
+@pytest.mark.parametrize("start", ["f(f'", "f(1, # it's\n Rf'", "f('a' fR'", r"f('\'', '''a'b''', F'"])
+def test_an_f_string_never_reaches_pythons_parser(start, monkeypatch):
+    with monkeypatch.context() as patch, pytest.raises(ExpressionError, match="f-string"):
+        patch.setattr("ast.parse", None)
+        parse(start + "{a}" * 80_000 + "')")
+
+
+@pytest.mark.parametrize("text", ["print(f'{a}')", 'of"{', "{} f", "'''f\"{a}\\"])
+def test_text_may_hold_an_f_string(text):
+    assert parse(f"f({text!r}, {text!r})  # f'{{a}}'").args == [text, text]
+
+
+@pytest.mark.parametrize("item", ["{}", "{}: 0"])
+def test_keys_that_collide_are_refused(item):
+    keys = ",".join(item.format((2**61 - 1) * number) for number in range(5000))
+    with pytest.raises(ExpressionError, match="alike"):
+        parse(f"f({{{keys}}})")

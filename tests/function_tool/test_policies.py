@@ -1,6 +1,9 @@
+import asyncio
+
 import pytest
 
-from toolrail import Budget, Decision, FunctionTool, Guard, ToolContext
+from toolrail import Budget, Decision, FunctionTool, Guard, ToolContext, ToolDefinitionError, get_fun_schema
+from toolrail.training import ModelCall
 
 
 @pytest.fixture
@@ -91,3 +94,41 @@ def test_a_tool_round_a_tool_still_needs_approval(refund, paid):
     outer = FunctionTool(FunctionTool(refund, require_approval=True))
     assert outer.require_approval is True
     assert (outer.call(5).status, paid) == ("denied", [])
+
+
+@pytest.mark.parametrize("own", [{"guards": iter([print])}, {"budget": Budget(calls=1)}])
+def test_its_own_guards_or_budget_are_never_left_behind(registry, refund, own):
+    tool = FunctionTool(refund, **own)
+    for offer in (registry.wrap, registry.tool, FunctionTool, lambda tool: registry.wrap(tool, timeout=5)):
+        with pytest.raises(ToolDefinitionError, match=f"Move {min(own)}= to the Executor"):
+            offer(tool)
+    assert len(registry) == 0
+    [shown] = ModelCall(lambda prompt, request, tools: tools, tools=[tool])("Which?")
+    assert shown["function"]["name"] == "refund"
+    assert get_fun_schema("refund", tool) == tool.definition.func_parameters
+
+
+def test_a_preview_for_a_tool_that_already_needs_approval(refund):
+    inner = FunctionTool(refund, require_approval=True)
+    outer = FunctionTool(inner, pre_execute_callback=lambda **_: "p", approver=lambda a: a.preview == "p")
+    assert outer.call(5).status == "ok"
+
+
+REDACTING = Guard(redact=lambda text: text.replace("4242", "****"))
+
+
+def test_a_generators_items_pass_the_guards(run):
+    def cards():
+        yield "card 4242"
+
+    assert list(run(FunctionTool(cards, guards=REDACTING)).output) == ["card ****"]
+    assert next(FunctionTool(cards, guards=REDACTING).call().output) == "card ****"
+
+
+async def test_an_async_generators_items_pass_the_guards():
+    async def cards():
+        yield "card 4242"
+
+    tool = FunctionTool(cards, guards=REDACTING)
+    assert [item async for item in (await tool.acall()).output] == ["card ****"]
+    assert (await asyncio.to_thread(tool.call)).output == ["card ****"]

@@ -1,5 +1,6 @@
 import runpy
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -215,3 +216,46 @@ def test_without_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "tqdm.auto", None)
     with pytest.raises(ImportError, match=r"toolrail\[train\]"):
         improve(shop())
+
+
+PAIRS = [(1, 2), (2, 2)]
+EXACT = {"loss": lambda output, expected: (output == expected, "Say 2."), "progress": False}
+
+
+def test_a_rewrite_that_breaks_the_program_is_only_a_bad_one():
+    llm, rewrites = ModelCall(lambda prompt, request: prompt, "1"), iter(["two", "2"])
+    step = FunGradComponent(lambda request: int(llm(request)), llm)
+    assert optimize(step, PAIRS, reflect=lambda _: next(rewrites), **EXACT).after == 1
+    llm.prompt.data = "one"
+    with pytest.raises(ValueError, match="one"):
+        optimize(step, PAIRS, reflect=str, **EXACT)
+
+
+def test_the_search_goes_on_after_a_rewrite_that_fits_only_the_training_examples():
+    llm = ModelCall(lambda prompt, request: 2 if prompt in ("good", f"only {request}") else 0, "bad")
+    rewrites = iter(["only 1", *["good"] * 50])
+    assert optimize(llm, PAIRS, reflect=lambda _: next(rewrites), **EXACT).after == 1
+
+
+def test_the_budget_holds_on_threads_without_context():
+    calls = []
+    llm = ModelCall(lambda prompt, request: calls.append(1), "p")
+    with ThreadPoolExecutor(2) as pool:
+        step = FunGradComponent(lambda request: list(pool.map(llm, range(5))), llm)
+        report = optimize(step, PAIRS, reflect=lambda _: calls.append(1) or "q", max_model_calls=21, **EXACT)
+    assert len(calls) == report.model_calls <= 21
+    assert llm(0) is None and len(calls) == report.model_calls + 1
+
+
+@pytest.mark.parametrize("second_request", ["same", "other"])
+def test_an_outage_is_forgiven_only_when_its_request_is_answered(second_request):
+    def down(prompt, request):
+        raise ConnectionError
+
+    first, second = FunctionTool(ModelCall(down, "p")), ModelCall(lambda prompt, request: 2, "p")
+    step = FunGradComponent(lambda _: (first("same"), second(second_request))[1], first, second)
+    if second_request == "same":
+        assert optimize(step, PAIRS, reflect=str, **EXACT).after == 1
+    else:
+        with pytest.raises(ConnectionError):
+            optimize(step, PAIRS, reflect=str, **EXACT)

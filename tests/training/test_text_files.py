@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 from tests.training.stand_ins import shop
+from toolrail import Component, FunctionTool, Registry
 from toolrail.training import ModelCall, TextFileError, load_texts, save_texts
 
 VERSION_1 = Path(__file__).with_name("texts_version_1.json").read_text(encoding="utf-8")
@@ -27,12 +28,13 @@ def test_version_1_loads_however_it_was_saved_and_saves_the_same(path, encoding,
 
 
 def test_a_component_loads_into_a_fresh_one(path):
-    trained, fresh = (ModelCall(print, "Old.", shop()) for _ in range(2))
+    trained_tools, fresh_tools = shop(), shop()
+    trained, fresh = ModelCall(print, "Old.", trained_tools), ModelCall(print, "Old.", fresh_tools)
     trained.prompt.data = "New \ud800."
-    trained.registry.get("op_b").describe("Refund.")
+    trained_tools.get("op_b").describe("Refund.")
     save_texts(trained, path)
     load_texts(fresh, path)
-    assert (fresh.prompt.data, fresh.registry.get("op_b").description) == ("New \ud800.", "Refund.")
+    assert (fresh.prompt.data, fresh_tools.get("op_b").description) == ("New \ud800.", "Refund.")
 
 
 @pytest.mark.parametrize(
@@ -64,3 +66,18 @@ def test_a_failed_save_keeps_the_old_file(path, monkeypatch):
     with pytest.raises(OSError, match="space"):
         save_texts(shop(), path)
     assert list(path.parent.iterdir()) == [path] and path.read_text() == "old"
+
+
+def test_a_tool_and_one_made_from_it_each_get_their_own_text(path):
+    def make():
+        box, tool = Component(), FunctionTool(lambda: 0, name="f")
+        box.registry, box.tool = Registry(), tool
+        box.registry.wrap(tool, timeout=5)
+        return box
+
+    trained, fresh = make(), make()
+    trained.tool.description.data = "First."
+    trained.registry.get("f").describe("Second.")
+    save_texts(trained, path)
+    load_texts(fresh, path)
+    assert (fresh.tool.description.data, fresh.registry.get("f").description) == ("First.", "Second.")

@@ -221,3 +221,36 @@ def test_the_drawing_keeps_text_as_text():
 def test_a_score_is_from_0_to_1(score):
     with pytest.raises(ValueError, match="0 to 1"):
         Loss(Parameter("x"), score)
+
+
+@pytest.mark.parametrize("given", [True, False])
+def test_only_a_tool_that_is_given_its_component_trains_it(given):
+    llm = ModelCall(echo_model, "p")
+    tool = FunctionTool(lambda question: llm(question), component=llm if given else None)
+    pipeline = FunGradComponent(lambda question: tool(question).output, llm, tool).train()
+    for node in (tool("q"), pipeline("q")):
+        assert (llm.prompt in node.trace()) is given and tool.description in node.trace()
+
+
+def test_a_step_gets_nested_parameters_as_values_in_eval_mode_too():
+    assert FunGradComponent(lambda parts: " ".join(parts["all"]))({"all": [Parameter("a"), "b"]}) == "a b"
+
+
+def test_a_function_as_a_step_keeps_its_signature(registry):
+    spec = registry.wrap(FunGradComponent(shout))
+    assert (spec.name, spec.description, spec.json_schema()["required"]) == (
+        "shout",
+        "Make it loud.",
+        ["text"],
+    )
+    with pytest.raises(TypeError, match="not a str"):
+        FunGradComponent(shout, "A description.")
+
+
+def test_trained_text_reaches_the_executor_of_a_tool_that_takes_objects():
+    def log(text: str, to: asyncio.Queue | None = None):
+        """Old."""
+
+    tool = FunctionTool(log)
+    tool.description.data = "New."
+    assert tool.executor.tools("anthropic")[0]["description"] == "New."

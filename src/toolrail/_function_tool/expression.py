@@ -4,7 +4,7 @@ import ast
 import re
 import warnings
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 from toolrail._function_tool.literals import dotted_name, unreadable, value_of, values_of
@@ -14,6 +14,10 @@ MAX_LENGTH = 250_000
 SOURCE_NAME = "<tool call>"
 
 _OPENING_FENCE = re.compile(r"(`{3,}|~{3,})(?:[\w+-]*[ \t]*\r?\n)?|(`{1,2})")
+_MAY_HOLD_F_STRING = re.compile(r"""[fF][rR]?['"]""")
+_STRING_OR_COMMENT = re.compile(
+    r"""#[^\r\n]*|(\b(?:fr?|rf))?('{3}|"{3}|['"])(?:\\.|(?!\2).)*+\2?""", re.DOTALL | re.IGNORECASE
+)
 
 # An escape such as "\d" in a model's text is nothing for the host's developer to be warned about.
 warnings.filterwarnings("ignore", module=re.escape(SOURCE_NAME))
@@ -24,6 +28,7 @@ class FunctionExpression:
     """A call as text, such as `add(1, b=2)`. Parsing runs nothing, and raises only `ExpressionError`."""
 
     action: str
+    _: KW_ONLY
     thought: str | None = None
     """Why the model chose this call, if it said."""
 
@@ -32,14 +37,14 @@ class FunctionExpression:
         nodes = self._nodes()
         if len(nodes) > 1 or type(nodes[0]) in (ast.List, ast.Tuple):
             raise unreadable("it must be one call, not several or a list")
-        return _call(nodes[0], variables or {})
+        return _call(nodes[0], variables or {}, self.thought)
 
     def parse_many(self, variables: Mapping[str, Any] | None = None) -> list[Function]:
         """The calls in `[a(), b()]`, or in one call a line: all of them, or none."""
         nodes = self._nodes()
         if len(nodes) == 1 and isinstance(nodes[0], ast.List | ast.Tuple):
             nodes = nodes[0].elts
-        return [_call(node, variables or {}) for node in nodes]
+        return [_call(node, variables or {}, self.thought) for node in nodes]
 
     def source(self) -> str:
         """The text without its code fence."""
@@ -57,6 +62,8 @@ class FunctionExpression:
 
     def _nodes(self) -> list[ast.expr]:
         text = self.source()
+        if "{" in text and _holds_f_string(text):
+            raise unreadable("an f-string is not allowed. Write the value itself")
         try:
             statements = ast.parse(text, SOURCE_NAME).body
         except SyntaxError as error:
@@ -71,7 +78,12 @@ class FunctionExpression:
         return nodes
 
 
-def _call(node: ast.expr, variables: Mapping[str, Any]) -> Function:
+def _holds_f_string(text: str) -> bool:
+    """Python's parser takes quadratic time over the fields of one, so it must never see them."""
+    return bool(_MAY_HOLD_F_STRING.search(text)) and any(m[1] for m in _STRING_OR_COMMENT.finditer(text))
+
+
+def _call(node: ast.expr, variables: Mapping[str, Any], thought: str | None) -> Function:
     if not isinstance(node, ast.Call) or (name := dotted_name(node.func)) is None:
         raise _not_a_call()
     args = values_of(node.args, variables)
@@ -82,7 +94,7 @@ def _call(node: ast.expr, variables: Mapping[str, Any]) -> Function:
         if keyword.arg in kwargs:
             raise unreadable(f"it gives {keyword.arg[:80]!r} twice")
         kwargs[keyword.arg] = value_of(keyword.value, variables)
-    return Function(name, args, kwargs)
+    return Function(name, args, kwargs, thought=thought)
 
 
 def _not_a_call() -> Exception:

@@ -11,6 +11,7 @@ from typing import Any
 from toolrail._data.errors import CallError
 
 MAX_DEPTH = 50
+MAX_EQUAL_HASHES = 1000
 MAX_MAGNITUDE = sys.float_info.max
 
 JSON_WORDS = {"true": True, "false": False, "null": None}
@@ -73,7 +74,7 @@ def value_of(node: ast.expr, variables: Mapping[str, Any], depth: int = 0) -> An
         case ast.Tuple():
             return tuple(values_of(node.elts, variables, depth + 1))
         case ast.Set():
-            return _hashed(set, values_of(node.elts, variables, depth + 1))
+            return set(_keys(node.elts, variables, depth + 1))
         case ast.UnaryOp() if type(node.op) in _SIGNS:
             return _SIGNS[type(node.op)](_number(value_of(node.operand, variables, depth + 1)))
         case ast.BinOp() if type(node.op) in _ARITHMETIC:
@@ -91,18 +92,21 @@ def _dict(node: ast.Dict, variables: Mapping[str, Any], depth: int) -> Any:
     keys = [key for key in node.keys if key is not None]
     if len(keys) < len(node.keys):
         raise unreadable("unpacking with ** is not allowed")
-    pairs = zip(values_of(keys, variables, depth), values_of(node.values, variables, depth), strict=True)
-    built = _hashed(dict, list(pairs))
+    built = dict(zip(_keys(keys, variables, depth), values_of(node.values, variables, depth), strict=True))
     if len(built) < len(keys):
         raise unreadable("a dict in it has the same key twice")
     return built
 
 
-def _hashed(collection: Callable[[Any], Any], items: list[Any]) -> Any:
+def _keys(nodes: list[ast.expr], variables: Mapping[str, Any], depth: int) -> list[Any]:
+    keys = values_of(nodes, variables, depth)
     try:
-        return collection(items)
+        hashes = set(map(hash, keys))
     except TypeError:
         raise unreadable("a list, set or dict cannot be a key, or a member of a set") from None
+    if len(keys) - len(hashes) > MAX_EQUAL_HASHES:  # building the table would take quadratic time
+        raise unreadable("too many keys of a dict or set in it are alike")
+    return keys
 
 
 def _number(value: Any) -> Any:

@@ -29,13 +29,20 @@ class Specs(NamedTuple):
 
 def get_fun_schema(name: str, func: Callable[..., Any]) -> dict[str, Any]:
     """The JSON Schema of a function's arguments. `name` is what errors call it."""
+    if isinstance(func, Component) and hasattr(func, "_shown_spec"):
+        func = func._shown_spec()
     with naming_errors(name):
         return specs_of(func, None, {}).shown.json_schema()
 
 
 def specs_of(fn: Any, definition: FunctionDefinition | None, options: Mapping[str, Any]) -> Specs:
-    if definition is None:
-        return _build(fn, options)
+    specs = _build(fn, options) if definition is None else _build_as_defined(fn, definition, options)
+    if specs.run is not specs.shown:
+        specs.run.follow(specs.shown, has_own_description=False)
+    return specs
+
+
+def _build_as_defined(fn: Any, definition: FunctionDefinition, options: Mapping[str, Any]) -> Specs:
     if not isinstance(definition, FunctionDefinition):
         raise ToolDefinitionError(
             f"definition= takes a FunctionDefinition, not a {type(definition).__name__}."
@@ -52,7 +59,8 @@ def _build(fn: Any, options: Mapping[str, Any]) -> Specs:
     if spec_in(fn) is not None:
         shown = build_spec(fn, options)
         wide = widened(shown.interface)
-        return Specs(shown, shown if wide is None else spec_from(wide, {**shown.options, "name": shown.name}))
+        kept = {**shown.options, "name": shown.name, "description": shown.description}
+        return Specs(shown, shown if wide is None else spec_from(wide, kept))
     fn = _as_function(fn)
     name = options.get("name") or _name_of(fn)
     with naming_errors(name):

@@ -1,10 +1,13 @@
 """One function as a tool that Python code calls directly."""
 
+import copy
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, Unpack, get_args
+from functools import partial
+from typing import Any, Self, Unpack, get_args
 
 from toolrail._data.context import ToolContext
 from toolrail._data.errors import ToolDefinitionError
+from toolrail._definition.building import spec_in
 from toolrail._definition.function_type import FunctionType, detect_function_type
 from toolrail._definition.options import ToolOptions
 from toolrail._definition.registry import Registry
@@ -14,7 +17,7 @@ from toolrail._executor.settings import GuardLike
 from toolrail._function_tool import ways
 from toolrail._function_tool.expression import FunctionExpression
 from toolrail._function_tool.specs import specs_of, written_function
-from toolrail._function_tool.views import Function, FunctionDefinition, FunctionOutput
+from toolrail._function_tool.views import Function, FunctionDefinition, FunctionOutput, output_of
 from toolrail._function_tool.ways import PythonCall, Request, Variables, Via
 from toolrail._policies.approval.gate import Approver
 from toolrail._policies.budget import Budget
@@ -23,6 +26,7 @@ from toolrail._runtime.on_loop import ASYNC
 from toolrail._runtime.runtime import Runtime
 from toolrail.stores import Store
 from toolrail.training._component import Component, component_behind, data_of
+from toolrail.training._copying import Memo, copy_texts, rebound
 from toolrail.training._descriptions import descriptions_of
 from toolrail.training._parameter import Parameter
 from toolrail.training._step import Step, for_caller
@@ -32,7 +36,7 @@ class FunctionTool(Component):
     """Describes a function to a model, and runs it through validation and the policies.
 
     It takes every option of `Registry.wrap`. `approver`, `guards`, `budget` and `store` set up the tool's own
-    `executor`. In a registry the tool keeps its options, and that registry's executor brings these four.
+    `executor`. In a registry it keeps its options. One with its own guards or budget is refused there.
     """
 
     def __init__(  # type: ignore[misc]  # `require_approval` is also in the options, but has a position here
@@ -53,16 +57,31 @@ class FunctionTool(Component):
             raise ToolDefinitionError(f"component= takes a Component, not a {type(component).__name__}.")
         chosen: dict[str, Any] = dict(options)
         if require_approval is not False:
-            chosen = {"require_approval": require_approval, "preview": pre_execute_callback, **chosen}
-        self._specs = specs_of(fn, definition, chosen)
-        self.fn = fn
-        self.function_type = self.detect_function_type(fn)
+            chosen["require_approval"] = require_approval
+        if pre_execute_callback is not None and (require_approval or _needs_approval(fn)):
+            chosen.setdefault("preview", pre_execute_callback)
+        self._declared = definition, chosen
         self.pre_execute_callback = pre_execute_callback
         self.component = component_behind(fn) if component is None else component
+        self._adopt(fn, partial(Executor, approver=approver, guards=guards, budget=budget, store=store))
+        self.function_type = self.detect_function_type(fn)
+
+    def _adopt(self, fn: Callable[..., Any], make_executor: Callable[..., Executor]) -> None:
+        self.fn = fn
+        self._specs = specs_of(fn, *self._declared)
         registry = Registry()
         self._name = registry.add(self._specs.run).name
-        self.executor = Executor(registry, approver=approver, guards=guards, budget=budget, store=store)
-        self._execute = self.executor._execute
+        self.executor = make_executor(registry=registry)
+        self._execute = ways.entrance(self.executor)
+
+    def __deepcopy__(self, memo: Memo) -> Self:
+        """The copy has its own texts and components. It draws on the same budget, so none is doubled."""
+        twin = memo[id(self)] = copy.copy(self)
+        twin._adopt(rebound(self.fn, memo), self.executor.replace)
+        copy_texts(self._specs.shown, twin._specs.shown)
+        if twin.fn is not self.fn:  # one that is not rebound still uses the original
+            twin.component = copy.deepcopy(self.component, memo)
+        return twin
 
     def __repr__(self) -> str:
         return f"<FunctionTool {self._name}>"
@@ -91,6 +110,17 @@ class FunctionTool(Component):
 
     @property
     def __tool_spec__(self) -> ToolSpec:
+        """What a registry takes. Guards and budgets belong to an executor, so they would be left behind."""
+        own = {"guards=": self.executor.guard_list, "budget=": self.executor.budget_list}
+        if lost := " and ".join(option for option, given in own.items() if given):
+            raise ToolDefinitionError(
+                f"Tool {self._name!r} has its own {lost}, which another executor would skip. "
+                f"Move {lost} to the Executor that will run it, or offer the tool's own `executor`."
+            )
+        return self._shown_spec()
+
+    def _shown_spec(self) -> ToolSpec:
+        """For showing the tool to a model, never for running it."""
         if self._specs.unfit:
             raise ToolDefinitionError(self._specs.unfit)
         return self._specs.shown
@@ -101,14 +131,14 @@ class FunctionTool(Component):
             output: FunctionOutput = self.forward(*args, **kwargs).data
             return output
         request = Function(self._name, args, kwargs)
-        return FunctionOutput(run_blocking(self._execute(PythonCall(request, None, BLOCKING))), request)
+        return output_of(run_blocking(self._execute(PythonCall(request, None, BLOCKING))), request)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """A `FunctionOutput`, or in training mode a `Parameter` whose data is one."""
         if self.training:
             return for_caller(self.forward(*args, **kwargs))
         request = self._request(args, kwargs)
-        return FunctionOutput(run_blocking(self._execute(PythonCall(request, None, BLOCKING))), request)
+        return output_of(run_blocking(self._execute(PythonCall(request, None, BLOCKING))), request)
 
     bicall = __call__
 
@@ -117,7 +147,7 @@ class FunctionTool(Component):
         if self.training:
             return for_caller(await self._traced_call(ASYNC, args, kwargs))
         request = self._request(args, kwargs)
-        return FunctionOutput(await self._execute(PythonCall(request, None, ASYNC)), request)
+        return output_of(await self._execute(PythonCall(request, None, ASYNC)), request)
 
     def forward(self, /, *args: Any, **kwargs: Any) -> Parameter:
         """Call, and give a `Parameter` linked to the arguments, the descriptions and the component."""
@@ -157,10 +187,10 @@ class FunctionTool(Component):
     async def _traced_call(
         self, runtime: Runtime, args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> Parameter:
-        with Step(self._name, args, kwargs) as step:
+        with Step(self._name, args, kwargs, sealed=self.component is None) as step:
             request = self._request(step.args, step.kwargs)
             result = await self._execute(PythonCall(request, None, runtime))
-        return self._finish(step, FunctionOutput(result, request))
+        return self._finish(step, output_of(result, request))
 
     async def _execute_request(
         self, runtime: Runtime, expression: Any, via: Via, variables: Variables, ctx: ToolContext | None
@@ -168,17 +198,17 @@ class FunctionTool(Component):
         if via not in _WAYS:
             raise ValueError(f'via= must be "call", "eval" or "sandbox", not {via!r}.')
         if not self.training:
-            return await self._output_of(runtime, expression, via, variables, ctx)
-        with Step(self._name, [expression], variables) as step:
-            output = await self._output_of(runtime, step.args[0], via, step.kwargs, ctx)
+            return await self._answer(runtime, expression, via, variables, ctx)
+        with Step(self._name, [expression], variables, sealed=self.component is None) as step:
+            output = await self._answer(runtime, step.args[0], via, step.kwargs, ctx)
         return for_caller(self._finish(step, output))
 
-    async def _output_of(
+    async def _answer(
         self, runtime: Runtime, expression: Any, via: Via, variables: Variables, ctx: ToolContext | None
     ) -> FunctionOutput:
         request = expression if isinstance(expression, Request) else FunctionExpression(data_of(expression))
         values = {name: _value_in(value) for name, value in variables.items()}
-        return FunctionOutput(await ways.execute(runtime, self.executor, request, via, values, ctx), request)
+        return output_of(await ways.execute(runtime, self.executor, request, via, values, ctx), request)
 
     def _finish(self, step: Step, output: FunctionOutput) -> Parameter:
         output.result.output = step.plain(output.result.output)
@@ -190,6 +220,10 @@ class FunctionTool(Component):
 
 _WAYS = get_args(Via)
 _HOLDERS = (Parameter, FunctionOutput)
+
+
+def _needs_approval(fn: Any) -> bool:
+    return (spec := spec_in(fn)) is not None and bool(spec.policy.require_approval)
 
 
 def _value_in(holder: Any) -> Any:

@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from toolrail._data.calls import ToolCall, ToolResult
-from toolrail._data.errors import Status
+from toolrail._data.errors import Status, ToolError
 from toolrail._schema.result_types import register_result_type
 from toolrail.training._component import data_of
 
@@ -14,21 +14,24 @@ from toolrail.training._component import data_of
 class Function(ToolCall):
     """A `ToolCall` that is written and read as Python does it: `name`, `args` and `kwargs`."""
 
-    __slots__ = ()
+    __slots__ = ("thought",)
     arguments: Mapping[str, Any]
 
     def __init__(
         self,
         name: str,
-        args: Sequence[Any] = (),
+        args: Sequence[Any] | None = (),
         kwargs: Mapping[str, Any] | None = None,
         id: str | None = None,
+        thought: str | None = None,
     ) -> None:
         self.name = name
-        self.positional = args
+        self.positional = () if args is None else args
         self.arguments = {} if kwargs is None else kwargs
         self.id = id
         self.refusal = None
+        self.thought = thought
+        """Why the model chose this call, if it said."""
 
     @property
     def args(self) -> list[Any]:
@@ -50,8 +53,12 @@ class FunctionOutput:
 
     __slots__ = ("input", "result")
 
-    def __init__(self, result: ToolResult, input: Any) -> None:
-        self.result = result
+    def __init__(self, name: str, input: Any = None, *, output: Any = None, error: str | None = None) -> None:
+        """Make one by hand, as for a test. A tool's own come from `output_of`."""
+        call = ToolCall(name)
+        self.result = (
+            ToolResult(call, "ok", output) if error is None else ToolResult.of_error(call, ToolError(error))
+        )
         self.input = input
         """The `Function` or `FunctionExpression` that asked for it."""
 
@@ -78,6 +85,13 @@ class FunctionOutput:
 
     def __repr__(self) -> str:
         return f"FunctionOutput(name={self.name!r}, output={self.output!r}, error={self.error!r})"
+
+
+def output_of(result: ToolResult, request: Any) -> FunctionOutput:
+    output = object.__new__(FunctionOutput)
+    output.result = result
+    output.input = request
+    return output
 
 
 register_result_type(FunctionOutput, FunctionOutput.__traced_value__)

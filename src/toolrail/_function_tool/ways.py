@@ -1,16 +1,17 @@
 """The three ways to execute an expression. In each, the tool's own call goes down the pipeline."""
 
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Mapping
 from typing import Any, Literal
 
 from toolrail._data.calls import ToolCall, ToolResult
 from toolrail._data.context import ToolContext
 from toolrail._data.errors import CallError
+from toolrail._definition.function_type import FunctionType
 from toolrail._executor.executor import Executor
 from toolrail._function_tool.expression import SOURCE_NAME, FunctionExpression
 from toolrail._function_tool.literals import JSON_WORDS, ExpressionError
 from toolrail._function_tool.views import Function
-from toolrail._policies.invocation import Invocation
+from toolrail._policies.invocation import Handler, Invocation
 from toolrail._runtime.blocking import BLOCKING, run_blocking
 from toolrail._runtime.runtime import Runtime
 
@@ -26,6 +27,29 @@ class PythonCall(Invocation):
     keeps_iterators = True
 
 
+def entrance(executor: Executor) -> Handler:
+    """Where a Python call enters. A guard can screen a generator's items only if they are read first."""
+    if not any(guard.after or guard.redact for guard in executor.guard_list):
+        return executor._execute
+
+    async def reading_first(call: Invocation) -> ToolResult:
+        call.keeps_iterators = False
+        result = await executor._execute(call)
+        if result.error is None and isinstance(items := result.output, list):
+            if call.spec.function_type is FunctionType.SYNC_GENERATOR:
+                result.output = (item for item in items)
+            elif call.spec.function_type is FunctionType.ASYNC_GENERATOR and not call.runtime.blocks:
+                result.output = _each_later(items)
+        return result
+
+    return reading_first
+
+
+async def _each_later(items: list[Any]) -> AsyncIterator[Any]:
+    for item in items:
+        yield item
+
+
 async def execute(
     runtime: Runtime,
     executor: Executor,
@@ -36,10 +60,9 @@ async def execute(
 ) -> ToolResult:
     [name] = executor.registry.specs
     try:
-        if isinstance(request, ToolCall):
-            return await executor._execute(PythonCall(request, ctx, runtime))
-        if via == "call":
-            return await executor._execute(PythonCall(request.parse(variables), ctx, runtime))
+        if isinstance(request, ToolCall) or via == "call":
+            call = request if isinstance(request, ToolCall) else request.parse(variables)
+            return await entrance(executor)(PythonCall(call, ctx, runtime))
         source, names = request.source(), {**JSON_WORDS, **variables}
         if via == "eval":
             return await runtime.offload(_evaluated, executor, name, source, names, ctx)
@@ -54,7 +77,7 @@ def _evaluated(
     results: list[ToolResult] = []
 
     def tool(*args: Any, **kwargs: Any) -> Any:
-        result = run_blocking(executor._execute(PythonCall(Function(name, args, kwargs), ctx, BLOCKING)))
+        result = run_blocking(entrance(executor)(PythonCall(Function(name, args, kwargs), ctx, BLOCKING)))
         results.append(result)
         return result.unwrap()
 

@@ -8,6 +8,7 @@ from inspect import isawaitable
 from typing import Any
 
 from toolrail._data.errors import BudgetExceeded
+from toolrail.training._parameter import quote
 
 _current: ContextVar["Allowance | None"] = ContextVar("toolrail_allowance", default=None)
 
@@ -18,8 +19,8 @@ class Allowance:
         self.spent = 0
         self.ran_out = False
         """Whether a call was refused. A tool turns the refusal into a result, so it may never be raised."""
-        self.failure: Exception | None = None
-        """What a model raised. A tool hides that too, but an outage says nothing about a text."""
+        self.failures: dict[str, Exception] = {}
+        """What models raised, by request. A tool hides that too, but an outage says nothing about a text."""
         self._on_spend = on_spend
         self._lock = threading.Lock()
 
@@ -32,14 +33,15 @@ class Allowance:
             self._on_spend()
 
     @contextmanager
-    def watching(self) -> Iterator[None]:
-        """Note whether the latest model call failed. One that is retried with success is forgiven."""
+    def watching(self, request: Any) -> Iterator[None]:
+        """Note a model's failure. It is forgiven once the same request gets an answer."""
         try:
             yield
         except Exception as error:
-            self.failure = error
+            self.failures[quote(request)] = error
             raise
-        self.failure = None
+        if self.failures:
+            self.failures.pop(quote(request), None)
 
     @contextmanager
     def counting(self) -> Iterator[None]:
@@ -51,16 +53,16 @@ class Allowance:
             _current.reset(token)
 
 
-def ask(model: Callable[..., Any], *args: Any) -> Any:
+def ask(own: Allowance | None, model: Callable[..., Any], prompt: str, request: Any, *tools: Any) -> Any:
     """Call a model, at the cost of the running `optimize` if there is one."""
-    if (allowance := _current.get()) is None:
-        return model(*args)
+    if (allowance := own or _current.get()) is None:
+        return model(prompt, request, *tools)
     allowance.spend()
-    with allowance.watching():
-        reply = model(*args)
-    return _watched(allowance, reply) if isawaitable(reply) else reply
+    with allowance.watching(request):
+        reply = model(prompt, request, *tools)
+    return _watched(allowance, request, reply) if isawaitable(reply) else reply
 
 
-async def _watched(allowance: Allowance, reply: Awaitable[Any]) -> Any:
-    with allowance.watching():
+async def _watched(allowance: Allowance, request: Any, reply: Awaitable[Any]) -> Any:
+    with allowance.watching(request):
         return await reply

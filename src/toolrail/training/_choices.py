@@ -1,6 +1,7 @@
 """Scores a model's choice of calls, without running them, and improves a registry's descriptions by it."""
 
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from statistics import fmean
 from typing import Any, NamedTuple, Unpack
 
@@ -43,7 +44,7 @@ def optimize_descriptions(
     if (validation := options.get("validation")) is not None:
         options["validation"] = _prepared(registry, validation)
     pairs = _prepared(registry, examples)
-    return optimize(chooser, pairs, loss=lambda reply, wanted: _judge(chooser, reply, wanted), **options)
+    return optimize(chooser, pairs, loss=partial(_judge, registry, chooser), **options)
 
 
 def score_choices(
@@ -58,9 +59,8 @@ def score_choices(
     chooser, pairs = _chooser(registry, model, prompt, provider), _prepared(registry, examples)
     if not pairs:
         raise ToolDefinitionError("There are no examples to score.")
-    return fmean(
-        _judge(chooser, run_blocking(BLOCKING.call(chooser, request)), wanted)[0] for request, wanted in pairs
-    )
+    replies = ((run_blocking(BLOCKING.call(chooser, request)), wanted) for request, wanted in pairs)
+    return fmean(_judge(registry, chooser, reply, wanted)[0] for reply, wanted in replies)
 
 
 def _chooser(
@@ -99,8 +99,8 @@ def _choice(registry: Registry, call: ToolCall | str) -> Choice:
         return Choice(name, fault=str(error))
 
 
-def _judge(chooser: ModelCall, reply: Any, wanted: list[Choice]) -> tuple[float, str]:
-    made = [_choice(chooser.registry, call) for call in chooser.calls_in(reply)]
+def _judge(registry: Registry, chooser: ModelCall, reply: Any, wanted: list[Choice]) -> tuple[float, str]:
+    made = [_choice(registry, call) for call in chooser.calls_in(reply)]
     most = max(len(made), len(wanted))
     # Exact matches pair off first, so that the order of parallel calls does not matter.
     exact_first = sorted(wanted, key=lambda choice: choice.arguments is None)

@@ -1,5 +1,6 @@
 """The parts of a pipeline, which hold its parameters."""
 
+import copy
 import functools
 from collections.abc import Awaitable, Callable, Iterator
 from inspect import isawaitable
@@ -7,9 +8,10 @@ from typing import Any, Self
 
 from toolrail._definition.registry import Registry
 from toolrail._definition.spec import ToolSpec
+from toolrail.training._copying import Memo, rebound
 from toolrail.training._descriptions import Description, descriptions_of
 from toolrail.training._parameter import Parameter
-from toolrail.training._step import Step, for_caller
+from toolrail.training._step import Step, for_caller, plain
 
 
 class Component:
@@ -67,7 +69,7 @@ class GradComponent(Component):
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if self.training:
             return super().__call__(*args, **kwargs)
-        return self.call(*map(data_of, args), **{name: data_of(value) for name, value in kwargs.items()})
+        return self.call(*plain(args, []), **plain(kwargs, []))
 
     def forward(self, /, *args: Any, **kwargs: Any) -> Any:
         """Call, and give a `Parameter` linked to the arguments, the inner steps and the parameters."""
@@ -92,9 +94,24 @@ class FunGradComponent(GradComponent):
     def __init__(self, fn: Callable[..., Any], *uses: Parameter | Component) -> None:
         if not callable(fn):
             raise TypeError(f"FunGradComponent takes a function, not a {type(fn).__name__}.")
+        for used in uses:
+            if not isinstance(used, Parameter | Component):
+                raise TypeError(
+                    "After its function, FunGradComponent takes the parameters and components that it reads, "
+                    f"not a {type(used).__name__}."
+                )
         self.fn = fn
         self.owner = component_behind(fn)
         self.uses = uses
+        functools.update_wrapper(self, fn, updated=())
+
+    def __deepcopy__(self, memo: Memo) -> Self:
+        twin = memo[id(self)] = copy.copy(self)
+        fn = rebound(self.fn, memo)
+        if fn is not self.fn:  # one that is not rebound still reads the originals
+            rest = {name: value for name, value in vars(self).items() if value is not self.fn}
+            vars(twin).update(copy.deepcopy(rest, memo), fn=fn, __wrapped__=fn)
+        return twin
 
     def call(self, /, *args: Any, **kwargs: Any) -> Any:
         return self.fn(*args, **kwargs)

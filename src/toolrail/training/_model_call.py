@@ -1,15 +1,20 @@
 """A call of a model, as a step of a trace."""
 
+import copy
 from collections.abc import Callable, Iterable
-from typing import Any
+from functools import cached_property
+from typing import Any, Self
 
 from toolrail._data.calls import ToolCall
 from toolrail._data.errors import ToolDefinitionError
+from toolrail._definition.building import build_spec
 from toolrail._definition.registry import Registry
+from toolrail._definition.spec import ToolSpec
 from toolrail._executor.catalog import Catalog
 from toolrail.providers import Provider, get_provider
-from toolrail.training._allowance import ask
+from toolrail.training._allowance import Allowance, ask
 from toolrail.training._component import Component, GradComponent
+from toolrail.training._copying import Memo, rebound
 from toolrail.training._parameter import Parameter
 
 
@@ -19,6 +24,9 @@ class ModelCall(GradComponent):
     `tools` reach the model as `provider` takes them. The output is linked to the prompt and to the
     descriptions of every tool offered, chosen or not.
     """
+
+    _allowance: Allowance | None = None
+    """Set by `optimize`, so that calls count even on a thread that has lost its context."""
 
     def __init__(
         self,
@@ -32,18 +40,34 @@ class ModelCall(GradComponent):
         self.model = model
         self.prompt = prompt if isinstance(prompt, Parameter) else Parameter(prompt, role="prompt of a model")
         self.provider = get_provider(provider)
-        self.registry = tools if isinstance(tools, Registry) else Registry()
-        offered = [] if tools is None or isinstance(tools, Registry) else list(tools)
-        for tool in offered:
-            self.registry.wrap(tool)
-        self.tools = [tool for tool in offered if isinstance(tool, Component)]
-        self._catalog = None if tools is None else Catalog(self.registry)
+        self._offered = tools if tools is None or isinstance(tools, Registry) else [*map(_as_offered, tools)]
+        self._catalog  # noqa: B018  (refuses now what cannot be offered)
+
+    def __deepcopy__(self, memo: Memo) -> Self:
+        if isinstance(self._offered, Registry):
+            raise TypeError("A ModelCall over a Registry cannot be copied. Give it a list of tools.")
+        twin = memo[id(self)] = copy.copy(self)
+        vars(twin).pop("_catalog", None)
+        twin.model = rebound(self.model, memo)
+        twin._offered = self._offered and [rebound(tool, memo) for tool in self._offered]
+        rest = {name: value for name, value in vars(self).items() if name not in _NOT_DEEP_COPIED}
+        vars(twin).update(copy.deepcopy(rest, memo))
+        return twin
+
+    @cached_property
+    def _catalog(self) -> Catalog:
+        """Its registry is never handed out: it only shows tools, and lacks their guards and budgets."""
+        if isinstance(self._offered, Registry):
+            return Catalog(self._offered)
+        registry = Registry()
+        for tool in self._offered or ():
+            registry.add(tool if isinstance(tool, ToolSpec) else tool._shown_spec())
+        return Catalog(registry)
 
     def call(self, request: Any) -> Any:
         """Ask the model, and give its reply."""
-        if self._catalog is None:
-            return ask(self.model, self.prompt.data, request)
-        return ask(self.model, self.prompt.data, request, self._catalog.tools(self.provider))
+        tools = () if self._offered is None else (self._catalog.tools(self.provider),)
+        return ask(self._allowance, self.model, self.prompt.data, request, *tools)
 
     def calls_in(self, reply: Any) -> list[ToolCall]:
         """The tool calls in a reply: the provider's own, a `ToolCall`, a list of them, or text (none)."""
@@ -52,4 +76,12 @@ class ModelCall(GradComponent):
         calls = reply if isinstance(reply, list | tuple) else [reply]
         if all(isinstance(call, ToolCall) for call in calls):
             return list(calls)
-        return list((self._catalog or Catalog(self.registry)).read(self.provider, reply).calls)
+        return list(self._catalog.read(self.provider, reply).calls)
+
+
+_NOT_DEEP_COPIED = ("model", "provider", "_offered", "_catalog", "_allowance")
+
+
+def _as_offered(tool: Any) -> Any:
+    """A `FunctionTool` as it is, so that its component trains too, and anything else as a spec."""
+    return tool if isinstance(tool, Component) and hasattr(tool, "_shown_spec") else build_spec(tool, {})

@@ -11,6 +11,7 @@ from toolrail._data.extras import needs_extra
 from toolrail._runtime.blocking import BLOCKING, run_blocking
 from toolrail.training._allowance import Allowance
 from toolrail.training._component import Component
+from toolrail.training._model_call import ModelCall
 from toolrail.training._parameter import Loss, Parameter
 from toolrail.training._reflection import Reflect
 from toolrail.training._reflection import ReflectionError as ReflectionError
@@ -73,8 +74,8 @@ def optimize(
     if type(budget) is not int or budget < len(validation):
         raise _too_small(budget, validation)
     bar = tqdm(total=budget, desc="optimize", unit="call", disable=not options.get("progress", True))
-    with bar, _training(component):
-        allowance = Allowance(budget, bar.update)
+    allowance = Allowance(budget, bar.update)
+    with bar, _training(component, allowance):
         search = Search(
             _trainable_texts(component),
             lambda example: _judged(component, loss, *example),
@@ -139,14 +140,19 @@ def _trainable_texts(component: Component) -> dict[str, Parameter]:
 
 
 @contextmanager
-def _training(component: Component) -> Iterator[None]:
+def _training(component: Component, allowance: Allowance) -> Iterator[None]:
     modes = [(part, part.training) for part in component.components()]
-    component.train()
+    model_calls = [part for part, _ in modes if isinstance(part, ModelCall)]
     try:
+        component.train()
+        for model_call in model_calls:
+            model_call._allowance = allowance
         yield
     finally:
         for part, mode in modes:
             part.training = mode
+        for model_call in model_calls:
+            model_call._allowance = None
 
 
 def _judged(component: Component, loss: Judge, request: Any, expected: Any) -> Loss:

@@ -1,6 +1,6 @@
 """The nodes of a trace, and the feedback that flows back along it."""
 
-from collections.abc import AsyncIterator, Iterable, Iterator
+from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
@@ -97,6 +97,14 @@ class Loss(Parameter):
 
     def backward(self, feedback: str | None = None, score: float | None = None) -> None:
         super().backward(feedback or self.feedback, self.score if score is None else score)
+
+
+def put_texts(texts: Mapping[Parameter, str]) -> None:
+    """Give each parameter its text. A tool's text also reaches the tools made from it, so look again."""
+    stale: list[Parameter] = []
+    while stale != (stale := [each for each, text in texts.items() if each.data != text]):
+        for parameter in stale:
+            parameter.data = texts[parameter]
 
 
 def quote(value: Any, limit: int = MAX_QUOTED) -> str:

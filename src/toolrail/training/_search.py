@@ -1,26 +1,30 @@
 """The adapter through which gepa runs a component and rewrites its texts."""
 
 import logging
+import random
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from statistics import fmean
 from typing import Any, NamedTuple
 
+from toolrail._data.errors import ToolDefinitionError
 from toolrail._data.extras import needs_extra
 from toolrail.training._allowance import Allowance
 from toolrail.training._descriptions import Description
-from toolrail.training._parameter import Gradient, Loss, Parameter, quote
+from toolrail.training._parameter import Gradient, Loss, Parameter, put_texts, quote
 from toolrail.training._reflection import Reflect, propose
 
 with needs_extra("train"):
     from gepa import api
     from gepa.core.adapter import EvaluationBatch
+    from gepa.strategies.candidate_selector import ParetoCandidateSelector
 
 Texts = dict[str, str]
 Example = tuple[Any, Any]
+Feedback = Sequence[Mapping[str, Any]]
 
 BATCH_SIZE = 3
 MOST_REWRITTEN_AT_ONCE = 3
@@ -48,7 +52,10 @@ class Case:
 
 
 class Search:
-    """Tries texts on examples, and remembers the ones with the best validation score."""
+    """Tries texts on examples, and remembers the ones with the best validation score.
+
+    gepa calls the public methods other than `run`, through its adapter and selector protocols.
+    """
 
     def __init__(
         self,
@@ -66,8 +73,8 @@ class Search:
         self._rewrites: Counter[str] = Counter()
         self._rounds = 0
         self._failure: Exception | None = None
-        self._solved: set[int] = set()
-        """The training cases that have come out right since the last one that did not."""
+        self._solved: defaultdict[tuple[str, ...], set[int]] = defaultdict(set)
+        """The training cases that each candidate gets right."""
         self.first: Texts = {name: parameter.data for name, parameter in parameters.items()}
         self.best = self.first
         self.scores: list[float] = []
@@ -75,14 +82,16 @@ class Search:
 
     def run(self, train: Sequence[Example], validation: Sequence[Example], seed: int) -> None:
         """Search until the budget is spent or nothing is left to mend, and leave the best texts in place."""
+        self._case_count = len(train)
+        self._pareto = ParetoCandidateSelector(random.Random(seed))
         batch_size = min(BATCH_SIZE, len(train))
         cheapest_gain = 2 * batch_size + 1 + len(validation)
 
         def is_over(gepa_state: Any) -> bool:
             left = self._allowance.limit - self._allowance.spent
-            return self.scores[-1] >= 1 or len(self._solved) == len(train) or left < cheapest_gain
+            return self.scores[-1] >= 1 or self._is_solved(self.best) or left < cheapest_gain
 
-        adapter: Any = _Adapter(self)
+        adapter: Any = self
         try:
             with suppress(Stop):
                 api.optimize(
@@ -90,6 +99,7 @@ class Search:
                     trainset=[Case(example, False) for example in train],
                     valset=[Case(example, True) for example in validation],
                     adapter=adapter,
+                    candidate_selection_strategy=self,
                     module_selector=self.choose,
                     reflection_minibatch_size=batch_size,
                     stop_callbacks=is_over,
@@ -101,15 +111,36 @@ class Search:
         if self._failure is not None:
             raise self._failure
 
-    def try_out(self, cases: Sequence[Case], texts: Texts) -> list[Trial]:
-        self._apply(texts)
-        trials = [self._trial(case) for case in cases]
-        score = fmean(trial.score for trial in trials)
-        if cases[0].validates and (not self.scores or score > self.scores[-1] + 1e-9):
-            self.best = dict(texts)
-            self.scores.append(score)
-            self._on_best(score)
-        return trials
+    def evaluate(self, batch: Sequence[Case], candidate: Texts, capture_traces: bool = False) -> Any:
+        self._apply(candidate)
+        trials = [self._trial(case, is_rewritten=candidate != self.first) for case in batch]
+        scores = [trial.score for trial in trials]
+        if batch[0].validates:
+            self._keep_if_best(candidate, fmean(scores))
+        else:
+            right = [id(case) for case, score in zip(batch, scores, strict=True) if score >= 1]
+            self._solved[_key(candidate)].update(right)
+        return EvaluationBatch(scores, scores, trials if capture_traces else None)
+
+    def make_reflective_dataset(
+        self, candidate: Texts, eval_batch: Any, components_to_update: list[str]
+    ) -> Mapping[str, Feedback]:
+        return {name: self._feedback(name, eval_batch.trajectories) for name in components_to_update}
+
+    def propose_new_texts(
+        self, candidate: Texts, reflective_dataset: Mapping[str, Feedback], components_to_update: list[str]
+    ) -> Texts:
+        new = {
+            name: self._rewrite(name, candidate[name], reflective_dataset[name])
+            for name in components_to_update
+        }
+        return {name: text for name, text in new.items() if text != candidate[name]}
+
+    def select_candidate_idx(self, state: Any) -> int:
+        """gepa's own pick, unless that has no failure left to learn from: it would be picked for ever."""
+        index: int = self._pareto.select_candidate_idx(state)
+        candidates: list[Texts] = state.program_candidates
+        return candidates.index(self.best) if self._is_solved(candidates[index]) else index
 
     def choose(
         self,
@@ -129,7 +160,16 @@ class Search:
         self._rewrites.update(chosen)
         return chosen
 
-    def feedback(self, name: str, trials: Sequence[Trial]) -> list[dict[str, Any]]:
+    def _is_solved(self, texts: Texts) -> bool:
+        return len(self._solved[_key(texts)]) == self._case_count
+
+    def _keep_if_best(self, texts: Texts, score: float) -> None:
+        if not self.scores or score > self.scores[-1] + 1e-9:
+            self.best = dict(texts)
+            self.scores.append(score)
+            self._on_best(score)
+
+    def _feedback(self, name: str, trials: Sequence[Trial]) -> Feedback:
         return [
             {
                 "Example": quote(trial.request),
@@ -141,7 +181,7 @@ class Search:
             if (gradient := trial.gradients.get(self._parameters[name]))
         ]
 
-    def rewrite(self, name: str, text: str, cases: Sequence[Mapping[str, Any]]) -> str:
+    def _rewrite(self, name: str, text: str, cases: Feedback) -> str:
         try:
             self._allowance.spend()
             return propose(self._reflect, self._parameters[name], text, cases)
@@ -149,26 +189,29 @@ class Search:
             self._failure = None if self._allowance.ran_out else error
             raise Stop from None
 
-    def _trial(self, case: Case) -> Trial:
+    def _trial(self, case: Case, is_rewritten: bool) -> Trial:
         allowance = self._allowance
         if (spent := allowance.spent) >= allowance.limit:
             raise Stop
         try:
             with allowance.counting():
                 loss = self._run(case.example)
-        except Exception:
-            if not (allowance.ran_out or allowance.failure):
+        except Exception as error:
+            # A rewrite that breaks the program, as by changing the format of an answer, is just a bad one.
+            is_a_verdict = is_rewritten and not isinstance(error, ToolDefinitionError)
+            if not (is_a_verdict or allowance.ran_out or allowance.failures):
                 raise
-        if allowance.failure is not None:
-            raise allowance.failure
+            logger.debug("An example failed.", exc_info=True)
+            everything = Parameter(None, trainable=False, predecessors=self._parameters.values())
+            loss = Loss(everything, 0, f"The program failed with {type(error).__name__}.")
+        for failure in allowance.failures.values():
+            raise failure
         if allowance.ran_out:  # the run was cut short, so its score means nothing
             raise Stop
         if allowance.spent == spent:  # it reaches its model in a way of its own
             allowance.spend()
-        if case.validates:
-            return Trial(case.example[0], loss.score, {})
-        self._solved = self._solved | {id(case)} if loss.score >= 1 else set()
-        return Trial(case.example[0], loss.score, loss._gradients(loss.feedback, loss.score))
+        gradients = {} if case.validates else loss._gradients(loss.feedback, loss.score)
+        return Trial(case.example[0], loss.score, gradients)
 
     def _blame(self, name: str, trials: Sequence[Trial]) -> float:
         parameter = self._parameters[name]
@@ -176,8 +219,11 @@ class Search:
         return sum((1 - each.score) * _weight(parameter, each.feedback) for each in gradients)
 
     def _apply(self, texts: Texts) -> None:
-        for name, text in texts.items():
-            self._parameters[name].data = text
+        put_texts({self._parameters[name]: text for name, text in texts.items()})
+
+
+def _key(texts: Texts) -> tuple[str, ...]:
+    return tuple(texts[name] for name in sorted(texts))
 
 
 def _weight(parameter: Parameter, feedback: str) -> float:
@@ -189,35 +235,6 @@ def _weight(parameter: Parameter, feedback: str) -> float:
     if parameter.parameter is None:
         return weight
     return weight * (1.5 if parameter.parameter in words else 1 / WEIGHT_OF_A_MENTION)
-
-
-class _Adapter:
-    """gepa's `GEPAAdapter` protocol."""
-
-    def __init__(self, search: Search) -> None:
-        self._search = search
-
-    def evaluate(self, batch: list[Case], candidate: Texts, capture_traces: bool = False) -> Any:
-        trials = self._search.try_out(batch, candidate)
-        scores = [trial.score for trial in trials]
-        return EvaluationBatch(scores, scores, trials if capture_traces else None)
-
-    def make_reflective_dataset(
-        self, candidate: Texts, eval_batch: Any, components_to_update: list[str]
-    ) -> Mapping[str, Sequence[Mapping[str, Any]]]:
-        return {name: self._search.feedback(name, eval_batch.trajectories) for name in components_to_update}
-
-    def propose_new_texts(
-        self,
-        candidate: Texts,
-        reflective_dataset: Mapping[str, Sequence[Mapping[str, Any]]],
-        components_to_update: list[str],
-    ) -> Texts:
-        rewrite = self._search.rewrite
-        new = {
-            name: rewrite(name, candidate[name], reflective_dataset[name]) for name in components_to_update
-        }
-        return {name: text for name, text in new.items() if text != candidate[name]}
 
 
 class _DebugLog:

@@ -12,16 +12,25 @@ from toolrail.training._parameter import Parameter
 
 MAX_SEARCH_DEPTH = 8
 
+_SCALARS = frozenset({str, int, float, bool, type(None)})
+
 _running: ContextVar["Step | None"] = ContextVar("toolrail_step", default=None)
 
 
 class Step:
-    """Run the work inside `with step:`, on `step.args` and `step.kwargs`. Then call `finish`."""
+    """Run the work inside `with step:`, on `step.args` and `step.kwargs`. Then call `finish`.
 
-    def __init__(self, role: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+    A `sealed` step passes no feedback to the steps inside it.
+    """
+
+    def __init__(
+        self, role: str, args: Sequence[Any], kwargs: Mapping[str, Any], sealed: bool = False
+    ) -> None:
         self._role = role
         self._outer = _running.get()
         self._links: list[Parameter] = []
+        self._sealed_off: list[Parameter] = []
+        self._inner_steps = self._sealed_off if sealed else self._links
         self.args = [self.plain(value) for value in args]
         self.kwargs = {name: self.plain(value) for name, value in kwargs.items()}
 
@@ -32,30 +41,39 @@ class Step:
     def __exit__(self, *raised: object) -> None:
         _running.reset(self._token)
 
-    def plain(self, value: Any, depth: int = MAX_SEARCH_DEPTH) -> Any:
-        """`value` with the data of each Parameter in its place. The step is linked to them."""
-        if isinstance(value, Parameter):
-            self._links.append(value)
-            return value.data
-        if not depth or type(value) not in (list, tuple, dict):
-            return value
-        before = len(self._links)
-        if type(value) is dict:
-            rebuilt: Any = {key: self.plain(item, depth - 1) for key, item in value.items()}
-        else:
-            rebuilt = type(value)([self.plain(item, depth - 1) for item in value])
-        return rebuilt if len(self._links) > before else value
+    def plain(self, value: Any) -> Any:
+        """`value` without its Parameters. The step is linked to them."""
+        return plain(value, self._links)
 
     def finish(self, output: Any, parameters: Iterable[Parameter]) -> Parameter:
         """The step's output as a node. Of `parameters`, those that no inner step used are linked directly."""
         node = Parameter(self.plain(output), trainable=False, role=self._role, predecessors=self._links)
-        reached = set(node.trace())
+        reached = set(node.trace()).union(*(step.trace() for step in self._sealed_off))
         node.predecessors += [parameter for parameter in parameters if parameter not in reached]
         inputs = [*self.args, self.kwargs] if self.kwargs else self.args
         node.inputs = inputs[0] if len(inputs) == 1 and inputs[0] is not None else inputs
         if self._outer is not None:
-            self._outer._links.append(node)
+            self._outer._inner_steps.append(node)
+            self._outer._sealed_off.extend(self._sealed_off)
         return node
+
+
+def plain(value: Any, found: list[Parameter], depth: int = MAX_SEARCH_DEPTH) -> Any:
+    """`value` with the data of each Parameter in its place. They are added to `found`."""
+    if isinstance(value, Parameter):
+        found.append(value)
+        return value.data
+    kind = type(value)
+    if not depth or kind not in (list, tuple, dict):
+        return value
+    items = value.values() if kind is dict else value
+    if _SCALARS.issuperset(map(type, items)):
+        return value
+    before = len(found)
+    rebuilt = [plain(item, found, depth - 1) for item in items]
+    if len(found) == before:
+        return value
+    return dict(zip(value, rebuilt, strict=True)) if kind is dict else kind(rebuilt)
 
 
 def for_caller(node: Any) -> Any:

@@ -11,7 +11,7 @@ from toolrail._data.errors import ToolrailError
 from toolrail._definition.registry import Registry
 from toolrail.training._component import Component, named_parameters_of
 from toolrail.training._descriptions import Description
-from toolrail.training._parameter import Parameter
+from toolrail.training._parameter import Parameter, put_texts
 
 FORMAT = "toolrail-texts"
 VERSION = 1
@@ -49,8 +49,7 @@ def load_texts(target: Component | Registry, path: str | os.PathLike[str]) -> No
     }
     if faults := [f"{fault} {_listed(names)}" for fault, names in differences.items() if names]:
         raise TextFileError(f"{path} does not fit this {type(target).__name__}: {'; and '.join(faults)}.")
-    for name, text in texts.items():
-        parameters[name].data = text
+    put_texts({parameters[name]: text for name, text in texts.items()})
 
 
 def _texts_of(holder: Component | Registry) -> dict[str, Parameter]:
