@@ -66,6 +66,7 @@ class ArgumentParser:
         self._variadic = variadic
         self._expected = Expected.of(enforced)
         self._screen = Screen(self._expected, traits)
+        self._only_counts = self._screen.only_counts
         self._exposes_input = traits.exposes_input
         guesses = Guesses(self._expected, Expected.of(shown))
         self._guesses = guesses if guesses.by_name else None
@@ -82,7 +83,8 @@ class ArgumentParser:
                 if type(arguments) is str and len(arguments) <= MAX_SIZE:
                     text = arguments or "{}"
                     unscreened = self._validate_json(text, strict=True)
-                    values = unscreened if self._screen.passes_text(text, unscreened) else None
+                    is_plain = self._only_counts and text.count(":") == len(unscreened)
+                    values = unscreened if is_plain or self._screen.passes_text(text, unscreened) else None
                 elif type(arguments) is dict:
                     values = self._from_data(arguments)
             except ValidationError as error:

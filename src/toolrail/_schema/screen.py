@@ -57,14 +57,13 @@ class Screen:
         self._looks_at_values = any(
             (self._dates, self._only_true, self._numbers, self._decimals, self._drops_names)
         )
-        self._is_simple = self._counts_names and not (self._floats or self._looks_at_values)
+        self.only_counts = self._counts_names and not (self._floats or self._looks_at_values)
+        """Whether text passes for having one colon to each argument, and so no name given twice."""
         self.prefers_text = any(place.reads_better_as_text for place in places)
 
     def passes_text(self, text: str, values: dict[str, Any]) -> bool:
         """Whether `values`, which the validator made from `text`, can be trusted."""
         colons = text.count(":")
-        if self._is_simple and colons == len(values):
-            return True
         try:
             if len(text) > _SHORT and self._counts_names and self._accounts_for(colons, values):
                 return self._passes_unparsed(text, values)
