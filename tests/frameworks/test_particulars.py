@@ -21,7 +21,7 @@ from pydantic_ai.capabilities import AbstractCapability, HandleDeferredToolCalls
 from pydantic_ai.models.function import FunctionModel
 
 from tests.frameworks.harnesses import GRAPHS, Call, LangChain, LangGraph, OpenAIAgents, PydanticAI
-from toolrail import Budget, Executor, ToolDefinitionError, code_mode
+from toolrail import Budget, Executor, ToolContext, ToolDefinitionError, code_mode
 from toolrail.frameworks import langchain, openai_agents
 from toolrail.frameworks.pydantic_ai import as_toolset
 
@@ -164,6 +164,27 @@ def test_openai_holds_nothing_in_the_turn_after_a_pause(desk):
     agent = OpenAIAgents(Executor(desk.registry), [[REFUND], [DELETE]])
     assert agent.resume(agent.run(), "no").waiting == []
     assert desk.ran == [("delete", "a")]
+
+
+async def test_openai_keeps_the_caller_through_a_saved_state(desk):
+    executor = Executor(desk.registry, tenant=lambda ctx: ctx.state["tenant"])
+    agent = OpenAIAgents(executor, [[REFUND]]).agent
+    paused = await agents.Runner.run(agent, "go", context=ToolContext(user="ann", state={"tenant": "acme"}))
+    state = await agents.RunState.from_string(agent, paused.to_state().to_string())
+    state.approve(state.get_interruptions()[0])
+    await agents.Runner.run(agent, state)
+    assert desk.ran == [("refund", "A")]
+
+
+async def test_openai_records_a_denial_in_a_namespace(desk):
+    executor = Executor(desk.registry)
+    tools = agents.tool_namespace(name="desk", description="Desk.", tools=openai_agents.as_tools(executor))
+    call = function_call("refund", {"invoice": "A"}, call_id="c1", namespace="desk")
+    agent = agents.Agent("desk", model=ScriptedModel([[call], [assistant_message("done")]]), tools=tools)
+    state = (await agents.Runner.run(agent, "go")).to_state()
+    state.reject(state.get_interruptions()[0])
+    await agents.Runner.run(agent, state)
+    assert [approval.status for approval in await executor.pausable.approvals(None)] == ["denied"]
 
 
 def test_openai_always_approve_covers_later_calls_once_each(desk):

@@ -5,6 +5,7 @@ import json
 import secrets
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import fields
 from decimal import Decimal
 from functools import partial
 from typing import Any
@@ -28,6 +29,7 @@ from toolrail.providers._media import data_url, family, file_name
 with needs_extra("openai-agents"):
     from agents import (
         Agent,
+        AgentBase,
         FunctionTool,
         RunContextWrapper,
         Tool,
@@ -43,6 +45,7 @@ __all__ = ["as_tools"]
 Run = RunContextWrapper[Any]
 
 _NOBODY: Agent[Any] = Agent(name="toolrail")
+_CONTEXT_FIELDS = {field.name for field in fields(ToolContext)}
 _PAUSED = "paused"
 """The note that a call of the current turn has paused."""
 
@@ -84,24 +87,29 @@ class _Export:
             needs_approval=self._needs_approval if self._pauses else False,
         )
 
-    async def _is_enabled(self, run: Run, _agent: Any) -> bool:
+    async def _is_enabled(self, run: Run, agent: AgentBase[Any]) -> bool:
         """The SDK asks this before each turn, and again before it runs the turn's calls."""
         ctx = self._context(run)
         if _read_note(run, _PAUSED):
             _write_note(run, _PAUSED, "")
-        await self._note_denials(run, ctx)
+        await self._note_denials(run, agent, ctx)
         visible = self._bridge.executor.visible
         return visible is None or self._is_builtin or bool(visible(self._spec, ctx))
 
-    async def _note_denials(self, run: Run, ctx: ToolContext) -> None:
+    async def _note_denials(self, run: Run, agent: AgentBase[Any], ctx: ToolContext) -> None:
         """The SDK answers a rejected call itself, so the next listing is the first that a tool hears."""
-        name = self._spec.name
         for call_id in self._waiting(run):
+            name = self._name_in(agent)
             if run.is_tool_approved(name, call_id) is False:
                 reason = run.get_rejection_message(name, call_id)
                 await self._bridge.note_denial(ASYNC, _key(run, call_id), reason, ctx)
                 others = [other for other in self._waiting(run) if other != call_id]
                 _write_note(run, self._waiting_note, json.dumps(others))
+
+    def _name_in(self, agent: AgentBase[Any]) -> str:
+        """The application may have renamed the tool, or put it in a namespace."""
+        ours = (t for t in agent.tools if isinstance(t, FunctionTool) and t.is_enabled == self._is_enabled)
+        return next((tool.qualified_name for tool in ours), self._spec.name)
 
     def _waiting(self, run: Run) -> list[str]:
         call_ids: list[str] = json.loads(_read_note(run, self._waiting_note) or "[]")
@@ -162,7 +170,10 @@ class _Export:
         return await self._bridge.conclude(call, ticket, Decision(True) if approved else None)
 
     def _context(self, run: Run) -> ToolContext:
-        return self._bridge.context(run, run.context, _run_id(run))
+        given = run.context
+        if isinstance(given, dict) and given.keys() == _CONTEXT_FIELDS:
+            given = ToolContext(**given)  # a saved state gives a dataclass back as a dict
+        return self._bridge.context(run, given, _run_id(run))
 
 
 def _check_same_reading(call: Invocation) -> None:
