@@ -59,7 +59,7 @@ def nap() -> None:
     time.sleep(60)
 
 
-@registry.tool(timeout=0.05)
+@registry.tool(timeout=0.5)
 def slow() -> None:
     """Outlast the timeout."""
     time.sleep(60)

@@ -34,6 +34,18 @@ def test_approve_with_an_edit_then_prune(toolrail):
     assert "no approval" in toolrail.mistake("approvals", "show", id, *STORE, code=1)
 
 
+def test_tenants_and_closed_approvals_are_shown_as_they_are(toolrail):
+    executor = "executor = toolrail.Executor(shop.registry, tenant=lambda ctx: ctx.state['firm'])"
+    toolrail.write("firms.py", f"import shop, toolrail\n{executor}")
+    toolrail("call", "firms:executor", "refund", '{"invoice": "A"}', "--state", "firm=acme", *STORE, code=4)
+    [approval] = toolrail.json("approvals", "list", "--json", *STORE)
+    heading, row = toolrail("approvals", "list", *STORE).stdout.splitlines()
+    assert approval["tenant"] == row.split()[heading.split().index("TENANT")] == "acme"
+    toolrail("approvals", "deny", approval["id"], *STORE)
+    shown = toolrail("approvals", "show", approval["id"], *STORE).stdout
+    assert shown.startswith("refund is denied:") and ["tenant:", "acme"] in map(str.split, shown.splitlines())
+
+
 def test_deny(toolrail):
     id = refund(toolrail, 4, invoice="A")["approval_id"]
     toolrail("approvals", "deny", id, "--reason", "too late", *STORE)

@@ -1,14 +1,12 @@
 """`schema`, `call`, `answer` and `check`."""
 
 import json
-import os
-import signal
 import subprocess
-from contextlib import suppress
 
 import pytest
 
 from tests.cli.replies import anthropic_reply, openai_reply
+from tests.cli.terminal import at_terminal, needs_terminal
 
 SHOP = "shop:registry"
 NASTY = "a\x1b[2J\x9b\u202eb"
@@ -63,6 +61,8 @@ def test_the_caller_is_set_by_options(toolrail):
         (["echo", '{"text": "cut'], 1, "Invalid arguments"),
         (["refund", '{"invoice": "A"}'], 3, "nobody to ask"),
         (["refund", '{"invoice": "A"}', "--store", "sqlite:///tools.db"], 4, "toolrail approvals approve"),
+        (["refund", '{"invoice": "A"}', "--store", "memory://"], 3, "nobody to ask"),
+        (['{"text": "a"}'], 2, "Name the TOOL"),
         (["slow"], 5, "slow"),
         (["who", "--store", "tools.db"], 2, "sqlite:///"),
     ],
@@ -86,62 +86,59 @@ def test_a_long_result_is_cut_unless_wanted_whole(toolrail):
     assert len(toolrail("call", "textwrap:dedent", "dedent", "--whole", input=arguments).stdout) == 200_001
 
 
-def test_ctrl_c_ends_a_call_quietly(toolrail):
-    with toolrail.start("call", SHOP, "nap", "{}", stderr=subprocess.PIPE, text=True) as process:
-        assert "asleep\n" in process.stderr
-        process.send_signal(signal.SIGINT)
-        assert "Traceback" not in process.stderr.read()
-    assert process.returncode == 130
-
-
-def test_a_reader_that_leaves_early_causes_no_traceback(toolrail):
-    with toolrail.start("schema", SHOP, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
+def test_a_reader_that_leaves_early_is_not_a_failed_call(toolrail):
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with toolrail.start("call", "textwrap:dedent", "dedent", text=True, **pipes) as process:
         process.stdout.close()
-        assert "Traceback" not in process.stderr.read()
-
-
-def at_terminal(toolrail, *arguments, typed="", piped=None):
-    """What a terminal shows."""
-    import fcntl
-    import termios
-
-    ours, theirs = os.openpty()
-    process = toolrail.start(
-        *arguments,
-        stdin=theirs if piped is None else subprocess.PIPE,
-        stdout=theirs,
-        stderr=theirs,
-        start_new_session=True,
-        preexec_fn=lambda: fcntl.ioctl(2, termios.TIOCSCTTY),
-    )
-    os.close(theirs)
-    os.write(ours, typed.encode())
-    if piped is not None:
         with process.stdin:
-            process.stdin.write(piped.encode())
-    shown = b""
-    with process, open(ours, "rb", buffering=0) as screen, suppress(OSError):
-        while chunk := screen.read(4096):
-            shown += chunk
-    return shown.decode()
+            process.stdin.write('{"text": "a"}')
+        assert process.stderr.read() == ""
+    assert process.returncode == 141
 
 
-@pytest.mark.skipif(os.name == "nt", reason="needs a pseudo-terminal")
+def test_output_that_cannot_be_written_is_explained(toolrail):
+    with (
+        (toolrail.folder / "shop.py").open() as read_only,
+        toolrail.start("schema", "shop:echo", stdout=read_only, stderr=subprocess.PIPE, text=True) as process,
+    ):
+        said = process.stderr.read()
+    assert process.returncode == 1 and "Error: " in said and "Traceback" not in said
+
+
+@needs_terminal
 class TestAtATerminal:
-    def test_text_is_escaped(self, toolrail):
-        shown = at_terminal(toolrail, "call", SHOP, "echo", json.dumps({"text": NASTY}))
-        assert r"a\x1b[2J\x9b\u202eb" in shown
+    REFUND = ("call", SHOP, "refund", '{"invoice": "A"}')
 
-    @pytest.mark.parametrize(("typed", "ledger"), [("y\n", ["A"]), ("\n", [])])
-    def test_approval_is_asked_for(self, toolrail, typed, ledger):
-        shown = at_terminal(toolrail, "call", SHOP, "refund", '{"invoice": "A"}', typed=typed)
-        assert 'invoice = "A"' in shown
+    def test_only_harmful_text_is_escaped(self, toolrail):
+        prose = "\U0001f469\u200d\U0001f4bb 10\xa0€ 你好\u3000世界 م\u200cخ"
+        shown = at_terminal(toolrail, "call", SHOP, "echo", json.dumps({"text": NASTY + "\r" + prose}))
+        assert r"a\x1b[2J\x9b\u202eb\r" + prose in shown
+
+    @pytest.mark.parametrize(
+        ("typing", "code", "ledger"),
+        [
+            ([("Run it?", "what\n"), ("Run it?", "y\n")], 0, ["A"]),
+            ([("Run it?", "e\n"), ("to change", '{"invoice": "B"}\n')], 0, ["B"]),
+            ([("Run it?", "\n")], 3, []),
+            ([("Run it?", "\x04")], 3, []),
+            ([("Run it?", "\x03")], 130, []),
+        ],
+    )
+    def test_approval_is_asked_for(self, toolrail, typing, code, ledger):
+        assert 'invoice = "A"' in at_terminal(toolrail, *self.REFUND, typing=typing, code=code)
         assert toolrail.ledger == ledger
+
+    def test_approval_is_not_left_in_memory(self, toolrail):
+        at_terminal(toolrail, *self.REFUND, "--store", "memory://", typing=[("Run it?", "y\n")])
+        assert toolrail.ledger == ["A"]
 
     def test_approval_is_asked_for_when_the_input_is_a_pipe(self, toolrail):
         reply = json.dumps(openai_reply(("refund", {"invoice": "A"})))
-        at_terminal(toolrail, "answer", SHOP, "-p", "openai-chat", typed="y\n", piped=reply)
+        at_terminal(toolrail, "answer", SHOP, "-p", "openai-chat", typing=[("Run it?", "y\n")], piped=reply)
         assert toolrail.ledger == ["A"]
+
+    def test_ctrl_c_ends_a_call_quietly(self, toolrail):
+        at_terminal(toolrail, "call", SHOP, "nap", typing=[("asleep", "\x03")], code=130)
 
 
 def test_answer_echoes_the_turn_and_answers_every_call(toolrail):
@@ -188,6 +185,18 @@ def test_check_lists_every_member_that_cannot_be_built(toolrail):
     printed = toolrail("check", "textwrap", "-i", "nope,dedent,nada", code=1).stdout
     assert "textwrap.nope" in printed and "textwrap.nada" in printed
     assert printed.endswith("1 built, 1 with notes, 2 failed\n")
+
+
+def test_check_takes_more_bad_members_than_python_has_stack(toolrail):
+    functions = "".join(f"def f{n}(x: int): ...\n" for n in range(1200))
+    listing = "[f'f{n}' for n in range(1200)], overrides={f'f{n}': {'hide': 'y'} for n in range(1, 1200)}"
+    toolrail.write("api.py", functions)
+    toolrail.write("all.py", f"import api, toolrail\nr = toolrail.Registry()\nr.wrap_object(api, {listing})")
+    assert toolrail("check", "all:r", code=1).stdout.endswith("1 built, 1 with notes, 1199 failed\n")
+
+
+def test_a_turn_is_not_resumed_without_its_store(toolrail):
+    assert "--store" in toolrail.mistake("answer", SHOP, "--resume", "t")
 
 
 BROKEN = """import textwrap, toolrail

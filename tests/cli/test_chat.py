@@ -1,6 +1,7 @@
 import pytest
 
 from tests.cli.replies import openai_reply
+from tests.cli.terminal import at_terminal, needs_terminal
 from tests.providers.loopback import Loopback
 from toolrail._cli.chat import _client
 
@@ -23,6 +24,33 @@ def test_a_conversation_shows_calls_and_asks_for_approval(toolrail):
     assert toolrail.ledger == ["A"]
     said = [m["content"] for m in requests[-1]["messages"] if m["role"] in ("system", "user")]
     assert said == ["Be brief.", "Refund both", "谢谢"]
+
+
+def test_a_piped_message_is_not_skipped_on_the_way_to_a_yes(toolrail):
+    script = [
+        openai_reply(("refund", {"invoice": "A"})),
+        openai_reply(text="No."),
+        openai_reply(text="Good."),
+    ]
+    chat(toolrail, script, "Look at A\nIs that all?\nyes\n")
+    assert toolrail.ledger == []
+
+
+@needs_terminal
+def test_at_a_terminal_the_chat_outlives_a_bad_reply(toolrail):
+    script = [{"error": "overloaded"}, openai_reply(("refund", {"invoice": "A"})), openai_reply(text="Done.")]
+    typing = [("> ", "hi\n"), ("\n> ", "again\n"), ("Run it?", "y\n"), ("Done.\r\n> ", "\x04")]
+    with Loopback("openai-chat", script) as server:
+        at_terminal(
+            toolrail, "chat", "shop:registry", "--base-url", server.url, "--model", "m", typing=typing
+        )
+    assert toolrail.ledger == ["A"]
+
+
+def test_a_key_that_cannot_be_sent_is_explained_and_not_shown(toolrail):
+    command = ("chat", "shop:registry", "--base-url", "http://127.0.0.1/v1", "--model", "m")
+    said = toolrail.mistake(*command, env={"TOOLRAIL_API_KEY": "“made-up”"})
+    assert "TOOLRAIL_API_KEY" in said and "made-up" not in said
 
 
 def test_a_model_that_never_stops_is_stopped(toolrail):

@@ -40,7 +40,7 @@ def test_a_file_in_a_package_is_the_module_that_its_neighbours_import(toolrail):
 def test_members_and_dotted_names(toolrail):
     toolrail.write("app.py", "import collections\nclass Site:\n    counts = collections.Counter('aab')\n")
     assert toolrail.json("call", "app:Site.counts.total", "total", "{}") == 3
-    listed = toolrail.json("schema", "app:Site.counts", "-i", "total,most_common", "-i", "clear")
+    listed = toolrail.json("schema", "app:Site.counts", "-i", "total, most_common,", "-i", "clear")
     assert [tool["name"] for tool in listed] == ["total", "most_common", "clear"]
 
 
@@ -51,6 +51,7 @@ def test_members_and_dotted_names(toolrail):
         (["nowhere.py:x"], "There is no file nowhere.py"),
         (["sub/dir"], "module:name or file.py:name"),
         (["shop:regsitry"], "Did you mean 'registry'?"),
+        (["shop.registry"], "Did you mean shop:registry?"),
         (["shop"], "shop:registry or shop:executor"),
         (["os:sep"], "is a str, not a registry"),
         (["shop:registry", "-i", "echo"], "already lists its tools"),
@@ -69,12 +70,18 @@ def test_a_wrong_target_is_explained(toolrail, target, said):
         ("\nimport absent", "No module named 'absent'\n  at "),
         ("\n1 / 0", "broken.py:2"),
         ("def (", "SyntaxError"),
-        ("raise SystemExit(0)", "SystemExit"),
+        ("raise SystemExit(0)", "__main__"),
+        ("from . import other", "package.module:name"),
+        ("import json\njson.loads('')", "broken.py:2\n"),
     ],
 )
 def test_a_module_that_fails_is_explained(toolrail, code, said):
     toolrail.write("broken.py", code)
     assert said in toolrail.mistake("schema", "broken:registry")
+
+
+def test_a_misspelt_command_is_explained(toolrail):
+    assert "Did you mean 'check'?" in toolrail.mistake("chek")
 
 
 def test_help_loads_no_library_but_click():
@@ -91,4 +98,5 @@ def test_a_view_that_needs_more_context_says_so(toolrail):
     rule = "executor = toolrail.Executor(shop.registry, visible=lambda spec, ctx: ctx.state['role'])"
     toolrail.write("roles.py", f"import shop, toolrail\n{rule}")
     assert "KeyError('role')" in toolrail.mistake("schema", "roles:executor")
+    assert "--state" in toolrail.mistake("call", "roles:executor", "who")
     assert toolrail.json("schema", "roles:executor", "--state", "role=admin")

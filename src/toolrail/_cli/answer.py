@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from toolrail._cli.call import summary_of
-from toolrail._cli.callers import asking_if_possible, caller_options, provider_option
+from toolrail._cli.callers import asking_if_possible, caller_options, check_view, provider_option
 from toolrail._cli.exits import EXIT_CODE_OF, Mistake, harmless
 from toolrail._cli.streams import parse_json_object, read_stdin, reserve_stdout, tell, write_json
 from toolrail._cli.targets import TARGET_HELP, load_executor, store_option, target_options
@@ -51,8 +51,11 @@ def answer(
         raise click.UsageError("Missing option '--provider'.")
     out, ctx = reserve_stdout(), ToolContext(run, user, state)
     executor = load_executor(target, include, store)
+    check_view(executor, ctx)
     if resume is None:
         turn = _answer_stdin(executor, str(provider), ctx)
+    elif executor.store is None:
+        raise click.UsageError("--resume needs the --store in which the turn was paused.")
     else:
         turn = executor.resume_turn_sync(resume, ctx)
     results = [summary_of(result) for result in turn.results] if full else None

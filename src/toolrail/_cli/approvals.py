@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from toolrail._policies.approval.record import Approval
 
 MAX_ARGUMENTS_LISTED = 80
+_DESCRIBED = ("tool", "arguments", "preview", "user")
+_DETAILS = ("id", "status", "tenant", "run_id", "edits", "reason", "decided_by")
 _STATUSES = ("open", "pending", "approved", "denied", "expired", "running", "done", "unknown", "all")
 _SECONDS_IN = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
 _SQLITE = "sqlite:///"
@@ -75,9 +77,10 @@ def list_(store: str | None, status: str, user: str | None, as_json: bool) -> No
     if as_json:
         write_json(sys.stdout.buffer, [_fields(approval) for approval in found])
     elif found:
-        write_table(
-            sys.stdout.buffer, [["ID", "STATUS", "ASKED", "USER", "TOOL", "ARGUMENTS"], *map(_row, found)]
-        )
+        rows = [_row(approval) for approval in found]
+        has_tenants = any(approval.tenant is not None for approval in found)
+        columns = [column for column in rows[0] if has_tenants or column != "TENANT"]
+        write_table(sys.stdout.buffer, [columns, *([row[column] for column in columns] for row in rows)])
     else:
         tell("No approvals." if status == "all" else f"No {status} approvals.")
 
@@ -88,18 +91,16 @@ def list_(store: str | None, status: str, user: str | None, as_json: bool) -> No
 @_json_option
 def show(id: str, store: str | None, as_json: bool) -> None:
     """Show one approval in full."""
-    from toolrail._policies.approval.terminal import describe, printable
+    from toolrail._policies.approval.terminal import describe
 
     approval = _open_book(store).to_decide(id)
     fields = _fields(approval)
     if as_json:
         write_json(sys.stdout.buffer, fields)
         return
-    rest = {
-        k: v for k, v in fields.items() if v is not None and k not in ("tool", "arguments", "preview", "user")
-    }
+    rest = [[f"{k}:", _cell(v)] for k, v in fields.items() if v is not None and k not in _DESCRIBED]
     write_text(sys.stdout.buffer, describe(approval))
-    write_table(sys.stdout.buffer, [[f"{name}:", printable(value)] for name, value in rest.items()])
+    write_table(sys.stdout.buffer, rest)
 
 
 @approvals.command()
@@ -161,31 +162,30 @@ def _report(approval: "Approval") -> None:
 
 
 def _fields(approval: "Approval") -> dict[str, Any]:
-    names = (
-        "id",
-        "status",
-        "tool",
-        "arguments",
-        "preview",
-        "user",
-        "run_id",
-        "edits",
-        "reason",
-        "decided_by",
-    )
     times = {"created": _time(approval.created), "expires": _time(approval.expires)}
-    return {name: getattr(approval, name) for name in names} | times
+    return {name: getattr(approval, name) for name in (*_DETAILS, *_DESCRIBED)} | times
 
 
 def _time(seconds: float) -> str:
     return datetime.fromtimestamp(seconds).astimezone().isoformat(timespec="seconds")
 
 
-def _row(approval: "Approval") -> list[str]:
-    from toolrail._policies.approval.terminal import printable
+def _cell(value: Any) -> str:
+    from toolrail._policies.approval.terminal import escaped, printable
 
-    arguments = printable(approval.arguments | (approval.edits or {}))
+    return "-" if value is None else escaped(value) if isinstance(value, str) else printable(value)
+
+
+def _row(approval: "Approval") -> dict[str, str]:
+    arguments = _cell(approval.arguments | (approval.edits or {}))
     if len(arguments) > MAX_ARGUMENTS_LISTED:
         arguments = f"{arguments[:MAX_ARGUMENTS_LISTED]}... (see `show`)"
-    user = "-" if approval.user is None else printable(str(approval.user))[1:-1]
-    return [approval.id, approval.status, _time(approval.created), user, approval.tool, arguments]
+    return {
+        "ID": approval.id,
+        "STATUS": approval.status,
+        "ASKED": _time(approval.created),
+        "USER": _cell(approval.user),
+        "TENANT": _cell(approval.tenant),
+        "TOOL": approval.tool,
+        "ARGUMENTS": arguments,
+    }

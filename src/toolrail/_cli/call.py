@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from toolrail._cli.callers import asking_if_possible, caller_options
+from toolrail._cli.callers import asking_if_possible, caller_options, check_view
 from toolrail._cli.exits import EXIT_CODE_OF, EXIT_CODES
 from toolrail._cli.streams import read_stdin, reserve_stdout, stdin_is_terminal, tell, write_json, write_text
 from toolrail._cli.targets import TARGET_HELP, load_executor, store_option, target_options
@@ -47,14 +47,17 @@ def call(
     from toolrail._data.calls import ToolCall
     from toolrail._data.context import ToolContext
 
-    out = reserve_stdout()
+    if arguments is None and tool.lstrip().startswith("{"):
+        raise click.UsageError("Name the TOOL before its arguments. `toolrail check TARGET` lists the tools.")
+    out, ctx = reserve_stdout(), ToolContext(run, user, state)
     executor = load_executor(target, include, store)
+    check_view(executor, ctx)
     if arguments == "-" or (arguments is None and not stdin_is_terminal()):
         arguments = read_stdin()
     if whole:
         executor = executor.replace(max_result_chars=sys.maxsize)
     request = ToolCall(tool, (arguments or "").strip())
-    result = asking_if_possible(executor).call_sync(request, ToolContext(run, user, state))
+    result = asking_if_possible(executor).call_sync(request, ctx)
     if as_json:
         write_json(out, summary_of(result))
     elif result.status == "ok":
@@ -62,7 +65,8 @@ def call(
     else:
         tell(result.text)
     if result.status == "pending":
-        tell(f"Decide with `toolrail approvals approve {result.approval_id}`, then make the same call again.")
+        decide = f"toolrail approvals approve {result.approval_id} --store URL"
+        tell(f"Decide with `{decide}`, then make the same call again.")
     sys.exit(EXIT_CODE_OF[result.status])
 
 

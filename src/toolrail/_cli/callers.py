@@ -60,7 +60,10 @@ def check_view(executor: "Executor", ctx: "ToolContext") -> None:
 def asking_if_possible(executor: "Executor") -> "Executor":
     """Ask at the terminal for approvals that have nowhere else to go."""
     from toolrail._policies.approval.terminal import ask_in_terminal
+    from toolrail.stores import MemoryStore
 
-    if listen_to_terminal() and executor.approver is None and executor.store is None:
-        return executor.replace(approver=ask_in_terminal)
-    return executor
+    if executor.approver is not None or not isinstance(executor.store, MemoryStore | None):
+        return executor
+    if executor.store is not None:  # what waited in memory would end with this command, undecided
+        executor = executor.replace(store=None)
+    return executor.replace(approver=ask_in_terminal) if listen_to_terminal() else executor

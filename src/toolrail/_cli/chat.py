@@ -66,10 +66,13 @@ def chat(
     from toolrail._data.context import ToolContext
     from toolrail._executor.loop import run_turns_sync
     from toolrail._policies.approval.terminal import ask_in_terminal
+    from toolrail.providers import ReplyError
 
     out, ask = reserve_stdout(), partial(_ask, _client(base_url, api_key_env), model)
     executor = load_executor(target, include, store)
-    executor = executor.replace(approver=executor.approver or ask_in_terminal)
+    # Reading on in a pipe would skip messages, and might find a "yes" that was meant for another call.
+    prompt = partial(ask_in_terminal, ask_again=stdin_is_terminal())
+    executor = executor.replace(approver=executor.approver or prompt)
     ctx = ToolContext(run or os.urandom(8).hex(), user, state)
     check_view(executor, ctx)
     messages = [] if system is None else [{"role": "system", "content": system}]
@@ -79,7 +82,7 @@ def chat(
         try:
             stop = converse(executor, "openai-chat", ask, messages, ctx).stop
             problem = _WHY_STOPPED.get(stop)
-        except _RequestFailed as error:
+        except (_RequestFailed, ReplyError) as error:
             problem = str(error)
         if problem is not None:
             tell(problem)
@@ -103,6 +106,8 @@ def _client(base_url: str, key_variable: str | None) -> Any:
     key = os.environ.get(key_variable or KEY_VARIABLE, "").strip()
     if key_variable is not None and not key:
         raise Mistake("The environment variable that --api-key-env names is not set.")
+    if not (key.isascii() and key.isprintable()):
+        raise Mistake(f"The key in {key_variable or KEY_VARIABLE} has characters that a header cannot hold.")
     with needs_extra("chat"):
         from openai import OpenAI
     return OpenAI(base_url=base_url, api_key=key or "none")
@@ -135,6 +140,7 @@ def _lines() -> Iterator[str]:
             click.echo("> ", nl=False, err=True)
         line = sys.stdin.readline()
         if not line:
+            click.echo(nl=prompts, err=True)
             return
         if line.strip():
             yield line.strip()

@@ -77,9 +77,10 @@ def _collect_failures(failures: list[str]) -> None:
     from toolrail._definition.registry import Registry
 
     def note(error: ToolDefinitionError) -> None:
-        importing = traceback.extract_stack()
-        in_target = any(frame.name == import_target.__name__ for frame in importing)
-        failures.append(f"FAILED  {error}" + (f"\n  at {users_lines(importing)[-1]}" if in_target else ""))
+        stack = traceback.extract_stack()
+        in_target = any(frame.name == import_target.__name__ for frame in stack)
+        places = users_lines(stack)[-1:] if in_target else []
+        failures.append("\n  at ".join([f"FAILED  {error}", *places]))
 
     def forgiving(add: Callable[..., Any]) -> Callable[..., Any]:
         def add_or_note(*args: Any, **options: Any) -> Any:
@@ -95,17 +96,34 @@ def _collect_failures(failures: list[str]) -> None:
         try:
             return wrap_object(registry, obj, members, **options)
         except ToolDefinitionError as error:
-            note(error)
-            others = [member for member in members if f".{member}': " not in str(error)]
-        if not 0 < len(others) < len(members):
+            first = error
+        faults = {member: first for member in members if _is_about(first, member)}
+        if not faults:
+            note(first)
             return []
-        overrides = {name: own for name, own in (options.get("overrides") or {}).items() if name in others}
-        return wrap_members(registry, obj, others, **options | {"overrides": overrides})
+        for member in members:  # each alone, so that the time does not grow with the square of the faults
+            try:
+                wrap_object(Registry(), obj, [member], **_options_for([member], options))
+            except ToolDefinitionError as error:
+                faults |= {member: error} if _is_about(error, member) else {}
+        for fault in faults.values():
+            note(fault)
+        others = [member for member in members if member not in faults]
+        return wrap_members(registry, obj, others, **_options_for(others, options)) if others else []
 
     wrap_object = Registry.wrap_object
     patches = {"wrap": forgiving(Registry.wrap), "wrap_schema": forgiving(Registry.wrap_schema)}
     for name, method in (patches | {"wrap_object": wrap_members}).items():
         setattr(Registry, name, method)
+
+
+def _is_about(error: ToolDefinitionError, member: str) -> bool:
+    return f".{member}': " in str(error)
+
+
+def _options_for(members: list[str], options: dict[str, Any]) -> dict[str, Any]:
+    overrides = options.get("overrides") or {}
+    return options | {"overrides": {name: overrides[name] for name in members if name in overrides}}
 
 
 def _builds(spec: "ToolSpec", failures: list[str]) -> bool:

@@ -1,6 +1,8 @@
 """How a command ends: its exit codes, and one line in place of a traceback."""
 
 import logging
+import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -10,6 +12,7 @@ from toolrail._data.errors import ToolDefinitionError, ToolrailError
 
 FAILED = 1
 INTERRUPTED = 130
+OUTPUT_CLOSED = 141
 EXIT_CODE_OF = {"ok": 0, "error": FAILED, "denied": 3, "pending": 4, "unknown": 5}
 
 EXIT_CODES = """\b
@@ -20,7 +23,11 @@ Exit codes:
   3    the call was denied
   4    the call waits for approval
   5    it is not known whether the call took effect
-  130  interrupted"""
+  130  interrupted
+  141  the reader of the output left early"""
+
+# Control characters but tab and line feed, the marks that reorder text, and halves of surrogate pairs.
+_HARMFUL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 class Mistake(click.ClickException):
@@ -31,12 +38,7 @@ class Mistake(click.ClickException):
 
 def harmless(text: str) -> str:
     """Text that cannot move a terminal's cursor or reorder its lines. Line ends and tabs are kept."""
-    lines = text.replace("\r\n", "\n").split("\n")
-    if all(map(str.isprintable, lines)):
-        return "\n".join(lines)
-    from toolrail._policies.approval.terminal import _escaped
-
-    return "\n".join("\t".join(map(_escaped, line.split("\t"))) for line in lines)
+    return _HARMFUL.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
 
 
 class _HarmlessFormatter(logging.Formatter):
@@ -55,6 +57,11 @@ def reporting_mistakes() -> Iterator[None]:
     except (ToolDefinitionError, ImportError) as error:  # an ImportError names a missing extra
         raise Mistake(harmless(str(error))) from error
     except ToolrailError as error:
+        raise click.ClickException(harmless(str(error))) from error
+    except BrokenPipeError:  # not FAILED, since the call may well have run
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or Python would complain as it flushes at exit
+        raise click.exceptions.Exit(OUTPUT_CLOSED) from None
+    except OSError as error:
         raise click.ClickException(harmless(str(error))) from error
     except KeyboardInterrupt:
         click.echo("\nInterrupted.", err=True)

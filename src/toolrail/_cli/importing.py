@@ -49,10 +49,23 @@ def _import(source: str) -> ModuleType:
         return _import_file(Path(os.path.abspath(source))) if is_file else importlib.import_module(source)
     except (Exception, SystemExit) as error:
         if isinstance(error, ModuleNotFoundError) and f"{source}.".startswith(f"{error.name}."):
-            raise Mistake(
-                f"There is no module {error.name!r} here. A TARGET is module:name or file.py:name."
-            ) from None
-        raise Mistake(f"{source} cannot be imported. {_explained(error)}") from error
+            raise Mistake(f"There is no module {error.name!r} here. {_other_spelling(source)}") from None
+        raise Mistake(f"{source} cannot be imported. {_explained(error)}{_remedy(error)}") from error
+
+
+def _other_spelling(source: str) -> str:
+    module, _, name = source.rpartition(".")
+    if module in sys.modules and name in vars(sys.modules[module]):
+        return f"Did you mean {module}:{name}?"
+    return "A TARGET is module:name or file.py:name."
+
+
+def _remedy(error: BaseException) -> str:
+    if isinstance(error, SystemExit):
+        return '\nPut what it does as a script under `if __name__ == "__main__":`.'
+    if isinstance(error, ImportError) and "attempted relative import" in str(error):
+        return "\nName it from the folder above its package, as package.module:name."
+    return ""
 
 
 def _import_file(file: Path) -> ModuleType:
@@ -95,5 +108,10 @@ def _explained(error: BaseException) -> str:
 
 
 def users_lines(frames: traceback.StackSummary) -> list[str]:
-    ours = (str(Path(__file__).parents[1]) + os.sep, importlib.__file__, "<frozen")
-    return [f"{frame.filename}:{frame.lineno}" for frame in frames if not frame.filename.startswith(ours)]
+    """The lines that are neither toolrail's nor the standard library's."""
+    return [f"{frame.filename}:{frame.lineno}" for frame in frames if _is_users(frame.filename)]
+
+
+def _is_users(file: str) -> bool:
+    ours, standard = (os.path.dirname(path) + os.sep for path in (os.path.dirname(__file__), os.__file__))
+    return not file.startswith((ours, "<frozen")) and (not file.startswith(standard) or "-packages" in file)

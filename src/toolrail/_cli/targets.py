@@ -23,7 +23,7 @@ TARGET_HELP = (
 
 
 def _split_names(_ctx: click.Context, _option: click.Parameter, given: Sequence[str]) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(name.strip() for names in given for name in names.split(",")))
+    return tuple(dict.fromkeys(",".join(given).replace(",", " ").split()))
 
 
 def target_options(command: Command) -> Command:

@@ -10,8 +10,11 @@ from toolrail._policies.approval.record import Approval, Decision
 _one_question_at_a_time = threading.Lock()
 
 
-def ask_in_terminal(approval: Approval) -> Decision:
-    """Show the call on standard error and read the decision from standard input. No input means no."""
+def ask_in_terminal(approval: Approval, *, ask_again: bool = True) -> Decision:
+    """Show the call on standard error and read the decision from standard input. No input means no.
+
+    So does an answer that cannot be read, without `ask_again`.
+    """
     with _one_question_at_a_time:
         print(describe(approval), file=sys.stderr)
         while True:
@@ -22,14 +25,17 @@ def ask_in_terminal(approval: Approval) -> Decision:
                 return Decision(False, (answer and _read("Reason for the model (optional): ")) or None)
             if answer in ("e", "edit") and (changes := _read_changes()):
                 return Decision(True, arguments=changes)
+            if not ask_again:
+                return Decision(False, "the answer could not be read")
 
 
 def describe(approval: Approval) -> str:
     who = "" if approval.user is None else f" for {printable(approval.user)}"
-    lines = [f"{approval.tool} needs approval{who}:"]
-    lines += [f"  {printable(name)[1:-1]} = {printable(value)}" for name, value in approval.arguments.items()]
+    state = f"needs approval{who}" if approval.status == "pending" else f"is {approval.status}{who}"
+    lines = [f"{approval.tool} {state}:"]
+    lines += [f"  {escaped(name)} = {printable(value)}" for name, value in approval.arguments.items()]
     if isinstance(approval.preview, str):
-        lines += [f"  | {_escaped(line)}" for line in approval.preview.splitlines()]
+        lines += [f"  | {escaped(line)}" for line in approval.preview.splitlines()]
     elif approval.preview is not None:
         lines.append(f"  | {printable(approval.preview)}")
     return "\n".join(lines)
@@ -37,10 +43,11 @@ def describe(approval: Approval) -> str:
 
 def printable(value: Any) -> str:
     """JSON in which nothing that the model wrote can move the cursor or reorder the line."""
-    return _escaped(json.dumps(value, ensure_ascii=False))
+    return escaped(json.dumps(value, ensure_ascii=False))
 
 
-def _escaped(text: str) -> str:
+def escaped(text: str) -> str:
+    """On one line, with each character that cannot be seen spelt out."""
     return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
