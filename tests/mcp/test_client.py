@@ -4,7 +4,7 @@ import asyncio
 import os
 import signal
 import sys
-import time
+import threading
 from contextlib import contextmanager
 
 import pytest
@@ -108,7 +108,7 @@ def test_a_call_that_a_dead_server_took_is_unknown_and_not_repeated(transport, r
 
 def test_a_server_is_started_again_only_when_it_is_dead_or_stuck(registry, tmp_path, monkeypatch):
     with peer("sdk", "stdio", tmp_path / "ledger") as client:
-        client.import_tools_sync(registry, overrides={"hang": {"timeout": 0.3}})
+        client.import_tools_sync(registry, overrides={"hang": {"timeout": 1.5}})
         executor = Executor(registry)
         first = executor.run_sync("pid")
         assert executor.call_sync(ToolCall("hang")).status == "unknown"
@@ -246,11 +246,12 @@ def test_a_handshake_server_that_forgot_its_session_gets_the_call_once(registry)
 
 
 async def test_statuses_and_cancellation_cross_from_one_toolrail_to_another(registry):
-    served, events = Registry(), []
+    served, events, released = Registry(), [], threading.Event()
     served.wrap(lambda: 1, name="gated", require_approval=True)
-    served.wrap(lambda: time.sleep(0.3), name="late", timeout=0.01)
+    served.wrap(lambda: released.wait(60), name="late", timeout=0.01)
+    served.wrap(lambda: asyncio.sleep(60), name="silent", parallel_safe=True)
 
-    @served.tool
+    @served.tool(parallel_safe=True)
     async def wait():
         events.append("started")
         try:
@@ -260,13 +261,11 @@ async def test_statuses_and_cancellation_cross_from_one_toolrail_to_another(regi
 
     with running(ToolServer(served).http_app(tokens=TOKENS)) as url:
         async with MCPClient(url, headers=bearer("ann")) as client:
-            await client.import_tools(registry)
-            await client.import_tools(registry, "wait", prefix="briefly_", timeout=0.3)
+            await client.import_tools(registry, overrides={"silent": {"timeout": 0.1}})
             executor = Executor(registry)
-            results = await executor.call_many(map(ToolCall, ["gated", "late", "briefly_wait"]))
+            results = await executor.call_many(map(ToolCall, ["gated", "late", "silent"]))
             assert [result.status for result in results] == ["denied", "unknown", "unknown"]
-            await asyncio.to_thread(eventually, lambda: "started" not in events[-1:])
-            events.clear()
+            released.set()
             waiting = asyncio.create_task(executor.run("wait"))
             await asyncio.to_thread(eventually, lambda: events)
             waiting.cancel()

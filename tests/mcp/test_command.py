@@ -39,7 +39,9 @@ def serving(*lines):
 
 def test_nothing_but_answers_reaches_standard_output():
     text = "héllo\u2028世界" * 5000
-    server = subprocess.run(SERVE, input=b"\nnot json\n" + line("noisy", text=text), capture_output=True)
+    server = subprocess.run(
+        SERVE, input=b"\nnot json\n" + line("noisy", text=text), capture_output=True, timeout=120
+    )
     assert (server.returncode, text_of(json.loads(server.stdout))) == (0, text)
     assert server.stderr.count(b"noise") == 5 and b"Traceback" not in server.stderr
 
@@ -66,7 +68,9 @@ def test_a_client_that_stops_reading_ends_it_once_running_calls_have_finished():
 def test_a_restart_begins_a_new_run(target, refusals, sqlite_url):
     command = [*TOOLRAIL, "serve", f"{HERE / 'bank.py'}:{target}", "--store", sqlite_url]
     calls = b"".join(line("metered", id) for id in range(4))
-    answers = [subprocess.run(command, input=calls, capture_output=True).stdout for _ in range(2)]
+    answers = [
+        subprocess.run(command, input=calls, capture_output=True, timeout=120).stdout for _ in range(2)
+    ]
     assert [text.count(b"exceed the budget") for text in answers] == refusals
 
 

@@ -3,6 +3,8 @@
 import asyncio
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from types import SimpleNamespace
 
 import httpx2
 import pytest
@@ -191,26 +193,66 @@ def test_only_its_own_session_cancels_a_handshake_call(serve, registry, sessions
         assert text_of(messages_in(waiting.result())[-1]) == "true"
 
 
-def test_a_disconnect_does_not_cancel_a_handshake_call(serve, registry):
-    finished = threading.Event()
+@pytest.fixture
+def slow(registry, monkeypatch):
+    """A tool that stays silent until it is released, on a server that pings at once."""
+    monkeypatch.setattr(_http_reply, "PING_SECONDS", 0.01)
+    probe = SimpleNamespace(released=threading.Event(), finished=threading.Event())
 
     @registry.tool
-    async def slow():
-        await asyncio.sleep(0.5)
-        finished.set()
+    async def slow() -> str:
+        await asyncio.to_thread(probe.released.wait, 60)
+        await asyncio.sleep(0.1)  # time for a disconnect to be noticed
+        probe.finished.set()
+        return "late"
 
-    session = Session(serve(registry))
+    return probe
+
+
+@contextmanager
+def calling_slow(url):
+    """The lines of the response to a handshake call, once the first ping has come."""
+    session = Session(url)
     session.post("tools/list", {})
-    with pytest.raises(httpx2.TimeoutException):
-        session.post("tools/call", {"name": "slow"}, timeout=httpx2.Timeout(20, read=0.1))
-    assert finished.wait(20)
+    message = {"jsonrpc": "2.0", "id": 2, "method": "tools/call", "params": {"name": "slow"}}
+    headers = session.headers | {"accept": "application/json, text/event-stream"}
+    with httpx2.stream("POST", url, json=message, headers=headers, verify=False, timeout=30) as response:
+        lines = response.iter_lines()
+        assert next(lines) == ": ping"
+        yield lines
 
 
-def test_a_silent_call_is_kept_alive(serve, registry, monkeypatch):
-    monkeypatch.setattr(_http_reply, "PING_SECONDS", 0.01)
-    registry.wrap(lambda: asyncio.sleep(0.3, "late"), name="slow")
-    response = post(serve(registry), "tools/call", {"name": "slow"})
-    assert response.text.startswith(": ping") and text_of(messages_in(response)[-1]) == "late"
+def test_a_disconnect_does_not_cancel_a_handshake_call(serve, registry, slow):
+    with calling_slow(serve(registry)):
+        pass
+    slow.released.set()
+    assert slow.finished.wait(30)
+
+
+def test_a_silent_call_is_kept_alive(serve, registry, slow):
+    with calling_slow(serve(registry)) as lines:
+        slow.released.set()
+        assert '"text":"late"' in "".join(lines)
+
+
+@pytest.mark.parametrize("tracing", [None, TracerProvider()], ids=["direct", "through the SDK"])
+def test_a_server_that_stops_lets_cancelled_tools_clean_up(registry, tracing):
+    started, cleaned = threading.Event(), threading.Event()
+
+    @registry.tool
+    async def wait():
+        try:
+            started.set()
+            await asyncio.sleep(600)
+        finally:
+            await asyncio.sleep(0.05)
+            cleaned.set()
+
+    app = ToolServer(Executor(registry, tracing=tracing)).http_app()
+    with ThreadPoolExecutor() as pool, running(app) as url:
+        pool.submit(call, url, "wait")
+        assert started.wait(30)
+    assert cleaned.wait(30)
 
 
 def test_an_oversized_request_is_refused(serve, registry):

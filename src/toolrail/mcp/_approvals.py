@@ -35,9 +35,7 @@ _FORM = {
     "properties": {"approve": {"type": "boolean", "title": "Run this call", "default": False}},
     "required": ["approve"],
 }
-_MAY_HAVE_RUN = (
-    "This call was started earlier and may already have taken effect. Check before you run it again."
-)
+_MAY_HAVE_RUN = "This call was started earlier and may already have taken effect. Check that first."
 
 
 def resume_spec() -> ToolSpec:

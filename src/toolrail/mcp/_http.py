@@ -26,6 +26,7 @@ class HttpApp:
         for name in options.keys() - HttpOptions.__optional_keys__:
             hint = near_name_hint(name, HttpOptions.__optional_keys__)
             raise ToolDefinitionError(f"There is no HTTP option {name!r}.{hint}")
+        self._service = service
         self.access = Access(options)
         self._sessions = Sessions()
         server = sdk_server(service, self._sessions)
@@ -65,6 +66,7 @@ class HttpApp:
             yield
         finally:
             await self._sdk.stop()
+            await self._service.wind_up()
 
 
 def _is_endpoint(scope: Scope) -> bool:

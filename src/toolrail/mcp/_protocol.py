@@ -5,7 +5,6 @@ from functools import partial
 from importlib.metadata import version
 from typing import Any
 
-import anyio
 from mcp import MCPError
 from mcp.server.context import ServerRequestContext
 from mcp.server.lowlevel import Server
@@ -21,9 +20,6 @@ from toolrail.mcp._sessions import Sessions
 from toolrail.mcp._state import ANSWER_SECONDS
 
 RequestContext = ServerRequestContext[Any, Any]
-
-CLEAN_UP_SECONDS = 5
-"""How long a server that is stopping waits for a cancelled tool."""
 
 
 def sdk_server(service: Service, sessions: Sessions | None = None) -> Server[Any]:
@@ -44,9 +40,7 @@ def sdk_server(service: Service, sessions: Sessions | None = None) -> Server[Any
         try:
             return {"resultType": "complete", **await asyncio.shield(call)}
         finally:
-            if call.cancel():
-                with anyio.move_on_after(CLEAN_UP_SECONDS, shield=True):
-                    await asyncio.wait([call])
+            call.cancel()
 
     server: Server[Any] = Server(
         service.name,

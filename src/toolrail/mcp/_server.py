@@ -81,7 +81,12 @@ class ToolServer:
 
     async def serve_stdio(self) -> None:
         """`run_stdio` on the running event loop."""
-        await serve_streams(sdk_server(self._service), reserve_stdin(), reserve_stdout(), SHUTDOWN_SECONDS)
+        try:
+            await serve_streams(
+                sdk_server(self._service), reserve_stdin(), reserve_stdout(), SHUTDOWN_SECONDS
+            )
+        finally:
+            await self._service.wind_up()
 
     def _app(self, options: HttpOptions) -> HttpApp:
         for budget in self._service.executor.budget_list:

@@ -1,5 +1,6 @@
 """Listing and calling tools, for every transport and revision."""
 
+import asyncio
 from typing import Any
 
 from mcp import MCPError
@@ -28,6 +29,7 @@ from toolrail.mcp._results import wire_result
 
 CACHING = {"ttlMs": 0, "cacheScope": "private"}
 """A list can depend on the caller, and the registry can grow."""
+CLEAN_UP_SECONDS = 5
 
 
 class Service:
@@ -50,6 +52,7 @@ class Service:
         self._declarations = Declarations(executor.guard_list)
         self._redactors = [guard.redact for guard in executor.guard_list if guard.redact]
         self._page_size = page_size
+        self._running: set[asyncio.Task[Any] | None] = set()
         self._client_approves = client_approves
         pends = executor.store is not None and executor.approver is None
         self._approvals = Approvals(executor, client_approves, has_own_store) if pends else None
@@ -78,6 +81,7 @@ class Service:
             work = self._answer(exchange, await self._contexts.of(exchange.caller))
         except Exception as error:
             raise _for_client(error, "The call was not run.") from None
+        self._running.add(task := asyncio.current_task())
         try:
             if exchange.report is not None:
                 result = await ProgressRelay(exchange.report, self._redactors).during(work)
@@ -90,6 +94,14 @@ class Service:
             return wire_result(result, self._declaration(exchange.name), self.executor.max_result_chars)
         except Exception as error:
             raise _for_client(error, "The call may have run.") from None
+        finally:
+            self._running.discard(task)
+
+    async def wind_up(self) -> None:
+        """Give cancelled calls time to clean up. The end of the event loop would cut that short."""
+        loop = asyncio.get_running_loop()
+        if calls := [task for task in list(self._running) if task and task.get_loop() is loop]:
+            await asyncio.wait(calls, timeout=CLEAN_UP_SECONDS)
 
     def may_ask_client(self, name: str) -> bool:
         spec = self.executor.registry.specs.get(name)

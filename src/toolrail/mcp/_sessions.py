@@ -54,8 +54,5 @@ class Sessions:
 
 def session_of(request: Request) -> Hashable:
     caller = caller_of(request)
-    return (
-        request.headers.get("mcp-session-id"),
-        caller.user,
-        caller.token and principal_components(caller.token),
-    )
+    principal = caller.token and principal_components(caller.token)
+    return request.headers.get("mcp-session-id"), caller.user, principal
