@@ -15,6 +15,7 @@ MAX_EQUAL_HASHES = 1000
 MAX_MAGNITUDE = sys.float_info.max
 
 JSON_WORDS = {"true": True, "false": False, "null": None}
+_NUMBERS = frozenset({int, float})
 _OTHER_CONSTANTS = frozenset({str, bytes, bool, type(None)})
 _SIGNS: dict[type[ast.AST], Callable[[Any], Any]] = {ast.UAdd: operator.pos, ast.USub: operator.neg}
 _ARITHMETIC: dict[type[ast.AST], Callable[[Any, Any], Any]] = {
@@ -58,10 +59,11 @@ def dotted_name(node: ast.expr) -> str | None:
 def value_of(node: ast.expr, variables: Mapping[str, Any], depth: int = 0) -> Any:
     if type(node) is ast.Constant:  # most nodes are, so they skip the match below
         value = node.value
-        if type(value) in _OTHER_CONSTANTS:
+        kind = type(value)
+        if kind in _OTHER_CONSTANTS:
             return value
-        if type(value) in (int, float):
-            return _number(value)
+        if kind in _NUMBERS:  # a literal has no sign
+            return value if value <= MAX_MAGNITUDE else _number(value)
     if depth >= MAX_DEPTH:
         raise unreadable(f"it is nested more than {MAX_DEPTH} deep")
     match node:
@@ -111,7 +113,7 @@ def _keys(nodes: list[ast.expr], variables: Mapping[str, Any], depth: int) -> li
 
 def _number(value: Any) -> Any:
     # The exact type: a subclass could bring operators of its own, and `true` is not an amount.
-    if type(value) not in (int, float):
+    if type(value) not in _NUMBERS:
         raise unreadable(f"arithmetic takes real numbers, not a {type(value).__name__}")
     if not abs(value) <= MAX_MAGNITUDE:
         raise unreadable(_TOO_LARGE)
