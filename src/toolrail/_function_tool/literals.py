@@ -58,7 +58,7 @@ def dotted_name(node: ast.expr) -> str | None:
 
 def value_of(node: ast.expr, variables: Mapping[str, Any], depth: int = 0) -> Any:
     if type(node) is ast.Constant:  # most nodes are, so they skip the match below
-        value = node.value
+        value: Any = node.value
         kind = type(value)
         if kind in _OTHER_CONSTANTS:
             return value
