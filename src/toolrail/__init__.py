@@ -51,8 +51,8 @@ if TYPE_CHECKING:
     from toolrail._policies.invocation import Invocation as Invocation
     from toolrail._runtime.on_loop import is_running_in_event_loop as is_running_in_event_loop
     from toolrail._runtime.owner_thread import OwnerThread as OwnerThread
-    from toolrail._schema.result_types import register_result_type as register_result_type
-    from toolrail._schema.sources import register_parameter_source as register_parameter_source
+    from toolrail._schema.reading.sources import register_parameter_source as register_parameter_source
+    from toolrail._schema.results.result_types import register_result_type as register_result_type
     from toolrail.providers import ReplyError as ReplyError
     from toolrail.sandbox import SandboxLimits as SandboxLimits
     from toolrail.sandbox import SandboxResult as SandboxResult
@@ -75,7 +75,7 @@ _EXPORTS = {
     "_definition.function_schema": "FunctionSchema get_schemas",
     "_definition.registry": "Registry",
     "_definition.spec": "ToolSpec",
-    "_schema.sources": "register_parameter_source",
+    "_schema.reading.sources": "register_parameter_source",
     "_executor.executor": "Executor",
     "_function_tool.expression": "FunctionExpression",
     "_function_tool.literals": "ExpressionError",
@@ -97,7 +97,7 @@ _EXPORTS = {
     "_executor.tool_search": "ToolSearch",
     "providers": "ReplyError",
     "sandbox": "SandboxLimits SandboxResult code_mode sandbox_exec sandbox_exec_async",
-    "_schema.result_types": "register_result_type",
+    "_schema.results.result_types": "register_result_type",
 }
 _MODULE_OF = {name: module for module, names in _EXPORTS.items() for name in names.split()}
 

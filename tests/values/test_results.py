@@ -25,8 +25,16 @@ from pydantic import BaseModel, ConfigDict, Field, RootModel, SecretStr, compute
 
 from tests.values.models import Colour, Gear, Line, Stay
 from toolrail import Executor, Media, Registry, ToolCall, ToolDefinitionError, register_result_type
-from toolrail._schema import result_types
-from toolrail._schema.results import MAX_ITEMS, NoJsonForm, Truncated, clip, read_json, render, to_plain
+from toolrail._schema.results import (
+    MAX_ITEMS,
+    NoJsonForm,
+    Truncated,
+    clip,
+    read_json,
+    render,
+    result_types,
+    to_plain,
+)
 
 NAN, INF = float("nan"), float("inf")
 DAY = dt.date(2031, 3, 9)

@@ -6,7 +6,7 @@ from typing import Any
 
 from toolrail._data.context import ToolContext
 from toolrail._data.errors import ToolDefinitionError
-from toolrail._schema.interface import UNKNOWN, Parameter
+from toolrail._schema.reading.interface import UNKNOWN, Parameter
 
 
 @dataclass(slots=True)

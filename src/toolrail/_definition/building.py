@@ -6,8 +6,8 @@ from typing import Any
 from toolrail._data.errors import ToolDefinitionError
 from toolrail._definition.option_checks import LEGAL_NAME, NAME_RULE, check_options, naming_errors, overlay
 from toolrail._definition.spec import ToolSpec
-from toolrail._schema.callables import name_of, read_callable
-from toolrail._schema.interface import Interface
+from toolrail._schema.reading.callables import name_of, read_callable
+from toolrail._schema.reading.interface import Interface
 
 
 def build_spec(source: Any, options: Mapping[str, Any]) -> ToolSpec:
@@ -24,7 +24,7 @@ def build_raw_spec(
     result_schema: Mapping[str, Any] | None,
     options: Mapping[str, Any],
 ) -> ToolSpec:
-    from toolrail._schema.declared import read_raw_tool
+    from toolrail._schema.reading.declared import read_raw_tool
 
     with naming_errors(options["name"]):
         return spec_from(read_raw_tool(fn, parameters, result_schema), check_options(options))

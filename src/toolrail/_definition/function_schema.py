@@ -8,10 +8,10 @@ from typing import Any, Literal, get_args
 from toolrail._data.errors import ToolDefinitionError
 from toolrail._definition.building import build_spec
 from toolrail._definition.spec import ToolSpec
-from toolrail._schema.defaults import may_be_secret, shown_default
-from toolrail._schema.interface import EMPTY, UNKNOWN
 from toolrail._schema.json_tree import copy_json
-from toolrail._schema.type_forms import without_metadata
+from toolrail._schema.reading.interface import EMPTY, UNKNOWN
+from toolrail._schema.types.defaults import may_be_secret, shown_default
+from toolrail._schema.types.type_forms import without_metadata
 
 Types = Literal["json-schema", "basic"]
 

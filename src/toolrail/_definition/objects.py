@@ -9,8 +9,8 @@ from toolrail._data.errors import ToolDefinitionError
 from toolrail._definition.building import spec_from
 from toolrail._definition.option_checks import check_options, naming_errors, near_name_hint, overlay
 from toolrail._definition.spec import ToolSpec
-from toolrail._schema.callables import read_callable
-from toolrail._schema.interface import Interface
+from toolrail._schema.reading.callables import read_callable
+from toolrail._schema.reading.interface import Interface
 
 _METHOD_DESCRIPTORS = (staticmethod, classmethod, functools.partialmethod, functools.singledispatchmethod)
 _SUPPLYING = ("fixed", "inject")

@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any
 from toolrail._data.errors import ToolDefinitionError
 from toolrail._definition.binding import Binding
 from toolrail._definition.option_checks import near_name_hint
-from toolrail._schema.interface import EMPTY, UNKNOWN, Interface, Kind, Parameter
-from toolrail._schema.object_schema import object_schema
-from toolrail._schema.properties import Property, property_for
-from toolrail._schema.reshaping import declares_names_elsewhere, reshape_schema
+from toolrail._schema.reading.interface import EMPTY, UNKNOWN, Interface, Kind, Parameter
+from toolrail._schema.types.object_schema import object_schema
+from toolrail._schema.types.properties import Property, property_for
+from toolrail._schema.types.reshaping import declares_names_elsewhere, reshape_schema
 
 if TYPE_CHECKING:
-    from toolrail._schema.arguments import ArgumentParser
+    from toolrail._schema.arguments.parser import ArgumentParser
 
 _WITHHOLDING = ("fixed", "inject", "hide")
 
@@ -50,14 +50,14 @@ class Shape:
         return [shown.parameter for shown in self._shown.values() if not shown.is_resolved]
 
     def parser(self, tool_name: str) -> "ArgumentParser":
-        from toolrail._schema.arguments import ArgumentParser
+        from toolrail._schema.arguments.parser import ArgumentParser
+        from toolrail._schema.arguments.validators import NameChecker, typed_validator
         from toolrail._schema.core_nodes import Traits
-        from toolrail._schema.validators import NameChecker, typed_validator
 
         if self._interface.schema is None:
             validator, enforced, traits = typed_validator(self._shown, self._extras, self.schema)
         else:
-            from toolrail._schema.raw import RawValidator
+            from toolrail._schema.arguments.raw import RawValidator
 
             validator, enforced, traits = RawValidator(self.schema), self.schema, Traits()
         is_closed = self._interface.schema is None and not self._is_open

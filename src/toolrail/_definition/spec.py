@@ -13,14 +13,14 @@ from toolrail._definition.function_type import detect_function_type
 from toolrail._definition.option_checks import make_policy, naming_errors
 from toolrail._definition.revision import next_revision
 from toolrail._definition.shaping import Shape
-from toolrail._schema.interface import Interface
 from toolrail._schema.json_tree import copy_json
-from toolrail._schema.prose import MAX_DESCRIPTION, shorten
-from toolrail._schema.signatures import resolve_annotation
+from toolrail._schema.reading.interface import Interface
+from toolrail._schema.reading.prose import MAX_DESCRIPTION, shorten
+from toolrail._schema.reading.signatures import resolve_annotation
 
 if TYPE_CHECKING:
-    from toolrail._schema.arguments import ArgumentParser
-    from toolrail._schema.returns import ReturnType
+    from toolrail._schema.arguments.parser import ArgumentParser
+    from toolrail._schema.types.returns import ReturnType
 
 
 class ToolSpec:
@@ -162,7 +162,7 @@ class ToolSpec:
 
     @cached_property
     def _returns(self) -> "ReturnType":
-        from toolrail._schema.returns import ReturnType
+        from toolrail._schema.types.returns import ReturnType
 
         return ReturnType(self.interface)
 

@@ -13,8 +13,8 @@ from toolrail._executor.paging import Pager
 from toolrail._executor.settings import Settings
 from toolrail._policies.failures import log_failure, logger, policy_failure
 from toolrail._policies.invocation import Handler, Invocation
-from toolrail._schema.plain import encodable
 from toolrail._schema.results import clip
+from toolrail._schema.results.plain import encodable
 from toolrail._schema.tool_names import repair_name, suggest
 
 LONGEST_NAME_SHOWN = 80

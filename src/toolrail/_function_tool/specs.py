@@ -11,7 +11,7 @@ from toolrail._definition.option_checks import check_options, naming_errors
 from toolrail._definition.spec import ToolSpec
 from toolrail._function_tool.python_objects import widened
 from toolrail._function_tool.views import FunctionDefinition
-from toolrail._schema.callables import name_of, read_callable
+from toolrail._schema.reading.callables import name_of, read_callable
 from toolrail.training._component import Component, FunGradComponent, GradComponent
 
 NAME_OF_A_LAMBDA = "anonymous"

@@ -12,7 +12,7 @@ from toolrail._data.errors import InvalidArguments, ToolDefinitionError, Unknown
 from toolrail._executor.executor import Executor
 from toolrail._policies.failures import logger
 from toolrail._schema.results import to_plain
-from toolrail._schema.type_schemas import Schema
+from toolrail._schema.types.type_schemas import Schema
 from toolrail.mcp._approvals import (
     RESUME_TOOL,
     Approvals,

@@ -8,7 +8,7 @@ import orjson
 from pydantic_core import from_json, to_json
 
 from toolrail._data.calls import ToolCall
-from toolrail._schema.json_input import Unreadable, read_json
+from toolrail._schema.arguments.json_input import Unreadable, read_json
 
 T = TypeVar("T")
 _CONTAINERS = frozenset({dict, list})

@@ -1,0 +1,1 @@
+"""Validates, repairs or refuses the arguments of a call."""

@@ -1,0 +1,1 @@
+"""Reads a callable: its signature, annotations, docstring and stubs."""

@@ -1,0 +1,1 @@
+"""Turns Python types into JSON Schema."""
