@@ -170,6 +170,7 @@ def test_the_host_keeps_no_more_arguments_than_the_memory_limit(run, registry):
 
 def test_long_code_is_refused(run):
     assert "longer than 200,000" in str(run("1\n" * 200_000).error)
+    assert "5,000 opening braces" in str(run("a = 1\nf'" + "{a}" * 30_000 + "'").error)
 
 
 def running_worker():

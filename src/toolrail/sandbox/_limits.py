@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from toolrail._data.errors import ToolDefinitionError
 
 MAX_CODE_CHARS = 200_000
+MAX_BRACES = 5_000
+"""The host parses each program too, and Python takes quadratic time over the fields of an f-string."""
 MOST_SECONDS = 86_400
 LEAST_MEMORY = 1 << 20
 

@@ -19,7 +19,7 @@ from toolrail._runtime.runtime import Runtime
 from toolrail._schema.tool_names import suggest
 from toolrail.sandbox._awaits import DEFERRED
 from toolrail.sandbox._calls import Calls
-from toolrail.sandbox._limits import MAX_CODE_CHARS, SandboxLimits
+from toolrail.sandbox._limits import MAX_BRACES, MAX_CODE_CHARS, SandboxLimits
 from toolrail.sandbox._monty import MontyInterpreter, pool
 from toolrail.sandbox._names import functions_of, may_see
 from toolrail.sandbox._result import SandboxResult
@@ -144,6 +144,8 @@ class Program:
         """The first step, or again the one at which it paused, whose call is in the queue already."""
         if len(self._code) > MAX_CODE_CHARS:
             return Failed(f"The program was not run: it is longer than {MAX_CODE_CHARS:,} characters.")
+        if self._code.count("{") > MAX_BRACES:
+            return Failed(f"The program was not run: it has more than {MAX_BRACES:,} opening braces.")
         self._code = tidy(self._code)
         position = self.state.position
         if position is None:
