@@ -7,11 +7,11 @@ import xmlrpc.client
 
 import pytest
 from pydantic import BaseModel, field_validator
-from toolrail._schema.reading import sources
-from toolrail._schema.reading.signatures import from_signature, written_signature
 
 from tests.definition.calling import call, define, output, properties
 from toolrail import Registry, ToolDefinitionError, register_parameter_source
+from toolrail._schema.reading import sources
+from toolrail._schema.reading.signatures import from_signature, written_signature
 
 
 class Shop:

@@ -10,7 +10,6 @@ from typing import Annotated, Any, Literal
 import numpy as np
 import pytest
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, SecretStr, model_validator
-from toolrail._schema.arguments.json_input import MAX_DEPTH, MAX_SIZE
 
 from tests.values.models import (
     Card,
@@ -27,6 +26,7 @@ from tests.values.models import (
 )
 from tests.values.parsing import parse, parser_for, parser_of, refusal
 from toolrail import InvalidArguments, ToolError
+from toolrail._schema.arguments.json_input import MAX_DEPTH, MAX_SIZE
 
 DAY = dt.date(2031, 3, 9)
 PADDING = "x" * 10_000

@@ -2,10 +2,10 @@ import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
-from toolrail._schema.arguments.raw import RawValidator
 
 from tests.values.parsing import echo, parse, refusal
 from toolrail import Registry, ToolDefinitionError
+from toolrail._schema.arguments.raw import RawValidator
 
 SCHEMA = {
     "type": "object",

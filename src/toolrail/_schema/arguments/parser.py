@@ -8,6 +8,9 @@ from typing import Any, Protocol
 
 import orjson
 from pydantic_core import ErrorDetails, ValidationError, to_json
+
+from toolrail._data.errors import InvalidArguments, ToolError
+from toolrail._schema.arguments import problems
 from toolrail._schema.arguments.expected import Expected
 from toolrail._schema.arguments.json_input import (
     MAX_SIZE,
@@ -20,9 +23,6 @@ from toolrail._schema.arguments.json_input import (
 )
 from toolrail._schema.arguments.repair import Guesses, Review
 from toolrail._schema.arguments.screen import Screen
-
-from toolrail._data.errors import InvalidArguments, ToolError
-from toolrail._schema.arguments import problems
 from toolrail._schema.core_nodes import Traits
 
 Parsed = tuple[dict[str, Any], tuple[str, ...]]

@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from pydantic_core import ErrorDetails, ValidationError, from_json
-from toolrail._schema.arguments.expected import KINDS, Expected, kind_of
 
 from toolrail._data.errors import InvalidArguments
+from toolrail._schema.arguments.expected import KINDS, Expected, kind_of
 
 Path = tuple[Any, ...]
 

@@ -10,9 +10,9 @@ import referencing
 from pydantic_core import InitErrorDetails, PydanticCustomError, ValidationError, from_json
 from referencing.exceptions import Unresolvable
 from referencing.jsonschema import DRAFT202012
-from toolrail._schema.arguments.problems import shortened, spelled
 
 from toolrail._data.errors import ToolDefinitionError
+from toolrail._schema.arguments.problems import shortened, spelled
 
 _MOST_ERRORS = 10_000
 _BOUNDS = {

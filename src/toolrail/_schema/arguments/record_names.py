@@ -9,12 +9,12 @@ from collections.abc import Mapping
 from typing import Any
 
 from pydantic_core import ValidationError
+
 from toolrail._schema.arguments.expected import LEFT_UNREAD
 from toolrail._schema.arguments.problems import is_unknown
+from toolrail._schema.core_nodes import Node, fields_of, is_record, nodes_in
 from toolrail._schema.types.adapters import ShownSchema
 from toolrail._schema.types.type_schemas import Schema
-
-from toolrail._schema.core_nodes import Node, fields_of, is_record, nodes_in
 
 _REWRITING = ("function-before", "function-wrap")
 _HOLDING_NAMES = ("model-fields", "dataclass-args", "typed-dict", "definition-ref")

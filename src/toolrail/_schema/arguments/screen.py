@@ -14,11 +14,11 @@ from typing import Any
 
 import orjson
 from pydantic_core import to_json
+
 from toolrail._schema.arguments.expected import KINDS, Expected
 from toolrail._schema.arguments.json_input import MAX_DEPTH, MAX_SIZE
-from toolrail._schema.results.quick_json import all_finite
-
 from toolrail._schema.core_nodes import Traits
+from toolrail._schema.results.quick_json import all_finite
 
 _SHORT = 1024
 """Text up to this length is quicker to parse again than to search."""

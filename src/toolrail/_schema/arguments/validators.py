@@ -11,12 +11,12 @@ from pydantic_core import (
     ValidationError,
     core_schema,
 )
+
 from toolrail._schema.arguments.record_names import AcceptedSchema, Forbidding
+from toolrail._schema.core_nodes import Traits, is_record, nodes_in, traits_of
 from toolrail._schema.types.adapters import adapter_for
 from toolrail._schema.types.properties import Property
 from toolrail._schema.types.type_schemas import Schema
-
-from toolrail._schema.core_nodes import Traits, is_record, nodes_in, traits_of
 
 
 def typed_validator(

@@ -4,14 +4,13 @@ import functools
 import inspect
 from typing import Any, get_overloads
 
+from toolrail._data.errors import ToolDefinitionError
 from toolrail._schema.reading.docstrings import Docstring, parse_docstring
 from toolrail._schema.reading.interface import Interface
 from toolrail._schema.reading.partials import apply_partial
 from toolrail._schema.reading.scopes import Scope
 from toolrail._schema.reading.signatures import from_signature, read_parameters, written_signature
 from toolrail._schema.reading.sources import declaration_of
-
-from toolrail._data.errors import ToolDefinitionError
 
 _MAX_WRAPPERS = 100
 

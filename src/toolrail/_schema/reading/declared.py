@@ -4,13 +4,12 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
+from toolrail._data.errors import ToolDefinitionError
+from toolrail._schema.json_tree import copy_json
 from toolrail._schema.reading.docstrings import Docstring
 from toolrail._schema.reading.interface import EMPTY, UNKNOWN, Interface, Kind, Parameter
 from toolrail._schema.reading.scopes import Scope
 from toolrail._schema.types.type_schemas import Schema
-
-from toolrail._data.errors import ToolDefinitionError
-from toolrail._schema.json_tree import copy_json
 
 
 def read_raw_tool(

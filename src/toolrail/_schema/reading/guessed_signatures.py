@@ -4,10 +4,9 @@ import dataclasses
 import re
 from typing import Any
 
+from toolrail._data.errors import ToolDefinitionError
 from toolrail._schema.reading.guesses import overloads_in_stubs
 from toolrail._schema.reading.interface import EMPTY, UNKNOWN, Interface, Kind, Parameter
-
-from toolrail._data.errors import ToolDefinitionError
 
 _NESTED = re.compile(r"""'[^']*'|"[^"]*"|\([^()]*\)|\{[^{}]*\}|(?<=[\w=])\[[^\[\],][^\[\]]*\]""")
 _PIECE = re.compile(r"[\[\]]|[^\[\],]+")

@@ -3,9 +3,8 @@
 import functools
 from typing import Any
 
-from toolrail._schema.reading.interface import Interface, Kind
-
 from toolrail._data.errors import ToolDefinitionError
+from toolrail._schema.reading.interface import Interface, Kind
 
 
 def apply_partial(interface: Interface, partial: functools.partial[Any]) -> None:

@@ -9,9 +9,8 @@ from functools import lru_cache
 from types import CodeType, FrameType, ModuleType
 from typing import Any, ForwardRef
 
-from toolrail._schema.reading.type_expressions import Unresolved, evaluate
-
 from toolrail._data.context import ToolContext
+from toolrail._schema.reading.type_expressions import Unresolved, evaluate
 
 POSTPONED = (str, ForwardRef)
 

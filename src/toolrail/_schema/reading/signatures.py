@@ -5,12 +5,11 @@ import inspect
 from types import FunctionType, UnionType
 from typing import Annotated, Any, Union, get_args, get_origin
 
+from toolrail._data.context import ToolContext
 from toolrail._schema.reading.docstrings import parse_docstring
 from toolrail._schema.reading.interface import EMPTY, UNKNOWN, Interface, Kind, Parameter
 from toolrail._schema.reading.scopes import POSTPONED, Scope
 from toolrail._schema.types.type_forms import alias_value, is_alias, is_typed_dict, is_unpacked
-
-from toolrail._data.context import ToolContext
 
 Written = tuple[list[Parameter], Any]
 """Parameters and a return annotation, with no annotation resolved yet."""

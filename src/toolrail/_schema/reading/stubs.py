@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import typeshed_client as typeshed
+
 from toolrail._schema.reading.interface import EMPTY, UNKNOWN, Kind, Parameter
 from toolrail._schema.reading.type_expressions import Unresolved, evaluate, union_of
 from toolrail._schema.types.type_forms import types_with

@@ -6,6 +6,8 @@ from typing import Any
 
 import orjson
 from pydantic_core import to_json
+
+from toolrail._data.media import Media
 from toolrail._schema.results.plain import (
     MAX_ITEMS,
     Conversion,
@@ -16,8 +18,6 @@ from toolrail._schema.results.plain import (
 )
 from toolrail._schema.results.quick_json import quick_json
 from toolrail._schema.results.result_types import register_result_type
-
-from toolrail._data.media import Media
 
 __all__ = [
     "MAX_ITEMS",

@@ -9,9 +9,9 @@ from functools import cached_property
 from typing import Any
 
 from pydantic_core import PydanticSerializationError
-from toolrail._schema.results.result_types import registered
 
 from toolrail._data.media import Media
+from toolrail._schema.results.result_types import registered
 
 Convert = Callable[[Any], Any]
 Visit = Callable[[Any, Convert], Any]

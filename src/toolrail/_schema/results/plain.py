@@ -16,11 +16,11 @@ from pathlib import PurePath
 from typing import Any
 
 from pydantic_core import PydanticSerializationError, to_json, to_jsonable_python
-from toolrail._schema.results.model_dump import dump_model
-from toolrail._schema.results.result_types import converter_for
 
 from toolrail._data.errors import ToolrailError
 from toolrail._data.media import Media
+from toolrail._schema.results.model_dump import dump_model
+from toolrail._schema.results.result_types import converter_for
 
 MAX_ITEMS = 10_000
 """How many items are taken from one iterator."""

@@ -14,10 +14,10 @@ from typing import Any, NamedTuple
 
 import orjson
 from pydantic_core import to_json
-from toolrail._schema.results.result_types import converter_for, registered
 
 from toolrail._data.media import Media
 from toolrail._schema.core_nodes import extra_of, fields_of, nodes_in
+from toolrail._schema.results.result_types import converter_for, registered
 
 _OPTIONS = orjson.OPT_PASSTHROUGH_DATACLASS | orjson.OPT_PASSTHROUGH_SUBCLASS | orjson.OPT_UTC_Z
 _AS_TEXT = (decimal.Decimal, pathlib.PosixPath, pathlib.WindowsPath)

@@ -8,14 +8,14 @@ from typing import Any, Literal, NewType, TypeVar
 from pydantic import ConfigDict, PydanticInvalidForJsonSchema, TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import PydanticOmit, SchemaError, core_schema, to_json
-from toolrail._schema.reading.docstrings import parse_docstring
-from toolrail._schema.reading.prose import MAX_DESCRIPTION, MAX_PARAMETER_DESCRIPTION, shorten
-from toolrail._schema.types.defaults import shown_default
-from toolrail._schema.types.type_schemas import Schema, any_of
 
 from toolrail._data.errors import ToolDefinitionError
 from toolrail._schema.core_nodes import extra_of, nodes_in
 from toolrail._schema.json_tree import is_plain_data, subschemas
+from toolrail._schema.reading.docstrings import parse_docstring
+from toolrail._schema.reading.prose import MAX_DESCRIPTION, MAX_PARAMETER_DESCRIPTION, shorten
+from toolrail._schema.types.defaults import shown_default
+from toolrail._schema.types.type_schemas import Schema, any_of
 
 Mode = Literal["validation", "serialization"]
 Made = TypeVar("Made")

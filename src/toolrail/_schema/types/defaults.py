@@ -6,9 +6,8 @@ import re
 from pathlib import PurePath
 from typing import Any
 
-from toolrail._schema.types.type_schemas import JSON_TYPES
-
 from toolrail._schema.json_tree import copy_json, is_plain_data
+from toolrail._schema.types.type_schemas import JSON_TYPES
 
 MAX_DEFAULT_LENGTH = 200
 

@@ -12,6 +12,7 @@ from pathlib import Path
 from types import NoneType
 from typing import Annotated, Any, ForwardRef, Literal, NewType, TypeVar, get_args, get_origin
 
+from toolrail._data.context import ToolContext
 from toolrail._schema.reading.interface import is_field
 from toolrail._schema.reading.scopes import Scope
 from toolrail._schema.reading.type_expressions import Unresolved, union_of
@@ -29,8 +30,6 @@ from toolrail._schema.types.type_forms import (
     types_with,
 )
 from toolrail._schema.types.type_schemas import JSON_TYPES, floats_whole_numbers, lenient, plain_schema
-
-from toolrail._data.context import ToolContext
 
 _STAND_INS: dict[Any, Any] = {
     None: NoneType,

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Annotated, Any, get_args, get_origin
 
+from toolrail._data.errors import ToolDefinitionError
 from toolrail._schema.reading.interface import EMPTY, UNKNOWN, Interface, Kind, Parameter, is_field
 from toolrail._schema.reading.prose import MAX_PARAMETER_DESCRIPTION, shorten
 from toolrail._schema.reading.type_expressions import union_of
@@ -19,8 +20,6 @@ from toolrail._schema.types.type_forms import (
     without_metadata,
 )
 from toolrail._schema.types.type_schemas import Schema, is_lenient, plain_schema, type_schema
-
-from toolrail._data.errors import ToolDefinitionError
 
 
 @dataclass(slots=True)

@@ -3,10 +3,9 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from toolrail._schema.types.type_schemas import Schema
-
 from toolrail._data.errors import ToolDefinitionError
 from toolrail._schema.json_tree import copy_json, subschemas
+from toolrail._schema.types.type_schemas import Schema
 
 _COMBINERS = ("allOf", "anyOf", "oneOf", "not", "if", "then", "else")
 _DEPENDENCIES = ("dependentRequired", "dependentSchemas", "dependencies")

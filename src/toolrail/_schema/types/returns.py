@@ -5,14 +5,13 @@ from functools import cached_property
 from types import NoneType
 from typing import Any, get_args, get_origin
 
+from toolrail._data.errors import ToolDefinitionError
 from toolrail._schema.reading.interface import EMPTY, Interface
 from toolrail._schema.results.plain import Conversion
 from toolrail._schema.types.adapters import from_json_value, rich_schema
 from toolrail._schema.types.narrowing import Narrower
 from toolrail._schema.types.type_forms import NO_FORM
 from toolrail._schema.types.type_schemas import Schema, plain_schema
-
-from toolrail._data.errors import ToolDefinitionError
 
 _DRAINED = (abc.Iterator, abc.Generator, abc.AsyncIterator, abc.AsyncIterable, abc.AsyncGenerator)
 
