@@ -80,6 +80,17 @@ def test_a_module_that_fails_is_explained(toolrail, code, said):
     assert said in toolrail.mistake("schema", "broken:registry")
 
 
+def test_a_function_tool_keeps_its_own_policies(toolrail):
+    tool = (
+        "toolrail.FunctionTool(add, require_approval=True, approver=lambda ask: ask.arguments['a'] < 5,"
+    )
+    toolrail.write("own.py", f"import toolrail\n{ADD}tool = {tool} budget=toolrail.Budget(calls=1))")
+    assert [tool["name"] for tool in toolrail.json("schema", "own:tool")] == ["add"]
+    assert "1 built" in toolrail("check", "own:tool").stdout
+    assert toolrail.json("call", "own:tool", "add", '{"a": 2}') == 3
+    assert "denied" in toolrail.mistake("call", "own:tool", "add", '{"a": 7}', code=3)
+
+
 def test_a_misspelt_command_is_explained(toolrail):
     assert "Did you mean 'check'?" in toolrail.mistake("chek")
 

@@ -8,8 +8,9 @@ import click
 from toolrail._cli.call import summary_of
 from toolrail._cli.callers import asking_if_possible, caller_options, check_view, provider_option
 from toolrail._cli.exits import EXIT_CODE_OF, Mistake, harmless
-from toolrail._cli.streams import parse_json_object, read_stdin, reserve_stdout, tell, write_json
+from toolrail._cli.streams import parse_json_object, read_stdin, tell, write_json
 from toolrail._cli.targets import TARGET_HELP, load_executor, store_option, target_options
+from toolrail._runtime.standard_streams import reserve_stdout
 
 if TYPE_CHECKING:
     from toolrail._data.calls import Turn

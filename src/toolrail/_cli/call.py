@@ -7,8 +7,9 @@ import click
 
 from toolrail._cli.callers import asking_if_possible, caller_options, check_view
 from toolrail._cli.exits import EXIT_CODE_OF, EXIT_CODES
-from toolrail._cli.streams import read_stdin, reserve_stdout, stdin_is_terminal, tell, write_json, write_text
+from toolrail._cli.streams import read_stdin, stdin_is_terminal, tell, write_json, write_text
 from toolrail._cli.targets import TARGET_HELP, load_executor, store_option, target_options
+from toolrail._runtime.standard_streams import reserve_stdout
 
 if TYPE_CHECKING:
     from toolrail._data.calls import ToolResult

@@ -13,9 +13,10 @@ import click
 
 from toolrail._cli.callers import caller_options, check_view
 from toolrail._cli.exits import FAILED, Mistake, harmless
-from toolrail._cli.streams import reserve_stdout, stdin_is_terminal, tell, write_text
+from toolrail._cli.streams import stdin_is_terminal, tell, write_text
 from toolrail._cli.targets import TARGET_HELP, load_executor, store_option, target_options
 from toolrail._data.extras import needs_extra
+from toolrail._runtime.standard_streams import reserve_stdout
 
 if TYPE_CHECKING:
     from toolrail._data.calls import Turn

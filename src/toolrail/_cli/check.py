@@ -11,10 +11,11 @@ import click
 
 from toolrail._cli.callers import provider_option
 from toolrail._cli.exits import FAILED, Mistake
-from toolrail._cli.importing import import_target, users_lines
-from toolrail._cli.streams import reserve_stdout, tell, write_table, write_text
-from toolrail._cli.targets import TARGET_HELP, is_executor, registry_of, target_options
+from toolrail._cli.importing import users_lines
+from toolrail._cli.streams import tell, write_table, write_text
+from toolrail._cli.targets import TARGET_HELP, import_tools, is_executor, registry_of, target_options
 from toolrail._data.errors import ToolDefinitionError
+from toolrail._runtime.standard_streams import reserve_stdout
 
 if TYPE_CHECKING:
     from toolrail._definition.spec import ToolSpec
@@ -35,7 +36,7 @@ def check(
     if past_failures:
         _collect_failures(failures)
     try:
-        found = import_target(target)
+        found = import_tools(target)
     except Mistake as mistake:
         if not past_failures and isinstance(mistake.__cause__, ToolDefinitionError):
             sys.exit(_check_past_failures(out, target, include, provider))
@@ -78,7 +79,7 @@ def _collect_failures(failures: list[str]) -> None:
 
     def note(error: ToolDefinitionError) -> None:
         stack = traceback.extract_stack()
-        in_target = any(frame.name == import_target.__name__ for frame in stack)
+        in_target = any(frame.name == import_tools.__name__ for frame in stack)
         places = users_lines(stack)[-1:] if in_target else []
         failures.append("\n  at ".join([f"FAILED  {error}", *places]))
 

@@ -1,6 +1,5 @@
 """How a command ends: its exit codes, and one line in place of a traceback."""
 
-import logging
 import os
 import re
 from collections.abc import Iterator
@@ -27,7 +26,7 @@ Exit codes:
   141  the reader of the output left early"""
 
 # Control characters but tab and line feed, the marks that reorder text, and halves of surrogate pairs.
-_HARMFUL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_HARMFUL = r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
 
 
 class Mistake(click.ClickException):
@@ -38,20 +37,24 @@ class Mistake(click.ClickException):
 
 def harmless(text: str) -> str:
     """Text that cannot move a terminal's cursor or reorder its lines. Line ends and tabs are kept."""
-    return _HARMFUL.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
+    return re.sub(_HARMFUL, lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
 
 
-class _HarmlessFormatter(logging.Formatter):
+def _escape_logs() -> None:
     """A crashed tool's traceback often quotes what the model sent."""
+    import logging
 
-    def format(self, record: logging.LogRecord) -> str:
-        return harmless(super().format(record))
+    class Formatter(logging.Formatter):
+        def format(self, record: logging.LogRecord) -> str:
+            return harmless(super().format(record))
+
+    if logging.lastResort is not None:
+        logging.lastResort.setFormatter(Formatter())
 
 
 @contextmanager
 def reporting_mistakes() -> Iterator[None]:
-    if logging.lastResort is not None:
-        logging.lastResort.setFormatter(_HarmlessFormatter())
+    _escape_logs()
     try:
         yield
     except (ToolDefinitionError, ImportError) as error:  # an ImportError names a missing extra

@@ -5,9 +5,9 @@ from typing import Any
 import click
 
 from toolrail._cli.callers import caller_options, check_view, provider_option
-from toolrail._cli.importing import import_target
-from toolrail._cli.streams import reserve_stdout, write_json
-from toolrail._cli.targets import TARGET_HELP, is_executor, registry_of, target_options
+from toolrail._cli.streams import write_json
+from toolrail._cli.targets import TARGET_HELP, import_tools, is_executor, registry_of, target_options
+from toolrail._runtime.standard_streams import reserve_stdout
 
 
 @click.command(epilog=TARGET_HELP)
@@ -28,7 +28,7 @@ def schema(
     from toolrail._data.context import ToolContext
 
     out, ctx = reserve_stdout(), ToolContext(run, user, state)
-    found = import_target(target)
+    found = import_tools(target)
     registry = registry_of(found, target, include)
     if is_executor(found):
         check_view(found, ctx)

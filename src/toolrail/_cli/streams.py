@@ -10,7 +10,6 @@ from typing import Any, BinaryIO
 import click
 
 from toolrail._cli.exits import Mistake, harmless
-from toolrail._runtime.standard_streams import reserve_stdout as reserve_stdout
 
 MAX_INPUT_BYTES = 100_000_000
 

@@ -46,11 +46,20 @@ store_option = click.option(
 )
 
 
+def import_tools(target: str) -> Any:
+    """What a TARGET names. A `FunctionTool` stands for its executor, which holds its policies."""
+    found = import_target(target)
+    if not _is_a(found, "toolrail._function_tool.tool", "FunctionTool"):
+        return found
+    found._shown_spec()  # raises if no model could call it
+    return found.executor
+
+
 def load_executor(target: str, include: Sequence[str] = (), store: str | None = None) -> "Executor":
     """The target's own executor, or one with the default settings."""
     from toolrail._executor.executor import Executor
 
-    found = import_target(target)
+    found = import_tools(target)
     if isinstance(found, Executor) and not include:
         return found if store is None else found.replace(store=store)
     return Executor(registry_of(found, target, include), store=store)
@@ -85,9 +94,12 @@ def _own_registry(found: object) -> "Registry | None":
 
 
 def is_executor(found: object) -> "TypeGuard[Executor]":
-    """Without loading the executor, which a target that has one has done already."""
-    module = sys.modules.get("toolrail._executor.executor")
-    return module is not None and isinstance(found, module.Executor)
+    return _is_a(found, "toolrail._executor.executor", "Executor")
+
+
+def _is_a(found: object, module: str, name: str) -> bool:
+    """Without loading the class's module, which a target that is one has done already."""
+    return module in sys.modules and isinstance(found, getattr(sys.modules[module], name))
 
 
 def _what_to_name(found: object, target: str) -> str:

@@ -4,8 +4,7 @@ import sys
 
 import click
 
-from toolrail._cli.importing import import_target
-from toolrail._cli.targets import is_executor, registry_of
+from toolrail._cli.targets import import_tools, is_executor, registry_of
 
 
 @click.command(epilog="TARGET is module:name or file.py:name, and names a registry or an executor.")
@@ -38,7 +37,7 @@ def worker(
     """Run the remote tools on a Celery worker, until stopped."""
     from toolrail.remote import CeleryRemote, run_worker
 
-    found = import_target(target)
+    found = import_tools(target)
     registry = registry_of(found, target, ())
     remote = found.remote if is_executor(found) else None
     if broker is None and remote is None:
