@@ -124,6 +124,24 @@ async def test_pydantic_ai_hooks_can_change_arguments(desk):
     assert desk.ran == [("delete", "trash/a")]
 
 
+@pytest.mark.parametrize("new", [2, True, Decimal(3)])
+async def test_pydantic_ai_hooks_can_change_what_is_nested(registry, new):
+    seen = []
+
+    @registry.tool
+    def keep(values: list):
+        seen.extend(values)
+
+    class Change(AbstractCapability):
+        async def before_tool_execute(self, ctx, *, call, tool_def, args):
+            args["values"][0] = new
+            return args
+
+    calls = [Call("c1", "keep", {"values": [1]})]
+    await pydantic_agent(as_toolset(Executor(registry)), calls, capabilities=[Change()]).run("go")
+    assert list(map(str, seen)) == [str(new)]
+
+
 async def test_pydantic_ai_marks_a_call_that_only_waits_and_decides_it_inline(desk):
     def decide(ctx, requests):
         assert desk.ran == []

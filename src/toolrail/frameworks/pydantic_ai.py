@@ -1,6 +1,7 @@
 """An executor's tools as a pydantic-ai toolset."""
 
 import copy
+import marshal
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
@@ -42,7 +43,20 @@ def as_toolset(
 class _Written(dict[str, Any]):
     """Arguments as the framework's hooks expect them, with the text that they were read from."""
 
-    text: str
+    def __init__(self, text: str) -> None:
+        super().__init__(_parsed(text))
+        self.text = text
+        self._as_read = self._snapshot()
+
+    def is_unchanged(self) -> bool:
+        try:
+            return self._snapshot() == self._as_read
+        except ValueError:  # a hook put in something that is not plain data
+            return False
+
+    def _snapshot(self) -> bytes:
+        """Quicker than reading the text again. Later versions of the format depend on reference counts."""
+        return marshal.dumps(dict(self), 2)
 
 
 def _parsed(arguments: str | Mapping[str, Any] | None) -> dict[str, Any]:
@@ -57,7 +71,7 @@ def _parsed(arguments: str | Mapping[str, Any] | None) -> dict[str, Any]:
 
 def _as_written(arguments: dict[str, Any]) -> str | dict[str, Any]:
     """The model's own text, which keeps long decimals and repeated keys, unless a hook changed something."""
-    if isinstance(arguments, _Written) and arguments == _parsed(arguments.text):
+    if isinstance(arguments, _Written) and arguments.is_unchanged():
         return arguments.text
     return arguments
 
@@ -66,9 +80,7 @@ class _PassThrough:
     """Stands where the framework would validate."""
 
     def validate_json(self, input: Any, **_: Any) -> _Written:
-        arguments = _Written(_parsed(input))
-        arguments.text = input
-        return arguments
+        return _Written(input)
 
     def validate_python(self, input: Any, **_: Any) -> Any:
         return input
