@@ -81,9 +81,7 @@ def test_a_module_that_fails_is_explained(toolrail, code, said):
 
 
 def test_a_function_tool_keeps_its_own_policies(toolrail):
-    tool = (
-        "toolrail.FunctionTool(add, require_approval=True, approver=lambda ask: ask.arguments['a'] < 5,"
-    )
+    tool = "toolrail.FunctionTool(add, require_approval=True, approver=lambda ask: ask.arguments['a'] < 5,"
     toolrail.write("own.py", f"import toolrail\n{ADD}tool = {tool} budget=toolrail.Budget(calls=1))")
     assert [tool["name"] for tool in toolrail.json("schema", "own:tool")] == ["add"]
     assert "1 built" in toolrail("check", "own:tool").stdout
