@@ -124,7 +124,7 @@ def test_hidden_values_stay_out_of_the_log(driven, registry, caplog):
     driven(registry).ask("connect")
     assert "refused [hidden] for [hidden]" in caplog.text
     assert key not in caplog.text
-    assert "'connect': error" in caplog.text
+    assert "'connect': ToolCrashed" in caplog.text
 
 
 def test_a_failing_injector_keeps_the_tool_from_running(driven, registry):

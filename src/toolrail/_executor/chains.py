@@ -12,7 +12,7 @@ from toolrail._policies.budget import charging, meters_of
 from toolrail._policies.cache import ResultCache
 from toolrail._policies.custom import applying, injecting
 from toolrail._policies.events import Events
-from toolrail._policies.exclusion import capped, in_run_order, one_at_a_time
+from toolrail._policies.exclusion import behind_own_thread, capped, in_run_order, one_at_a_time
 from toolrail._policies.guards import filtering, screening
 from toolrail._policies.identity import Identity
 from toolrail._policies.invocation import Handler
@@ -35,10 +35,10 @@ class Chains:
         self.drafts = Drafts(self._identity, settings.approval_ttl)
         self.book = None if settings.store is None else ApprovalBook(state, self.events.approval)
 
-    def build(self, spec: ToolSpec, recorded: bool) -> Handler:
+    def build(self, spec: ToolSpec, in_run: bool, recorded: bool) -> Handler:
         """A `recorded` chain is for resumed and held calls, which always pass the approval step."""
         settings = self._settings
-        handler = self._execution(spec)
+        handler = self._execution(spec, in_run)
         for policy in reversed(tuple(settings.policies)):
             handler = applying(policy, handler)
         if self.book is not None and ToolPaused in spec.errors:
@@ -53,7 +53,7 @@ class Chains:
             handler = filtering(guards, handler)
         return injecting(handler) if spec.inject else handler
 
-    def _execution(self, spec: ToolSpec) -> Handler:
+    def _execution(self, spec: ToolSpec, in_run: bool) -> Handler:
         policy = spec.policy
         handler = self._attempt(spec)
         if policy.retries:
@@ -62,9 +62,11 @@ class Chains:
             handler = capped(policy.kind, cap, self._state, handler)
         if spec.owner is not None:
             handler = one_at_a_time(spec, handler)
-        handler = in_run_order(
-            spec, _unchanged if policy.idempotent else self.unknown.refusing_repeats, handler
-        )
+        if in_run:
+            handler = behind_own_thread(spec, handler)
+            if not policy.idempotent:
+                handler = self.unknown.refusing_repeats(handler)
+            handler = in_run_order(spec, handler)
         if meters := [meter for meter in self._meters if meter.budget.selects(spec)]:
             handler = charging(spec, meters, self._state, handler)
         return self._cache.caching(policy.cache_ttl, handler) if policy.cache_ttl else handler
@@ -79,7 +81,3 @@ class Chains:
 
             return attempt_in_process
         return attempting(spec)
-
-
-def _unchanged(handler: Handler) -> Handler:
-    return handler

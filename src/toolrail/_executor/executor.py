@@ -86,10 +86,11 @@ class Executor(Settings):
 
     async def run(self, name: str, args: Arguments = "", ctx: ToolContext | None = None) -> Any:
         """Give the tool's value, or raise a `CallError`."""
-        return (await self._execute(_unread(name, args, ctx, ASYNC))).unwrap()
+        return (await self._execute(Invocation(ToolCall(name, args), ctx, ASYNC, renders=False))).unwrap()
 
     def run_sync(self, name: str, args: Arguments = "", ctx: ToolContext | None = None) -> Any:
-        return run_blocking(self._execute(_unread(name, args, ctx, BLOCKING))).unwrap()
+        call = Invocation(ToolCall(name, args), ctx, BLOCKING, renders=False)
+        return run_blocking(self._execute(call)).unwrap()
 
     async def call(self, call: ToolCall, ctx: ToolContext | None = None) -> ToolResult:
         """Answer one call. Whatever goes wrong is in the result."""
@@ -237,9 +238,3 @@ class Executor(Settings):
                 "Approvals wait in a store, and this executor has none. Pass Executor(store=...)."
             )
         return part
-
-
-def _unread(name: str, args: Arguments, ctx: ToolContext | None, runtime: Runtime) -> Invocation:
-    call = Invocation(ToolCall(name, args), ctx, runtime)
-    call.renders = False
-    return call

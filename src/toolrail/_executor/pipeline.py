@@ -1,6 +1,5 @@
 """One call from its request to its result. Every front ends up here."""
 
-import logging
 from asyncio import CancelledError
 from collections.abc import Mapping
 from dataclasses import replace
@@ -13,14 +12,14 @@ from toolrail._executor.paging import Pager
 from toolrail._executor.settings import Settings
 from toolrail._policies.failures import log_failure, logger, policy_failure
 from toolrail._policies.invocation import Handler, Invocation
+from toolrail._schema.arguments.parser import ArgumentParser
 from toolrail._schema.results import clip
 from toolrail._schema.results.plain import encodable
 from toolrail._schema.tool_names import repair_name, suggest
 
 LONGEST_NAME_SHOWN = 80
 
-
-Route = tuple[ToolSpec, Handler]
+Route = tuple[ToolSpec, ArgumentParser, Handler]
 
 
 class Pipeline:
@@ -34,8 +33,8 @@ class Pipeline:
         self._limit = settings.max_result_chars
         self._chains = chains
         self._pager = pager
-        self._routes: dict[str, Route] = {}
-        self._recorded_routes: dict[str, Route] = {}
+        self._routes: list[list[dict[str, Route]]] = [[{}, {}], [{}, {}]]
+        """By whether the call is recorded, then by whether it is part of a run, then by name."""
         self.execute: Handler = self._execute
         """Always gives a result. Only cancellation is raised."""
         if settings.on_event is not None:
@@ -62,33 +61,34 @@ class Pipeline:
         try:
             if request.refusal is not None:
                 raise request.refusal
-            route = self._routes.get(request.name)
-            if route is None or self._visible is not None or call.held or call.record is not None:
-                route = self._route(call)
-            spec, handler = route
-            call.spec = spec
-            call.sent, repairs = spec.parser.parse(request.arguments, request.positional, self._repair)
-            if request.name != spec.name:
-                repairs = (f"read the name {request.name!r} as {spec.name!r}", *repairs)
+            routes = self._routes[call.held or call.record is not None][call.run_id is not None]
+            route = routes.get(request.name)
+            if route is None or self._visible is not None:
+                route = self._route(call, routes)
+                if request.name != route[0].name:
+                    repairs = (f"read the name {request.name!r} as {route[0].name!r}",)
+            call.spec, parser, handler = route
+            values, mended = parser.parse(request.arguments, request.positional, self._repair)
+            call.sent = call.given = values
+            if mended:
+                repairs += mended
             result = await handler(call)
         except (Exception, CancelledError) as error:
             result = _failed(call, error)
-        result.repairs = repairs
+        if repairs:
+            result.repairs = repairs
         if len(result.text) > self._limit and call.clips:
             result = await self._shorten(call, result)
-        if logger.isEnabledFor(logging.DEBUG):
-            logger.debug("Call %s of %.80r: %s", request.id, request.name, result.status)
         return result
 
-    def _route(self, call: Invocation) -> Route:
+    def _route(self, call: Invocation, routes: dict[str, Route]) -> Route:
         name = call.request.name
         spec = self.spec_named(name)
         if spec is None or not self._shows(spec, call):
             spec = self._near(call)
-        recorded = call.held or call.record is not None
-        routes = self._recorded_routes if recorded else self._routes
         if spec.name not in routes:
-            routes[spec.name] = (spec, self._chains.build(spec, recorded))
+            handler = self._chains.build(spec, call.run_id is not None, call.held or call.record is not None)
+            routes[spec.name] = (spec, spec.parser, handler)
         return routes[spec.name]
 
     def _near(self, call: Invocation) -> ToolSpec:
@@ -128,4 +128,5 @@ def _failed(call: Invocation, error: BaseException) -> ToolResult:
         call.request, error if isinstance(error, CallError) else policy_failure(call, error)
     )
     result.text = encodable(result.text)
+    logger.debug("A call of %.80r: %s", call.request.name, type(result.error).__name__)
     return result

@@ -18,9 +18,10 @@ from toolrail._function_tool import ways
 from toolrail._function_tool.expression import FunctionExpression
 from toolrail._function_tool.specs import specs_of, written_function
 from toolrail._function_tool.views import Function, FunctionDefinition, FunctionOutput, output_of
-from toolrail._function_tool.ways import PythonCall, Request, Variables, Via
+from toolrail._function_tool.ways import NO_TEXT, UNREAD, Request, Variables, Via
 from toolrail._policies.approval.gate import Approver
 from toolrail._policies.budget import Budget
+from toolrail._policies.invocation import Invocation
 from toolrail._runtime.blocking import BLOCKING, run_blocking
 from toolrail._runtime.on_loop import ASYNC
 from toolrail._runtime.runtime import Runtime
@@ -131,14 +132,16 @@ class FunctionTool(Component):
             output: FunctionOutput = self.forward(*args, **kwargs).data
             return output
         request = Function(self._name, args, kwargs)
-        return output_of(run_blocking(self._execute(PythonCall(request, None, BLOCKING))), request)
+        call = Invocation(request, None, BLOCKING, NO_TEXT, UNREAD)
+        return output_of(run_blocking(self._execute(call)), request)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """A `FunctionOutput`, or in training mode a `Parameter` whose data is one."""
         if self.training:
             return for_caller(self.forward(*args, **kwargs))
         request = self._request(args, kwargs)
-        return output_of(run_blocking(self._execute(PythonCall(request, None, BLOCKING))), request)
+        call = Invocation(request, None, BLOCKING, NO_TEXT, UNREAD)
+        return output_of(run_blocking(self._execute(call)), request)
 
     bicall = __call__
 
@@ -147,7 +150,7 @@ class FunctionTool(Component):
         if self.training:
             return for_caller(await self._traced_call(ASYNC, args, kwargs))
         request = self._request(args, kwargs)
-        return output_of(await self._execute(PythonCall(request, None, ASYNC)), request)
+        return output_of(await self._execute(Invocation(request, None, ASYNC, NO_TEXT, UNREAD)), request)
 
     def forward(self, /, *args: Any, **kwargs: Any) -> Parameter:
         """Call, and give a `Parameter` linked to the arguments, the descriptions and the component."""
@@ -189,7 +192,7 @@ class FunctionTool(Component):
     ) -> Parameter:
         with Step(self._name, args, kwargs, sealed=self.component is None) as step:
             request = self._request(step.args, step.kwargs)
-            result = await self._execute(PythonCall(request, None, runtime))
+            result = await self._execute(Invocation(request, None, runtime, NO_TEXT, UNREAD))
         return self._finish(step, output_of(result, request))
 
     async def _execute_request(

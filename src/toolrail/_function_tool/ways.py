@@ -20,11 +20,9 @@ Request = FunctionExpression | ToolCall
 Variables = Mapping[str, Any]
 
 
-class PythonCall(Invocation):
-    """A call whose caller wants the value itself: no text, and a generator unread."""
-
-    renders = False
-    keeps_iterators = True
+# `Invocation`'s `renders` and `keeps_iterators`, for a caller who wants the value itself. They are passed
+# by position, as keywords would add a tenth to the cost of a call.
+NO_TEXT, UNREAD = False, True
 
 
 def entrance(executor: Executor) -> Handler:
@@ -62,7 +60,7 @@ async def execute(
     try:
         if isinstance(request, ToolCall) or via == "call":
             call = request if isinstance(request, ToolCall) else request.parse(variables)
-            return await entrance(executor)(PythonCall(call, ctx, runtime))
+            return await entrance(executor)(Invocation(call, ctx, runtime, NO_TEXT, UNREAD))
         source, names = request.source(), {**JSON_WORDS, **variables}
         if via == "eval":
             return await runtime.offload(_evaluated, executor, name, source, names, ctx)
@@ -77,7 +75,8 @@ def _evaluated(
     results: list[ToolResult] = []
 
     def tool(*args: Any, **kwargs: Any) -> Any:
-        result = run_blocking(entrance(executor)(PythonCall(Function(name, args, kwargs), ctx, BLOCKING)))
+        call = Invocation(Function(name, args, kwargs), ctx, BLOCKING, NO_TEXT, UNREAD)
+        result = run_blocking(entrance(executor)(call))
         results.append(result)
         return result.unwrap()
 

@@ -46,7 +46,9 @@ def attempting(spec: ToolSpec) -> Handler:
     here_if_sync = timeout is None and not owner_thread
 
     def produce(call: Invocation) -> ToolResult | Later:
-        output = conclude(_invoke(call), transform, _draining(call))
+        output = fn(**call.given) if direct else _invoke(call)
+        if transform is not None or type(output) not in READY_TYPES:
+            output = conclude(output, transform, _draining(call))
         return output if type(output) is Later else respond(call, output)
 
     async def attempt(call: Invocation) -> ToolResult:
@@ -124,8 +126,6 @@ async def _on_thread(call: Invocation, start: Callable[[Job], None], job: Job) -
 
 
 def _invoke(call: Invocation) -> Any:
-    if call.spec.binds_directly:
-        return call.spec.fn(**call.given)
     ctx = call.ctx
     if call.spec.takes_context and (hold := innermost_hold.get()):
         # Calls that the tool makes with this context, from any thread, will not wait for the tool itself.

@@ -1,9 +1,7 @@
 """Who may run at the same time: within a run, on one object, and of one kind."""
 
 import time
-from collections.abc import Callable, Coroutine
 from functools import partial
-from typing import Any
 
 from toolrail._data.calls import ToolResult
 from toolrail._data.errors import ToolTimeout
@@ -43,20 +41,17 @@ def _enclosing_hold(call: Invocation) -> Hold | None:
     return innermost_hold.get() or getattr(call.known_ctx, "_hold", None)
 
 
-def in_run_order(spec: ToolSpec, within_run: Callable[[Handler], Handler], proceed: Handler) -> Handler:
-    """A call that is not parallel-safe runs alone within its run. `within_run` adds steps inside it."""
-    demand, inner = _demand_of(spec), proceed
-    if spec.function_type in _BLOCKING and spec.owner is None and not spec.policy.parallel_safe:
-        # A thread that was given up on must not stop the whole run, but its own tool has to wait for it.
-        inner = _keyed(lambda call: ("tool", call.run_id, call.ctx.user, spec), demand, proceed)
-    inner = within_run(inner)
+def in_run_order(spec: ToolSpec, proceed: Handler) -> Handler:
+    """A call that is not parallel-safe runs alone within its run."""
+    demand = _demand_of(spec)
+    return lambda call: holding(("run", call.run_id, call.ctx.user), demand, False, proceed, call)
 
-    def step(call: Invocation) -> Coroutine[Any, Any, ToolResult]:
-        if call.run_id is None:
-            return proceed(call)
-        return holding(("run", call.run_id, call.ctx.user), demand, False, inner, call)
 
-    return step
+def behind_own_thread(spec: ToolSpec, proceed: Handler) -> Handler:
+    """A thread that was given up on must not stop the whole run, but its own tool has to wait for it."""
+    if spec.function_type not in _BLOCKING or spec.owner is not None or spec.policy.parallel_safe:
+        return proceed
+    return lambda call: holding(("tool", call.run_id, call.ctx.user, spec), EXCLUSIVE, True, proceed, call)
 
 
 def one_at_a_time(spec: ToolSpec, proceed: Handler) -> Handler:
@@ -100,10 +95,6 @@ def _patience(call: Invocation) -> float:
 
 def _busy(call: Invocation, why: str) -> ToolTimeout:
     return ToolTimeout(f"{call.name} was not run. What it needs is busy: {why}.")
-
-
-def _keyed(key_of: Callable[[Invocation], Key], demand: Demand, proceed: Handler) -> Handler:
-    return lambda call: holding(key_of(call), demand, True, proceed, call)
 
 
 def _demand_of(spec: ToolSpec) -> Demand:

@@ -20,36 +20,42 @@ class Invocation:
     spec: ToolSpec
     sent: dict[str, Any]
     """The validated arguments, as the caller gave them."""
-    screened: dict[str, Any] | None = None
-    """The arguments after guards and edits, once those have been applied."""
+    given: dict[str, Any]
+    """What the function will be given: those, after guards and edits."""
     revisions: tuple[Mapping[str, Any], ...] = ()
-    """What `revise` was given, from which another process can arrive at `screened`."""
+    """What `revise` was given, from which another process can arrive at `given`."""
     injected: Mapping[str, Any] = MappingProxyType({})
 
-    # What the front that made the call asks for. These are class defaults because most calls set none.
-    renders = True
-    """Whether anyone will read `ToolResult.text`."""
+    # These are class defaults because few calls set or read them.
     clips = True
-    """Whether that text is for a model, and so is cut at the size limit."""
-    keeps_iterators = False
-    """Whether to hand a generator back unread."""
-    held = False
-    """Whether to record the call for later instead of running it, as an earlier one waits for approval."""
-
-    record: "Approval | None" = None
+    """Whether the result's text is for a model, and so is cut at the size limit."""
     caller_checked = False
     """Set for the calls of a paused turn, whose caller is checked before any of them changes the context."""
     asking = False
     """Whether an approver is being asked right now."""
-    started = False
     straggler: Outcome | None = None
     """The thread that still runs the tool, after the caller has stopped waiting for it."""
     unguarded: ToolResult | None = None
     """The result before the guards or the size limit changed it."""
 
-    def __init__(self, request: ToolCall, ctx: ToolContext | None, runtime: Runtime) -> None:
+    def __init__(
+        self,
+        request: ToolCall,
+        ctx: ToolContext | None,
+        runtime: Runtime,
+        renders: bool = True,
+        keeps_iterators: bool = False,
+    ) -> None:
         self.request = request
         self.runtime = runtime
+        self.renders = renders
+        """Whether anyone will read `ToolResult.text`."""
+        self.keeps_iterators = keeps_iterators
+        """Whether to hand a generator back unread."""
+        self.held = False
+        """Whether to record the call for later, as an earlier one waits for approval."""
+        self.record: Approval | None = None
+        self.started = False
         self.known_ctx = ctx
         """None until someone needs a context, if the caller gave none."""
         try:
@@ -68,11 +74,6 @@ class Invocation:
         return self.spec.name
 
     @property
-    def given(self) -> dict[str, Any]:
-        """What the function will be given."""
-        return self.sent if self.screened is None else self.screened
-
-    @property
     def arguments(self) -> Mapping[str, Any]:
         """The validated arguments under the model's names, with their defaults. Read-only."""
         return MappingProxyType({**self.spec.defaults, **self.given})
@@ -85,10 +86,10 @@ class Invocation:
             checked, _ = self.spec.parser.parse(self.given | changed)
             self.revisions += (changed,)
             # The others keep their values: a validator that converts must not convert twice.
-            self.screened = checked | {k: v for k, v in self.given.items() if k not in changed}
+            self.given = checked | {k: v for k, v in self.given.items() if k not in changed}
 
     def undo_revisions(self) -> None:
-        self.screened, self.revisions = None, ()
+        self.given, self.revisions = self.sent, ()
 
 
 Handler = Callable[[Invocation], Coroutine[Any, Any, ToolResult]]

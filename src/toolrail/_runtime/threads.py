@@ -11,6 +11,8 @@ from toolrail._runtime.forks import after_fork
 from toolrail._runtime.jobs import Job
 
 IDLE_SECONDS = 20
+KEPT_IDLE = 4
+"""So many threads wait with no timeout, since setting a timer costs as much as the rest of a hand-off."""
 
 _idle: list[SimpleQueue[Job]] = []
 after_fork(_idle.clear)
@@ -35,7 +37,7 @@ def _serve(inbox: SimpleQueue[Job]) -> None:
 
 def _next_job(inbox: SimpleQueue[Job]) -> Job | None:
     try:
-        return inbox.get(timeout=IDLE_SECONDS)
+        return inbox.get(timeout=IDLE_SECONDS if len(_idle) > KEPT_IDLE else None)
     except Empty:
         try:
             _idle.remove(inbox)

@@ -117,7 +117,7 @@ def _arguments(call: Invocation) -> dict[str, Any]:
 def _validated(spec: ToolSpec, parts: Mapping[str, Any], ctx: ToolContext | None) -> Invocation:
     call = Invocation(ToolCall(spec.name, parts["arguments"], None, parts["positional"]), ctx, BLOCKING)
     call.spec = spec
-    call.sent, _ = spec.parser.parse(parts["arguments"], parts["positional"])
+    call.sent = call.given = spec.parser.parse(parts["arguments"], parts["positional"])[0]
     for changes in parts["revisions"]:
         call.revise(changes)
     return call

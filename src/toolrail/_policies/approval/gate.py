@@ -103,10 +103,13 @@ class ApprovalGate:
                 return _replay(call, approval, approval.result)
             await self._refuse_unless_open(call, approval)
             if approval.status == "pending":
+                if not screened:  # so that the answer can be about this very call
+                    await self._edit(call, approval.edits or {})
+                    screened = True
                 decision = await self._ask(call, approval)
                 with suppress(ApprovalError):  # someone else decided first, and the record says how
                     await self._stored(call, ApprovalBook.decide, approval.id, decision)
-                just_decided = screened and is_as_approved(call, approval)
+                just_decided = is_as_approved(call, approval)
             elif approval.status == "running":
                 await call.runtime.sleep(next(pauses))
             else:
@@ -114,7 +117,6 @@ class ApprovalGate:
                 run = partial(self._run, call, approval, screened, just_decided)
                 if result := await run_claimed(call, self._book, approval, run):
                     return result
-                screened = screened or call.screened is not None
                 await call.runtime.sleep(next(pauses))
             approval = await self._stored(call, ApprovalBook.get, approval.id)
 
@@ -172,7 +174,6 @@ class ApprovalGate:
                 f"The approver changed the arguments, and they do not fit. {error}"
             ) from None
         await screen(call, self._guards)
-        call.screened = call.given
 
     async def _stored(self, call: Invocation, method: Callable[..., T], *args: Any) -> T:
         assert self._book is not None
