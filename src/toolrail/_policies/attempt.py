@@ -19,6 +19,7 @@ from toolrail._runtime.owner_thread import owner_thread_of
 from toolrail._runtime.runtime import DeadlinePassed
 from toolrail._runtime.threads import start_job
 from toolrail._schema.results import render_keeping
+from toolrail._schema.results.quick_json import quick_json
 
 _DRAIN_ALL = Draining()
 
@@ -83,6 +84,8 @@ def respond(call: Invocation, output: Any) -> ToolResult:
     """Render while the locks are still held, before another call can change the value."""
     if not call.renders:
         return ToolResult(call.request, "ok", output)
+    if type(output) is dict and (written := quick_json(output)):  # the commonest result goes straight there
+        return ToolResult(call.request, "ok", output, written)
     if call.keeps_iterators and isinstance(output, Iterator | AsyncIterator):
         return ToolResult(call.request, "ok", output, f"{call.name} ran, and its items were streamed.")
     output, text, media = render_keeping(output)

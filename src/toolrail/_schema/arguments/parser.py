@@ -125,6 +125,8 @@ class ArgumentParser:
     def _named(self, arguments: Mapping[str, Any] | str, positional: Sequence[Any]) -> dict[str, Any]:
         names = self._positional_names
         named = dict(zip(names, positional))  # noqa: B905 - the keyword would double its cost
+        if not arguments and len(positional) <= len(names):
+            return named
         if len(positional) > len(names):
             if self._variadic is None:
                 raise Unreadable(f"it takes {len(names)} values by position, and got {len(positional)}")
