@@ -1,9 +1,12 @@
-"""Instruments for tests of concurrency."""
+"""Instruments for tests of threads and processes."""
 
+import os
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from pathlib import Path
 
 
 class Overlap:
@@ -44,6 +47,20 @@ def eventually(condition, seconds=30):
         assert time.monotonic() < deadline, "the condition never held"
         time.sleep(0.01)
     return value
+
+
+def is_running(pid):
+    try:
+        os.kill(int(pid), 0)
+        # In a container, nobody may be there to collect a killed orphan.
+        status = Path(f"/proc/{pid}/status").read_text() if sys.platform == "linux" else ""
+        return "(zombie)" not in status or "Threads:\t1\n" not in status
+    except (ProcessLookupError, FileNotFoundError):
+        return False
+
+
+def until_ended(*pids):
+    eventually(lambda: not any(map(is_running, pids)))
 
 
 def anthropic_reply(*calls):

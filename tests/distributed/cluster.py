@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from tests.distributed.shop import noted
-from tests.processes.waiting import until
+from tests.probes import eventually
 from tests.redis_server import RedisServer
 
 ROOT = Path(__file__).parents[2]
@@ -35,7 +35,7 @@ class Cluster:
         log = self.redis.directory / "workers.log"
         with log.open("a") as output:
             process = self.start(role, *arguments, stdout=output, stderr=output)
-        until(lambda: noted("ready", str(process.pid)) or process.poll() is not None, 90)
+        eventually(lambda: noted("ready", str(process.pid)) or process.poll() is not None, 90)
         assert process.poll() is None, log.read_text()
         return process
 

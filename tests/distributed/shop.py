@@ -18,7 +18,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator, BaseModel, ValidationError
 
-from tests.processes.waiting import until
+from tests.probes import eventually
 from toolrail import Budget, Executor, Media, Registry, ToolCall, ToolContext, ToolError
 
 API_KEY = "sk-fixed-never-travels"
@@ -172,7 +172,7 @@ def remote_tools():
 
 def pay(number: int, until_noted: str = "paid"):
     note("paid", number)
-    until(lambda: noted(until_noted), 600)
+    eventually(lambda: noted(until_noted), 600)
     return number
 
 

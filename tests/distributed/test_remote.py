@@ -14,7 +14,7 @@ from pydantic import SecretStr
 from tests.distributed import shop
 from tests.distributed.cluster import running_cluster
 from tests.distributed.shop import Invoice, noted, remote_tools
-from tests.processes.waiting import until, until_ended
+from tests.probes import eventually, until_ended
 from toolrail import (
     Budget,
     Executor,
@@ -126,7 +126,7 @@ def test_an_injected_value_that_the_worker_would_make_otherwise_is_refused(call)
 async def test_no_secret_travels_and_an_unserved_kind_waits_in_its_own_queue(cluster, executor, name):
     ctx = shop.ShopContext(state={"bearer": "b-private", "plan": "gold"}, token="t-private")
     waiting = asyncio.create_task(executor.call(ToolCall("signed", {"text": name}), ctx))
-    await asyncio.to_thread(until, lambda: cluster.redis.command("LLEN", "toolrail.batch"))
+    await asyncio.to_thread(eventually, lambda: cluster.redis.command("LLEN", "toolrail.batch"))
     calls = [cluster.redis.command("HGETALL", key) for key in cluster.redis.command("KEYS", "*:call:*")]
     assert name in str(calls) and "gold" in str(calls)
     assert "private" not in str(calls) and shop.API_KEY not in str(calls)
@@ -147,7 +147,7 @@ def test_the_model_reads_only_the_errors_meant_for_it(call, cluster):
     assert call("fail", how="listed").text == "Declined: card 4 was expired"
     crash = call("fail", how="crash")
     assert crash.status == "error" and "s3cret" not in crash.text
-    until(lambda: "s3cret" in (cluster.redis.directory / "workers.log").read_text())
+    eventually(lambda: "s3cret" in (cluster.redis.directory / "workers.log").read_text())
 
 
 def test_hidden_values_are_masked_in_what_the_model_reads(call):
@@ -174,7 +174,7 @@ def test_a_call_that_was_announced_in_spite_of_an_error_is_not_killed(cluster, n
 
     def lose_the_reply(*arguments):
         announce(*arguments)
-        until(lambda: noted("began", name))
+        eventually(lambda: noted("began", name))
         raise ConnectionResetError
 
     remote.broker.announce = lose_the_reply
@@ -200,7 +200,7 @@ def test_a_timeout_kills_the_call_and_its_children(call, name):
 
 async def test_cancellation_kills_the_call_and_its_children(executor, name):
     running = asyncio.create_task(executor.run("work", {"name": name, "seconds": 600}))
-    [pids] = await asyncio.to_thread(until, lambda: noted("began", name))
+    [pids] = await asyncio.to_thread(eventually, lambda: noted("began", name))
     running.cancel()
     with pytest.raises(asyncio.CancelledError):
         await running

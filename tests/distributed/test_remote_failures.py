@@ -9,7 +9,7 @@ from celery import Celery
 
 from tests.distributed.cluster import kill, running_cluster
 from tests.distributed.shop import noted, remote_tools
-from tests.processes.waiting import until, until_ended
+from tests.probes import eventually, until_ended
 from tests.redis_server import DURABLE
 from toolrail import Executor, ToolCall, ToolTimeout
 from toolrail.remote import CeleryRemote
@@ -37,7 +37,7 @@ def test_an_expired_or_repeated_message_starts_nothing(cluster):
     for expired in [start("timed_work", name="timed"), impatient("work", name="impatient")]:
         assert isinstance(expired.result().error, ToolTimeout) and "was not run" in expired.result().text
     waiting = start("work", name="once", seconds=0.2)
-    until(lambda: redis.command("KEYS", "*:call:*") and redis.command("LLEN", "toolrail.tool") >= 3)
+    eventually(lambda: redis.command("KEYS", "*:call:*") and redis.command("LLEN", "toolrail.tool") >= 3)
     redis.command("LPUSH", "toolrail.tool", *redis.command("LRANGE", "toolrail.tool", 0, -1))
     cluster.worker()
     assert (waiting.result().output, start("work", name="last").result().output) == ("once", "last")
@@ -47,10 +47,12 @@ def test_an_expired_or_repeated_message_starts_nothing(cluster):
 def test_a_queued_call_never_starts_once_its_caller_has_died_or_given_up(cluster):
     redis = cluster.redis
     caller = cluster.start("caller", "orphaned")
-    until(lambda: redis.command("LLEN", "toolrail.tool"), 90)
+    eventually(lambda: redis.command("LLEN", "toolrail.tool"), 90)
     kill(caller)
     given_up = starter(redis.url, lost_after=1)("work", name="given-up")
-    until(lambda: len(redis.command("KEYS", "*:call:*")) == 2 and redis.command("LLEN", "toolrail.tool") > 1)
+    eventually(
+        lambda: len(redis.command("KEYS", "*:call:*")) == 2 and redis.command("LLEN", "toolrail.tool") > 1
+    )
     with redis.frozen():
         assert given_up.result().status == "unknown"
     cluster.worker()
@@ -62,24 +64,26 @@ def test_a_call_that_a_busy_worker_holds_goes_to_a_free_one(cluster):
     redis, start = cluster.redis, starter(cluster.redis.url, lost_after=4)
     cluster.worker()
     long_calls = [start("work", name=f"long{number}", seconds=600) for number in range(2)]
-    until(lambda: len(began()) == 2)
+    eventually(lambda: len(began()) == 2)
     held = start("work", name="held")
-    until(lambda: len(redis.command("KEYS", "*:call:*")) == 3 and not redis.command("LLEN", "toolrail.tool"))
+    eventually(
+        lambda: len(redis.command("KEYS", "*:call:*")) == 3 and not redis.command("LLEN", "toolrail.tool")
+    )
     cluster.worker()
     assert held.result().output == "held"
     for _, pid, _ in noted("began")[:2]:
         os.kill(int(pid), signal.SIGKILL)
     assert [call.result().status for call in long_calls] == ["unknown"] * 2
-    until(lambda: "Dropped the call" in (redis.directory / "workers.log").read_text())
+    eventually(lambda: "Dropped the call" in (redis.directory / "workers.log").read_text())
     assert began() == ["held", "long0", "long1"]
 
 
 def test_a_killed_worker_gives_unknown_and_its_calls_are_not_run_again(cluster):
     worker, start = cluster.worker(), starter(cluster.redis.url, lost_after=2)
     untimed = start("work", name="untimed", seconds=600)
-    until(began)
+    eventually(began)
     timed = start("timed_work", name="timed", seconds=600)
-    until(lambda: len(began()) == 2)
+    eventually(lambda: len(began()) == 2)
     kill(worker)
     cluster.worker()
     assert (untimed.result().status, timed.result().status) == ("unknown", "unknown")
@@ -93,10 +97,10 @@ def test_a_call_in_flight_outlives_a_restart_of_a_durable_redis(tmp_path):
         cluster.worker()
         start = starter(cluster.redis.url)
         running = start("work", name="across", seconds=0.5)
-        until(began)
+        eventually(began)
         cluster.redis.kill()
         assert "was not run because its queue is unavailable" in start("work", name="down").result().text
-        until(lambda: noted("ended"))
+        eventually(lambda: noted("ended"))
         cluster.redis.start()
         assert (running.result().output, start("work", name="up").result().output) == ("across", "up")
         assert began() == ["across", "up"]
@@ -105,10 +109,10 @@ def test_a_call_in_flight_outlives_a_restart_of_a_durable_redis(tmp_path):
 def test_a_queue_restored_from_a_snapshot_runs_nothing_again(cluster):
     redis, start = cluster.redis, starter(cluster.redis.url, lost_after=2)
     running = start("work", name="once", seconds=600)
-    until(lambda: redis.command("LLEN", "toolrail.tool"))
+    eventually(lambda: redis.command("LLEN", "toolrail.tool"))
     redis.command("SAVE")
     worker = cluster.worker()
-    until(began)
+    eventually(began)
     redis.kill()
     assert running.result().status == "unknown"
     kill(worker)
@@ -150,7 +154,7 @@ def test_a_worker_logs_no_password_and_finishes_its_calls_when_told_to_stop(tmp_
         cluster.redis.url = cluster.redis.url.replace("//", "//:hunter2%2F%23%3F@")
         worker, start = cluster.worker(), starter(cluster.redis.url)
         running = start("work", name="last", seconds=0.5)
-        until(began)
+        eventually(began)
         worker.terminate()
         assert (running.result().output, worker.wait()) == ("last", 0)
         cluster.redis.kill()

@@ -7,7 +7,7 @@ import pytest
 
 from tests.distributed.cluster import answers, kill, order, race, running_cluster
 from tests.distributed.shop import note, noted, replica_executor
-from tests.processes.waiting import until
+from tests.probes import eventually
 from tests.redis_server import DURABLE
 from toolrail import ToolCall
 
@@ -68,7 +68,7 @@ def test_a_replica_killed_mid_call_leaves_an_unknown_outcome(tmp_path):
         executor, [replica] = replica_executor(cluster.redis.url), cluster.replicas(1)
         approval_id = approved(executor, number=1, until_noted="never")
         order(replica, [approval_id])
-        until(lambda: noted("paid"))
+        eventually(lambda: noted("paid"))
         kill(replica)
         hasten_lapse(cluster, approval_id)
         assert [executor.resume_sync(approval_id).status for _ in range(2)] == ["unknown"] * 2
@@ -80,7 +80,7 @@ def test_while_redis_is_down_only_the_calls_that_need_it_fail(tmp_path):
         executor, [replica] = replica_executor(cluster.redis.url), cluster.replicas(1)
         running, waiting = approved(executor, number=1, until_noted="go"), approved(executor, number=2)
         order(replica, [running])
-        until(lambda: noted("paid"))
+        eventually(lambda: noted("paid"))
         cluster.redis.kill()
         note("go")
         assert answers(replica) == [["ok", 1]]

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.probes import Overlap, eventually
+from tests.probes import Overlap, eventually, until_ended
 from toolrail import Executor, OutcomeUnknown, ToolCall, ToolContext, ToolTimeout
 
 
@@ -192,11 +192,6 @@ def spawn_and_hang(pid_file: str):
     time.sleep(600)
 
 
-def has_ended(pid):
-    state = subprocess.run(["ps", "-o", "stat=", "-p", pid], capture_output=True, text=True).stdout
-    return not state or state.startswith("Z")
-
-
 def test_a_process_runs_any_kind_of_function_in_a_warm_worker(driven, registry):
     async def later(n: int, ctx: ToolContext):
         ctx.progress(1, 2)
@@ -218,7 +213,7 @@ def test_a_timeout_kills_a_process_with_its_children(driven, registry, tmp_path)
     registry.wrap(spawn_and_hang, isolation="process", timeout=2)
     result = driven(registry).ask("spawn_and_hang", pid_file=str(tmp_path / "pid"))
     assert type(result.error) is ToolTimeout
-    eventually(lambda: has_ended((tmp_path / "pid").read_text()))
+    until_ended((tmp_path / "pid").read_text())
 
 
 async def test_cancelling_kills_a_process(registry, tmp_path):
@@ -229,7 +224,7 @@ async def test_cancelling_kills_a_process(registry, tmp_path):
     call.cancel()
     with pytest.raises(asyncio.CancelledError):
         await call
-    eventually(lambda: has_ended(pid))
+    until_ended(pid)
 
 
 def test_a_process_that_dies_is_unknown(driven, registry):

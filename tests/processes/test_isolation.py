@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.processes.waiting import until
+from tests.probes import eventually
 from toolrail import Executor, Registry, ToolCall
 from toolrail._policies import isolation
 from toolrail._runtime import processes
@@ -36,7 +36,7 @@ async def test_a_call_cancelled_while_its_worker_starts_never_runs_and_leaves_it
     with pytest.raises(asyncio.CancelledError):
         await cancelled
     may_launch.set()
-    until(lambda: pool._idle)
+    eventually(lambda: pool._idle)
     await executor.run("tool", {"name": "next"})
     assert (os.listdir(tmp_path), len(launched)) == (["next"], 1)
 

@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.processes.waiting import is_running, until, until_ended
+from tests.probes import eventually, is_running, until_ended
 from toolrail._data.context import ToolContext
 from toolrail._data.errors import ToolError
 from toolrail._runtime.processes import (
@@ -167,7 +167,7 @@ def test_kill_ends_only_its_own_call():
         call = threads.submit(
             worker.run, hang_with_a_child, (), {}, None, lambda *report: pids.extend(report)
         )
-        assert until(lambda: pids)[0] == pid
+        assert eventually(lambda: pids)[0] == pid
         worker.kill()
     assert isinstance(call.exception(), WorkerLost)
     until_ended(*pids[:2])
