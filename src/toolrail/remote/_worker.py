@@ -26,7 +26,7 @@ def attach_worker(registry: Registry, app: Any, *, prefix: str | None = None) ->
         # A gevent or eventlet worker would take calls from the others, only to refuse them.
         if instance.app is broker.app and detect_environment() == "default":
             for kind in _remote_kinds(registry):
-                broker.app.amqp.queues.add(broker.queue(kind))
+                broker.app.amqp.queues.select_add(broker.queue(kind))
 
     celeryd_init.connect(add_queues, weak=False)
 
