@@ -320,3 +320,14 @@ def test_a_stored_result_is_not_converted_a_second_time():
     def pay() -> receipt: ...
 
     assert define(pay).load_result({"cents": 300}) == {"cents": 300}
+
+
+def test_the_keys_of_a_numeric_enum_are_shown_as_the_text_that_json_needs():
+    class Floor(enum.IntEnum):
+        GROUND = 0
+
+    def count(rooms: dict[Floor, int]):
+        return rooms
+
+    jsonschema.validate({"rooms": {"0": 4}}, define(count).json_schema())
+    assert output(define(count), {"rooms": {"0": 4}}) == {Floor.GROUND: 4}

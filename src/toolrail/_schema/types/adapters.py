@@ -91,6 +91,15 @@ class ShownSchema(GenerateJsonSchema):
                     member["required"] = [tag, *member.get("required", ())]
         return written
 
+    def dict_schema(self, schema: core_schema.DictSchema) -> Schema:
+        """A JSON key is text, so no key could fit the numbers that pydantic lists for a numeric enum."""
+        written = super().dict_schema(schema)
+        with suppress(RuntimeError):  # the keys' type is not written yet
+            choices = self.resolve_ref_schema(written.get("propertyNames", {})).get("enum", ())
+            if any(not isinstance(choice, str) for choice in choices):
+                written["propertyNames"] = {"enum": [str(choice) for choice in choices]}
+        return written
+
     def field_is_present(self, field: Any) -> bool:
         is_settable = self.mode == "serialization" or field.get("init", True)
         return is_settable and super().field_is_present(field)
