@@ -1,6 +1,5 @@
 """How a command ends: its exit codes, and one line in place of a traceback."""
 
-import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,6 +7,7 @@ from contextlib import contextmanager
 import click
 
 from toolrail._data.errors import ToolDefinitionError, ToolrailError
+from toolrail._runtime.standard_streams import discard_stdout
 
 FAILED = 1
 INTERRUPTED = 130
@@ -62,7 +62,7 @@ def reporting_mistakes() -> Iterator[None]:
     except ToolrailError as error:
         raise click.ClickException(harmless(str(error))) from error
     except BrokenPipeError:  # not FAILED, since the call may well have run
-        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or Python would complain as it flushes at exit
+        discard_stdout()  # or Python would complain as it flushes at exit
         raise click.exceptions.Exit(OUTPUT_CLOSED) from None
     except OSError as error:
         raise click.ClickException(harmless(str(error))) from error

@@ -20,6 +20,12 @@ def reserve_stdout() -> BinaryIO:
     return open(reserved, "wb", closefd=False)
 
 
+def discard_stdout() -> None:
+    """Send what is left for the real standard output nowhere, as its reader has gone."""
+    real = reserve_stdout().fileno() if reserve_stdout.cache_info().currsize else 1
+    os.dup2(os.open(os.devnull, os.O_WRONLY), real)
+
+
 @cache
 def reserve_stdin() -> BinaryIO:
     """Give the real standard input, and leave everyone else an empty one."""
