@@ -1,4 +1,5 @@
 import asyncio
+import gc
 import os
 
 import pytest
@@ -15,6 +16,10 @@ os.environ.update(
     PYDANTIC_AI_NO_BANNER="1",
     PYDANTIC_AI_NO_VERSION_CHECK="1",
 )
+
+
+def pytest_collection_finish():
+    gc.freeze()  # a full collection over every imported SDK would stall tests that have short deadlines
 
 
 class Driven:

@@ -313,10 +313,10 @@ def test_a_turn_resumes_across_several_pauses(fresh, tmp_path, provider):
 
 def test_an_approver_decides_on_the_spot_and_off_the_clock(fresh):
     def slow(approval):
-        time.sleep(1)
+        time.sleep(3.5)
         return Decision(True)
 
-    executor = fresh(approver=slow, store=None, limits=SandboxLimits(timeout=0.6))
+    executor = fresh(approver=slow, store=None, limits=SandboxLimits(timeout=3))
     assert start(executor, REFUND).output == REFUNDED
 
 

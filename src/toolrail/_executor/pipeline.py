@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from toolrail._data.calls import ToolCall, ToolResult
-from toolrail._data.errors import CallError, UnknownTool
+from toolrail._data.errors import CallError, InvalidArguments, UnknownTool
 from toolrail._definition.spec import ToolSpec
 from toolrail._executor.chains import Chains
 from toolrail._executor.paging import Pager
@@ -68,7 +68,12 @@ class Pipeline:
                 if request.name != route[0].name:
                     repairs = (f"read the name {request.name!r} as {route[0].name!r}",)
             call.spec, parser, handler = route
-            values, mended = parser.parse(request.arguments, request.positional, self._repair)
+            try:
+                values, mended = parser.parse(request.arguments, request.positional, self._repair)
+            except InvalidArguments as error:
+                if call.record is None:
+                    raise
+                call.invalid, values, mended = error, call.record.arguments, ()
             call.sent = call.given = values
             if mended:
                 repairs += mended

@@ -4,15 +4,17 @@ import copy
 import json
 import threading
 import time
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from types import SimpleNamespace
+from typing import Any, NamedTuple, TypeGuard
 
 from cachetools import TLRUCache
 
 from toolrail._data.calls import ToolResult
 from toolrail._data.errors import CallError, StoreError
+from toolrail._definition.spec import ToolSpec
 from toolrail._policies.exclusion import holding
 from toolrail._policies.failures import logger
 from toolrail._policies.fingerprint import Fingerprint, labels_of
@@ -25,6 +27,8 @@ from toolrail.stores import Store
 MAX_BYTES = 32 << 20
 ENTRY_BYTES = 2048
 """What an entry is taken to weigh beside its content, which bounds their number too."""
+MOST_SETTINGS = 100
+"""A fixed mapping with more entries is data, and would make each key slow to work out."""
 
 _ONE_FLIGHT = Demand(1, 1, soft=True)
 
@@ -59,7 +63,7 @@ class ResultCache:
     def _key(self, call: Invocation) -> str | None:
         """None when the call cannot be told apart from a different one."""
         caller = self._identity.caller(call)
-        key = Fingerprint(call.name, call.arguments, caller.digest, caller.state, labels_of(call.spec.owner))
+        key = Fingerprint(call.name, call.arguments, caller.digest, caller.state, _bound_labels(call.spec))
         if not caller.exact and call.name not in self._warned:
             self._warned.add(call.name)
             logger.warning(
@@ -116,6 +120,18 @@ class ResultCache:
                 await call.runtime.offload(self._shared.cache, key, json.dumps(pack_result(result)), ttl)
         except Exception as error:  # a value that is too large or cannot be copied, or a store that is down
             logger.warning("The result of %s was not cached: %s", call.name, type(error).__name__)
+
+
+def _bound_labels(spec: ToolSpec) -> list[Any]:
+    """What tells apart the tools of registries that were each made for one tenant, and share a store."""
+    return [
+        labels_of(SimpleNamespace(**{str(k): v for k, v in bound.items()}) if _is_settings(bound) else bound)
+        for bound in (spec.owner, *spec.fixed.values())
+    ]
+
+
+def _is_settings(value: Any) -> TypeGuard[Mapping[Any, Any]]:
+    return isinstance(value, Mapping) and len(value) <= MOST_SETTINGS
 
 
 def _expiry(_key: str, entry: _Entry, now: float) -> float:

@@ -4,6 +4,8 @@ import dataclasses
 import hashlib
 import json
 from collections.abc import Iterator, Mapping
+from functools import cached_property
+from inspect import getattr_static
 from typing import Any
 from uuid import UUID
 
@@ -19,7 +21,9 @@ _NOT_CONTENT = frozenset({"__dict__", "__weakref__", "__pydantic_fields_set__"})
 class Fingerprint:
     """A digest of values. Secrets count by their content, and none can be read back from it."""
 
-    def __init__(self, *values: Any) -> None:
+    def __init__(self, *values: Any, are_arguments: bool = False) -> None:
+        """In arguments, all of an object's attributes count, except what a model generated itself."""
+        self._are_arguments = are_arguments
         self.exact = True
         """False when some object could be told apart only by its type and its labels."""
         self._visiting: dict[int, Any] = {}
@@ -29,10 +33,6 @@ class Fingerprint:
     @property
     def digest(self) -> str:
         return _digest(self._form)
-
-    def digest_shared_with(self, other: "Fingerprint") -> str:
-        """The digest of what both have in common."""
-        return _digest(_common(self._form, other._form))
 
     def _reduce(self, value: Any, depth: int) -> Any:
         if type(value) in _SCALARS:
@@ -59,11 +59,22 @@ class Fingerprint:
         if hasattr(type(value), "get_secret_value"):
             return ["secret", self._reduce(value.get_secret_value(), depth)]
         if hasattr(type(value), "__pydantic_fields__") or dataclasses.is_dataclass(type(value)):
-            return [type(value).__qualname__, self._parts(_attributes(value), depth)]
+            return self._object(value, depth)
         try:
             return None if isinstance(value, Iterator) else ["value", to_plain(value, strict=True)]
         except NoJsonForm:
-            return None
+            if not self._are_arguments:
+                return None
+            self.exact = False
+            return self._object(value, depth)
+
+    def _object(self, value: Any, depth: int) -> list[Any]:
+        attributes = _attributes(value)
+        if self._are_arguments and (sent := getattr(value, "__pydantic_fields_set__", None)) is not None:
+            for name, field in type(value).__pydantic_fields__.items():
+                if field.default_factory is not None and name not in sent:
+                    attributes.pop(name, None)
+        return [type(value).__qualname__, self._parts(attributes, depth)]
 
 
 def labels_of(value: object) -> list[Any]:
@@ -81,13 +92,10 @@ def _attributes(value: object) -> dict[str, Any]:
     declared = [vars(cls).get("__slots__", ()) for cls in type(value).__mro__]
     slots = [name for names in declared for name in ([names] if isinstance(names, str) else names)]
     attributes = {name: getattr(value, name, None) for name in slots if name not in _NOT_CONTENT}
-    return {**attributes, **getattr(value, "__dict__", {})}
-
-
-def _common(one: Any, other: Any) -> Any:
-    if type(one) is list and type(other) is list and len(one) == len(other) and one != other:
-        return [_common(*pair) for pair in zip(one, other, strict=True)]
-    return one if one == other else ["varies"]
+    for name, attribute in getattr(value, "__dict__", {}).items():
+        if not isinstance(getattr_static(type(value), name, None), cached_property):  # there only once read
+            attributes[name] = attribute
+    return attributes
 
 
 def _digest(form: Any) -> str:

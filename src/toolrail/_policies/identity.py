@@ -1,17 +1,24 @@
 """Who a call is for, and when two calls are the same."""
 
 import dataclasses
+import json
 from collections.abc import Callable, Mapping
+from contextlib import suppress
+from decimal import Decimal
 from enum import Enum
+from pathlib import PurePath
 from typing import Any, NamedTuple
 from uuid import UUID
 
+from toolrail._data.calls import ToolCall
 from toolrail._data.context import ToolContext
+from toolrail._data.errors import InvalidArguments
 from toolrail._policies.fingerprint import Fingerprint
 from toolrail._policies.invocation import Invocation
 
 TenantOf = Callable[[ToolContext], Any]
 
+_CONSTANTS = (str, int, float, Decimal, UUID, Enum, PurePath)
 _CONTEXT_FIELDS = {field.name for field in dataclasses.fields(ToolContext)}
 
 
@@ -53,27 +60,39 @@ class Identity:
 def argument_digests(call: Invocation) -> dict[str, str]:
     """A digest of each argument that the function gets.
 
-    What validation makes anew each time, such as a default UUID, shows up in a second reading and is
-    left out. Otherwise no such call would ever equal itself.
+    A value that validation makes anew each time, or that cannot be compared, counts by the request that it
+    came from. Otherwise such a call would never equal itself, or would equal a different one.
     """
-    request = call.request
+    first = _read_again(call) if call.started else call.sent  # a tool may change its arguments
+    second, revised = _read_again(call), {name for revision in call.revisions for name in revision}
+    digests = {}
+    for name, value in call.arguments.items():
+        is_as_sent = name in first and name not in revised
+        one = Fingerprint(first[name] if is_as_sent else value, are_arguments=True)
+        other = Fingerprint(second.get(name), are_arguments=True) if is_as_sent else one
+        is_steady = one.digest == other.digest and (one.exact or not is_as_sent)
+        digests[name] = one.digest if is_steady else _request_digest(call.request)
+    return digests
 
-    def read() -> dict[str, Any]:
-        return call.spec.parser.parse(request.arguments, request.positional)[0]
 
-    first, second = read() if call.started else call.sent, read()  # a tool may change its arguments
-    revised = {name for revision in call.revisions for name in revision}
-    return {
-        name: Fingerprint(value).digest
-        if name in revised or name not in first
-        else Fingerprint(first[name]).digest_shared_with(Fingerprint(second.get(name)))
-        for name, value in call.arguments.items()
-    }
+def _read_again(call: Invocation) -> dict[str, Any]:
+    try:
+        return call.spec.parser.parse(call.request.arguments, call.request.positional)[0]
+    except InvalidArguments:  # the call has changed what a validator checks, such as a file
+        return call.sent
+
+
+def _request_digest(request: ToolCall) -> str:
+    arguments = request.arguments
+    if isinstance(arguments, str):
+        with suppress(ValueError):  # spacing and order mean nothing, and every digit does
+            arguments = json.loads(arguments, parse_float=lambda digits: {"number": digits})
+    return Fingerprint(arguments, request.positional, are_arguments=True).digest
 
 
 def _constants(fixed: Mapping[str, Any]) -> dict[str, Any]:
     """Fixed containers and objects are often the tool's working state, so only plain values count."""
-    return {name: value for name, value in fixed.items() if isinstance(value, str | int | UUID | Enum)}
+    return {name: value for name, value in fixed.items() if isinstance(value, _CONSTANTS)}
 
 
 def _entries(ctx: ToolContext) -> dict[Any, Any]:

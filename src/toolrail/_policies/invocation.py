@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from toolrail._data.calls import ToolCall, ToolResult
 from toolrail._data.context import ToolContext
+from toolrail._data.errors import InvalidArguments
 from toolrail._definition.spec import ToolSpec
 from toolrail._runtime.jobs import Outcome
 from toolrail._runtime.runtime import Runtime
@@ -29,6 +30,8 @@ class Invocation:
     # These are class defaults because few calls set or read them.
     clips = True
     """Whether the result's text is for a model, and so is cut at the size limit."""
+    invalid: InvalidArguments | None = None
+    """Why a recorded call's arguments no longer pass. That matters only if it has yet to run."""
     caller_checked = False
     """Set for the calls of a paused turn, whose caller is checked before any of them changes the context."""
     asking = False

@@ -33,7 +33,8 @@ class UnknownOutcomes:
 
     def refusing_repeats(self, proceed: Handler) -> Handler:
         async def step(call: Invocation) -> ToolResult:
-            if call.record is not None:  # a record keeps its own outcome
+            record = call.record
+            if record is not None and (record.runs or not record.automatic):  # a person has had their say
                 return await proceed(call)
             if self._runs is not None and (result := self._answer_of_earlier(call)):
                 return result

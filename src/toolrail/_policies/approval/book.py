@@ -69,7 +69,7 @@ class ApprovalBook:
         approval = self.find(indexed) if indexed else None
         if approval is None or approval.status not in _CLOSED:
             return approval, indexed
-        unheard = approval.status == "denied" and not approval.delivered and time.time() < approval.expires
+        unheard = approval.status != "expired" and not approval.delivered and time.time() < approval.expires
         return approval if unheard else None, indexed
 
     def add_for(self, call_key: str, indexed: str | None, approval: Approval) -> Approval | None:
@@ -167,7 +167,7 @@ def edits_of(approval: Approval, decision: Decision) -> dict[str, Any] | None:
     """The arguments that a decision really changes, as JSON."""
     if not decision.approved or not decision.arguments:
         return None
-    shown = approval.arguments
+    shown = approval.arguments | (approval.edits or {}) if approval.granted else approval.arguments
     given: dict[str, Any] = to_plain(dict(decision.arguments), strict=True)
     differs = (k for k, v in given.items() if k not in shown or (v, type(v)) != (shown[k], type(shown[k])))
     return {name: given[name] for name in differs} or None

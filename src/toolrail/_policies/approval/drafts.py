@@ -34,12 +34,16 @@ class Drafts:
 
     async def preview(self, call: Invocation) -> Any:
         show = call.spec.policy.preview
-        return show and to_plain(await call.runtime.call_slow(lambda: show(**call.arguments)))
+        return show and to_plain(
+            await call.runtime.call_slow(lambda: show(**call.arguments)), is_result=False
+        )
 
     def is_callers(self, call: Invocation, approval: Approval) -> bool:
         caller = self.identity.caller(call)
         if call.caller_checked:  # earlier calls of the turn may have changed the context since
-            return approval.automatic or caller.digest == approval.caller
+            if approval.automatic:
+                return True
+            caller = caller._replace(state=approval.state)
         # Calls that nobody was asked about were recorded with whatever their tools had added to the state.
         combine = set.intersection if approval.automatic and not approval.waits_for else set.union
         names = combine(set(caller.state), set(approval.state))
@@ -50,14 +54,19 @@ class Drafts:
                 call.name,
                 changed,
             )
+        if caller.digest != approval.caller:
+            logger.warning(
+                "%s was not resumed: its tenant, or a fixed or injected value, differs.", call.name
+            )
         return caller.digest == approval.caller and not changed
 
     def _draft(self, call: Invocation, **state: Any) -> Approval:
         now, caller = time.time(), self.identity.caller(call)
+        sent_then_defaults = {**call.given, **call.arguments}
         return Approval(
             id=secrets.token_hex(12),
             tool=call.name,
-            arguments=to_plain({**call.given, **call.arguments}),  # what was sent, then the defaults
+            arguments=to_plain(sent_then_defaults, is_result=False),
             user=to_plain(call.ctx.user),
             tenant=to_plain(self.identity.tenant(call.ctx)),
             run_id=to_plain(call.run_id),

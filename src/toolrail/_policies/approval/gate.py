@@ -10,6 +10,7 @@ from toolrail._data.calls import ToolResult
 from toolrail._data.errors import ApprovalError, ApprovalPending, CallDenied, InvalidArguments
 from toolrail._policies.approval.book import ApprovalBook, edits_of
 from toolrail._policies.approval.drafts import Drafts, is_as_approved
+from toolrail._policies.approval.edits import check_edits
 from toolrail._policies.approval.notices import awaiting, denied, held_back, refusal_of
 from toolrail._policies.approval.once import Changes, run_claimed
 from toolrail._policies.approval.record import Approval, Decision
@@ -99,6 +100,8 @@ class ApprovalGate:
             approval = await self._stored(call, ApprovalBook.get, approval.id)
         while True:
             call.record = approval
+            if approval.status in ("denied", "done") and not approval.delivered:
+                await self._stored(call, partial(ApprovalBook.change, delivered=True), approval)
             if approval.result is not None:
                 return _replay(call, approval, approval.result)
             await self._refuse_unless_open(call, approval)
@@ -121,8 +124,6 @@ class ApprovalGate:
             approval = await self._stored(call, ApprovalBook.get, approval.id)
 
     async def _refuse_unless_open(self, call: Invocation, approval: Approval) -> None:
-        if approval.status == "denied" and not approval.delivered:
-            await self._stored(call, lambda book: book.change(approval, delivered=True))
         if refusal := refusal_of(call, approval):
             raise refusal
         if approval.status == "pending" and (self._approver is None or call.held):
@@ -166,9 +167,12 @@ class ApprovalGate:
         return decision
 
     async def _edit(self, call: Invocation, edits: dict[str, Any]) -> None:
+        if call.invalid is not None:
+            raise call.invalid
         call.undo_revisions()  # start from what was sent, so that no guard rewrites a value twice
         try:
             call.revise(edits)
+            check_edits(edits, call.arguments)
         except InvalidArguments as error:
             raise InvalidArguments(
                 f"The approver changed the arguments, and they do not fit. {error}"

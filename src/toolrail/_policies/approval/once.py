@@ -43,15 +43,15 @@ async def run_claimed(
         if not isinstance(outcome, ToolResult):
             changes = outcome
             return None
-        changes = {"status": "done", "result": pack_result(outcome)}
+        changes = {"status": "done", "result": pack_result(outcome), "delivered": True}
         outcome.approval_id = None if approval.automatic else approval.id
         return outcome
     except CallError as error:
         error.approval_id = error.approval_id or approval.id
         # The model hears that a held call was refused and may make it afresh, so that answer is final too.
         is_final = call.started or (approval.automatic and not approval.waits_for)
-        if is_final and not isinstance(error, OutcomeUnknown):
-            changes = {"status": "done", "result": pack_error(error)}
+        if is_final and not (call.started and isinstance(error, OutcomeUnknown)):
+            changes = {"status": "done", "result": pack_error(error), "delivered": True}
         elif approval.edits and type(error) in (InvalidArguments, CallDenied):  # the edit can be corrected
             changes = {"status": "pending", "granted": False, "edits": None}
         raise

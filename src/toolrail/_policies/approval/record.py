@@ -65,7 +65,7 @@ class Approval:
     waits_for: str | None = field(default=None, repr=False)
     checkpoint: str | None = field(default=None, repr=False)
     delivered: bool = field(default=False, repr=False)
-    """Whether the caller has been told of a denial."""
+    """Whether the caller has been told of a denial or a result."""
     runs: int = field(default=0, repr=False)
     result: dict[str, Any] | None = field(default=None, repr=False)
     stored: str | None = field(default=None, repr=False, compare=False)

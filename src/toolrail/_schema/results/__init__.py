@@ -49,9 +49,9 @@ def render_keeping(value: Any) -> tuple[Any, str, tuple[Media, ...]]:
     return (read_json(text, media) if conversion.used_up_iterator else value), text, media
 
 
-def to_plain(value: Any, strict: bool = False) -> Any:
+def to_plain(value: Any, strict: bool = False, is_result: bool = True) -> Any:
     """The value as JSON-ready data. With `strict`, raise `NoJsonForm` rather than put in a placeholder."""
-    return Conversion(strict).plain(value)
+    return Conversion(strict, is_result).plain(value)
 
 
 def read_json(text: str, media: Sequence[Media] = ()) -> Any:

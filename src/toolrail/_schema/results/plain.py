@@ -54,7 +54,8 @@ def placeholder_of(media: Media, number: int) -> str:
 class Conversion:
     """One value's way to plain data. It collects the images and files that it passes."""
 
-    def __init__(self, strict: bool) -> None:
+    def __init__(self, strict: bool, is_result: bool = True) -> None:
+        self._lead_in = "The tool ran, but this" if is_result else "This"
         self.media: list[Media] = []
         self.used_up_iterator = False
         self._strict = strict
@@ -199,7 +200,7 @@ class Conversion:
         name = type(value).__qualname__
         if self._strict:
             raise NoJsonForm(f"A value of type {name} {why}.")
-        return f"[The tool ran, but this value of type {name} {why}.]"
+        return f"[{self._lead_in} value of type {name} {why}.]"
 
 
 def _bytes(data: bytes) -> Any:
