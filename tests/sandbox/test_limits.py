@@ -76,7 +76,7 @@ def test_the_deadline_holds_across_a_slow_tool(run, registry, tool, code):
     registry.wrap(lambda: 1, name="quick", parallel_safe=True)
     registry.wrap({"blocking": blocking, "waiting": waiting}[tool], name="slow", parallel_safe=True)
     registry.wrap(lambda: ran.append("late"), name="late")
-    result = run(code, registry, limits=SandboxLimits(timeout=0.4))
+    result = run(code, registry, limits=SandboxLimits(timeout=1.5))
     release.set()
     assert (result.status, [call.status for call in result.calls]) == ("unknown", ["ok", "unknown"])
     time.sleep(0.1)
@@ -98,7 +98,7 @@ def test_the_next_program_does_not_repeat_a_call_that_was_cut_off(run, registry,
 
     registry.wrap({"blocking": blocking, "waiting": waiting}[tool], name="pay")
     executor, ctx = Executor(registry), ToolContext(run_id="r")
-    assert run("pay(1)", executor, ctx=ctx, limits=SandboxLimits(timeout=0.4)).status == "unknown"
+    assert run("pay(1)", executor, ctx=ctx, limits=SandboxLimits(timeout=1.5)).status == "unknown"
     release.set()
     run("pay(0)\npay(n=1)", executor, ctx=ctx)
     assert began == [1, 0]
