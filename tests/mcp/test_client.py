@@ -30,6 +30,7 @@ def peer(maker, transport, ledger=""):
             yield client
     else:
         with process_on_port(*command, env=env) as process, MCPClient(process.url) as client:
+            client.process = process
             yield client
 
 
@@ -101,6 +102,8 @@ def test_a_call_that_a_dead_server_took_is_unknown_and_not_repeated(transport, r
         client.import_tools_sync(registry, retries=2, retry_on=Exception, backoff=0)
         executor, ctx = Executor(registry), ToolContext("run")
         assert [executor.call_sync(ToolCall("die"), ctx).status for _ in range(2)] == ["unknown"] * 2
+        if transport == "http":
+            client.process.wait(30)  # a dying process can still accept a connection
         following = executor.call_sync(ToolCall("add", {"a": 1}))
     assert (tmp_path / "ledger").read_text() == "die\n"
     assert following.output == 2 if transport == "stdio" else "was not run" in following.text
