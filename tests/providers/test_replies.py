@@ -84,8 +84,9 @@ def test_a_reply_that_the_api_rejected_runs_nothing(executor, provider, cut, sto
     assert len(DIALECTS[provider].answers(turn.messages)) == 2
 
 
-def test_the_snapshot_of_an_unfinished_anthropic_stream_is_cut(executor):
-    reply = {**DIALECTS["anthropic"].reply(TWO), "stop_reason": None}
+@pytest.mark.parametrize("reason", [None, "server_timeout"])
+def test_an_anthropic_reply_that_its_model_did_not_finish_is_cut(executor, reason):
+    reply = {**DIALECTS["anthropic"].reply(TWO), "stop_reason": reason}
     assert statuses(executor.answer_sync("anthropic", reply)) == ["ok", "error"]
 
 

@@ -16,12 +16,13 @@ from toolrail.providers._wire import get, make_call, plain, without, without_nul
 
 # The limits apply to the base64 text, which is a third larger.
 _MEDIA = {**dict.fromkeys(WEB_IMAGES, 3_750_000), PDF: 20 * MEGABYTE}
-_CUT = ("max_tokens", "model_context_window_exceeded", ENDED_EARLY)
+_CUT = ("max_tokens", "model_context_window_exceeded", "server_timeout", ENDED_EARLY)
 _DISCARDED = ("refusal", "schema_enforcement_failed")
 _PAUSED = ("pause_turn", "compaction")
 _THINKING = ("thinking", "redacted_thinking")
+_SERVER_CALLS = ("server_tool_use", "mcp_tool_use")
 # The API takes back no turn that ends in thinking, or in a call that its server will never answer.
-_LOOSE_ENDS = {"done": _THINKING, "cut": (*_THINKING, "server_tool_use", "mcp_tool_use"), "paused": ()}
+_LOOSE_ENDS = {"done": _THINKING, "cut": (*_THINKING, *_SERVER_CALLS), "paused": ()}
 
 
 class Anthropic(Provider):
@@ -56,6 +57,8 @@ class Anthropic(Provider):
                 if not block["text"].strip():
                     continue  # the API sends blank text, and refuses it back
                 block = without(block, ("parsed_output",))
+            elif block["type"] == "fallback":  # the model declined, and the next may make the same calls
+                blocks, calls = _less_declined(blocks), []
             blocks.append(block)
         parsed = Reply([], calls, text)
         # The reason is null in the SDK's snapshot of an unfinished stream, and absent in a bare message.
@@ -75,8 +78,11 @@ class Anthropic(Provider):
 
     def messages(self, reply: Reply, results: Sequence[ToolResult]) -> list[Any]:
         blocks, sorter = [], MediaSorter(_MEDIA)
-        for call_id, _, result in reply.answers(results):
-            block: dict[str, Any] = {"type": "tool_result", "tool_use_id": call_id}
+        uses = [use for turn in reply.echo for use in turn["content"] if use["type"] == "tool_use"]
+        for use, result in zip(uses, results, strict=True):
+            block: dict[str, Any] = {"type": "tool_result", "tool_use_id": use.get("id")}
+            if "toolset_name" in use:  # the API refuses a result that does not repeat it
+                block["toolset_name"] = use["toolset_name"]
             if result.status == "ok":
                 block["content"] = _content(result, sorter)
             else:
@@ -89,7 +95,18 @@ class Anthropic(Provider):
 
 
 def _call(block: dict[str, Any]) -> ToolCall:
-    return make_call(block["name"], block.get("input"), block["id"])
+    return make_call(block["name"], block.get("input"), block["id"], block.get("toolset_name"))
+
+
+def _less_declined(blocks: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """What the API takes back of the blocks before a fallback."""
+    answered = {block.get("tool_use_id") for block in blocks}
+    return [
+        block
+        for block in blocks
+        if block["type"] not in (*_THINKING, "connector_text", "tool_use")
+        and (block["type"] not in _SERVER_CALLS or block["id"] in answered)
+    ]
 
 
 def _content(result: ToolResult, sorter: MediaSorter) -> str | list[dict[str, Any]]:
@@ -128,6 +145,8 @@ class _AnthropicCollector(BlockCollector):
         return True
 
     def _open(self, index: int, block: dict[str, Any]) -> None:
+        if block["type"] == "fallback":
+            self.on_call = None  # the calls so far are dropped, so the places of later ones no longer hold
         self.open(index, block, _call(block) if block["type"] == "tool_use" else None)
 
     def _add_delta(self, index: int, delta: Any) -> None:

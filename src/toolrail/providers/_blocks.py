@@ -1,6 +1,6 @@
 """Collects streams that open, fill and close one numbered block at a time."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from toolrail._data.calls import ToolCall
@@ -73,12 +73,16 @@ class BlockCollector(Collector):
         if self.on_call is None or call is None or block.announced:
             return
         block.announced = True
-        self.on_call(block.position, ToolCall(call.name, block.written() or call.arguments, call.id))
+        self.on_call(block.position, replace(call, arguments=block.written() or call.arguments))
 
     def settle(self, raw: dict[str, Any]) -> Reply:
         """Read the rebuilt reply. Calls keep their text, since parsing rounds numbers and hides breaks."""
         reply = self.provider.read(raw)
-        for call, block in zip(reply.calls, self._calls, strict=True):
+        blocks = list(self._calls)
+        for call in reversed(reply.calls):
+            block = blocks.pop()
+            while block.call and block.call.id != call.id:  # it turned out to be no call of ours
+                block = blocks.pop()
             call.arguments = block.written() or call.arguments
             if reply.stop == "cut" and not (block.is_whole() or block.is_empty()):
                 refuse_as_cut(call, self.reason)

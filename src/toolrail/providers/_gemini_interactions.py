@@ -42,12 +42,19 @@ class GeminiInteractions(Provider):
         if status == "failed" or status in _UNFINISHED:
             raise ReplyError(f"The interaction has status {status!r}, so it has no calls to answer.")
         steps: list[dict[str, Any]] = []
+        served = set()
         for step in map(plain, sent):
-            # A fetched interaction lists what was sent too, and calls before that are answered already.
-            steps.clear() if step["type"] in _INPUT_STEPS else steps.append(without_nulls(step))
+            if step["type"] == "function_result" and _is_mcp_call(steps, step["call_id"]):
+                served.add(step["call_id"])
+            elif step["type"] in _INPUT_STEPS:
+                steps.clear()  # a fetched interaction lists what was sent too, and what that answered
+                continue
+            steps.append(without_nulls(step))
         said = [part for step in steps if step["type"] == "model_output" for part in step.get("content", ())]
         text = "".join(part.get("text") or "" for part in said)
-        parsed = Reply(steps, [call for step in steps if (call := _call(step))], text)
+        parsed = Reply(
+            steps, [call for step in steps if (call := _call(step)) and call.id not in served], text
+        )
         if status in _CUT:
             parsed.cut_off(status, ends_in_call=bool(steps) and steps[-1]["type"] == "function_call")
             while steps and steps[-1]["type"] == "thought" and not steps[-1].get("signature"):
@@ -73,6 +80,11 @@ def _call(step: dict[str, Any]) -> ToolCall | None:
         if step["type"] == "function_call"
         else None
     )
+
+
+def _is_mcp_call(steps: list[dict[str, Any]], call_id: str) -> bool:
+    """The server runs an MCP server's tool as a function named "server:tool"."""
+    return any(step.get("id") == call_id and ":" in step.get("name", "") for step in steps)
 
 
 def _media_part(media: Media) -> dict[str, Any]:
@@ -107,9 +119,10 @@ class _InteractionsCollector(BlockCollector):
             fields.add("summary", [delta["content"]] if delta.get("content") else [])
         elif kind in ("text", "image", "audio", "document", "video"):
             fields.add("content", [delta])
-        elif not kind.endswith("annotation_delta"):  # a signature, or the fields of a server-side tool's step
-            for key, piece in without(delta, ("type",)).items():
-                fields.add(key, piece)
+        elif kind == "thought_signature":
+            fields.add("signature", delta.get("signature"))
+        elif not kind.endswith("annotation_delta"):  # the fields of a server-side tool's step, each whole
+            fields.settled |= without_nulls(without(delta, ("type",)))
 
     def finish(self) -> Reply:
         return self.settle({"status": self.reason, "steps": [_step(block) for block in self.blocks]})

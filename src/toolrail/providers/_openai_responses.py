@@ -103,7 +103,10 @@ def _call(item: dict[str, Any]) -> ToolCall | None:
     if not _is_call(item):
         return None
     name = item["name"] if item["type"] == "function_call" else SEARCH_TOOL
-    return make_call(name, item.get("arguments", ""), item["call_id"])
+    namespace = item.get("namespace")  # the API puts a deferred tool in one of the tool's own name
+    return make_call(
+        name, item.get("arguments", ""), item["call_id"], None if namespace == name else namespace
+    )
 
 
 def _media_part(media: Media) -> dict[str, Any]:

@@ -8,6 +8,7 @@ import orjson
 from pydantic_core import from_json, to_json
 
 from toolrail._data.calls import ToolCall
+from toolrail._data.errors import UnknownTool
 from toolrail._schema.arguments.json_input import Unreadable, read_json
 
 T = TypeVar("T")
@@ -87,8 +88,11 @@ def close_arguments(arguments: Any) -> Any:
         return arguments
 
 
-def make_call(name: Any, arguments: Any, call_id: str | None) -> ToolCall:
-    """Arguments of the wrong kind go on as JSON text, for the parser to refuse."""
+def make_call(name: Any, arguments: Any, call_id: str | None, group: str | None = None) -> ToolCall:
+    """Arguments of the wrong kind go on as JSON text, for the parser to refuse.
+
+    We declare no tool in a `group`, so such a call means the application's own tool of that name.
+    """
     if not isinstance(name, str):
         raise TypeError(f"a call's name is {type(name).__name__}, not text")
     if isinstance(arguments, dict):
@@ -97,4 +101,7 @@ def make_call(name: Any, arguments: Any, call_id: str | None) -> ToolCall:
             arguments = copied(arguments)
     elif not isinstance(arguments, str):
         arguments = {} if arguments is None else json_text(arguments)
+    if group:
+        name = f"{group}.{name}"
+        return ToolCall(name, arguments, call_id, refusal=UnknownTool(f"{name:.80} cannot be called here."))
     return ToolCall(name, arguments, call_id)
