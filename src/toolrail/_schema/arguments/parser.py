@@ -60,8 +60,8 @@ class ArgumentParser:
     ) -> None:
         """`enforced` is the schema that `validator` holds to. `shown` has the guessed types as well."""
         self._tool_name = tool_name
-        self._validator = validator
         self._validate_json = validator.validate_json
+        self._validate_python = validator.validate_python
         self._positional_names = positional_names
         self._variadic = variadic
         self._expected = Expected.of(enforced)
@@ -110,32 +110,36 @@ class ArgumentParser:
         if encoded is None:
             return None
         if not encoded:
-            return self._validator.validate_python(_copied(data), strict=True)
+            return self._validate_python(_copied(data), strict=True)
         if not self._screen.prefers_text:
             is_safe = not self._exposes_input or _is_flat(encoded)
             if (given := data if is_safe else _builtin_copy(data)) is not None:
                 try:
-                    return self._validator.validate_python(given, strict=True)
+                    return self._validate_python(given, strict=True)
                 except ValidationError:
                     pass
         if _is_builtin(data) and (_is_flat(encoded) or orjson.loads(encoded) == data):  # a tuple would differ
             return self._validate_json(encoded, strict=True)
-        return self._validator.validate_python(_copied(data), strict=True)
+        return self._validate_python(_copied(data), strict=True)
 
     def _named(self, arguments: Mapping[str, Any] | str, positional: Sequence[Any]) -> dict[str, Any]:
-        names = self._positional_names
-        named = dict(zip(names, positional))  # noqa: B905 - the keyword would double its cost
-        if not arguments and len(positional) <= len(names):
-            return named
-        if len(positional) > len(names):
+        names, named, count = self._positional_names, {}, 0
+        try:
+            for value in positional:  # twice as quick as `dict(zip(...))`
+                named[names[count]] = value
+                count += 1
+        except IndexError:
             if self._variadic is None:
-                raise Unreadable(f"it takes {len(names)} values by position, and got {len(positional)}")
-            named[self._variadic] = list(positional[len(names) :])
-        given = arguments if type(arguments) is dict else self._as_mapping(arguments, repair=False)[0]
-        if len(whole := named | given) < len(named) + len(given):
-            twice = [name for name in named if name in given]
-            raise Unreadable(f"they give {problems.listed(twice)} both by position and by name")
-        return whole
+                raise Unreadable(f"it takes {count} values by position, and got {len(positional)}") from None
+            named[self._variadic] = list(positional[count:])
+        if arguments:
+            given = arguments if type(arguments) is dict else self._as_mapping(arguments, repair=False)[0]
+            for name in given:
+                if name in named:
+                    twice = problems.listed([each for each in named if each in given])
+                    raise Unreadable(f"they give {twice} both by position and by name")
+            named |= given
+        return named
 
     def _reviewed(self, arguments: Any, repair: bool, is_flooded: bool) -> Parsed:
         data, repairs = self._as_mapping(arguments, repair)
@@ -189,7 +193,7 @@ class ArgumentParser:
         try:
             if review.is_json:
                 return self._validate_json(to_json(data), strict=strict), []
-            return self._validator.validate_python(_copied(data), strict=strict), []
+            return self._validate_python(_copied(data), strict=strict), []
         except ValidationError as error:
             errors = problems.first_errors(error)
             if errors[0]["type"] == "json_invalid" and not errors[0]["loc"]:
