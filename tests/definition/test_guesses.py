@@ -1,15 +1,17 @@
 import calendar
 import datetime as dt
+import enum
 import json
 import shutil
 import sqlite3
 import textwrap
+from decimal import Decimal
 
 import boto3
 import pytest
 from botocore.stub import Stubber
 
-from tests.definition.calling import define, is_refused, output, properties
+from tests.definition.calling import call, define, is_refused, output, properties
 
 INTEGER, STRING, NULL = ({"type": name} for name in ("integer", "string", "null"))
 
@@ -101,3 +103,57 @@ def test_boto3_methods_follow_the_service_model():
         assert output(spec, {"Item": item}) == {}
         assert is_refused(spec, {"Item": item, "TableName": "other"})
         assert is_refused(spec, {"Item": {"id": {"Q": 1}}})
+
+
+@pytest.mark.parametrize(
+    ("sent", "read"),
+    [
+        *((word, False) for word in ("no", "N", " Off", "0", "f", "none", "disabled")),
+        *((word, True) for word in ("Yes", "y", "on", "1")),
+        ("auto", "auto"),
+    ],
+)
+def test_words_for_a_guessed_boolean(sent, read):
+    def purge(force=False):
+        return force
+
+    result = call(define(purge), {"force": sent})
+    assert (repr(result.output), bool(result.repairs)) == (repr(read), sent != read)
+
+
+@pytest.mark.parametrize(
+    ("text", "sent", "read"),
+    [
+        ("list of bool", ["false", "no", True], [False, False, True]),
+        ("list of bool", ["no", "auto", 2], [False, "auto", 2]),
+        ("list of bool", '["no"]', [False]),
+        ("dict[str, list[int]]", {"a": ["1", 2]}, {"a": [1, 2]}),
+        ("bool or None", "none", None),
+        ("bool or int", "0", 0),
+        ("bool or {'no', 'auto'}", "no", "no"),
+        ("bool or str", "no", "no"),
+        ("dict[int, str]", {"1": "a"}, {1: "a"}),
+        ("list[dict[int, str]]", [{"1": "a", "01": "b"}], [{"1": "a", "01": "b"}]),
+    ],
+)
+def test_what_a_guess_holds(text, sent, read):
+    assert repr(output(documented(text), {"value": sent})) == repr(read)
+
+
+def test_a_guessed_decimal_keeps_every_digit():
+    sent = '{"value": 1.000000000000000001}'
+    assert output(documented("Decimal"), sent) == Decimal("1.000000000000000001")
+    assert repr(output(documented("float or str"), sent)) == "1.0"
+
+
+def test_a_guess_fits_its_own_default():
+    class _Missing(enum.Enum):
+        MISSING = 1
+
+    def fill(gap=0.5, value=_Missing.MISSING):
+        """:type gap: array_like"""
+
+    assert properties(fill) == {
+        "gap": {"anyOf": [{"type": "array", "items": {}}, {"type": "number"}], "default": 0.5},
+        "value": {},
+    }

@@ -51,15 +51,14 @@ class Shape:
 
     def parser(self, tool_name: str) -> "ArgumentParser":
         from toolrail._schema.arguments.parser import ArgumentParser
-        from toolrail._schema.arguments.validators import NameChecker, typed_validator
+        from toolrail._schema.arguments.validators import NameChecker, declared_validator, typed_validator
         from toolrail._schema.core_nodes import Traits
 
         if self._interface.schema is None:
             validator, enforced, traits = typed_validator(self._shown, self._extras, self.schema)
         else:
-            from toolrail._schema.arguments.raw import RawValidator
-
-            validator, enforced, traits = RawValidator(self.schema), self.schema, Traits()
+            validator = declared_validator(self.schema, self._interface.target)
+            enforced, traits = self.schema, Traits()
         is_closed = self._interface.schema is None and not self._is_open
         reserved = {*self._parameters, *self._withheld, *self._interface.bound} - self._shown.keys()
         if self._prerequisites or (reserved and not is_closed):

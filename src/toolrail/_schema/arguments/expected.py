@@ -7,6 +7,7 @@ certainly invalid, and is safe to repair or refuse. The validator has the last w
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
+from itertools import chain, count, repeat
 from typing import Any
 from urllib.parse import unquote
 
@@ -24,11 +25,15 @@ KIND_OF_TYPE = {
 }
 LEFT_UNREAD = "x-left-unread"
 """Holds a function of an object, which gives the names in it that its class's own validators do not take."""
+FIND_LOSS = "x-find-loss"
+"""Holds a function of an object or array, which yields (key, problem) for what conversion would lose."""
+KEEPS_DIGITS = "x-keeps-digits"
+"""Marks a place that takes any value, and makes a Decimal of a number."""
 
 _ANYTHING: Node = {}
 _NOT_JSON_IN_PYTHON = frozenset({"format", "prefixItems", "uniqueItems"})
 _MOST_ALTERNATIVES = 1000
-_BARE_NUMBER = re.compile(r"[-+]?[\d.]+")
+BARE_NUMBER = re.compile(r"[-+]?[\d.]+")
 
 
 def kind_of(value: Any) -> str | None:
@@ -73,7 +78,9 @@ class Expected:
     @cached_property
     def may_be_decimal(self) -> bool:
         """Whether this is how pydantic shows a Decimal: a number or text."""
-        return self.kinds != KINDS and {"number", "string"} <= self.free_kinds
+        if self.kinds == KINDS:
+            return any(KEEPS_DIGITS in node for node in self.alternatives)
+        return {"number", "string"} <= self.free_kinds
 
     @cached_property
     def reads_better_as_text(self) -> bool:
@@ -84,7 +91,7 @@ class Expected:
     def admits(self, value: Any) -> bool:
         """Whether the value is of a right kind or choice. Its members are not looked at."""
         kind = kind_of(value)
-        if kind == "string" and self.wants_dates and _BARE_NUMBER.fullmatch(value):
+        if kind == "string" and self.wants_dates and BARE_NUMBER.fullmatch(value):
             return value in self.choices  # pydantic would read "20240131" as seconds since 1970
         if kind in self.free_kinds or (
             kind == "number" and "integer" in self.free_kinds and value.is_integer()
@@ -163,6 +170,13 @@ class Expected:
                 unread = node[LEFT_UNREAD](value)
                 unknown = [name for name in unknown if name in unread]
         return unknown
+
+    def beside(self, value: Any) -> Iterator[tuple[Any, Any, "Expected"]]:
+        """(name or index, member, what is expected of it) for each member of an object or an array."""
+        if isinstance(value, Mapping):
+            members, others = self.members, self.other_members
+            return ((name, member, members.get(name, others)) for name, member in value.items())
+        return zip(count(), value, chain(self.first_items, repeat(self.other_items)))
 
     def inner(self) -> Iterator["Expected"]:
         """What is expected one level down."""

@@ -10,7 +10,8 @@ from typing import Any
 
 from pydantic_core import ValidationError
 
-from toolrail._schema.arguments.expected import LEFT_UNREAD
+from toolrail._schema.arguments.expected import FIND_LOSS, LEFT_UNREAD
+from toolrail._schema.arguments.losses import loss_finder
 from toolrail._schema.arguments.problems import is_unknown
 from toolrail._schema.core_nodes import Node, fields_of, is_record, nodes_in
 from toolrail._schema.types.adapters import ShownSchema
@@ -25,10 +26,24 @@ class AcceptedSchema(ShownSchema):
 
     def __init__(self, whole: Any) -> None:
         super().__init__()
+        self._whole = whole
+        self._class_config: Any = {}
         rewriting = [node for node in nodes_in(whole) if _rewrites_names(node)]
         self._wrapped = {_class_under(node) for node in rewriting if node["type"] == "function-wrap"}
         self.forbids_all = not rewriting
         """Once generated: whether pydantic's `extra="forbid"`, which overrides every class, is right."""
+
+    def generate_inner(self, schema: Any) -> Schema:
+        outer = self._class_config
+        self._class_config = schema.get("config", outer)
+        try:
+            written = super().generate_inner(schema)
+        finally:
+            self._class_config = outer
+        if finder := loss_finder(schema, outer, self._whole):
+            target = self.resolve_ref_schema(written)
+            target[FIND_LOSS] = finder
+        return written
 
     def record_schema(self, record: Any, schema: Schema) -> Schema:
         schema = super().record_schema(record, schema)

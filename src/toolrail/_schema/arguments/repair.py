@@ -29,8 +29,12 @@ _NO_READING: Any = object()
 _MOST_REPAIRS = 20
 _TOO_MANY_DIGITS = 10**MAX_DIGITS
 _WORDS = {"true": True, "false": False, "null": None, "none": None}
+_FLAG_WORDS = {
+    **dict.fromkeys(("no", "n", "off", "0", "f", "none", "disabled"), False),
+    **dict.fromkeys(("yes", "y", "on", "1", "t", "enabled"), True),
+}
 _SURROGATE = re.compile("[\ud800-\udfff]")
-_THOUSANDS_OR_FRACTION = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
+THOUSANDS_OR_FRACTION = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
 
 
 class Review:
@@ -181,22 +185,42 @@ class Guesses:
         return [
             name
             for name, value in arguments.items()
-            if (value is None or type(value) is str)
-            and name in self.by_name
-            and not self.by_name[name].admits(value)
+            if name in self.by_name and _holds_misfit(value, self.by_name[name])
         ]
 
     def mend(self, arguments: dict[str, Any]) -> list[str]:
         """Change `arguments` in place, and say how."""
         repairs = []
         for name in self.misfits(arguments):
-            review = Review(True, {name})
+            review = _GuessReview(True, {name})
             mended = review.arguments({name: arguments[name]}, self._shown)
-            if not review.problems:
+            if review.repairs and not review.problems:
                 del arguments[name]
                 arguments |= mended
                 repairs += review.repairs
         return repairs
+
+
+class _GuessReview(Review):
+    """Keeps what it cannot mend. As it may not refuse "no" for a boolean, which is truthy, it reads it."""
+
+    def _mended(self, value: Any, expected: Expected, path: Path) -> Any:
+        if _one_reading(value, expected)[0] is not _NO_READING:
+            return super()._mended(value, expected, path)
+        flag = _FLAG_WORDS.get(value.strip().casefold()) if type(value) is str else None
+        if flag is None or not expected.admits(flag):
+            return value
+        self._repairs.append((path, "read a word as a boolean"))
+        return flag
+
+
+def _holds_misfit(value: Any, expected: Expected) -> bool:
+    """Whether there is text or null where the schema has neither."""
+    if value is None or type(value) is str:
+        return not expected.admits(value)
+    if type(value) not in (list, dict) or expected.kinds == KINDS:
+        return False
+    return any(_holds_misfit(member, inner) for _, member, inner in expected.beside(value))
 
 
 def _flaw(value: Any) -> str:
@@ -230,7 +254,7 @@ def _one_reading(value: Any, expected: Expected) -> tuple[Any, str]:
 
 
 def _decoded(text: str, expected: Expected) -> Any:
-    if "number" not in expected.kinds and _THOUSANDS_OR_FRACTION.fullmatch(text.strip()):
+    if "number" not in expected.kinds and THOUSANDS_OR_FRACTION.fullmatch(text.strip()):
         return _NO_READING  # "1.000" is a thousand in much of the world
     try:
         decoded, _ = read_leniently(text)

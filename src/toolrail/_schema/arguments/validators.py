@@ -1,7 +1,8 @@
 """Builds the validator of a tool's arguments, on its first call."""
 
 from collections.abc import Mapping
-from typing import Any
+from decimal import Decimal
+from typing import Any, get_args
 
 from pydantic_core import (
     CoreConfig,
@@ -12,10 +13,13 @@ from pydantic_core import (
     core_schema,
 )
 
+from toolrail._schema.arguments.expected import KEEPS_DIGITS
+from toolrail._schema.arguments.losses import LossChecker, may_lose
 from toolrail._schema.arguments.record_names import AcceptedSchema, Forbidding
 from toolrail._schema.core_nodes import Traits, is_record, nodes_in, traits_of
 from toolrail._schema.types.adapters import adapter_for
 from toolrail._schema.types.properties import Property
+from toolrail._schema.types.type_forms import is_union, without_metadata
 from toolrail._schema.types.type_schemas import Schema
 
 
@@ -29,15 +33,32 @@ def typed_validator(
     except SchemaError:  # as in adapter_for
         whole = _core_schema(shown, extras, {"regex_engine": "python-re"})
         validator = SchemaValidator(whole)
-    drops_names = False
-    if any(map(is_record, nodes_in(whole))):
+    drops_names, is_lossy = False, may_lose(whole)
+    if is_lossy or any(map(is_record, nodes_in(whole))):
         writer = AcceptedSchema(whole)
         schema = writer.generate(whole)
         drops_names = not writer.forbids_all
         validator = validator if drops_names else Forbidding(validator)
-    guessed: Schema = {name: {} for name, each in shown.items() if each.is_guessed}
+    guessed = {name: _taking_anything(each) for name, each in shown.items() if each.is_guessed}
+    schema = schema | {"properties": schema["properties"] | guessed}
     traits = traits_of(whole, any(each.make_default for each in shown.values()), drops_names)
-    return validator, schema | {"properties": schema["properties"] | guessed}, traits
+    return LossChecker(validator, schema) if is_lossy else validator, schema, traits
+
+
+def declared_validator(schema: Schema, target: Any) -> Any:
+    """For a declared schema. A pydantic model that is itself the tool converts its input later."""
+    from toolrail._schema.arguments.raw import RawValidator
+
+    whole = getattr(target, "__pydantic_core_schema__", None) if isinstance(target, type) else None
+    if whole is None or not may_lose(whole):
+        return RawValidator(schema)
+    return LossChecker(RawValidator(schema), AcceptedSchema(whole).generate(whole))
+
+
+def _taking_anything(guessed: Property) -> Schema:
+    guess = without_metadata(guessed.annotation)
+    members = (without_metadata(each) for each in (get_args(guess) if is_union(guess) else (guess,)))
+    return {KEEPS_DIGITS: True} if Decimal in members else {}
 
 
 def _core_schema(shown: Mapping[str, Property], extras: Property | None, config: CoreConfig | None) -> Any:

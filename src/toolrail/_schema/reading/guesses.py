@@ -12,8 +12,8 @@ from typing import Any, Literal, get_args, get_origin
 from toolrail._schema.reading.interface import Interface, Parameter
 from toolrail._schema.reading.type_expressions import union_of
 from toolrail._schema.types.narrowing import Narrower
-from toolrail._schema.types.type_forms import NO_FORM, is_union
-from toolrail._schema.types.type_schemas import JSON_TYPES, lenient
+from toolrail._schema.types.type_forms import NO_FORM, is_sentinel, is_union
+from toolrail._schema.types.type_schemas import JSON_TYPES, lenient, plain_schema
 
 _TELLING_DEFAULTS = (enum.Enum, datetime.date, datetime.time, datetime.timedelta, bytes, dict, set, frozenset)
 
@@ -41,7 +41,7 @@ def _candidates(parameter: Parameter, default: Any, interface: Interface) -> Ite
         # The docs of *args give the type of one value, or of them all.
         if not (parameter.is_variadic and (get_origin(documented) or documented) in (list, tuple, dict)):
             yield "its docstring", documented
-    if (implied := _implied_by(default)) is not None:
+    if (implied := _implied_by(default)) is not None and not is_sentinel(implied):
         yield "its default", implied
 
 
@@ -74,7 +74,7 @@ def _admitting(guess: Any, default: Any) -> Any:
         is_choice = get_origin(member) is Literal and default in get_args(member)
         if is_choice or member is type(default) or (member is float and type(default) is int):
             return guess
-    is_converted = isinstance(guess, type) and guess not in JSON_TYPES
+    is_converted = isinstance(guess, type) and plain_schema(guess) is None
     return guess if is_converted else union_of((guess, type(default)))
 
 

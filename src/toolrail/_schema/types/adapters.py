@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from decimal import Decimal
 from functools import lru_cache
 from typing import Any, Literal, NewType, TypeVar
 
@@ -10,6 +11,7 @@ from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import PydanticOmit, SchemaError, core_schema, to_json
 
 from toolrail._data.errors import ToolDefinitionError
+from toolrail._schema.arguments.json_input import WrittenFloat
 from toolrail._schema.core_nodes import extra_of, nodes_in
 from toolrail._schema.json_tree import is_plain_data, subschemas
 from toolrail._schema.reading.docstrings import parse_docstring
@@ -92,8 +94,10 @@ class ShownSchema(GenerateJsonSchema):
         return written
 
     def dict_schema(self, schema: core_schema.DictSchema) -> Schema:
-        """A JSON key is text, so no key could fit the numbers that pydantic lists for a numeric enum."""
+        """A JSON key is text. pydantic says nothing of integer keys, and lists numbers for a numeric enum."""
         written = super().dict_schema(schema)
+        if self.mode == "validation" and schema.get("keys_schema", {}).get("type") == "int":
+            written["propertyNames"] = {"pattern": "^(0|-?[1-9][0-9]*)$"}
         with suppress(RuntimeError):  # the keys' type is not written yet
             choices = self.resolve_ref_schema(written.get("propertyNames", {})).get("enum", ())
             if any(not isinstance(choice, str) for choice in choices):
@@ -144,13 +148,23 @@ def joint_schemas(annotations: Sequence[Any]) -> tuple[list[Schema], Schema]:
 def from_json_value(annotation: Any, value: Any, is_argument: bool = False) -> Any:
     """`value` as the type, when it is that type's JSON form. Otherwise `value` itself."""
     try:
+        if is_argument and isinstance(value, WrittenFloat):
+            return adapter_for(annotation).validate_python(Decimal(str(value)), strict=True)
         if not is_plain_data(value):
             return value
         extra: Any = "forbid" if is_argument and not _sets_extra(annotation) else None
         converted = adapter_for(annotation).validate_json(to_json(value), strict=True, extra=extra)
     except Exception:
         return value
-    return value if is_plain_data(converted) else converted  # 3 must not turn into 3.0
+    is_json = is_plain_data(converted)  # 3 must not turn into 3.0
+    return value if is_json or _merges_keys(value, converted) else converted
+
+
+def _merges_keys(value: Any, converted: Any) -> bool:
+    if isinstance(value, dict) and isinstance(converted, dict):
+        return len(converted) < len(value) or any(map(_merges_keys, value.values(), converted.values()))
+    is_array = isinstance(value, list) and isinstance(converted, list | tuple)
+    return is_array and any(map(_merges_keys, value, converted))
 
 
 @_cached_by_type

@@ -7,6 +7,7 @@ from pathlib import PurePath
 from typing import Any
 
 from toolrail._schema.json_tree import copy_json, is_plain_data
+from toolrail._schema.types.type_forms import is_sentinel
 from toolrail._schema.types.type_schemas import JSON_TYPES
 
 MAX_DEFAULT_LENGTH = 200
@@ -40,7 +41,7 @@ def shown_default(name: str, value: Any) -> Any:
 
 
 def _as_json(value: Any) -> Any:
-    if isinstance(value, enum.Enum):
+    if isinstance(value, enum.Enum) and not is_sentinel(type(value)):
         is_by_value = all(type(member.value) in JSON_TYPES for member in type(value))
         return value.value if is_by_value else value.name
     if type(value) in (list, tuple):

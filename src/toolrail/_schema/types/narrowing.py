@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import enum
+import json
 import numbers
 import os
 import re
@@ -189,8 +190,7 @@ class Narrower:
             return _generic(_COLLECTIONS[cls], self.narrow(arguments[0] if arguments else Any))
         if cls in _MAPPINGS:
             key, value = map(self.narrow, arguments if len(arguments) == 2 else (str, Any))
-            is_text = key is Any or (is_union(key) and str in get_args(key))
-            return _generic(_MAPPINGS[cls], str if is_text else key, value)
+            return _generic(_MAPPINGS[cls], self._key(key), value)
         if cls is tuple and any(map(is_unpacked, arguments)):  # which pydantic takes for one nested tuple
             return tuple[self.narrow(Unresolved), ...]  # type: ignore[misc]
         if cls is tuple:
@@ -202,6 +202,16 @@ class Narrower:
         if cls in _NEVER_JSON or ToolContext in cls.__mro__:
             return NO_FORM
         return self._own_class(annotation, cls, arguments)
+
+    def _key(self, key: Any) -> Any:
+        """The type of a mapping's keys, which JSON writes as text."""
+        if key is Any or (is_union(key) and str in get_args(key)):
+            return str
+        origin = get_origin(key) if self.is_input else None
+        if origin is Literal and not all(isinstance(each, str) for each in get_args(key)):
+            meaning = {each if isinstance(each, str) else json.dumps(each): each for each in get_args(key)}
+            return converted(_literal((*meaning, *meaning.values())), lambda each: meaning.get(each, each))
+        return NO_FORM if origin in (tuple, frozenset) else key
 
     def _own_class(self, annotation: Any, cls: type, arguments: tuple[Any, ...]) -> Any:
         from toolrail._schema.types.records import narrow_record
