@@ -6,7 +6,7 @@ import pytest
 from mcp.server.auth.provider import AccessToken
 
 from tests.mcp.serving import TOKENS, call, connected, post, text_of
-from toolrail import Budget, CallDenied, Executor, ToolContext
+from toolrail import Budget, CallDenied, Executor, OutcomeUnknown, ToolContext
 from toolrail.mcp import ToolServer
 
 
@@ -29,17 +29,34 @@ async def test_a_new_session_brings_no_new_budget(serve, registry, whoami, era, 
         assert call(url, "whoami", user="bob")["result"]["structuredContent"]["user"] == "bob"
 
 
-@pytest.mark.parametrize("users", [(None, None), ("ann", "bob")])
-async def test_unrelated_callers_never_wait_for_each_other(serve, registry, era, users):
+@pytest.mark.parametrize("user", [None, "ann"])
+async def test_a_new_session_does_not_repeat_a_call_whose_outcome_is_unknown(serve, registry, era, user):
+    paid = []
+
+    @registry.tool
+    def pay(cents: int):
+        paid.append(cents)
+        raise OutcomeUnknown("The bank did not answer.")
+
+    url = serve(registry, user and {"tokens": TOKENS})
+    for cents in (5, 5, 6):
+        async with connected(url, era, user) as client:
+            assert (await client.call_tool("pay", {"cents": cents})).meta["toolrail/status"] == "unknown"
+    assert paid == [5, 6]
+
+
+@pytest.mark.parametrize(("users", "parallel_safe"), [((None, None), True), (("ann", "bob"), False)])
+async def test_parallel_safe_calls_and_other_users_never_wait(serve, registry, era, users, parallel_safe):
     both_running = asyncio.Barrier(2)
-    registry.wrap(lambda: both_running.wait(), name="meet", timeout=20)
+    registry.wrap(lambda: both_running.wait(), name="meet", timeout=20, parallel_safe=parallel_safe)
     url = serve(registry, users[0] and {"tokens": TOKENS})
     async with connected(url, era, users[0]) as one, connected(url, era, users[1]) as other:
         results = await asyncio.gather(one.call_tool("meet"), other.call_tool("meet"))
     assert sorted(map(text_of, results)) == ["0", "1"]
 
 
-async def test_one_user_s_calls_run_alone_unless_parallel_safe(serve, registry, era):
+@pytest.mark.parametrize("user", [None, "ann"])
+async def test_one_user_s_calls_run_alone_unless_parallel_safe(serve, registry, era, user):
     running = []
 
     @registry.tool
@@ -50,7 +67,7 @@ async def test_one_user_s_calls_run_alone_unless_parallel_safe(serve, registry, 
         running.pop()
         return at_once
 
-    async with connected(serve(registry, {"tokens": TOKENS}), era, "ann") as client:
+    async with connected(serve(registry, user and {"tokens": TOKENS}), era, user) as client:
         results = await asyncio.gather(*(client.call_tool("alone") for _ in range(4)))
     assert list(map(text_of, results)) == ["1"] * 4
 
