@@ -274,6 +274,31 @@ def test_one_answer_in_a_shared_node_approves_one_call(desk):
     assert agent.resume(run, True).answers == {"c1": "refunded A", "c2": "refunded B"}
 
 
+def test_a_langgraph_that_hides_whose_answer_it_has_runs_nothing_and_says_why(desk, monkeypatch):
+    agent = LangGraph(Executor(desk.registry), [[REFUND, REFUND_B]])
+    monkeypatch.delattr("langgraph._internal._constants.CONFIG_KEY_RESUME_MAP")
+    second = agent.resume(agent.run(), True)
+    with pytest.raises(ToolDefinitionError, match="version of LangGraph"):
+        agent.resume(second, True)
+    assert desk.ran == [("refund", "A")]
+
+
+@pytest.mark.parametrize(
+    "name", ["self", "config", "run_manager", "callbacks", "runtime", "arguments", "call_id"]
+)
+def test_a_parameter_may_have_a_name_that_langchain_uses(registry, name):
+    schema = {"type": "object", "properties": {name: {"type": "integer"}}}
+    registry.wrap_schema("echo", "", schema, lambda **arguments: arguments[name])
+    [echo] = langchain.as_tools(Executor(registry))
+    assert (
+        echo.invoke({name: 1})
+        == asyncio.run(echo.ainvoke({name: 1}))
+        == echo.invoke(f'{{"{name}": 1}}')
+        == "1"
+    )
+    assert LangGraph(Executor(registry), [[Call("c1", "echo", {name: 1})]]).run().answers == {"c1": "1"}
+
+
 def test_a_later_call_that_is_approved_first_waits_its_turn(desk):
     agent = LangChain(Executor(desk.registry), [[REFUND, REFUND_B]])
     paused = agent.run()

@@ -12,6 +12,7 @@ from langgraph.runtime import ExecutionInfo
 from langgraph.types import interrupt
 
 from toolrail._data.calls import ToolResult
+from toolrail._data.errors import ToolDefinitionError
 from toolrail._policies.approval.record import Approval, Decision
 from toolrail._policies.approval.terminal import describe
 from toolrail._policies.failures import logger
@@ -144,8 +145,16 @@ def is_meant_for(asked: Ticket) -> bool:
     LangGraph gives a node's last answer to the node's next question too, when a resume is repeated or
     carries no answer. So each answer after the first has to come under its interrupt's id.
     """
-    by_id = get_config()["configurable"].get("__pregel_resume_map") or ()
-    return asked.position == 0 or asked.question_id in by_id
+    if asked.position == 0:
+        return True
+    try:  # nothing public says how an answer came
+        from langgraph._internal._constants import CONFIG_KEY_RESUME_MAP
+    except ImportError as error:
+        raise ToolDefinitionError(
+            "This version of LangGraph does not show which of a node's questions an answer is for, so the "
+            "call was not run. Upgrade toolrail, or give each call a node of its own, as create_agent does."
+        ) from error
+    return asked.question_id in (get_config()["configurable"].get(CONFIG_KEY_RESUME_MAP) or ())
 
 
 def question_of(approval_id: str, approval: Approval) -> dict[str, Any]:

@@ -2,8 +2,10 @@
 
 import secrets
 import threading
-from collections.abc import Awaitable, Callable, Mapping
-from typing import Any
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, NamedTuple
 
 from cachetools import LRUCache, cached
 
@@ -142,31 +144,60 @@ class _Export:
 _Answer = Callable[[Runtime, Any, str | None, Any], Awaitable[ToolResult]]
 
 
+class _Request(NamedTuple):
+    arguments: Any
+    call_id: str | None
+    state: Any
+
+
+_request: ContextVar[_Request] = ContextVar("toolrail_langchain_request")
+
+
+@contextmanager
+def _requesting(tool_input: Any, call_id: str | None) -> Iterator[dict[str, Any]]:
+    """Carry a call past LangChain in one piece, where no name of its own can clash with one of LangChain's.
+
+    Gives the input that LangChain's callbacks are to see.
+    """
+    state = None
+    if isinstance(tool_input, dict) and isinstance(tool_input.get("toolrail_node"), ToolRuntime):
+        tool_input = dict(tool_input)
+        state = tool_input.pop("toolrail_node").state
+    token = _request.set(_Request(tool_input, call_id, state))
+    try:
+        yield tool_input if isinstance(tool_input, dict) else {"input": tool_input}
+    finally:
+        _request.reset(token)
+
+
+def _wants_node(toolrail_node: ToolRuntime[Any, Any]) -> None: ...
+
+
 class _Tool(BaseTool):
     answer: _Answer
 
     @property
     def func(self) -> Callable[..., Any]:
         """`ToolNode` reads this signature to learn what to inject."""
-        return self._run
+        return _wants_node
 
-    def _to_args_and_kwargs(self, tool_input: Any, tool_call_id: str | None) -> tuple[Any, dict[str, Any]]:
-        """Keep the arguments in one piece, where no name of theirs can clash with one of LangChain's."""
-        if isinstance(tool_input, dict) and isinstance(tool_input.get("toolrail_node"), ToolRuntime):
-            arguments = dict(tool_input)
-            return (arguments, tool_call_id, arguments.pop("toolrail_node")), {}
-        return (tool_input, tool_call_id, None), {}
+    def run(self, tool_input: Any, *args: Any, **options: Any) -> Any:
+        with _requesting(tool_input, options.get("tool_call_id")) as shown:
+            return super().run(shown, *args, **options)
 
-    def _run(self, arguments: Any, call_id: str | None, toolrail_node: ToolRuntime[Any, Any]) -> Any:
-        return run_blocking(self._reply(BLOCKING, arguments, call_id, toolrail_node))
+    async def arun(self, tool_input: Any, *args: Any, **options: Any) -> Any:
+        with _requesting(tool_input, options.get("tool_call_id")) as shown:
+            return await super().arun(shown, *args, **options)
 
-    async def _arun(self, arguments: Any, call_id: str | None, node: ToolRuntime[Any, Any] | None) -> Any:
-        return await self._reply(ASYNC, arguments, call_id, node)
+    def _run(self, /, **_: Any) -> Any:
+        return run_blocking(self._reply(BLOCKING))
 
-    async def _reply(
-        self, runtime: Runtime, arguments: Any, call_id: str | None, node: ToolRuntime[Any, Any] | None
-    ) -> Any:
-        result = await self.answer(runtime, arguments, call_id, node and node.state)
+    async def _arun(self, /, **_: Any) -> Any:
+        return await self._reply(ASYNC)
+
+    async def _reply(self, runtime: Runtime) -> Any:
+        arguments, call_id, state = _request.get()
+        result = await self.answer(runtime, arguments, call_id, state)
         text, media = content_of(result)
         content: Any = [{"type": "text", "text": text}, *map(_block, media)] if media else text
         if call_id is None:
