@@ -47,7 +47,8 @@ class Anthropic(Provider):
         content = get(reply, "content")
         if not isinstance(content, list) or get(reply, "tool_calls") or get(reply, "role") == "user":
             raise TypeError("it is not an assistant message with a list of content blocks")
-        blocks, calls, text = [], [], ""
+        blocks: list[dict[str, Any]] = []
+        calls, text = [], ""
         for block in map(plain, content):
             if block["type"] == "tool_use":
                 calls.append(_call(block))
