@@ -16,6 +16,7 @@ from pathlib import PurePosixPath
 from types import MappingProxyType, SimpleNamespace
 from typing import Any, NamedTuple
 
+import httpx
 import numpy as np
 import pandas as pd
 import pytest
@@ -91,6 +92,11 @@ def seen(value):
     return json.loads(render(value)[0].encode(), parse_constant=pytest.fail)
 
 
+def like(library, name, *bases, **members):
+    """An instance of a class that has the name of a library's."""
+    return type(name, bases, {"__module__": library, **members})()
+
+
 CASES = [
     (None, None),
     ([], []),
@@ -118,6 +124,17 @@ CASES = [
     (SimpleNamespace(a=1), {"a": 1}),
     ({1: "a", None: "b", DAY: "c", (1, 2): "d"}, {"1": "a", "null": "b", "2031-03-09": "c", "[1,2]": "d"}),
     ({1: "a", "1": "b"}, [[1, "a"], ["1", "b"]]),
+    (Box(content={1: "a", "1": "b"}), {"content": [[1, "a"], ["1", "b"]]}),
+    (Box(content={("a", "b"): 1, "a,b": 2}), {"content": {'["a","b"]': 1, "a,b": 2}}),
+    (Box(content={1: "a", 2: "b"}), {"content": {"1": "a", "2": "b"}}),
+    (httpx.QueryParams("a=1&a=2"), [["a", "1"], ["a", "2"]]),
+    (httpx.QueryParams("a=1"), {"a": "1"}),
+    (httpx.URL("https://ada:hunter2@example.com/a?b=1"), "https://example.com/a?b=1"),
+    ([dt.UTC, dt.timezone(dt.timedelta(hours=2))], ["UTC", "UTC+02:00"]),
+    (like("django", "MultiValueDict", dict, lists=lambda _: [("a", [1, 2])]), [["a", 1], ["a", 2]]),
+    (like("stripe", "StripeObject", to_dict=lambda _: {"due": DAY}), {"due": "2031-03-09"}),
+    (like("sqlalchemy", "Row", _fields=("id",), __iter__=lambda _: iter([1])), {"id": 1}),
+    (like("msgspec", "Struct", __struct_fields__=("a", "b"), a=1, b=like("msgspec", "UnsetType")), {"a": 1}),
     (Stay(DAY), {"start": "2031-03-09", "nights": 1}),
     (Line(sku="a", note=None), {"sku": "a", "qty": 1, "note": None}),
     (RootModel[list[float]]([NAN]), ["NaN"]),
@@ -163,6 +180,11 @@ def test_a_database_row_keeps_its_column_names():
         database.row_factory = sqlite3.Row
         assert seen(database.execute("select 1 as id").fetchall()) == [{"id": 1}]
         assert seen(database.execute("select 1 as id, 2 as id").fetchone()) == [["id", 1], ["id", 2]]
+
+
+def test_the_values_of_colliding_keys_are_read_once():
+    assert seen({1: iter([1, 2]), "1": iter([3])}) == [[1, [1, 2]], ["1", [3]]]
+    assert render({1: PICTURE, "1": None})[1] == (PICTURE,)
 
 
 def test_a_string_is_its_own_text():

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import Any
 
-from pydantic_core import PydanticSerializationError
+from pydantic_core import PydanticSerializationError, to_jsonable_python
 
 from toolrail._data.media import Media
 from toolrail._schema.results.result_types import registered
@@ -34,7 +34,17 @@ def dump_model(model: Any, convert: Convert, visit: Visit) -> Any:
 
 def _is_mishandled(value: Any) -> bool:
     """pydantic drains an iterator, writes NaN as null and Media as bytes, and knows no registered type."""
-    return isinstance(value, (Iterator, float, Media, *registered.converters))
+    return isinstance(value, (Iterator, float, Media, *registered.converters)) or _has_colliding_keys(value)
+
+
+def _has_colliding_keys(value: Any) -> bool:
+    """pydantic writes 1 and "1" as one name, and keeps the last value."""
+    if not isinstance(value, dict) or set(map(type, value)) in ({str}, {int}):
+        return False
+    try:
+        return len(to_jsonable_python(dict.fromkeys(value))) < len(value)
+    except (ValueError, TypeError, PydanticSerializationError):  # the model may know how to write them
+        return False
 
 
 class _Held:

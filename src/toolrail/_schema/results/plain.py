@@ -147,14 +147,16 @@ class Conversion:
 
     def _mapping(self, mapping: Mapping[Any, Any]) -> Any:
         plain = self.plain
-        converted = {
-            key if type(key) is str and key.isascii() else self._key(key): plain(value)
-            for key, value in mapping.items()
-        }
-        if len(converted) == len(mapping):
-            return converted
-        # Keys such as 1 and "1" collided.
-        return [[plain(key), plain(value)] for key, value in mapping.items()]
+        converted: dict[str, Any] = {}
+        members = iter(mapping.items())
+        for key, value in members:
+            name = key if type(key) is str and key.isascii() else self._key(key)
+            if name in converted:  # as for 1 and "1". No value is read twice, since it may be an iterator.
+                earlier = zip(mapping.items(), converted.values(), strict=False)
+                pairs = [[plain(written), done] for (written, _), done in earlier]
+                return pairs + [self._items(pair) for pair in ((key, value), *members)]
+            converted[name] = plain(value)
+        return converted
 
     def _key(self, key: Any) -> str:
         plain = self.plain(key)

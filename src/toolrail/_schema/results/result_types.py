@@ -3,7 +3,7 @@
 import datetime
 import enum
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from itertools import repeat
 from typing import Any, TypeVar
 
@@ -110,9 +110,18 @@ def _frame(frame: Any) -> Any:
     return {"columns": names, "rows": rows}
 
 
-def _database_row(row: Any) -> Any:
-    pairs = list(zip(row.keys(), row, strict=True))
-    return dict(pairs) if len(dict(pairs)) == len(pairs) else pairs  # a join may repeat a column's name
+def _by_name(members: Iterable[tuple[str, Any]]) -> Any:
+    pairs = list(members)
+    return dict(pairs) if len(dict(pairs)) == len(pairs) else pairs  # a join or a query may repeat a name
+
+
+def _lists(multi_dict: Any) -> Any:
+    return _by_name((name, value) for name, values in multi_dict.lists() for value in values)
+
+
+def _struct(struct: Any) -> Any:
+    fields = ((name, getattr(struct, name)) for name in struct.__struct_fields__)
+    return {name: value for name, value in fields if type(value).__name__ != "UnsetType"}
 
 
 _LIBRARY_TYPES: dict[tuple[str, str], Converter] = {
@@ -129,5 +138,20 @@ _LIBRARY_TYPES: dict[tuple[str, str], Converter] = {
     ("pandas", "NAType"): lambda _: None,
     ("pandas", "NaTType"): lambda _: None,
     ("pydantic", "SecretField"): str,  # the secrets of pydantic 1
-    ("sqlite3", "Row"): _database_row,
+    ("sqlite3", "Row"): lambda row: _by_name(zip(row.keys(), row, strict=True)),
+    ("sqlalchemy", "Row"): lambda row: _by_name(zip(row._fields, row, strict=True)),
+    # As mappings, these four show only one of a name's values.
+    ("django", "MultiValueDict"): _lists,
+    ("werkzeug", "MultiDict"): _lists,
+    ("httpx", "QueryParams"): lambda query: _by_name(query.multi_items()),
+    ("starlette", "ImmutableMultiDict"): lambda query: _by_name(query.multi_items()),
+    ("httpx", "URL"): lambda url: str(url.copy_with(userinfo=b"")),
+    ("django", "Promise"): str,
+    ("stripe", "StripeObject"): lambda resource: resource.to_dict(),
+    ("msgspec", "Struct"): _struct,
+    ("arrow", "Arrow"): lambda moment: moment.datetime,
+    ("sympy", "Integer"): int,
+    ("sympy", "Basic"): str,
+    ("datetime", "timezone"): str,
+    ("zoneinfo", "ZoneInfo"): lambda zone: zone.key,
 }
