@@ -108,3 +108,16 @@ PIECES = ["Args:", "room", ":", " ", "    ", "\n", "---", ":param ", "`", "*", "
 @given(st.lists(st.sampled_from(PIECES), max_size=40))
 def test_any_text_gives_a_bounded_description(pieces):
     assert len(with_doc("".join(pieces)).description) <= 1024
+
+
+@pytest.mark.parametrize(
+    ("written", "shown"),
+    [
+        ('Book a <a href="/rooms">room</a> or a [suite](/api/suites#top).', "Book a room or a suite."),
+        ("\nBook a room. For example::\n\n    book(1)", "Book a room."),
+        ("Book a room.\n\nE.g.:\n\n>>> book(1)", "Book a room."),
+        ("Escape <a> tags in rooms[0](x).", "Escape <a> tags in rooms[0](x)."),
+    ],
+)
+def test_links_and_the_lead_in_to_an_example(written, shown):
+    assert with_doc(written).description == shown

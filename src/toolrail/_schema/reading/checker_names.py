@@ -7,6 +7,7 @@ import inspect
 import linecache
 import sys
 import traceback
+import types
 from collections.abc import Iterator
 from functools import lru_cache
 from pathlib import Path
@@ -14,12 +15,13 @@ from typing import Any
 
 from toolrail._schema.reading.scopes import Scope
 from toolrail._schema.reading.type_expressions import Unresolved, evaluate
+from toolrail._schema.types.type_forms import is_typed_dict
 
 Definition = tuple[ast.stmt, ast.alias | None]
 
 
 def checker_only_value(name: str, scope: Scope) -> Any:
-    """Runs only the import or alias that defines `name`. Gives `Unresolved` when that fails."""
+    """Runs only the import, alias or TypedDict that defines `name`. Gives `Unresolved` when that fails."""
     path = scope.globals.get("__file__")
     source = "".join(linecache.getlines(path, scope.globals)) if isinstance(path, str) else ""
     for definition in _definitions(source).get(name, ()):
@@ -31,6 +33,8 @@ def checker_only_value(name: str, scope: Scope) -> Any:
 
 
 def _value(statement: ast.stmt, alias: ast.alias | None, scope: Scope) -> Any:
+    if isinstance(statement, ast.ClassDef):
+        return _typed_dict(statement, scope.globals["__name__"])
     if alias is None:
         return evaluate(statement.value, scope.value_of)  # type: ignore[attr-defined]
     if not isinstance(statement, ast.ImportFrom):
@@ -49,6 +53,23 @@ def _value(statement: ast.stmt, alias: ast.alias | None, scope: Scope) -> Any:
     if hasattr(module, alias.name):
         return getattr(module, alias.name)
     return Scope(module=origin)[alias.name]
+
+
+@lru_cache(maxsize=256)
+def _typed_dict(statement: ast.ClassDef, module: str) -> Any:
+    """Made once, so that it can refer to itself. Any other class is left alone, since its body is code."""
+    scope = Scope(module=module)
+    bases = tuple(map(scope.value_of, statement.bases))
+    if not any(is_typed_dict(base) or getattr(base, "__name__", "") == "TypedDict" for base in bases):
+        return Unresolved
+    fields = [each for each in statement.body if isinstance(each, ast.AnnAssign)]
+    body = {
+        "__module__": module,
+        "__doc__": ast.get_docstring(statement),
+        "__annotations__": {ast.unparse(each.target): ast.unparse(each.annotation) for each in fields},
+    }
+    keywords: Any = {each.arg: ast.literal_eval(each.value) for each in statement.keywords}
+    return types.new_class(statement.name, bases, keywords, lambda names: names.update(body))
 
 
 def _refuse_early_import(module: str, scope: Scope) -> None:
@@ -79,7 +100,11 @@ def _definitions(source: str) -> dict[str, list[Definition]]:
                     found.setdefault(alias.asname or alias.name.partition(".")[0], []).append(
                         (statement, alias)
                     )
-            case ast.Assign(targets=[ast.Name(name)]) | ast.AnnAssign(ast.Name(name), value=ast.expr()):
+            case (
+                ast.Assign(targets=[ast.Name(name)])
+                | ast.AnnAssign(ast.Name(name), value=ast.expr())
+                | ast.ClassDef(name)
+            ):
                 found.setdefault(name, []).append((statement, None))
             case ast.stmt() if type(statement).__name__ == "TypeAlias":
                 found.setdefault(statement.name.id, []).append((statement, None))  # type: ignore[attr-defined]

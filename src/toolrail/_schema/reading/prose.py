@@ -9,7 +9,8 @@ _MAX_CLEANED = 3 * MAX_DESCRIPTION
 
 _EXAMPLE_OR_DIRECTIVE = (">>>", ".. ")
 _ADVICE = re.compile(r"\.\. (note|warning|caution|important|danger|attention)::\s*", re.IGNORECASE)
-_HAS_MARKUP = re.compile(r"[`*\\\b]|\]\(|\]_|::")
+_HAS_MARKUP = re.compile(r"[`*\\\b]|\]\(|\]_|::|</a>")
+_LEAD_IN = re.compile(r"(?:(?<=\.)\s+|\n\n)(?:(?:for )?(?:example|instance)s?|e\.g\.):$", re.IGNORECASE)
 _MARKUP = (
     (r"(?::[\w-]+){1,2}:`([^`<]+?)\s*<[^`>]+>`", r"\1"),  # :ref:`text <target>`
     (r"(?::[\w-]+){1,2}:`[~.!]*([^`]+)`", r"\1"),  # :class:`~name`
@@ -17,7 +18,8 @@ _MARKUP = (
     (r"(`{1,2})([^`]+)\1_{0,2}(?!\w)", r"\2"),
     (r"``", ""),
     (r"(?<![\w*\\'\"/])(\*{1,2})(?=\w)([^*\n]*\w[:.]?)\1(?![\w*])", r"\2"),  # *emphasis*
-    (r"(?<!\w)\[([^\]\n]+)\]\(https?://[^)\s]+\)", r"\1"),
+    (r"(?<!\w)\[([^\]\n]+)\]\((?:https?://|[/#])[^)\s]+\)", r"\1"),
+    (r"<a href=[^<>]+>([^<>]+)</a>", r"\1"),
     (r" ?\[\w+\]_|\x08", ""),
     (r"\\([*_])", r"\1"),
     (r"(?m) ?::$", ":"),
@@ -59,6 +61,8 @@ def without_markup(text: str) -> str:
 
 def as_paragraphs(lines: Iterable[str]) -> str:
     text = without_markup("\n".join([line.rstrip() for line in without_blocks(lines)]).strip()[:_MAX_CLEANED])
+    if text.endswith(":"):  # its example is gone
+        text = _LEAD_IN.sub("", text).rstrip()
     return re.sub(r"\n{3,}", "\n\n", text) if "\n\n\n" in text else text
 
 

@@ -19,7 +19,7 @@ class Scope:
     """The names that the annotations of one function, class or alias can see."""
 
     def __init__(self, author: Any = None, module: str | None = None) -> None:
-        self._author = author
+        self.author = author
         name = module or getattr(author, "__module__", None)
         if module is None and inspect.isfunction(author):
             self.globals: dict[str, Any] = author.__globals__
@@ -45,11 +45,16 @@ class Scope:
         return evaluate(ast.Constant(value), self.value_of) if isinstance(value, str) else value
 
     def value_of(self, node: ast.expr) -> Any:
-        return eval(_compiled(ast.unparse(node)), self.globals, self)  # type: ignore[arg-type]
+        try:
+            return eval(_compiled(ast.unparse(node)), self.globals, self)  # type: ignore[arg-type]
+        except AttributeError:
+            if isinstance(node, ast.Attribute) and inspect.ismodule(module := self.value_of(node.value)):
+                return Scope(module=module.__name__)[node.attr]  # it may have the name under TYPE_CHECKING
+            raise
 
     def __getitem__(self, name: str) -> Any:
         if self._local is None:
-            self._local = _local_names(self._author)
+            self._local = _local_names(self.author)
         for names in (self._local, self.globals, vars(builtins)):
             if name in names:
                 return names[name]
@@ -70,7 +75,7 @@ class Scope:
 
     def _member_of_class(self, name: str) -> Any:
         """A class nested beside a method, or a type parameter of the method's class."""
-        path = getattr(self._author, "__qualname__", "").rpartition("<locals>.")[2].split(".")
+        path = getattr(self.author, "__qualname__", "").rpartition("<locals>.")[2].split(".")
         holder = (self._local or {}).get(path[0], self.globals.get(path[0]))
         found = Unresolved
         for step in (*path[1:], ""):
@@ -78,6 +83,18 @@ class Scope:
                 found = _type_parameters(holder).get(name) or vars(holder).get(name, found)
                 holder = vars(holder).get(step)
         return found
+
+
+def declaring_class(cls: type, field: str) -> type:
+    """The class in whose body a field was written, which may be in another module."""
+    if not hasattr(cls, "__required_keys__"):
+        return next((base for base in cls.__mro__ if field in inspect.get_annotations(base)), cls)
+    for base in getattr(cls, "__orig_bases__", ()):  # a TypedDict copies the fields of its bases
+        if isinstance(base, type) and getattr(base, "__annotations__", {}).get(
+            field
+        ) is cls.__annotations__.get(field, cls):
+            return declaring_class(base, field)
+    return cls
 
 
 @lru_cache(maxsize=1024)

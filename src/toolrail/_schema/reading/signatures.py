@@ -6,9 +6,9 @@ from types import FunctionType, UnionType
 from typing import Annotated, Any, Union, get_args, get_origin
 
 from toolrail._data.context import ToolContext
-from toolrail._schema.reading.docstrings import parse_docstring
+from toolrail._schema.reading.docstrings import Entry, parse_docstring
 from toolrail._schema.reading.interface import EMPTY, UNKNOWN, Interface, Kind, Parameter
-from toolrail._schema.reading.scopes import POSTPONED, Scope
+from toolrail._schema.reading.scopes import POSTPONED, Scope, declaring_class
 from toolrail._schema.types.type_forms import alias_value, is_alias, is_typed_dict, is_unpacked
 
 Written = tuple[list[Parameter], Any]
@@ -84,6 +84,8 @@ def read_parameters(interface: Interface, written: Written | None, guesses: bool
 
         written = guess_parameters(interface), EMPTY
     interface.parameters, interface.returns = written
+    if isinstance(interface.scope.author, type):
+        _find_inherited(interface.parameters, interface.scope.author)
     for parameter in interface.parameters:
         interface.scope.can_wait = parameter.kind is not Kind.VAR_KEYWORD
         resolve_annotation(parameter, interface.scope)
@@ -96,8 +98,16 @@ def read_parameters(interface: Interface, written: Written | None, guesses: bool
             guess_keywords(interface, kwargs)
 
 
+def _find_inherited(fields: list[Parameter], cls: type) -> None:
+    """A generated `__init__` repeats the annotations of base classes."""
+    for each in fields:
+        if (owner := declaring_class(cls, each.name)) is not cls:
+            each.scope = Scope(owner)
+
+
 def resolve_annotation(parameter: Parameter, scope: Scope) -> None:
     """May be called again, once more names exist."""
+    scope = parameter.scope or scope
     if isinstance(parameter.annotation, POSTPONED):
         parameter.postponed = parameter.annotation
     if parameter.postponed is not None:
@@ -132,11 +142,11 @@ def _read_unpacked(interface: Interface, kwargs: Parameter) -> bool:
     if not is_typed_dict(record):
         return False
     interface.kwargs = None
-    from toolrail._schema.types.records import record_fields
+    from toolrail._schema.types.records import field_texts, record_fields
 
-    scope = Scope(record)
-    interface.doc.entries = parse_docstring(record.__doc__).entries | interface.doc.entries
-    for name, annotation, is_required in record_fields(record):
+    entries = {name: Entry(text) for name, text in field_texts(record).items()}
+    interface.doc.entries = entries | parse_docstring(record.__doc__).entries | interface.doc.entries
+    for name, annotation, is_required, scope in record_fields(record):
         if not interface.declares(name):
             default = EMPTY if is_required else UNKNOWN
             interface.parameters.append(Parameter(name, Kind.KEYWORD_ONLY, annotation, default, scope=scope))

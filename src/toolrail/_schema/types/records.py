@@ -4,27 +4,61 @@ pydantic refuses a whole class for one field that it cannot resolve or express, 
 refuses `typing.TypedDict` itself. So it is given a new TypedDict of the fields that work.
 """
 
+import ast
 import inspect
+import sys
 from collections.abc import Iterator
+from dataclasses import replace
+from functools import cache, lru_cache
+from itertools import pairwise
 from typing import Annotated, Any, NotRequired, Required, get_args, get_origin
 
-from toolrail._schema.reading.scopes import Scope
+from toolrail._schema.reading.prose import as_one_line
+from toolrail._schema.reading.scopes import Scope, declaring_class
 from toolrail._schema.types.narrowing import Narrower, converted
 from toolrail._schema.types.type_forms import NO_FORM, is_qualified, is_typed_dict
 
 
-def record_fields(cls: Any) -> Iterator[tuple[str, Any, bool]]:
-    """(name, annotation, whether it is required) for each field."""
-    scope = Scope(cls)
+def record_fields(cls: Any) -> Iterator[tuple[str, Any, bool, Scope]]:
+    """(name, annotation, whether it is required, where it was written) for each field."""
+    scope_of = cache(Scope)
     if not is_typed_dict(cls):
         for name, parameter in inspect.signature(cls).parameters.items():
             if parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
                 written = Any if parameter.annotation is parameter.empty else parameter.annotation
-                yield name, scope.resolve(written), parameter.default is parameter.empty
+                scope = scope_of(declaring_class(cls, name))
+                yield name, scope.resolve(written), parameter.default is parameter.empty, scope
         return
     for name, written in cls.__annotations__.items():
+        scope = scope_of(declaring_class(cls, name))
         annotation = scope.resolve(written)
-        yield name, annotation, _is_required(annotation, name in cls.__required_keys__)
+        yield name, annotation, _is_required(annotation, name in cls.__required_keys__), scope
+
+
+def field_texts(cls: type) -> dict[str, str]:
+    """The string under each field of a TypedDict, which only its source has."""
+    owners = {name: declaring_class(cls, name) for name in cls.__annotations__}
+    return {
+        name: as_one_line(inspect.cleandoc(text).splitlines())
+        for name, owner in owners.items()
+        if (text := _strings_under_fields(sys.modules.get(owner.__module__)).get((owner.__qualname__, name)))
+    }
+
+
+@lru_cache(maxsize=64)
+def _strings_under_fields(module: Any) -> dict[tuple[str, str], str]:
+    """By class and field."""
+    try:
+        statements = ast.parse(inspect.getsource(module)).body
+    except (OSError, TypeError, SyntaxError):
+        return {}
+    texts = {}
+    for cls in (each for each in statements if isinstance(each, ast.ClassDef)):
+        for pair in pairwise(cls.body):
+            match pair:
+                case ast.AnnAssign(ast.Name(name)), ast.Expr(ast.Constant(str(text))):
+                    texts[cls.name, name] = text
+    return texts
 
 
 def _is_required(annotation: Any, by_default: bool) -> bool:
@@ -50,8 +84,8 @@ def narrow_record(cls: Any, arguments: tuple[Any, ...], outer: Narrower) -> Any:
     record.__pydantic_config__ = extra | getattr(cls, "__pydantic_config__", {})
     outer.records[key] = record if is_typed_dict(cls) else converted(record, lambda values: cls(**values))
     inner = outer.inside(cls, arguments)
-    for name, annotation, is_required in record_fields(cls):
-        narrowed = inner.narrow(annotation)
+    for name, annotation, is_required, scope in record_fields(cls):
+        narrowed = replace(inner, scope=scope).narrow(annotation)
         if narrowed is not NO_FORM:
             record.__annotations__[name] = Required[narrowed] if is_required else narrowed
         elif is_required:
