@@ -140,6 +140,14 @@ def test_what_a_guess_holds(text, sent, read):
     assert repr(output(documented(text), {"value": sent})) == repr(read)
 
 
+def test_words_for_a_flag_written_as_a_number():
+    def purge(force=0, notify=1, timeout=10, depth=1):
+        return force, notify, timeout, depth
+
+    sent = {"force": "false", "notify": "no", "timeout": "off", "depth": "none"}
+    assert output(define(purge), sent) == (0, 0, "off", "none")
+
+
 def test_a_guessed_decimal_keeps_every_digit():
     sent = '{"value": 1.000000000000000001}'
     assert output(documented("Decimal"), sent) == Decimal("1.000000000000000001")

@@ -30,8 +30,8 @@ _MOST_REPAIRS = 20
 _TOO_MANY_DIGITS = 10**MAX_DIGITS
 _WORDS = {"true": True, "false": False, "null": None, "none": None}
 _FLAG_WORDS = {
-    **dict.fromkeys(("no", "n", "off", "0", "f", "none", "disabled"), False),
-    **dict.fromkeys(("yes", "y", "on", "1", "t", "enabled"), True),
+    **dict.fromkeys(("false", "no", "n", "off", "0", "f", "none", "disabled"), False),
+    **dict.fromkeys(("true", "yes", "y", "on", "1", "t", "enabled"), True),
 }
 _SURROGATE = re.compile("[\ud800-\udfff]")
 THOUSANDS_OR_FRACTION = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
@@ -207,11 +207,13 @@ class _GuessReview(Review):
     def _mended(self, value: Any, expected: Expected, path: Path) -> Any:
         if _one_reading(value, expected)[0] is not _NO_READING:
             return super()._mended(value, expected, path)
-        flag = _FLAG_WORDS.get(value.strip().casefold()) if type(value) is str else None
-        if flag is None or not expected.admits(flag):
+        word = value.strip().casefold() if type(value) is str else ""
+        # Older code writes `force=0`. For a number, "none" may mean no limit.
+        is_number = word != "none" and any(node.get("default") in (0, 1) for node in expected.alternatives)
+        if word not in _FLAG_WORDS or not (expected.admits(_FLAG_WORDS[word]) or is_number):
             return value
         self._repairs.append((path, "read a word as a boolean"))
-        return flag
+        return _FLAG_WORDS[word]
 
 
 def _holds_misfit(value: Any, expected: Expected) -> bool:
