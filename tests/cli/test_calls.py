@@ -150,6 +150,47 @@ def test_answer_echoes_the_turn_and_answers_every_call(toolrail):
     assert done.stdout.strip().isprintable()
 
 
+LONG = "12345678901234567.89"
+TILL = """import decimal, toolrail
+registry = toolrail.Registry()
+def pay(amount: decimal.Decimal = decimal.Decimal(1), fee: float | None = None) -> str:
+    return str(amount)
+registry.wrap(pay)
+registry.wrap(pay, name="gated", require_approval=True)
+"""
+
+
+def reply_with(name, arguments):
+    return json.dumps(anthropic_reply((name, "?"))).replace('"?"', arguments)
+
+
+def test_answer_keeps_every_digit_of_an_amount_across_a_pause(toolrail):
+    toolrail.write("till.py", TILL)
+    answer, store = ("answer", "till:registry", "--full"), ("--store", "sqlite:///tools.db")
+    paid = toolrail.json(*answer, "-p", "anthropic", input=reply_with("pay", f'{{"amount": {LONG}}}'))
+    assert paid["results"][0]["text"] == LONG
+
+    gated = reply_with("gated", f'{{"amount": {LONG}}}')
+    paused = toolrail.json(*answer, *store, "-p", "anthropic", input=gated, code=4)
+    approve = ("approvals", "approve", paused["results"][0]["approval_id"], *store)
+    assert "in quotes" in toolrail.mistake(*approve, "--arguments", f'{{"amount": 2{LONG}}}')
+    toolrail(*approve)
+    assert toolrail.json(*answer, *store, "--resume", paused["turn_id"])["results"][0]["text"] == LONG
+
+
+@pytest.mark.parametrize("fee", ["NaN", "1e999"])
+def test_answer_does_not_read_a_number_that_is_not_finite_as_null(toolrail, fee):
+    toolrail.write("till.py", TILL)
+    reply = reply_with("pay", f'{{"amount": {LONG}, "fee": {fee}}}')
+    assert "finite" in toolrail("answer", "till:registry", "-p", "anthropic", input=reply).stdout
+
+
+def test_a_pipe_that_gave_nothing_does_not_run_a_call_on_its_defaults(toolrail):
+    toolrail.write("till.py", TILL)
+    assert "is empty" in toolrail.mistake("call", "till:registry", "pay", "-")
+    assert toolrail("call", "till:registry", "pay").stdout == "1\n"
+
+
 def test_answer_writes_bytes_as_base64(toolrail):
     content = [{"toolUse": {"toolUseId": "t", "name": "picture", "input": {}}}]
     reply = {"output": {"message": {"role": "assistant", "content": content}}, "stopReason": "tool_use"}
@@ -162,11 +203,12 @@ def test_answer_writes_bytes_as_base64(toolrail):
         ("", "is empty"),
         ('{"choices": [', "not JSON: Expecting value: line 1"),
         ("[]", "JSON object"),
-        ("[" * 100_000, "too deeply"),
+        ("[" * 100_000, "nested deeper"),
+        (reply_with("echo", '{"text": "a", "text": "b"}'), '"text" twice'),
         ('{"a": "é"}'.encode("latin-1"), "not UTF-8"),
         (json.dumps(anthropic_reply()), "looks like a reply from anthropic"),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_a_wrong_reply_is_explained(toolrail, input, said):
     assert said in toolrail.mistake("answer", SHOP, "-p", "openai-chat", input=input)

@@ -1,6 +1,8 @@
 """`toolrail answer`"""
 
+import json
 import sys
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -69,14 +71,20 @@ def answer(
 
 
 def _answer_stdin(executor: "Executor", provider: str, ctx: "ToolContext") -> "Turn":
-    from toolrail.providers import ReplyError, get_provider
+    from toolrail.providers import ReplyError, get_provider, read_reply
+    from toolrail.providers._wire import close_arguments
 
-    get_provider(provider)  # a misspelt name should not have to wait for the input
+    known = get_provider(provider)  # a misspelt name should not have to wait for the input
     text = read_stdin()
     if not text.strip():
         raise Mistake("Standard input is empty. Pipe in the model's reply, as JSON.")
-    reply = parse_json_object(text, "The reply on standard input")
     try:
-        return asking_if_possible(executor).answer_sync(provider, reply, ctx)
+        reply = read_reply(known, parse_json_object(text, "The reply on standard input", keeps_digits=True))
     except ReplyError as error:
         raise Mistake(harmless(str(error))) from error
+    for call in reply.calls:
+        if isinstance(call.arguments, dict):  # only as text does a long number survive being stored
+            with suppress(ValueError):  # NaN and infinity would become null, and the parser must see them
+                json.dumps(call.arguments, allow_nan=False)
+                call.arguments = close_arguments(call.arguments)
+    return asking_if_possible(executor).answer_sync(provider, reply, ctx)

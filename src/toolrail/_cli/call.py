@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from toolrail._cli.callers import asking_if_possible, caller_options, check_view
-from toolrail._cli.exits import EXIT_CODE_OF, EXIT_CODES
+from toolrail._cli.exits import EXIT_CODE_OF, EXIT_CODES, Mistake
 from toolrail._cli.streams import read_stdin, stdin_is_terminal, tell, write_json, write_text
 from toolrail._cli.targets import TARGET_HELP, load_executor, store_option, target_options
 from toolrail._runtime.standard_streams import reserve_stdout
@@ -53,7 +53,9 @@ def call(
     out, ctx = reserve_stdout(), ToolContext(run, user, state)
     executor = load_executor(target, include, store)
     check_view(executor, ctx)
-    if arguments == "-" or (arguments is None and not stdin_is_terminal()):
+    if arguments == "-" and not (arguments := read_stdin().strip()):  # the command before it has failed
+        raise Mistake("Standard input is empty. Pipe in the arguments, or {} for none.")
+    if arguments is None and not stdin_is_terminal():
         arguments = read_stdin()
     if whole:
         executor = executor.replace(max_result_chars=sys.maxsize)

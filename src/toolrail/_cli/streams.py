@@ -63,17 +63,27 @@ def read_stdin() -> str:
         raise Mistake(f"Standard input is not UTF-8 or UTF-16 text (see byte {error.start}).") from None
 
 
-def parse_json(text: str, what: str) -> Any:
+def parse_json(text: str, what: str, keeps_digits: bool = False) -> Any:
+    """Read as a call's own text is. Unless the caller `keeps_digits`, a float must hold every number."""
+    from toolrail._schema.arguments.json_input import Unreadable, WrittenFloat, read_json
+
+    def refuse_rounding(digits: str) -> None:
+        if isinstance(read_json(digits), WrittenFloat):
+            raise Mistake(f"{what} has a number that would be rounded: {digits:.40}. Write it in quotes.")
+
     try:
-        return json.loads(text)
-    except ValueError as error:
-        raise Mistake(f"{what} is not JSON: {error}.") from None
-    except RecursionError:
-        raise Mistake(f"{what} is nested too deeply.") from None
+        parsed = read_json(text)
+    except Unreadable as error:
+        if error.__cause__ is not None:
+            raise Mistake(f"{what} is not JSON: {error.__cause__}.") from None
+        raise Mistake(f"{what} has values that cannot be read: {error}.") from None
+    if not keeps_digits:
+        json.loads(text, parse_float=refuse_rounding)
+    return parsed
 
 
-def parse_json_object(text: str, what: str) -> dict[str, Any]:
-    parsed = parse_json(text, what)
+def parse_json_object(text: str, what: str, keeps_digits: bool = False) -> dict[str, Any]:
+    parsed = parse_json(text, what, keeps_digits)
     if not isinstance(parsed, dict):
         raise Mistake(f"{what} must be a JSON object, in braces.")
     return parsed
