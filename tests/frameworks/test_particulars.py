@@ -13,10 +13,11 @@ import pytest
 from agents.testing import ScriptedModel, assistant_message, function_call
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import AIMessage, SystemMessage
+from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode
-from langgraph.types import Command
+from langgraph.types import Command, interrupt
 from pydantic_ai.capabilities import AbstractCapability, HandleDeferredToolCalls
 from pydantic_ai.models.function import FunctionModel
 
@@ -353,6 +354,39 @@ def test_a_node_that_runs_again_repeats_no_call(desk, by_hand):
     graph.invoke({"history": [AIMessage("", id="m", tool_calls=calls)]}, thread)
     graph.invoke(Command(resume=True), thread)
     assert sorted(desk.ran) == [("delete", "a"), ("refund", "A")]
+
+
+@pytest.mark.parametrize("has_approver", [False, True])
+@pytest.mark.parametrize("by_hand", [False, True])
+def test_a_node_that_something_else_pauses_repeats_no_call(registry, by_hand, has_approver):
+    ran, asked, connection = [], [], object()
+
+    @registry.tool(inject={"db": lambda ctx: connection}, require_approval=has_approver)
+    def pay(cents: int, db, ctx: ToolContext) -> str:
+        ran.append(cents)
+        return "paid"
+
+    @tool
+    def ask_person() -> str:
+        """Pause the graph."""
+        return interrupt("Go on?")
+
+    approver = (lambda approval: asked.append(approval) or True) if has_approver else None
+    tools = {t.name: t for t in (*langchain.as_tools(Executor(registry, approver=approver)), ask_person)}
+
+    def own(state):
+        return {"messages": [tools[call["name"]].invoke(call) for call in state["messages"][-1].tool_calls]}
+
+    builder = StateGraph(MessagesState).add_node("tools", own if by_hand else ToolNode(list(tools.values())))
+    graph = builder.add_edge(START, "tools").compile(checkpointer=InMemorySaver())
+    thread = {"configurable": {"thread_id": "t"}}
+    payment, question = {"name": "pay", "args": {"cents": 5}}, {"name": "ask_person", "args": {}}
+    calls = [call | {"id": f"c{n}"} for n, call in enumerate((payment, payment, question))]
+    for total in (2, 4):
+        graph.invoke({"messages": [AIMessage("", tool_calls=calls)]}, thread)
+        state = graph.invoke(Command(resume="yes"), thread)
+        assert [message.content for message in state["messages"][-3:]] == ["paid", "paid", "yes"]
+        assert (len(ran), len(asked)) == (total, total * has_approver)
 
 
 def test_graphs_with_no_thread_do_not_share_a_budget_by_sharing_a_prompt(desk):

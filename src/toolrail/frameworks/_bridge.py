@@ -42,7 +42,7 @@ class Ticket(NamedTuple):
 
     approval_id: str
     asks: bool = True
-    """False when nobody has to decide, and the record only keeps the call from running twice."""
+    """False when the framework need not ask, and the record only keeps the call from running twice."""
     shown: str | None = None
     """A digest of the arguments that it asks about. A record whose arguments change needs a new answer."""
     position: int = 0
@@ -119,7 +119,7 @@ class Bridge:
         result = await self.executor._execute(call)
         if result.status != "pending" or call.record is None:
             return result
-        return Ticket(call.record.id, asks=not call.record.automatic)
+        return Ticket(call.record.id, asks=not call.record.automatic and self.executor.approver is None)
 
     async def approval(self, runtime: Runtime, ticket: Ticket) -> Approval:
         return await on_store(runtime, self._store, self.executor.approval_sync, ticket.approval_id)

@@ -68,13 +68,11 @@ class _Export:
     def __init__(self, bridge: Bridge) -> None:
         self.bridge = bridge
         self._specs: dict[str, ToolSpec] = {}
-        self._pauses = False
         self._turns: LRUCache[tuple[Any, ...], tuple[TurnOrder, bool]] = LRUCache(MAX_OPEN_TURNS)
         self._lock = threading.Lock()
 
     def tool(self, spec: ToolSpec) -> BaseTool:
         self._specs[spec.name] = spec
-        self._pauses = self._pauses or self.bridge.may_pause(spec)
         schema = spec.json_schema()
         return _Tool(
             name=spec.name, description=spec.description, args_schema=schema, answer=self._answerer(spec)
@@ -101,7 +99,7 @@ class _Export:
         message_id = message.id if message else None
         if message is None or not message_id or call_id is None:
             # Nothing tells what else its node calls, and so whether the node will run again.
-            may_pause = self._pauses if info.thread_id is not None else self.bridge.may_pause(call.spec)
+            may_pause = info.thread_id is not None or self.bridge.may_pause(call.spec)
             return await self._answer(call, info, message_id, may_pause, held=False)
         if len(message.tool_calls) > 1:
             order, may_pause = self._turn(info.thread_id, message, messages)
@@ -118,18 +116,15 @@ class _Export:
         return await self._answer(call, info, message_id, self.bridge.may_pause(call.spec), held=False)
 
     def _turn(self, thread: str | None, message: AIMessage, messages: list[Any]) -> tuple[TurnOrder, bool]:
-        """The order of a message's open calls, and whether one of them may pause."""
+        """The order of a message's open calls, and whether one may pause, as any tool but ours may."""
         key = (thread, message.id)
         with self._lock:
             if key not in self._turns:
-                specs = {
-                    id: self._specs[name]
-                    for id, name in _open_calls(message, messages)
-                    if name in self._specs
-                }
+                calls = _open_calls(message, messages)
+                specs = {id: self._specs[name] for id, name in calls if name in self._specs}
                 pausing = {id for id, spec in specs.items() if self.bridge.may_pause(spec)}
                 overlaps = {id: spec.policy.parallel_safe and id not in pausing for id, spec in specs.items()}
-                self._turns[key] = TurnOrder(overlaps), bool(pausing)
+                self._turns[key] = TurnOrder(overlaps), bool(pausing) or len(specs) < len(calls)
             return self._turns[key]
 
     async def _answer(
