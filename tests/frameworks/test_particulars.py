@@ -12,13 +12,14 @@ import pydantic_ai
 import pytest
 from agents.testing import ScriptedModel, assistant_message, function_call
 from langchain_core.callbacks import BaseCallbackHandler
-from langchain_core.messages import AIMessage, SystemMessage
+from langchain_core.messages import AIMessage, AIMessageChunk, SystemMessage, message_chunk_to_message
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode
 from langgraph.types import Command, interrupt
 from pydantic_ai.capabilities import AbstractCapability, HandleDeferredToolCalls
+from pydantic_ai.messages import ModelResponse, TextPart, ToolCallPart
 from pydantic_ai.models.function import FunctionModel
 
 from tests.frameworks.harnesses import GRAPHS, Call, LangChain, LangGraph, OpenAIAgents, PydanticAI
@@ -387,6 +388,54 @@ def test_a_node_that_something_else_pauses_repeats_no_call(registry, by_hand, ha
         state = graph.invoke(Command(resume="yes"), thread)
         assert [message.content for message in state["messages"][-3:]] == ["paid", "paid", "yes"]
         assert (len(ran), len(asked)) == (total, total * has_approver)
+
+
+@pytest.fixture
+def paid(registry):
+    paid = []
+
+    @registry.tool(require_approval=lambda arguments, ctx: False)
+    def pay(cents: int) -> None:
+        paid.append(cents)
+
+    return paid
+
+
+@pytest.mark.parametrize(
+    ("ending", "expected"),
+    [
+        ({"finish_reason": "tool_calls"}, [5, 12]),
+        ({"finish_reason": "length"}, [5]),
+        ({"finish_reason": "MAX_TOKENS"}, [5]),
+        ({"stop_reason": "max_tokens"}, [5]),
+        ({"stopReason": "max_tokens"}, [5]),
+        ({"done_reason": "length"}, [5]),
+        ({"status": "incomplete"}, [5]),
+        ({"stop_reason": "refusal"}, []),
+    ],
+)
+def test_a_cut_off_call_that_langchain_has_completed_does_not_run(registry, paid, ending, expected):
+    written = enumerate(['{"cents": 5}', '{"cents": 12'])
+    chunks = [{"name": "pay", "args": text, "id": f"c{n}", "index": n} for n, text in written]
+    message = message_chunk_to_message(AIMessageChunk("", tool_call_chunks=chunks, response_metadata=ending))
+    builder = StateGraph(MessagesState).add_node("tools", ToolNode(langchain.as_tools(Executor(registry))))
+    _, *answers = builder.add_edge(START, "tools").compile().invoke({"messages": [message]})["messages"]
+    assert paid == expected
+    assert sum("did not run" in answer.content for answer in answers) == 2 - len(expected)
+
+
+@pytest.mark.parametrize(
+    ("reason", "expected"), [("tool_call", [5, 12]), ("length", [5]), ("content_filter", [])]
+)
+async def test_pydantic_ai_does_not_run_a_cut_off_call_that_looks_whole(registry, paid, reason, expected):
+    def model(messages, _info):
+        calls = [ToolCallPart("pay", {"cents": cents}) for cents in (5, 12)]
+        return (
+            ModelResponse([TextPart("Done.")]) if messages[1:] else ModelResponse(calls, finish_reason=reason)
+        )
+
+    await pydantic_ai.Agent(FunctionModel(model), toolsets=[as_toolset(Executor(registry))]).run("Pay.")
+    assert paid == expected
 
 
 def test_graphs_with_no_thread_do_not_share_a_budget_by_sharing_a_prompt(desk):

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from toolrail._data.calls import ToolResult
+from toolrail._data.calls import ToolCall, ToolResult
 from toolrail._data.context import ToolContext
 from toolrail._data.errors import (
     ApprovalError,
@@ -28,6 +28,7 @@ from toolrail._runtime.runtime import Runtime
 from toolrail._schema.results import to_plain
 from toolrail.providers._base import SEARCH_TOOL
 from toolrail.providers._media import MEGABYTE, PDF, WEB_IMAGES, MediaSorter
+from toolrail.providers._reply import CUT_REASONS, DISCARD_REASONS, refuse_as_cut, refuse_as_discarded
 from toolrail.stores import open_store
 
 # The model behind a framework is not known, so this is what all the large APIs take.
@@ -205,6 +206,15 @@ async def answered(call: Invocation, answering: Awaitable[ToolResult]) -> ToolRe
     except StoreError as error:
         failure = policy_failure(call, error)
     return ToolResult.of_error(call.request, failure)
+
+
+def heed_ending(request: ToolCall, reason: object, is_last: bool) -> None:
+    """Frameworks run the calls of a reply that ended early, after they or an SDK have closed its JSON."""
+    said = str(reason).lower()  # LangChain joins a reason that came twice, as in "lengthlength"
+    if said.startswith(DISCARD_REASONS):
+        refuse_as_discarded(request, reason)
+    elif is_last and said.startswith(CUT_REASONS):
+        refuse_as_cut(request, reason)
 
 
 def pause_of(result: ToolResult) -> Ticket | None:

@@ -20,7 +20,7 @@ from toolrail._policies.invocation import Invocation
 from toolrail._runtime.blocking import BLOCKING, run_blocking
 from toolrail._runtime.on_loop import ASYNC
 from toolrail._runtime.runtime import Runtime
-from toolrail.frameworks._bridge import Bridge, answered, content_of
+from toolrail.frameworks._bridge import Bridge, answered, content_of, heed_ending
 from toolrail.frameworks._turn_order import TurnOrder, wait_for
 from toolrail.providers._media import base64_of, family, file_name
 
@@ -41,6 +41,9 @@ ToContext = Callable[[Graph[Any]], ToolContext]
 
 MAX_OPEN_TURNS = 1024
 MAX_OPEN_RUNS = 16_384
+
+_ENDING_KEYS = ("finish_reason", "stop_reason", "stopReason", "done_reason", "status")
+"""Where each of LangChain's chat models says why a reply ended."""
 
 
 def as_tools(
@@ -97,6 +100,9 @@ class _Export:
             return await self.bridge.executor._execute(call)
         message = next((m for m in reversed(messages) if isinstance(m, AIMessage)), None)
         message_id = message.id if message else None
+        if message is not None and call_id in (ids := [asked["id"] for asked in message.tool_calls]):
+            for reason in filter(None, map(message.response_metadata.get, _ENDING_KEYS)):
+                heed_ending(call.request, reason, is_last=call_id == ids[-1])
         if message is None or not message_id or call_id is None:
             # Nothing tells what else its node calls, and so whether the node will run again.
             may_pause = info.thread_id is not None or self.bridge.may_pause(call.spec)

@@ -17,7 +17,15 @@ from toolrail._executor.executor import Executor
 from toolrail._policies.approval.record import Decision
 from toolrail._policies.invocation import Invocation
 from toolrail._runtime.on_loop import ASYNC
-from toolrail.frameworks._bridge import Bridge, Ticket, answered, content_of, pause_of, ticket_key
+from toolrail.frameworks._bridge import (
+    Bridge,
+    Ticket,
+    answered,
+    content_of,
+    heed_ending,
+    pause_of,
+    ticket_key,
+)
 
 with needs_extra("pydantic-ai"):
     from pydantic_ai import ApprovalRequired, BinaryContent, RunContext, ToolDefinition, ToolFailed
@@ -115,6 +123,12 @@ class _Toolset(AbstractToolset[Any]):
         self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]
     ) -> Any:
         request = ToolCall(name, _as_written(tool_args), ctx.tool_call_id)
+        if reply := next(
+            (m for m in reversed(ctx.messages) if isinstance(m, ModelResponse) and m.parts), None
+        ):
+            last = reply.parts[-1]
+            is_last = isinstance(last, ToolCallPart) and last.tool_call_id == request.id
+            heed_ending(request, reply.finish_reason, is_last)
         call = Invocation(request, self._context(ctx), ASYNC)
         result = await self._answer_in_order(call, ctx)
         if result.status != "ok":

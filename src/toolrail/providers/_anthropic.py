@@ -11,13 +11,11 @@ from toolrail.providers._base import CallListener, Collector, Declaration, Found
 from toolrail.providers._blocks import BlockCollector
 from toolrail.providers._fragments import ENDED_EARLY
 from toolrail.providers._media import MEGABYTE, PDF, WEB_IMAGES, MediaSorter, base64_of
-from toolrail.providers._reply import Reply, stream_error
+from toolrail.providers._reply import CUT_REASONS, DISCARD_REASONS, Reply, stream_error
 from toolrail.providers._wire import get, make_call, plain, without, without_nulls
 
 # The limits apply to the base64 text, which is a third larger.
 _MEDIA = {**dict.fromkeys(WEB_IMAGES, 3_750_000), PDF: 20 * MEGABYTE}
-_CUT = ("max_tokens", "model_context_window_exceeded", "server_timeout", ENDED_EARLY)
-_DISCARDED = ("refusal", "schema_enforcement_failed")
 _PAUSED = ("pause_turn", "compaction")
 _THINKING = ("thinking", "redacted_thinking")
 _SERVER_CALLS = ("server_tool_use", "mcp_tool_use")
@@ -65,9 +63,9 @@ class Anthropic(Provider):
         # The reason is null in the SDK's snapshot of an unfinished stream, and absent in a bare message.
         reason = get(reply, "stop_reason") or (ENDED_EARLY if get(reply, "type") == "message" else None)
         ends_in_call = bool(calls) and get(content[-1], "type") == "tool_use"
-        if reason in _CUT or (reason == "stop_sequence" and ends_in_call):
+        if reason in CUT_REASONS or (reason == "stop_sequence" and ends_in_call):
             parsed.cut_off(reason, ends_in_call)
-        elif reason in _DISCARDED:
+        elif reason in DISCARD_REASONS:
             parsed.discard(reason)
         elif reason in _PAUSED:
             parsed.stop = "paused"

@@ -9,9 +9,8 @@ from toolrail._data.media import Media
 from toolrail.providers._anthropic_rules import PARAMETER_NAMES, STRICT_LIMITS, STRICT_RULES
 from toolrail.providers._base import CallListener, Collector, Declaration, Provider
 from toolrail.providers._blocks import Block, BlockCollector
-from toolrail.providers._fragments import ENDED_EARLY
 from toolrail.providers._media import PDF, WEB_IMAGES, MediaSorter
-from toolrail.providers._reply import Reply, stream_error
+from toolrail.providers._reply import CUT_REASONS, DISCARD_REASONS, Reply, stream_error
 from toolrail.providers._rules import SchemaRules
 from toolrail.providers._wire import make_call
 
@@ -25,8 +24,6 @@ _DOCUMENT_FORMATS = {
 }
 _MEDIA = {**dict.fromkeys(WEB_IMAGES, 3_750_000), **dict.fromkeys(_DOCUMENT_FORMATS, 4_500_000)}
 _MEDIA_COUNTS = {"image": 20, "file": 5}
-_CUT = ("max_tokens", "model_context_window_exceeded", ENDED_EARLY)
-_DISCARDED = ("guardrail_intervened", "content_filtered", "malformed_model_output", "malformed_tool_use")
 
 
 class Bedrock(Provider):
@@ -55,11 +52,11 @@ class Bedrock(Provider):
             if block.get("text", "-").strip():  # some models send blank text, and the API refuses it back
                 blocks.append(block)
         parsed, reason = Reply([], calls, text), reply.get("stopReason")
-        if reason in _CUT or (reason == "stop_sequence" and call):
+        if reason in CUT_REASONS or (reason == "stop_sequence" and call):
             parsed.cut_off(reason, ends_in_call=call is not None)
             if call is None and blocks and "toolUse" in message["content"][-1]:
                 blocks.pop()  # a call that the server will never answer
-        elif reason in _DISCARDED:
+        elif reason in DISCARD_REASONS:
             parsed.discard(reason)
         while blocks and "reasoningContent" in blocks[-1]:
             blocks.pop()  # Claude takes back no turn that ends in reasoning

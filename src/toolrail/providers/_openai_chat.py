@@ -13,12 +13,18 @@ from toolrail.providers._base import CallListener, Collector, Declaration, Provi
 from toolrail.providers._fragments import ENDED_EARLY, Fields, JsonFragments
 from toolrail.providers._media import PDF, MediaSorter, caption, data_url, file_name
 from toolrail.providers._openai_rules import MEDIA, STRICT_RULES, may_be_broken, with_readable_arguments
-from toolrail.providers._reply import Reply, ReplyError, refuse_as_cut, stream_error
+from toolrail.providers._reply import (
+    CUT_REASONS,
+    DISCARD_REASONS,
+    Reply,
+    ReplyError,
+    refuse_as_cut,
+    stream_error,
+)
 from toolrail.providers._rules import RequestLimits
 from toolrail.providers._wire import get, json_text, make_call, plain, without, without_nulls
 
 _FINISHED = ("tool_calls", "stop")
-_CUT = ("length", "model_length", "max_tokens", "abort", "error", ENDED_EARLY)
 
 
 class OpenAIChat(Provider):
@@ -37,9 +43,9 @@ class OpenAIChat(Provider):
             return _read_message(_bare_message(reply), None)
         parsed = _read_message(plain(get(choices[0], "message")), reply)
         reason = get(choices[0], "finish_reason")
-        if reason == "content_filter":
+        if reason in DISCARD_REASONS:
             parsed.discard(reason)
-        elif reason in _CUT:
+        elif reason in CUT_REASONS:
             parsed.cut_off(reason, ends_in_call=True)
         elif reason not in _FINISHED and parsed.calls:
             _distrust_blank(parsed.calls[-1], reason or "no finish_reason")

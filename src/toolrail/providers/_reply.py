@@ -7,10 +7,21 @@ from typing import Any
 
 from toolrail._data.calls import Stop, ToolCall, ToolResult
 from toolrail._data.errors import InvalidArguments, StoreError, ToolrailError
+from toolrail.providers._fragments import ENDED_EARLY
 from toolrail.providers._wire import json_object
 
 _FORMAT = 1
 _PLAIN_FIELDS = ("text", "stop", "model", "written_names", "strict")
+
+# Gateways and frameworks pass one API's reasons on in another's format, so these are not kept apart.
+CUT_REASONS = (
+    *("length", "model_length", "max_tokens", "model_context_window_exceeded"),
+    *("server_timeout", "incomplete", "abort", "error", ENDED_EARLY),
+)
+DISCARD_REASONS = (
+    *("content_filter", "content_filtered", "guardrail_intervened", "refusal"),
+    *("schema_enforcement_failed", "malformed_model_output", "malformed_tool_use"),
+)
 
 Path = list[str | int]
 
@@ -57,7 +68,7 @@ class Reply:
         """Mark the reply as rejected by the API, and refuse all of its calls."""
         self.stop = "cut"
         for call in self.calls:
-            call.refusal = InvalidArguments(f"The reply was stopped ({reason}), so this call did not run.")
+            refuse_as_discarded(call, reason)
 
     def to_json(self) -> dict[str, Any]:
         """Plain JSON data that `from_json` turns back into this reply."""
@@ -88,6 +99,10 @@ class Reply:
 
 def stream_error(error: object) -> ReplyError:
     return ReplyError(f"The stream reported an error: {error}")
+
+
+def refuse_as_discarded(call: ToolCall, reason: object) -> None:
+    call.refusal = InvalidArguments(f"The reply was stopped ({reason}), so this call did not run.")
 
 
 def refuse_as_cut(call: ToolCall, reason: object) -> None:
