@@ -17,9 +17,10 @@ from toolrail._data.errors import CallError, StoreError
 from toolrail._definition.spec import ToolSpec
 from toolrail._policies.exclusion import holding
 from toolrail._policies.failures import logger
-from toolrail._policies.fingerprint import Fingerprint, labels_of
+from toolrail._policies.fingerprint import MOST_SETTINGS, Fingerprint, labels_of
 from toolrail._policies.identity import Identity
 from toolrail._policies.invocation import Handler, Invocation
+from toolrail._policies.provenance import Provenance
 from toolrail._policies.storage import pack_error, pack_result, unpack_error, unpack_result
 from toolrail._runtime.locks import Demand, innermost_hold
 from toolrail.stores import Store
@@ -27,8 +28,6 @@ from toolrail.stores import Store
 MAX_BYTES = 32 << 20
 ENTRY_BYTES = 2048
 """What an entry is taken to weigh beside its content, which bounds their number too."""
-MOST_SETTINGS = 100
-"""A fixed mapping with more entries is data, and would make each key slow to work out."""
 
 _ONE_FLIGHT = Demand(1, 1, soft=True)
 
@@ -64,21 +63,37 @@ class ResultCache:
         """None when the call cannot be told apart from a different one."""
         caller = self._identity.caller(call)
         key = Fingerprint(call.name, call.arguments, caller.digest, caller.state, _bound_labels(call.spec))
-        if not caller.exact and call.name not in self._warned:
+        if not caller.exact:
+            self._warn_once(call, "is not cached")
+        return key.digest if key.exact and caller.exact else None
+
+    def _key_in_store(self, call: Invocation, key: str) -> str | None:
+        """Other registries use the store, and may each have been made for one tenant."""
+        if self._shared is None:
+            return None
+        provenance = Provenance(call.spec)
+        if provenance.is_complete or self._identity.knows_tenants:
+            return Fingerprint(key, provenance.labels, provenance.settings).digest
+        self._warn_once(call, "is cached in this executor alone, and not in the store")
+        return None
+
+    def _warn_once(self, call: Invocation, consequence: str) -> None:
+        if call.name not in self._warned:
             self._warned.add(call.name)
             logger.warning(
-                "%s is not cached: it is given objects that cannot be compared, so one tenant might see "
+                "%s %s: it is given objects that cannot be compared, so one tenant might see "
                 "another's result. Name the tenant with Executor(tenant=...).",
                 call.name,
+                consequence,
             )
-        return key.digest if key.exact and caller.exact else None
 
     async def _fill(
         self, key: str, ttl: float, proceed: Handler, arrived: float, call: Invocation
     ) -> ToolResult:
         hold = innermost_hold.get()
         assert hold is not None
-        if hit := self._recall(call, key) or await self._fetch(call, key):
+        stored_key = self._key_in_store(call, key)
+        if hit := self._recall(call, key) or await self._fetch(call, stored_key):
             return hit
         if hold.lock.memo and hold.lock.memo[0] >= arrived:  # the call that this one waited for failed
             raise unpack_error(hold.lock.memo[1])
@@ -90,7 +105,7 @@ class ResultCache:
                 hold.lock.memo = (time.monotonic(), pack_error(error))
             raise
         if not isinstance(result.output, Iterator | AsyncIterator):
-            await self._keep(call, key, ttl, result)
+            await self._keep(call, key, stored_key, ttl, result)
         return result
 
     def _recall(self, call: Invocation, key: str) -> ToolResult | None:
@@ -102,28 +117,32 @@ class ResultCache:
             entry.result, call=call.request, output=copy.deepcopy(entry.result.output), reused=True
         )
 
-    async def _fetch(self, call: Invocation, key: str) -> ToolResult | None:
+    async def _fetch(self, call: Invocation, key: str | None) -> ToolResult | None:
         try:
-            text = await call.runtime.offload(self._shared.cached, key) if self._shared else None
+            text = await call.runtime.offload(self._shared.cached, key) if self._shared and key else None
             return unpack_result(call, json.loads(text)) if text else None
         except (StoreError, ValueError, LookupError) as error:
             logger.warning("The cache was not read for %s: %s", call.name, error)
             return None
 
-    async def _keep(self, call: Invocation, key: str, ttl: float, result: ToolResult) -> None:
+    async def _keep(
+        self, call: Invocation, key: str, stored_key: str | None, ttl: float, result: ToolResult
+    ) -> None:
         try:
             # A copy, so that neither the caller nor a guard can change what the next caller gets.
             entry = _Entry(replace(result, output=copy.deepcopy(result.output)), ttl)
             with self._mutex:
                 self._entries[key] = entry
-            if self._shared:
-                await call.runtime.offload(self._shared.cache, key, json.dumps(pack_result(result)), ttl)
+            if self._shared and stored_key:
+                await call.runtime.offload(
+                    self._shared.cache, stored_key, json.dumps(pack_result(result)), ttl
+                )
         except Exception as error:  # a value that is too large or cannot be copied, or a store that is down
             logger.warning("The result of %s was not cached: %s", call.name, type(error).__name__)
 
 
 def _bound_labels(spec: ToolSpec) -> list[Any]:
-    """What tells apart the tools of registries that were each made for one tenant, and share a store."""
+    """A result may depend on what has changed since the tool was made, such as who has logged in."""
     return [
         labels_of(SimpleNamespace(**{str(k): v for k, v in bound.items()}) if _is_settings(bound) else bound)
         for bound in (spec.owner, *spec.fixed.values())

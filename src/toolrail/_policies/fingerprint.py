@@ -13,6 +13,8 @@ from toolrail._schema.results import NoJsonForm, to_plain
 
 MAX_DEPTH = 210
 """Just past the deepest arguments."""
+MOST_SETTINGS = 100
+"""A bound mapping with more entries is data, and would make each digest slow to work out."""
 
 _SCALARS = frozenset({str, int, float, bool, type(None)})
 _NOT_CONTENT = frozenset({"__dict__", "__weakref__", "__pydantic_fields_set__"})
@@ -69,7 +71,7 @@ class Fingerprint:
             return self._object(value, depth)
 
     def _object(self, value: Any, depth: int) -> list[Any]:
-        attributes = _attributes(value)
+        attributes = attributes_of(value)
         if self._are_arguments and (sent := getattr(value, "__pydantic_fields_set__", None)) is not None:
             for name, field in type(value).__pydantic_fields__.items():
                 if field.default_factory is not None and name not in sent:
@@ -81,18 +83,18 @@ def labels_of(value: object) -> list[Any]:
     """An object's type, and those attributes that name it rather than count something: text and ids."""
     labels = [
         [name, str(attribute)]
-        for name, attribute in _attributes(value).items()
+        for name, attribute in attributes_of(value).items()
         if isinstance(attribute, str | UUID) or (isinstance(attribute, int) and f"_{name}".endswith("_id"))
     ]
     return [type(value).__qualname__, sorted(labels)]
 
 
-def _attributes(value: object) -> dict[str, Any]:
+def attributes_of(value: object) -> dict[str, Any]:
     """All that an object holds, private or not. No property is evaluated."""
     declared = [vars(cls).get("__slots__", ()) for cls in type(value).__mro__]
     slots = [name for names in declared for name in ([names] if isinstance(names, str) else names)]
     attributes = {name: getattr(value, name, None) for name in slots if name not in _NOT_CONTENT}
-    for name, attribute in getattr(value, "__dict__", {}).items():
+    for name, attribute in list(getattr(value, "__dict__", {}).items()):
         if not isinstance(getattr_static(type(value), name, None), cached_property):  # there only once read
             attributes[name] = attribute
     return attributes

@@ -15,6 +15,7 @@ from toolrail._data.context import ToolContext
 from toolrail._data.errors import InvalidArguments
 from toolrail._policies.fingerprint import Fingerprint
 from toolrail._policies.invocation import Invocation
+from toolrail._policies.provenance import Provenance, tenant_entries
 
 TenantOf = Callable[[ToolContext], Any]
 
@@ -55,6 +56,18 @@ class Identity:
         entries = {str(name): Fingerprint(value) for name, value in _entries(ctx).items()}
         exact = hidden.exact and all(entry.exact for entry in entries.values())
         return Caller(hidden.digest, {name: entry.digest for name, entry in entries.items()}, exact)
+
+    def caller_anywhere(self, call: Invocation) -> Caller:
+        """For a record in a store, which may be read through a registry that was made for another tenant."""
+        caller = self.caller(call)
+        if self.knows_tenants:
+            return caller
+        provenance = Provenance(call.spec)
+        values = {f"the tool's {name}": label for name, label in provenance.labels.items()}
+        if provenance.holds_objects:  # which may show nothing of whose they are
+            values |= tenant_entries(_entries(call.ctx))
+        digests = {name: Fingerprint(value).digest for name, value in values.items()}
+        return caller._replace(state=caller.state | digests)
 
 
 def argument_digests(call: Invocation) -> dict[str, str]:

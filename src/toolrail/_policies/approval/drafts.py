@@ -23,7 +23,7 @@ class Drafts:
 
     def key(self, call: Invocation) -> str:
         """Equal for calls that may share an approval. The model's call id plays no part."""
-        return Fingerprint(call.name, argument_digests(call), self.identity.caller(call)).digest
+        return Fingerprint(call.name, argument_digests(call), self.identity.caller_anywhere(call)).digest
 
     def automatic(self, call: Invocation, **state: Any) -> Approval:
         """A record of a call that needs nobody's decision."""
@@ -39,7 +39,7 @@ class Drafts:
         )
 
     def is_callers(self, call: Invocation, approval: Approval) -> bool:
-        caller = self.identity.caller(call)
+        caller = self.identity.caller_anywhere(call)
         if call.caller_checked:  # earlier calls of the turn may have changed the context since
             if approval.automatic:
                 return True
@@ -49,8 +49,8 @@ class Drafts:
         names = combine(set(caller.state), set(approval.state))
         if changed := sorted(name for name in names if caller.state.get(name) != approval.state.get(name)):
             logger.warning(
-                "%s was not resumed: the context differs in %s. If that says nothing of who is calling, "
-                "name the tenant with Executor(tenant=...).",
+                "%s was not resumed: the context or the tool differs in %s. If that says nothing of who is "
+                "calling, name the tenant with Executor(tenant=...).",
                 call.name,
                 changed,
             )
@@ -61,7 +61,7 @@ class Drafts:
         return caller.digest == approval.caller and not changed
 
     def _draft(self, call: Invocation, **state: Any) -> Approval:
-        now, caller = time.time(), self.identity.caller(call)
+        now, caller = time.time(), self.identity.caller_anywhere(call)
         sent_then_defaults = {**call.given, **call.arguments}
         return Approval(
             id=secrets.token_hex(12),

@@ -1,0 +1,137 @@
+"""Tells what an object or a closure was given from what it works with, by where its code assigns each name.
+
+Bytecode is read because source may be missing, and every process must come to the same answer.
+"""
+
+import dataclasses
+import dis
+import inspect
+import sys
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from itertools import pairwise
+from types import CodeType, FunctionType
+from typing import Any, NamedTuple
+
+_CONSTRUCTORS = ("__init__", "__post_init__", "model_post_init")
+_LOOKUPS = ("LOAD_ATTR", "LOAD_METHOD")
+_LOADS = ("LOAD_FAST", "LOAD_DEREF", "LOAD_CLOSURE", *_LOOKUPS)
+_STORES = ("STORE_FAST", "STORE_DEREF", "STORE_ATTR")
+_GROWERS = ("append", "appendleft", "add", "extend", "update", "setdefault")
+
+
+class Assignments(NamedTuple):
+    """Names, without their leading underscores."""
+
+    given: frozenset[str] = frozenset()
+    """Its maker's parameters, and whatever is worked out from them."""
+    own: frozenset[str] = frozenset()
+    """What its maker sets by itself, such as a lock or a random id."""
+    changing: frozenset[str] = frozenset()
+    """What other code assigns or adds to."""
+
+
+@lru_cache(1024)
+def of_class(cls: type) -> Assignments:
+    # The standard library's threads, pools and loggers have names that differ between processes.
+    written = [
+        base for base in cls.__mro__ if str(base.__module__).split(".")[0] not in sys.stdlib_module_names
+    ]
+    members = [(name, member) for base in written for name, member in list(vars(base).items())]
+    codes = [(name, code) for name, member in members if (code := _code_of(member))]
+    given, optional = _fields_of(cls)
+    makers = [
+        code
+        for name, code in codes
+        if name in _CONSTRUCTORS and not (dataclasses.is_dataclass(cls) and code.co_filename == "<string>")
+    ]
+    given += [name for code in makers for name in _parameters(code)[1:]]
+    others = [code for name, code in codes if name not in _CONSTRUCTORS]
+    return _read(given, makers, [inner for code in others for inner in _within(code)], optional)
+
+
+def of_closure(fn: FunctionType) -> Assignments:
+    outermost, *path = fn.__code__.co_qualname.partition(".<locals>")[0].split(".")
+    found = fn.__globals__.get(outermost)
+    for name in path:
+        found = inspect.getattr_static(found, name, None)
+    return _of_closure(fn.__code__, _code_of(found))
+
+
+@lru_cache(1024)
+def _of_closure(code: CodeType, outermost: CodeType | None) -> Assignments:
+    family = list(_within(outermost)) if outermost else []
+    makers = [each for each in family if code.co_qualname.startswith(f"{each.co_qualname}.<locals>")]
+    if not makers:
+        return _read(code.co_freevars, [], _within(code))
+    given = [name for maker in makers for name in _parameters(maker)]
+    return _read(given, makers, [each for each in family if each not in makers])
+
+
+def _read(
+    parameters: Iterable[str],
+    makers: list[CodeType],
+    others: Iterable[CodeType],
+    optional: Iterable[str] = (),
+) -> Assignments:
+    given, assigned = {name.lstrip("_") for name in parameters}, set()
+    for code in makers:
+        read_at = 0
+        for step in dis.get_instructions(code):
+            (loaded, stored), line = _names_in(step), (step.positions and step.positions.lineno) or 0
+            assigned |= stored
+            if read_at >= line:  # a value is worked out before its target, and written after it
+                given |= stored
+            if not given.isdisjoint(loaded):
+                read_at = line
+    changing = {name.lstrip("_") for name in optional}
+    for code in others:
+        for step, following in pairwise(dis.get_instructions(code)):
+            is_shared = step.opname.endswith("ATTR") or (
+                step.opname.endswith("DEREF") and step.argval in code.co_freevars
+            )
+            grows = following.opname in _LOOKUPS and following.argval in _GROWERS
+            if is_shared and (step.opname in _STORES or grows):
+                changing.add(step.argval.lstrip("_"))
+    return Assignments(frozenset(given), frozenset(assigned - given), frozenset(changing))
+
+
+def _names_in(step: dis.Instruction) -> tuple[set[str], set[str]]:
+    """What it loads and what it stores. From Python 3.13, one instruction can do two of these."""
+    if not step.opname.startswith(_LOADS + _STORES):
+        return set(), set()
+    names = [name.lstrip("_") for name in (step.argval if type(step.argval) is tuple else [step.argval])]
+    stores = step.opname.count("STORE")
+    return set(names[stores:]), set(names[:stores])
+
+
+def _fields_of(cls: Any) -> tuple[list[str], list[str]]:
+    """The fields that are not generated, and those of them that start empty for any code to fill in."""
+    if options := getattr(cls, "__dataclass_params__", None):
+        fields = {field.name: field for field in dataclasses.fields(cls) if field.init}
+        is_frozen = options.frozen
+    else:
+        fields = getattr(cls, "__pydantic_fields__", {})
+        is_frozen = fields and cls.model_config.get("frozen")
+    defaults = {k: f.default for k, f in fields.items() if f.default_factory in (None, dataclasses.MISSING)}
+    empty = [k for k, v in defaults.items() if v is None or (type(v) in (str, int, float, bool) and not v)]
+    return list(defaults), [] if is_frozen else empty
+
+
+def _code_of(member: Any) -> CodeType | None:
+    member = (member.fset or member.fget) if type(member) is property else member
+    if inner := inspect.getattr_static(member, "__wrapped__", None):
+        return _code_of(member.__func__ if type(member) in (classmethod, staticmethod) else inner)
+    return member.__code__ if type(member) is FunctionType else None
+
+
+def _parameters(code: CodeType) -> tuple[str, ...]:
+    variadic = bool(code.co_flags & inspect.CO_VARARGS) + bool(code.co_flags & inspect.CO_VARKEYWORDS)
+    return code.co_varnames[: code.co_argcount + code.co_kwonlyargcount + variadic]
+
+
+def _within(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _within(constant)
