@@ -4,9 +4,11 @@ import subprocess
 import sys
 import threading
 import time
+import uuid
 from pathlib import Path
 
 import pytest
+from pydantic import BaseModel, Field
 
 from tests.probes import Overlap, eventually, until_ended
 from toolrail import Executor, OutcomeUnknown, ToolCall, ToolContext, ToolTimeout
@@ -230,3 +232,19 @@ async def test_cancelling_kills_a_process(registry, tmp_path):
 def test_a_process_that_dies_is_unknown(driven, registry):
     registry.wrap(lambda: os._exit(1), name="die", isolation="process")
     assert driven(registry).ask("die").status == "unknown"
+
+
+def test_each_attempt_gets_the_same_arguments_whatever_the_last_did_to_them(driven, registry):
+    class Batch(BaseModel):
+        invoices: list[int]
+        key: uuid.UUID = Field(default_factory=uuid.uuid4)
+
+    seen = []
+
+    @registry.tool(retries=2, retry_on=ConnectionError, backoff=0.001)
+    def send(batch: Batch, notes: list[str]):
+        seen.append((batch.key, batch.invoices.pop(), notes.pop()))
+        raise ConnectionError
+
+    driven(registry).ask("send", batch={"invoices": [1, 2, 3]}, notes=["a", "b", "c"])
+    assert seen == [(seen[0][0], 3, "c")] * 3

@@ -1,6 +1,10 @@
 """Running a call again, for the errors that the developer names."""
 
 import random
+from contextlib import suppress
+from copy import deepcopy
+from dataclasses import is_dataclass
+from typing import Any
 
 from toolrail._data.calls import ToolResult
 from toolrail._data.errors import CallError, OutcomeUnknown, ToolTimeout
@@ -11,10 +15,13 @@ from toolrail._policies.invocation import Handler, Invocation
 
 MAX_BACKOFF_SECONDS = 30
 
+_are_scalars = frozenset({str, int, float, bool, type(None)}).issuperset
+
 
 def retrying(policy: PolicyOptions, attempt: Handler) -> Handler:
     async def step(call: Invocation) -> ToolResult:
         retry, has_started = 0, False
+        spare = None if _are_scalars(map(type, call.given.values())) else _copies(call.given)
         while True:
             try:
                 return await attempt(call)
@@ -34,8 +41,24 @@ def retrying(policy: PolicyOptions, attempt: Handler) -> Handler:
             pause = min(policy.backoff * 2 ** min(retry, 32), MAX_BACKOFF_SECONDS)
             await call.runtime.sleep(pause * random.uniform(1, 1.25))
             retry += 1
+            if spare:  # the attempt may have changed its arguments, and validating anew may give others
+                call.given = call.given | _copies(spare)
 
     return step
+
+
+def _copies(arguments: dict[str, Any]) -> dict[str, Any]:
+    """Of the arguments that are data. Any other object, such as a connection, must stay itself."""
+    copies = {}
+    for name, value in arguments.items():
+        if (
+            isinstance(value, list | tuple | dict | set)
+            or is_dataclass(value)
+            or hasattr(type(value), "__pydantic_fields__")
+        ):
+            with suppress(Exception):  # it holds something that cannot be copied
+                copies[name] = deepcopy(value)
+    return copies
 
 
 def _may_retry(policy: PolicyOptions, error: CallError) -> bool:
