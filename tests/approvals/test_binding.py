@@ -1,12 +1,14 @@
 """What runs is what was approved, whatever validation makes of the arguments."""
 
+import dataclasses
 import datetime as dt
 import itertools
 import threading
+import uuid
 from collections.abc import Iterable
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import pytest
 from pydantic import AfterValidator, BaseModel, Field, FilePath, SecretStr
@@ -65,6 +67,76 @@ def test_an_approval_fits_its_own_call_and_no_other(make, tools, model):
     assert "The tool ran" not in str(make().approve(approval_id).arguments)
     assert make().ask("pay", order=large).status == "pending"
     assert make().resume(approval_id).status == "ok"
+
+
+@pytest.mark.parametrize("shape", ["generated", "opaque"])
+def test_a_payee_cannot_change_beside_a_value_that_cannot_be_compared(make, tools, shape):
+    ibans = {"ola": "DE01"}
+
+    @dataclasses.dataclass
+    class Transfer:
+        to: Annotated[str, AfterValidator(lambda name: ibans[name])]
+        id: uuid.UUID = dataclasses.field(default_factory=uuid.uuid4)
+
+    class Payee:
+        def __init__(self, name):
+            self.iban, self.reads = ibans[name], next(ticks) // 2
+
+    kind, sent = (
+        (Transfer, {"to": "ola"}) if shape == "generated" else (Annotated[str, AfterValidator(Payee)], "ola")
+    )
+
+    @tools.tool(require_approval=True)
+    def pay(order: kind):
+        return "paid"
+
+    make().approve(approval_id := make().ask("pay", order=sent).approval_id)
+    ibans["ola"] = "DE02"
+    assert make().resume(approval_id).status == "pending"
+    make().approve(approval_id)
+    assert make().resume(approval_id).status == "ok"
+
+
+@dataclasses.dataclass
+class Order:
+    cents: int
+    id: uuid.UUID = dataclasses.field(default_factory=uuid.uuid4)
+
+
+@pytest.mark.parametrize("rewrite", [lambda order, cents: {"cents": cents}, dataclasses.replace])
+def test_a_guard_may_rewrite_an_argument_that_holds_a_generated_value(make, tools, rewrite):
+    @tools.tool(require_approval=True)
+    def pay(order: Order):
+        return order.cents
+
+    def capped_at(cents):
+        return make(guards=lambda call: {"order": rewrite(call.arguments["order"], cents=cents)})
+
+    make().approve(approval_id := capped_at(10).ask("pay", order={"cents": 99}).approval_id)
+    assert capped_at(20).resume(approval_id).status == "pending"
+    make().approve(approval_id)
+    assert capped_at(20).resume(approval_id).output == 20
+
+
+@pytest.mark.parametrize("settings", [{}, {"approver": lambda approval: True}])
+def test_a_preview_cannot_change_the_call(make, tools, settings):
+    @tools.tool(require_approval=True, preview=lambda invoices: invoices.pop())
+    def pay(invoices: list[int]):
+        return invoices
+
+    result = make(**settings).ask("pay", invoices=[1, 2])
+    assert make().approve(result.approval_id).arguments == {"invoices": [1, 2]}
+    assert make().resume(result.approval_id).output == [1, 2]
+
+
+@pytest.mark.parametrize(("sent", "edit"), [("Ola", "Nan"), ("Ola", "sNaN"), ({"all": 1}, {"all": True})])
+def test_an_edit_arrives_as_it_was_made(make, tools, sent, edit):
+    @tools.tool(require_approval=True)
+    def show(value: Any):
+        return repr(value)
+
+    make().approve(approval_id := make().ask("show", value=sent).approval_id, {"value": edit})
+    assert make().resume(approval_id).output == repr(edit)
 
 
 def test_an_edit_cannot_be_taken_back_in_silence(make, ann):

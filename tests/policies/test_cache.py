@@ -197,3 +197,17 @@ def test_a_cache_that_fails_is_a_miss(driven, registry, tmp_path):
 
     quoting(registry)
     assert driven(registry, store=NoCache(tmp_path / "tools.db")).ask("quote", symbol="a").status == "ok"
+
+
+def test_tools_of_one_name_share_results_only_if_they_do_the_same(driven, sqlite_url):
+    def row():
+        return {"name": "Ola", "ssn": "123"}
+
+    def only(field):
+        return lambda row: row[field]
+
+    shapes = [None, lambda row: row["ssn"], lambda row: row["name"], only("ssn"), only("name")]
+    for fn, result in [*((row, shape) for shape in shapes), (lambda: "nobody", None)]:
+        registry = Registry()
+        registry.wrap(fn, name="person", result=result, cache_ttl=60)
+        assert [driven(registry, store=sqlite_url).ask("person").reused for _ in range(2)] == [False, True]

@@ -9,8 +9,10 @@ from pathlib import Path
 import pytest
 
 from tests.redis_server import DURABLE, RedisServer
+from tests.sandbox import bank
 from tests.stores.stored_shop import ANN, fill, refund, shop
 from toolrail import Media, ToolCall, ToolContext
+from toolrail.sandbox import _checkpoint
 from toolrail.stores import MemoryStore, open_store
 
 FILES = Path(__file__).with_name("format_1")
@@ -91,3 +93,33 @@ def test_records_are_still_written_in_this_format(old):
     """When this fails, raise FORMAT_VERSION: an older replica could not read the new records."""
     fill(today := MemoryStore())
     assert fields_in(today) == fields_in(open_store(old[0]))
+
+
+def test_a_program_paused_by_another_version_is_refused_and_repeats_nothing(tmp_path, monkeypatch):
+    """A snapshot opens only in the interpreter that made it, so the files hold none."""
+    program = ToolCall("run_python", {"code": "look_up(3)\nrefund(30)"})
+    paused = bank.bank(tmp_path).call_sync(program, bank.ANN)
+    with monkeypatch.context() as upgrade:
+        upgrade.setattr(_checkpoint, "FORMAT", "1/monty-99")
+        executor = bank.bank(tmp_path)
+        ids = paused.approval_id, executor.approve_sync(paused.approval_id).id
+        answers = [*(executor.resume_sync(id, bank.ANN) for id in ids), executor.call_sync(program, bank.ANN)]
+    assert all(each.status == "denied" and "another version" in each.text for each in answers)
+    assert bank.log(tmp_path) == ["look_up 3"]
+    assert bank.bank(tmp_path).resume_sync(paused.approval_id, bank.ANN).status == "ok"
+    assert bank.log(tmp_path) == ["look_up 3", "refund 30"]
+
+
+def test_a_checkpoint_still_holds_the_classes_of_its_format():
+    """When this fails, raise the number in `_checkpoint.FORMAT`, so that older checkpoints are refused."""
+    held = {".".join(path): cls for path, cls in _checkpoint._CLASSES.items() if "toolrail" in path[0]}
+    assert _checkpoint.FORMAT.startswith("1/")
+    assert {path: " ".join(cls.__slots__) for path, cls in held.items()} == {
+        "toolrail._data.calls.ToolCall": "name arguments id positional refusal",
+        "toolrail.sandbox._state.ProgramState": (
+            "printed queue answers alarms call_count argument_size seconds history position"
+        ),
+        "toolrail.sandbox._state.Queued": "id request approval_id",
+        "toolrail.sandbox._steps.Printed": "room parts missing",
+        "toolrail.sandbox._steps.Finished": "output",
+    }

@@ -7,6 +7,7 @@ import time
 from collections.abc import AsyncIterator, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
+from operator import attrgetter, itemgetter
 from types import SimpleNamespace
 from typing import Any, NamedTuple, TypeGuard
 
@@ -68,12 +69,13 @@ class ResultCache:
         return key.digest if key.exact and caller.exact else None
 
     def _key_in_store(self, call: Invocation, key: str) -> str | None:
-        """Other registries use the store, and may each have been made for one tenant."""
+        """Other registries use the store, and may give the name to another function or another tenant."""
         if self._shared is None:
             return None
         provenance = Provenance(call.spec)
         if provenance.is_complete or self._identity.knows_tenants:
-            return Fingerprint(key, provenance.labels, provenance.settings).digest
+            code = [_outline(call.spec.interface.target), _outline(call.spec.result)]
+            return Fingerprint(key, code, provenance.labels, provenance.settings).digest
         self._warn_once(call, "is cached in this executor alone, and not in the store")
         return None
 
@@ -147,6 +149,15 @@ def _bound_labels(spec: ToolSpec) -> list[Any]:
         labels_of(SimpleNamespace(**{str(k): v for k, v in bound.items()}) if _is_settings(bound) else bound)
         for bound in (spec.owner, *spec.fixed.values())
     ]
+
+
+def _outline(fn: Any) -> Any:
+    """What tells two functions apart, lambdas too. Bytecode would differ between versions of Python."""
+    if code := getattr(fn, "__code__", None):
+        return [code.co_qualname, set(code.co_names), {each for each in code.co_consts if type(each) is str}]
+    if isinstance(fn, attrgetter | itemgetter):
+        return repr(fn)
+    return getattr(fn, "__qualname__", type(fn).__qualname__)
 
 
 def _is_settings(value: Any) -> TypeGuard[Mapping[Any, Any]]:

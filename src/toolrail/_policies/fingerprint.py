@@ -23,9 +23,13 @@ _NOT_CONTENT = frozenset({"__dict__", "__weakref__", "__pydantic_fields_set__"})
 class Fingerprint:
     """A digest of values. Secrets count by their content, and none can be read back from it."""
 
-    def __init__(self, *values: Any, are_arguments: bool = False) -> None:
-        """In arguments, all of an object's attributes count, except what a model generated itself."""
+    def __init__(self, *values: Any, are_arguments: bool = False, opens: bool = True) -> None:
+        """In arguments, all of an object's attributes count, except what a model generated itself.
+
+        Without `opens`, one that has no JSON form counts by its labels, as it does outside arguments.
+        """
         self._are_arguments = are_arguments
+        self._opens = are_arguments and opens
         self.exact = True
         """False when some object could be told apart only by its type and its labels."""
         self._visiting: dict[int, Any] = {}
@@ -35,6 +39,10 @@ class Fingerprint:
     @property
     def digest(self) -> str:
         return _digest(self._form)
+
+    def digest_where_equal(self, one: "Fingerprint", other: "Fingerprint") -> str:
+        """A digest that leaves out the places in which two like values differ."""
+        return _digest(_where_equal(self._form, one._form, other._form))
 
     def _reduce(self, value: Any, depth: int) -> Any:
         if type(value) in _SCALARS:
@@ -65,7 +73,7 @@ class Fingerprint:
         try:
             return None if isinstance(value, Iterator) else ["value", to_plain(value, strict=True)]
         except NoJsonForm:
-            if not self._are_arguments:
+            if not self._opens:
                 return None
             self.exact = False
             return self._object(value, depth)
@@ -98,6 +106,14 @@ def attributes_of(value: object) -> dict[str, Any]:
         if not isinstance(getattr_static(type(value), name, None), cached_property):  # there only once read
             attributes[name] = attribute
     return attributes
+
+
+def _where_equal(form: Any, one: Any, other: Any) -> Any:
+    if one == other:
+        return form
+    if type(form) is type(one) is type(other) is list and len(form) == len(one) == len(other):
+        return list(map(_where_equal, form, one, other))
+    return form if isinstance(form, list) and form != one else ["varies"]
 
 
 def _digest(form: Any) -> str:

@@ -73,19 +73,33 @@ class Identity:
 def argument_digests(call: Invocation) -> dict[str, str]:
     """A digest of each argument that the function gets.
 
-    A value that validation makes anew each time, or that cannot be compared, counts by the request that it
+    A part that validation makes anew each time, or that cannot be compared, counts by the request that it
     came from. Otherwise such a call would never equal itself, or would equal a different one.
     """
     first = _read_again(call) if call.started else call.sent  # a tool may change its arguments
-    second, revised = _read_again(call), {name for revision in call.revisions for name in revision}
+    second, unrevised = _read_again(call), _as_sent(call, first)
     digests = {}
     for name, value in call.arguments.items():
-        is_as_sent = name in first and name not in revised
-        one = Fingerprint(first[name] if is_as_sent else value, are_arguments=True)
-        other = Fingerprint(second.get(name), are_arguments=True) if is_as_sent else one
-        is_steady = one.digest == other.digest and (one.exact or not is_as_sent)
-        digests[name] = one.digest if is_steady else _request_digest(call.request)
+        one, other = (
+            Fingerprint(read.get(name), are_arguments=True, opens=False) for read in (first, second)
+        )
+        given = one if name in unrevised else Fingerprint(value, are_arguments=True)
+        if one.exact and one.digest == other.digest:
+            digests[name] = given.digest
+        else:
+            digests[name] = Fingerprint(
+                given.digest_where_equal(one, other), _request_digest(call.request)
+            ).digest
     return digests
+
+
+def spare_arguments(call: Invocation) -> dict[str, Any]:
+    """The arguments, validated anew, for code that might change them or use up an iterator."""
+    return {**call.arguments, **_as_sent(call, _read_again(call))}
+
+
+def _as_sent(call: Invocation, values: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if not any(name in each for each in call.revisions)}
 
 
 def _read_again(call: Invocation) -> dict[str, Any]:

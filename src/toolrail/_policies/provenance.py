@@ -62,7 +62,7 @@ class Provenance:
         for name, value in [
             ("self", spec.owner),
             *sorted({**hidden, **spec.fixed}.items()),
-            ("argument", spec.fn),
+            ("argument", (spec.fn, spec.result)),
         ]:
             self._take(name, value, 0)
         if any(map(_names_tenant, self.labels)):  # then its keys are free to rotate

@@ -8,9 +8,11 @@ Every move is a compare-and-swap on the whole record, so of any number of racing
 A running call also holds a lease; without it, the record reads as "unknown".
 """
 
+import json
 import time
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any, get_args
 
 from toolrail._data.calls import ToolCall, ToolResult
@@ -169,7 +171,8 @@ def edits_of(approval: Approval, decision: Decision) -> dict[str, Any] | None:
         return None
     shown = approval.arguments | (approval.edits or {}) if approval.granted else approval.arguments
     given: dict[str, Any] = to_plain(dict(decision.arguments), strict=True)
-    differs = (k for k, v in given.items() if k not in shown or (v, type(v)) != (shown[k], type(shown[k])))
+    written = partial(json.dumps, sort_keys=True)  # in which true is not 1
+    differs = (k for k, v in given.items() if k not in shown or written(v) != written(shown[k]))
     return {name: given[name] for name in differs} or None
 
 

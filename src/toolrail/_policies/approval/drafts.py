@@ -9,7 +9,7 @@ from toolrail._data.errors import CallDenied, InvalidArguments
 from toolrail._policies.approval.record import Approval
 from toolrail._policies.failures import logger
 from toolrail._policies.fingerprint import Fingerprint
-from toolrail._policies.identity import Identity, argument_digests
+from toolrail._policies.identity import Identity, argument_digests, spare_arguments
 from toolrail._policies.invocation import Invocation
 from toolrail._schema.results import to_plain
 
@@ -35,7 +35,7 @@ class Drafts:
     async def preview(self, call: Invocation) -> Any:
         show = call.spec.policy.preview
         return show and to_plain(
-            await call.runtime.call_slow(lambda: show(**call.arguments)), is_result=False
+            await call.runtime.call_slow(lambda: show(**spare_arguments(call))), is_result=False
         )
 
     def is_callers(self, call: Invocation, approval: Approval) -> bool:

@@ -31,6 +31,7 @@ def _check(name: str, edit: Any, validated: Any) -> None:
 
 def _number(value: Any) -> Decimal | None:
     try:
-        return Decimal(str(value)) if isinstance(value, int | float | str) else None
+        number = Decimal(str(value))
     except InvalidOperation:
         return None
+    return number if number.is_finite() else None  # "Nan" is a name
