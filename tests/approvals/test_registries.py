@@ -19,7 +19,7 @@ from toolrail import ApprovalError, Registry, ToolContext
 
 class Billing:
     def __init__(self, who, calls=0):
-        self._name = who
+        self._ledger = who
         self.calls, self.seen = calls, []
         self.instance = uuid.uuid4().hex
         self.lock = threading.Lock()
@@ -45,6 +45,45 @@ class Configured(Billing):
 
     def configure(self, key):
         self._api_key = key
+
+
+class SetUp(Billing):
+    def __init__(self, who):
+        super().__init__(None)
+        self._set_up(who)
+
+    def _set_up(self, who):
+        self.books = who
+        self.opened = uuid.uuid4().hex
+
+
+class WithProperty(Billing):
+    def __init__(self, who):
+        super().__init__(None)
+        self.books = who
+
+    @property
+    def books(self):
+        return self._books
+
+    @books.setter
+    def books(self, books):
+        self._books = books
+
+
+class Renamed(Billing):
+    def __init__(self, name):
+        super().__init__(None)
+        self._name = name
+
+    def rename(self, name):
+        self._name = name
+
+
+class OneLine(Billing):
+    def __init__(self, who):
+        super().__init__(None)
+        self.books = who; self.opened = uuid.uuid4().hex  # fmt: skip  # noqa: E702
 
 
 class Client:
@@ -144,6 +183,10 @@ WAYS = {
     "namespace": lambda who: (Billing(SimpleNamespace(account=who)).pay, {}),
     "derived": lambda who: (Derived(who).pay, {}),
     "configured": lambda who: (Configured(who).pay, {}),
+    "helper": lambda who: (SetUp(who).pay, {}),
+    "property": lambda who: (WithProperty(who).pay, {}),
+    "renamed": lambda who: (Renamed(who).pay, {}),
+    "one line": lambda who: (OneLine(who).pay, {}),
     "header": lambda who: (Connected(who).pay, {}),
     "fresh token": lambda who: (LoggedIn(who).pay, {}),
     "url": lambda who: (Billing(AnyUrl(f"https://{who}.example")).pay, {}),

@@ -39,15 +39,18 @@ def of_class(cls: type) -> Assignments:
     ]
     members = [(name, member) for base in written for name, member in list(vars(base).items())]
     codes = [(name, code) for name, member in members if (code := _code_of(member))]
-    given, optional = _fields_of(cls)
     makers = [
         code
         for name, code in codes
         if name in _CONSTRUCTORS and not (dataclasses.is_dataclass(cls) and code.co_filename == "<string>")
     ]
+    others = [(name, code) for name, code in codes if name not in _CONSTRUCTORS]
+    helpers = _names_used_by(makers) - _names_used_by(code for _, code in others)
+    makers += [code for name, code in others if name in helpers]
+    given, optional = _fields_of(cls)
     given += [name for code in makers for name in _parameters(code)[1:]]
-    others = [code for name, code in codes if name not in _CONSTRUCTORS]
-    return _read(given, makers, [inner for code in others for inner in _within(code)], optional)
+    later = [inner for name, code in others if name not in helpers for inner in _within(code)]
+    return _read(given, makers, later, optional)
 
 
 def of_closure(fn: FunctionType) -> Assignments:
@@ -76,14 +79,16 @@ def _read(
 ) -> Assignments:
     given, assigned = {name.lstrip("_") for name in parameters}, set()
     for code in makers:
-        read_at = 0
+        read_at = (0, 0)
         for step in dis.get_instructions(code):
-            (loaded, stored), line = _names_in(step), (step.positions and step.positions.lineno) or 0
+            (loaded, stored), place = _names_in(step), step.positions or dis.Positions()
+            line, column = place.lineno or 0, place.col_offset or 0
             assigned |= stored
-            if read_at >= line:  # a value is worked out before its target, and written after it
+            # A value is worked out before its target and written after it, except in `with ... as name`.
+            if read_at >= (line, column if step.opname == "STORE_ATTR" else 0):
                 given |= stored
             if not given.isdisjoint(loaded):
-                read_at = line
+                read_at = (line, column)
     changing = {name.lstrip("_") for name in optional}
     for code in others:
         for step, following in pairwise(dis.get_instructions(code)):
@@ -119,10 +124,14 @@ def _fields_of(cls: Any) -> tuple[list[str], list[str]]:
 
 
 def _code_of(member: Any) -> CodeType | None:
-    member = (member.fset or member.fget) if type(member) is property else member
+    member = member.fget if type(member) is property else member  # a setter is read where it is used
     if inner := inspect.getattr_static(member, "__wrapped__", None):
         return _code_of(member.__func__ if type(member) in (classmethod, staticmethod) else inner)
     return member.__code__ if type(member) is FunctionType else None
+
+
+def _names_used_by(codes: Iterable[CodeType]) -> set[str]:
+    return {name for code in codes for inner in _within(code) for name in inner.co_names}
 
 
 def _parameters(code: CodeType) -> tuple[str, ...]:

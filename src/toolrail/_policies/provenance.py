@@ -159,7 +159,7 @@ def tenant_entries(entries: Mapping[Any, Any]) -> dict[str, Any]:
 
 
 def _is_bound(name: str, names: Assignments) -> bool:
-    if name == "headers" or _names_tenant(name):
+    if name == "headers" or _names_tenant(name) or (name == "name" and name in names.given):
         return True
     if _names_owner(name):
         return name in names.given or not (name in names.changing or name in names.own)
