@@ -5,7 +5,7 @@ import re
 from typing import Annotated
 
 import pytest
-from pydantic import AfterValidator
+from pydantic import AfterValidator, Base64Str
 
 from toolrail import (
     Budget,
@@ -206,3 +206,23 @@ def test_a_stray_await_in_a_sync_call_names_the_policy(tools, ran, seconds):
     result = Executor(tools, policies=[dawdle]).call_sync(ToolCall("pay", {"cents": 1}))
     assert "dawdle" in str(result.error.__cause__)
     assert not ran
+
+
+def test_a_rewrite_leaves_alone_an_argument_that_validation_has_converted(driven, registry):
+    @registry.tool
+    def upload(data: Base64Str, name: str):
+        return [data, name]
+
+    executor = driven(registry, guards=[lambda call: {"name": "b"}, lambda call: {"name": "c"}])
+    assert executor.run("upload", '{"data": "aGVsbG8=", "name": "a"}') == ["hello", "c"]
+
+
+def test_a_validators_message_is_redacted(driven, registry):
+    def not_blocked(name):
+        raise ValueError(f"{name}'s card 4111 is blocked")
+
+    @registry.tool
+    def charge(customer: Annotated[str, AfterValidator(not_blocked)]): ...
+
+    executor = driven(registry, guards=Guard(redact=lambda text: text.replace("4111", "[card]")))
+    assert "card [card] is blocked" in executor.ask("charge", customer="Ola").text

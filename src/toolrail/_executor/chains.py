@@ -1,6 +1,8 @@
 """Builds each tool's chain of policies. A policy that is off is left out of it."""
 
-from toolrail._data.errors import ToolDefinitionError, ToolPaused
+from typing import NoReturn
+
+from toolrail._data.errors import InvalidArguments, ToolDefinitionError, ToolPaused
 from toolrail._definition.spec import ToolSpec
 from toolrail._executor.settings import Settings
 from toolrail._policies.approval.book import ApprovalBook
@@ -15,7 +17,7 @@ from toolrail._policies.events import Events
 from toolrail._policies.exclusion import behind_own_thread, capped, in_run_order, one_at_a_time
 from toolrail._policies.guards import filtering, screening
 from toolrail._policies.identity import Identity
-from toolrail._policies.invocation import Handler
+from toolrail._policies.invocation import Handler, Invocation
 from toolrail._policies.repeats import UnknownOutcomes
 from toolrail._policies.retries import retrying
 from toolrail.stores import Store
@@ -52,6 +54,15 @@ class Chains:
         if any(guard.after or guard.redact for guard in guards):
             handler = filtering(guards, handler)
         return injecting(handler) if spec.inject else handler
+
+    def refusing(self, spec: ToolSpec, error: InvalidArguments) -> Handler:
+        """A chain that only raises, through the redactors: a validator's message may hold anything."""
+
+        async def refuse(call: Invocation) -> NoReturn:
+            raise error
+
+        guards = [guard for guard in self._settings.guard_list if guard.redact and guard.selects(spec)]
+        return filtering(guards, refuse) if guards else refuse
 
     def _execution(self, spec: ToolSpec, in_run: bool) -> Handler:
         policy = spec.policy

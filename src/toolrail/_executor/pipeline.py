@@ -72,7 +72,7 @@ class Pipeline:
                 values, mended = parser.parse(request.arguments, request.positional, self._repair)
             except InvalidArguments as error:
                 if call.record is None:
-                    raise
+                    return await self._chains.refusing(call.spec, error)(call)
                 call.invalid, values, mended = error, call.record.arguments, ()
             call.sent = call.given = values
             if mended:

@@ -1,5 +1,6 @@
 """One call on its way down a tool's chain of policies."""
 
+from collections import ChainMap
 from collections.abc import Callable, Coroutine, Mapping
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
@@ -86,7 +87,12 @@ class Invocation:
         current = self.arguments
         changed = {k: v for k, v in changes.items() if k not in current or v is not current[k]}
         if changed:
-            checked, _ = self.spec.parser.parse(self.given | changed)
+            parser = self.spec.parser
+            try:
+                checked, _ = parser.parse(self.given | changed)
+            except InvalidArguments:  # what a validator has converted may not pass it again
+                raw = parser.unvalidated(self.request.arguments, self.request.positional)
+                checked, _ = parser.parse(dict(ChainMap(changed, *map(dict, self.revisions[::-1]), raw)))
             self.revisions += (changed,)
             # The others keep their values: a validator that converts must not convert twice.
             self.given = checked | {k: v for k, v in self.given.items() if k not in changed}

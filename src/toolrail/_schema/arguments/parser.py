@@ -104,6 +104,11 @@ class ArgumentParser:
             logger.exception("A validator of tool %r raised", self._tool_name)
             raise problems.unreadable(self._tool_name, "the tool's own check of them failed") from error
 
+    def unvalidated(self, arguments: Mapping[str, Any] | str, positional: Sequence[Any]) -> dict[str, Any]:
+        """The values by name as they were sent, for arguments that `parse` has accepted."""
+        data = self._named(arguments, positional) if positional else self._as_mapping(arguments, True)[0]
+        return self._as_mapping(data[key], True)[0] if (key := self._wrapper_key(data)) else data
+
     def _from_data(self, data: dict[str, Any]) -> Any:
         """Strict mode takes a date's text or an enum's value only from JSON, and objects only from Python."""
         encoded = self._screen.passed_data(data)
