@@ -45,18 +45,17 @@ async def test_a_new_session_does_not_repeat_a_call_whose_outcome_is_unknown(ser
     assert paid == [5, 6]
 
 
-@pytest.mark.parametrize(("users", "parallel_safe"), [((None, None), True), (("ann", "bob"), False)])
-async def test_parallel_safe_calls_and_other_users_never_wait(serve, registry, era, users, parallel_safe):
+@pytest.mark.parametrize("users", [(None, None), ("ann", "bob")])
+async def test_unrelated_callers_never_wait_for_each_other(serve, registry, era, users):
     both_running = asyncio.Barrier(2)
-    registry.wrap(lambda: both_running.wait(), name="meet", timeout=20, parallel_safe=parallel_safe)
+    registry.wrap(lambda: both_running.wait(), name="meet", timeout=20)
     url = serve(registry, users[0] and {"tokens": TOKENS})
     async with connected(url, era, users[0]) as one, connected(url, era, users[1]) as other:
         results = await asyncio.gather(one.call_tool("meet"), other.call_tool("meet"))
     assert sorted(map(text_of, results)) == ["0", "1"]
 
 
-@pytest.mark.parametrize("user", [None, "ann"])
-async def test_one_user_s_calls_run_alone_unless_parallel_safe(serve, registry, era, user):
+async def test_one_user_s_calls_run_alone_unless_parallel_safe(serve, registry, era):
     running = []
 
     @registry.tool
@@ -67,7 +66,7 @@ async def test_one_user_s_calls_run_alone_unless_parallel_safe(serve, registry, 
         running.pop()
         return at_once
 
-    async with connected(serve(registry, user and {"tokens": TOKENS}), era, user) as client:
+    async with connected(serve(registry, {"tokens": TOKENS}), era, "ann") as client:
         results = await asyncio.gather(*(client.call_tool("alone") for _ in range(4)))
     assert list(map(text_of, results)) == ["1"] * 4
 

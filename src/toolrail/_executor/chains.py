@@ -75,8 +75,10 @@ class Chains:
             handler = one_at_a_time(spec, handler)
         if in_run:
             handler = behind_own_thread(spec, handler)
-            if not policy.idempotent:
-                handler = self.unknown.refusing_repeats(handler)
+        # Outside a run this step is left out until it has work to do, which spares the plain call.
+        if not policy.idempotent and (in_run or spec.name in self.unknown.tools):
+            handler = self.unknown.refusing_repeats(handler)
+        if in_run:
             handler = in_run_order(spec, handler)
         if meters := [meter for meter in self._meters if meter.budget.selects(spec)]:
             handler = charging(spec, meters, self._state, handler)

@@ -12,6 +12,7 @@ from toolrail._executor.paging import Pager
 from toolrail._executor.settings import Settings
 from toolrail._policies.failures import log_failure, logger, policy_failure
 from toolrail._policies.invocation import Handler, Invocation
+from toolrail._policies.repeats import is_unknown
 from toolrail._schema.arguments.parser import ArgumentParser
 from toolrail._schema.results import clip
 from toolrail._schema.results.plain import encodable
@@ -48,12 +49,14 @@ class Pipeline:
         return self._specs.get(name) or self._builtins.get(name)
 
     def give_up(self, call: Invocation) -> None:
-        """Note that a front has answered "unknown" for a call under way, so that it is not made again."""
-        if hasattr(call, "sent") and call.record is None:
+        """Note that a call's answer is "unknown", so that it is not made again."""
+        if hasattr(call, "sent") and (call.record is None or call.record.automatic):
             try:
                 self._chains.unknown.remember(call)
             except Exception as error:
                 log_failure(call, "The `tenant` rule", error)
+            for by_run in self._routes:
+                by_run[False] = {}  # to be built again, with the step that refuses repeats
 
     async def _execute(self, call: Invocation) -> ToolResult:
         request = call.request
@@ -79,6 +82,8 @@ class Pipeline:
                 repairs += mended
             result = await handler(call)
         except (Exception, CancelledError) as error:
+            if call.run_id is None and call.started and is_unknown(call, error):
+                self.give_up(call)
             result = _failed(call, error)
         if repairs:
             result.repairs = repairs

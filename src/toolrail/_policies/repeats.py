@@ -2,9 +2,9 @@
 
 import threading
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from cachetools import TTLCache
+from cachetools import TLRUCache
 
 from toolrail._data.calls import ToolResult
 from toolrail._data.errors import OutcomeUnknown
@@ -16,6 +16,8 @@ from toolrail._policies.invocation import Handler, Invocation
 
 MOST_REMEMBERED = 10_000
 REMEMBER_SECONDS = 86_400
+REMEMBER_SECONDS_WITHOUT_RUN = 900
+"""Long enough for a model to ask again. Later, an equal call is likely to be another conversation's."""
 
 
 class _Unknown(NamedTuple):
@@ -24,24 +26,28 @@ class _Unknown(NamedTuple):
 
 
 class UnknownOutcomes:
-    """One executor's unanswered calls, by run and tool, then by person and arguments."""
+    """One executor's unanswered calls, by run, tool, person and arguments."""
 
     def __init__(self, identity: Identity) -> None:
         self._identity = identity
         self._mutex = threading.Lock()
-        self._runs: TTLCache[tuple[str | None, str], dict[str, _Unknown]] | None = None
+        self._calls: TLRUCache[tuple[str | None, str, str], _Unknown] = TLRUCache(MOST_REMEMBERED, _expiry)
+        self._places: TLRUCache[tuple[str | None, str], bool] = TLRUCache(MOST_REMEMBERED, _expiry)
+        """The runs and tools that have any, which spares all others the digest."""
+        self.tools: set[str] = set()
+        """The tools that ever had one."""
 
     def refusing_repeats(self, proceed: Handler) -> Handler:
         async def step(call: Invocation) -> ToolResult:
             record = call.record
             if record is not None and (record.runs or not record.automatic):  # a person has had their say
                 return await proceed(call)
-            if self._runs is not None and (result := self._answer_of_earlier(call)):
+            if call.name in self.tools and (result := self._answer_of_earlier(call)):
                 return result
             try:
                 return await proceed(call)
             except BaseException as error:
-                if isinstance(error, OutcomeUnknown) or call.straggler is not None:  # a cancelled call too
+                if is_unknown(call, error):
                     self.remember(call)
                 raise
 
@@ -50,17 +56,18 @@ class UnknownOutcomes:
     def remember(self, call: Invocation) -> None:
         key, unknown = self._key(call), _Unknown(call, self._identity.caller(call))
         with self._mutex:
-            if self._runs is None:
-                self._runs = TTLCache(MOST_REMEMBERED, REMEMBER_SECONDS)
-            place = (call.run_id, call.name)
-            self._runs[place] = self._runs.get(place, {}) | {key: unknown}
+            self._calls[key] = unknown
+            self._places[call.run_id, call.name] = True
+            self.tools.add(call.name)
 
     def _answer_of_earlier(self, call: Invocation) -> ToolResult | None:
-        assert self._runs is not None
         with self._mutex:
-            of_tool = self._runs.get((call.run_id, call.name))
-        if not of_tool or (earlier := of_tool.get(key := self._key(call))) is None:
-            return None
+            if (call.run_id, call.name) not in self._places:
+                return None
+        key = self._key(call)
+        with self._mutex:
+            if (earlier := self._calls.get(key)) is None:
+                return None
         thread = earlier.call.straggler
         has_ended = thread is not None and thread.is_set and earlier.caller == self._identity.caller(call)
         result = late_result(earlier.call) if has_ended else None
@@ -69,11 +76,21 @@ class UnknownOutcomes:
                 f"{call.name} was not run again: the same call was made earlier, and it is still not "
                 "known whether that took effect. Check its effect in another way, or ask a person."
             )
-        of_tool.pop(key, None)  # the model hears how it ended, and may then mean to call again
+        with self._mutex:
+            self._calls.pop(key, None)  # the model hears how it ended, and may then mean to call again
         if result is None:
             assert thread.error is not None
             raise tool_failure(call, thread.error)
         return replace(result, call=call.request, reused=True)
 
-    def _key(self, call: Invocation) -> str:
-        return Fingerprint(self._identity.person(call.ctx), argument_digests(call)).digest
+    def _key(self, call: Invocation) -> tuple[str | None, str, str]:
+        digest = Fingerprint(self._identity.person(call.ctx), argument_digests(call)).digest
+        return call.run_id, call.name, digest
+
+
+def is_unknown(call: Invocation, error: BaseException) -> bool:
+    return isinstance(error, OutcomeUnknown) or call.straggler is not None  # a cancelled call too
+
+
+def _expiry(key: tuple[Any, ...], _: object, now: float) -> float:
+    return now + (REMEMBER_SECONDS_WITHOUT_RUN if key[0] is None else REMEMBER_SECONDS)

@@ -59,7 +59,8 @@ class Contexts:
         ctx = ToolContext() if self._hook is None else await _ask(self._hook, caller)
         if ctx.user is None:
             ctx.user = caller.user
-        if ctx.run_id is None:  # anonymous callers cannot be told apart, so they share one
+        # Anonymous HTTP callers cannot be told apart. With no run they share a budget but no lock.
+        if ctx.run_id is None and (ctx.user is not None or caller.request is None):
             scope = self._stdio_run if caller.request is None else "mcp"
             ctx.run_id = f"{scope}:{self._tenant(ctx)}:{'' if ctx.user is None else ctx.user}"
         return ctx

@@ -45,7 +45,10 @@ class Checkpoints:
         written_as, _, signed = text.partition(":")
         signature, _, body = signed.partition(":")
         if written_as != FORMAT:
-            raise CallDenied("The program was not resumed: another version of the sandbox paused it.")
+            raise CallDenied(
+                "The program was not resumed: another version of the sandbox paused it. "
+                "What it did before the pause was not undone."
+            )
         if not hmac.compare_digest(
             signature.encode(errors="replace"), self._signature(body, subject).encode()
         ):
