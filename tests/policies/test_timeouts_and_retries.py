@@ -234,10 +234,12 @@ def test_a_process_that_dies_is_unknown(driven, registry):
     assert driven(registry).ask("die").status == "unknown"
 
 
-def test_each_attempt_gets_the_same_arguments_whatever_the_last_did_to_them(driven, registry):
+@pytest.mark.parametrize("generate", [uuid.uuid4, list])
+@pytest.mark.parametrize("guards", [(), lambda call: {"notes": ["b", "c"]}])
+def test_each_attempt_gets_the_same_arguments_whatever_the_last_did(driven, registry, generate, guards):
     class Batch(BaseModel):
         invoices: list[int]
-        key: uuid.UUID = Field(default_factory=uuid.uuid4)
+        key: uuid.UUID | list = Field(default_factory=generate)
 
     seen = []
 
@@ -246,5 +248,39 @@ def test_each_attempt_gets_the_same_arguments_whatever_the_last_did_to_them(driv
         seen.append((batch.key, batch.invoices.pop(), notes.pop()))
         raise ConnectionError
 
-    driven(registry).ask("send", batch={"invoices": [1, 2, 3]}, notes=["a", "b", "c"])
+    driven(registry, guards=guards).ask("send", batch={"invoices": [1, 2, 3]}, notes=["a", "b", "c"])
     assert seen == [(seen[0][0], 3, "c")] * 3
+
+
+def test_an_unknown_call_with_no_run_is_not_repeated_for_a_while(driven, registry, monkeypatch):
+    paid = []
+
+    @registry.tool
+    def pay(cents: int):
+        paid.append(cents)
+        raise OutcomeUnknown("The bank did not answer.")
+
+    executor = driven(registry)
+    for ctx, cents in [(None, 5), (None, 5), (None, 6), *[(ToolContext(user="ann"), 5)] * 2]:
+        assert executor.ask("pay", ctx, cents=cents).status == "unknown"
+    assert paid == [5, 6, 5]
+
+    monkeypatch.setattr("toolrail._policies.repeats.REMEMBER_SECONDS_WITHOUT_RUN", 0)
+    executor.ask("pay", cents=7), executor.ask("pay", cents=7)
+    assert paid[3:] == [7, 7]
+
+
+def test_a_timed_out_call_with_no_run_gives_its_late_result(driven, registry, release):
+    paid = []
+
+    @registry.tool(timeout=0.05)
+    def pay():
+        paid.append(1)
+        release.wait()
+        return "paid"
+
+    executor = driven(registry)
+    assert [executor.ask("pay").status for _ in range(2)] == ["unknown"] * 2
+    release.set()
+    eventually(lambda: executor.ask("pay").text == "paid")
+    assert paid == [1]

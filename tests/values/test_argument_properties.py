@@ -47,7 +47,9 @@ ANY = parser_for(Any)
 def test_text_and_an_equal_mapping_have_one_outcome(value, repair):
     arguments, before = {"x": value}, json.dumps({"x": value})
     for parser in PARSERS:
-        assert outcome(parser, arguments, repair=repair) == outcome(parser, before, repair=repair)
+        of_mapping = outcome(parser, arguments, repair=repair)
+        if "may be rounded" not in of_mapping:  # only text shows that a long Decimal has all its digits
+            assert of_mapping == outcome(parser, before, repair=repair)
     assert json.dumps(arguments) == before
 
 

@@ -168,11 +168,31 @@ def test_a_number_that_overflows_is_refused(number, padding):
     assert "x[1]: expected a finite number" in refusal(parser_for(list[float | str]), text)
 
 
+@pytest.mark.parametrize("number", [float("inf"), float("nan")])
+@pytest.mark.parametrize("annotation", [int | None, dt.date | None, str | None])
+def test_a_number_that_is_not_finite_never_becomes_none(number, annotation):
+    assert "x: expected a finite number" in refusal(parser_for(annotation), {"x": number})
+
+
 def test_a_decimal_keeps_every_digit():
     digits = "12345678901234567890.123456789"
     assert parser_for(list[Decimal]).parse(f'{{"x": [{digits}]}}') == ({"x": [Decimal(digits)]}, ())
     assert repr(parser_for(float).parse(f'{{"x": {digits}}}')[0]) == repr({"x": float(digits)})
     assert parser_for(int).parse('{"x": 9007199254740993.0}')[0] == {"x": 9007199254740993}
+
+
+@pytest.mark.parametrize(
+    "digits", ["12345678901234567.89", "1.123456789012345678", "1234567890123.456789e-30"]
+)
+def test_a_decimal_that_an_sdk_may_have_rounded_is_refused(digits):
+    parser, sent = parser_for(list[Decimal] | None), json.loads(f'{{"x": [19.99, {digits}]}}')
+    with pytest.raises(InvalidArguments, match=r"x\[1\]: a number of over 15 digits may be rounded"):
+        parser.parse(sent)
+    assert parser.parse({"x": [123456789012.345, digits]})[0] == {
+        "x": [Decimal("123456789012.345"), Decimal(digits)]
+    }
+    assert parser.parse(json.dumps(sent))[0]["x"][1] == Decimal(repr(float(digits)))
+    assert parser_for(list[float | str]).parse(sent) == (sent, ())
 
 
 @pytest.mark.parametrize(

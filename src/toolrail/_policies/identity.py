@@ -76,8 +76,8 @@ def argument_digests(call: Invocation) -> dict[str, str]:
     A part that validation makes anew each time, or that cannot be compared, counts by the request that it
     came from. Otherwise such a call would never equal itself, or would equal a different one.
     """
-    first = _read_again(call) if call.started else call.sent  # a tool may change its arguments
-    second, unrevised = _read_again(call), _as_sent(call, first)
+    first = read_again(call) if call.started else call.sent  # a tool may change its arguments
+    second, unrevised = read_again(call), _as_sent(call, first)
     digests = {}
     for name, value in call.arguments.items():
         one, other = (
@@ -95,14 +95,14 @@ def argument_digests(call: Invocation) -> dict[str, str]:
 
 def spare_arguments(call: Invocation) -> dict[str, Any]:
     """The arguments, validated anew, for code that might change them or use up an iterator."""
-    return {**call.arguments, **_as_sent(call, _read_again(call))}
+    return {**call.arguments, **_as_sent(call, read_again(call))}
 
 
 def _as_sent(call: Invocation, values: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in values.items() if not any(name in each for each in call.revisions)}
 
 
-def _read_again(call: Invocation) -> dict[str, Any]:
+def read_again(call: Invocation) -> dict[str, Any]:
     try:
         return call.spec.parser.parse(call.request.arguments, call.request.positional)[0]
     except InvalidArguments:  # the call has changed what a validator checks, such as a file

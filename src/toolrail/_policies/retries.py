@@ -11,17 +11,18 @@ from toolrail._data.errors import CallError, OutcomeUnknown, ToolTimeout
 from toolrail._definition.options import PolicyOptions
 from toolrail._policies.attempt import late_result
 from toolrail._policies.failures import ResultLost, logger
+from toolrail._policies.identity import read_again
 from toolrail._policies.invocation import Handler, Invocation
 
 MAX_BACKOFF_SECONDS = 30
-
-_are_scalars = frozenset({str, int, float, bool, type(None)}).issuperset
 
 
 def retrying(policy: PolicyOptions, attempt: Handler) -> Handler:
     async def step(call: Invocation) -> ToolResult:
         retry, has_started = 0, False
-        spare = None if _are_scalars(map(type, call.given.values())) else _copies(call.given)
+        # An attempt may change its arguments. They are copied only if validating anew might give others.
+        can_reread = call.spec.parser.is_repeatable and not call.revisions
+        spare = None if can_reread else _copies(call.given)
         while True:
             try:
                 return await attempt(call)
@@ -41,8 +42,7 @@ def retrying(policy: PolicyOptions, attempt: Handler) -> Handler:
             pause = min(policy.backoff * 2 ** min(retry, 32), MAX_BACKOFF_SECONDS)
             await call.runtime.sleep(pause * random.uniform(1, 1.25))
             retry += 1
-            if spare:  # the attempt may have changed its arguments, and validating anew may give others
-                call.given = call.given | _copies(spare)
+            call.given = call.given | (read_again(call) if spare is None else _copies(spare))
 
     return step
 

@@ -21,6 +21,9 @@ class Traits:
     drops_names: bool = False
     """It may pass over an unknown name in silence."""
     may_recurse: bool = True
+    is_repeatable: bool = True
+    """The same input always gives equal values."""
+    makes_decimals: bool = False
 
 
 def traits_of(schema: Any, has_defaults: bool, drops_names: bool) -> Traits:
@@ -30,6 +33,8 @@ def traits_of(schema: Any, has_defaults: bool, drops_names: bool) -> Traits:
         adds_values=has_defaults or any(map(_runs_code, nodes)),
         drops_names=drops_names,
         may_recurse=any(node["type"] == "definition-ref" for node in nodes),
+        is_repeatable=not any(_runs_code(node) or _generates(node) for node in nodes),
+        makes_decimals=any(node["type"] == "decimal" for node in nodes),
     )
 
 
@@ -76,3 +81,7 @@ def _exposes_input(node: Node) -> bool:
 
 def _runs_code(node: Node) -> bool:
     return node["type"].startswith("function-") or bool(node.get("custom_init") or node.get("post_init"))
+
+
+def _generates(node: Node) -> bool:
+    return node.get("default_factory", list) not in (list, dict, set, tuple)

@@ -68,6 +68,8 @@ class ArgumentParser:
         self._screen = Screen(self._expected, traits)
         self._only_counts = self._screen.only_counts
         self._exposes_input = traits.exposes_input
+        self._makes_decimals = traits.makes_decimals
+        self.is_repeatable = traits.is_repeatable
         guesses = Guesses(self._expected, Expected.of(shown))
         self._guesses = guesses if guesses.by_name else None
 
@@ -123,7 +125,7 @@ class ArgumentParser:
                     return self._validate_python(given, strict=True)
                 except ValidationError:
                     pass
-        if _is_builtin(data) and (_is_flat(encoded) or orjson.loads(encoded) == data):  # a tuple would differ
+        if _is_builtin(data) and orjson.loads(encoded) == data:  # a tuple would differ, and NaN would be null
             return self._validate_json(encoded, strict=True)
         return self._validate_python(_copied(data), strict=True)
 
@@ -156,7 +158,8 @@ class ArgumentParser:
             repairs += self._guesses.mend(data)
         if is_flooded:
             self._refuse_by_sample(data, repair)
-        values, more_repairs = self._mended(data, repair)
+        may_be_rounded = self._makes_decimals and not isinstance(arguments, str)
+        values, more_repairs = self._mended(data, repair, may_be_rounded)
         return values, (*repairs, *more_repairs)
 
     def _refuse_by_sample(self, data: dict[str, Any], repair: bool) -> None:
@@ -168,10 +171,12 @@ class ArgumentParser:
             if found := [each for each in refused.problems if _is_inside(each.path, cut)]:
                 raise problems.Refusal(found, is_whole=False) from None
 
-    def _mended(self, data: dict[str, Any], repair: bool) -> tuple[dict[str, Any], list[str]]:
+    def _mended(
+        self, data: dict[str, Any], repair: bool, may_be_rounded: bool = False
+    ) -> tuple[dict[str, Any], list[str]]:
         # A first pass mends nothing. It finds the arguments that are in doubt, so that no other is changed.
         distrusted: set[Any] = set(self._screen.doubts(data))
-        review = Review(False, distrusted)
+        review = Review(False, distrusted, (), may_be_rounded)
         values, errors = self._validated(review.arguments(data, self._expected), review, strict=True)
         if not (errors or review.problems or review.outsized):
             return values, []
@@ -181,7 +186,7 @@ class ArgumentParser:
             distrusted.update(error["loc"][:1] or data)
         if len(errors) > problems.MOST_PROBLEMS:  # those of later arguments were not read
             distrusted.update(data)
-        review = Review(repair, distrusted, problems.places_of(errors, data))
+        review = Review(repair, distrusted, problems.places_of(errors, data), may_be_rounded)
         data = review.arguments(data, self._expected)
         values, errors = self._validated(data, review, strict=True)
         if errors:

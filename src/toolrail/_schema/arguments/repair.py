@@ -40,8 +40,18 @@ THOUSANDS_OR_FRACTION = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
 class Review:
     """One pass over a call's arguments. It builds new containers and leaves the caller's alone."""
 
-    def __init__(self, repair: bool, distrusted: Collection[Any], refused: Collection[Path] = ()) -> None:
-        """Only `distrusted` arguments are held to the schema. `refused` is where the validator complained."""
+    def __init__(
+        self,
+        repair: bool,
+        distrusted: Collection[Any],
+        refused: Collection[Path] = (),
+        may_be_rounded: bool = False,
+    ) -> None:
+        """Only `distrusted` arguments are held to the schema. `refused` is where the validator complained.
+
+        Numbers `may_be_rounded` if someone else, such as an SDK, has read them from the model's text.
+        """
+        self._may_be_rounded = may_be_rounded
         self._refused = refused
         self._repair = repair
         self._distrusted = distrusted
@@ -127,7 +137,8 @@ class Review:
         return items
 
     def _number(self, value: float, expected: Expected, path: Path) -> float:
-        if isinstance(value, WrittenFloat) or abs(value) > sys.float_info.max:
+        is_doubtful = self._may_be_rounded and type(value) is float and value != float(f"{value:.15g}")
+        if is_doubtful or isinstance(value, WrittenFloat) or abs(value) > sys.float_info.max:
             self.outsized.add(path[0])
         if isinstance(value, int):
             if abs(value) > sys.float_info.max and "number" in expected.kinds and expected.kinds != KINDS:
@@ -137,6 +148,10 @@ class Review:
             if written == int(written):
                 return int(written)  # 40.0 is a JSON integer, so this is no repair
             self.problems.append(Problem(path, mismatch(value, expected)))
+        elif is_doubtful and expected.may_be_decimal and expected.kinds != KINDS:
+            self.problems.append(
+                Problem(path, "a number of over 15 digits may be rounded; send it as a string")
+            )
         elif isinstance(value, WrittenFloat) and expected.may_be_decimal:
             self.is_json = False
         elif isinstance(value, WrittenFloat):

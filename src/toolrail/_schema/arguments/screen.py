@@ -91,7 +91,7 @@ class Screen:
         may_hold_nan = self._floats and encoded.find(b"null") >= 0  # which is how orjson writes it
         if may_hold_nan and (holds_objects or not all_finite(to_json(data))):
             return None
-        if self._looks_at_values and self._may_be_misread(encoded) and self.doubts(data):
+        if self._looks_at_values and not self._passes_values(encoded, data):
             return None
         return b"" if holds_objects else encoded
 
