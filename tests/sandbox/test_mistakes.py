@@ -23,6 +23,13 @@ def charged(registry):
         "later = (charge(card) for card in (1, 2))",
         "import itertools\nlist(itertools.islice((charge(card) for card in (1, 2)), 1))",
         "def pay(n): return charge(n)\ndef go(n): return pay(n)\nall(go(n) for n in (1, 2))",
+        "next(filter(None, (charge(card) for card in (1, 2))))",
+        "import itertools as it\nlist(it.islice((charge(card) for card in (1, 2)), 1))",
+        "def first(xs):\n    for x in xs: return x\nfirst(charge(card) for card in (1, 2))",
+        "pay = lambda n: charge(n)\nany(pay(n) for n in (1, 2))",
+        "ways = {'card': charge}\nany(ways['card'](n) for n in (1, 2))",
+        "def attempt(how): return any(how(n) for n in (1, 2))\nattempt(charge)",
+        "class Till:\n    def pay(self, n): return charge(n)\nt = Till()\nany(t.pay(n) for n in (1, 2))",
     ],
 )
 def test_a_generator_that_should_stop_early_is_refused(registry, charged, code):
@@ -38,6 +45,8 @@ def test_a_generator_that_should_stop_early_is_refused(registry, charged, code):
         "sum(row['id'] for row in await asyncio.gather(*(charge(card) for card in (1, 2))))",
         "next(row['id'] + 1 for row in [charge(1), charge(2)] if row['id'] > 1)",
         "charge(1); charge(2)\nnext((n for n in [] if n), 3)",
+        "len('+'.join(str(charge(card)['id']) for card in (1, 2)))",
+        "big = lambda n: n > 2\ncharge(1); charge(2)\nnext(n for n in (2, 3) if big(n))",
     ],
 )
 def test_other_generators_work(registry, charged, code):
@@ -67,6 +76,10 @@ def test_a_result_that_is_looked_at_is_never_a_future(registry, charged, code):
         ("list(map(charge, [1]))", "list comprehension"),
         ("{'id': 1}.id", 'row["id"]'),
         ("asyncio.get_event_loop()", "Use asyncio.gather"),
+        ("async def pay(n): charge(n)\nfor n in (1, 2): pay(n)\n'paid'", "await pay("),
+        ("async def may(): return allowed()\nif may(): charge(1)", "await may("),
+        ("async def may(): return allowed()\nif not may(): 0\nelse: charge(1)", "await may("),
+        ("async def card(): return 1\ncharge(card=card())", "await card("),
     ],
 )
 def test_a_slip_gets_advice(registry, charged, code, advice):
@@ -76,3 +89,17 @@ def test_a_slip_gets_advice(registry, charged, code, advice):
 
 def test_the_modules_that_are_named_exist():
     assert sandbox_exec(f"import {MODULES.replace(' and ', ', ')}").status == "ok"
+
+
+@pytest.mark.parametrize(
+    ("code", "given"),
+    [
+        ("charge({'é': 1}.keys())", ["é"]),
+        ("ids = {'a': 1}.values()\nawait charge(card=ids)", [1]),
+        ("charge({'ids': range(2), 'pairs': {'a': 1}.items()})", {"ids": [0, 1], "pairs": [("a", 1)]}),
+        ("await asyncio.gather(charge(map(str, [1])))", ["1"]),
+        ("class Cart:\n    def items(self): return {'a': 1}\ncharge(Cart().items())", {"a": 1}),
+    ],
+)
+def test_a_view_reaches_a_tool_as_its_items(registry, charged, code, given):
+    assert (sandbox_exec(code, registry).error, charged) == (None, [given])

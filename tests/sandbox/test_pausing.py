@@ -328,3 +328,10 @@ def test_with_nobody_to_ask_the_call_is_denied(fresh, tmp_path):
 def test_a_pausable_twin_waits_in_memory(tmp_path):
     executor = Driven(bank(tmp_path, store=None).pausable, "sync")
     assert approve_all(lambda: executor, start(executor, REFUND))[0].output == REFUNDED
+
+
+def test_an_edited_call_is_not_reported_as_it_was_written(fresh):
+    paused = start(fresh(), "look_up(1)\nanswer = refund(500)")
+    fresh().approve(paused.approval_id, {"amount": 7})
+    ran = fresh().resume(paused.approval_id, ANN).output["ran"]
+    assert ran == ["look_up(invoice=1)", "refund(amount=500) with its arguments changed before it ran"]

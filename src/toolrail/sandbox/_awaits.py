@@ -17,6 +17,8 @@ DEFERRED = "_tr_later_"
 """A tool that is called with this before its name gives a future."""
 
 ADAPTED_WORDS = ("async", "asyncio", "await", "next")
+_VIEW_METHODS = ("keys", "values", "items")
+_VIEW_FUNCTIONS = ("range", "map", "filter")
 
 PRELUDE = """
 import asyncio
@@ -79,7 +81,7 @@ def parse(code: str) -> ast.Module | None:
 
 
 def adapt(code: str, tree: ast.Module, words: Set[str], tools: Set[str]) -> Adapted:
-    if words.isdisjoint(ADAPTED_WORDS):
+    if words.isdisjoint(ADAPTED_WORDS) and not _views_sent(list(ast.walk(tree)), tools):
         return Adapted(code, "")
     source = code.encode()
     code = _apply(source, _Planner(tree, source, tools).edits()).decode()
@@ -109,6 +111,7 @@ class _Planner:
         self._nodes = list(ast.walk(tree))
         bound = {name for node in self._nodes if (name := _name_bound_by(node))}
         self._tools = tools - bound
+        self._views = _views_sent(self._nodes, tools)
         self._has_builtin_next = "next" not in bound | tools
         self._modules = {"asyncio"}
         self._imported: dict[str, str] = {}
@@ -147,6 +150,10 @@ class _Planner:
                 yield _Edit(start, end, f"_tr_{name}".encode())
             elif self._is_next_of_generator(call):
                 yield _Edit(start, start, b"_tr_")
+            elif call in self._views and self._source.endswith(self._views[call].encode(), 0, end):
+                start, end = self._span(call)
+                yield _Edit(start, start, b"[*")
+                yield _Edit(end, end, b"]")
 
     def _asyncio_name(self, function: ast.expr) -> str | None:
         match function:
@@ -186,6 +193,24 @@ class _Planner:
         return starts[node.lineno] + node.col_offset, starts[node.end_lineno or 0] + (
             node.end_col_offset or 0
         )
+
+
+def _views_sent(nodes: list[ast.AST], tools: Set[str]) -> dict[ast.Call, str]:
+    """The calls like `d.keys()` that give a tool's argument, by name. Monty would send their repr."""
+    views, given = {}, []
+    for call in [node for node in nodes if isinstance(node, ast.Call)]:
+        match call.func:
+            case ast.Name(id=name) if name in tools:
+                given += [*call.args, *(keyword.value for keyword in call.keywords)]
+            case ast.Name(id=name) if name in _VIEW_FUNCTIONS:
+                views[call] = name
+            case ast.Attribute(attr=name) if name in _VIEW_METHODS:
+                views[call] = name
+    looped = {node.iter for node in nodes if isinstance(node, ast.For | ast.comprehension)}
+    if not views.keys() - looped:  # as in most programs, which are spared the tracing
+        return {}
+    sent, own = origins(given, nodes), {node.name for node in nodes if isinstance(node, ast.FunctionDef)}
+    return {call: name for call, name in views.items() if call in sent and name not in own}
 
 
 def _name_bound_by(node: ast.AST) -> str | None:

@@ -63,6 +63,11 @@ class Calls:
         """Unless `all_ended`, a call that has not begun may yet do so."""
         return [result or self._cut_short(call, all_ended) for call, result in list(self._made.items())]
 
+    def revised(self) -> set[int]:
+        """The ids of the results whose arguments a guard or an approver changed."""
+        made = list(self._made.items())
+        return {id(result) for call, result in made if call.revisions or (call.record and call.record.edits)}
+
     def waits_for_approver(self) -> bool:
         return any(call.asking for call in list(self._made))
 

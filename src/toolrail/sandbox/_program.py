@@ -69,7 +69,7 @@ class Program:
         self._durable = durable
         self._help = help
         self._functions = functions_of(executor)
-        self._calls = Calls(executor, ctx, runtime, self.state)
+        self.calls = Calls(executor, ctx, runtime, self.state)
         self._interpreter = _interpreter(limits, self.state.printed)
         self._deadline = time.monotonic() + limits.timeout - self.state.seconds
 
@@ -77,7 +77,7 @@ class Program:
         if not self._runtime.blocks:
             return await self._supervise(variables)
         own_inbox = this_thread.inbox
-        self._calls.callers_inbox = this_thread.inbox = own_inbox or Inbox()
+        self.calls.callers_inbox = this_thread.inbox = own_inbox or Inbox()
         try:
             return await self._supervise(variables)
         finally:
@@ -90,7 +90,7 @@ class Program:
         finally:
             await self._stop(driving)
         self.state.seconds = self._limits.timeout - (self._deadline - time.monotonic())
-        result = SandboxResult(stdout=str(self.state.printed), calls=self._calls.results(driving.is_set))
+        result = SandboxResult(stdout=str(self.state.printed), calls=self.calls.results(driving.is_set))
         try:
             if not in_time:
                 raise self._out_of_time(result.calls)
@@ -105,12 +105,12 @@ class Program:
         while (left := self._deadline - (began := time.monotonic())) > 0:
             if await self._runtime.wait(driving, min(left, tick or left)):
                 return True
-            if tick and self._calls.waits_for_approver():
+            if tick and self.calls.waits_for_approver():
                 self._deadline += time.monotonic() - began
         return driving.is_set
 
     async def _stop(self, driving: Outcome) -> None:
-        self._calls.stopped.set()
+        self.calls.stopped.set()
         self._interpreter.abort()
         if not driving.is_set:
             driving.cancel()
@@ -130,7 +130,7 @@ class Program:
                 raise self._error_of(step)
             if type(step) is Sleeping:
                 answer = await self._sleep(step)
-            elif pending := await self._calls.run_queued():
+            elif pending := await self.calls.run_queued():
                 raise await self._pause(step, pending)
             elif type(step) is Calling:
                 answer = self.state.answers.pop(step.id)
@@ -203,7 +203,7 @@ class Program:
         if time.monotonic() + seconds > self._deadline:
             raise ToolTimeout(f"The program would sleep past its deadline of {self._limits.timeout:g} s.")
         if seconds > 0:
-            await self._runtime.wait(self._calls.stopped, seconds)
+            await self._runtime.wait(self.calls.stopped, seconds)
 
     async def _pause(self, step: Step, pending: ToolResult) -> CallError:
         if self._durable:

@@ -2,7 +2,7 @@
 
 import reprlib
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from typing import Any
 
 from toolrail._data.calls import ToolCall, ToolResult
@@ -16,15 +16,19 @@ MOST_CALLS_SPELLED_OUT = 10
 LONGEST_CALL = 200
 
 _HEADINGS = {"denied": "denied", "unknown": "unknown", "error": "failed"}
+_REVISED = " with its arguments changed before it ran"
 _SILENT = "The program printed nothing and has no value. To see a value, end with an expression or print it."
 
 _brief = reprlib.Repr()
 _brief.maxlevel, _brief.maxstring, _brief.maxother = 2, 60, 60
 
 
-def history_of(calls: list[ToolResult]) -> list[Ended]:
+def history_of(calls: list[ToolResult], revised: Container[int] = ()) -> list[Ended]:
     latest = [result for result in calls if result.error is None][-MOST_CALLS_SPELLED_OUT:]
-    written = {id(result): _as_written(result.call) for result in latest}
+    # The new values are not shown, as a guard may have put in what the model must not read.
+    written = {
+        id(each): _as_written(each.call) + (_REVISED if id(each) in revised else "") for each in latest
+    }
     return [
         (result.status, clip(_naming(result), LONGEST_NOTICE))
         if result.error
@@ -36,12 +40,9 @@ def history_of(calls: list[ToolResult]) -> list[Ended]:
 
 def report(result: SandboxResult, history: list[Ended]) -> dict[str, Any]:
     """The output of `run_python`. Raises if the program failed."""
-    shown = str(result.error or "")
-    notices = {
-        heading: found for status, heading in _HEADINGS.items() if (found := _notices(history, status, shown))
-    }
     if result.error is not None:
-        raise type(result.error)(_failure(result, notices, _ran(history)))
+        raise type(result.error)(failure_of(result, history))
+    notices = _by_heading(history, "")
     if result.output is None and not result.stdout:
         # Told nothing, a model would send the program again.
         return {**notices, "ran": _ran(history), "result": None, "note": _SILENT}
@@ -49,7 +50,8 @@ def report(result: SandboxResult, history: list[Ended]) -> dict[str, Any]:
     return {**notices, "result": result.output, **printed}
 
 
-def _failure(result: SandboxResult, notices: dict[str, list[str]], ran: list[str]) -> str:
+def failure_of(result: SandboxResult, history: list[Ended]) -> str:
+    notices, ran = _by_heading(history, str(result.error)), _ran(history)
     parts = [f"{heading.capitalize()}: {text}" for heading, texts in notices.items() for text in texts]
     if ran:
         parts.append(f"These calls had already run, and were not undone: {', '.join(ran)}.")
@@ -64,6 +66,12 @@ def _ran(history: list[Ended]) -> list[str]:
     calls = [text for status, text in history if status == "ok"]
     earlier = [text.partition("(")[0] for text in calls[:-MOST_CALLS_SPELLED_OUT]]
     return _counted([*earlier, *calls[-MOST_CALLS_SPELLED_OUT:]])
+
+
+def _by_heading(history: list[Ended], traceback: str) -> dict[str, list[str]]:
+    return {
+        title: found for status, title in _HEADINGS.items() if (found := _notices(history, status, traceback))
+    }
 
 
 def _notices(history: list[Ended], wanted: str, traceback: str) -> list[str]:

@@ -73,7 +73,7 @@ class RunPython:
 
         program = Program(code, self._executor, ctx, self._limits, runtime, state, durable=True, help=stubs)
         result = await program.run({})
-        program.state.history += history_of(result.calls)
+        program.state.history += history_of(result.calls, program.calls.revised())
         if isinstance(result.error, ApprovalPending):
             result.error = await runtime.offload(self._pause, code, ctx, program.state, result)
             if isinstance(result.error, ToolPaused):
