@@ -227,3 +227,13 @@ def test_keys_that_collide_are_refused(item):
     keys = ",".join(item.format((2**61 - 1) * number) for number in range(5000))
     with pytest.raises(ExpressionError, match="alike"):
         parse(f"f({{{keys}}})")
+
+
+@pytest.mark.parametrize("text", ["pay(1,000)", "pay(2,050.25)", "pay(amounts=[12,000,000])"])
+def test_a_thousands_separator_is_not_read_as_two_numbers(text):
+    with pytest.raises(ExpressionError, match="without commas"):
+        FunctionExpression(text).parse()
+
+
+def test_other_commas_before_zeros_are_kept():
+    assert FunctionExpression("pay('1,000', 1,0, 1,0.001)  # 1,000").parse().args == ["1,000", 1, 0, 1, 0.001]

@@ -60,3 +60,8 @@ def test_the_sandbox_reaches_no_file(tmp_path):
 def test_catching_a_denial_in_the_sandbox_hides_nothing():
     code = "try:\n    add(1, 2)\nexcept Exception:\n    pass\n'done'"
     assert FunctionTool(add, require_approval=True).execute(code, via="sandbox").status == "denied"
+
+
+def test_a_program_that_fails_says_which_calls_ran():
+    output = FunctionTool(add).execute("add(1, 2)['total']", via="sandbox")
+    assert output.status == "error" and "had already run, and were not undone: add(a=1, b=2)" in output.error

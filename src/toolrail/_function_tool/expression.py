@@ -18,6 +18,7 @@ _MAY_HOLD_F_STRING = re.compile(r"""[fF][rR]?['"]""")
 _STRING_OR_COMMENT = re.compile(
     r"""#[^\r\n]*|(\b(?:fr?|rf))?('{3}|"{3}|['"])(?:\\.|(?!\2).)*+\2?""", re.DOTALL | re.IGNORECASE
 )
+_THOUSANDS = re.compile(r",0\d\d")  # Python reads 1,000 as 1 and 0
 
 # An escape such as "\d" in a model's text is nothing for the host's developer to be warned about.
 warnings.filterwarnings("ignore", module=re.escape(SOURCE_NAME))
@@ -64,6 +65,8 @@ class FunctionExpression:
         text = self.source()
         if "{" in text and _holds_f_string(text):
             raise unreadable("an f-string is not allowed. Write the value itself")
+        if _THOUSANDS.search(text) and _THOUSANDS.search(_STRING_OR_COMMENT.sub("", text)):
+            raise unreadable("numbers must be written without commas, as in 1000")
         try:
             statements = ast.parse(text, SOURCE_NAME).body
         except SyntaxError as error:

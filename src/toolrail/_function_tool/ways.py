@@ -98,6 +98,7 @@ async def _sandboxed(
     ctx: ToolContext | None,
 ) -> ToolResult:
     from toolrail.sandbox import sandbox_exec, sandbox_exec_async
+    from toolrail.sandbox._report import failure_of, history_of
 
     if runtime.blocks:
         outcome = sandbox_exec(source, executor, ctx=ctx, variables=variables)
@@ -106,4 +107,6 @@ async def _sandboxed(
     # The program may have caught a refusal, and the caller must still hear of it.
     if refused := [result for result in outcome.calls if result.status not in ("ok", "error")]:
         return refused[0]
-    return ToolResult(outcome.calls[-1].call if outcome.calls else ToolCall(name), "ok", outcome.unwrap())
+    if outcome.error is not None:  # not told what had run, a model would send it all again
+        raise type(outcome.error)(failure_of(outcome, history_of(outcome.calls)))
+    return ToolResult(outcome.calls[-1].call if outcome.calls else ToolCall(name), "ok", outcome.output)
