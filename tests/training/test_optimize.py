@@ -259,3 +259,68 @@ def test_an_outage_is_forgiven_only_when_its_request_is_answered(second_request)
     else:
         with pytest.raises(ConnectionError):
             optimize(step, PAIRS, reflect=str, **EXACT)
+
+
+def greeter():
+    return ModelCall(lambda prompt, request: "Hej" if "Swedish" in prompt else "Hi", "Greet.")
+
+
+def in_swedish(component, request="Ada", **options):
+    defaults = {
+        "loss": lambda output, expected: (output == expected, ""),
+        "reflect": lambda prompt: "Swedish.",
+    }
+    return optimize(
+        component, [(request, "Hej")] * 2, progress=False, max_model_calls=12, **defaults | options
+    )
+
+
+@pytest.mark.parametrize(
+    ("answer", "kept"),
+    [
+        ("<think>It goes in <new>. Swedish?</think>\nSwedish.", "Swedish."),
+        ("Perhaps Swedish.</think><new>Swedish.</new>", "Swedish."),
+        ("<think>Perhaps Swedish, or", "Greet."),
+        ("<new>Swedish.</new> It is between <new> tags.", "Swedish."),
+        ("Using <new> tags: <new>Swedish.</new>", "Swedish."),
+        (
+            "<new>Swedish. Reason between <think> and </think>.</new>",
+            "Swedish. Reason between <think> and </think>.",
+        ),
+        ("```text\nSwedish.\n```", "Swedish."),
+    ],
+)
+def test_only_the_new_text_is_taken_from_an_answer(answer, kept):
+    in_swedish(llm := greeter(), reflect=lambda prompt: answer)
+    assert llm.prompt.data == kept
+
+
+def test_a_program_that_appends_to_its_request_leaves_the_example_alone():
+    llm, messages = greeter(), [{"content": "Ada"}]
+
+    def chat(history):
+        history.append({"content": llm(history)})
+        return history[-1]["content"]
+
+    assert in_swedish(FunGradComponent(chat, llm), messages).after == 1
+    assert messages == [{"content": "Ada"}]
+
+
+def test_a_score_out_of_range_is_not_blamed_on_the_rewrite():
+    with pytest.raises(ToolDefinitionError, match="from 0 to 1, not 10"):
+        in_swedish(greeter(), loss=lambda output, expected: (10 * (output == expected), ""))
+
+
+def test_a_failure_under_a_rewrite_is_logged_once(caplog):
+    def judge(output, expected):
+        if output == expected:
+            raise ConnectionError("the judge is down")
+        return 0, ""
+
+    assert in_swedish(greeter(), loss=judge).changes == {}
+    assert [record.exc_info[0] for record in caplog.records] == [ConnectionError]
+
+
+def test_an_executor_is_not_a_list_of_tools():
+    with pytest.raises(ToolDefinitionError, match="a Registry or a list of tools"):
+        ModelCall(chooser, tools=FunctionTool(len).executor)

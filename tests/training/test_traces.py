@@ -254,3 +254,22 @@ def test_trained_text_reaches_the_executor_of_a_tool_that_takes_objects():
     tool = FunctionTool(log)
     tool.description.data = "New."
     assert tool.executor.tools("anthropic")[0]["description"] == "New."
+
+
+def test_feedback_quotes_a_history_as_it_was_at_each_step():
+    class Agent(GradComponent):
+        def __init__(self):
+            self.llm = ModelCall(lambda prompt, history: f"answer {len(history)}", "Help.")
+
+        def call(self, question):
+            history = [question]
+            for _ in range(2):
+                history.append(self.llm(history))
+            return history[-1]
+
+    agent = Agent().train()
+    agent("why").backward("Wrong.")
+    assert set(agent.llm.prompt.gradients[0].context.splitlines()) == {
+        'ModelCall was given ["why"] and gave answer 1',
+        'ModelCall was given ["why","answer 1"] and gave answer 2',
+    }

@@ -1,6 +1,6 @@
 """Scores a model's choice of calls, without running them, and improves a registry's descriptions by it."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from statistics import fmean
 from typing import Any, NamedTuple, Unpack
@@ -16,7 +16,7 @@ from toolrail.training._model_call import ModelCall
 from toolrail.training._optimize import Options, Report, optimize, pairs_in
 from toolrail.training._parameter import Parameter, quote
 
-Expected = ToolCall | str | Iterable[ToolCall | str] | None
+Expected = ToolCall | str | Sequence[ToolCall | str] | None
 """The calls that a request should produce. A bare name takes any valid arguments, and None means no call."""
 
 SCORE_OF_THE_RIGHT_TOOL = 0.5

@@ -37,6 +37,8 @@ class ModelCall(GradComponent):
     ) -> None:
         if not callable(model):
             raise ToolDefinitionError(f"The model must be a function, not a {type(model).__name__}.")
+        if not isinstance(tools, Iterable | None):
+            raise ToolDefinitionError(f"tools= takes a Registry or a list of tools, not {tools!r:.80}.")
         self.model = model
         self.prompt = prompt if isinstance(prompt, Parameter) else Parameter(prompt, role="prompt of a model")
         self.provider = get_provider(provider)

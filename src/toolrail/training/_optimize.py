@@ -15,6 +15,7 @@ from toolrail.training._model_call import ModelCall
 from toolrail.training._parameter import Loss, Parameter
 from toolrail.training._reflection import Reflect
 from toolrail.training._reflection import ReflectionError as ReflectionError
+from toolrail.training._step import snapshot
 
 Judge = Callable[[Any, Any], Any]
 """(output, expected) -> (score, feedback), or an awaitable of that."""
@@ -156,7 +157,7 @@ def _training(component: Component, allowance: Allowance) -> Iterator[None]:
 
 
 def _judged(component: Component, loss: Judge, request: Any, expected: Any) -> Loss:
-    output = run_blocking(BLOCKING.call(component, request))
+    output = run_blocking(BLOCKING.call(component, snapshot(request)))
     if not isinstance(output, Parameter):
         raise ToolDefinitionError(
             f"{type(component).__name__} gave a {type(output).__name__} in training mode: its trace is lost. "
@@ -165,4 +166,7 @@ def _judged(component: Component, loss: Judge, request: Any, expected: Any) -> L
     verdict = run_blocking(BLOCKING.call(loss, output.data, expected))
     if not isinstance(verdict, tuple) or len(verdict) != 2:
         raise ToolDefinitionError(f"loss= must give (score, feedback), not {verdict!r:.80}.")
-    return Loss(output, *verdict)
+    try:
+        return Loss(output, *verdict)
+    except (TypeError, ValueError) as error:  # or the search would blame the texts that it is trying
+        raise ToolDefinitionError(f"loss= gave a wrong verdict. {error}") from None

@@ -51,7 +51,11 @@ def propose(reflect: Reflect, parameter: Parameter, text: str, cases: Sequence[M
 
 
 def _new_text_in(answer: str) -> str:
-    if "<new>" in answer:
-        inside, closed, _ = answer.rpartition("<new>")[2].partition("</new>")
-        return inside.strip() if closed else ""
-    return re.sub(r"</?(?:current|new)>", "", answer).strip()
+    before, closed, _ = answer.rpartition("</new>")
+    if closed and "<new>" in before:
+        return before.rpartition("<new>")[2].strip()
+    answer = answer.rpartition("</think>")[2].strip()  # some servers leave a model's reasoning in its text
+    if "<new>" in answer or "<think>" in answer:  # it was cut off
+        return ""
+    fenced = re.fullmatch(r"```\w*\n((?:(?!```).)*)```", answer, re.DOTALL)
+    return re.sub(r"</?(?:current|new)>", "", fenced[1] if fenced else answer).strip()

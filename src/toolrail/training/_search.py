@@ -72,6 +72,7 @@ class Search:
         self._on_best = on_best
         self._rewrites: Counter[str] = Counter()
         self._rounds = 0
+        self._logged: set[type] = set()
         self._failure: Exception | None = None
         self._solved: defaultdict[tuple[str, ...], set[int]] = defaultdict(set)
         """The training cases that each candidate gets right."""
@@ -201,7 +202,9 @@ class Search:
             is_a_verdict = is_rewritten and not isinstance(error, ToolDefinitionError)
             if not (is_a_verdict or allowance.ran_out or allowance.failures):
                 raise
-            logger.debug("An example failed.", exc_info=True)
+            if not (allowance.ran_out or allowance.failures or type(error) in self._logged):
+                self._logged.add(type(error))
+                logger.warning("An example failed under a rewrite, and scores 0.", exc_info=True)
             everything = Parameter(None, trainable=False, predecessors=self._parameters.values())
             loss = Loss(everything, 0, f"The program failed with {type(error).__name__}.")
         for failure in allowance.failures.values():

@@ -33,6 +33,7 @@ class Step:
         self._inner_steps = self._sealed_off if sealed else self._links
         self.args = [self.plain(value) for value in args]
         self.kwargs = {name: self.plain(value) for name, value in kwargs.items()}
+        self._given = snapshot([*self.args, self.kwargs] if self.kwargs else self.args)
 
     def __enter__(self) -> Self:
         self._token = _running.set(self)
@@ -50,7 +51,7 @@ class Step:
         node = Parameter(self.plain(output), trainable=False, role=self._role, predecessors=self._links)
         reached = set(node.trace()).union(*(step.trace() for step in self._sealed_off))
         node.predecessors += [parameter for parameter in parameters if parameter not in reached]
-        inputs = [*self.args, self.kwargs] if self.kwargs else self.args
+        inputs = self._given
         node.inputs = inputs[0] if len(inputs) == 1 and inputs[0] is not None else inputs
         if self._outer is not None:
             self._outer._inner_steps.append(node)
@@ -74,6 +75,14 @@ def plain(value: Any, found: list[Parameter], depth: int = MAX_SEARCH_DEPTH) -> 
     if len(found) == before:
         return value
     return dict(zip(value, rebuilt, strict=True)) if kind is dict else kind(rebuilt)
+
+
+def snapshot(value: Any, depth: int = MAX_SEARCH_DEPTH) -> Any:
+    """A copy of the lists and dicts in `value`, such as a history that its owner goes on appending to."""
+    kind = type(value)
+    if depth and kind is dict:
+        return {key: snapshot(item, depth - 1) for key, item in value.items()}
+    return kind(snapshot(item, depth - 1) for item in value) if depth and kind in (list, tuple) else value
 
 
 def for_caller(node: Any) -> Any:
