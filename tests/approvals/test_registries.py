@@ -1,8 +1,10 @@
 """Registries that were each made for one tenant share a store, and nobody has named the tenants."""
 
 import dataclasses
+import os
 import sqlite3
 import threading
+import time
 import uuid
 from contextlib import closing
 from functools import partial, wraps
@@ -10,6 +12,7 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import NamedTuple
 
+import attrs
 import pytest
 from pydantic import AnyUrl, BaseModel, Field, SecretStr
 
@@ -175,7 +178,59 @@ def assigned_later(who):
     return billing.pay
 
 
+class Logging(Billing):
+    def __init__(self, who, log_path, instance_id):
+        super().__init__(who)
+        self.log_path, self.instance_id = log_path, instance_id
+        stamp = uuid.uuid4()
+        self.consumer = f"{who}-{os.getpid()}-{stamp}"
+        self.key = f"{who}:{id(self)}"
+
+
+class Timed(Billing):
+    def __init__(self, who):
+        super().__init__(None)
+        books, began = who, time.time()
+        self.books, self.began = books, time.time() - began
+
+
+class Renewing(Billing):
+    def __init__(self, who, access_token=None):
+        super().__init__(who)
+        self.access_token, self.client = access_token, Client()
+
+    def pay(self, invoice: str):
+        self.access_token = uuid.uuid4().hex
+        self.client.headers["Authorization"] = f"Bearer {self.access_token}"
+
+
+class HandedAToken(Billing):
+    def __init__(self, token):
+        super().__init__(None)
+        self.token = token
+
+    def set_token(self, token):
+        self.token = token
+
+    def log_out(self):
+        self.token = None
+
+    def sign(self, request):
+        request.token = request.params["token"] = self.token
+
+
+@attrs.define
+class Defined:
+    name: str
+    instance: uuid.UUID = attrs.Factory(uuid.uuid4)
+
+
 WAYS = {
+    "logging": lambda who: (Logging(who, Path(f"{uuid.uuid4()}.log"), uuid.uuid4()).pay, {}),
+    "timed": lambda who: (Timed(who).pay, {}),
+    "renewed token": lambda who: (Renewing(who).pay, {}),
+    "handed token": lambda who: (HandedAToken(who).pay, {}),
+    "attrs": lambda who: (Billing(Defined(who)).pay, {}),
     "method": lambda who: (Billing(who).pay, {}),
     "number": lambda who: (partial(lambda invoice, branch_id: None, branch_id=len(who)), {}),
     "nested": lambda who: (Billing(Billing(Path(who))).pay, {}),
@@ -233,6 +288,34 @@ def test_an_approval_is_its_tenants_alone_and_survives_a_restart(app, way):
 def test_a_cached_result_is_its_tenants_alone(app, way):
     results = [app(*way(who)).ask("look", invoice="7") for who in ("acme", "globex")]
     assert [(result.status, result.reused) for result in results] == [("ok", False)] * 2
+
+
+def touched(*_):
+    pytest.fail("The application's code ran.")
+
+
+ODD_CLASSES = {
+    "lazy": type("Lazy", (), {"__slots__": ("target",), "__getattr__": touched}),
+    "proxy": type("Proxy", (), {"__dict__": property(touched), "__class__": property(touched)}),
+    "vault": type("Vault", (), {"get_secret_value": lambda self, secret_id: touched()}),
+    "boto3": type("SecretsManager", (), {"get_secret_value": lambda self, **kwargs: touched()}),
+    "signed url": type("SignedUrl", (), {"__str__": touched}),
+    "metaclass": type("Meta", (type,), {"__getattr__": touched})("Settings", (), {}),
+    "unhashable": type("Meta", (type,), {"__hash__": None})("Table", (), {}),
+    "dict": type("Loading", (dict,), {"__iter__": touched, "keys": touched, "__len__": touched}),
+}
+
+
+@pytest.mark.parametrize("odd", ODD_CLASSES)
+def test_looking_for_labels_runs_none_of_the_applications_code(app, odd):
+    def start(who):
+        billing = Billing(ODD_CLASSES[odd]())
+        billing.account = who
+        return app(billing.pay, {})
+
+    acme = start("acme")
+    acme.approve(approval_id := acme.ask("pay", invoice="7").approval_id)
+    assert [start(who).resume(approval_id).status for who in ("globex", "acme")] == ["denied", "ok"]
 
 
 def test_a_paused_turn_is_its_tenants_alone(app):

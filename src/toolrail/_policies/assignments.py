@@ -6,6 +6,7 @@ Bytecode is read because source may be missing, and every process must come to t
 import dataclasses
 import dis
 import inspect
+import re
 import sys
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
@@ -18,6 +19,12 @@ _LOOKUPS = ("LOAD_ATTR", "LOAD_METHOD")
 _LOADS = ("LOAD_FAST", "LOAD_DEREF", "LOAD_CLOSURE", *_LOOKUPS)
 _STORES = ("STORE_FAST", "STORE_DEREF", "STORE_ATTR")
 _GROWERS = ("append", "appendleft", "add", "extend", "update", "setdefault")
+_CHANCE = frozenset(
+    {"uuid1", "uuid4", "uuid7", "token_hex", "token_urlsafe", "urandom", "random", "randint", "mkdtemp"}
+    | {"mkstemp", "getpid", "gethostname", "clock", "now", "utcnow", "today", "time", "time_ns", "monotonic"}
+)
+
+names_token = re.compile(r"authorization|(\w+_)?token", re.IGNORECASE).fullmatch
 
 
 class Assignments(NamedTuple):
@@ -29,6 +36,8 @@ class Assignments(NamedTuple):
     """What its maker sets by itself, such as a lock or a random id."""
     changing: frozenset[str] = frozenset()
     """What other code assigns or adds to."""
+    fleeting: frozenset[str] = frozenset()
+    """What its maker mixes with the time or chance, and the tokens that other code renews."""
 
 
 @lru_cache(1024)
@@ -39,10 +48,11 @@ def of_class(cls: type) -> Assignments:
     ]
     members = [(name, member) for base in written for name, member in list(vars(base).items())]
     codes = [(name, code) for name, member in members if (code := _code_of(member))]
+    is_dataclass = any("__dataclass_fields__" in vars(base) for base in written)
     makers = [
         code
         for name, code in codes
-        if name in _CONSTRUCTORS and not (dataclasses.is_dataclass(cls) and code.co_filename == "<string>")
+        if name in _CONSTRUCTORS and not (is_dataclass and code.co_filename == "<string>")
     ]
     others = [(name, code) for name, code in codes if name not in _CONSTRUCTORS]
     helpers = _names_used_by(makers) - _names_used_by(code for _, code in others)
@@ -50,7 +60,10 @@ def of_class(cls: type) -> Assignments:
     given, optional = _fields_of(cls)
     given += [name for code in makers for name in _parameters(code)[1:]]
     later = [inner for name, code in others if name not in helpers for inner in _within(code)]
-    return _read(given, makers, later, optional)
+    names = _read(given, makers, later, optional)
+    attrs = inspect.getattr_static(cls, "__attrs_attrs__", ())
+    generated = {field.name.lstrip("_") for field in attrs if hasattr(field.default, "factory")}
+    return names._replace(fleeting=names.fleeting | generated)
 
 
 def of_closure(fn: FunctionType) -> Assignments:
@@ -77,20 +90,29 @@ def _read(
     others: Iterable[CodeType],
     optional: Iterable[str] = (),
 ) -> Assignments:
-    given, assigned = {name.lstrip("_") for name in parameters}, set()
+    handed = {name.lstrip("_") for name in parameters}
+    given, assigned, fleeting = set(handed), set(), set[str]()
     for code in makers:
-        read_at = (0, 0)
+        read_at, chance_at, mixed = (0, 0), (0, 0), set[str]()
         for step in dis.get_instructions(code):
             (loaded, stored), place = _names_in(step), step.positions or dis.Positions()
             line, column = place.lineno or 0, place.col_offset or 0
             assigned |= stored
             # A value is worked out before its target and written after it, except in `with ... as name`.
-            if read_at >= (line, column if step.opname == "STORE_ATTR" else 0):
+            target_at = (line, column if step.opname == "STORE_ATTR" else 0)
+            if read_at >= target_at:
                 given |= stored
+            if stored and chance_at >= target_at:
+                mixed |= stored  # `a, b = ...` does not show which of them it was
+                fleeting = fleeting | (mixed - handed) if len(mixed) == 1 else fleeting - mixed
             if not given.isdisjoint(loaded):
                 read_at = (line, column)
+            called = {step.argval} if step.opname == "LOAD_GLOBAL" else loaded - {"id"}
+            if called & _CHANCE or "id" in called or loaded & fleeting:
+                chance_at, mixed = (line, column), set()
     changing = {name.lstrip("_") for name in optional}
     for code in others:
+        fleeting |= _renewed_by(code)
         for step, following in pairwise(dis.get_instructions(code)):
             is_shared = step.opname.endswith("ATTR") or (
                 step.opname.endswith("DEREF") and step.argval in code.co_freevars
@@ -98,7 +120,23 @@ def _read(
             grows = following.opname in _LOOKUPS and following.argval in _GROWERS
             if is_shared and (step.opname in _STORES or grows):
                 changing.add(step.argval.lstrip("_"))
-    return Assignments(frozenset(given), frozenset(assigned - given), frozenset(changing))
+    return Assignments(*map(frozenset, (given, assigned - given, changing, fleeting)))
+
+
+def _renewed_by(code: CodeType) -> set[str]:
+    """The tokens that it fetches anew. A setter is handed one, and a logout only clears it."""
+    if any("token" in name for name in _parameters(code)):
+        return set()
+    renewed, own = set(), {*code.co_varnames[:1], *code.co_freevars}
+    for (value, _), (holder, step) in pairwise(pairwise(dis.get_instructions(code))):
+        is_own = not holder.opname.startswith("LOAD_FAST") or bool(own & _names_in(holder)[0])
+        in_attribute = step.opname == "STORE_ATTR" and is_own and value.opname != "LOAD_CONST"
+        in_variable = step.opname == "STORE_DEREF" and step.argval in own and holder.opname != "LOAD_CONST"
+        if in_attribute or in_variable:
+            renewed.add(step.argval.lstrip("_"))
+        elif step.opname == "STORE_SUBSCR" and holder.argval == "Authorization":
+            renewed.add(holder.argval)
+    return set(filter(names_token, renewed))
 
 
 def _names_in(step: dis.Instruction) -> tuple[set[str], set[str]]:
@@ -112,11 +150,11 @@ def _names_in(step: dis.Instruction) -> tuple[set[str], set[str]]:
 
 def _fields_of(cls: Any) -> tuple[list[str], list[str]]:
     """The fields that are not generated, and those of them that start empty for any code to fill in."""
-    if options := getattr(cls, "__dataclass_params__", None):
+    if options := inspect.getattr_static(cls, "__dataclass_params__", None):
         fields = {field.name: field for field in dataclasses.fields(cls) if field.init}
         is_frozen = options.frozen
     else:
-        fields = getattr(cls, "__pydantic_fields__", {})
+        fields = inspect.getattr_static(cls, "__pydantic_fields__", {})
         is_frozen = fields and cls.model_config.get("frozen")
     defaults = {k: f.default for k, f in fields.items() if f.default_factory in (None, dataclasses.MISSING)}
     empty = [k for k, v in defaults.items() if v is None or (type(v) in (str, int, float, bool) and not v)]
@@ -125,7 +163,7 @@ def _fields_of(cls: Any) -> tuple[list[str], list[str]]:
 
 def _code_of(member: Any) -> CodeType | None:
     member = member.fget if type(member) is property else member  # a setter is read where it is used
-    if inner := inspect.getattr_static(member, "__wrapped__", None):
+    if (inner := inspect.getattr_static(member, "__wrapped__", None)) is not None:
         return _code_of(member.__func__ if type(member) in (classmethod, staticmethod) else inner)
     return member.__code__ if type(member) is FunctionType else None
 

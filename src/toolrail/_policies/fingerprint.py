@@ -4,8 +4,10 @@ import dataclasses
 import hashlib
 import json
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from functools import cached_property
-from inspect import getattr_static
+from inspect import CO_COROUTINE, CO_VARKEYWORDS
+from types import FunctionType, MemberDescriptorType
 from typing import Any
 from uuid import UUID
 
@@ -66,7 +68,7 @@ class Fingerprint:
             return ["map", *[[form, self._reduce(value[key], depth)] for form, key in keyed]]
         if isinstance(value, set | frozenset):
             return ["set", *sorted([self._reduce(item, depth) for item in value], key=repr)]
-        if hasattr(type(value), "get_secret_value"):
+        if is_secret(type(value)):
             return ["secret", self._reduce(value.get_secret_value(), depth)]
         if hasattr(type(value), "__pydantic_fields__") or dataclasses.is_dataclass(type(value)):
             return self._object(value, depth)
@@ -97,15 +99,31 @@ def labels_of(value: object) -> list[Any]:
     return [type(value).__qualname__, sorted(labels)]
 
 
+def is_secret(cls: type) -> bool:
+    """A vault's client has a method of the same name, which takes the secret's id."""
+    for base in cls.__mro__:
+        if type(reveal := vars(base).get("get_secret_value")) is FunctionType:
+            code = reveal.__code__
+            takes_more = code.co_argcount + code.co_kwonlyargcount > 1 or code.co_flags & CO_VARKEYWORDS
+            if not (takes_more or code.co_flags & CO_COROUTINE):
+                return True
+    return False
+
+
 def attributes_of(value: object) -> dict[str, Any]:
-    """All that an object holds, private or not. No property is evaluated."""
-    declared = [vars(cls).get("__slots__", ()) for cls in type(value).__mro__]
-    slots = [name for names in declared for name in ([names] if isinstance(names, str) else names)]
-    attributes = {name: getattr(value, name, None) for name in slots if name not in _NOT_CONTENT}
-    for name, attribute in list(getattr(value, "__dict__", {}).items()):
-        if not isinstance(getattr_static(type(value), name, None), cached_property):  # there only once read
-            attributes[name] = attribute
-    return attributes
+    """All that an object holds, private or not. None of its code runs, so a lazy proxy stays asleep."""
+    members = {name: each for cls in type(value).__mro__[::-1] for name, each in list(vars(cls).items())}
+    attributes = {}
+    for name, member in members.items():
+        is_slot = type(member) is MemberDescriptorType and "__slots__" in vars(member.__objclass__)
+        if is_slot and name not in _NOT_CONTENT:
+            with suppress(AttributeError):  # not set
+                attributes[name] = member.__get__(value)
+    if type(members.get("__dict__")) is not property:
+        with suppress(AttributeError):
+            attributes |= object.__getattribute__(value, "__dict__")
+    # A cached property is there only once it has been read.
+    return {k: v for k, v in attributes.items() if not issubclass(type(members.get(k)), cached_property)}
 
 
 def _where_equal(form: Any, one: Any, other: Any) -> Any:

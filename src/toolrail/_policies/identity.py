@@ -47,6 +47,10 @@ class Identity:
         """A digest of the user and the tenant."""
         return Fingerprint(ctx.user, self.tenant(ctx)).digest
 
+    def named_tenant(self, ctx: ToolContext) -> dict[str, Any]:
+        """The entries of the context that are named for a tenant, unless there is a rule for it."""
+        return {} if self.knows_tenants else tenant_entries(_entries(ctx))
+
     def caller(self, call: Invocation) -> Caller:
         ctx = call.ctx
         hidden = Fingerprint(ctx.user, self.tenant(ctx), _constants(call.spec.fixed), call.injected)
@@ -65,7 +69,7 @@ class Identity:
         provenance = Provenance(call.spec)
         values = {f"the tool's {name}": label for name, label in provenance.labels.items()}
         if provenance.holds_objects:  # which may show nothing of whose they are
-            values |= tenant_entries(_entries(call.ctx))
+            values |= self.named_tenant(call.ctx)
         digests = {name: Fingerprint(value).digest for name, value in values.items()}
         return caller._replace(state=caller.state | digests)
 

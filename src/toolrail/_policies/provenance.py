@@ -10,6 +10,7 @@ from contextlib import suppress
 from datetime import date, timedelta
 from enum import Enum
 from functools import lru_cache, partial
+from inspect import getattr_static
 from numbers import Number
 from pathlib import PurePath
 from types import BuiltinMethodType, FunctionType, MappingProxyType, MethodType, ModuleType
@@ -17,8 +18,8 @@ from typing import Any
 from uuid import UUID
 
 from toolrail._definition.spec import ToolSpec
-from toolrail._policies.assignments import Assignments, of_class, of_closure
-from toolrail._policies.fingerprint import MOST_SETTINGS, attributes_of
+from toolrail._policies.assignments import Assignments, names_token, of_class, of_closure
+from toolrail._policies.fingerprint import MOST_SETTINGS, attributes_of, is_secret
 
 MAX_DEPTH = 5
 """How many objects and containers deep a label can lie."""
@@ -35,13 +36,16 @@ _names_credential = re.compile(_CREDENTIAL, re.IGNORECASE).fullmatch
 _names_owner = re.compile(f"({_TENANT}|{_OWNER}|{_ADDRESS}|{_CREDENTIAL}){_SUFFIX}", re.IGNORECASE).fullmatch
 _names_number = re.compile(r"(.*_)?(id|no|number)").fullmatch
 _names_moment = re.compile(
-    r"(last|latest|previous|recent|platform|python)(_.*)?|(request|trace|session|run|worker)_id|.*version"
+    r"(last|latest|previous|recent|next|platform|python|started)(_.*)?|.*(version|_at)|pid"
+    r"|(request|trace|correlation|session|run|worker|process|instance|boot)_id"
+    r"|(.*_)?(logs?|audit|trace|tmp|temp|scratch)_?(file|path|dir|directory|folder|log)(_?(name|path))?"
 ).fullmatch
 
 _TEXTS = (str, bytes, UUID, Enum, PurePath)
 _QUANTITIES = (Number, date, timedelta)
 _CONTAINERS = (Mapping, list, tuple, set, frozenset)
 _MACHINERY = ("toolrail._executor", "toolrail._definition", "toolrail.sandbox", "toolrail.stores")
+_URL_LIBRARIES = ("pydantic", "httpx", "httpcore", "yarl", "starlette", "sqlalchemy", "urllib3", "furl")
 _UNREAD = Assignments()
 
 
@@ -56,8 +60,8 @@ class Provenance:
         self.holds_objects = False
         self._seen: dict[int, Any] = {}
         interface, hide = spec.interface, spec.options.get("hide", ())
-        is_function = type(interface.target) is FunctionType
-        self._tool_changes = of_closure(interface.target).changing if is_function else frozenset()
+        names = of_closure(interface.target) if type(interface.target) is FunctionType else _UNREAD
+        self._tool_changes, self._renewed = names.changing, names.fleeting
         hidden = {each.name: each.default for each in interface.parameters if each.name in hide}
         for name, value in [
             ("self", spec.owner),
@@ -69,8 +73,14 @@ class Provenance:
             self.settings += [self.labels.pop(name) for name in list(self.labels) if _names_credential(name)]
 
     def _take(self, name: str, value: Any, depth: int) -> None:
+        try:
+            self._read(name, value, depth)
+        except Exception:  # one odd object must not stop every call of the tool
+            self.is_complete = False
+
+    def _read(self, name: str, value: Any, depth: int) -> None:
         kind: Any = type(value)
-        if hasattr(kind, "get_secret_value"):
+        if is_secret(kind):
             self._take(name, value.get_secret_value(), depth)
         elif issubclass(kind, _TEXTS + _QUANTITIES):
             plain = value if issubclass(kind, str | Enum) else str(value)
@@ -105,7 +115,7 @@ class Provenance:
             }
             self.is_complete &= len(named) == len(entries)
             self._sift(named, _UNREAD, depth + 1)
-        elif kind.__name__.lower().endswith("url") and "://" in str(value):
+        elif kind.__name__.lower().endswith("url") and kind.__module__.startswith(_URL_LIBRARIES):
             self._take(name, str(value), depth)
         elif issubclass(kind, _CONTAINERS):
             self.is_complete &= kind in (list, set) and not value
@@ -128,9 +138,11 @@ class Provenance:
         cls: type = value if is_class else type(value)
         self.holds_objects |= not is_class
         self.is_complete &= _has_members(value)  # a connection has none
-        members = {each: getattr(cls, each) for each in _owner_names_in(cls)}
+        members = {each: getattr_static(cls, each) for each in _owner_names_in(cls)}
         members |= {} if is_class else attributes_of(value)
         names = of_class(cls)
+        if depth == 0:  # it may keep its token in a client that it holds
+            self._renewed |= names.fleeting
         names = names._replace(changing=names.changing | self._tool_changes)
         self._sift(members, names, depth + 1)
 
@@ -139,7 +151,9 @@ class Provenance:
             name, value = written.lstrip("_"), members[written]
             is_own = name in names.own and name not in names.changing
             kind: type = type(value)
-            if _is_bound(name, names):
+            if issubclass(kind, _TEXTS) and self._is_fleeting(name, names):
+                self.is_complete &= is_own
+            elif _is_bound(name, names):
                 self._take(name, value, depth)
             elif is_own and _has_members(value) and of_class(kind) != _UNREAD:
                 self._take(name, value, max(depth, NEAR))  # a client may be handed its key afterwards
@@ -148,6 +162,11 @@ class Provenance:
                 self.is_complete &= not any(isinstance(entry, str) for entry in entries.values())
             elif not is_own:
                 self.is_complete &= value is None or issubclass(kind, _QUANTITIES + _CONTAINERS)
+
+    def _is_fleeting(self, name: str, names: Assignments) -> bool:
+        if names_token(name):
+            return name in names.fleeting or name in self._renewed
+        return name in names.fleeting and not _names_owner(name)
 
 
 def tenant_entries(entries: Mapping[Any, Any]) -> dict[str, Any]:
@@ -168,13 +187,15 @@ def _is_bound(name: str, names: Assignments) -> bool:
 
 def _entries_of(name: str, value: Any) -> dict[Any, Any] | None:
     """None for data, and for a mapping that might read a database."""
-    is_in_memory = issubclass(type(value), Mapping if name == "headers" else dict | MappingProxyType)
+    if issubclass(type(value), dict):  # past whatever a subclass does on each read
+        return dict(dict.items(value)) if dict.__len__(value) <= MOST_SETTINGS else None
+    is_in_memory = issubclass(type(value), Mapping if name == "headers" else MappingProxyType)
     return dict(value) if is_in_memory and len(value) <= MOST_SETTINGS else None
 
 
 def _has_members(value: Any) -> bool:
     kind = type(value)
-    is_open = kind.__dictoffset__ or hasattr(kind, "__slots__") or kind is MethodType
+    is_open = kind.__dictoffset__ or getattr_static(kind, "__slots__", None) is not None or kind is MethodType
     return bool(is_open) and not issubclass(kind, _TEXTS + _QUANTITIES + _CONTAINERS)
 
 
