@@ -6,9 +6,10 @@ import threading
 import time
 import uuid
 from pathlib import Path
+from typing import Annotated
 
 import pytest
-from pydantic import BaseModel, Field
+from pydantic import AfterValidator, BaseModel, Field
 
 from tests.probes import Overlap, eventually, until_ended
 from toolrail import Executor, OutcomeUnknown, ToolCall, ToolContext, ToolTimeout
@@ -250,6 +251,38 @@ def test_each_attempt_gets_the_same_arguments_whatever_the_last_did(driven, regi
 
     driven(registry, guards=guards).ask("send", batch={"invoices": [1, 2, 3]}, notes=["a", "b", "c"])
     assert seen == [(seen[0][0], 3, "c")] * 3
+
+
+def test_a_retry_works_on_the_records_that_were_looked_up_and_not_on_copies(driven, registry):
+    class Account(BaseModel):
+        cents: int = 10
+
+    accounts, failures = [Account(), Account(), Account()], [ConnectionError]
+    by_id = Annotated[int, AfterValidator(lambda id: accounts[id])]
+
+    @registry.tool(retries=1, retry_on=ConnectionError, backoff=0.001)
+    def debit(one: by_id, more: list[by_id], passed: Account):
+        if failures:
+            raise failures.pop()
+        for account in (one, *more, passed):
+            account.cents -= 4
+
+    assert driven(registry).ask("debit", one=0, more=[1], passed=accounts[2]).status == "ok"
+    assert [account.cents for account in accounts] == [6, 6, 6]
+
+
+def test_an_unknown_call_with_no_run_holds_up_no_other_tenant(driven, registry):
+    paid = []
+
+    @registry.tool(inject={"tenant": lambda ctx: ctx.state["tenant"]})
+    def pay(tenant: str):
+        paid.append(tenant)
+        raise OutcomeUnknown("The bank did not answer.")
+
+    executor = driven(registry)
+    for tenant in ("acme", "acme", "globex"):
+        executor.ask("pay", ToolContext(state={"tenant": tenant, "request": uuid.uuid4()}))
+    assert paid == ["acme", "globex"]
 
 
 def test_an_unknown_call_with_no_run_is_not_repeated_for_a_while(driven, registry, monkeypatch):

@@ -84,7 +84,9 @@ class UnknownOutcomes:
         return replace(result, call=call.request, reused=True)
 
     def _key(self, call: Invocation) -> tuple[str | None, str, str]:
-        digest = Fingerprint(self._identity.person(call.ctx), argument_digests(call)).digest
+        # Outside a run, tenants that name no users would otherwise hold up each other's calls.
+        tenant = None if call.run_id is not None else self._identity.named_tenant(call.ctx)
+        digest = Fingerprint(self._identity.person(call.ctx), tenant, argument_digests(call)).digest
         return call.run_id, call.name, digest
 
 

@@ -22,7 +22,7 @@ def retrying(policy: PolicyOptions, attempt: Handler) -> Handler:
         retry, has_started = 0, False
         # An attempt may change its arguments. They are copied only if validating anew might give others.
         can_reread = call.spec.parser.is_repeatable and not call.revisions
-        spare = None if can_reread else _copies(call.given)
+        spare = None if can_reread else _copies(_data_in(call))
         while True:
             try:
                 return await attempt(call)
@@ -47,17 +47,35 @@ def retrying(policy: PolicyOptions, attempt: Handler) -> Handler:
     return step
 
 
+def _data_in(call: Invocation) -> dict[str, Any]:
+    """The arguments that validation built. A connection must stay itself, and so must a row it looked up."""
+    data = {name: value for name, value in call.given.items() if _is_data(value)}
+    if not data:
+        return data
+    sent = call.spec.parser.unvalidated(call.request.arguments, call.request.positional)
+    for revision in call.revisions:
+        sent = {**sent, **revision}
+    return {name: value for name, value in data.items() if not _is_looked_up(value, sent.get(name))}
+
+
+def _is_data(value: Any) -> bool:
+    is_record = is_dataclass(value) or hasattr(type(value), "__pydantic_fields__")
+    return is_record or isinstance(value, list | tuple | dict | set)
+
+
+def _is_looked_up(value: Any, sent: Any) -> bool:
+    """A record that the caller passed or that a validator found for an id, or a list of such."""
+    if type(sent) is list and isinstance(value, list | tuple):
+        return any(map(_is_looked_up, value, sent))
+    is_id = type(sent) is int or (type(sent) is str and not sent.lstrip().startswith(("{", "[")))
+    return (is_id or value is sent) and _is_data(value) and not isinstance(value, list | tuple | set)
+
+
 def _copies(arguments: dict[str, Any]) -> dict[str, Any]:
-    """Of the arguments that are data. Any other object, such as a connection, must stay itself."""
     copies = {}
     for name, value in arguments.items():
-        if (
-            isinstance(value, list | tuple | dict | set)
-            or is_dataclass(value)
-            or hasattr(type(value), "__pydantic_fields__")
-        ):
-            with suppress(Exception):  # it holds something that cannot be copied
-                copies[name] = deepcopy(value)
+        with suppress(Exception):  # it holds something that cannot be copied
+            copies[name] = deepcopy(value)
     return copies
 
 
