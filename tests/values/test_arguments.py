@@ -195,6 +195,11 @@ def test_a_decimal_that_an_sdk_may_have_rounded_is_refused(digits):
     assert parser_for(list[float | str]).parse(sent) == (sent, ())
 
 
+def test_a_long_float_is_taken_beside_a_decimal():
+    assert parser_for(Decimal | float).parse({"x": 1 / 3})[0] == {"x": 1 / 3}
+    assert parser_for(tuple[Decimal, float | str]).parse({"x": [2, 1 / 3]})[0] == {"x": (Decimal(2), 1 / 3)}
+
+
 @pytest.mark.parametrize(
     "text",
     [

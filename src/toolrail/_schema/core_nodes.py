@@ -23,7 +23,6 @@ class Traits:
     may_recurse: bool = True
     is_repeatable: bool = True
     """The same input always gives equal values."""
-    makes_decimals: bool = False
 
 
 def traits_of(schema: Any, has_defaults: bool, drops_names: bool) -> Traits:
@@ -34,7 +33,6 @@ def traits_of(schema: Any, has_defaults: bool, drops_names: bool) -> Traits:
         drops_names=drops_names,
         may_recurse=any(node["type"] == "definition-ref" for node in nodes),
         is_repeatable=not any(_runs_code(node) or _generates(node) for node in nodes),
-        makes_decimals=any(node["type"] == "decimal" for node in nodes),
     )
 
 

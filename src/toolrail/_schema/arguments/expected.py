@@ -28,7 +28,7 @@ LEFT_UNREAD = "x-left-unread"
 FIND_LOSS = "x-find-loss"
 """Holds a function of an object or array, which yields (key, problem) for what conversion would lose."""
 KEEPS_DIGITS = "x-keeps-digits"
-"""Marks a place that takes any value, and makes a Decimal of a number."""
+"""Marks a place that makes a Decimal of a number."""
 
 _ANYTHING: Node = {}
 _NOT_JSON_IN_PYTHON = frozenset({"format", "prefixItems", "uniqueItems"})
@@ -81,6 +81,16 @@ class Expected:
         if self.kinds == KINDS:
             return any(KEEPS_DIGITS in node for node in self.alternatives)
         return {"number", "string"} <= self.free_kinds
+
+    @cached_property
+    def is_decimal(self) -> bool:
+        """Whether a number here can only become a Decimal."""
+        numbers = [node for node in self.alternatives if "number" in _kinds(node)]
+        return bool(numbers) and self.kinds != KINDS and all(KEEPS_DIGITS in node for node in numbers)
+
+    def doubts_digits(self, value: Any) -> bool:
+        """Whether this is a float for a Decimal, and so long that it may have been rounded."""
+        return type(value) is float and self.is_decimal and value != float(f"{value:.15g}")
 
     @cached_property
     def reads_better_as_text(self) -> bool:

@@ -68,7 +68,6 @@ class ArgumentParser:
         self._screen = Screen(self._expected, traits)
         self._only_counts = self._screen.only_counts
         self._exposes_input = traits.exposes_input
-        self._makes_decimals = traits.makes_decimals
         self.is_repeatable = traits.is_repeatable
         guesses = Guesses(self._expected, Expected.of(shown))
         self._guesses = guesses if guesses.by_name else None
@@ -158,8 +157,7 @@ class ArgumentParser:
             repairs += self._guesses.mend(data)
         if is_flooded:
             self._refuse_by_sample(data, repair)
-        may_be_rounded = self._makes_decimals and not isinstance(arguments, str)
-        values, more_repairs = self._mended(data, repair, may_be_rounded)
+        values, more_repairs = self._mended(data, repair, may_be_rounded=not isinstance(arguments, str))
         return values, (*repairs, *more_repairs)
 
     def _refuse_by_sample(self, data: dict[str, Any], repair: bool) -> None:

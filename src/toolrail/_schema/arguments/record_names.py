@@ -10,7 +10,7 @@ from typing import Any
 
 from pydantic_core import ValidationError
 
-from toolrail._schema.arguments.expected import FIND_LOSS, LEFT_UNREAD
+from toolrail._schema.arguments.expected import FIND_LOSS, KEEPS_DIGITS, LEFT_UNREAD
 from toolrail._schema.arguments.losses import loss_finder
 from toolrail._schema.arguments.problems import is_unknown
 from toolrail._schema.core_nodes import Node, fields_of, is_record, nodes_in
@@ -43,6 +43,12 @@ class AcceptedSchema(ShownSchema):
         if finder := loss_finder(schema, outer, self._whole):
             target = self.resolve_ref_schema(written)
             target[FIND_LOSS] = finder
+        return written
+
+    def decimal_schema(self, schema: Any) -> Schema:
+        written = super().decimal_schema(schema)
+        for form in written.get("anyOf", ()):
+            form[KEEPS_DIGITS] = True
         return written
 
     def record_schema(self, record: Any, schema: Schema) -> Schema:

@@ -137,7 +137,7 @@ class Review:
         return items
 
     def _number(self, value: float, expected: Expected, path: Path) -> float:
-        is_doubtful = self._may_be_rounded and type(value) is float and value != float(f"{value:.15g}")
+        is_doubtful = self._may_be_rounded and expected.doubts_digits(value)
         if is_doubtful or isinstance(value, WrittenFloat) or abs(value) > sys.float_info.max:
             self.outsized.add(path[0])
         if isinstance(value, int):
@@ -148,7 +148,7 @@ class Review:
             if written == int(written):
                 return int(written)  # 40.0 is a JSON integer, so this is no repair
             self.problems.append(Problem(path, mismatch(value, expected)))
-        elif is_doubtful and expected.may_be_decimal and expected.kinds != KINDS:
+        elif is_doubtful:
             self.problems.append(
                 Problem(path, "a number of over 15 digits may be rounded; send it as a string")
             )

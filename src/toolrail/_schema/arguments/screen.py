@@ -53,7 +53,7 @@ class Screen:
             and any(_is_numeric(p) for member in in_models for p in (member, *member.inner()))
         )
         self._suspects = {place: _suspect_types(place, traits.exposes_input) for place in places}
-        self._watched = _leading_to(places, {place for place in places if self._suspects[place]})
+        self._watched = _leading_to(places, {p for p in places if self._suspects[p] or p.is_decimal})
         self._looks_at_values = any(
             (self._dates, self._only_true, self._numbers, self._decimals, self._drops_names)
         )
@@ -91,7 +91,8 @@ class Screen:
         may_hold_nan = self._floats and encoded.find(b"null") >= 0  # which is how orjson writes it
         if may_hold_nan and (holds_objects or not all_finite(to_json(data))):
             return None
-        if self._looks_at_values and not self._passes_values(encoded, data):
+        may_mislead = self._looks_at_values and (self._is_long(encoded) or self._may_be_misread(encoded))
+        if may_mislead and self.doubts(data):
             return None
         return b"" if holds_objects else encoded
 
@@ -135,9 +136,12 @@ class Screen:
         return not self._looks_at_values or self._passes_values(encoded)
 
     def _passes_values(self, encoded: bytes, data: dict[str, Any] | None = None) -> bool:
-        if self._decimals and _MORE_DIGITS_THAN_A_FLOAT in encoded.translate(_ZEROED):
+        if self._is_long(encoded):
             return False
         return not (self._may_be_misread(encoded) and self.doubts(data or orjson.loads(encoded)))
+
+    def _is_long(self, encoded: bytes) -> bool:
+        return self._decimals and _MORE_DIGITS_THAN_A_FLOAT in encoded.translate(_ZEROED)
 
     def _may_be_misread(self, encoded: bytes) -> bool:
         if self._only_true or self._drops_names:
@@ -154,6 +158,8 @@ class Screen:
         types = set(map(type, values))
         suspects = (_suspect_types(expected, False) if is_argument else self._suspects[expected]) & types
         if suspects and not all(expected.admits(value) for value in values if type(value) in suspects):
+            return True
+        if float in types and expected.is_decimal and any(map(expected.doubts_digits, values)):
             return True
         if types <= _SCALARS:
             return False

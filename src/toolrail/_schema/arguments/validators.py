@@ -34,7 +34,7 @@ def typed_validator(
         whole = _core_schema(shown, extras, {"regex_engine": "python-re"})
         validator = SchemaValidator(whole)
     drops_names, is_lossy = False, may_lose(whole)
-    if is_lossy or any(map(is_record, nodes_in(whole))):
+    if is_lossy or any(is_record(node) or node["type"] == "decimal" for node in nodes_in(whole)):
         writer = AcceptedSchema(whole)
         schema = writer.generate(whole)
         drops_names = not writer.forbids_all
