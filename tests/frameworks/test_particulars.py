@@ -17,7 +17,7 @@ from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode
-from langgraph.types import Command, interrupt
+from langgraph.types import Command, RetryPolicy, interrupt
 from pydantic_ai.capabilities import AbstractCapability, HandleDeferredToolCalls
 from pydantic_ai.messages import ModelResponse, TextPart, ToolCallPart
 from pydantic_ai.models.function import FunctionModel
@@ -436,6 +436,60 @@ async def test_pydantic_ai_does_not_run_a_cut_off_call_that_looks_whole(registry
 
     await pydantic_ai.Agent(FunctionModel(model), toolsets=[as_toolset(Executor(registry))]).run("Pay.")
     assert paid == expected
+
+
+def run_node(node, **options):
+    builder = StateGraph(MessagesState).add_node("own", node, **options).add_edge(START, "own")
+    graph = builder.compile(checkpointer=InMemorySaver())
+    thread = {"configurable": {"thread_id": "t"}}
+    if "__interrupt__" in graph.invoke({"messages": []}, thread):
+        graph.invoke(Command(resume="yes"), thread)
+
+
+def test_a_node_may_pass_objects_that_json_cannot_hold(registry):
+    ran, connection = [], object()
+    registry.wrap(lambda db: ran.append(db), name="save")
+    [save] = langchain.as_tools(Executor(registry))
+
+    def own(state):
+        save.invoke({"db": connection})
+        interrupt("Go on?")
+
+    run_node(own)
+    assert ran == [connection]
+
+
+def test_a_nodes_retry_policy_repeats_only_the_calls_that_failed(registry):
+    ran = []
+
+    @registry.tool
+    def work(step: str) -> str:
+        ran.append(step)
+        if step == "mail" and len(ran) < 4:
+            raise ConnectionError
+        return "done"
+
+    [tool] = langchain.as_tools(Executor(registry))
+
+    def own(state):
+        if [tool.invoke({"step": step}) for step in ("pay", "mail")] != ["done"] * 2:
+            raise ConnectionError
+        interrupt("Go on?")
+
+    run_node(own, retry_policy=RetryPolicy(initial_interval=0.001, jitter=False))
+    assert ran == ["pay", "mail", "mail", "mail"]
+
+
+def test_a_graph_with_no_thread_replays_nothing(registry):
+    ran = []
+    registry.wrap(lambda: ran.append(1), name="count")
+    other = tool("other", description="Do nothing.")(lambda: "done")
+    node = ToolNode([*langchain.as_tools(Executor(registry)), other])
+    graph = StateGraph(MessagesState).add_node("tools", node).add_edge(START, "tools").compile()
+    calls = [{"name": name, "args": {}, "id": name} for name in ("count", "other")]
+    for _ in range(2):
+        graph.invoke({"messages": [AIMessage("", id="cached", tool_calls=calls)]})
+    assert ran == [1, 1]
 
 
 def test_graphs_with_no_thread_do_not_share_a_budget_by_sharing_a_prompt(desk):

@@ -25,6 +25,7 @@ from toolrail._policies.fingerprint import Fingerprint
 from toolrail._policies.invocation import Invocation
 from toolrail._policies.storage import on_store
 from toolrail._runtime.runtime import Runtime
+from toolrail._schema.json_tree import is_plain_data
 from toolrail._schema.results import to_plain
 from toolrail.providers._base import SEARCH_TOOL
 from toolrail.providers._media import MEGABYTE, PDF, WEB_IMAGES, MediaSorter
@@ -142,6 +143,12 @@ class Bridge:
         """Record the framework's decision, if it has one, and answer the call from its record."""
         if decision is not None and ticket.asks:
             await on_store(call.runtime, self._store, self._decide, ticket, decision, call.ctx)
+        if not ticket.asks and not is_plain_data(call.request.arguments):
+            record = await self.record(call.runtime, ticket)
+            if record.result is None and not record.request["faithful"]:  # only this call has the objects
+                live = Invocation(call.request, call.ctx, call.runtime)
+                live.record = record
+                return await self.executor._execute(live)
         result = await self._resume(call.runtime, ticket.approval_id, call.ctx)
         if result.reused and ticket.asks and result.call.id != call.request.id:
             result.text = f"This repeats an earlier call, and ran only once. {result.text}"

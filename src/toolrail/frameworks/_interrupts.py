@@ -17,6 +17,7 @@ from toolrail._policies.approval.record import Approval, Decision
 from toolrail._policies.approval.terminal import describe
 from toolrail._policies.failures import logger
 from toolrail._policies.invocation import Invocation
+from toolrail._policies.storage import unpack_error
 from toolrail.frameworks._bridge import Bridge, Ticket, pause_of, ticket_key
 
 MAX_RUNNING_TASKS = 4096
@@ -101,6 +102,11 @@ class RecordedCall:
         """A call is `held` while an earlier one is paused. It may ask its question, but does not run."""
         bridge, call = self._bridge, self._call
         kept = await bridge.ticket(call.runtime, self._key)
+        for _ in range(1, self._task.info.node_attempt):  # a node's retry policy is for the calls that failed
+            if kept is None or not await self._has_failed(kept):
+                break
+            self._key = ticket_key(self._key, "retry")
+            kept = await bridge.ticket(call.runtime, self._key)
         if kept is not None and kept.asks:
             return await self._take_answer(kept, held)
         ticket = kept or await bridge.reserve(call)
@@ -112,6 +118,11 @@ class RecordedCall:
         if held:
             self._task.pause()
         return await self._conclude(kept, None)
+
+    async def _has_failed(self, kept: Ticket) -> bool:
+        """False for a call that a person approved through the graph, which was to run once."""
+        stored = None if kept.asks else (await self._bridge.record(self._call.runtime, kept)).result
+        return stored is not None and "error" in stored and unpack_error(stored).status == "error"
 
     async def _take_answer(self, asked: Ticket, held: bool) -> ToolResult:
         approval = await self._bridge.approval(self._call.runtime, asked)

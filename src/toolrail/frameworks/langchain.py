@@ -130,7 +130,8 @@ class _Export:
                 specs = {id: self._specs[name] for id, name in calls if name in self._specs}
                 pausing = {id for id, spec in specs.items() if self.bridge.may_pause(spec)}
                 overlaps = {id: spec.policy.parallel_safe and id not in pausing for id, spec in specs.items()}
-                self._turns[key] = TurnOrder(overlaps), bool(pausing) or len(specs) < len(calls)
+                others_may = thread is not None and len(specs) < len(calls)  # only a thread can be resumed
+                self._turns[key] = TurnOrder(overlaps), bool(pausing) or others_may
             return self._turns[key]
 
     async def _answer(
