@@ -2,6 +2,8 @@
 
 import time
 from functools import partial
+from itertools import count, islice
+from math import ceil
 
 from toolrail._data.calls import ToolResult
 from toolrail._data.errors import ToolTimeout
@@ -65,19 +67,49 @@ def capped(kind: str, cap: int, store: Store, proceed: Handler) -> Handler:
     return partial(holding, ("kind", kind, cap, id(store)), Demand(1, cap, soft=True), True, inner)
 
 
+class _Slots:
+    """A cap's leases in a shared store. One process's waiters divide the search, or they would flood it."""
+
+    def __init__(self, store: Store, kind: str, cap: int) -> None:
+        self._store = store
+        self._kind = kind
+        self._cap = cap
+        self._cursor = count()
+        self._waiters: set[Invocation] = set()
+
+    async def take(self, call: Invocation) -> Lease:
+        pauses, give_up = poll_pauses(), time.monotonic() + _patience(call)
+        self._waiters.add(call)
+        try:
+            while not (lease := await call.runtime.offload(self._search, len(self._waiters))):
+                if time.monotonic() > give_up and await call.runtime.offload(self._are_all_overdue):
+                    raise _busy(call, OVERDUE)
+                await call.runtime.sleep(next(pauses))
+        finally:
+            self._waiters.discard(call)
+        return lease
+
+    def _search(self, waiters: int) -> Lease | None:
+        share = islice(self._cursor, ceil(self._cap / waiters))
+        return next(filter(Lease.acquire, map(self._slot, share)), None)
+
+    def _are_all_overdue(self) -> bool:
+        return all(self._slot(number).is_overdue() for number in range(self._cap))
+
+    def _slot(self, number: int) -> Lease:
+        return Lease(self._store, f"slot:{self._kind}:{number % self._cap}")
+
+
 async def _in_shared_slot(
     kind: str, cap: int, store: Store, proceed: Handler, call: Invocation
 ) -> ToolResult:
     hold = innermost_hold.get()
+    assert hold is not None
     # No process could see a deadlock over these slots, so a nested call works under its caller's.
-    if hold is not None and (hold.is_nested_in_family() or hold.lock.free < 0):
+    if hold.is_nested_in_family() or hold.lock.free < 0:
         return await proceed(call)
-    slots = [Lease(store, f"slot:{kind}:{number}") for number in range(cap)]
-    pauses, give_up = poll_pauses(), time.monotonic() + _patience(call)
-    while not (lease := await call.runtime.offload(next, filter(Lease.acquire, slots), None)):
-        if time.monotonic() > give_up and await call.runtime.offload(all, map(Lease.is_overdue, slots)):
-            raise _busy(call, OVERDUE)
-        await call.runtime.sleep(next(pauses))
+    slots = hold.lock.memo = hold.lock.memo or _Slots(store, kind, cap)  # one for all the kind's tools
+    lease = await slots.take(call)
     lease.keep_alive()
     try:
         return await proceed(call)

@@ -4,9 +4,10 @@ import secrets
 import threading
 from collections.abc import Iterator
 
-from toolrail._data.errors import StoreError
 from toolrail._policies.failures import logger
 from toolrail._runtime.heartbeat import Heartbeat
+from toolrail._runtime.jobs import Job
+from toolrail._runtime.threads import start_job
 from toolrail.stores import Store
 
 LEASE_SECONDS = 8.0
@@ -27,10 +28,10 @@ class Lease:
 
     def keep_alive(self) -> None:
         """Apart from `acquire`, so that a lease which a cancelled caller never heard of still lapses."""
-        _heartbeat.add(self._renew)
+        _heartbeat.add(self._start_renewal)
 
     def release(self) -> None:
-        _heartbeat.discard(self._renew)
+        _heartbeat.discard(self._start_renewal)
         with self._mutex:
             self._swap_to(None)
 
@@ -43,6 +44,11 @@ class Lease:
         """Whether the holder, whoever that is, has said so."""
         return (self._store.get(self._key) or "").startswith(_OVERDUE)
 
+    def _start_renewal(self) -> None:
+        # Each on a thread, since leases that took turns at a busy store would lapse while they waited.
+        if not self._mutex.locked():
+            start_job(Job(self._renew))
+
     def _renew(self) -> None:
         with self._mutex:
             self._swap_to(self._token)
@@ -51,7 +57,7 @@ class Lease:
         try:
             if self._store.swap(self._key, self._token, token, LEASE_SECONDS) and token:
                 self._token = token
-        except StoreError as error:
+        except Exception as error:
             logger.warning("The lease %s was not updated, and may lapse: %s", self._key, error)
 
 

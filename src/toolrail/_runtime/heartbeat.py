@@ -1,5 +1,6 @@
 """Work that repeats in the background, such as renewing leases."""
 
+import logging
 import threading
 import time
 from collections.abc import Callable
@@ -40,4 +41,7 @@ class Heartbeat:
                     self._beating = False
                     return
             for member in members:
-                member()
+                try:
+                    member()
+                except Exception:  # the other members still need this thread
+                    logging.getLogger("toolrail").exception("Background work failed")
