@@ -1,5 +1,6 @@
 import time
-from decimal import Decimal
+from decimal import Decimal, localcontext
+from fractions import Fraction
 from functools import partial
 
 import pytest
@@ -101,3 +102,14 @@ def test_a_budget_that_cannot_be_enforced_fails_at_construction(tools, budget):
     tools.wrap(lambda: None, name="free")
     with pytest.raises(ToolDefinitionError):
         Executor(tools, budget=budget())
+
+
+def test_costs_are_exact_whatever_the_decimal_context(driven, tools):
+    with localcontext(prec=4):
+        executor = driven(tools, budget=Budget(cost=10_000))
+        assert executor.ask("pay", amount=10_004.99).status == "denied"
+
+
+def test_a_cost_may_be_a_fraction(driven, tools):
+    executor = driven(tools, budget=Budget(cost=Fraction(1, 4)))
+    assert granted(executor.ask("read") for _ in range(5)) == 2

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass
-from decimal import Decimal
+from decimal import Context, Decimal
 from json.encoder import encode_basestring_ascii
 from numbers import Real
 from typing import Any, Literal, get_args
@@ -24,6 +24,8 @@ UNITS_PER_COST = 1_000_000
 """Costs are counted in whole millionths, so that sums are exact."""
 MAX_LIMIT = 10**12
 RUN_IDLE_SECONDS = 30 * 86_400
+
+_EXACT = Context(prec=40, traps=[])  # the thread's own context may round to a few digits
 
 
 @dataclass(frozen=True)
@@ -149,5 +151,6 @@ def _is_amount(value: Any) -> bool:
 def _to_units(cost: Any) -> int:
     if not _is_amount(cost):  # a negative cost would refill the budget
         raise ValueError("A cost must be a number from 0 to 10**12.")
-    units = Decimal(str(cost)) * UNITS_PER_COST
+    numerator, _, denominator = str(cost).partition("/")  # as a Fraction is written
+    units = _EXACT.divide(_EXACT.multiply(Decimal(numerator), UNITS_PER_COST), int(denominator or 1))
     return max(round(units), 1) if units else 0
