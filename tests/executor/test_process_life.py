@@ -98,3 +98,17 @@ def test_many_calls_leave_no_threads_tasks_or_objects():
     print(after - before < 300, tasks, threading.active_count() < 16)
     """
     assert output_of(script) == ["True", "1", "True"]
+
+
+def test_the_background_loop_outlives_an_exit_in_a_task_of_a_tool():
+    script = """
+    import signal; signal.alarm(20)
+    async def legacy():
+        sys.exit(2)
+    @registry.tool
+    async def both():
+        await asyncio.gather(legacy())
+    for _ in range(2):
+        print(Executor(registry).call_sync(ToolCall("both")).status)
+    """
+    assert output_of(script) == ["error", "error"]

@@ -3,6 +3,7 @@
 import asyncio
 import threading
 from collections.abc import Awaitable
+from contextlib import suppress
 from contextvars import ContextVar, copy_context
 from typing import TypeVar
 
@@ -41,7 +42,13 @@ def _start_loop(depth: int) -> asyncio.AbstractEventLoop:
     fresh = asyncio.new_event_loop()
     loop = _loops.setdefault(depth, fresh)
     if loop is fresh:
-        threading.Thread(target=loop.run_forever, name="toolrail-loop", daemon=True).start()
+        threading.Thread(target=_keep_running, args=(loop,), name="toolrail-loop", daemon=True).start()
     else:
         fresh.close()
     return loop
+
+
+def _keep_running(loop: asyncio.AbstractEventLoop) -> None:
+    while True:
+        with suppress(SystemExit, KeyboardInterrupt):  # asyncio lets these out of any task that a tool starts
+            loop.run_forever()
