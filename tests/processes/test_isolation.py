@@ -52,3 +52,14 @@ def test_a_worker_that_hangs_while_loading_a_tool_with_no_timeout_gives_unknown(
     monkeypatch.setattr(processes, "STARTUP_SECONDS", 0.1)
     slow = SlowToLoad()
     assert executor_of(lambda: slow()).call_sync(ToolCall("tool", {})).status == "unknown"
+
+
+def test_an_interrupt_inside_the_worker_is_not_the_callers():
+    def interrupted():
+        raise KeyboardInterrupt
+
+    try:
+        result = executor_of(interrupted).call_sync(ToolCall("tool"))
+    except KeyboardInterrupt:
+        pytest.fail("it reached the caller")
+    assert result.status == "unknown"

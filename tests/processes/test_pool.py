@@ -245,3 +245,29 @@ def test_a_burst_of_short_calls_shares_workers():
         results = list(threads.map(lambda number: run(lambda: (number, os.getpid())), range(60)))
     assert [number for number, _ in results] == list(range(60))
     assert len({pid for _, pid in results}) < 60
+
+
+def test_a_caller_whose_folder_was_deleted_is_still_served(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    tmp_path.rmdir()
+    assert run(abs, -1) == 1
+
+
+def test_a_gevent_caller_is_served_while_its_other_greenlets_run(tmp_path):
+    script = """
+    from gevent import monkey; monkey.patch_all()
+    import gevent, os, time
+    from toolrail._runtime.processes import workers
+    def wait_for_file(padding):
+        open("began", "w").close()
+        while not os.path.exists("go"):
+            time.sleep(0.01)
+        return padding
+    call = gevent.spawn(workers.lease().run, wait_for_file, ["x" * 3_000_000], {})
+    while not (os.path.exists("began") or call.ready()):
+        time.sleep(0.01)
+    open("go", "w").close()
+    print(len(call.get()))
+    """
+    command = [sys.executable, "-c", textwrap.dedent(script)]
+    assert subprocess.check_output(command, cwd=tmp_path, text=True, timeout=60) == "3000000\n"

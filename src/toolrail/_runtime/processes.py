@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from math import inf
 from typing import Any
 from weakref import WeakSet
 
@@ -95,7 +96,7 @@ class Worker:
     def _follow(
         self, process: WorkerProcess, timeout: float | None, on_progress: ProgressListener | None
     ) -> Sequence[Any]:
-        deadline = None if timeout is None else time.monotonic() + timeout
+        deadline = inf if timeout is None else time.monotonic() + timeout
         while True:
             try:
                 message = _receive(process, deadline)
@@ -104,7 +105,7 @@ class Worker:
                 raise WorkerLost(f"The worker process ended during the call, with status {status}.") from None
             if message is not None and message[0] != "progress":
                 return message
-            if message is None or (deadline is not None and time.monotonic() > deadline):
+            if message is None or time.monotonic() > deadline:
                 raise WorkerTimeout(f"The call was killed after {timeout:g} seconds.")
             if on_progress is not None:
                 on_progress(*message[1:])
@@ -139,9 +140,9 @@ def _not_sent(reason: str) -> CallNotSent:
     )
 
 
-def _receive(process: WorkerProcess, deadline: float | None) -> Sequence[Any] | None:
-    """Give the worker's next message, or None at the deadline."""
-    while deadline is not None and not process.pipe.poll(min(deadline - time.monotonic(), _LONGEST_POLL)):
+def _receive(process: WorkerProcess, deadline: float) -> Sequence[Any] | None:
+    """Give the worker's next message, or None at the deadline. Only polling lets other greenlets run."""
+    while not process.pipe.poll(min(deadline - time.monotonic(), _LONGEST_POLL)):
         if time.monotonic() >= deadline:
             return None
     message: Sequence[Any] = process.pipe.recv()
@@ -159,6 +160,8 @@ def _unpack(kind: str, data: Any, trace: str, cause: bytes = b"") -> Any:
                 return outcome
         except Exception as error:
             outcome = _not_returned(describe(error), trace)
+    if isinstance(outcome, KeyboardInterrupt):  # Raised here, it would stop the caller's whole process.
+        raise WorkerLost("The worker process was interrupted during the call.")
     with suppress(Exception):
         outcome.__cause__ = pickle.loads(cause)
     if trace:

@@ -27,7 +27,8 @@ class Surroundings(NamedTuple):
     """What a worker takes over from its parent before each call."""
 
     path: list[str]
-    cwd: str
+    cwd: str | None
+    """None when it has been deleted, as an old release's folder is."""
     environ: dict[str, str] | None
     """None when it is the same as last time."""
 
@@ -36,7 +37,8 @@ class Surroundings(NamedTuple):
             os.environ.clear()
             os.environ.update(self.environ)
         sys.path[:] = self.path
-        os.chdir(self.cwd)
+        if self.cwd is not None:
+            os.chdir(self.cwd)
 
 
 def describe(error: BaseException) -> str:

@@ -7,7 +7,7 @@ import sys
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
-from multiprocessing import Pipe
+from multiprocessing import Pipe, current_process
 from typing import Any
 
 from toolrail._runtime.worker_main import Surroundings, serve
@@ -25,6 +25,9 @@ class WorkerProcess:
 
     def __init__(self) -> None:
         self.pipe, their_pipe = Pipe()
+        if sys.platform != "win32":  # gevent's sockets only pretend to block.
+            os.set_blocking(self.pipe.fileno(), True)
+            os.set_blocking(their_pipe.fileno(), True)
         their_lifeline, self._lifeline = Pipe(duplex=False)
         self._environ: dict[str, str] = {}
         self.idle_since = 0.0
@@ -41,7 +44,9 @@ class WorkerProcess:
 
     def surroundings(self) -> Surroundings | None:
         """What to send with the next call."""
-        cwd, known, self._environ = os.getcwd(), self._environ, os.environ.copy()
+        cwd, known, self._environ = None, self._environ, os.environ.copy()
+        with suppress(FileNotFoundError):
+            cwd = os.getcwd()
         return Surroundings(sys.path, cwd, None if self._environ == known else self._environ)
 
     def kill(self) -> None:
@@ -87,8 +92,9 @@ class ForkedWorkerProcess(WorkerProcess):
             os.setsid()
             self._close()
             signal.set_wakeup_fd(-1)
-            for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT):
+            for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT):
                 signal.signal(number, signal.SIG_DFL)
+            current_process().daemon = False  # Or `multiprocessing` would refuse a tool its children.
             self._prepare()
             serve(*handles)
         except BaseException:
