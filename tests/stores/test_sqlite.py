@@ -126,3 +126,14 @@ def test_a_locked_file_fails_and_then_recovers(tmp_path):
         with pytest.raises(StoreError, match="locked"):
             store.swap("k", None, "a")
     assert store.swap("k", None, "a")
+
+
+def test_a_file_that_was_read_only_works_once_it_is_not(tmp_path, monkeypatch):
+    path, connect = tmp_path / "tools.db", sqlite3.connect
+    SQLiteStore(path).close()
+    with monkeypatch.context() as patch:  # SQLite's own fallback, which no file mode brings about for root
+        patch.setattr(sqlite3, "connect", lambda _, **how: connect(f"file:{path}?mode=ro", uri=True, **how))
+        store = SQLiteStore(path)
+        with pytest.raises(StoreError, match="readonly"):
+            store.swap("key", None, "text")
+    assert store.swap("key", None, "text")

@@ -72,7 +72,11 @@ class SQLiteStore(Store, ForkAware):
             with self._line.turn(), self._lock:
                 if self._database is None:
                     self._database = connect(self.path, self._timeout)
-                yield self._database
+                try:
+                    yield self._database
+                except sqlite3.Error:
+                    self._disconnect()  # One that found the file read-only would stay so for good.
+                    raise
         except (sqlite3.Error, OSError, OverflowError) as error:
             raise StoreError(f"The store at {self.path} cannot be used: {error}.") from error
 
