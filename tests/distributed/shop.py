@@ -6,9 +6,11 @@ Run as `python -m tests.distributed.shop ROLE REDIS_URL [ARGUMENT...]` to play o
 import asyncio
 import json
 import os
+import signal
 import subprocess
 import sys
 import time
+from concurrent.futures import ProcessPoolExecutor
 from contextvars import ContextVar
 from dataclasses import dataclass
 from datetime import date
@@ -148,10 +150,17 @@ def crash_once(name: str):
     return "survived"
 
 
+def fan_out():
+    child = subprocess.Popen(["sleep", "5"])
+    child.send_signal(signal.SIGINT)
+    with ProcessPoolExecutor(1) as pool:
+        return [pool.submit(abs, -1).result(), child.wait()]
+
+
 def remote_tools():
     registry = Registry()
     shared = {"remote": True, "parallel_safe": True}
-    for tool in (invoice, count, chart, work, crash_once, ship, dump_state):
+    for tool in (invoice, count, chart, work, crash_once, ship, dump_state, fan_out):
         registry.wrap(tool, **shared)
     inject = {"tenant": lambda ctx: ctx.state["tenant"], "session": lambda ctx: Session(ctx.state["tenant"])}
     registry.wrap(whoami, fixed={"api_key": API_KEY}, inject=inject, **shared)

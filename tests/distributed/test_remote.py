@@ -3,6 +3,7 @@
 import asyncio
 import inspect
 import multiprocessing
+import signal
 import threading
 from datetime import date
 from uuid import uuid4
@@ -26,7 +27,7 @@ from toolrail import (
     ToolTimeout,
 )
 from toolrail._data.context import hearing_progress
-from toolrail.remote import CeleryRemote, attach_worker, run_worker
+from toolrail.remote import CeleryRemote, _dispatch, attach_worker, run_worker
 
 
 @pytest.fixture(scope="module")
@@ -291,3 +292,27 @@ def test_mistakes_in_the_set_up_are_named(cluster):
     ]:
         with pytest.raises(ToolDefinitionError, match=reason):
             mistake()
+
+
+def test_a_tool_can_use_multiprocessing_and_interrupt_its_children(call):
+    assert call("fan_out").output == [1, -signal.SIGINT]
+
+
+def test_a_short_socket_timeout_meant_for_the_store_loses_no_call(cluster, call, name):
+    remote = CeleryRemote(cluster.redis.url + "?socket_timeout=0.1", lost_after=2)
+    assert call("work", on=Executor(remote_tools(), remote=remote), name=name, seconds=2.5).output == name
+
+
+def test_a_tls_url_may_be_spelled_as_celery_documents_it():
+    CeleryRemote(Celery(broker="rediss://127.0.0.1/0?ssl_cert_reqs=CERT_REQUIRED", set_as_current=False))
+
+
+@pytest.mark.parametrize("spare_threads", [0, 1])
+def test_a_call_that_found_no_thread_is_not_sent_later(cluster, call, name, monkeypatch, spare_threads):
+    executor = Executor(remote_tools(), remote=CeleryRemote(cluster.redis.url))
+    starts = [_dispatch.start_job] * spare_threads
+    with monkeypatch.context() as patch:
+        patch.setattr(_dispatch, "start_job", lambda job: starts.pop()(job))
+        assert "was not run" in call("work", on=executor, name=name).text
+    assert call("work", on=executor, name="next", seconds=0.2).status == "ok"
+    assert not noted("began", name)

@@ -1,5 +1,6 @@
 """Remote calls when workers come late or die, and when Redis does."""
 
+import json
 import os
 import signal
 from concurrent.futures import ThreadPoolExecutor
@@ -128,6 +129,15 @@ def test_every_caller_is_answered_while_redis_hangs(cluster):
     with cluster.redis.frozen():
         calls = [start("work", name=str(number)) for number in range(5)]
         assert all("was not run" in call.result().text for call in calls)
+
+
+def test_a_call_that_timed_out_before_redis_took_it_is_never_announced(cluster):
+    start = starter(cluster.redis.url + "?socket_timeout=30")
+    with cluster.redis.frozen():
+        assert "was not run" in start("timed_work", name="late").result().text
+    assert "was not run" in start("timed_work", name="next").result().text
+    messages = cluster.redis.command("LRANGE", "toolrail.tool", 0, -1)
+    assert len({json.loads(message)["body"] for message in messages}) == 1
 
 
 @pytest.mark.parametrize("pool", ["prefork", "threads", "solo"])

@@ -7,7 +7,7 @@ from celery import Celery
 from kombu import Exchange, Queue
 
 from toolrail._data.errors import ToolDefinitionError
-from toolrail.remote._board import Board
+from toolrail.remote._board import TICK_SECONDS, Board
 from toolrail.stores._redis_link import RedisLink
 
 TIMEOUT_SECONDS = 2.0
@@ -22,7 +22,9 @@ class Broker:
             if isinstance(broker, str)
             else [broker.conf.broker_write_url, broker.conf.result_backend]
         )
-        link = RedisLink(_first_redis([redis_url] if redis_url else urls), prefix, TIMEOUT_SECONDS)
+        url = _first_redis([redis_url] if redis_url else urls)
+        # The wait for a notice lasts a tick, which a URL that the store shares may not allow.
+        link = RedisLink(url, prefix, TIMEOUT_SECONDS, least_timeout=4 * TICK_SECONDS)
         self.app: Any = _own_app(_celery_url(broker.strip())) if isinstance(broker, str) else broker
         self.board = Board(link)
         self.prefix = link.prefix

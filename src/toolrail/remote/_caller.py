@@ -82,8 +82,8 @@ class CeleryRemote:
         if self._dispatcher.pid != os.getpid():  # A forked child has none of its parent's threads.
             self._dispatcher = Dispatcher(self.broker, self._lost_after)
         dispatcher = self._dispatcher
-        dispatcher.submit(ticket)
         try:
+            dispatcher.submit(ticket)
             await call.runtime.wait(ticket, call.spec.policy.timeout)
         finally:
             if not ticket.is_set:

@@ -56,16 +56,19 @@ class Dispatcher:
     def submit(self, ticket: Ticket) -> None:
         with self._lock:
             self._tickets[ticket.id] = ticket
-            self._post(ticket)
             if not self._listening:
                 start_job(Job(self._listen))
                 self._listening = True
+            self._post(ticket)
 
     def withdraw(self, ticket: Ticket) -> None:
         """Keep the call from starting, or have it killed. The ticket is set once that is known."""
         with self._lock:
             ticket.wish = "cancel"
-            self._post(ticket)
+            if ticket.announced:
+                self._post(ticket)
+                return
+        self._end(ticket.id, Notice("unstarted"))
 
     def _post(self, ticket: Ticket) -> None:
         self._outbox.append(ticket)
@@ -104,8 +107,6 @@ class Dispatcher:
                 wanted.append(ticket)
             elif ticket.announced:
                 unwanted[ticket.id] = ticket.wish
-            else:
-                self._end(ticket.id, Notice("unstarted"))
         if unwanted:
             self._board.review(self._inbox, unwanted)
         if offers := [ticket.offer for ticket in wanted if not ticket.announced]:
@@ -114,7 +115,10 @@ class Dispatcher:
             self._announce(ticket)
 
     def _announce(self, ticket: Ticket) -> None:
-        ticket.announced = True
+        with self._lock:
+            if ticket.wish != "keep":  # It was withdrawn while Redis took the offer.
+                return
+            ticket.announced = True
         try:
             self._producer = self._producer or self._broker.connect()
             # In the caller's context, so that Celery's tracing hooks see its span.

@@ -34,9 +34,15 @@ class RedisLink:
     """Use `client` inside `reaching()`. `greet(prefix, connection)` sets up each new connection."""
 
     def __init__(
-        self, url: str, prefix: str | None, timeout: float, greet: Callable[[str, Any], None] | None = None
+        self,
+        url: str,
+        prefix: str | None,
+        timeout: float,
+        greet: Callable[[str, Any], None] | None = None,
+        least_timeout: float = 0,
     ) -> None:
         options = _connection_options(url, timeout)
+        options["socket_timeout"] = max(options["socket_timeout"], least_timeout)
         in_url = options.pop("prefix", None)
         if prefix and in_url and prefix != in_url:
             raise ToolDefinitionError(f"Two Redis key prefixes are given, {prefix!r} and {in_url!r}.")
@@ -88,6 +94,8 @@ def _connection_options(url: str, timeout: float) -> dict[str, Any]:
                 "retry": Retry(NoBackoff(), 0),
             }
             options.setdefault("socket_connect_timeout", options["socket_timeout"])
+            if "ssl_cert_reqs" in options:  # A Celery app's URL spells it CERT_REQUIRED.
+                options["ssl_cert_reqs"] = options["ssl_cert_reqs"].lower().removeprefix("cert_")
             known = {name: value for name, value in options.items() if name != "prefix"}
             redis.ConnectionPool(**known).make_connection()
             return options
