@@ -174,6 +174,11 @@ def test_a_number_that_is_not_finite_never_becomes_none(number, annotation):
     assert "x: expected a finite number" in refusal(parser_for(annotation), {"x": number})
 
 
+@pytest.mark.parametrize("key", ["nan", "inf", "-inf", "Infinity", "1e999"])
+def test_a_key_that_is_not_finite_is_refused(key):
+    assert "the key should be a finite number" in refusal(parser_for(dict[float, int]), {"x": {key: 1}})
+
+
 def test_a_decimal_keeps_every_digit():
     digits = "12345678901234567890.123456789"
     assert parser_for(list[Decimal]).parse(f'{{"x": [{digits}]}}') == ({"x": [Decimal(digits)]}, ())

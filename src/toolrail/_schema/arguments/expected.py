@@ -188,6 +188,11 @@ class Expected:
             return ((name, member, members.get(name, others)) for name, member in value.items())
         return zip(count(), value, chain(self.first_items, repeat(self.other_items)))
 
+    @cached_property
+    def nests(self) -> bool:
+        """Whether the schema describes an object or an array one level down."""
+        return any(each.kinds != KINDS and each.kinds & {"object", "array"} for each in self.inner())
+
     def inner(self) -> Iterator["Expected"]:
         """What is expected one level down."""
         yield from self.members.values()

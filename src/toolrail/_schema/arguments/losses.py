@@ -18,6 +18,7 @@ from pydantic_core import (
     ValidationError,
     core_schema,
     from_json,
+    to_json,
 )
 
 from toolrail._schema.arguments.expected import BARE_NUMBER, FIND_LOSS, KINDS, Expected
@@ -29,6 +30,7 @@ Losses = Iterator[tuple[Any, str]]
 
 _TEXT_SETTINGS = ("str_strip_whitespace", "str_to_lower", "str_to_upper")
 _ARRAYS = (list, tuple)
+_NOT_FINITE = frozenset({"nan", "inf", "-inf", "NaN", "Infinity", "-Infinity"})
 
 
 def may_lose(whole: Any) -> bool:
@@ -53,14 +55,15 @@ def loss_finder(node: Node, config: CoreConfig, whole: Any) -> Callable[[Any], L
     @cache
     def reader() -> SchemaValidator:
         referred = any(each["type"] == "definition-ref" for each in nodes_in(keys))
-        schema = core_schema.definitions_schema(keys, whole["definitions"]) if referred else keys
+        schema: Any = core_schema.list_schema(keys)
+        schema = core_schema.definitions_schema(schema, whole["definitions"]) if referred else schema
         return SchemaValidator(schema, config | {"regex_engine": "python-re"})
 
     return lambda value: _lost_keys(value, reader())
 
 
 def _merged_items(items: Any) -> Losses:
-    if isinstance(items, _ARRAYS):
+    if isinstance(items, _ARRAYS) and bool in set(map(type, items)):
         numbers = {item for item in items if type(item) in (int, float)}
         for index, item in enumerate(items):
             if type(item) is bool and item in numbers:
@@ -68,10 +71,12 @@ def _merged_items(items: Any) -> Losses:
 
 
 def _lost_keys(members: Any, reader: SchemaValidator) -> Losses:
+    if not isinstance(members, dict | Mapping) or _are_sound(list(members), reader):
+        return
     first_spellings: dict[Any, Any] = {}
-    for written in members if isinstance(members, Mapping) else ():
+    for written in members:
         try:
-            key = reader.validate_python(written, strict=False)
+            [key] = reader.validate_python([written], strict=False)
             first = first_spellings.setdefault(key, written)
         except Exception:  # it is for another member of a union, or its validator needs the whole model
             continue
@@ -79,6 +84,16 @@ def _lost_keys(members: Any, reader: SchemaValidator) -> Losses:
             yield written, f"the same key as {spelled((str(first),))}; give it once"
         elif isinstance(written, str) and (problem := _misreading(written, key)):
             yield written, problem
+
+
+def _are_sound(spellings: list[Any], reader: SchemaValidator) -> bool:
+    """A quick test of all the keys at once: they differ, and each is spelt as pydantic would write it."""
+    try:
+        keys = reader.validate_python(spellings, strict=False)
+        written = to_json(dict.fromkeys(keys))
+        return written == to_json(dict.fromkeys(spellings)) and _NOT_FINITE.isdisjoint(spellings)
+    except Exception:
+        return False
 
 
 def _misreading(written: str, key: Any) -> str:
@@ -115,6 +130,6 @@ def _errors(value: Any, expected: Expected, path: Path) -> Iterator[InitErrorDet
         for key, text in node[FIND_LOSS](value) if callable(node.get(FIND_LOSS)) else ():
             error = PydanticCustomError("lost", "{text}", {"text": text})
             yield {"type": error, "loc": (*path, key), "input": None}
-    for key, member, inner in expected.beside(value):
+    for key, member, inner in expected.beside(value) if expected.nests else ():
         if inner.kinds != KINDS and isinstance(member, (dict, *_ARRAYS, Mapping)):
             yield from _errors(member, inner, (*path, key))
