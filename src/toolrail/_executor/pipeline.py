@@ -23,6 +23,14 @@ LONGEST_NAME_SHOWN = 80
 Route = tuple[ToolSpec, ArgumentParser, Handler]
 
 
+class Routes:
+    """By tool name, for calls with no run and calls with one."""
+
+    def __init__(self) -> None:
+        self.alone: dict[str, Route] = {}
+        self.in_run: dict[str, Route] = {}
+
+
 class Pipeline:
     def __init__(
         self, settings: Settings, chains: Chains, builtins: Mapping[str, ToolSpec], pager: Pager | None
@@ -34,8 +42,7 @@ class Pipeline:
         self._limit = settings.max_result_chars
         self._chains = chains
         self._pager = pager
-        self._routes: list[list[dict[str, Route]]] = [[{}, {}], [{}, {}]]
-        """By whether the call is recorded, then by whether it is part of a run, then by name."""
+        self._plain_routes, self._recorded_routes = Routes(), Routes()
         self.execute: Handler = self._execute
         """Always gives a result. Only cancellation is raised."""
         if settings.on_event is not None:
@@ -55,8 +62,8 @@ class Pipeline:
                 self._chains.unknown.remember(call)
             except Exception as error:
                 log_failure(call, "The `tenant` rule", error)
-            for by_run in self._routes:
-                by_run[False] = {}  # to be built again, with the step that refuses repeats
+            # They are built again, with the step that refuses repeats.
+            self._plain_routes.alone, self._recorded_routes.alone = {}, {}
 
     async def _execute(self, call: Invocation) -> ToolResult:
         request = call.request
@@ -64,7 +71,8 @@ class Pipeline:
         try:
             if request.refusal is not None:
                 raise request.refusal
-            routes = self._routes[call.held or call.record is not None][call.run_id is not None]
+            both = self._recorded_routes if call.held or call.record is not None else self._plain_routes
+            routes = both.alone if call.run_id is None else both.in_run
             route = routes.get(request.name)
             if route is None or self._visible is not None:
                 route = self._route(call, routes)

@@ -20,8 +20,6 @@ class StrayAwait(ToolrailError):
 
 
 class BlockingRuntime(Runtime):
-    blocks = True
-
     async def wait(self, signal: Signal, timeout: float | None = None) -> bool:
         return block_until(signal, timeout)
 
@@ -58,4 +56,4 @@ def _stepping(coroutine: Any, values: list[Any]) -> Generator[Any, None, None]:
     values.append((yield from coroutine))
 
 
-BLOCKING = BlockingRuntime()
+BLOCKING = BlockingRuntime(blocks=True)

@@ -38,8 +38,6 @@ class TaskOutcome(Outcome):
 
 
 class AsyncRuntime(Runtime):
-    blocks = False
-
     async def wait(self, signal: Signal, timeout: float | None = None) -> bool:
         loop = asyncio.get_running_loop()
         woken: asyncio.Future[None] = loop.create_future()
@@ -110,4 +108,4 @@ def is_running_in_event_loop() -> bool:
     return True
 
 
-ASYNC = AsyncRuntime()
+ASYNC = AsyncRuntime(blocks=False)

@@ -23,7 +23,8 @@ class DeadlinePassed(Exception):
 class Runtime(ABC):
     """Every way in which a call can wait."""
 
-    blocks: bool
+    def __init__(self, *, blocks: bool) -> None:
+        self.blocks = blocks  # every call reads it, and Python 3.11 is slower to read one of the class
 
     @abstractmethod
     async def wait(self, signal: Signal, timeout: float | None = None) -> bool:
