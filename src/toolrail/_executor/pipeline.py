@@ -57,13 +57,15 @@ class Pipeline:
 
     def give_up(self, call: Invocation) -> None:
         """Note that a call's answer is "unknown", so that it is not made again."""
-        if hasattr(call, "sent") and (call.record is None or call.record.automatic):
+        if not hasattr(call, "sent") or call.spec.policy.idempotent:
+            return
+        if call.record is None or call.record.automatic:
             try:
                 self._chains.unknown.remember(call)
             except Exception as error:
                 log_failure(call, "The `tenant` rule", error)
-            # They are built again, with the step that refuses repeats.
-            self._plain_routes.alone, self._recorded_routes.alone = {}, {}
+            if call.run_id is None:  # to be built again, with the step that refuses repeats
+                self._plain_routes.alone, self._recorded_routes.alone = {}, {}
 
     async def _execute(self, call: Invocation) -> ToolResult:
         request = call.request

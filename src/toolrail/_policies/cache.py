@@ -94,8 +94,10 @@ class ResultCache:
     ) -> ToolResult:
         hold = innermost_hold.get()
         assert hold is not None
+        if hit := self._recall(call, key):  # from the call that this one waited for
+            return hit
         stored_key = self._key_in_store(call, key)
-        if hit := self._recall(call, key) or await self._fetch(call, stored_key):
+        if hit := await self._fetch(call, stored_key):
             return hit
         if hold.lock.memo and hold.lock.memo[0] >= arrived:  # the call that this one waited for failed
             raise unpack_error(hold.lock.memo[1])

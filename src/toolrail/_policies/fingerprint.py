@@ -110,9 +110,14 @@ def is_secret(cls: type) -> bool:
     return False
 
 
+def members_of(cls: type) -> dict[str, Any]:
+    """What a class and its bases define, as it is written."""
+    return {name: member for base in reversed(cls.__mro__) for name, member in list(vars(base).items())}
+
+
 def attributes_of(value: object) -> dict[str, Any]:
     """All that an object holds, private or not. None of its code runs, so a lazy proxy stays asleep."""
-    members = {name: each for cls in type(value).__mro__[::-1] for name, each in list(vars(cls).items())}
+    members = members_of(type(value))
     attributes = {}
     for name, member in members.items():
         is_slot = type(member) is MemberDescriptorType and "__slots__" in vars(member.__objclass__)

@@ -1,6 +1,5 @@
 """One call on its way down a tool's chain of policies."""
 
-from collections import ChainMap
 from collections.abc import Callable, Coroutine, Mapping
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
@@ -82,6 +81,13 @@ class Invocation:
         """The validated arguments under the model's names, with their defaults. Read-only."""
         return MappingProxyType({**self.spec.defaults, **self.given})
 
+    def unvalidated(self) -> dict[str, Any]:
+        """The arguments as they were sent, with each revision laid over them."""
+        values = self.spec.parser.unvalidated(self.request.arguments, self.request.positional)
+        for revision in self.revisions:
+            values |= revision
+        return values
+
     def revise(self, changes: Mapping[str, Any]) -> None:
         """Lay `changes` over the arguments and validate them."""
         current = self.arguments
@@ -91,8 +97,7 @@ class Invocation:
             try:
                 checked, _ = parser.parse(self.given | changed)
             except InvalidArguments:  # what a validator has converted may not pass it again
-                raw = parser.unvalidated(self.request.arguments, self.request.positional)
-                checked, _ = parser.parse(dict(ChainMap(changed, *map(dict, self.revisions[::-1]), raw)))
+                checked, _ = parser.parse(self.unvalidated() | changed)
             self.revisions += (changed,)
             # The others keep their values: a validator that converts must not convert twice.
             self.given = checked | {k: v for k, v in self.given.items() if k not in changed}

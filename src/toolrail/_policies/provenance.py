@@ -19,7 +19,7 @@ from uuid import UUID
 
 from toolrail._definition.spec import ToolSpec
 from toolrail._policies.assignments import Assignments, names_token, of_class, of_closure
-from toolrail._policies.fingerprint import MOST_SETTINGS, attributes_of, is_secret
+from toolrail._policies.fingerprint import MOST_SETTINGS, attributes_of, is_secret, members_of
 
 MAX_DEPTH = 5
 """How many objects and containers deep a label can lie."""
@@ -202,6 +202,5 @@ def _has_members(value: Any) -> bool:
 @lru_cache(1024)
 def _owner_names_in(cls: type) -> list[str]:
     """A class may be made for each tenant too."""
-    members = {name: value for base in reversed(cls.__mro__) for name, value in list(vars(base).items())}
-    plain = [name for name, value in members.items() if issubclass(type(value), (*_TEXTS, int))]
+    plain = [name for name, value in members_of(cls).items() if issubclass(type(value), (*_TEXTS, int))]
     return [name for name in plain if _names_owner(name.lstrip("_"))]

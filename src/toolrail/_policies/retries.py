@@ -52,9 +52,7 @@ def _data_in(call: Invocation) -> dict[str, Any]:
     data = {name: value for name, value in call.given.items() if _is_data(value)}
     if not data:
         return data
-    sent = call.spec.parser.unvalidated(call.request.arguments, call.request.positional)
-    for revision in call.revisions:
-        sent = {**sent, **revision}
+    sent = call.unvalidated()
     return {name: value for name, value in data.items() if not _is_looked_up(value, sent.get(name))}
 
 

@@ -25,6 +25,16 @@ def copy_json(value: Json) -> Json:
     return copied  # type: ignore[no-any-return]
 
 
+def copy_containers(value: Any, depth: int = -1) -> Any:
+    """A copy of a value's plain dicts, lists and tuples, down to `depth` if given. Objects are shared."""
+    kind = type(value)
+    if depth and kind is dict:
+        return {key: copy_containers(item, depth - 1) for key, item in value.items()}
+    if depth and kind in (list, tuple):
+        return kind([copy_containers(item, depth - 1) for item in value])
+    return value
+
+
 def is_plain_data(value: Any) -> bool:
     """Whether a JSON parser could have made exactly this value."""
     kind = type(value)

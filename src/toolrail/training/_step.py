@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextvars import ContextVar
 from typing import Any, Self
 
+from toolrail._schema.json_tree import copy_containers
 from toolrail.training._parameter import Parameter
 
 MAX_SEARCH_DEPTH = 8
@@ -77,12 +78,9 @@ def plain(value: Any, found: list[Parameter], depth: int = MAX_SEARCH_DEPTH) -> 
     return dict(zip(value, rebuilt, strict=True)) if kind is dict else kind(rebuilt)
 
 
-def snapshot(value: Any, depth: int = MAX_SEARCH_DEPTH) -> Any:
-    """A copy of the lists and dicts in `value`, such as a history that its owner goes on appending to."""
-    kind = type(value)
-    if depth and kind is dict:
-        return {key: snapshot(item, depth - 1) for key, item in value.items()}
-    return kind(snapshot(item, depth - 1) for item in value) if depth and kind in (list, tuple) else value
+def snapshot(value: Any) -> Any:
+    """The value as it is now, such as a history that its owner goes on appending to."""
+    return copy_containers(value, MAX_SEARCH_DEPTH)
 
 
 def for_caller(node: Any) -> Any:

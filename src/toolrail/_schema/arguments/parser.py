@@ -24,6 +24,7 @@ from toolrail._schema.arguments.json_input import (
 from toolrail._schema.arguments.repair import Guesses, Review
 from toolrail._schema.arguments.screen import Screen
 from toolrail._schema.core_nodes import Traits
+from toolrail._schema.json_tree import copy_containers
 
 Parsed = tuple[dict[str, Any], tuple[str, ...]]
 
@@ -45,7 +46,8 @@ class ArgumentParser:
     """Parses the calls of one tool.
 
     Well-formed arguments take one strict validation and a quick screen. All others get the full review, which
-    reads them beside the JSON Schema.
+    reads them beside the JSON Schema. Validators and tools may change what they get, so they get copies of
+    the caller's containers.
     """
 
     def __init__(
@@ -107,8 +109,8 @@ class ArgumentParser:
 
     def unvalidated(self, arguments: Mapping[str, Any] | str, positional: Sequence[Any]) -> dict[str, Any]:
         """The values by name as they were sent, for arguments that `parse` has accepted."""
-        data = self._named(arguments, positional) if positional else self._as_mapping(arguments, True)[0]
-        return self._as_mapping(data[key], True)[0] if (key := self._wrapper_key(data)) else data
+        named = self._named(arguments, positional) if positional else arguments
+        return self._unwrapped(named, repair=True)[0]
 
     def _from_data(self, data: dict[str, Any]) -> Any:
         """Strict mode takes a date's text or an enum's value only from JSON, and objects only from Python."""
@@ -116,7 +118,7 @@ class ArgumentParser:
         if encoded is None:
             return None
         if not encoded:
-            return self._validate_python(_copied(data), strict=True)
+            return self._validate_python(copy_containers(data), strict=True)
         if not self._screen.prefers_text:
             is_safe = not self._exposes_input or _is_flat(encoded)
             if (given := data if is_safe else _builtin_copy(data)) is not None:
@@ -126,7 +128,7 @@ class ArgumentParser:
                     pass
         if _is_builtin(data) and orjson.loads(encoded) == data:  # a tuple would differ, and NaN would be null
             return self._validate_json(encoded, strict=True)
-        return self._validate_python(_copied(data), strict=True)
+        return self._validate_python(copy_containers(data), strict=True)
 
     def _named(self, arguments: Mapping[str, Any] | str, positional: Sequence[Any]) -> dict[str, Any]:
         names, named, count = self._positional_names, {}, 0
@@ -147,11 +149,15 @@ class ArgumentParser:
             named |= given
         return named
 
-    def _reviewed(self, arguments: Any, repair: bool, is_flooded: bool) -> Parsed:
+    def _unwrapped(self, arguments: Any, repair: bool) -> tuple[dict[str, Any], list[str]]:
         data, repairs = self._as_mapping(arguments, repair)
         if repair and (key := self._wrapper_key(data)):
             data, inner_repairs = self._as_mapping(data[key], repair)
             repairs += [f"took the arguments out of {key!r}", *inner_repairs]
+        return data, repairs
+
+    def _reviewed(self, arguments: Any, repair: bool, is_flooded: bool) -> Parsed:
+        data, repairs = self._unwrapped(arguments, repair)
         check_limits(data)
         if repair and self._guesses:
             repairs += self._guesses.mend(data)
@@ -201,7 +207,7 @@ class ArgumentParser:
         try:
             if review.is_json:
                 return self._validate_json(to_json(data), strict=strict), []
-            return self._validate_python(_copied(data), strict=strict), []
+            return self._validate_python(copy_containers(data), strict=strict), []
         except ValidationError as error:
             errors = problems.first_errors(error)
             if errors[0]["type"] == "json_invalid" and not errors[0]["loc"]:
@@ -276,15 +282,8 @@ def _is_builtin(data: Any) -> bool:
 
 
 def _builtin_copy(data: Any) -> Any:
-    """As `_copied` and many times quicker, or None unless `_is_builtin`."""
+    """As `copy_containers` and many times quicker, or None unless `_is_builtin`."""
     try:
         return marshal.loads(marshal.dumps(data, 2))  # later formats would keep shared members shared
     except ValueError:
         return None
-
-
-def _copied(data: Any) -> Any:
-    """Validators and tools may change what they get, and the caller's data must stay as it was sent."""
-    if type(data) is dict:
-        return {name: _copied(value) for name, value in data.items()}
-    return type(data)(map(_copied, data)) if type(data) in (list, tuple) else data

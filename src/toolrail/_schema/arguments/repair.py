@@ -173,10 +173,13 @@ class Review:
     def _mended(self, value: Any, expected: Expected, path: Path) -> Any:
         reading, repair = _one_reading(value, expected) if self._repair else (_NO_READING, "")
         if reading is _NO_READING:
-            self.problems.append(Problem(path, mismatch(value, expected)))
-            return type(value)() if isinstance(value, list | dict) else value  # its members are not reviewed
+            return self._unmended(value, expected, path)
         self._repairs.append((path, repair))
         return self._value(reading, expected, path)
+
+    def _unmended(self, value: Any, expected: Expected, path: Path) -> Any:
+        self.problems.append(Problem(path, mismatch(value, expected)))
+        return type(value)() if isinstance(value, list | dict) else value  # its members are not reviewed
 
 
 _ANYTHING = Expected.of({})
@@ -219,9 +222,7 @@ class Guesses:
 class _GuessReview(Review):
     """Keeps what it cannot mend. As it may not refuse "no" for a boolean, which is truthy, it reads it."""
 
-    def _mended(self, value: Any, expected: Expected, path: Path) -> Any:
-        if _one_reading(value, expected)[0] is not _NO_READING:
-            return super()._mended(value, expected, path)
+    def _unmended(self, value: Any, expected: Expected, path: Path) -> Any:
         word = value.strip().casefold() if type(value) is str else ""
         # Older code writes `force=0`. For a number, "none" may mean no limit.
         is_number = word != "none" and any(node.get("default") in (0, 1) for node in expected.alternatives)

@@ -214,12 +214,11 @@ def _holds_unknown_name(value: Any, expected: Expected) -> bool:
         return False
     if isinstance(value, Mapping) and "object" in expected.kinds:
         expected = expected.narrowed_to(value)
-        members, others = expected.members, expected.other_members
-        return bool(expected.unknown_names(value)) or any(
-            _holds_unknown_name(member, members.get(name, others)) for name, member in value.items()
-        )
-    items = chain(expected.first_items, repeat(expected.other_items))
-    return isinstance(value, _ARRAYS) and any(map(_holds_unknown_name, value, items))
+        if expected.unknown_names(value):
+            return True
+    elif not isinstance(value, _ARRAYS):
+        return False
+    return any(_holds_unknown_name(member, inner) for _, member, inner in expected.beside(value))
 
 
 def _places(root: Expected) -> list[Expected]:
