@@ -17,7 +17,7 @@ import bfcl
 from timing import Targets
 
 from toolrail import Executor, FunctionExpression, InvalidArguments, Registry, code_mode, sandbox_exec
-from toolrail._schema.results import to_plain
+from toolrail._results import to_plain
 
 MODULES = {
     "GorillaFileSystem": "gorilla_file_system",

@@ -16,7 +16,7 @@ from pydantic_core import SchemaValidator, core_schema, to_json
 from timing import Targets, best_times, show
 
 from toolrail import Registry
-from toolrail._schema.results import render
+from toolrail._results import render
 
 
 class Line(BaseModel):

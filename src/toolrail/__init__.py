@@ -4,6 +4,17 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from toolrail._core.executor import Executor as Executor
+    from toolrail._core.invocation import Invocation as Invocation
+    from toolrail._core.loop import run_turns as run_turns
+    from toolrail._core.loop import run_turns_sync as run_turns_sync
+    from toolrail._core.steps.approval.record import Approval as Approval
+    from toolrail._core.steps.approval.record import Decision as Decision
+    from toolrail._core.steps.approval.terminal import ask_in_terminal as ask_in_terminal
+    from toolrail._core.steps.budget import Budget as Budget
+    from toolrail._core.steps.events import Event as Event
+    from toolrail._core.steps.guards import Guard as Guard
+    from toolrail._core.tool_search import ToolSearch as ToolSearch
     from toolrail._data.calls import ToolCall as ToolCall
     from toolrail._data.calls import ToolResult as ToolResult
     from toolrail._data.calls import Turn as Turn
@@ -23,15 +34,6 @@ if TYPE_CHECKING:
     from toolrail._data.errors import ToolTimeout as ToolTimeout
     from toolrail._data.errors import UnknownTool as UnknownTool
     from toolrail._data.media import Media as Media
-    from toolrail._definition.function_schema import FunctionSchema as FunctionSchema
-    from toolrail._definition.function_schema import get_schemas as get_schemas
-    from toolrail._definition.function_type import FunctionType as FunctionType
-    from toolrail._definition.registry import Registry as Registry
-    from toolrail._definition.spec import ToolSpec as ToolSpec
-    from toolrail._executor.executor import Executor as Executor
-    from toolrail._executor.loop import run_turns as run_turns
-    from toolrail._executor.loop import run_turns_sync as run_turns_sync
-    from toolrail._executor.tool_search import ToolSearch as ToolSearch
     from toolrail._function_tool.expression import FunctionExpression as FunctionExpression
     from toolrail._function_tool.instance_names import (
         find_instance_name_from_self as find_instance_name_from_self,
@@ -42,17 +44,15 @@ if TYPE_CHECKING:
     from toolrail._function_tool.views import Function as Function
     from toolrail._function_tool.views import FunctionDefinition as FunctionDefinition
     from toolrail._function_tool.views import FunctionOutput as FunctionOutput
-    from toolrail._policies.approval.record import Approval as Approval
-    from toolrail._policies.approval.record import Decision as Decision
-    from toolrail._policies.approval.terminal import ask_in_terminal as ask_in_terminal
-    from toolrail._policies.budget import Budget as Budget
-    from toolrail._policies.events import Event as Event
-    from toolrail._policies.guards import Guard as Guard
-    from toolrail._policies.invocation import Invocation as Invocation
+    from toolrail._results.result_types import register_result_type as register_result_type
     from toolrail._runtime.on_loop import is_running_in_event_loop as is_running_in_event_loop
     from toolrail._runtime.owner_thread import OwnerThread as OwnerThread
-    from toolrail._schema.reading.sources import register_parameter_source as register_parameter_source
-    from toolrail._schema.results.result_types import register_result_type as register_result_type
+    from toolrail._signature.sources import register_parameter_source as register_parameter_source
+    from toolrail._tools.function_schema import FunctionSchema as FunctionSchema
+    from toolrail._tools.function_schema import get_schemas as get_schemas
+    from toolrail._tools.function_type import FunctionType as FunctionType
+    from toolrail._tools.registry import Registry as Registry
+    from toolrail._tools.spec import ToolSpec as ToolSpec
     from toolrail.providers import ReplyError as ReplyError
     from toolrail.sandbox import SandboxLimits as SandboxLimits
     from toolrail.sandbox import SandboxResult as SandboxResult
@@ -72,32 +72,32 @@ _EXPORTS = {
     "OutcomeUnknown StoreError ToolCrashed ToolDefinitionError ToolError ToolrailError ToolTimeout "
     "UnknownTool",
     "_data.media": "Media",
-    "_definition.function_schema": "FunctionSchema get_schemas",
-    "_definition.registry": "Registry",
-    "_definition.spec": "ToolSpec",
-    "_schema.reading.sources": "register_parameter_source",
-    "_executor.executor": "Executor",
+    "_tools.function_schema": "FunctionSchema get_schemas",
+    "_tools.registry": "Registry",
+    "_tools.spec": "ToolSpec",
+    "_signature.sources": "register_parameter_source",
+    "_core.executor": "Executor",
     "_function_tool.expression": "FunctionExpression",
     "_function_tool.literals": "ExpressionError",
     "_function_tool.instance_names": "find_instance_name_from_self",
     "_function_tool.specs": "get_fun_schema",
     "_function_tool.tool": "FunctionTool",
     "_function_tool.views": "Function FunctionDefinition FunctionOutput",
-    "_definition.function_type": "FunctionType",
+    "_tools.function_type": "FunctionType",
     "training": "Component FunGradComponent GradComponent Parameter",
-    "_policies.approval.record": "Approval Decision",
-    "_policies.approval.terminal": "ask_in_terminal",
-    "_policies.budget": "Budget",
-    "_policies.events": "Event",
-    "_policies.guards": "Guard",
-    "_policies.invocation": "Invocation",
+    "_core.steps.approval.record": "Approval Decision",
+    "_core.steps.approval.terminal": "ask_in_terminal",
+    "_core.steps.budget": "Budget",
+    "_core.steps.events": "Event",
+    "_core.steps.guards": "Guard",
+    "_core.invocation": "Invocation",
     "_runtime.on_loop": "is_running_in_event_loop",
     "_runtime.owner_thread": "OwnerThread",
-    "_executor.loop": "run_turns run_turns_sync",
-    "_executor.tool_search": "ToolSearch",
+    "_core.loop": "run_turns run_turns_sync",
+    "_core.tool_search": "ToolSearch",
     "providers": "ReplyError",
     "sandbox": "SandboxLimits SandboxResult code_mode sandbox_exec sandbox_exec_async",
-    "_schema.results.result_types": "register_result_type",
+    "_results.result_types": "register_result_type",
 }
 _MODULE_OF = {name: module for module, names in _EXPORTS.items() for name in names.split()}
 

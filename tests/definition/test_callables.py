@@ -10,8 +10,8 @@ from pydantic import BaseModel, field_validator
 
 from tests.definition.calling import call, define, output, properties
 from toolrail import Registry, ToolDefinitionError, register_parameter_source
-from toolrail._schema.reading import sources
-from toolrail._schema.reading.signatures import from_signature, written_signature
+from toolrail._signature import sources
+from toolrail._signature.signatures import from_signature, written_signature
 
 
 class Shop:

@@ -7,7 +7,7 @@ import pytest
 
 from tests.definition.calling import define, output
 from toolrail import Registry, ToolDefinitionError, UnknownTool
-from toolrail._definition.revision import current_revision
+from toolrail._tools.revision import current_revision
 
 
 def pay(account: str, cents: int, note: str = "") -> str:

@@ -298,7 +298,7 @@ def test_an_unknown_call_with_no_run_is_not_repeated_for_a_while(driven, registr
         assert executor.ask("pay", ctx, cents=cents).status == "unknown"
     assert paid == [5, 6, 5]
 
-    monkeypatch.setattr("toolrail._policies.repeats.REMEMBER_SECONDS_WITHOUT_RUN", 0)
+    monkeypatch.setattr("toolrail._core.steps.repeats.REMEMBER_SECONDS_WITHOUT_RUN", 0)
     executor.ask("pay", cents=7), executor.ask("pay", cents=7)
     assert paid[3:] == [7, 7]
 

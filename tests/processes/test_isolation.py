@@ -9,7 +9,7 @@ import pytest
 
 from tests.probes import eventually
 from toolrail import Executor, Registry, ToolCall
-from toolrail._policies import isolation
+from toolrail._core.steps import isolation
 from toolrail._runtime import processes
 from toolrail._runtime.processes import WorkerPool
 from toolrail._runtime.worker_process import WorkerProcess

@@ -10,7 +10,7 @@ from tests.providers.loopback import Loopback
 from tests.providers.sdks import asker, check_types
 from tests.providers.shop import give_back, refund, shop, track
 from toolrail import Executor, ToolContext, ToolDefinitionError, ToolSearch, run_turns_sync
-from toolrail._definition.revision import current_revision
+from toolrail._tools.revision import current_revision
 
 CHAT = DIALECTS["openai-chat"]
 PAIR = ToolSearch(always=["track"], native=False)

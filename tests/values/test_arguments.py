@@ -26,7 +26,7 @@ from tests.values.models import (
 )
 from tests.values.parsing import parse, parser_for, parser_of, refusal
 from toolrail import InvalidArguments, ToolError
-from toolrail._schema.arguments.json_input import MAX_DEPTH, MAX_SIZE
+from toolrail._arguments.json_input import MAX_DEPTH, MAX_SIZE
 
 DAY = dt.date(2031, 3, 9)
 PADDING = "x" * 10_000

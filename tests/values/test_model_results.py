@@ -22,7 +22,7 @@ from pydantic import (
 )
 
 from tests.values.models import Colour
-from toolrail._schema.results import render
+from toolrail._results import render
 
 
 class User(BaseModel):

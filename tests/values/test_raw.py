@@ -5,7 +5,7 @@ import pytest
 
 from tests.values.parsing import echo, parse, refusal
 from toolrail import Registry, ToolDefinitionError
-from toolrail._schema.arguments.raw import RawValidator
+from toolrail._arguments.raw import RawValidator
 
 SCHEMA = {
     "type": "object",

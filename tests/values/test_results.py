@@ -26,7 +26,7 @@ from pydantic import BaseModel, ConfigDict, Field, RootModel, SecretStr, compute
 
 from tests.values.models import Colour, Gear, Line, Stay
 from toolrail import Executor, Media, Registry, ToolCall, ToolDefinitionError, register_result_type
-from toolrail._schema.results import (
+from toolrail._results import (
     MAX_ITEMS,
     NoJsonForm,
     Truncated,
@@ -331,9 +331,7 @@ def test_a_converter_that_misbehaves_costs_only_its_value(own_registrations):
 
 
 def test_no_library_is_imported_to_look_for_its_types():
-    code = (
-        "import sys, toolrail._schema.results as r; r.render([object()]); assert 'numpy' not in sys.modules"
-    )
+    code = "import sys, toolrail._results as r; r.render([object()]); assert 'numpy' not in sys.modules"
     subprocess.run([sys.executable, "-c", code], check=True)
 
 

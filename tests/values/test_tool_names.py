@@ -1,6 +1,6 @@
 import pytest
 
-from toolrail._schema.tool_names import repair_name, suggest
+from toolrail._tools.tool_names import repair_name, suggest
 
 KNOWN = {"get_weather", "get_user", "delete_user", "billing_refund"}
 

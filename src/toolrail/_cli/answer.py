@@ -15,9 +15,9 @@ from toolrail._cli.targets import TARGET_HELP, load_executor, store_option, targ
 from toolrail._runtime.standard_streams import reserve_stdout
 
 if TYPE_CHECKING:
+    from toolrail._core.executor import Executor
     from toolrail._data.calls import Turn
     from toolrail._data.context import ToolContext
-    from toolrail._executor.executor import Executor
 
 
 @click.command(epilog=TARGET_HELP, short_help="Turn a model's reply into the messages to append.")

@@ -12,8 +12,8 @@ from toolrail._cli.exits import Mistake
 from toolrail._cli.streams import parse_json, parse_json_object, tell, write_json, write_table, write_text
 
 if TYPE_CHECKING:
-    from toolrail._policies.approval.book import ApprovalBook
-    from toolrail._policies.approval.record import Approval
+    from toolrail._core.steps.approval.book import ApprovalBook
+    from toolrail._core.steps.approval.record import Approval
 
 MAX_ARGUMENTS_LISTED = 80
 _DESCRIBED = ("tool", "arguments", "preview", "user")
@@ -41,7 +41,7 @@ def approvals(store: str | None) -> None:
 
 
 def _open_book(url: str | None) -> "ApprovalBook":
-    from toolrail._policies.approval.book import ApprovalBook
+    from toolrail._core.steps.approval.book import ApprovalBook
     from toolrail.stores import open_store
 
     ctx = click.get_current_context()
@@ -91,7 +91,7 @@ def list_(store: str | None, status: str, user: str | None, as_json: bool) -> No
 @_json_option
 def show(id: str, store: str | None, as_json: bool) -> None:
     """Show one approval in full."""
-    from toolrail._policies.approval.terminal import describe
+    from toolrail._core.steps.approval.terminal import describe
 
     approval = _open_book(store).to_decide(id)
     fields = _fields(approval)
@@ -112,7 +112,7 @@ def show(id: str, store: str | None, as_json: bool) -> None:
 @_by_option
 def approve(id: str, store: str | None, arguments: str | None, by: str | None) -> None:
     """Let a pending call run when it is resumed."""
-    from toolrail._policies.approval.record import Decision
+    from toolrail._core.steps.approval.record import Decision
 
     changes = None if arguments is None else parse_json_object(arguments, "--arguments")
     _report(_open_book(store).decide(id, Decision(True, None, changes, by)))
@@ -125,7 +125,7 @@ def approve(id: str, store: str | None, arguments: str | None, by: str | None) -
 @_by_option
 def deny(id: str, store: str | None, reason: str | None, by: str | None) -> None:
     """Refuse a call that has not run yet."""
-    from toolrail._policies.approval.record import Decision
+    from toolrail._core.steps.approval.record import Decision
 
     _report(_open_book(store).decide(id, Decision(False, reason, None, by)))
 
@@ -171,7 +171,7 @@ def _time(seconds: float) -> str:
 
 
 def _cell(value: Any) -> str:
-    from toolrail._policies.approval.terminal import escaped, printable
+    from toolrail._core.steps.approval.terminal import escaped, printable
 
     return "-" if value is None else escaped(value) if isinstance(value, str) else printable(value)
 

@@ -10,8 +10,8 @@ from toolrail._cli.streams import listen_to_terminal, parse_json_object
 from toolrail._cli.targets import Command
 
 if TYPE_CHECKING:
+    from toolrail._core.executor import Executor
     from toolrail._data.context import ToolContext
-    from toolrail._executor.executor import Executor
 
 
 def _read_state(_ctx: click.Context, _option: click.Parameter, given: Sequence[str]) -> dict[str, Any]:
@@ -59,7 +59,7 @@ def check_view(executor: "Executor", ctx: "ToolContext") -> None:
 
 def asking_if_possible(executor: "Executor") -> "Executor":
     """Ask at the terminal for approvals that have nowhere else to go."""
-    from toolrail._policies.approval.terminal import ask_in_terminal
+    from toolrail._core.steps.approval.terminal import ask_in_terminal
     from toolrail.stores import MemoryStore
 
     if executor.approver is not None or not isinstance(executor.store, MemoryStore | None):

@@ -64,9 +64,9 @@ def chat(
 
     Each line is a message. Calls are shown, and approvals are asked for. End with Ctrl-D.
     """
+    from toolrail._core.loop import run_turns_sync
+    from toolrail._core.steps.approval.terminal import ask_in_terminal
     from toolrail._data.context import ToolContext
-    from toolrail._executor.loop import run_turns_sync
-    from toolrail._policies.approval.terminal import ask_in_terminal
     from toolrail.providers import ReplyError
 
     out, ask = reserve_stdout(), partial(_ask, _client(base_url, api_key_env), model)

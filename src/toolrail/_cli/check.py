@@ -18,7 +18,7 @@ from toolrail._data.errors import ToolDefinitionError
 from toolrail._runtime.standard_streams import reserve_stdout
 
 if TYPE_CHECKING:
-    from toolrail._definition.spec import ToolSpec
+    from toolrail._tools.spec import ToolSpec
     from toolrail.providers import ToolFit
 
 
@@ -74,8 +74,8 @@ def _check_past_failures(out: BinaryIO, target: str, include: Iterable[str], pro
 
 def _collect_failures(failures: list[str]) -> None:
     """From now on, every registry in this process notes a tool that it cannot build, and goes on."""
-    from toolrail._definition.option_checks import one_or_many
-    from toolrail._definition.registry import Registry
+    from toolrail._tools.option_checks import one_or_many
+    from toolrail._tools.registry import Registry
 
     def note(error: ToolDefinitionError) -> None:
         stack = traceback.extract_stack()

@@ -36,7 +36,7 @@ def schema(
         specs = found.specs(ctx) if is_executor(found) else registry
         tools = [{"name": s.name, "description": s.description, "parameters": s.json_schema()} for s in specs]
     else:
-        from toolrail._executor.catalog import Catalog
+        from toolrail._core.catalog import Catalog
 
         tools = (found if is_executor(found) else Catalog(registry)).tools(provider, ctx, strict)
     write_json(out, tools, indent=True)

@@ -35,7 +35,7 @@ def _plain(value: Any) -> Any:
     """Some SDKs take bytes where their API's JSON has base64."""
     from base64 import b64encode
 
-    from toolrail._schema.results import to_plain
+    from toolrail._results import to_plain
 
     return b64encode(value).decode() if isinstance(value, bytes) else to_plain(value)
 
@@ -65,7 +65,7 @@ def read_stdin() -> str:
 
 def parse_json(text: str, what: str, keeps_digits: bool = False) -> Any:
     """Read as a call's own text is. Unless the caller `keeps_digits`, a float must hold every number."""
-    from toolrail._schema.arguments.json_input import Unreadable, WrittenFloat, read_json
+    from toolrail._arguments.json_input import Unreadable, WrittenFloat, read_json
 
     def refuse_rounding(digits: str) -> None:
         if isinstance(read_json(digits), WrittenFloat):

@@ -11,8 +11,8 @@ from toolrail._cli.exits import Mistake
 from toolrail._cli.importing import import_target
 
 if TYPE_CHECKING:
-    from toolrail._definition.registry import Registry
-    from toolrail._executor.executor import Executor
+    from toolrail._core.executor import Executor
+    from toolrail._tools.registry import Registry
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -57,7 +57,7 @@ def import_tools(target: str) -> Any:
 
 def load_executor(target: str, include: Sequence[str] = (), store: str | None = None) -> "Executor":
     """The target's own executor, or one with the default settings."""
-    from toolrail._executor.executor import Executor
+    from toolrail._core.executor import Executor
 
     found = import_tools(target)
     if isinstance(found, Executor) and not include:
@@ -66,8 +66,8 @@ def load_executor(target: str, include: Sequence[str] = (), store: str | None = 
 
 
 def registry_of(found: object, target: str, include: Sequence[str]) -> "Registry":
-    from toolrail._definition.building import spec_in
-    from toolrail._definition.registry import Registry
+    from toolrail._tools.building import spec_in
+    from toolrail._tools.registry import Registry
 
     if (own := _own_registry(found)) is not None:
         if include:
@@ -86,7 +86,7 @@ def registry_of(found: object, target: str, include: Sequence[str]) -> "Registry
 
 
 def _own_registry(found: object) -> "Registry | None":
-    from toolrail._definition.registry import Registry
+    from toolrail._tools.registry import Registry
 
     if isinstance(found, Registry):
         return found
@@ -94,7 +94,7 @@ def _own_registry(found: object) -> "Registry | None":
 
 
 def is_executor(found: object) -> "TypeGuard[Executor]":
-    return _is_a(found, "toolrail._executor.executor", "Executor")
+    return _is_a(found, "toolrail._core.executor", "Executor")
 
 
 def _is_a(found: object, module: str, name: str) -> bool:

@@ -4,11 +4,8 @@ import dataclasses
 import typing
 from typing import Annotated, Any, get_args, get_origin
 
-from toolrail._schema.reading.interface import EMPTY, Interface, Parameter
-from toolrail._schema.reading.scopes import Scope
-from toolrail._schema.reading.type_expressions import union_of
-from toolrail._schema.types.narrowing import Narrower
-from toolrail._schema.types.type_forms import (
+from toolrail._schema.narrowing import Narrower
+from toolrail._schema.type_forms import (
     NO_FORM,
     alias_value,
     is_alias,
@@ -17,7 +14,10 @@ from toolrail._schema.types.type_forms import (
     label_of,
     without_metadata,
 )
-from toolrail._schema.types.type_schemas import plain_schema
+from toolrail._schema.type_schemas import plain_schema
+from toolrail._signature.interface import EMPTY, Interface, Parameter
+from toolrail._signature.scopes import Scope
+from toolrail._signature.type_expressions import union_of
 
 # Their classes hold or are JSON values, and an instance would carry those past validation.
 _MODULES_OF_DATA = ("builtins", "collections", "collections.abc", "numbers", "typing")

@@ -5,26 +5,26 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, Self, Unpack, get_args
 
+from toolrail._core.executor import Executor
+from toolrail._core.invocation import Invocation
+from toolrail._core.settings import GuardLike
+from toolrail._core.steps.approval.gate import Approver
+from toolrail._core.steps.budget import Budget
 from toolrail._data.context import ToolContext
 from toolrail._data.errors import ToolDefinitionError
-from toolrail._definition.building import spec_in
-from toolrail._definition.function_type import FunctionType, detect_function_type
-from toolrail._definition.options import ToolOptions
-from toolrail._definition.registry import Registry
-from toolrail._definition.spec import ToolSpec
-from toolrail._executor.executor import Executor
-from toolrail._executor.settings import GuardLike
 from toolrail._function_tool import ways
 from toolrail._function_tool.expression import FunctionExpression
 from toolrail._function_tool.specs import specs_of, written_function
 from toolrail._function_tool.views import Function, FunctionDefinition, FunctionOutput, output_of
 from toolrail._function_tool.ways import NO_TEXT, UNREAD, Request, Variables, Via
-from toolrail._policies.approval.gate import Approver
-from toolrail._policies.budget import Budget
-from toolrail._policies.invocation import Invocation
 from toolrail._runtime.blocking import BLOCKING, run_blocking
 from toolrail._runtime.on_loop import ASYNC
 from toolrail._runtime.runtime import Runtime
+from toolrail._tools.building import spec_in
+from toolrail._tools.function_type import FunctionType, detect_function_type
+from toolrail._tools.options import ToolOptions
+from toolrail._tools.registry import Registry
+from toolrail._tools.spec import ToolSpec
 from toolrail.stores import Store
 from toolrail.training._component import Component, component_behind, data_of
 from toolrail.training._copying import Memo, copy_texts, rebound

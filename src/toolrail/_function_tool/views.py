@@ -7,7 +7,7 @@ from typing import Any
 
 from toolrail._data.calls import ToolCall, ToolResult
 from toolrail._data.errors import Status, ToolError
-from toolrail._schema.results.result_types import register_result_type
+from toolrail._results.result_types import register_result_type
 from toolrail.training._component import data_of
 
 

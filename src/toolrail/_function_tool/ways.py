@@ -3,17 +3,17 @@
 from collections.abc import AsyncIterator, Mapping
 from typing import Any, Literal
 
+from toolrail._core.executor import Executor
+from toolrail._core.invocation import Handler, Invocation
 from toolrail._data.calls import ToolCall, ToolResult
 from toolrail._data.context import ToolContext
 from toolrail._data.errors import CallError
-from toolrail._definition.function_type import FunctionType
-from toolrail._executor.executor import Executor
 from toolrail._function_tool.expression import SOURCE_NAME, FunctionExpression
 from toolrail._function_tool.literals import JSON_WORDS, ExpressionError
 from toolrail._function_tool.views import Function
-from toolrail._policies.invocation import Handler, Invocation
 from toolrail._runtime.blocking import BLOCKING, run_blocking
 from toolrail._runtime.runtime import Runtime
+from toolrail._tools.function_type import FunctionType
 
 Via = Literal["call", "eval", "sandbox"]
 Request = FunctionExpression | ToolCall

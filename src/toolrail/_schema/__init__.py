@@ -1,1 +1,1 @@
-"""From annotations and docs to JSON Schema, and between JSON and Python values."""
+"""Turns Python types into JSON Schema."""

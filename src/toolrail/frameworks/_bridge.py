@@ -5,6 +5,13 @@ from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+from toolrail._core.executor import Executor
+from toolrail._core.failures import logger, policy_failure
+from toolrail._core.invocation import Invocation
+from toolrail._core.steps.approval.book import KEEP_SECONDS, ApprovalBook
+from toolrail._core.steps.approval.record import Approval, Decision, from_record, to_record
+from toolrail._core.steps.fingerprint import Fingerprint
+from toolrail._core.steps.storage import on_store
 from toolrail._data.calls import ToolCall, ToolResult
 from toolrail._data.context import ToolContext
 from toolrail._data.errors import (
@@ -16,17 +23,10 @@ from toolrail._data.errors import (
     ToolPaused,
 )
 from toolrail._data.media import Media
-from toolrail._definition.spec import ToolSpec
-from toolrail._executor.executor import Executor
-from toolrail._policies.approval.book import KEEP_SECONDS, ApprovalBook
-from toolrail._policies.approval.record import Approval, Decision, from_record, to_record
-from toolrail._policies.failures import logger, policy_failure
-from toolrail._policies.fingerprint import Fingerprint
-from toolrail._policies.invocation import Invocation
-from toolrail._policies.storage import on_store
+from toolrail._results import to_plain
 from toolrail._runtime.runtime import Runtime
 from toolrail._schema.json_tree import is_plain_data
-from toolrail._schema.results import to_plain
+from toolrail._tools.spec import ToolSpec
 from toolrail.providers._base import SEARCH_TOOL
 from toolrail.providers._media import MEGABYTE, PDF, WEB_IMAGES, MediaSorter
 from toolrail.providers._reply import CUT_REASONS, DISCARD_REASONS, refuse_as_cut, refuse_as_discarded

@@ -11,13 +11,13 @@ from langgraph.errors import GraphInterrupt
 from langgraph.runtime import ExecutionInfo
 from langgraph.types import interrupt
 
+from toolrail._core.failures import logger
+from toolrail._core.invocation import Invocation
+from toolrail._core.steps.approval.record import Approval, Decision
+from toolrail._core.steps.approval.terminal import describe
+from toolrail._core.steps.storage import unpack_error
 from toolrail._data.calls import ToolResult
 from toolrail._data.errors import ToolDefinitionError
-from toolrail._policies.approval.record import Approval, Decision
-from toolrail._policies.approval.terminal import describe
-from toolrail._policies.failures import logger
-from toolrail._policies.invocation import Invocation
-from toolrail._policies.storage import unpack_error
 from toolrail.frameworks._bridge import Bridge, Ticket, pause_of, ticket_key
 
 MAX_RUNNING_TASKS = 4096

@@ -9,17 +9,17 @@ from typing import Any, NamedTuple
 
 from cachetools import LRUCache, cached
 
+from toolrail._core.executor import Executor
+from toolrail._core.invocation import Invocation
 from toolrail._data.calls import ToolCall, ToolResult
 from toolrail._data.context import ToolContext
 from toolrail._data.errors import ToolDefinitionError
 from toolrail._data.extras import needs_extra
 from toolrail._data.media import Media
-from toolrail._definition.spec import ToolSpec
-from toolrail._executor.executor import Executor
-from toolrail._policies.invocation import Invocation
 from toolrail._runtime.blocking import BLOCKING, run_blocking
 from toolrail._runtime.on_loop import ASYNC
 from toolrail._runtime.runtime import Runtime
+from toolrail._tools.spec import ToolSpec
 from toolrail.frameworks._bridge import Bridge, answered, content_of, heed_ending
 from toolrail.frameworks._turn_order import TurnOrder, wait_for
 from toolrail.providers._media import base64_of, family, file_name

@@ -11,18 +11,18 @@ from functools import partial
 from typing import Any
 from weakref import WeakValueDictionary
 
+from toolrail._core.executor import Executor
+from toolrail._core.invocation import Invocation
+from toolrail._core.steps.approval.record import Decision
+from toolrail._core.steps.locking import holding
 from toolrail._data.calls import ToolCall, ToolResult
 from toolrail._data.context import ToolContext
 from toolrail._data.errors import ApprovalError, InvalidArguments, StoreError
 from toolrail._data.extras import needs_extra
 from toolrail._data.media import Media
-from toolrail._definition.spec import ToolSpec
-from toolrail._executor.executor import Executor
-from toolrail._policies.approval.record import Decision
-from toolrail._policies.exclusion import holding
-from toolrail._policies.invocation import Invocation
 from toolrail._runtime.locks import EXCLUSIVE, SHARED
 from toolrail._runtime.on_loop import ASYNC
+from toolrail._tools.spec import ToolSpec
 from toolrail.frameworks._bridge import Bridge, Ticket, answered, content_of, ticket_key
 from toolrail.providers._media import data_url, family, file_name
 

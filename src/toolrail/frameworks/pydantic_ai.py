@@ -8,15 +8,15 @@ from typing import Any
 
 from pydantic_core import from_json
 
+from toolrail._core.executor import Executor
+from toolrail._core.invocation import Invocation
+from toolrail._core.steps.approval.record import Decision
 from toolrail._data.calls import ToolCall, ToolResult
 from toolrail._data.context import ToolContext
 from toolrail._data.errors import CallDenied
 from toolrail._data.extras import needs_extra
-from toolrail._definition.spec import ToolSpec
-from toolrail._executor.executor import Executor
-from toolrail._policies.approval.record import Decision
-from toolrail._policies.invocation import Invocation
 from toolrail._runtime.on_loop import ASYNC
+from toolrail._tools.spec import ToolSpec
 from toolrail.frameworks._bridge import (
     Bridge,
     Ticket,

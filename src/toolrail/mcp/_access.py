@@ -20,7 +20,7 @@ from starlette.routing import Route
 from starlette.types import ASGIApp
 
 from toolrail._data.errors import ToolDefinitionError
-from toolrail._definition.option_checks import one_or_many
+from toolrail._tools.option_checks import one_or_many
 
 MIN_TOKEN_CHARS = 16
 

@@ -7,18 +7,18 @@ from typing import Any
 
 from mcp.types import ElicitResult
 
+from toolrail._core.executor import Executor
+from toolrail._core.failures import logger
+from toolrail._core.steps.approval.record import Approval
+from toolrail._core.steps.approval.terminal import describe
+from toolrail._core.steps.fingerprint import Fingerprint
+from toolrail._core.steps.storage import on_store
 from toolrail._data.calls import ToolResult
 from toolrail._data.context import ToolContext
 from toolrail._data.errors import ApprovalError, ToolPaused
-from toolrail._definition.registry import Registry
-from toolrail._definition.spec import ToolSpec
-from toolrail._executor.executor import Executor
-from toolrail._policies.approval.record import Approval
-from toolrail._policies.approval.terminal import describe
-from toolrail._policies.failures import logger
-from toolrail._policies.fingerprint import Fingerprint
-from toolrail._policies.storage import on_store
 from toolrail._runtime.on_loop import ASYNC
+from toolrail._tools.registry import Registry
+from toolrail._tools.spec import ToolSpec
 from toolrail.mcp._exchange import Exchange
 from toolrail.mcp._state import Asked, RequestStates
 from toolrail.stores import open_store

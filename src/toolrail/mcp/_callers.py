@@ -11,10 +11,10 @@ from mcp.server.auth.provider import AccessToken
 from mcp.types import INVALID_REQUEST
 from starlette.requests import Request
 
+from toolrail._core.steps.fingerprint import Fingerprint
+from toolrail._core.steps.identity import TenantOf
 from toolrail._data.context import ToolContext
 from toolrail._data.errors import CallDenied
-from toolrail._policies.fingerprint import Fingerprint
-from toolrail._policies.identity import TenantOf
 from toolrail._runtime.on_loop import ASYNC
 
 

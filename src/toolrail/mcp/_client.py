@@ -17,12 +17,12 @@ from pydantic_core import to_jsonable_python
 
 from toolrail._data.context import ToolContext
 from toolrail._data.errors import ToolDefinitionError
-from toolrail._definition.options import SharedOptions, ToolOptions
-from toolrail._definition.registry import Registry
-from toolrail._definition.spec import ToolSpec
 from toolrail._runtime.forks import after_fork
 from toolrail._runtime.jobs import Job
 from toolrail._runtime.threads import start_job
+from toolrail._tools.options import SharedOptions, ToolOptions
+from toolrail._tools.registry import Registry
+from toolrail._tools.spec import ToolSpec
 from toolrail.mcp._importing import specs_of
 from toolrail.mcp._link import Link
 from toolrail.mcp._transports import Path, Transport, over_http, over_stdio

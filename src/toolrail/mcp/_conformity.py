@@ -12,7 +12,7 @@ from typing import Any
 import jsonschema
 import referencing
 
-from toolrail._schema.types.type_schemas import Schema
+from toolrail._schema.type_schemas import Schema
 
 Check = Callable[[Any], bool]
 

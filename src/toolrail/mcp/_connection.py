@@ -9,8 +9,8 @@ from typing import Any
 import anyio
 from mcp import Client
 
+from toolrail._core.failures import logger
 from toolrail._data.errors import ToolrailError
-from toolrail._policies.failures import logger
 from toolrail.mcp._transports import AccessRefused, Transport
 
 

@@ -15,10 +15,10 @@ from mcp.types import (
 )
 from pydantic_core import from_json
 
+from toolrail._core.failures import ResultLost
 from toolrail._data.errors import CallDenied, CallError, OutcomeUnknown, ToolError
 from toolrail._data.media import Media
-from toolrail._policies.failures import ResultLost
-from toolrail._schema.types.type_schemas import Schema
+from toolrail._schema.type_schemas import Schema
 from toolrail.mcp._listing import RESULT_KEY
 from toolrail.mcp._results import STATUS_KEY
 

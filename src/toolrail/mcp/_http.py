@@ -10,7 +10,7 @@ from starlette.routing import Router
 from starlette.types import Message, Receive, Scope, Send
 
 from toolrail._data.errors import ToolDefinitionError
-from toolrail._definition.option_checks import near_name_hint
+from toolrail._tools.option_checks import near_name_hint
 from toolrail.mcp._access import Access, HttpOptions
 from toolrail.mcp._direct import DirectPath
 from toolrail.mcp._protocol import sdk_server

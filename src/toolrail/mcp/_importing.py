@@ -6,15 +6,15 @@ from typing import Any
 from mcp.types import CallToolResult, Tool
 
 from toolrail._data.errors import OutcomeUnknown, ToolDefinitionError
-from toolrail._definition.option_checks import (
+from toolrail._tools.option_checks import (
     check_options,
     naming_errors,
     near_name_hint,
     one_or_many,
     overlay,
 )
-from toolrail._definition.registry import Registry
-from toolrail._definition.spec import ToolSpec
+from toolrail._tools.registry import Registry
+from toolrail._tools.spec import ToolSpec
 from toolrail.mcp._foreign_results import output_of, wraps_result
 
 Send = Callable[[str, dict[str, Any], float | None], Awaitable[CallToolResult]]

@@ -16,8 +16,8 @@ from mcp.types import (
     Tool,
 )
 
+from toolrail._core.failures import logger
 from toolrail._data.errors import OutcomeUnknown, ToolError
-from toolrail._policies.failures import logger
 from toolrail.mcp._connection import Connection, ConnectionFailed, cause_of
 from toolrail.mcp._transports import AccessRefused, Transport
 

@@ -9,10 +9,10 @@ from mcp import MCPError
 from mcp.types import INVALID_PARAMS
 from pydantic_core import to_json
 
-from toolrail._definition.spec import ToolSpec
-from toolrail._policies.guards import Guard
+from toolrail._core.steps.guards import Guard
 from toolrail._schema.json_tree import subschemas
-from toolrail._schema.types.type_schemas import Schema
+from toolrail._schema.type_schemas import Schema
+from toolrail._tools.spec import ToolSpec
 from toolrail.mcp._conformity import Check, checker_of
 
 READ_ONLY_TAG = "read_only"

@@ -8,10 +8,10 @@ from contextlib import suppress
 from contextvars import Context
 from typing import TypeVar
 
+from toolrail._core.failures import logger
 from toolrail._data.context import hearing_progress
-from toolrail._policies.failures import logger
+from toolrail._results import clip, to_plain
 from toolrail._runtime.on_loop import ASYNC
-from toolrail._schema.results import clip, to_plain
 
 T = TypeVar("T")
 Report = Callable[[float, float | None, str | None], Awaitable[None]]

@@ -12,7 +12,7 @@ from mcp.types import CallToolRequestParams, ElicitResult, PaginatedRequestParam
 from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 from pydantic import ValidationError
 
-from toolrail._policies.failures import logger
+from toolrail._core.failures import logger
 from toolrail.mcp._callers import Caller, caller_of
 from toolrail.mcp._exchange import Exchange, declares_forms
 from toolrail.mcp._service import CACHING, Service

@@ -6,10 +6,10 @@ from urllib.parse import quote
 
 from pydantic_core import from_json
 
+from toolrail._core.failures import logger
 from toolrail._data.calls import ToolResult
 from toolrail._data.media import Media
-from toolrail._policies.failures import logger
-from toolrail._schema.results import to_plain
+from toolrail._results import to_plain
 from toolrail.mcp._listing import RESULT_KEY, Declaration
 
 STATUS_KEY = "toolrail/status"

@@ -6,12 +6,12 @@ from typing import Unpack
 import uvicorn
 from starlette.types import ASGIApp
 
+from toolrail._core.executor import Executor
+from toolrail._core.failures import logger
 from toolrail._data.errors import ToolDefinitionError
-from toolrail._definition.option_checks import one_or_many
-from toolrail._definition.registry import Registry
-from toolrail._executor.executor import Executor
-from toolrail._policies.failures import logger
 from toolrail._runtime.standard_streams import reserve_stdin, reserve_stdout
+from toolrail._tools.option_checks import one_or_many
+from toolrail._tools.registry import Registry
 from toolrail.mcp._access import HttpOptions, is_loopback
 from toolrail.mcp._approvals import ClientApproves
 from toolrail.mcp._callers import ContextHook

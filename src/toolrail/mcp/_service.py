@@ -6,13 +6,13 @@ from typing import Any
 from mcp import MCPError
 from mcp.types import INTERNAL_ERROR, INVALID_PARAMS
 
+from toolrail._core.executor import Executor
+from toolrail._core.failures import logger
 from toolrail._data.calls import ToolCall, ToolResult
 from toolrail._data.context import ToolContext
 from toolrail._data.errors import InvalidArguments, ToolDefinitionError, UnknownTool
-from toolrail._executor.executor import Executor
-from toolrail._policies.failures import logger
-from toolrail._schema.results import to_plain
-from toolrail._schema.types.type_schemas import Schema
+from toolrail._results import to_plain
+from toolrail._schema.type_schemas import Schema
 from toolrail.mcp._approvals import (
     RESUME_TOOL,
     Approvals,

@@ -9,7 +9,7 @@ from mcp import MCPError
 from mcp.server.request_state import AESGCMRequestStateCodec, InvalidRequestState
 from mcp.types import INVALID_PARAMS
 
-from toolrail._policies.approval.record import from_record, to_record
+from toolrail._core.steps.approval.record import from_record, to_record
 from toolrail.stores import Store
 
 ANSWER_SECONDS = 600

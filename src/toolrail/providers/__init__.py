@@ -6,7 +6,7 @@ from importlib import import_module
 from typing import Any
 
 from toolrail._data.errors import ToolDefinitionError
-from toolrail._definition.spec import ToolSpec
+from toolrail._tools.spec import ToolSpec
 from toolrail.providers._base import Collector, Declaration, Provider
 from toolrail.providers._reply import Reply, ReplyError
 from toolrail.providers._rules import RequestLimits, SchemaRules

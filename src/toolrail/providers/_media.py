@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from toolrail._data.calls import ToolResult
 from toolrail._data.media import Media
-from toolrail._schema.results import clip
+from toolrail._results import clip
 
 MEGABYTE = 1_000_000
 MAX_INLINE_TEXT = 20_000

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from toolrail._schema.arguments.expected import KIND_OF_TYPE
+from toolrail._arguments.expected import KIND_OF_TYPE
 from toolrail.providers._refs import Schema
 
 

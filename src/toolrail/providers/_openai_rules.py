@@ -3,7 +3,7 @@
 from typing import Any
 
 from toolrail._data.calls import ToolResult
-from toolrail._schema.results.plain import encodable
+from toolrail._results.plain import encodable
 from toolrail.providers._media import MEGABYTE, PDF, WEB_IMAGES
 from toolrail.providers._rules import COMMON_FORMATS, SchemaRules
 from toolrail.providers._wire import json_object, json_text

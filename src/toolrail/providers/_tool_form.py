@@ -6,7 +6,7 @@ from functools import cached_property
 
 from toolrail._data.calls import ToolCall
 from toolrail._data.errors import ToolDefinitionError
-from toolrail._definition.spec import ToolSpec
+from toolrail._tools.spec import ToolSpec
 from toolrail.providers._base import Declaration, Provider
 from toolrail.providers._nulls import ForcedNulls
 from toolrail.providers._refs import inline_refs

@@ -7,9 +7,9 @@ from typing import Any, TypeVar
 import orjson
 from pydantic_core import from_json, to_json
 
+from toolrail._arguments.json_input import Unreadable, read_json
 from toolrail._data.calls import ToolCall
 from toolrail._data.errors import UnknownTool
-from toolrail._schema.arguments.json_input import Unreadable, read_json
 
 T = TypeVar("T")
 _CONTAINERS = frozenset({dict, list})

@@ -5,13 +5,13 @@ import os
 from collections.abc import Iterable
 from typing import Any
 
+from toolrail._core.failures import log_failure, logger
+from toolrail._core.invocation import Invocation
+from toolrail._core.lease import LEASE_SECONDS
+from toolrail._core.steps.attempt import outcome_unknown, stopped_at_deadline
+from toolrail._core.steps.storage import unpack_result
 from toolrail._data.calls import ToolResult
 from toolrail._data.errors import CallError, ToolCrashed, ToolDefinitionError, ToolTimeout
-from toolrail._policies.attempt import outcome_unknown, stopped_at_deadline
-from toolrail._policies.failures import log_failure, logger
-from toolrail._policies.invocation import Invocation
-from toolrail._policies.lease import LEASE_SECONDS
-from toolrail._policies.storage import unpack_result
 from toolrail.remote._board import Notice
 from toolrail.remote._broker import Broker
 from toolrail.remote._dispatch import Dispatcher, Ticket

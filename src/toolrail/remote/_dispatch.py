@@ -9,9 +9,9 @@ from contextlib import suppress
 from contextvars import copy_context
 from typing import Any
 
+from toolrail._core.failures import logger
 from toolrail._data.context import ToolContext
 from toolrail._data.errors import StoreError
-from toolrail._policies.failures import logger
 from toolrail._runtime.jobs import Job, Outcome
 from toolrail._runtime.threads import start_job
 from toolrail.remote._board import ID_LENGTH, TICK_SECONDS, Notice, Offer, Wish

@@ -4,10 +4,10 @@ import socket
 from contextlib import suppress
 from typing import Any
 
+from toolrail._core.failures import ResultLost, logger, tool_failure
+from toolrail._core.invocation import Invocation
+from toolrail._core.steps.storage import pack_error, unpack_error
 from toolrail._data.errors import CallError, ToolCrashed
-from toolrail._policies.failures import ResultLost, logger, tool_failure
-from toolrail._policies.invocation import Invocation
-from toolrail._policies.storage import pack_error, unpack_error
 from toolrail.remote._context import Withheld
 from toolrail.remote._values import class_names, first_named
 

@@ -6,16 +6,16 @@ from contextlib import suppress
 from typing import Any
 from weakref import WeakKeyDictionary
 
+from toolrail._core.failures import log_failure
+from toolrail._core.invocation import Invocation
+from toolrail._core.steps.fingerprint import Fingerprint
 from toolrail._data.calls import ToolCall
 from toolrail._data.context import ToolContext
 from toolrail._data.errors import InvalidArguments
-from toolrail._definition.registry import Registry
-from toolrail._definition.spec import ToolSpec
-from toolrail._policies.failures import log_failure
-from toolrail._policies.fingerprint import Fingerprint
-from toolrail._policies.invocation import Invocation
+from toolrail._results import to_plain
 from toolrail._runtime.blocking import BLOCKING, run_blocking
-from toolrail._schema.results import to_plain
+from toolrail._tools.registry import Registry
+from toolrail._tools.spec import ToolSpec
 from toolrail.remote._context import Withheld, read_context, write_context
 from toolrail.remote._values import Refusal, is_json, portable, restored
 

@@ -8,16 +8,16 @@ from functools import partial
 from celery.signals import worker_process_init
 from kombu.utils.compat import detect_environment
 
+from toolrail._core.failures import logger
+from toolrail._core.steps.attempt import respond
+from toolrail._core.steps.output import evaluate
+from toolrail._core.steps.storage import pack_result
 from toolrail._data.errors import StoreError
-from toolrail._definition.registry import Registry
-from toolrail._policies.attempt import respond
-from toolrail._policies.failures import logger
-from toolrail._policies.output import evaluate
-from toolrail._policies.storage import pack_result
 from toolrail._runtime.heartbeat import Heartbeat
 from toolrail._runtime.jobs import Signal
 from toolrail._runtime.processes import CallNotSent, Worker, WorkerLost, WorkerPool, WorkerTimeout
 from toolrail._runtime.worker_process import ForkedWorkerProcess
+from toolrail._tools.registry import Registry
 from toolrail.remote._board import TICK_SECONDS, Board, Claim, Kind
 from toolrail.remote._failures import pack_failure
 from toolrail.remote._request import read_request

@@ -8,7 +8,7 @@ from celery.signals import celeryd_init
 from kombu.utils.compat import detect_environment
 
 from toolrail._data.errors import ToolDefinitionError
-from toolrail._definition.registry import Registry
+from toolrail._tools.registry import Registry
 from toolrail.remote._broker import Broker
 from toolrail.remote._caller import CeleryRemote
 from toolrail.remote._runner import Runner

@@ -2,20 +2,20 @@
 
 from dataclasses import replace
 
+from toolrail._core.batch import Batches
+from toolrail._core.executor import Executor
+from toolrail._core.failures import policy_failure
+from toolrail._core.invocation import Invocation
+from toolrail._core.steps.attempt import outcome_unknown
+from toolrail._core.steps.storage import on_store
 from toolrail._data.calls import ToolCall, ToolResult
 from toolrail._data.context import ToolContext
 from toolrail._data.errors import ApprovalError, CallDenied, InvalidArguments, StoreError, ToolTimeout
-from toolrail._executor.batch import Batches
-from toolrail._executor.executor import Executor
-from toolrail._policies.attempt import outcome_unknown
-from toolrail._policies.failures import policy_failure
-from toolrail._policies.invocation import Invocation
-from toolrail._policies.storage import on_store
+from toolrail._results import MAX_ITEMS, Truncated
 from toolrail._runtime.blocking import run_blocking
 from toolrail._runtime.inbox import Inbox
 from toolrail._runtime.jobs import Job, Signal
 from toolrail._runtime.runtime import Runtime
-from toolrail._schema.results import MAX_ITEMS, Truncated
 from toolrail.sandbox._state import ProgramState, Queued
 from toolrail.sandbox._steps import Answer, raising
 from toolrail.sandbox._values import plain_output

@@ -6,16 +6,16 @@ from typing import Any, NamedTuple, Self
 
 from cachetools import LRUCache
 
+from toolrail._core.catalog import Catalog
+from toolrail._core.executor import Executor
+from toolrail._core.steps.approval.pausing import waiting_for
+from toolrail._core.steps.guards import Guard
 from toolrail._data.calls import ToolResult
 from toolrail._data.context import ToolContext
 from toolrail._data.errors import StoreError, ToolDefinitionError, ToolPaused
-from toolrail._definition.registry import Registry
-from toolrail._definition.spec import ToolSpec
-from toolrail._executor.catalog import Catalog
-from toolrail._executor.executor import Executor
-from toolrail._policies.approval.pausing import waiting_for
-from toolrail._policies.guards import Guard
 from toolrail._runtime.on_loop import ASYNC
+from toolrail._tools.registry import Registry
+from toolrail._tools.spec import ToolSpec
 from toolrail.providers import Provider
 from toolrail.sandbox._description import describe, shown_tools
 from toolrail.sandbox._limits import SandboxLimits

@@ -1,9 +1,9 @@
 """The description of `run_python` that each caller is shown."""
 
+from toolrail._core.executor import Executor
+from toolrail._core.tool_search import ToolSearch
 from toolrail._data.context import ToolContext
-from toolrail._definition.spec import ToolSpec
-from toolrail._executor.executor import Executor
-from toolrail._executor.tool_search import ToolSearch
+from toolrail._tools.spec import ToolSpec
 from toolrail.providers._base import SEARCH_TOOL
 from toolrail.sandbox._limits import SandboxLimits
 from toolrail.sandbox._mistakes import MODULES

@@ -4,13 +4,13 @@ from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
+from toolrail._core.executor import Executor
 from toolrail._data.context import ToolContext
 from toolrail._data.errors import ToolDefinitionError
-from toolrail._definition.registry import Registry
-from toolrail._executor.executor import Executor
 from toolrail._runtime.blocking import BLOCKING, run_blocking
 from toolrail._runtime.on_loop import ASYNC
 from toolrail._runtime.runtime import Runtime
+from toolrail._tools.registry import Registry
 from toolrail.sandbox._limits import SandboxLimits, limits_or_defaults
 from toolrail.sandbox._result import SandboxResult
 

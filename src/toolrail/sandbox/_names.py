@@ -6,12 +6,12 @@ from collections.abc import Iterable
 from typing import Any
 from weakref import WeakKeyDictionary
 
+from toolrail._core.executor import Executor
+from toolrail._core.failures import logger
 from toolrail._data.calls import ToolCall
 from toolrail._data.context import ToolContext
-from toolrail._definition.registry import Registry
-from toolrail._definition.spec import ToolSpec
-from toolrail._executor.executor import Executor
-from toolrail._policies.failures import logger
+from toolrail._tools.registry import Registry
+from toolrail._tools.spec import ToolSpec
 
 _Parameters = tuple[tuple[str, ...], dict[str, str]]
 """The positional names, and the declared name of each alias."""

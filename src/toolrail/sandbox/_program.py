@@ -8,15 +8,15 @@ import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from toolrail._core.executor import Executor
 from toolrail._data.calls import ToolResult
 from toolrail._data.context import ToolContext
 from toolrail._data.errors import ApprovalPending, CallError, OutcomeUnknown, ToolError, ToolTimeout
-from toolrail._definition.spec import ToolSpec
-from toolrail._executor.executor import Executor
 from toolrail._runtime.inbox import Inbox, this_thread
 from toolrail._runtime.jobs import Outcome
 from toolrail._runtime.runtime import Runtime
-from toolrail._schema.tool_names import suggest
+from toolrail._tools.spec import ToolSpec
+from toolrail._tools.tool_names import suggest
 from toolrail.sandbox._awaits import DEFERRED
 from toolrail.sandbox._calls import Calls
 from toolrail.sandbox._limits import MAX_BRACES, MAX_CODE_CHARS, SandboxLimits

@@ -6,7 +6,7 @@ from collections.abc import Container, Iterable
 from typing import Any
 
 from toolrail._data.calls import ToolCall, ToolResult
-from toolrail._schema.results import clip
+from toolrail._results import clip
 from toolrail.sandbox._result import SandboxResult
 from toolrail.sandbox._state import Ended
 

@@ -6,16 +6,16 @@ from typing import Annotated, Any, NamedTuple
 
 from pydantic import Field
 
+from toolrail._core.executor import Executor
+from toolrail._core.failures import logger
+from toolrail._core.invocation import Invocation
+from toolrail._core.steps.approval.pausing import asked_together
 from toolrail._data.calls import ToolResult
 from toolrail._data.context import ToolContext
 from toolrail._data.errors import ApprovalPending, CallError, StoreError, ToolError, ToolPaused
-from toolrail._executor.executor import Executor
-from toolrail._policies.approval.pausing import asked_together
-from toolrail._policies.failures import logger
-from toolrail._policies.invocation import Invocation
+from toolrail._results import to_plain
 from toolrail._runtime.blocking import run_blocking
 from toolrail._runtime.runtime import Runtime
-from toolrail._schema.results import to_plain
 from toolrail.sandbox._checkpoint import Checkpoints
 from toolrail.sandbox._description import shown_tools
 from toolrail.sandbox._limits import SandboxLimits

@@ -6,8 +6,8 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from toolrail._data.errors import ToolDefinitionError
-from toolrail._schema.results import NoJsonForm, clip, to_plain
-from toolrail._schema.results.plain import encodable
+from toolrail._results import NoJsonForm, clip, to_plain
+from toolrail._results.plain import encodable
 from toolrail.sandbox._awaits import ADAPTED_WORDS, adapt, parse
 from toolrail.sandbox._mistakes import hint_for, refusal_of
 from toolrail.sandbox._steps import Failed, Script

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from toolrail._schema.results.plain import encodable
+from toolrail._results.plain import encodable
 
 Answer = Mapping[Any, Any]
 """In pydantic-monty's form: a value, an exception or a future; or several of the first two, by call id."""

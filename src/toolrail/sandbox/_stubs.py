@@ -9,7 +9,7 @@ from textwrap import indent
 from typing import Annotated, Any, Literal, get_args, get_origin
 
 from toolrail._data.media import Media
-from toolrail._definition.spec import ToolSpec
+from toolrail._tools.spec import ToolSpec
 from toolrail.providers._refs import Schema, inline_refs
 from toolrail.sandbox._names import positions_of, python_names
 

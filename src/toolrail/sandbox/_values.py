@@ -10,7 +10,7 @@ from pydantic_core import from_json
 
 from toolrail._data.calls import ToolResult
 from toolrail._data.media import Media
-from toolrail._schema.results import to_plain
+from toolrail._results import to_plain
 
 MAX_SIZE = 16_000_000
 ITEM_SIZE = 8

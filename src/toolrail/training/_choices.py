@@ -7,10 +7,10 @@ from typing import Any, NamedTuple, Unpack
 
 from toolrail._data.calls import ToolCall
 from toolrail._data.errors import CallError, ToolDefinitionError
-from toolrail._definition.registry import Registry
+from toolrail._results import to_plain
 from toolrail._runtime.blocking import BLOCKING, run_blocking
-from toolrail._schema.results import to_plain
-from toolrail._schema.tool_names import repair_name
+from toolrail._tools.registry import Registry
+from toolrail._tools.tool_names import repair_name
 from toolrail.providers import Provider
 from toolrail.training._model_call import ModelCall
 from toolrail.training._optimize import Options, Report, optimize, pairs_in

@@ -6,8 +6,8 @@ from collections.abc import Awaitable, Callable, Iterator
 from inspect import isawaitable
 from typing import Any, Self
 
-from toolrail._definition.registry import Registry
-from toolrail._definition.spec import ToolSpec
+from toolrail._tools.registry import Registry
+from toolrail._tools.spec import ToolSpec
 from toolrail.training._copying import Memo, rebound
 from toolrail.training._descriptions import Description, descriptions_of
 from toolrail.training._parameter import Parameter

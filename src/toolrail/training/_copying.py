@@ -5,8 +5,8 @@ import functools
 import types
 from typing import Any
 
-from toolrail._definition.building import spec_from
-from toolrail._definition.spec import ToolSpec
+from toolrail._tools.building import spec_from
+from toolrail._tools.spec import ToolSpec
 from toolrail.training._descriptions import descriptions_of
 from toolrail.training._parameter import Parameter, put_texts
 

@@ -3,8 +3,8 @@
 import threading
 from weakref import WeakKeyDictionary, ref
 
-from toolrail._definition.spec import ToolSpec
-from toolrail._schema.reading.prose import MAX_DESCRIPTION, MAX_PARAMETER_DESCRIPTION
+from toolrail._signature.prose import MAX_DESCRIPTION, MAX_PARAMETER_DESCRIPTION
+from toolrail._tools.spec import ToolSpec
 from toolrail.training._parameter import Parameter
 
 _made: WeakKeyDictionary[ToolSpec, list["Description"]] = WeakKeyDictionary()

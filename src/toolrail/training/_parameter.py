@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
-from toolrail._schema.results import clip, register_result_type, render
+from toolrail._results import clip, register_result_type, render
 
 MAX_QUOTED = 2000
 """How many characters of a step's input or output a gradient quotes."""

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from toolrail._data.errors import ToolrailError
-from toolrail._definition.registry import Registry
+from toolrail._tools.registry import Registry
 from toolrail.training._component import Component, named_parameters_of
 from toolrail.training._descriptions import Description
 from toolrail.training._parameter import Parameter, put_texts

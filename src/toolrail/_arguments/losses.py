@@ -1,0 +1,135 @@
+"""Finds what pydantic loses in silence when it makes a dict or a set.
+
+The keys "1" and "01" become one integer and the last value wins. A set takes `true` for 1. A class's own
+validator cannot be changed, so the input is read again, and only for a tool that has such a dict or set.
+"""
+
+import datetime
+import math
+from collections.abc import Callable, Iterator, Mapping
+from functools import cache
+from typing import Any
+
+from pydantic_core import (
+    CoreConfig,
+    InitErrorDetails,
+    PydanticCustomError,
+    SchemaValidator,
+    ValidationError,
+    core_schema,
+    from_json,
+    to_json,
+)
+
+from toolrail._arguments.expected import BARE_NUMBER, FIND_LOSS, KINDS, Expected
+from toolrail._arguments.problems import Path, spelled
+from toolrail._arguments.repair import THOUSANDS_OR_FRACTION
+from toolrail._data.core_nodes import Node, nodes_in
+
+Losses = Iterator[tuple[Any, str]]
+
+_TEXT_SETTINGS = ("str_strip_whitespace", "str_to_lower", "str_to_upper")
+_ARRAYS = (list, tuple)
+_NOT_FINITE = frozenset({"nan", "inf", "-inf", "NaN", "Infinity", "-Infinity"})
+
+
+def may_lose(whole: Any) -> bool:
+    """Whether a core schema may have a place for which `loss_finder` gives a function."""
+    nodes = list(nodes_in(whole))
+    config: Any = {
+        name: True for node in nodes for name in _TEXT_SETTINGS if node.get("config", {}).get(name)
+    }
+    return any(loss_finder(node, config, whole) for node in nodes)
+
+
+def loss_finder(node: Node, config: CoreConfig, whole: Any) -> Callable[[Any], Losses] | None:
+    """What checks the input of one node of `whole`, if it needs that. `config` is its class's."""
+    if node["type"] in ("set", "frozenset"):
+        kinds = {each["type"] for each in nodes_in(node.get("items_schema", {"type": "any"}))}
+        return _merged_items if "any" in kinds or {"union", "bool"} <= kinds else None
+    keys = node.get("keys_schema", {"type": "any"})
+    is_kept = keys in ({"type": "any"}, {"type": "str"}) and not any(map(config.get, _TEXT_SETTINGS))
+    if is_kept or "keys_schema" not in node:
+        return None
+
+    @cache
+    def reader() -> SchemaValidator:
+        referred = any(each["type"] == "definition-ref" for each in nodes_in(keys))
+        schema: Any = core_schema.list_schema(keys)
+        schema = core_schema.definitions_schema(schema, whole["definitions"]) if referred else schema
+        return SchemaValidator(schema, config | {"regex_engine": "python-re"})
+
+    return lambda value: _lost_keys(value, reader())
+
+
+def _merged_items(items: Any) -> Losses:
+    if isinstance(items, _ARRAYS) and bool in set(map(type, items)):
+        numbers = {item for item in items if type(item) in (int, float)}
+        for index, item in enumerate(items):
+            if type(item) is bool and item in numbers:
+                yield index, "a set cannot hold both true and 1, or false and 0"
+
+
+def _lost_keys(members: Any, reader: SchemaValidator) -> Losses:
+    if not isinstance(members, dict | Mapping) or _are_sound(list(members), reader):
+        return
+    first_spellings: dict[Any, Any] = {}
+    for written in members:
+        try:
+            [key] = reader.validate_python([written], strict=False)
+            first = first_spellings.setdefault(key, written)
+        except Exception:  # it is for another member of a union, or its validator needs the whole model
+            continue
+        if first is not written:
+            yield written, f"the same key as {spelled((str(first),))}; give it once"
+        elif isinstance(written, str) and (problem := _misreading(written, key)):
+            yield written, problem
+
+
+def _are_sound(spellings: list[Any], reader: SchemaValidator) -> bool:
+    """A quick test of all the keys at once: they differ, and each is spelt as pydantic would write it."""
+    try:
+        keys = reader.validate_python(spellings, strict=False)
+        written = to_json(dict.fromkeys(keys))
+        return written == to_json(dict.fromkeys(spellings)) and _NOT_FINITE.isdisjoint(spellings)
+    except Exception:
+        return False
+
+
+def _misreading(written: str, key: Any) -> str:
+    if isinstance(key, int) and THOUSANDS_OR_FRACTION.fullmatch(written):
+        return "the key should be an integer, in digits alone"
+    if isinstance(key, datetime.date) and BARE_NUMBER.fullmatch(written):
+        return "the key should be a date like 2031-03-09"
+    return "the key should be a finite number" if isinstance(key, float) and not math.isfinite(key) else ""
+
+
+class LossChecker:
+    """A validator that also refuses what the finders in its schema report."""
+
+    def __init__(self, validator: Any, schema: Mapping[str, Any]) -> None:
+        self._validator = validator
+        self._expected = Expected.of(schema)
+
+    def validate_json(self, text: Any, **options: Any) -> Any:
+        return self._checked(self._validator.validate_json(text, **options), from_json(text))
+
+    def validate_python(self, value: Any, **options: Any) -> Any:
+        return self._checked(self._validator.validate_python(value, **options), value)
+
+    def _checked(self, values: Any, given: Any) -> Any:
+        if errors := list(_errors(given, self._expected, ())):
+            raise ValidationError.from_exception_data("arguments", errors)
+        return values
+
+
+def _errors(value: Any, expected: Expected, path: Path) -> Iterator[InitErrorDetails]:
+    if isinstance(value, Mapping):
+        expected = expected.narrowed_to(value)
+    for node in expected.alternatives:
+        for key, text in node[FIND_LOSS](value) if callable(node.get(FIND_LOSS)) else ():
+            error = PydanticCustomError("lost", "{text}", {"text": text})
+            yield {"type": error, "loc": (*path, key), "input": None}
+    for key, member, inner in expected.beside(value) if expected.nests else ():
+        if inner.kinds != KINDS and isinstance(member, (dict, *_ARRAYS, Mapping)):
+            yield from _errors(member, inner, (*path, key))

@@ -1,0 +1,282 @@
+"""Walks arguments beside their schema, mends what has one reading, and notes what is still wrong."""
+
+import math
+import re
+import sys
+from collections.abc import Collection, Mapping
+from decimal import Decimal
+from typing import Any
+
+from toolrail._arguments.expected import KINDS, Expected, kind_of
+from toolrail._arguments.json_input import (
+    MAX_DIGITS,
+    Unreadable,
+    WrittenFloat,
+    check_limits,
+    read_leniently,
+)
+from toolrail._arguments.problems import (
+    MOST_PROBLEMS,
+    Path,
+    Problem,
+    mismatch,
+    missing,
+    spelled,
+    unknown_names,
+)
+
+_NO_READING: Any = object()
+_MOST_REPAIRS = 20
+_TOO_MANY_DIGITS = 10**MAX_DIGITS
+_WORDS = {"true": True, "false": False, "null": None, "none": None}
+_FLAG_WORDS = {
+    **dict.fromkeys(("false", "no", "n", "off", "0", "f", "none", "disabled"), False),
+    **dict.fromkeys(("true", "yes", "y", "on", "1", "t", "enabled"), True),
+}
+_SURROGATE = re.compile("[\ud800-\udfff]")
+THOUSANDS_OR_FRACTION = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
+
+
+class Review:
+    """One pass over a call's arguments. It builds new containers and leaves the caller's alone."""
+
+    def __init__(
+        self,
+        repair: bool,
+        distrusted: Collection[Any],
+        refused: Collection[Path] = (),
+        may_be_rounded: bool = False,
+    ) -> None:
+        """Only `distrusted` arguments are held to the schema. `refused` is where the validator complained.
+
+        Numbers `may_be_rounded` if someone else, such as an SDK, has read them from the model's text.
+        """
+        self._may_be_rounded = may_be_rounded
+        self._refused = refused
+        self._repair = repair
+        self._distrusted = distrusted
+        self._repairs: list[tuple[Path, str]] = []
+        self.problems: list[Problem] = []
+        self.outsized: set[Any] = set()
+        """The arguments that hold a number which a float cannot keep."""
+        self.is_json = True
+        """False once it has met a value that JSON text cannot carry to the validator."""
+
+    @property
+    def repairs(self) -> list[str]:
+        notes = [f"{spelled(path)}: {what}" for path, what in self._repairs[:_MOST_REPAIRS]]
+        left_out = len(self._repairs) - len(notes)
+        return [*notes, f"and {left_out:,} more"] if left_out else notes
+
+    def arguments(self, data: Mapping[Any, Any], expected: Expected) -> dict[Any, Any]:
+        return self._object(data, expected, ())
+
+    def _value(self, value: Any, expected: Expected, path: Path) -> Any:
+        kind = kind_of(value)
+        if kind is None:
+            return self._python_object(value, expected, path)
+        if flaw := _flaw(value):
+            self.problems.append(Problem(path, flaw))
+            return None  # so that the validator can still be asked about the rest
+        if not self._fits(value, expected, path):
+            return self._mended(value, expected, path)
+        if kind == "object":
+            return self._object(value, expected, path)
+        if kind == "array":
+            return self._array(value, expected, path)
+        return self._number(value, expected, path) if kind in ("number", "integer") else value
+
+    def _fits(self, value: Any, expected: Expected, path: Path) -> bool:
+        if value == "null" and path in self._refused and (expected.formats or expected.may_be_decimal):
+            return False  # the schema allows text here, but the word is no date, id or amount
+        return expected.admits(value)
+
+    def _object(self, value: Mapping[Any, Any], expected: Expected, path: Path) -> dict[Any, Any]:
+        expected = expected.narrowed_to(value)
+        unknown = [name for name in expected.unknown_names(value) if path or name in self._distrusted]
+        members: dict[Any, Any] = {}
+        refused, problems_before = set(unknown), len(self.problems)
+        for name, given in value.items():
+            if path and len(self.problems) - problems_before > MOST_PROBLEMS:
+                return members  # the call is refused whatever the rest holds
+            member = expected.members.get(name, expected.other_members)
+            if type(name) is not str:
+                self.is_json = False
+            elif flaw := _flaw(name):
+                self.problems.append(Problem((*path, name), flaw))
+                continue
+            if not member.alternatives or not (path or name in self._distrusted):
+                member = _ANYTHING  # the validator may know more than the schema shows
+            if name in refused:
+                members[name] = None
+            elif self._means_default(given, member, expected, (*path, name)):
+                self._repairs.append(((*path, name), "took null to mean the default"))
+            else:
+                members[name] = self._value(given, member, (*path, name))
+        if unknown:
+            self.problems.append(unknown_names(path, unknown, expected))
+        for name in expected.required:
+            if name not in members and (path or name in self._distrusted):
+                self.problems.append(missing((*path, name), expected.members.get(name, _ANYTHING)))
+        return members
+
+    def _means_default(self, given: Any, member: Expected, parent: Expected, path: Path) -> bool:
+        is_null = given is None or (
+            type(given) is str and given == "null" and not self._fits(given, member, path)
+        )
+        optional = is_null and path[-1] in parent.names and path[-1] not in parent.required
+        return self._repair and optional and not member.admits(None)
+
+    def _array(self, value: Collection[Any], expected: Expected, path: Path) -> list[Any]:
+        first, rest = expected.first_items, expected.other_items
+        items, problems_before = [], len(self.problems)
+        for index, item in enumerate(value):
+            items.append(self._value(item, first[index] if index < len(first) else rest, (*path, index)))
+            if len(self.problems) - problems_before > MOST_PROBLEMS:
+                break  # the call is refused whatever the rest holds
+        return items
+
+    def _number(self, value: float, expected: Expected, path: Path) -> float:
+        is_doubtful = self._may_be_rounded and expected.doubts_digits(value)
+        if is_doubtful or isinstance(value, WrittenFloat) or abs(value) > sys.float_info.max:
+            self.outsized.add(path[0])
+        if isinstance(value, int):
+            if abs(value) > sys.float_info.max and "number" in expected.kinds and expected.kinds != KINDS:
+                self.problems.append(Problem(path, "too large"))
+        elif "number" not in expected.kinds:
+            written = Decimal(str(value))
+            if written == int(written):
+                return int(written)  # 40.0 is a JSON integer, so this is no repair
+            self.problems.append(Problem(path, mismatch(value, expected)))
+        elif is_doubtful:
+            self.problems.append(
+                Problem(path, "a number of over 15 digits may be rounded; send it as a string")
+            )
+        elif isinstance(value, WrittenFloat) and expected.may_be_decimal:
+            self.is_json = False
+        elif isinstance(value, WrittenFloat):
+            return float(value)
+        return value
+
+    def _python_object(self, value: Any, expected: Expected, path: Path) -> Any:
+        """A Python caller's own value goes to the validator as it is, unless it holds something to mend."""
+        repairs_before = len(self._repairs)
+        self.is_json = False
+        if isinstance(value, Mapping) and "object" in expected.kinds:
+            mended: Any = self._object(value, expected, path)
+        elif isinstance(value, tuple | set | frozenset) and "array" in expected.kinds:
+            mended = self._array(value, expected, path)
+        else:
+            return value
+        return mended if len(self._repairs) > repairs_before else value
+
+    def _mended(self, value: Any, expected: Expected, path: Path) -> Any:
+        reading, repair = _one_reading(value, expected) if self._repair else (_NO_READING, "")
+        if reading is _NO_READING:
+            return self._unmended(value, expected, path)
+        self._repairs.append((path, repair))
+        return self._value(reading, expected, path)
+
+    def _unmended(self, value: Any, expected: Expected, path: Path) -> Any:
+        self.problems.append(Problem(path, mismatch(value, expected)))
+        return type(value)() if isinstance(value, list | dict) else value  # its members are not reviewed
+
+
+_ANYTHING = Expected.of({})
+
+
+class Guesses:
+    """The arguments whose type is a guess. The validator lets anything through for them.
+
+    The model was shown a type all the same, so "false" or null is repaired as usual, but never refused.
+    """
+
+    def __init__(self, enforced: Expected, shown: Expected) -> None:
+        self._shown = shown
+        self.by_name = {
+            name: member
+            for name, member in shown.members.items()
+            if member.kinds != KINDS and enforced.members[name].kinds == KINDS
+        }
+
+    def misfits(self, arguments: dict[str, Any]) -> list[str]:
+        return [
+            name
+            for name, value in arguments.items()
+            if name in self.by_name and _holds_misfit(value, self.by_name[name])
+        ]
+
+    def mend(self, arguments: dict[str, Any]) -> list[str]:
+        """Change `arguments` in place, and say how."""
+        repairs = []
+        for name in self.misfits(arguments):
+            review = _GuessReview(True, {name})
+            mended = review.arguments({name: arguments[name]}, self._shown)
+            if review.repairs and not review.problems:
+                del arguments[name]
+                arguments |= mended
+                repairs += review.repairs
+        return repairs
+
+
+class _GuessReview(Review):
+    """Keeps what it cannot mend. As it may not refuse "no" for a boolean, which is truthy, it reads it."""
+
+    def _unmended(self, value: Any, expected: Expected, path: Path) -> Any:
+        word = value.strip().casefold() if type(value) is str else ""
+        # Older code writes `force=0`. For a number, "none" may mean no limit.
+        is_number = word != "none" and any(node.get("default") in (0, 1) for node in expected.alternatives)
+        if word not in _FLAG_WORDS or not (expected.admits(_FLAG_WORDS[word]) or is_number):
+            return value
+        self._repairs.append((path, "read a word as a boolean"))
+        return _FLAG_WORDS[word]
+
+
+def _holds_misfit(value: Any, expected: Expected) -> bool:
+    """Whether there is text or null where the schema has neither."""
+    if value is None or type(value) is str:
+        return not expected.admits(value)
+    if type(value) not in (list, dict) or expected.kinds == KINDS:
+        return False
+    return any(_holds_misfit(member, inner) for _, member, inner in expected.beside(value))
+
+
+def _flaw(value: Any) -> str:
+    """What makes a scalar unfit for JSON, whatever the schema says."""
+    if isinstance(value, str):
+        return "" if value.isascii() or not _SURROGATE.search(value) else "holds half of a surrogate pair"
+    if isinstance(value, float):
+        return "" if math.isfinite(value) else "expected a finite number"
+    if isinstance(value, int) and abs(value) >= _TOO_MANY_DIGITS:
+        return f"has more than {MAX_DIGITS:,} digits"
+    return ""
+
+
+def _one_reading(value: Any, expected: Expected) -> tuple[Any, str]:
+    """The only admitted value that a refused one can mean, and how it was read."""
+    if type(value) is int:
+        is_choice = str(value) in expected.choices_by_folded
+        reading = str(value) if is_choice else _NO_READING
+        return reading, "read a number as the choice written with its digits"
+    if type(value) is not str:
+        return _NO_READING, ""
+    folded = value.strip().casefold()
+    if matches := expected.choices_by_folded.get(folded):
+        return min(matches) if len(matches) == 1 else _NO_READING, "matched a choice by ignoring letter case"
+    decoded = _WORDS[folded] if folded in _WORDS else _decoded(value, expected)
+    if decoded is _NO_READING or isinstance(decoded, str) or not expected.admits(decoded):
+        return _NO_READING, ""
+    if decoded is None and folded == "none" and expected.choices:  # it may be a choice that does not exist
+        return _NO_READING, ""
+    return decoded, f"read text as {'a JSON ' + str(kind_of(decoded)) if decoded is not None else 'null'}"
+
+
+def _decoded(text: str, expected: Expected) -> Any:
+    if "number" not in expected.kinds and THOUSANDS_OR_FRACTION.fullmatch(text.strip()):
+        return _NO_READING  # "1.000" is a thousand in much of the world
+    try:
+        decoded, _ = read_leniently(text)
+        check_limits(decoded)
+    except Unreadable:
+        return _NO_READING
+    return decoded

@@ -1,0 +1,192 @@
+"""An executor's tools as each provider sees them: the list out, the calls in, the answers out."""
+
+import pickle
+import threading
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from toolrail._core.tool_search import (
+    CALL_TOOL,
+    ToolSearch,
+    Visibility,
+    call_spec,
+    check_names,
+    search_spec,
+    unwrap_call,
+)
+from toolrail._data.calls import ToolCall, ToolResult
+from toolrail._data.context import ToolContext
+from toolrail._data.errors import ToolDefinitionError
+from toolrail._tools.registry import Registry
+from toolrail._tools.revision import current_revision
+from toolrail._tools.spec import ToolSpec
+from toolrail.providers import Provider, Reply, get_provider, read_reply
+from toolrail.providers._base import SEARCH_TOOL, FoundTools
+from toolrail.providers._tool_form import ToolForm
+from toolrail.providers._tool_list import check_count, declare_tools
+from toolrail.providers._wire import copied
+
+MAX_CACHED_LISTS = 32
+
+_ListKey = tuple[int, bool, tuple[ToolSpec, ...] | None]
+"""The revision, whether the list is strict, and the tools that the caller may see."""
+
+
+class _Renderings:
+    """What has been worked out for one provider."""
+
+    def __init__(self, provider: Provider) -> None:
+        self.provider = provider
+        self.lists: dict[_ListKey, bytes] = {}
+        """Pickled, since loading is the quickest way to give each caller a copy of its own."""
+        self.strict: bool | None = None
+        """How every list so far was rendered. None if there was none, or there were both kinds."""
+        self._forms: dict[str, ToolForm] = {}
+        self._lock = threading.Lock()
+
+    def form(self, spec: ToolSpec) -> ToolForm:
+        form = self._forms.get(spec.name)
+        if form is None or form.revision != spec.revision:
+            form = self._forms[spec.name] = ToolForm(spec, self.provider)
+        return form
+
+    def remember(self, key: _ListKey, tools: list[Any]) -> bytes:
+        revision, strict, _ = key
+        pickled = pickle.dumps(tools, pickle.HIGHEST_PROTOCOL)
+        with self._lock:
+            self.strict = strict if not self.lists or self.strict == strict else None
+            self.lists = {other: kept for other, kept in self.lists.items() if other[0] >= revision}
+            if len(self.lists) >= MAX_CACHED_LISTS:
+                del self.lists[next(iter(self.lists))]
+            self.lists[key] = pickled
+        return pickled
+
+
+class Catalog:
+    """Stands between a registry and the providers."""
+
+    def __init__(
+        self,
+        registry: Registry,
+        visible: Visibility | None = None,
+        search: ToolSearch | None = None,
+        extra: Iterable[ToolSpec] = (),
+    ) -> None:
+        self._registry = registry
+        self._visible = visible
+        self._search = search
+        self._extra = list(extra)
+        added = [*self._extra, search_spec(search, registry, visible)] if search else self._extra
+        self.builtins: Mapping[str, ToolSpec] = {spec.name: spec for spec in added}
+        """The tools that toolrail itself adds."""
+        # Made once: defining a tool moves the revision, which would spoil the list that is being cached.
+        self._pair = [self.builtins[SEARCH_TOOL], call_spec()] if search else []
+        self._renderings: dict[str, _Renderings] = {}
+        self._check_clashes()
+
+    def tools(
+        self, provider: str | Provider, ctx: ToolContext | None = None, strict: bool = True
+    ) -> list[Any]:
+        """What the SDK's `tools=` takes. The list is the caller's to change."""
+        cache = self._cache(provider)
+        revision = current_revision()
+        view = None if self._visible is None else self._view(cache.provider, ctx or ToolContext())
+        key = (revision, bool(strict), view)
+        pickled = cache.lists.get(key) or cache.remember(key, self._render(cache, view, strict))
+        tools: list[Any] = pickle.loads(pickled)
+        return tools
+
+    def read(self, provider: str | Provider, reply: Any, strict: bool | None = None) -> Reply:
+        """Take a reply apart, with its calls ready for the pipeline.
+
+        `strict` is what `tools` was given for the request, if the caller knows.
+        """
+        cache = self._cache(provider)
+        strict = cache.strict if strict is None else strict
+        read = read_reply(cache.provider, reply)
+        calls = [self._restore(cache, call, strict) for call in read.calls]
+        written = read.written_names or ([call.name for call in read.calls] if self._search else None)
+        return Reply(read.echo, calls, read.text, read.stop, read.model, written, strict)
+
+    def restore(self, provider: str | Provider, call: ToolCall, strict: bool | None = None) -> ToolCall:
+        """What `read` does to each call."""
+        cache = self._cache(provider)
+        return self._restore(cache, call, cache.strict if strict is None else strict)
+
+    def messages(self, provider: str | Provider, reply: Reply, results: Sequence[ToolResult]) -> list[Any]:
+        """The model's own turn, then the answers to its calls."""
+        cache = self._cache(provider)
+        if self._defers(cache.provider):
+            results = [self._with_found_tools(cache, result, reply.strict is not False) for result in results]
+        return cache.provider.messages(reply, results)
+
+    def _cache(self, provider: str | Provider) -> _Renderings:
+        if isinstance(provider, str) and (cache := self._renderings.get(provider)):
+            return cache  # this also finds an unregistered provider for the paused turns that it made here
+        resolved = get_provider(provider)
+        cache = self._renderings.get(resolved.name)
+        if cache is None or cache.provider is not resolved:
+            cache = self._renderings[resolved.name] = _Renderings(resolved)
+        return cache
+
+    def _check_clashes(self) -> None:
+        for name in [spec.name for spec in (*self._extra, *self._pair)]:
+            if name in self._registry:
+                raise ToolDefinitionError(
+                    f"Tool {name!r}: the executor adds a tool of that name. Pass name=."
+                )
+
+    def _defers(self, provider: Provider) -> bool:
+        """Whether search goes through the provider's own deferred loading, and not the pair of tools."""
+        if self._search is None or not self._search.native:
+            return False
+        return len(self._registry) + len(self.builtins) <= provider.limits.deferred_tools
+
+    def _candidates(self, provider: Provider) -> Iterable[ToolSpec]:
+        if self._search is None or (self._defers(provider) and provider.lists_deferred):
+            return self._registry
+        specs = self._registry.specs
+        return [specs[name] for name in dict.fromkeys(self._search.always) if name in specs]
+
+    def _view(self, provider: Provider, ctx: ToolContext) -> tuple[ToolSpec, ...]:
+        visible = self._visible
+        return tuple([spec for spec in self._candidates(provider) if visible is None or visible(spec, ctx)])
+
+    def _render(self, cache: _Renderings, view: Sequence[ToolSpec] | None, strict: bool) -> list[Any]:
+        provider = cache.provider
+        specs = list(self._candidates(provider) if view is None else view)
+        self._check_clashes()
+        if self._search is not None:
+            check_names(self._search, self._registry)
+            if self._defers(provider):
+                return self._render_deferred(cache, specs, frozenset(self._search.always), strict)
+        specs += [*self._pair, *self._extra]
+        check_count(len(specs), provider)
+        return provider.tools(declare_tools([cache.form(spec) for spec in specs], provider, strict))
+
+    def _render_deferred(
+        self, cache: _Renderings, specs: list[ToolSpec], always: frozenset[str], strict: bool
+    ) -> list[Any]:
+        loaded = [*(spec for spec in specs if spec.name in always), *self._extra]
+        deferred = [spec for spec in specs if spec.name not in always]
+        forms = [cache.form(spec) for spec in (self.builtins[SEARCH_TOOL], *loaded, *deferred)]
+        search, *others = declare_tools(forms, cache.provider, strict)
+        return cache.provider.deferred_tools(search, others[: len(loaded)], others[len(loaded) :])
+
+    def _restore(self, cache: _Renderings, call: ToolCall, strict: bool | None) -> ToolCall:
+        if call.refusal is not None:
+            return call
+        if call.name == CALL_TOOL and self._search is not None:
+            return unwrap_call(call)  # the search showed the tool's own schema, so there is nothing to undo
+        spec = self._registry.specs.get(call.name) or self.builtins.get(call.name)
+        return call if spec is None else cache.form(spec).restore(call, strict)
+
+    def _with_found_tools(self, cache: _Renderings, result: ToolResult, strict: bool) -> ToolResult:
+        if result.call.name != SEARCH_TOOL or result.status != "ok" or not isinstance(result.output, list):
+            return result
+        specs = self._registry.specs
+        names = [found.get("name", "") for found in result.output if isinstance(found, dict)]
+        forms = [cache.form(specs[name]) for name in names if name in specs]
+        # Copied, since the schemas go into messages that are the caller's to change.
+        return replace(result, output=FoundTools(copied(declare_tools(forms, cache.provider, strict))))

@@ -1,0 +1,105 @@
+"""What the model and the log are told about an exception."""
+
+import logging
+import re
+import traceback
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from toolrail._core.invocation import Invocation
+from toolrail._data.errors import (
+    ApprovalPending,
+    CallError,
+    InvalidArguments,
+    OutcomeUnknown,
+    StoreError,
+    ToolCrashed,
+    ToolError,
+    ToolPaused,
+    UnknownTool,
+)
+
+logger = logging.getLogger("toolrail")
+
+# A short hidden value, such as a language code, is also an ordinary word. The model's text is the
+# developer's own choice, so only what is long enough to be a key is taken out of it.
+SHORTEST_MASKED_IN_LOG = 4
+SHORTEST_MASKED_FOR_MODEL = 8
+
+
+class ResultLost(ToolCrashed):
+    """The tool ran to its end, and what came after failed. It is never retried."""
+
+    def __str__(self) -> str:
+        return "The tool ran, but its result could not be prepared. Do not call it again for this."
+
+
+def tool_failure(call: Invocation, error: BaseException) -> CallError:
+    """Turn what a tool raised into what the model may read."""
+    failure: CallError
+    if isinstance(error, ResultLost):
+        log_failure(call, "Reading the result", error.__cause__ or error)
+        return error
+    if isinstance(error, CallError) and not isinstance(error, UnknownTool | InvalidArguments):
+        text = _mask(call, str(error), SHORTEST_MASKED_FOR_MODEL) or f"{call.name} failed."
+        may_pause = ToolPaused in call.spec.errors
+        if error.tool in (None, call.name) and (may_pause or not isinstance(error, ApprovalPending)):
+            return error.restated(text)
+        # Another call's "was not run" is untrue of this one, which has run up to here.
+        kind = OutcomeUnknown if isinstance(error, OutcomeUnknown) else ToolError
+        failure = kind(f"{call.name} stopped partway, at a call that it made. {text}")
+    elif isinstance(error, call.spec.errors):
+        text = _mask(call, str(error), SHORTEST_MASKED_FOR_MODEL)
+        failure = ToolError(f"{type(error).__name__}: {text}" if text else type(error).__name__)
+    else:
+        log_failure(call, "The tool", error)
+        failure = ToolCrashed(f"{call.name} failed with an internal error. The details were logged.")
+    failure.__cause__ = error
+    return failure
+
+
+def policy_failure(call: Invocation, error: BaseException) -> CallError:
+    """Turn what a policy, an injector or the store raised into what the model may read."""
+    what = "its state store is unavailable" if isinstance(error, StoreError) else "of an internal error"
+    log_failure(call, "The store" if isinstance(error, StoreError) else "A policy", error)
+    name = call.request.name
+    failure = ToolCrashed(
+        f"{name} ran, but its result is missing because {what}."
+        if call.started
+        else f"{name} was not run because {what}."
+    )
+    failure.__cause__ = error
+    return failure
+
+
+def log_failure(call: Invocation, who: str, error: BaseException) -> None:
+    if not logger.isEnabledFor(logging.ERROR):
+        return
+    report = "".join(traceback.format_exception(error))
+    masked = _mask(call, report, SHORTEST_MASKED_IN_LOG)
+    if masked == report:
+        logger.error("%s failed in a call of %s", who, call.request.name, exc_info=error)
+    else:
+        logger.error("%s failed in a call of %s\n%s", who, call.request.name, masked)
+
+
+def _mask(call: Invocation, text: str, shortest: int) -> str:
+    if not hasattr(call, "sent"):
+        return text
+    secrets = [*_strings(call.spec.fixed), *_strings(call.injected), *_strings(call.given, secret=False)]
+    for secret in sorted(secrets, key=len, reverse=True):
+        if len(secret) >= shortest and secret in text:
+            text = re.sub(rf"(?<![^\W_]){re.escape(secret)}(?![^\W_])", "[hidden]", text)
+    return text
+
+
+def _strings(value: Any, secret: bool = True, depth: int = 3) -> Iterator[str]:
+    """The text inside hidden values; or, with `secret=False`, only that of pydantic's secret types."""
+    if hasattr(type(value), "get_secret_value"):
+        value, secret = value.get_secret_value(), True
+    if isinstance(value, str):
+        if secret:
+            yield value
+    elif depth and isinstance(value, Mapping | list | tuple):
+        for item in value.values() if isinstance(value, Mapping) else value:
+            yield from _strings(item, secret, depth - 1)

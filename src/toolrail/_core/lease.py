@@ -1,0 +1,69 @@
+"""A claim in the store that lapses soon after its process dies."""
+
+import secrets
+import threading
+from collections.abc import Iterator
+
+from toolrail._core.failures import logger
+from toolrail._runtime.heartbeat import Heartbeat
+from toolrail._runtime.jobs import Job
+from toolrail._runtime.threads import start_job
+from toolrail.stores import Store
+
+LEASE_SECONDS = 8.0
+
+_OVERDUE = "overdue:"
+_heartbeat = Heartbeat(LEASE_SECONDS / 4)
+
+
+class Lease:
+    def __init__(self, store: Store, key: str) -> None:
+        self._store = store
+        self._key = key
+        self._token = secrets.token_hex(8)
+        self._mutex = threading.Lock()
+
+    def acquire(self) -> bool:
+        return self._store.swap(self._key, None, self._token, LEASE_SECONDS)
+
+    def keep_alive(self) -> None:
+        """Apart from `acquire`, so that a lease which a cancelled caller never heard of still lapses."""
+        _heartbeat.add(self._start_renewal)
+
+    def release(self) -> None:
+        _heartbeat.discard(self._start_renewal)
+        with self._mutex:
+            self._swap_to(None)
+
+    def mark_overdue(self) -> None:
+        """Tell those who wait that the holder has run past its deadline, and may never end."""
+        with self._mutex:
+            self._swap_to(_OVERDUE + self._token)
+
+    def is_overdue(self) -> bool:
+        """Whether the holder, whoever that is, has said so."""
+        return (self._store.get(self._key) or "").startswith(_OVERDUE)
+
+    def _start_renewal(self) -> None:
+        # Each on a thread, since leases that took turns at a busy store would lapse while they waited.
+        if not self._mutex.locked():
+            start_job(Job(self._renew))
+
+    def _renew(self) -> None:
+        with self._mutex:
+            self._swap_to(self._token)
+
+    def _swap_to(self, token: str | None) -> None:
+        try:
+            if self._store.swap(self._key, self._token, token, LEASE_SECONDS) and token:
+                self._token = token
+        except Exception as error:
+            logger.warning("The lease %s was not updated, and may lapse: %s", self._key, error)
+
+
+def poll_pauses() -> Iterator[float]:
+    """How long to sleep between looks at a store, while another process holds a lease."""
+    pause = 0.002
+    while True:
+        yield pause
+        pause = min(pause * 1.5, 0.2)

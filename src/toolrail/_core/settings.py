@@ -1,0 +1,123 @@
+"""What an executor is given, declared and checked once."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import KW_ONLY, dataclass, field
+from inspect import iscoroutinefunction
+from typing import Any
+
+from toolrail._core.invocation import Invocation
+from toolrail._core.steps.approval.gate import Approver
+from toolrail._core.steps.attempt import Remote
+from toolrail._core.steps.budget import Budget
+from toolrail._core.steps.events import Event
+from toolrail._core.steps.guards import Guard
+from toolrail._core.steps.identity import TenantOf
+from toolrail._core.steps.policies import Policy
+from toolrail._core.tool_search import ToolSearch
+from toolrail._data.context import ToolContext
+from toolrail._data.errors import ToolDefinitionError
+from toolrail._tools.registry import Registry
+from toolrail._tools.spec import ToolSpec
+from toolrail.stores import Store
+
+GuardLike = Guard | Callable[[Invocation], Any]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Settings:
+    registry: Registry
+    _: KW_ONLY
+    store: Store | str | None = None
+    """A store or its URL. Approvals wait in it, and budgets, caps and the cache are shared through it."""
+    approver: Approver | None = None
+    approval_ttl: float = 86_400
+    """Seconds within which a pending call must be decided and resumed."""
+    guards: GuardLike | Iterable[GuardLike] = ()
+    """A plain function is a `before` hook on every tool."""
+    budget: Budget | Iterable[Budget] | None = None
+    caps: Mapping[str, int] = field(default_factory=dict)
+    """The most calls of each `kind` that run at once."""
+    policies: Iterable[Policy] = ()
+    visible: Callable[[ToolSpec, ToolContext], bool] | None = None
+    """Which tools a caller is shown, and so may call."""
+    tenant: TenantOf | None = None
+    """Names a context's tenant, for approvals, the cache and budgets."""
+    concurrency: int = 16
+    """The most parallel-safe calls of one batch that run at once."""
+    repair: bool = True
+    max_result_chars: int = 100_000
+    paging: bool = False
+    """Add a tool with which the model reads the rest of a result that was cut."""
+    search: ToolSearch | bool = False
+    on_event: Callable[[Event], object] | None = None
+    tracing: Any = None
+    """True, or an OpenTelemetry `TracerProvider`."""
+    remote: Remote | None = None
+    _memory: Store | None = None
+    """Holds the state when there is no `store`. Executors made by `replace` share it."""
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.registry, Registry):
+            raise ToolDefinitionError(f"Executor takes a Registry, not a {type(self.registry).__name__}.")
+        guards = [g if isinstance(g, Guard) else Guard(before=g) for g in _several(self.guards)]
+        for name, value in ("guards", guards), ("budget", self.budget), ("policies", self.policies):
+            object.__setattr__(self, name, _several(value))
+        self._check_types()
+        if len(self.registry):
+            self._check_against_tools()
+
+    @property
+    def guard_list(self) -> tuple[Guard, ...]:
+        return _several(self.guards)
+
+    @property
+    def budget_list(self) -> tuple[Budget, ...]:
+        return _several(self.budget)
+
+    def _check_types(self) -> None:
+        _require("budget", all(isinstance(b, Budget) for b in self.budget_list), "a Budget, or several")
+        _require(
+            "policies", all(map(_is_async, self.policies)), "`async def policy(call, proceed)` functions"
+        )
+        _require("approver", self.approver is None or callable(self.approver), "a function")
+        for name in ("visible", "tenant", "on_event"):
+            hook = getattr(self, name)
+            _require(name, hook is None or (callable(hook) and not _is_async(hook)), "a sync function")
+        for name in ("concurrency", "max_result_chars"):
+            _require(name, _is_count(getattr(self, name)), "a whole number above 0")
+        caps_fit = isinstance(self.caps, Mapping) and all(map(_is_count, self.caps.values()))
+        _require("caps", caps_fit, "a mapping from a kind to a whole number above 0")
+        ttl = self.approval_ttl
+        _require("approval_ttl", type(ttl) in (int, float) and 0 < ttl < 1e10, "a positive number of seconds")
+        _require("search", isinstance(self.search, ToolSearch | bool), "True, False or a ToolSearch")
+        _require("remote", self.remote is None or hasattr(self.remote, "run"), "a CeleryRemote")
+
+    def _check_against_tools(self) -> None:
+        specs = list(self.registry)
+        for selection in (*self.guard_list, *self.budget_list):
+            selection.check_against(specs)
+        if self.caps and (unused := sorted(set(self.caps) - {spec.policy.kind for spec in specs})):
+            raise ToolDefinitionError(f"Executor(caps=...) lists the kinds {unused}, which no tool has.")
+        if self.remote is None and (remote := [spec.name for spec in specs if spec.policy.remote]):
+            raise ToolDefinitionError(
+                f"The tools {remote} are remote. Pass Executor(remote=CeleryRemote(...))."
+            )
+
+
+def _several(given: Any) -> tuple[Any, ...]:
+    if given is None:
+        return ()
+    return tuple(given) if isinstance(given, Iterable) else (given,)
+
+
+def _is_async(hook: Any) -> bool:
+    return iscoroutinefunction(hook) or iscoroutinefunction(getattr(hook, "__call__", None))  # noqa: B004
+
+
+def _is_count(value: Any) -> bool:
+    return type(value) is int and value > 0
+
+
+def _require(name: str, holds: bool, expected: str) -> None:
+    if not holds:
+        raise ToolDefinitionError(f"Executor({name}=...) takes {expected}.")

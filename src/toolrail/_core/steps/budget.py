@@ -1,0 +1,156 @@
+"""Limits on how many calls run, and on what they cost."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import KW_ONLY, dataclass
+from decimal import Context, Decimal
+from json.encoder import encode_basestring_ascii
+from numbers import Real
+from typing import Any, Literal, get_args
+
+from toolrail._core.invocation import Handler, Invocation
+from toolrail._core.steps.fingerprint import Fingerprint
+from toolrail._core.steps.identity import Identity
+from toolrail._core.steps.selection import Selection
+from toolrail._core.steps.storage import on_store
+from toolrail._data.calls import ToolResult
+from toolrail._data.errors import BudgetExceeded, ToolDefinitionError
+from toolrail._tools.spec import ToolSpec
+from toolrail.stores import Charge, Store
+
+Scope = Literal["run", "user", "tenant", "tool", "all"]
+
+UNITS_PER_COST = 1_000_000
+"""Costs are counted in whole millionths, so that sums are exact."""
+MAX_LIMIT = 10**12
+RUN_IDLE_SECONDS = 30 * 86_400
+
+_EXACT = Context(prec=40, traps=[])  # the thread's own context may round to a few digits
+
+
+@dataclass(frozen=True)
+class Budget(Selection):
+    """At most so many `calls`, or so much `cost`, of the selected tools. With a `window`, a rate limit."""
+
+    _: KW_ONLY
+    calls: int | None = None
+    cost: float | Decimal | None = None
+    per: Scope | Iterable[Scope] = "run"
+    """What gets an allowance of its own. Several scopes combine, as in `("user", "tool")`."""
+    window: float | None = None
+    """Count only the last so many seconds."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        scopes = (self.per,) if isinstance(self.per, str) else tuple(sorted(self.per))
+        object.__setattr__(self, "per", scopes)
+        if not scopes or not set(scopes) <= set(get_args(Scope)):
+            raise ToolDefinitionError(f"Budget(per={scopes!r}): choose from {get_args(Scope)}.")
+        if self.calls is None and self.cost is None:
+            raise ToolDefinitionError("A Budget needs calls=, cost= or both.")
+        if self.calls is not None and not (type(self.calls) is int and 0 <= self.calls <= MAX_LIMIT):
+            raise ToolDefinitionError(f"Budget(calls={self.calls!r}): give a whole number from 0 to 10**12.")
+        if self.cost is not None and not _is_amount(self.cost):
+            raise ToolDefinitionError(f"Budget(cost={self.cost!r}): give a number from 0 to 10**12.")
+        if self.window is not None and not (_is_amount(self.window) and self.window > 0):
+            raise ToolDefinitionError(f"Budget(window={self.window!r}): give a positive number of seconds.")
+
+
+class Meter:
+    """One limit of one budget."""
+
+    def __init__(self, budget: Budget, unit: Literal["calls", "cost"], identity: Identity) -> None:
+        self.budget = budget
+        self.unit = unit
+        self._amount = getattr(budget, unit)
+        self._limit = self._amount if unit == "calls" else _to_units(self._amount)
+        self._identity = identity
+        self._scopes = tuple(budget.per)
+        self._window = None if budget.window is None else float(budget.window)
+        self._idle_ttl = RUN_IDLE_SECONDS if "run" in self._scopes else None
+        # The limit is no part of the key, so that raising it keeps what has been counted.
+        shape = Fingerprint(unit, self._scopes, self._window, budget.names, budget.kinds, budget.tags)
+        self.key = f"budget:{shape.digest[:16]}"
+
+    def charge(self, call: Invocation, cost: int) -> Charge:
+        key = self.key
+        for scope in self._scopes:
+            key += f":{self._holder(call, scope)}"
+        return Charge(key, 1 if self.unit == "calls" else cost, self._limit, self._window, self._idle_ttl)
+
+    def refusal(self, call: Invocation) -> BudgetExceeded:
+        amount = f"{self._amount} calls" if self.unit == "calls" else f"a cost of {self._amount}"
+        per = "".join(f" per {scope}" for scope in self._scopes if scope != "all")
+        if self._window is None:
+            return BudgetExceeded(f"{call.name} was not run: it would exceed the budget of {amount}{per}.")
+        rate = f"{amount}{per} in {self._window:g} s"
+        return BudgetExceeded(f"{call.name} was not run: the rate limit is {rate}. Try again later.")
+
+    def _holder(self, call: Invocation, scope: str) -> str:
+        if scope == "tool":
+            return call.name
+        if scope == "all":
+            return ""
+        tenant = ""
+        if self._identity.knows_tenants:
+            tenant = Fingerprint(self._identity.tenant(call.ctx)).digest[:32]
+        if scope == "tenant":
+            return tenant
+        if scope == "run" and call.run_id is not None:
+            return f"{tenant}#{_quoted(call.run_id)}"
+        return f"{tenant}/{_quoted(call.ctx.user)}"  # a user's calls that name no run count as one run
+
+
+def meters_of(budgets: Sequence[Budget], specs: Sequence[ToolSpec], identity: Identity) -> list[Meter]:
+    meters: dict[str, Meter] = {}
+    for budget in budgets:
+        if "tenant" in budget.per and not identity.knows_tenants:
+            raise ToolDefinitionError("Budget(per='tenant') needs Executor(tenant=...) to name the tenant.")
+        if budget.cost is not None and specs and not any(s.policy.cost for s in specs if budget.selects(s)):
+            raise ToolDefinitionError(
+                "Budget(cost=...) covers no tool that has a cost. Give the tools cost=."
+            )
+        for unit in ("calls", "cost"):
+            if getattr(budget, unit) is not None:
+                meter = Meter(budget, unit, identity)
+                if meters.setdefault(meter.key, meter) is not meter:
+                    raise ToolDefinitionError(
+                        f"Two budgets limit the same {unit}. Keep the lower: {budget!r}."
+                    )
+    return list(meters.values())
+
+
+def charging(spec: ToolSpec, meters: Sequence[Meter], store: Store, proceed: Handler) -> Handler:
+    price = spec.policy.cost
+    fixed_cost = 0 if callable(price) else _to_units(price)
+    cost_rule = price if callable(price) and any(meter.unit == "cost" for meter in meters) else None
+
+    async def step(call: Invocation) -> ToolResult:
+        cost = fixed_cost
+        if cost_rule is not None:
+            cost = _to_units(await call.runtime.call(cost_rule, call.arguments, call.ctx))
+        charges = [meter.charge(call, cost) for meter in meters]
+        refused = await on_store(call.runtime, store, store.charge, charges)
+        if refused is not None:
+            raise meters[refused].refusal(call)
+        return await proceed(call)
+
+    return step
+
+
+def _quoted(value: object) -> str:
+    """A key part that no other value, with or without colons, can imitate."""
+    return "" if value is None else encode_basestring_ascii(str(value))
+
+
+def _is_amount(value: Any) -> bool:
+    is_number = isinstance(value, Real | Decimal) and not isinstance(value, bool)
+    return is_number and math.isfinite(value) and bool(0 <= value <= MAX_LIMIT)
+
+
+def _to_units(cost: Any) -> int:
+    if not _is_amount(cost):  # a negative cost would refill the budget
+        raise ValueError("A cost must be a number from 0 to 10**12.")
+    numerator, _, denominator = str(cost).partition("/")  # as a Fraction is written
+    units = _EXACT.divide(_EXACT.multiply(Decimal(numerator), UNITS_PER_COST), int(denominator or 1))
+    return max(round(units), 1) if units else 0

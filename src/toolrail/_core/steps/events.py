@@ -1,0 +1,77 @@
+"""Telling the application what happens to each call. No argument, result or hidden value is included."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Literal
+
+from toolrail._core.failures import logger
+from toolrail._core.invocation import Handler, Invocation
+from toolrail._core.steps.approval.record import Approval
+from toolrail._data.calls import ToolResult
+from toolrail._data.context import hearing_progress
+
+
+@dataclass(frozen=True, slots=True)
+class Event:
+    type: Literal["start", "progress", "approval", "end"]
+    tool: str
+    call_id: str | None
+    run_id: str | None
+    user: str | None
+    status: str | None = None
+    """At the end, the result's status or "cancelled". For an approval: pending, approved or denied."""
+    error_type: str | None = None
+    seconds: float | None = None
+    approval_id: str | None = None
+    done: float | None = None
+    total: float | None = None
+    message: str | None = None
+
+
+class Events:
+    """Sends events to the application's hook. A hook that fails is logged, and never fails the call."""
+
+    def __init__(self, hook: Callable[[Event], object] | None) -> None:
+        self._hook = hook
+
+    def approval(self, approval: Approval) -> None:
+        logger.info("Approval %s of %s is %s", approval.id, approval.tool, approval.status)
+        about = (approval.tool, approval.request["id"], approval.run_id, approval.user)
+        self._emit(Event("approval", *about, status=approval.status, approval_id=approval.id))
+
+    def reporting(self, execute: Handler) -> Handler:
+        async def step(call: Invocation) -> ToolResult:
+            request, began = call.request, time.perf_counter()
+            event = partial(
+                Event, tool=request.name, call_id=request.id, run_id=call.run_id, user=call.ctx.user
+            )
+
+            def on_progress(done: float, total: float | None, message: str | None) -> None:
+                self._emit(event("progress", done=done, total=total, message=message))
+
+            self._emit(event("start"))
+            end = partial(event, "end", status="cancelled")
+            try:
+                with hearing_progress(on_progress):
+                    result = await execute(call)
+                end = partial(
+                    end, status=result.status, error_type=error_type(result), approval_id=result.approval_id
+                )
+                return result
+            finally:
+                self._emit(end(seconds=time.perf_counter() - began))
+
+        return step
+
+    def _emit(self, event: Event) -> None:
+        if self._hook is not None:
+            try:
+                self._hook(event)
+            except Exception:
+                logger.exception("The event hook failed on %r", event.type)
+
+
+def error_type(result: ToolResult) -> str | None:
+    return None if result.error is None else type(result.error).__name__

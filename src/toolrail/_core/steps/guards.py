@@ -1,0 +1,118 @@
+"""Checks before a call and on its result."""
+
+import json
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from toolrail._core.failures import log_failure
+from toolrail._core.invocation import Handler, Invocation
+from toolrail._core.steps.selection import Selection
+from toolrail._data.calls import ToolResult
+from toolrail._data.errors import CallDenied, CallError, InvalidArguments, ToolDefinitionError, ToolError
+from toolrail._results import render_keeping
+
+
+@dataclass(frozen=True)
+class Guard(Selection):
+    """Hooks round the selected tools. Any hook blocks by raising; `CallDenied` gives the model a reason."""
+
+    before: Callable[[Invocation], Any] | None = None
+    """Gives None or True to allow the call, False to block it, or a mapping of arguments to change."""
+    after: Callable[[Invocation, Any], Any] | None = None
+    """Takes the call and its output. Gives the output to use instead, or None to keep it."""
+    redact: Callable[[str], str] | None = None
+    """Rewrites whatever text the model is about to read, errors included."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        hooks = [hook for hook in (self.before, self.after, self.redact) if hook is not None]
+        if not hooks or not all(map(callable, hooks)):
+            raise ToolDefinitionError("A Guard needs a function for before=, after= or redact=.")
+
+
+async def screen(call: Invocation, guards: Sequence[Guard]) -> None:
+    """Run the `before` hooks in order, each on the arguments that the last one left."""
+    for guard in guards:
+        if guard.before is None:
+            continue
+        try:
+            verdict = await call.runtime.call(guard.before, call)
+            if verdict is None or verdict is True:
+                continue
+            if verdict is False:
+                raise CallDenied(f"{call.name} was blocked by a guard and did not run.")
+            if not isinstance(verdict, Mapping):
+                raise TypeError(f"A guard gave a {type(verdict).__name__}, not None, a bool or a mapping.")
+            call.revise(verdict)
+        except Exception as error:
+            raise _blocked(call, error, f"{call.name} was blocked by a guard and did not run.") from error
+
+
+def screening(guards: Sequence[Guard], proceed: Handler) -> Handler:
+    async def step(call: Invocation) -> ToolResult:
+        if call.record is None:  # a recorded call is screened once it is clear that it will run
+            await screen(call, guards)
+        return await proceed(call)
+
+    return step
+
+
+def filtering(guards: Sequence[Guard], proceed: Handler) -> Handler:
+    """Apply the `after` and `redact` hooks to whatever comes back: fresh, cached or stored."""
+    redactors = [guard.redact for guard in guards if guard.redact]
+
+    async def redacted(call: Invocation, text: str) -> str:
+        for redact in redactors:
+            text = await call.runtime.call(redact, text)
+            if not isinstance(text, str):
+                raise TypeError(f"A guard's redact= gave a {type(text).__name__}, not a str.")
+        return text
+
+    async def filtered(call: Invocation, result: ToolResult) -> ToolResult:
+        for guard in guards:
+            if guard.after is not None:
+                output = await call.runtime.call(guard.after, call, result.output)
+                result = replace(result, output=result.output if output is None else output)
+                if call.renders:  # also when kept: the hook may have changed it in place
+                    result.output, result.text, result.media = render_keeping(result.output)
+        if (text := await redacted(call, result.text)) != result.text:
+            result = replace(result, text=text, output=_reread(text, result.output))
+        return result
+
+    async def step(call: Invocation) -> ToolResult:
+        if redactors:
+            call.renders = True
+        try:
+            result = await proceed(call)
+            call.unguarded = replace(result)
+        except CallError as error:
+            try:
+                text = await redacted(call, str(error))
+            except Exception as failure:
+                log_failure(call, "A guard", failure)
+                text = f"A guard withheld the text of this {error.status!r} result."
+            restated = error.restated(text)
+            raise restated from restated.__cause__
+        try:
+            return await filtered(call, result)
+        except Exception as error:
+            notice = f"{call.name} ran, but a guard withheld its result."
+            raise _blocked(call, error, notice, prefix=f"{notice} ") from error
+
+    return step
+
+
+def _reread(text: str, output: Any) -> Any:
+    """The output that goes with redacted text, since some fronts pass on the value and not the text."""
+    try:
+        return text if isinstance(output, str) else json.loads(text)
+    except ValueError:
+        return text
+
+
+def _blocked(call: Invocation, error: Exception, notice: str, prefix: str = "") -> CallDenied:
+    if isinstance(error, CallDenied | ToolError):
+        return CallDenied(f"{prefix}{error}" if str(error) else notice)
+    log_failure(call, "A guard's rewrite" if isinstance(error, InvalidArguments) else "A guard", error)
+    return CallDenied(notice)

@@ -1,0 +1,64 @@
+"""An attempt in a worker process, which a timeout can really stop."""
+
+from functools import partial
+
+from toolrail._core.failures import ResultLost, tool_failure
+from toolrail._core.invocation import Invocation
+from toolrail._core.steps.attempt import outcome_unknown, respond, stopped_at_deadline
+from toolrail._core.steps.output import evaluate
+from toolrail._data.calls import ToolResult
+from toolrail._runtime.jobs import Outcome
+from toolrail._runtime.processes import (
+    CallNotSent,
+    ResultNotReturned,
+    Worker,
+    WorkerLost,
+    WorkerTimeout,
+    workers,
+)
+from toolrail._runtime.runtime import Runtime
+
+
+async def attempt_in_process(call: Invocation) -> ToolResult:
+    spec, runtime = call.spec, call.runtime
+    args, kwargs = spec.bind(call.given, call.injected, call.ctx)
+    work = partial(evaluate, spec.fn, spec.result)
+    worker = await _lease(runtime)
+    call.started = True
+    try:
+        output = await runtime.offload(worker.run, work, args, kwargs, spec.policy.timeout, call.ctx.progress)
+    except WorkerTimeout:
+        raise stopped_at_deadline(call) from TimeoutError()
+    except WorkerLost as error:
+        raise outcome_unknown(call, "lost its process") from error
+    except CallNotSent:
+        call.started = False
+        raise
+    except ResultNotReturned as error:
+        lost = ResultLost()
+        lost.__cause__ = error
+        failure = tool_failure(call, lost)
+    except (Exception, SystemExit) as error:
+        failure = tool_failure(call, error)
+    except BaseException:  # cancellation
+        worker.kill()
+        raise
+    else:
+        return respond(call, output)
+    raise failure
+
+
+async def _lease(runtime: Runtime) -> Worker:
+    """A worker that is ready only after its caller was cancelled goes back to the pool."""
+    leased = Outcome()
+
+    def lease() -> Worker:
+        worker = leased.value = workers.lease()
+        leased.set()
+        return worker
+
+    try:
+        return await runtime.offload(lease)
+    except BaseException:
+        leased.when_set(lambda: leased.value.release())
+        raise

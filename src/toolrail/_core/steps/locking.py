@@ -1,0 +1,133 @@
+"""Who may run at the same time: within a run, on one object, and of one kind."""
+
+import time
+from functools import partial
+from itertools import count, islice
+from math import ceil
+
+from toolrail._core.invocation import Handler, Invocation
+from toolrail._core.lease import Lease, poll_pauses
+from toolrail._data.calls import ToolResult
+from toolrail._data.errors import ToolTimeout
+from toolrail._runtime.locks import EXCLUSIVE, OVERDUE, SHARED, Demand, Hold, Key, Stuck, innermost_hold
+from toolrail._tools.function_type import FunctionType
+from toolrail._tools.spec import ToolSpec
+from toolrail.stores import Store
+
+PATIENCE_SECONDS = 30.0
+"""How long a tool with no timeout waits behind a call that has run past its deadline."""
+
+_BLOCKING = (FunctionType.SYNC, FunctionType.SYNC_GENERATOR)
+
+
+async def holding(key: Key, demand: Demand, outlasts: bool, proceed: Handler, call: Invocation) -> ToolResult:
+    """Go on under a lock. If it `outlasts` the call, it is kept until the call's thread has ended."""
+    hold = Hold(key, demand, _enclosing_hold(call))
+    token = innermost_hold.set(hold)
+    try:
+        if hold.granted is not None:
+            try:
+                await hold.wait(call.runtime, demand, _patience(call))
+            except Stuck as stuck:
+                raise _busy(call, str(stuck)) from None
+        return await proceed(call)
+    finally:
+        if outlasts and call.straggler is not None:
+            hold.keep_until(call.straggler)
+        hold.release()
+        innermost_hold.reset(token)
+
+
+def _enclosing_hold(call: Invocation) -> Hold | None:
+    # A tool's own threads inherit no context variables, but the context that it hands them knows too.
+    return innermost_hold.get() or getattr(call.known_ctx, "_hold", None)
+
+
+def in_run_order(spec: ToolSpec, proceed: Handler) -> Handler:
+    """A call that is not parallel-safe runs alone within its run."""
+    demand = _demand_of(spec)
+    return lambda call: holding(("run", call.run_id, call.ctx.user), demand, False, proceed, call)
+
+
+def behind_own_thread(spec: ToolSpec, proceed: Handler) -> Handler:
+    """A thread that was given up on must not stop the whole run, but its own tool has to wait for it."""
+    if spec.function_type not in _BLOCKING or spec.owner is not None or spec.policy.parallel_safe:
+        return proceed
+    return lambda call: holding(("tool", call.run_id, call.ctx.user, spec), EXCLUSIVE, True, proceed, call)
+
+
+def one_at_a_time(spec: ToolSpec, proceed: Handler) -> Handler:
+    """Methods of one object exclude each other across runs, executors and threads."""
+    return partial(holding, ("object", id(spec.owner)), _demand_of(spec), True, proceed)
+
+
+def capped(kind: str, cap: int, store: Store, proceed: Handler) -> Handler:
+    """At most `cap` calls of a kind run at once, in all the processes that share the store."""
+    inner = partial(_in_shared_slot, kind, cap, store, proceed) if store.shared else proceed
+    return partial(holding, ("kind", kind, cap, id(store)), Demand(1, cap, soft=True), True, inner)
+
+
+class _Slots:
+    """A cap's leases in a shared store. One process's waiters divide the search, or they would flood it."""
+
+    def __init__(self, store: Store, kind: str, cap: int) -> None:
+        self._store = store
+        self._kind = kind
+        self._cap = cap
+        self._cursor = count()
+        self._waiters: set[Invocation] = set()
+
+    async def take(self, call: Invocation) -> Lease:
+        pauses, give_up = poll_pauses(), time.monotonic() + _patience(call)
+        self._waiters.add(call)
+        try:
+            while not (lease := await call.runtime.offload(self._search, len(self._waiters))):
+                if time.monotonic() > give_up and await call.runtime.offload(self._are_all_overdue):
+                    raise _busy(call, OVERDUE)
+                await call.runtime.sleep(next(pauses))
+        finally:
+            self._waiters.discard(call)
+        return lease
+
+    def _search(self, waiters: int) -> Lease | None:
+        share = islice(self._cursor, ceil(self._cap / waiters))
+        return next(filter(Lease.acquire, map(self._slot, share)), None)
+
+    def _are_all_overdue(self) -> bool:
+        return all(self._slot(number).is_overdue() for number in range(self._cap))
+
+    def _slot(self, number: int) -> Lease:
+        return Lease(self._store, f"slot:{self._kind}:{number % self._cap}")
+
+
+async def _in_shared_slot(
+    kind: str, cap: int, store: Store, proceed: Handler, call: Invocation
+) -> ToolResult:
+    hold = innermost_hold.get()
+    assert hold is not None
+    # No process could see a deadlock over these slots, so a nested call works under its caller's.
+    if hold.is_nested_in_family() or hold.lock.free < 0:
+        return await proceed(call)
+    slots = hold.lock.memo = hold.lock.memo or _Slots(store, kind, cap)  # one for all the kind's tools
+    lease = await slots.take(call)
+    lease.keep_alive()
+    try:
+        return await proceed(call)
+    finally:
+        if call.straggler is not None:
+            call.straggler.when_set(lease.release)
+            await call.runtime.offload(lease.mark_overdue)
+        else:
+            await call.runtime.offload(lease.release)
+
+
+def _patience(call: Invocation) -> float:
+    return call.spec.policy.timeout or PATIENCE_SECONDS
+
+
+def _busy(call: Invocation, why: str) -> ToolTimeout:
+    return ToolTimeout(f"{call.name} was not run. What it needs is busy: {why}.")
+
+
+def _demand_of(spec: ToolSpec) -> Demand:
+    return SHARED if spec.policy.parallel_safe else EXCLUSIVE

@@ -1,0 +1,92 @@
+"""From what a function returns to the call's output: awaited, drained and transformed."""
+
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Generator, Iterator
+from inspect import isawaitable
+from io import IOBase
+from itertools import islice
+from typing import Any, NamedTuple
+
+from toolrail._core.failures import ResultLost
+from toolrail._results import MAX_ITEMS, Truncated
+from toolrail._runtime.blocking import BLOCKING, run_blocking
+
+READY_TYPES = frozenset({str, dict, list, int, float, bool, tuple, bytes, type(None)})
+"""Values of these types need nothing more, and one lookup says so."""
+
+Transform = Callable[[Any], Any]
+
+
+class Draining(NamedTuple):
+    """Which kinds of iterator to read to their end."""
+
+    iterators: bool = True
+    async_iterators: bool = True
+
+
+class Later(NamedTuple):
+    """An output that needs an event loop."""
+
+    output: Coroutine[Any, Any, Any]
+
+
+def conclude(value: Any, transform: Transform | None, draining: Draining) -> Any:
+    """Give the output, or `Later` if there is something to await first."""
+    if type(value) not in READY_TYPES:
+        if isawaitable(value) or (draining.async_iterators and isinstance(value, AsyncIterator)):
+            return Later(_conclude_later(value, transform, draining))
+        # A generator is the tool's own body. Another iterator, such as a cursor, goes to `result=` unread.
+        is_due = isinstance(value, Generator if transform else Iterator) and not isinstance(value, IOBase)
+        if draining.iterators and is_due:
+            value = _drain(value)
+    if transform is None:
+        return value
+    try:
+        output = conclude(transform(value), None, draining)
+    except Exception as error:
+        raise ResultLost from error
+    return Later(_transform_later(output)) if type(output) is Later else output
+
+
+def evaluate(fn: Callable[..., Any], transform: Transform | None, /, *args: Any, **kwargs: Any) -> Any:
+    """Call any kind of function and block until its output is whole, as a worker process does."""
+    output = conclude(fn(*args, **kwargs), transform, Draining())
+    return run_blocking(BLOCKING.resolve(output.output)) if type(output) is Later else output
+
+
+async def _conclude_later(value: Any, transform: Transform | None, draining: Draining) -> Any:
+    value = await (value if isawaitable(value) else _drain_async(value))
+    output = conclude(value, transform, draining)
+    return await output.output if type(output) is Later else output
+
+
+async def _transform_later(later: Later) -> Any:
+    try:
+        return await later.output
+    except Exception as error:
+        raise ResultLost from error
+
+
+def _drain(items: Iterator[Any]) -> list[Any]:
+    try:
+        return _bounded(list(islice(items, MAX_ITEMS + 1)))
+    finally:
+        if isinstance(items, Generator):
+            items.close()
+
+
+async def _drain_async(items: AsyncIterator[Any]) -> list[Any]:
+    taken = []
+    try:
+        async for item in items:
+            taken.append(item)
+            if len(taken) > MAX_ITEMS:
+                break
+    finally:
+        close: Callable[[], Awaitable[None]] | None = getattr(items, "aclose", None)
+        if close is not None:
+            await close()
+    return _bounded(taken)
+
+
+def _bounded(taken: list[Any]) -> list[Any]:
+    return Truncated(taken[:MAX_ITEMS]) if len(taken) > MAX_ITEMS else taken

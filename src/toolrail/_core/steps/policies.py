@@ -1,0 +1,71 @@
+"""Steps that run the user's own code: injectors and policies."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+from typing import Any
+
+from toolrail._core.invocation import Handler, Invocation
+from toolrail._core.steps.attempt import respond
+from toolrail._data.calls import ToolResult
+from toolrail._data.errors import CallError, ToolrailError
+from toolrail._runtime.blocking import StrayAwait
+from toolrail._runtime.on_loop import is_running_in_event_loop
+
+Policy = Callable[[Invocation, Callable[[], Awaitable[ToolResult]]], Awaitable[Any]]
+"""`async def policy(call, proceed)`. It gives what `await proceed()` gave, or an output of its own."""
+
+
+async def inject(call: Invocation) -> None:
+    runtime, ctx = call.runtime, call.ctx
+    call.injected = {name: await runtime.call(supply, ctx) for name, supply in call.spec.inject.items()}
+
+
+def injecting(proceed: Handler) -> Handler:
+    async def step(call: Invocation) -> ToolResult:
+        await inject(call)
+        return await proceed(call)
+
+    return step
+
+
+def applying(policy: Policy, proceed: Handler) -> Handler:
+    name = getattr(policy, "__qualname__", type(policy).__qualname__)
+
+    async def step(call: Invocation) -> ToolResult:
+        proceeded = False
+        passed: ToolResult | None = None
+        failure: CallError | None = None
+
+        async def proceed_once() -> ToolResult:
+            nonlocal proceeded, passed, failure
+            if proceeded:
+                raise ToolrailError(f"Policy {name} called proceed() twice. To run again, use retries=.")
+            proceeded = True
+            try:
+                passed = await proceed(call)
+            except CallError as error:
+                failure = error
+                raise
+            return passed
+
+        try:
+            answer = await policy(call, proceed_once)
+        except (StrayAwait, RuntimeError) as error:
+            if isinstance(error, StrayAwait) or _wanted_a_loop(call, error):
+                raise ToolrailError(
+                    f"Policy {name} awaited something that needs an event loop, in a sync call. "
+                    "Pass it through `await call.runtime.resolve(...)`."
+                ) from error
+            raise
+        result = passed if answer is None else answer  # None from a policy that only watched
+        if result is None:
+            raise failure or ToolrailError(f"Policy {name} gave no output and did not call proceed().")
+        if not isinstance(result, ToolResult):
+            return respond(call, answer)
+        return replace(respond(call, result.unwrap()), reused=result.reused)  # it may have changed the output
+
+    return step
+
+
+def _wanted_a_loop(call: Invocation, error: Exception) -> bool:
+    return call.runtime.blocks and not is_running_in_event_loop() and "event loop" in str(error)

@@ -1,0 +1,49 @@
+"""How policies reach a store, and the form in which results are kept there."""
+
+from base64 import b64decode, b64encode
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, TypeVar
+
+from toolrail._core.invocation import Invocation
+from toolrail._data import errors
+from toolrail._data.calls import ToolResult
+from toolrail._data.media import Media
+from toolrail._results import read_json
+from toolrail._runtime.runtime import Runtime
+from toolrail.stores import Store
+
+T = TypeVar("T")
+
+
+async def on_store(runtime: Runtime, store: Store, fn: Callable[..., T], *args: Any) -> T:
+    """Run `fn`, which uses `store`, off the event loop if the store does I/O."""
+    return await runtime.offload(fn, *args) if store.shared else fn(*args)
+
+
+def pack_error(error: errors.CallError) -> dict[str, Any]:
+    return {"error": error.own_class().__name__, "text": str(error), "approval_id": error.approval_id}
+
+
+def unpack_error(packed: dict[str, Any]) -> errors.CallError:
+    error: errors.CallError = getattr(errors, packed["error"])(packed["text"], packed["approval_id"])
+    return error
+
+
+def pack_result(result: ToolResult) -> dict[str, Any]:
+    """The text is the output's JSON form, so it is kept once and serves for both."""
+    media = [[b64encode(item.data).decode(), item.mime_type, item.name] for item in result.media]
+    return {"text": result.text, "is_text": isinstance(result.output, str), "media": media}
+
+
+def unpack_result(call: Invocation, packed: dict[str, Any]) -> ToolResult:
+    """Give the stored result, or raise the stored error."""
+    if "error" in packed:
+        raise unpack_error(packed)
+    text = packed["text"]
+    media = [Media(b64decode(data), mime_type, name) for data, mime_type, name in packed["media"]]
+    output = text
+    if not packed["is_text"]:
+        with suppress(ValueError):  # a streamed generator has only a notice for its text
+            output = call.spec.load_result(read_json(text, media))
+    return ToolResult(call.request, "ok", output, text, media, reused=True)

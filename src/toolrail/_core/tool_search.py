@@ -1,0 +1,102 @@
+"""Lets a model start with a few tools and find the rest."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from toolrail._data.calls import ToolCall
+from toolrail._data.context import ToolContext
+from toolrail._data.errors import InvalidArguments, ToolDefinitionError
+from toolrail._tools.option_checks import near_name_hint
+from toolrail._tools.registry import Embed, Registry
+from toolrail._tools.spec import ToolSpec
+from toolrail.providers._base import SEARCH_TOOL
+from toolrail.providers._wire import close_arguments, make_call, open_arguments
+
+CALL_TOOL = "call_tool"
+
+Visibility = Callable[[ToolSpec, ToolContext], bool]
+
+
+@dataclass(frozen=True, slots=True)
+class ToolSearch:
+    """The settings of `Executor(search=)`."""
+
+    always: Iterable[str] = ()
+    """The tools that are listed from the start."""
+    limit: int = 5
+    """How many tools one search gives."""
+    embed: Embed | None = None
+    """Turns a list of texts into vectors, for hybrid ranking. The default is the registry's."""
+    native: bool = True
+    """Whether to use the provider's own deferred loading, where it has one."""
+
+    def __post_init__(self) -> None:
+        always = (self.always,) if isinstance(self.always, str) else self.always
+        names = tuple(always) if isinstance(always, Iterable) else (always,)
+        if not all(isinstance(name, str) for name in names):
+            raise ToolDefinitionError("ToolSearch(always=) takes the names of tools.")
+        if type(self.limit) is not int or self.limit < 1:
+            raise ToolDefinitionError(f"ToolSearch(limit=) takes a positive integer, not {self.limit!r}.")
+        if self.embed is not None and not callable(self.embed):
+            raise ToolDefinitionError("ToolSearch(embed=) takes a function from a list of texts to vectors.")
+        object.__setattr__(self, "always", names)
+
+
+def check_names(search: ToolSearch, registry: Registry) -> None:
+    for name in search.always:
+        if name not in registry:
+            hint = near_name_hint(name, registry.specs)
+            raise ToolDefinitionError(f"ToolSearch(always=) names {name!r}, which is not a tool.{hint}")
+
+
+def search_spec(search: ToolSearch, registry: Registry, visible: Visibility | None) -> ToolSpec:
+    """The tool that the model searches with. It finds only what the caller may use."""
+    listed = frozenset(search.always)
+
+    def search_tools(query: str, ctx: ToolContext) -> list[dict[str, Any]]:
+        def allowed(spec: ToolSpec) -> bool:
+            return spec.name not in listed and (visible is None or visible(spec, ctx))
+
+        return [
+            {"name": spec.name, "description": spec.description, "parameters": spec.json_schema()}
+            for spec in registry.search(query, search.limit, search.embed, allowed)
+        ]
+
+    spec = Registry().wrap(search_tools, name=SEARCH_TOOL, parallel_safe=True, idempotent=True)
+    spec.describe(
+        "Find more tools. Many tools exist that are not listed, so search before you decide that a task "
+        "cannot be done. If nothing fits, try other words.",
+        {"query": "A few words for what the tool should do."},
+    )
+    return spec
+
+
+def call_spec() -> ToolSpec:
+    """The tool that the model calls found tools through. It is only shown: `unwrap_call` stands in for it."""
+    parameters = {
+        "type": "object",
+        "properties": {
+            "name": {"type": "string", "description": "The tool's name."},
+            "arguments": {
+                "type": "object",
+                "additionalProperties": True,
+                "description": "Its arguments, which must fit the parameters that the search gave.",
+            },
+        },
+        "required": ["name", "arguments"],
+    }
+    description = f"Call a tool that {SEARCH_TOOL} found."
+    return Registry().wrap_schema(CALL_TOOL, description, parameters, lambda name, arguments: None)
+
+
+def unwrap_call(call: ToolCall) -> ToolCall:
+    """The call inside a call of `call_tool`, so that every policy sees the real tool."""
+    outer = open_arguments(call.arguments) if isinstance(call.arguments, str) else call.arguments
+    if outer and isinstance(outer.get("name"), str) and outer.keys() <= {"name", "arguments"}:
+        arguments = outer.get("arguments")
+        if isinstance(call.arguments, str) and isinstance(arguments, dict):
+            arguments = close_arguments(arguments)
+        return make_call(outer["name"], arguments, call.id)
+    usage = f'{CALL_TOOL} takes exactly {{"name": "<a tool\'s name>", "arguments": {{<its arguments>}}}}.'
+    return ToolCall(call.name, call.arguments, call.id, refusal=InvalidArguments(usage))

@@ -1,0 +1,85 @@
+"""Turns a tool's value into the text that the model reads."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+import orjson
+from pydantic_core import to_json
+
+from toolrail._data.media import Media
+from toolrail._results.plain import (
+    MAX_ITEMS,
+    Conversion,
+    NoJsonForm,
+    Truncated,
+    encodable,
+    placeholder_of,
+)
+from toolrail._results.quick_json import quick_json
+from toolrail._results.result_types import register_result_type
+
+__all__ = [
+    "MAX_ITEMS",
+    "NoJsonForm",
+    "Truncated",
+    "clip",
+    "read_json",
+    "register_result_type",
+    "render",
+    "render_keeping",
+    "to_plain",
+]
+
+
+def render(value: Any) -> tuple[str, tuple[Media, ...]]:
+    """The value as text, and the images and files in it. A string is its own text and all else is JSON."""
+    return render_keeping(value)[1:]
+
+
+def render_keeping(value: Any) -> tuple[Any, str, tuple[Media, ...]]:
+    """As `render`, after the value to keep: `value`, or its data if an iterator in it is now used up."""
+    if type(value) is str:
+        return value, (value if value.isascii() else encodable(value)), ()
+    if not isinstance(value, str) and (written := quick_json(value)):
+        return value, written, ()
+    conversion = Conversion(strict=False)
+    plain, media = conversion.plain(value), tuple(conversion.media)
+    text = plain if isinstance(value, str | Media) and isinstance(plain, str) else _dumps(plain)
+    return (read_json(text, media) if conversion.used_up_iterator else value), text, media
+
+
+def to_plain(value: Any, strict: bool = False, is_result: bool = True) -> Any:
+    """The value as JSON-ready data. With `strict`, raise `NoJsonForm` rather than put in a placeholder."""
+    return Conversion(strict, is_result).plain(value)
+
+
+def read_json(text: str, media: Sequence[Media] = ()) -> Any:
+    """The data that `render` wrote for any value but a string, with each of `media` back in its place."""
+    by_placeholder = {placeholder_of(item, number): item for number, item in enumerate(media, 1)}
+
+    def restored(data: Any) -> Any:
+        if isinstance(data, dict):
+            return {key: restored(member) for key, member in data.items()}
+        if isinstance(data, list):
+            return [restored(item) for item in data]
+        return by_placeholder.get(data, data)
+
+    if not media:
+        return json.loads(text)
+    return by_placeholder.get(text) or restored(json.loads(text))
+
+
+def clip(text: str, limit: int, hint: str = "") -> str:
+    """The first `limit` characters, and a notice of how many are missing."""
+    if len(text) <= limit:
+        return text
+    notice = f"Cut: {len(text) - limit:,} of {len(text):,} characters are not shown. {hint}"
+    return f"{text[:limit]}\n[{notice.rstrip()}]"
+
+
+def _dumps(plain: Any) -> str:
+    try:
+        return orjson.dumps(plain).decode()
+    except orjson.JSONEncodeError:  # an integer past 64 bits
+        return to_json(plain).decode()

@@ -1,0 +1,199 @@
+"""What pydantic makes of an annotation, cached."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from decimal import Decimal
+from functools import lru_cache
+from typing import Any, Literal, NewType, TypeVar
+
+from pydantic import ConfigDict, PydanticInvalidForJsonSchema, TypeAdapter
+from pydantic.json_schema import GenerateJsonSchema
+from pydantic_core import PydanticOmit, SchemaError, core_schema, to_json
+
+from toolrail._arguments.json_input import WrittenFloat
+from toolrail._data.core_nodes import extra_of, nodes_in
+from toolrail._data.errors import ToolDefinitionError
+from toolrail._schema.defaults import shown_default
+from toolrail._schema.json_tree import is_plain_data, subschemas
+from toolrail._schema.type_schemas import Schema, any_of
+from toolrail._signature.docstrings import parse_docstring
+from toolrail._signature.prose import MAX_DESCRIPTION, MAX_PARAMETER_DESCRIPTION, shorten
+
+Mode = Literal["validation", "serialization"]
+Made = TypeVar("Made")
+
+_MASKED = "**********"  # how pydantic writes a secret, which a model would send back as the value
+
+
+def _cached_by_type(make: Callable[..., Made]) -> Callable[..., Made]:
+    """Two orders of a union compare equal, as do limits of 1 and 1.0, so the repr is part of the key."""
+
+    @lru_cache(maxsize=1024)
+    def cached(text: str, *arguments: Any) -> Made:
+        return make(*arguments)
+
+    def lookup(annotation: Any, *arguments: Any) -> Made:
+        try:
+            hash(annotation)
+        except TypeError:
+            return make(annotation, *arguments)
+        return cached(repr(annotation), annotation, *arguments)
+
+    return lookup
+
+
+@_cached_by_type
+def adapter_for(annotation: Any) -> TypeAdapter[Any]:
+    """The config reaches dataclasses that have none. pydantic takes it for one only behind a NewType."""
+    disguise: Any = NewType
+    value = disguise("Value", annotation)
+    try:
+        return TypeAdapter(value, config=ConfigDict(extra="forbid"))
+    except SchemaError:  # the quicker engine has no look-around, which JSON Schema's patterns have
+        return TypeAdapter(value, config=ConfigDict(extra="forbid", regex_engine="python-re"))
+
+
+class ShownSchema(GenerateJsonSchema):
+    """Writes the schema that a model is shown."""
+
+    def emit_warning(self, kind: Any, detail: str) -> None:
+        pass
+
+    def default_schema(self, schema: core_schema.WithDefaultSchema) -> Schema:
+        """Leave out an optional field that JSON cannot express, rather than refuse its whole model."""
+        try:
+            return super().default_schema(schema)
+        except PydanticInvalidForJsonSchema:
+            raise PydanticOmit from None
+
+    def model_schema(self, schema: core_schema.ModelSchema) -> Schema:
+        written = super().model_schema(schema)
+        return written if schema.get("root_model") else self.record_schema(schema, written)
+
+    def dataclass_schema(self, schema: core_schema.DataclassSchema) -> Schema:
+        return self.record_schema(schema, super().dataclass_schema(schema))
+
+    def typed_dict_schema(self, schema: core_schema.TypedDictSchema) -> Schema:
+        return self.record_schema(schema, super().typed_dict_schema(schema))
+
+    def record_schema(self, record: Any, schema: Schema) -> Schema:
+        """An argument's class takes only the names that it declares, unless it sets `extra`."""
+        if self.mode == "validation" and "properties" in schema and extra_of(record) in (None, "forbid"):
+            schema.setdefault("additionalProperties", False)
+        return schema
+
+    def tagged_union_schema(self, schema: core_schema.TaggedUnionSchema) -> Schema:
+        """pydantic needs the tag to choose a member, even where the member has a default for it."""
+        written = super().tagged_union_schema(schema)
+        tag = written.get("discriminator", {}).get("propertyName")
+        for reference in written.get("oneOf", ()) if self.mode == "validation" else ():
+            with suppress(RuntimeError):  # the member holds this union, and is not written yet
+                member = self.resolve_ref_schema(reference)
+                if tag in member.get("properties", ()) and tag not in member.get("required", ()):
+                    member["required"] = [tag, *member.get("required", ())]
+        return written
+
+    def dict_schema(self, schema: core_schema.DictSchema) -> Schema:
+        """A JSON key is text. pydantic says nothing of integer keys, and lists numbers for a numeric enum."""
+        written = super().dict_schema(schema)
+        if self.mode == "validation" and schema.get("keys_schema", {}).get("type") == "int":
+            written["propertyNames"] = {"pattern": "^(0|-?[1-9][0-9]*)$"}
+        with suppress(RuntimeError):  # the keys' type is not written yet
+            choices = self.resolve_ref_schema(written.get("propertyNames", {})).get("enum", ())
+            if any(not isinstance(choice, str) for choice in choices):
+                written["propertyNames"] = {"enum": [str(choice) for choice in choices]}
+        return written
+
+    def field_is_present(self, field: Any) -> bool:
+        is_settable = self.mode == "serialization" or field.get("init", True)
+        return is_settable and super().field_is_present(field)
+
+    def enum_schema(self, schema: core_schema.EnumSchema) -> Schema:
+        """Bare numbers tell a model nothing, so their names go in the description."""
+        written = super().enum_schema(schema)
+        if written.get("type") == "integer":
+            meanings = ", ".join(f"{member.value} = {member.name}" for member in schema["members"])
+            written["description"] = f"{meanings}. {written.get('description', '')}".rstrip()
+        return written
+
+
+@_cached_by_type
+def rich_schema(annotation: Any, mode: Mode) -> Schema:
+    """The schema, with its `$defs`. Raises ToolDefinitionError when pydantic cannot make one."""
+    try:
+        return _tidy(adapter_for(annotation).json_schema(mode=mode, schema_generator=ShownSchema))
+    except Exception as error:
+        reason = str(error).partition("\n")[0]
+        raise ToolDefinitionError(f"its type has no JSON Schema ({reason})") from error
+
+
+@_cached_by_type
+def has_json_form(annotation: Any) -> bool:
+    try:
+        rich_schema(annotation, "validation")
+    except ToolDefinitionError:
+        return False
+    return True
+
+
+def joint_schemas(annotations: Sequence[Any]) -> tuple[list[Schema], Schema]:
+    """The schemas of several types and their shared `$defs`, in which classes of one name stay apart."""
+    inputs: list[tuple[int, Mode, TypeAdapter[Any]]] = [
+        (index, "validation", adapter_for(annotation)) for index, annotation in enumerate(annotations)
+    ]
+    schemas, shared = TypeAdapter.json_schemas(inputs, schema_generator=ShownSchema)
+    return [_tidy(schemas[index, mode]) for index, mode, _ in inputs], _tidy(shared).get("$defs", {})
+
+
+def from_json_value(annotation: Any, value: Any, is_argument: bool = False) -> Any:
+    """`value` as the type, when it is that type's JSON form. Otherwise `value` itself."""
+    try:
+        if is_argument and isinstance(value, WrittenFloat):
+            return adapter_for(annotation).validate_python(Decimal(str(value)), strict=True)
+        if not is_plain_data(value):
+            return value
+        extra: Any = "forbid" if is_argument and not _sets_extra(annotation) else None
+        converted = adapter_for(annotation).validate_json(to_json(value), strict=True, extra=extra)
+    except Exception:
+        return value
+    is_json = is_plain_data(converted)  # 3 must not turn into 3.0
+    return value if is_json or _merges_keys(value, converted) else converted
+
+
+def _merges_keys(value: Any, converted: Any) -> bool:
+    if isinstance(value, dict) and isinstance(converted, dict):
+        return len(converted) < len(value) or any(map(_merges_keys, value.values(), converted.values()))
+    is_array = isinstance(value, list) and isinstance(converted, list | tuple)
+    return is_array and any(map(_merges_keys, value, converted))
+
+
+@_cached_by_type
+def _sets_extra(annotation: Any) -> bool:
+    return any(
+        extra_of(node) in ("allow", "ignore") for node in nodes_in(adapter_for(annotation).core_schema)
+    )
+
+
+def _tidy(root: Schema) -> Schema:
+    for name, schema in subschemas(root):
+        schema.pop("title", None)
+        default = schema.get("default")
+        if default is not None and (default == _MASKED or shown_default(name, default) is None):
+            del schema["default"]
+        if not is_plain_data(schema.get("examples")):
+            del schema["examples"]
+        if "anyOf" in schema:
+            schema.update(any_of(schema.pop("anyOf")) | schema)
+        if "description" in schema and ("properties" in schema or "enum" in schema):
+            _clean_class_docstring(schema)
+    return root
+
+
+def _clean_class_docstring(schema: Schema) -> None:
+    """Move what a class's docstring says of its attributes to their own schemas."""
+    doc = parse_docstring(schema.pop("description"))
+    if doc.description:
+        schema["description"] = shorten(doc.description, MAX_DESCRIPTION)
+    for name, field in schema.get("properties", {}).items():
+        if name in doc.entries and doc.entries[name].text and isinstance(field, dict):
+            field.setdefault("description", shorten(doc.entries[name].text, MAX_PARAMETER_DESCRIPTION))

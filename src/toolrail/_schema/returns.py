@@ -1,0 +1,55 @@
+"""What a callable's return annotation says about its results."""
+
+from collections import abc
+from functools import cached_property
+from types import NoneType
+from typing import Any, get_args, get_origin
+
+from toolrail._data.errors import ToolDefinitionError
+from toolrail._results.plain import Conversion
+from toolrail._schema.adapters import from_json_value, rich_schema
+from toolrail._schema.narrowing import Narrower
+from toolrail._schema.type_forms import NO_FORM
+from toolrail._schema.type_schemas import Schema, plain_schema
+from toolrail._signature.interface import EMPTY, Interface
+
+_DRAINED = (abc.Iterator, abc.Generator, abc.AsyncIterator, abc.AsyncIterable, abc.AsyncGenerator)
+
+
+class ReturnType:
+    def __init__(self, interface: Interface) -> None:
+        self._declared = interface.result_schema
+        self._annotation: Any = NO_FORM
+        self._is_whole = False
+        if interface.returns is not EMPTY:
+            narrower = Narrower(interface.scope, is_input=False)
+            self._annotation = narrower.narrow(_as_delivered(interface.scope.resolve(interface.returns)))
+            self._is_whole = not (narrower.dropped or narrower.unresolved)
+
+    @cached_property
+    def schema(self) -> Schema | None:
+        """None unless every result is sure to fit."""
+        if self._declared is not None:
+            return self._declared
+        if not self._is_whole or self._annotation in (NO_FORM, NoneType, Any):
+            return None
+        try:
+            return plain_schema(self._annotation) or rich_schema(self._annotation, "serialization")
+        except ToolDefinitionError:
+            return None
+
+    def load(self, value: Any) -> Any:
+        if self._annotation is NO_FORM or plain_schema(self._annotation) is not None:
+            return value
+        rebuilt = from_json_value(self._annotation, value)
+        # The type's validators have now run a second time, and may have changed it again.
+        conversion = Conversion(strict=False)
+        return rebuilt if conversion.plain(rebuilt) == value and not conversion.used_up_iterator else value
+
+
+def _as_delivered(annotation: Any) -> Any:
+    """The type of the value once the executor has awaited it and drained it."""
+    origin, arguments = get_origin(annotation) or annotation, get_args(annotation) or (Any,)
+    if origin in (abc.Awaitable, abc.Coroutine):
+        return _as_delivered(arguments[-1])
+    return list[arguments[0]] if origin in _DRAINED else annotation  # type: ignore[valid-type]

@@ -1,0 +1,129 @@
+"""The JSON Schema of one annotation. Plain types never load pydantic."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from math import isfinite
+from types import NoneType, UnionType
+from typing import Annotated, Any, Literal, Union, get_origin
+
+Schema = dict[str, Any]
+
+JSON_TYPES = {str: "string", int: "integer", float: "number", bool: "boolean", NoneType: "null"}
+_BOUNDS = {
+    "Ge": ("ge", "minimum"),
+    "Gt": ("gt", "exclusiveMinimum"),
+    "Le": ("le", "maximum"),
+    "Lt": ("lt", "exclusiveMaximum"),
+}
+_LIMITS = {
+    "integer": _BOUNDS,
+    "number": _BOUNDS,
+    "string": {"MinLen": ("min_length", "minLength"), "MaxLen": ("max_length", "maxLength")},
+    "array": {"MinLen": ("min_length", "minItems"), "MaxLen": ("max_length", "maxItems")},
+}
+
+
+def type_schema(annotation: Any) -> Schema:
+    """The schema of an annotation that has a JSON form. It may be shared, so copy it to change it."""
+    schema = plain_schema(annotation)
+    if schema is None:
+        from toolrail._schema.adapters import rich_schema
+
+        schema = rich_schema(annotation, "validation")
+    return schema
+
+
+def plain_schema(annotation: Any) -> Schema | None:
+    """The schema of a type whose values are JSON as they are, or None for any other type."""
+    if annotation is Any:
+        return {}
+    if type(annotation) is type and annotation in JSON_TYPES:
+        return {"type": JSON_TYPES[annotation]}
+    origin = get_origin(annotation) or annotation
+    arguments: Any = () if origin is annotation else getattr(annotation, "__args__", ())
+    if origin is Literal:
+        return _choices(arguments)
+    if origin is Annotated and arguments:
+        return _limited(plain_schema(arguments[0]), annotation.__metadata__)
+    if origin is list:
+        items = plain_schema(arguments[0]) if arguments else {}
+        return None if items is None else {"type": "array", "items": items}
+    if origin is dict and (not arguments or (len(arguments) == 2 and arguments[0] is str)):
+        values = plain_schema(arguments[1]) if arguments else {}
+        return None if values is None else {"type": "object", "additionalProperties": values or True}
+    if (origin is Union or origin is UnionType) and arguments and not floats_whole_numbers(arguments):
+        members = [schema for member in arguments if (schema := plain_schema(member)) is not None]
+        return any_of(members) if len(members) == len(arguments) else None
+    return None
+
+
+def floats_whole_numbers(members: Collection[Any]) -> bool:
+    """Whether a union would turn 3 into 3.0, for a function that goes by the type that it is given."""
+    return float in members and int not in members and len(members) - (NoneType in members) > 1
+
+
+def _limited(schema: Schema | None, metadata: tuple[Any, ...]) -> Schema | None:
+    """The schema with the commonest limits written in, or None if pydantic has to read the metadata."""
+    for each in metadata:
+        if schema is None or isinstance(each, Lenient):
+            continue
+        keywords = {} if "enum" in schema else _LIMITS.get(schema.get("type", ""), {})
+        attribute, keyword = keywords.get(type(each).__name__, ("", ""))
+        limit = getattr(each, attribute, None) if type(each).__module__ == "annotated_types" else None
+        is_exact = type(limit) is int or (
+            type(limit) is float and schema["type"] == "number" and isfinite(limit)
+        )
+        schema = schema | {keyword: limit} if is_exact else None
+    return schema
+
+
+def _choices(values: tuple[Any, ...]) -> Schema | None:
+    kinds = {JSON_TYPES.get(type(value)) for value in values}
+    if None in kinds or not values:
+        return None
+    return {"type": kinds.pop(), "enum": list(values)} if len(kinds) == 1 else {"enum": list(values)}
+
+
+def any_of(members: list[Schema]) -> Schema:
+    """A union, without the members that another one covers."""
+    if {} in members:
+        return {}
+    kept: list[Schema] = []
+    for member in members:
+        if member not in kept and not _is_covered_number(member, members):
+            kept.append(member)
+    return kept[0] if len(kept) == 1 else {"anyOf": kept}
+
+
+def _is_covered_number(member: Schema, members: list[Schema]) -> bool:
+    if member.get("type") != "integer":
+        return False
+    return {"type": "number"} in members or (len(member) > 1 and {"type": "integer"} in members)
+
+
+@dataclass(frozen=True)
+class Lenient:
+    """Annotated metadata for a guess: the type is shown, and converts what fits it, but refuses nothing."""
+
+    annotation: Any
+
+    def __get_pydantic_core_schema__(self, source: Any, handler: Any) -> Any:
+        from pydantic_core import core_schema
+
+        shown = handler(source)
+        keep = plain_schema(self.annotation) is not None
+        convert = (lambda value: value) if keep else self._convert
+        return core_schema.no_info_plain_validator_function(convert, json_schema_input_schema=shown)
+
+    def _convert(self, value: Any) -> Any:
+        from toolrail._schema.adapters import from_json_value
+
+        return from_json_value(self.annotation, value, is_argument=True)
+
+
+def is_lenient(annotation: Any) -> bool:
+    return any(isinstance(each, Lenient) for each in getattr(annotation, "__metadata__", ()))
+
+
+def lenient(annotation: Any) -> Any:
+    return annotation if annotation is Any else Annotated[annotation, Lenient(annotation)]

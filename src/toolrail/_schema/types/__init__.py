@@ -1,1 +1,0 @@
-"""Turns Python types into JSON Schema."""

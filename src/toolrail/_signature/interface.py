@@ -1,0 +1,69 @@
+"""What is known of a callable, before any option shapes it."""
+
+import inspect
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from toolrail._signature.docstrings import Docstring
+from toolrail._signature.scopes import Scope
+
+Kind = inspect._ParameterKind
+EMPTY: Any = inspect.Parameter.empty
+UNKNOWN: Any = ...
+"""The default of a parameter that is optional, when nothing says what its default is."""
+
+
+@dataclass(slots=True)
+class Parameter:
+    name: str
+    kind: Kind
+    annotation: Any = EMPTY
+    default: Any = EMPTY
+    is_context: bool = False
+    scope: Scope | None = None
+    """Where the annotation was written, if not beside the callable."""
+    postponed: Any = None
+    """The annotation's text, if it was written as text."""
+
+    @property
+    def is_variadic(self) -> bool:
+        return self.kind is Kind.VAR_POSITIONAL or self.kind is Kind.VAR_KEYWORD
+
+    @property
+    def may_be_omitted(self) -> bool:
+        return self.is_variadic or (self.default is not EMPTY and not is_field(self.default))
+
+
+@dataclass(slots=True)
+class Interface:
+    fn: Callable[..., Any]
+    target: Any
+    """The function or class behind `fn`'s partials and decorators."""
+    owner: object
+    scope: Scope
+    doc: Docstring
+    parameters: list[Parameter] = field(default_factory=list)
+    """All but **kwargs, and then the names that **kwargs is known to take."""
+    kwargs: Parameter | None = None
+    returns: Any = EMPTY
+    bound: dict[str, Any] = field(default_factory=dict)
+    """What partials have bound."""
+    notes: list[str] = field(default_factory=list)
+    schema: dict[str, Any] | None = None
+    """The JSON Schema of the arguments, when that declares them instead of annotations."""
+    result_schema: dict[str, Any] | None = None
+    undeclared: dict[str, Parameter] = field(default_factory=dict)
+    """The function's own parameters that this schema does not list."""
+
+    def declares(self, name: str) -> bool:
+        return any(parameter.name == name for parameter in self.parameters)
+
+    def accepts(self, name: str) -> bool:
+        return self.kwargs is not None or name in self.undeclared or self.declares(name)
+
+
+def is_field(value: Any) -> bool:
+    """Whether this came from pydantic's `Field()`. Answers without importing pydantic."""
+    return isinstance(value, getattr(sys.modules.get("pydantic.fields"), "FieldInfo", ()))

@@ -1,0 +1,153 @@
+"""Reads a callable's parameters as they are written, and the names that its **kwargs takes."""
+
+import dataclasses
+import inspect
+from types import FunctionType, UnionType
+from typing import Annotated, Any, Union, get_args, get_origin
+
+from toolrail._data.context import ToolContext
+from toolrail._schema.type_forms import alias_value, is_alias, is_typed_dict, is_unpacked
+from toolrail._signature.docstrings import Entry, parse_docstring
+from toolrail._signature.interface import EMPTY, UNKNOWN, Interface, Kind, Parameter
+from toolrail._signature.scopes import POSTPONED, Scope, declaring_class
+
+Written = tuple[list[Parameter], Any]
+"""Parameters and a return annotation, with no annotation resolved yet."""
+
+_VARIADIC_FLAGS = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
+_MAX_CONTEXT_NESTING = 3
+
+
+def written_signature(fn: Any) -> Written | None:
+    """None for a builtin that has none."""
+    if type(fn) is FunctionType and not vars(fn) and not fn.__code__.co_flags & _VARIADIC_FLAGS:
+        return _of_plain_function(fn)
+    wrapper = getattr(fn, "__func__", fn)
+    is_wrapper = inspect.isfunction(wrapper) and hasattr(wrapper, "__wrapped__")
+    flags = wrapper.__code__.co_flags & _VARIADIC_FLAGS if is_wrapper else _VARIADIC_FLAGS
+    try:
+        # A wrapper that spells out its parameters may supply some of the wrapped function's itself.
+        parameters, returns = from_signature(inspect.signature(fn, follow_wrapped=bool(flags)))
+    except (TypeError, ValueError):
+        return None
+    is_dispatcher = is_wrapper and hasattr(wrapper, "register")
+    if is_dispatcher and wrapper is fn and parameters and parameters[0].name in ("self", "cls"):
+        del parameters[0]  # singledispatchmethod has bound it, but does not say so
+    by_position = len(parameters) if flags == inspect.CO_VARARGS else int(is_dispatcher)
+    if is_wrapper and flags & inspect.CO_VARARGS:
+        by_position = max(by_position, _renamed_by(wrapper, parameters, is_bound=wrapper is not fn))
+    for parameter in parameters[:by_position]:
+        if parameter.kind is Kind.POSITIONAL_OR_KEYWORD:
+            parameter.kind = Kind.POSITIONAL_ONLY
+    return parameters, returns
+
+
+def _renamed_by(wrapper: Any, parameters: list[Parameter], is_bound: bool) -> int:
+    """How many leading parameters a wrapper such as `(request, *args, **kwargs)` cannot take by name."""
+    code = wrapper.__code__
+    required = code.co_argcount - len(wrapper.__defaults__ or ())  # an optional one is the wrapper's own
+    pairs = zip(code.co_varnames[is_bound:required], parameters, strict=False)
+    return max((count for count, (own, each) in enumerate(pairs, 1) if own != each.name), default=0)
+
+
+def from_signature(signature: inspect.Signature) -> Written:
+    parameters = []
+    for each in signature.parameters.values():
+        is_factory = type(each.default).__module__ == dataclasses.__name__
+        parameters.append(
+            Parameter(each.name, each.kind, each.annotation, UNKNOWN if is_factory else each.default)
+        )
+    return parameters, signature.return_annotation
+
+
+def _of_plain_function(fn: FunctionType) -> Written:
+    """The common case, in a quarter of the time that `inspect.signature` takes."""
+    code, annotations = fn.__code__, fn.__annotations__
+    names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+    defaults = dict(zip(reversed(names[: code.co_argcount]), reversed(fn.__defaults__ or ()), strict=False))
+    defaults.update(fn.__kwdefaults__ or {})
+    kinds = [Kind.POSITIONAL_ONLY] * code.co_posonlyargcount
+    kinds += [Kind.POSITIONAL_OR_KEYWORD] * (code.co_argcount - code.co_posonlyargcount)
+    kinds += [Kind.KEYWORD_ONLY] * code.co_kwonlyargcount
+    parameters = [
+        Parameter(name, kind, annotations.get(name, EMPTY), defaults.get(name, EMPTY))
+        for name, kind in zip(names, kinds, strict=True)
+    ]
+    return parameters, annotations.get("return", EMPTY)
+
+
+def read_parameters(interface: Interface, written: Written | None, guesses: bool) -> None:
+    if written is None and not guesses:
+        written = [Parameter("kwargs", Kind.VAR_KEYWORD)], EMPTY
+    elif written is None:
+        from toolrail._signature.guessed_signatures import guess_parameters
+
+        written = guess_parameters(interface), EMPTY
+    interface.parameters, interface.returns = written
+    if isinstance(interface.scope.author, type):
+        _find_inherited(interface.parameters, interface.scope.author)
+    for parameter in interface.parameters:
+        interface.scope.can_wait = parameter.kind is not Kind.VAR_KEYWORD
+        resolve_annotation(parameter, interface.scope)
+    interface.scope.can_wait = False
+    if interface.parameters and interface.parameters[-1].kind is Kind.VAR_KEYWORD:
+        kwargs = interface.kwargs = interface.parameters.pop()
+        if not _read_unpacked(interface, kwargs) and guesses:
+            from toolrail._signature.guessed_signatures import guess_keywords
+
+            guess_keywords(interface, kwargs)
+
+
+def _find_inherited(fields: list[Parameter], cls: type) -> None:
+    """A generated `__init__` repeats the annotations of base classes."""
+    for each in fields:
+        if (owner := declaring_class(cls, each.name)) is not cls:
+            each.scope = Scope(owner)
+
+
+def resolve_annotation(parameter: Parameter, scope: Scope) -> None:
+    """May be called again, once more names exist."""
+    scope = parameter.scope or scope
+    if isinstance(parameter.annotation, POSTPONED):
+        parameter.postponed = parameter.annotation
+    if parameter.postponed is not None:
+        parameter.annotation = scope.resolve(parameter.postponed)
+    parameter.is_context = _is_context(parameter.annotation, scope)
+
+
+def _is_context(annotation: Any, scope: Scope, depth: int = 0) -> bool:
+    if isinstance(annotation, type):
+        return ToolContext in annotation.__mro__
+    if isinstance(annotation, POSTPONED):
+        parts: tuple[Any, ...] = (scope.resolve(annotation),)
+    elif (origin := get_origin(annotation)) is Union or origin is UnionType:
+        parts = annotation.__args__ if annotation is not origin else ()
+    elif origin is Annotated:
+        parts = get_args(annotation)[:1]
+    else:
+        parts = (alias_value(annotation),) if is_alias(annotation) else ()
+    for part in parts if depth < _MAX_CONTEXT_NESTING else ():
+        if _is_context(part, scope, depth + 1):
+            return True
+    return False
+
+
+def _read_unpacked(interface: Interface, kwargs: Parameter) -> bool:
+    """Take the names of `**kwargs: Unpack[SomeTypedDict]`."""
+    if not is_unpacked(kwargs.annotation):
+        return False
+    record = interface.scope.resolve(get_args(kwargs.annotation)[0])
+    record = get_origin(record) or record
+    kwargs.annotation = Any
+    if not is_typed_dict(record):
+        return False
+    interface.kwargs = None
+    from toolrail._schema.records import field_texts, record_fields
+
+    entries = {name: Entry(text) for name, text in field_texts(record).items()}
+    interface.doc.entries = entries | parse_docstring(record.__doc__).entries | interface.doc.entries
+    for name, annotation, is_required, scope in record_fields(record):
+        if not interface.declares(name):
+            default = EMPTY if is_required else UNKNOWN
+            interface.parameters.append(Parameter(name, Kind.KEYWORD_ONLY, annotation, default, scope=scope))
+    return True

@@ -1,0 +1,175 @@
+"""Checks a tool's options, and refuses policies that cannot be enforced."""
+
+import dataclasses
+import math
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, get_args
+
+from toolrail._data.errors import ToolDefinitionError
+from toolrail._tools.function_type import FunctionType
+from toolrail._tools.options import Isolation, PolicyOptions
+
+LEGAL_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,63}")
+NAME_RULE = "1 to 64 ASCII letters, digits and underscores, not starting with a digit"
+
+_DEFAULT_POLICY = PolicyOptions()
+_POLICY_NAMES = frozenset(field.name for field in dataclasses.fields(PolicyOptions))
+
+
+@contextmanager
+def naming_errors(tool: object) -> Iterator[None]:
+    """Put the tool's name in front of a definition error raised in the block."""
+    try:
+        yield
+    except ToolDefinitionError as error:
+        error.args = (f"Tool {tool!r}: {error}",)
+        raise
+
+
+def near_name_hint(name: str, known: Iterable[str]) -> str:
+    """A sentence that suggests the nearest of `known`, or nothing."""
+    from difflib import get_close_matches
+
+    near = get_close_matches(name, list(known), n=1)
+    return f" Did you mean {near[0]!r}?" if near else ""
+
+
+def _is_text(value: Any) -> bool:
+    return isinstance(value, str)
+
+
+def _is_flag(value: Any) -> bool:
+    return isinstance(value, bool)
+
+
+def _is_amount(value: Any) -> bool:
+    return isinstance(value, int | float) and not _is_flag(value) and 0 <= value < math.inf
+
+
+def _is_duration(value: Any) -> bool:
+    return value is None or (_is_amount(value) and value > 0)
+
+
+def _is_exception_class(value: Any) -> bool:
+    return isinstance(value, type) and issubclass(value, Exception)
+
+
+def _each(test: Callable[[Any], bool]) -> Callable[[Any], bool]:
+    return lambda values: all(map(test, values))
+
+
+def _names_to(test: Callable[[Any], bool]) -> Callable[[Any], bool]:
+    return lambda value: isinstance(value, Mapping) and all(_is_text(k) and test(v) for k, v in value.items())
+
+
+_FLAG = (_is_flag, "True or False")
+_FUNCTION = (callable, "a function")
+_DURATION = (_is_duration, "a number of seconds above 0, or None")
+_TEXTS = (_each(_is_text), "a string or a list of strings")
+_EXCEPTIONS = (_each(_is_exception_class), "an Exception subclass or a list of them")
+_RULES: dict[str, tuple[Callable[[Any], Any], str]] = {
+    "name": (lambda value: _is_text(value) and LEGAL_NAME.fullmatch(value), NAME_RULE),
+    "description": (_is_text, "a string"),
+    "fixed": (_names_to(lambda _: True), "a mapping of parameter names to values"),
+    "hide": _TEXTS,
+    "rename": (_names_to(lambda new: _is_text(new) and new), "a mapping of parameter names to new names"),
+    "result": _FUNCTION,
+    "inject": (_names_to(callable), "a mapping of parameter names to functions of the ToolContext"),
+    "errors": _EXCEPTIONS,
+    "open_kwargs": _FLAG,
+    "kind": (lambda value: _is_text(value) and value, "a string that is not empty"),
+    "tags": _TEXTS,
+    "parallel_safe": _FLAG,
+    "idempotent": _FLAG,
+    "require_approval": (
+        lambda value: _is_flag(value) or callable(value),
+        "True, False or a function of (arguments, ctx)",
+    ),
+    "preview": _FUNCTION,
+    "cost": (
+        lambda value: _is_amount(value) or callable(value),
+        "a number of 0 or more, or a function of (arguments, ctx)",
+    ),
+    "timeout": _DURATION,
+    "retries": (lambda value: _is_amount(value) and isinstance(value, int), "a whole number of 0 or more"),
+    "retry_on": _EXCEPTIONS,
+    "backoff": (_is_amount, "a number of seconds, 0 or more"),
+    "cache_ttl": _DURATION,
+    "isolation": (lambda value: value in get_args(Isolation), '"thread", "inline" or "process"'),
+    "remote": _FLAG,
+}
+_ONE_OR_MANY = frozenset({"hide", "errors", "tags", "retry_on"})
+_MAPPINGS = frozenset({"fixed", "rename", "inject"})
+_NONE_MEANS_UNSET = frozenset({"name", "description", "result", "preview"})
+
+
+def one_or_many(value: Any) -> tuple[Any, ...]:
+    return tuple(value) if isinstance(value, Iterable) and not isinstance(value, str | bytes) else (value,)
+
+
+def check_options(options: Mapping[str, Any]) -> dict[str, Any]:
+    """A private copy of the options, with a tuple wherever one value or many may be given."""
+    checked = {}
+    for option, given in options.items():
+        if option not in _RULES:
+            hint = near_name_hint(option, _RULES) or f" The options are: {', '.join(_RULES)}."
+            raise ToolDefinitionError(f"there is no option {option!r}.{hint}")
+        if given is None and option in _NONE_MEANS_UNSET:
+            continue
+        value = one_or_many(given) if option in _ONE_OR_MANY else given
+        is_valid, expected = _RULES[option]
+        if not is_valid(value):
+            # A mapping may hold credentials, which must stay out of logs.
+            shown = f"this {type(given).__name__}" if option in _MAPPINGS else f"{given!r:.80}"
+            raise ToolDefinitionError(f"{option}= must be {expected}, not {shown}.")
+        checked[option] = dict(value) if option in _MAPPINGS else value
+    return checked
+
+
+def overlay(base: Mapping[str, Any], extra: Mapping[str, Any]) -> dict[str, Any]:
+    """Lay checked options over others. Shaping options add up, so that nothing hidden comes back."""
+    merged = {**base, **extra}
+    for option in base.keys() & extra.keys():
+        if option in _MAPPINGS:
+            merged[option] = base[option] | extra[option]
+        elif option == "hide":
+            merged[option] = base[option] + extra[option]
+    return merged
+
+
+def make_policy(options: Mapping[str, Any], function_type: FunctionType, owner: object) -> PolicyOptions:
+    chosen = {option: value for option, value in options.items() if option in _POLICY_NAMES}
+    if not chosen:
+        return _DEFAULT_POLICY
+    policy = PolicyOptions(**{**chosen, "tags": frozenset(chosen.get("tags", ()))})
+    if fault := _why_unenforceable(policy, function_type, owner):
+        raise ToolDefinitionError(fault)
+    return policy
+
+
+def _why_unenforceable(policy: PolicyOptions, function_type: FunctionType, owner: object) -> str | None:
+    blocks = function_type in (FunctionType.SYNC, FunctionType.SYNC_GENERATOR)
+    if policy.retries and not (policy.retry_on or policy.idempotent):
+        return (
+            "retries= could repeat a call that took effect. Name the exceptions that are safe to retry "
+            "with retry_on=, or say idempotent=True."
+        )
+    if policy.retry_on and not policy.retries:
+        return "retry_on= does nothing without retries=. Say how many retries to make."
+    if policy.timeout is not None and policy.isolation == "inline" and blocks:
+        return (
+            'timeout= cannot interrupt a blocking function with isolation="inline". '
+            'Use isolation="thread" or "process".'
+        )
+    if policy.isolation == "process" and policy.remote:
+        return 'remote=True already runs the tool in another process. Drop isolation="process".'
+    if policy.isolation == "process" and owner is not None and not policy.parallel_safe:
+        return (
+            f'isolation="process" runs on a copy of the {type(owner).__name__}, so changes to it would be '
+            "lost. Say parallel_safe=True if the tool changes nothing in it."
+        )
+    if policy.preview is not None and policy.require_approval is False:
+        return "preview= is shown only to an approver. Add require_approval=."
+    return None

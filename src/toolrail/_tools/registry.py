@@ -1,0 +1,185 @@
+"""A set of tools with distinct names."""
+
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any, TypeVar, Unpack, overload
+
+from toolrail._data.errors import ToolDefinitionError, UnknownTool
+from toolrail._tools.building import build_raw_spec, build_spec
+from toolrail._tools.option_checks import near_name_hint, one_or_many
+from toolrail._tools.options import SharedOptions, ToolOptions
+from toolrail._tools.revision import next_revision
+from toolrail._tools.spec import ToolSpec
+
+if TYPE_CHECKING:
+    from toolrail._tools.search import SearchIndex
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+Embed = Callable[[list[str]], Any]
+
+_adding = threading.Lock()
+
+
+class Registry:
+    """Holds tools in the order they were added. A tool is never replaced or removed.
+
+    With `strict=True`, a tool that has notes (anything guessed or left out) is an error.
+    `embed` turns a list of texts into vectors, for `search`.
+    """
+
+    def __init__(self, *, strict: bool = False, embed: Embed | None = None) -> None:
+        self.strict = strict
+        self.embed = embed
+        self._specs: dict[str, ToolSpec] = {}
+        self.specs: Mapping[str, ToolSpec] = MappingProxyType(self._specs)
+        """A live, read-only view of the tools by name."""
+        self._legal_names: dict[str, str] = {}
+        """What each name given to `wrap_schema` became, where it had to change."""
+        self._index: tuple[Embed | None, SearchIndex] | None = None
+
+    @overload
+    def tool(self, fn: Function, /, **options: Unpack[ToolOptions]) -> Function: ...
+    @overload
+    def tool(self, /, **options: Unpack[ToolOptions]) -> Callable[[Function], Function]: ...
+    def tool(self, fn: Any = None, /, **options: Unpack[ToolOptions]) -> Any:
+        """A decorator, with or without options, that adds a function and gives it back unchanged."""
+
+        def register(fn: Function) -> Function:
+            self.wrap(fn, **options)
+            return fn
+
+        return register if fn is None else register(fn)
+
+    def wrap(self, fn: Callable[..., Any] | ToolSpec, /, **options: Unpack[ToolOptions]) -> ToolSpec:
+        """Add any callable as a tool. Given a tool, lay the options over those that it has."""
+        return self.add(build_spec(fn, options))
+
+    def wrap_object(
+        self,
+        obj: object,
+        /,
+        include: str | Iterable[str],
+        *,
+        prefix: str = "",
+        overrides: Mapping[str, ToolOptions] | None = None,
+        **options: Unpack[SharedOptions],
+    ) -> list[ToolSpec]:
+        """Add the listed methods of an object, or functions of a module: all of them, or none.
+
+        `options` apply to each, and `overrides` holds more options by method name.
+        """
+        from toolrail._tools.objects import build_object_specs
+
+        specs = build_object_specs(obj, one_or_many(include), prefix, overrides or {}, options)
+        self._add_all(specs)
+        return specs
+
+    def wrap_schema(
+        self,
+        name: str,
+        description: str | None,
+        parameters: Mapping[str, Any],
+        fn: Callable[..., Any],
+        *,
+        result_schema: Mapping[str, Any] | None = None,
+        **options: Unpack[SharedOptions],
+    ) -> ToolSpec:
+        """Add a tool that a JSON Schema declares, and that runs as `fn(**arguments)`.
+
+        A name that providers would refuse is made legal; the spec has the result.
+        """
+        from toolrail._tools.legal_names import legal_name
+
+        if not isinstance(name, str) or not name:
+            raise ToolDefinitionError(f"A tool's name must be a string that is not empty, not {name!r}.")
+        if name in self._legal_names or (name in self._specs and name not in self._legal_names.values()):
+            raise _duplicate(name)
+        named = {"name": legal_name(name, self._specs), "description": description}
+        spec = self.add(build_raw_spec(fn, parameters, result_schema, {**options, **named}))
+        if spec.name != name:
+            self._legal_names[name] = spec.name
+        return spec
+
+    def add(self, spec: ToolSpec) -> ToolSpec:
+        """Add a tool that is already built, such as one from another registry."""
+        if not isinstance(spec, ToolSpec):
+            raise ToolDefinitionError(f"add() takes a ToolSpec, not a {type(spec).__name__}. Use wrap().")
+        self._add_all((spec,))
+        return spec
+
+    def _add_all(self, specs: Sequence[ToolSpec]) -> None:
+        with _adding:
+            new: dict[str, ToolSpec] = {}
+            for spec in specs:
+                if spec.name in self._specs or spec.name in new:
+                    raise _duplicate(spec.name)
+                if self.strict and spec.notes:
+                    raise ToolDefinitionError(
+                        f"Tool {spec.name!r} has notes, and the registry is strict: {'; '.join(spec.notes)}."
+                    )
+                new[spec.name] = spec
+            self._specs.update(new)
+        next_revision()
+
+    def get(self, name: str) -> ToolSpec:
+        """The tool of that name. Raises `UnknownTool`."""
+        if name not in self._specs:
+            raise UnknownTool(f"There is no tool {name!r}.{near_name_hint(name, self._specs)}")
+        return self._specs[name]
+
+    def subset(
+        self,
+        names: str | Iterable[str] | None = None,
+        tags: str | Iterable[str] | None = None,
+        kinds: str | Iterable[str] | None = None,
+    ) -> "Registry":
+        """A new registry of the tools that pass every filter given. One matching tag is enough."""
+        specs = list(self)
+        if names is not None:
+            wanted = set(one_or_many(names))
+            for name in sorted(wanted - self._specs.keys()):
+                hint = near_name_hint(name, self._specs)
+                raise ToolDefinitionError(f"subset() names {name!r}, which is not a tool.{hint}")
+            specs = [spec for spec in specs if spec.name in wanted]
+        if tags is not None:
+            wanted = set(one_or_many(tags))
+            specs = [spec for spec in specs if wanted & spec.policy.tags]
+        if kinds is not None:
+            wanted = set(one_or_many(kinds))
+            specs = [spec for spec in specs if spec.policy.kind in wanted]
+        part = Registry(strict=self.strict, embed=self.embed)
+        part._add_all(specs)
+        return part
+
+    def search(
+        self,
+        query: str,
+        limit: int = 5,
+        embed: Embed | None = None,
+        allowed: Callable[[ToolSpec], bool] | None = None,
+    ) -> list[ToolSpec]:
+        """The tools that best match `query`, best first."""
+        from toolrail._tools.search import SearchIndex
+
+        embed = self.embed if embed is None else embed
+        index = self._index
+        if index is None or index[0] != embed:
+            index = self._index = (embed, SearchIndex(self.specs, embed))
+        return index[1].search(query, limit, allowed)
+
+    def __len__(self) -> int:
+        return len(self._specs)
+
+    def __contains__(self, name: object) -> bool:
+        return self._specs.get(name.name) is name if isinstance(name, ToolSpec) else name in self._specs
+
+    def __iter__(self) -> Iterator[ToolSpec]:
+        return iter(list(self._specs.values()))
+
+    def __repr__(self) -> str:
+        return f"<Registry of {len(self)} tools>"
+
+
+def _duplicate(name: str) -> ToolDefinitionError:
+    return ToolDefinitionError(f"Tool {name!r}: the registry already has a tool of that name. Pass name=.")

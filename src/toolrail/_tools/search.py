@@ -1,0 +1,112 @@
+"""Finds the tools that fit a query, by keywords and, given an embedding function, by meaning too."""
+
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import chain, compress, islice
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from toolrail._tools.revision import current_revision
+from toolrail._tools.search_keywords import KeywordIndex
+from toolrail._tools.search_terms import spaced
+from toolrail._tools.spec import ToolSpec
+
+if TYPE_CHECKING:
+    from toolrail._tools.search_vectors import VectorIndex
+
+_LONGEST_QUERY = 2000
+
+
+class SearchIndex:
+    """An index of a live mapping of tools. It reads each tool once, and again when it is described anew."""
+
+    def __init__(
+        self, specs: Mapping[str, ToolSpec], embed: Callable[[list[str]], Any] | None = None
+    ) -> None:
+        self._source = specs
+        self._specs: list[ToolSpec] = []
+        self._spec_revisions: list[int] = []
+        self._revision = -1
+        self._lock = threading.Lock()
+        self._keywords = KeywordIndex()
+        self._vectors: VectorIndex | None = None
+        if embed is not None:
+            from toolrail._tools import search_vectors
+
+            self._vectors = search_vectors.VectorIndex(embed)
+
+    def search(
+        self, query: str, limit: int, allowed: Callable[[ToolSpec], bool] | None = None
+    ) -> list[ToolSpec]:
+        """Up to `limit` allowed tools, best first. A query that is a tool's name puts that tool first."""
+        query = query[:_LONGEST_QUERY].strip()
+        if not query or limit <= 0:
+            return []
+        with self._lock:
+            self._refresh()
+            specs, scores = self._specs, self._keywords.scores(query)
+        found: Iterable[ToolSpec] = map(specs.__getitem__, self._ranked(query, scores))
+        if (named := self._source.get(query)) is not None:
+            found = chain([named], (spec for spec in found if spec is not named))
+        return list(islice(found if allowed is None else filter(allowed, found), limit))
+
+    def _ranked(self, query: str, scores: list[float]) -> list[int]:
+        if self._vectors is not None and scores:
+            return self._vectors.ranked(query, scores)
+        return sorted(compress(range(len(scores)), scores), key=scores.__getitem__, reverse=True)
+
+    def _refresh(self) -> None:
+        revision = current_revision()
+        if revision == self._revision:
+            return
+        specs = list(self._source.values())  # a registry only grows, so each tool keeps its number
+        revisions, known = [spec.revision for spec in specs], self._spec_revisions
+        stale = {
+            number: _Text.of(spec)
+            for number, spec in enumerate(specs)
+            if number >= len(known) or known[number] != revisions[number]
+        }
+        if stale and self._vectors is not None:
+            self._vectors.put({number: text.prose() for number, text in stale.items()})
+        for number, text in stale.items():
+            self._keywords.put(number, text.weighted())
+        self._specs, self._spec_revisions, self._revision = specs, revisions, revision
+
+
+class _Text(NamedTuple):
+    """What is searched of one tool: all that the model could see of it, and its tags."""
+
+    name: str
+    description: str
+    labels: str
+    parameters: str
+
+    @classmethod
+    def of(cls, spec: ToolSpec) -> "_Text":
+        labels, parameters = sorted(spec.policy.tags), []
+        for name, node in _nodes(spec.json_schema()):
+            parameters += [spaced(name), str(node.get("description", ""))]
+            labels += map(str, node.get("enum", ()))
+        return cls(spec.name, spec.description, " ".join(labels), " ".join(filter(None, parameters)))
+
+    def weighted(self) -> list[tuple[str, int]]:
+        return [(self.name, 5), (self.description, 2), (self.labels, 2), (self.parameters, 1)]
+
+    def prose(self) -> str:
+        return f"{spaced(self.name)}: {self.description} {self.parameters} {self.labels}".rstrip()
+
+
+def _nodes(schema: Any, name: str = "") -> Iterator[tuple[str, Mapping[str, Any]]]:
+    """Each schema inside `schema`, with the name of the property that it is, if any."""
+    if isinstance(schema, list):
+        for member in schema:
+            yield from _nodes(member)
+    elif isinstance(schema, dict):
+        yield name, schema
+        for member_name, member in schema.get("properties", {}).items():
+            yield from _nodes(member, member_name)
+        for keyword in ("items", "prefixItems", "additionalProperties", "anyOf", "oneOf", "allOf"):
+            if keyword in schema:
+                yield from _nodes(schema[keyword])
+        for keyword in ("$defs", "definitions"):
+            if keyword in schema:
+                yield from _nodes(list(schema[keyword].values()))

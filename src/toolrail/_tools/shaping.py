@@ -1,0 +1,187 @@
+"""Applies fixed, hide, inject, rename and open_kwargs: which parameters the model sees, under which names."""
+
+import inspect
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from toolrail._data.errors import ToolDefinitionError
+from toolrail._schema.object_schema import object_schema
+from toolrail._schema.properties import Property, property_for
+from toolrail._schema.reshaping import declares_names_elsewhere, reshape_schema
+from toolrail._signature.interface import EMPTY, UNKNOWN, Interface, Kind, Parameter
+from toolrail._tools.binding import Binding
+from toolrail._tools.option_checks import near_name_hint
+
+if TYPE_CHECKING:
+    from toolrail._arguments.parser import ArgumentParser
+
+_WITHHOLDING = ("fixed", "inject", "hide")
+
+
+class Shape:
+    """One callable's parameters as a set of options presents them."""
+
+    def __init__(self, interface: Interface, options: Mapping[str, Any]) -> None:
+        self._interface = interface
+        self._parameters = {parameter.name: parameter for parameter in interface.parameters}
+        self._is_open = options.get("open_kwargs", False)
+        self._variadic = next((p.name for p in interface.parameters if p.kind is Kind.VAR_POSITIONAL), None)
+        self.notes = list(interface.notes)
+
+        self._withheld = self._check_names(options)
+        self._shown = self._show(self._withheld, options.get("rename", {}))
+        self._extras = self._type_of_extras()
+        new_names = {shown.parameter.name: name for name, shown in self._shown.items()}
+        self.binding = self._make_binding(options, new_names)
+        self._prerequisites = self.binding.prerequisites(new_names, _supplied(options))
+        self.defaults = {
+            name: shown.default
+            for name, shown in self._shown.items()
+            if shown.default is not EMPTY and shown.default is not UNKNOWN
+        }
+        if interface.schema is None:
+            self.schema = object_schema(self._shown, self._extras)
+        else:
+            self.schema = reshape_schema(interface.schema, new_names, self._is_open)
+
+    @property
+    def unresolved(self) -> list[Parameter]:
+        """The parameters whose annotation names something unknown."""
+        return [shown.parameter for shown in self._shown.values() if not shown.is_resolved]
+
+    def parser(self, tool_name: str) -> "ArgumentParser":
+        from toolrail._arguments.parser import ArgumentParser
+        from toolrail._arguments.validators import NameChecker, declared_validator, typed_validator
+        from toolrail._data.core_nodes import Traits
+
+        if self._interface.schema is None:
+            validator, enforced, traits = typed_validator(self._shown, self._extras, self.schema)
+        else:
+            validator = declared_validator(self.schema, self._interface.target)
+            enforced, traits = self.schema, Traits()
+        is_closed = self._interface.schema is None and not self._is_open
+        reserved = {*self._parameters, *self._withheld, *self._interface.bound} - self._shown.keys()
+        if self._prerequisites or (reserved and not is_closed):
+            validator = NameChecker(validator, frozenset(reserved), self._prerequisites)
+        return ArgumentParser(tool_name, validator, traits, enforced, self.schema, *self.positions())
+
+    def annotation_of(self, name: str) -> Any:
+        shown = self._shown[name]
+        is_written = shown.parameter.annotation is not EMPTY and not shown.parameter.is_variadic
+        return shown.parameter.annotation if is_written else shown.annotation
+
+    def positions(self) -> tuple[tuple[str, ...], str | None]:
+        kinds = {name: shown.parameter.kind for name, shown in self._shown.items()}
+        named = tuple(
+            name
+            for name, kind in kinds.items()
+            if kind <= Kind.POSITIONAL_OR_KEYWORD or self._interface.schema is not None
+        )
+        return named, next((name for name, kind in kinds.items() if kind is Kind.VAR_POSITIONAL), None)
+
+    def _check_names(self, options: Mapping[str, Any]) -> dict[str, str]:
+        """The option that withholds each parameter from the model."""
+        withheld: dict[str, str] = {}
+        for option in (*_WITHHOLDING, "rename"):
+            for name in options.get(option, ()):
+                if withheld.get(name, option) != option:
+                    raise ToolDefinitionError(
+                        f"{name!r} is in both {withheld[name]}= and {option}=. Keep one."
+                    )
+                self._check_name(option, name)
+                if option in _WITHHOLDING:
+                    withheld[name] = option
+        if self._variadic or self._interface.undeclared:
+            self._check_supplied(options)
+        return withheld
+
+    def _check_supplied(self, options: Mapping[str, Any]) -> None:
+        for name, parameter in self._interface.undeclared.items():
+            if (
+                parameter.default is EMPTY
+                and name not in _supplied(options)
+                and not declares_names_elsewhere(self._interface.schema or {})
+            ):
+                raise ToolDefinitionError(
+                    f"the function requires {name!r}, which the schema does not declare. "
+                    "Declare it, or supply it with fixed= or inject=."
+                )
+        if self._variadic and not isinstance(options.get("fixed", {}).get(self._variadic, ()), list | tuple):
+            raise ToolDefinitionError(f"fixed= must give a list for *{self._variadic}.")
+
+    def _check_name(self, option: str, name: str) -> None:
+        if name in self._interface.bound:
+            raise ToolDefinitionError(f"{option}= names {name!r}, which the partial already binds.")
+        parameter = self._parameters.get(name)
+        if parameter is None:
+            self._check_undeclared(option, name)
+        elif parameter.is_context:
+            raise ToolDefinitionError(f"{option}= names {name!r}, but the ToolContext is given at call time.")
+        elif option == "hide" and not parameter.may_be_omitted:
+            raise ToolDefinitionError(
+                f"hide= needs a plain default, not Field(), and {name!r} has none. Use fixed= or inject=."
+            )
+
+    def _check_undeclared(self, option: str, name: str) -> None:
+        """**kwargs takes any name, but a near miss is a typo that would leave the real parameter exposed."""
+        exposed = [other.name for other in self._parameters.values() if not other.is_context]
+        hint = near_name_hint(name, exposed)
+        if option != "rename" and self._interface.accepts(name) and not hint:
+            return
+        known = hint or f" Its parameters are: {', '.join(exposed) or 'none'}."
+        raise ToolDefinitionError(f"{option}= names {name!r}, which is not a parameter.{known}")
+
+    def _show(self, withheld: Mapping[str, str], rename: Mapping[str, str]) -> dict[str, Property]:
+        shown: dict[str, Property] = {}
+        for parameter in self._parameters.values():
+            if parameter.is_context or parameter.name in withheld:
+                continue
+            if parameter.name in ("self", "cls"):
+                self._refuse_unbound_method(parameter)
+            if (visible := property_for(parameter, self._interface, self.notes)) is None:
+                continue
+            name = rename.get(parameter.name) or visible.alias or parameter.name
+            if name in shown or name in withheld or name in self._interface.bound:
+                raise ToolDefinitionError(
+                    f"two parameters would be called {name!r}. Change one with rename=."
+                )
+            shown[name] = visible
+        return shown
+
+    def _refuse_unbound_method(self, parameter: Parameter) -> None:
+        if parameter is not self._interface.parameters[0]:
+            return
+        holder = getattr(self._interface.target, "__qualname__", "").rpartition(".")[0]
+        if holder and not holder.endswith("<locals>") and not inspect.ismethod(self._interface.fn):
+            raise ToolDefinitionError(
+                f"this method is not bound to an object, so nothing supplies {parameter.name!r}. Register "
+                "obj.method with wrap() or wrap_object(), and not the function in the class body."
+            )
+
+    def _type_of_extras(self) -> Property | None:
+        kwargs = self._interface.kwargs
+        if self._interface.schema is not None:
+            return None
+        if not self._is_open:
+            if kwargs:
+                self.notes.append(f"**{kwargs.name} takes no undeclared names (see open_kwargs=)")
+            return None
+        extras = property_for(kwargs, self._interface, self.notes) if kwargs else None
+        if extras is None:
+            raise ToolDefinitionError("open_kwargs=True needs a function whose **kwargs take JSON values.")
+        return extras
+
+    def _make_binding(self, options: Mapping[str, Any], new_names: Mapping[str, str]) -> Binding:
+        last_kind = Kind.POSITIONAL_OR_KEYWORD if self._variadic else Kind.POSITIONAL_ONLY
+        parameters = self._interface.parameters
+        return Binding(
+            llm_to_python={new: old for old, new in new_names.items() if new != old},
+            fixed=options.get("fixed", {}),
+            context_names=tuple([each.name for each in parameters if each.is_context]),
+            by_position=tuple([each for each in parameters if each.kind <= last_kind]),
+            variadic=self._variadic,
+        )
+
+
+def _supplied(options: Mapping[str, Any]) -> set[str]:
+    return {*options.get("fixed", ()), *options.get("inject", ())}

@@ -1,0 +1,186 @@
+"""A tool: what the model sees of it, and how its function is called."""
+
+import inspect
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from functools import cached_property
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
+
+from toolrail._data.context import ToolContext
+from toolrail._data.errors import ToolDefinitionError
+from toolrail._schema.json_tree import copy_json
+from toolrail._signature.interface import Interface
+from toolrail._signature.prose import MAX_DESCRIPTION, shorten
+from toolrail._signature.signatures import resolve_annotation
+from toolrail._tools.function_type import detect_function_type
+from toolrail._tools.option_checks import make_policy, naming_errors
+from toolrail._tools.revision import next_revision
+from toolrail._tools.shaping import Shape
+
+if TYPE_CHECKING:
+    from toolrail._arguments.parser import ArgumentParser
+    from toolrail._schema.returns import ReturnType
+
+
+class ToolSpec:
+    """One tool. A `Registry` builds it; only its description texts ever change."""
+
+    def __init__(self, name: str, interface: Interface, options: Mapping[str, Any]) -> None:
+        self.name = name
+        self.options = options
+        self.description: str = options.get(
+            "description", shorten(interface.doc.description, MAX_DESCRIPTION)
+        )
+        self._parameter_texts: Mapping[str, str] = {}
+        self.revision = 0
+        """Moves whenever `describe` changes a text."""
+
+        self.fn: Callable[..., Any] = interface.fn
+        self.function_type = detect_function_type(self.fn)
+        self.owner: object = interface.owner
+        """The object whose methods must not overlap, if any."""
+        self.policy = make_policy(options, self.function_type, self.owner)
+        self.errors: tuple[type[Exception], ...] = options.get("errors", ())
+        self.result: Callable[[Any], Any] | None = options.get("result")
+        self.inject: Mapping[str, Callable[[ToolContext], Any]] = MappingProxyType(options.get("inject", {}))
+        self.fixed: Mapping[str, Any] = MappingProxyType({**interface.bound, **options.get("fixed", {})})
+
+        self.interface = interface
+        self._adopt(Shape(interface, options))
+        self._unresolved = self._shape.unresolved
+
+    def _adopt(self, shape: Shape) -> None:
+        self._shape = shape
+        self._schema = shape.schema
+        self.llm_to_python: Mapping[str, str] = MappingProxyType(shape.binding.llm_to_python)
+        self.defaults: Mapping[str, Any] = MappingProxyType(shape.defaults)
+        self.bind = shape.binding.bind
+        """(arguments, injected, ctx) -> (args, kwargs) for `fn`."""
+
+    @cached_property
+    def takes_context(self) -> bool:
+        self._resolve_late_names()
+        return bool(self._shape.binding.context_names)
+
+    @cached_property
+    def binds_directly(self) -> bool:
+        """Whether `fn(**arguments)` is the whole call."""
+        self._resolve_late_names()
+        return self._shape.binding.changes_nothing and not self.inject
+
+    @cached_property
+    def positions(self) -> tuple[tuple[str, ...], str | None]:
+        """The names that a caller's positional values fill, and the name of the list that takes the rest."""
+        self._resolve_late_names()
+        return self._shape.positions()
+
+    def _resolve_late_names(self) -> None:
+        """A decorator runs before the classes below it exist, so look once more on first use."""
+        if self._unresolved:
+            for parameter in self._unresolved:
+                resolve_annotation(parameter, self.interface.scope)
+            with naming_errors(self.name):
+                self._adopt(Shape(self.interface, self.options))
+            self._unresolved = []
+
+    def __repr__(self) -> str:
+        return f"<ToolSpec {self.name}({', '.join(self._schema['properties'])})>"
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What was guessed, or left out of the schema."""
+        self._resolve_late_names()
+        if not self.description:
+            return (*self._shape.notes, "it has no description")
+        is_own = "description" not in self.options
+        if is_own and len(self.interface.doc.description) > MAX_DESCRIPTION:
+            return (*self._shape.notes, f"its description is cut to {MAX_DESCRIPTION} characters")
+        return tuple(self._shape.notes)
+
+    def json_schema(self) -> dict[str, Any]:
+        """The JSON Schema of the arguments. The copy is yours to change."""
+        self._resolve_late_names()
+        return copy_json(self._schema)
+
+    def result_schema(self) -> dict[str, Any] | None:
+        """The JSON Schema of the result, or None when it is not known or `result=` changes it."""
+        return None if self.result else copy_json(self._returns.schema)
+
+    def annotation_of(self, name: str) -> Any:
+        """The Python type of a parameter that the model sees, as it was written or guessed."""
+        return self._shape.annotation_of(name)
+
+    def load_result(self, json_value: Any) -> Any:
+        """Rebuild a stored result through the return annotation, if that gives the same data."""
+        return json_value if self.result else self._returns.load(json_value)
+
+    def describe(self, description: str | None = None, parameters: Mapping[str, str] | None = None) -> None:
+        """Replace the tool's description, or those of the parameters named as the model sees them."""
+        texts = parameters or {}
+        shown = self.json_schema()["properties"]
+        if not all(isinstance(text, str) for text in (description or "", *texts.values())):
+            raise ToolDefinitionError(f"Tool {self.name!r}: a description must be a string.")
+        for name in texts:
+            if name not in shown:
+                known = ", ".join(shown) or "none"
+                raise ToolDefinitionError(f"Tool {self.name!r} shows no parameter {name!r}. It has: {known}.")
+        self._set_texts(
+            description, {self.llm_to_python.get(name, name): text for name, text in texts.items()}
+        )
+
+    def follow(self, base: "ToolSpec", has_own_description: bool) -> None:
+        """Show the texts that `base` is given, now and later."""
+        base._followers[self] = has_own_description
+        if base._parameter_texts:
+            self._set_texts(None, base._parameter_texts)
+
+    @cached_property
+    def _followers(self) -> "WeakKeyDictionary[ToolSpec, bool]":
+        return WeakKeyDictionary()
+
+    def _set_texts(self, description: str | None, by_python_name: Mapping[str, str]) -> None:
+        schema = self.json_schema()
+        for name, body in schema["properties"].items():
+            text = by_python_name.get(self.llm_to_python.get(name, name))
+            if text is not None and body is not False:
+                body = schema["properties"][name] = ({} if body is True else body) | {"description": text}
+                if not text:
+                    del body["description"]
+        self._schema = schema
+        self._parameter_texts = {**self._parameter_texts, **by_python_name}
+        self.description = self.description if description is None else description
+        self.revision += 1
+        next_revision()
+        for follower, has_own_description in list(self._followers.items()):
+            follower._set_texts(None if has_own_description else description, by_python_name)
+
+    @cached_property
+    def parser(self) -> "ArgumentParser":
+        self._resolve_late_names()
+        return self._shape.parser(self.name)
+
+    @cached_property
+    def _returns(self) -> "ReturnType":
+        from toolrail._schema.returns import ReturnType
+
+        return ReturnType(self.interface)
+
+    async def invoke(
+        self, args: Mapping[str, Any] | str | None = None, ctx: ToolContext | None = None
+    ) -> Any:
+        """Validate and call, on this thread and past every policy. For unit tests."""
+        ctx = ToolContext() if ctx is None else ctx
+        arguments, _ = self.parser.parse({} if args is None else args)
+        injected = {name: await _settled(supply(ctx)) for name, supply in self.inject.items()}
+        positional, keywords = self.bind(arguments, injected, ctx)
+        value = await _settled(self.fn(*positional, **keywords))
+        if isinstance(value, AsyncIterator):
+            value = [item async for item in value]
+        elif isinstance(value, Iterator):
+            value = list(value)
+        return await _settled(self.result(value)) if self.result else value
+
+
+async def _settled(value: Any) -> Any:
+    return await value if inspect.isawaitable(value) else value
