@@ -74,6 +74,7 @@ _RULES: dict[str, tuple[Callable[[Any], Any], str]] = {
     "description": (_is_text, "a string"),
     "fixed": (_names_to(lambda _: True), "a mapping of parameter names to values"),
     "hide": _TEXTS,
+    "expose": _TEXTS,
     "rename": (_names_to(lambda new: _is_text(new) and new), "a mapping of parameter names to new names"),
     "result": _FUNCTION,
     "inject": (_names_to(callable), "a mapping of parameter names to functions of the ToolContext"),
@@ -100,7 +101,7 @@ _RULES: dict[str, tuple[Callable[[Any], Any], str]] = {
     "isolation": (lambda value: value in get_args(Isolation), '"thread", "inline" or "process"'),
     "remote": _FLAG,
 }
-_ONE_OR_MANY = frozenset({"hide", "errors", "tags", "retry_on"})
+_ONE_OR_MANY = frozenset({"hide", "expose", "errors", "tags", "retry_on"})
 _MAPPINGS = frozenset({"fixed", "rename", "inject"})
 _NONE_MEANS_UNSET = frozenset({"name", "description", "result", "preview"})
 

@@ -17,6 +17,7 @@ class SharedOptions(TypedDict, total=False):
 
     fixed: Mapping[str, Any]
     hide: str | Iterable[str]
+    expose: str | Iterable[str]
     rename: Mapping[str, str]
     result: Callable[[Any], Any]
     inject: Mapping[str, Callable[[ToolContext], Any]]
