@@ -7,7 +7,6 @@ import pytest
 
 from tests.definition.calling import define, output
 from toolrail import Registry, ToolDefinitionError, UnknownTool
-from toolrail._tools.revision import current_revision
 
 
 def pay(account: str, cents: int, note: str = "") -> str:
@@ -105,13 +104,27 @@ def test_wrapping_a_tool_keeps_what_it_hides():
     assert output(again, {}) == "a:5:"
 
 
+def test_a_revision_moves_only_for_changes_to_that_registrys_tools():
+    first, other, renamed = Registry(), Registry(), Registry()
+    spec = first.wrap(pay)
+    renamed.wrap(spec, name="send")
+    registries = [first, first.subset("pay"), renamed, other]
+
+    def moved_by(change):
+        before = [registry.revision for registry in registries]
+        change()
+        return [registry.revision > old for registry, old in zip(registries, before, strict=True)]
+
+    assert moved_by(lambda: other.wrap(pay)) == [False, False, False, True]
+    assert moved_by(lambda: spec.describe("Send money.")) == [True, True, True, False]
+
+
 def test_new_texts_reach_every_copy_and_can_be_undone():
     base = define(pay)
     copy = Registry().wrap(base, rename={"cents": "amount"})
     own = Registry().wrap(base, description="Mine.")
-    before, revision = base.json_schema(), current_revision()
+    before = base.json_schema()
     base.describe("Send money.", {"cents": "Whole cents."})
-    assert current_revision() > revision
     assert (copy.description, own.description) == ("Send money.", "Mine.")
     assert copy.json_schema()["properties"]["amount"]["description"] == "Whole cents."
     base.describe(parameters={"cents": ""})

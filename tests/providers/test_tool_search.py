@@ -10,7 +10,6 @@ from tests.providers.loopback import Loopback
 from tests.providers.sdks import asker, check_types
 from tests.providers.shop import give_back, refund, shop, track
 from toolrail import Executor, ToolContext, ToolDefinitionError, ToolSearch, run_turns_sync
-from toolrail._tools.revision import current_revision
 
 CHAT = DIALECTS["openai-chat"]
 PAIR = ToolSearch(always=["track"], native=False)
@@ -183,10 +182,10 @@ def test_mistakes_in_the_settings_are_named():
 
 
 def test_listing_the_pair_spoils_no_cache():
-    executor = Executor(shop(), search=PAIR)
-    before = current_revision()
-    executor.tools("openai-chat")
-    assert current_revision() == before
+    registry = shop()
+    before = registry.revision
+    Executor(registry, search=PAIR).tools("openai-chat")
+    assert registry.revision == before
 
 
 def declared_by_search(executor, strict):

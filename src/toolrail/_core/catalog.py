@@ -19,7 +19,6 @@ from toolrail._data.calls import ToolCall, ToolResult
 from toolrail._data.context import ToolContext
 from toolrail._data.errors import ToolDefinitionError
 from toolrail._tools.registry import Registry
-from toolrail._tools.revision import current_revision
 from toolrail._tools.spec import ToolSpec
 from toolrail.providers import Provider, Reply, get_provider, read_reply
 from toolrail.providers._base import SEARCH_TOOL, FoundTools
@@ -80,7 +79,6 @@ class Catalog:
         added = [*self._extra, search_spec(search, registry, visible)] if search else self._extra
         self.builtins: Mapping[str, ToolSpec] = {spec.name: spec for spec in added}
         """The tools that toolrail itself adds."""
-        # Made once: defining a tool moves the revision, which would spoil the list that is being cached.
         self._pair = [self.builtins[SEARCH_TOOL], call_spec()] if search else []
         self._renderings: dict[str, _Renderings] = {}
         self._check_clashes()
@@ -90,7 +88,7 @@ class Catalog:
     ) -> list[Any]:
         """What the SDK's `tools=` takes. The list is the caller's to change."""
         cache = self._cache(provider)
-        revision = current_revision()
+        revision = self._registry.revision + sum([spec.revision for spec in self.builtins.values()])
         view = None if self._visible is None else self._view(cache.provider, ctx or ToolContext())
         key = (revision, bool(strict), view)
         pickled = cache.lists.get(key) or cache.remember(key, self._render(cache, view, strict))

@@ -9,7 +9,6 @@ from toolrail._data.errors import ToolDefinitionError, UnknownTool
 from toolrail._tools.building import build_raw_spec, build_spec
 from toolrail._tools.option_checks import near_name_hint, one_or_many
 from toolrail._tools.options import SharedOptions, ToolOptions
-from toolrail._tools.revision import next_revision
 from toolrail._tools.spec import ToolSpec
 
 if TYPE_CHECKING:
@@ -18,7 +17,7 @@ if TYPE_CHECKING:
 Function = TypeVar("Function", bound=Callable[..., Any])
 Embed = Callable[[list[str]], Any]
 
-_adding = threading.Lock()
+_changing = threading.Lock()
 
 
 class Registry:
@@ -34,6 +33,8 @@ class Registry:
         self._specs: dict[str, ToolSpec] = {}
         self.specs: Mapping[str, ToolSpec] = MappingProxyType(self._specs)
         """A live, read-only view of the tools by name."""
+        self.revision = 0
+        """Goes up when this registry gains a tool, or one of its tools is described anew."""
         self._legal_names: dict[str, str] = {}
         """What each name given to `wrap_schema` became, where it had to change."""
         self._index: tuple[Embed | None, SearchIndex] | None = None
@@ -109,7 +110,7 @@ class Registry:
         return spec
 
     def _add_all(self, specs: Sequence[ToolSpec]) -> None:
-        with _adding:
+        with _changing:
             new: dict[str, ToolSpec] = {}
             for spec in specs:
                 if spec.name in self._specs or spec.name in new:
@@ -119,8 +120,15 @@ class Registry:
                         f"Tool {spec.name!r} has notes, and the registry is strict: {'; '.join(spec.notes)}."
                     )
                 new[spec.name] = spec
+            for spec in specs:
+                spec.registries.add(self)
             self._specs.update(new)
-        next_revision()
+        self.mark_changed()
+
+    def mark_changed(self) -> None:
+        """Tell what is cached by `revision` of a change that is already in place."""
+        with _changing:
+            self.revision += 1
 
     def get(self, name: str) -> ToolSpec:
         """The tool of that name. Raises `UnknownTool`."""
@@ -166,7 +174,7 @@ class Registry:
         index = self._index
         if index is None or index[0] != embed:
             index = self._index = (embed, SearchIndex(self.specs, embed))
-        return index[1].search(query, limit, allowed)
+        return index[1].search(query, limit, allowed, self.revision)
 
     def __len__(self) -> int:
         return len(self._specs)

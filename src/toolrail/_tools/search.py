@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import chain, compress, islice
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from toolrail._tools.revision import current_revision
 from toolrail._tools.search_keywords import KeywordIndex
 from toolrail._tools.search_terms import spaced
 from toolrail._tools.spec import ToolSpec
@@ -35,14 +34,14 @@ class SearchIndex:
             self._vectors = search_vectors.VectorIndex(embed)
 
     def search(
-        self, query: str, limit: int, allowed: Callable[[ToolSpec], bool] | None = None
+        self, query: str, limit: int, allowed: Callable[[ToolSpec], bool] | None, revision: int
     ) -> list[ToolSpec]:
         """Up to `limit` allowed tools, best first. A query that is a tool's name puts that tool first."""
         query = query[:_LONGEST_QUERY].strip()
         if not query or limit <= 0:
             return []
         with self._lock:
-            self._refresh()
+            self._refresh(revision)
             specs, scores = self._specs, self._keywords.scores(query)
         found: Iterable[ToolSpec] = map(specs.__getitem__, self._ranked(query, scores))
         if (named := self._source.get(query)) is not None:
@@ -54,9 +53,8 @@ class SearchIndex:
             return self._vectors.ranked(query, scores)
         return sorted(compress(range(len(scores)), scores), key=scores.__getitem__, reverse=True)
 
-    def _refresh(self) -> None:
-        revision = current_revision()
-        if revision == self._revision:
+    def _refresh(self, revision: int) -> None:
+        if revision <= self._revision:
             return
         specs = list(self._source.values())  # a registry only grows, so each tool keeps its number
         revisions, known = [spec.revision for spec in specs], self._spec_revisions

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from functools import cached_property
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, WeakSet
 
 from toolrail._data.context import ToolContext
 from toolrail._data.errors import ToolDefinitionError
@@ -15,7 +15,6 @@ from toolrail._signature.prose import MAX_DESCRIPTION, shorten
 from toolrail._signature.signatures import resolve_annotation
 from toolrail._tools.function_type import detect_function_type
 from toolrail._tools.option_checks import make_policy, naming_errors
-from toolrail._tools.revision import next_revision
 from toolrail._tools.shaping import Shape
 
 if TYPE_CHECKING:
@@ -35,6 +34,8 @@ class ToolSpec:
         self._parameter_texts: Mapping[str, str] = {}
         self.revision = 0
         """Moves whenever `describe` changes a text."""
+        self.registries: WeakSet[Any] = WeakSet()
+        """The registries that hold this tool, and must hear of a new text."""
 
         self.fn: Callable[..., Any] = interface.fn
         self.function_type = detect_function_type(self.fn)
@@ -151,7 +152,8 @@ class ToolSpec:
         self._parameter_texts = {**self._parameter_texts, **by_python_name}
         self.description = self.description if description is None else description
         self.revision += 1
-        next_revision()
+        for registry in list(self.registries):
+            registry.mark_changed()
         for follower, has_own_description in list(self._followers.items()):
             follower._set_texts(None if has_own_description else description, by_python_name)
 
