@@ -105,7 +105,7 @@ class Catalog:
         read = read_reply(cache.provider, reply)
         calls = [self._restore(cache, call, strict) for call in read.calls]
         written = read.written_names or ([call.name for call in read.calls] if self._search else None)
-        return Reply(read.echo, calls, read.text, read.stop, read.model, written, strict)
+        return replace(read, calls=calls, written_names=written, strict=strict)
 
     def restore(self, provider: str | Provider, call: ToolCall, strict: bool | None = None) -> ToolCall:
         """What `read` does to each call."""

@@ -89,4 +89,4 @@ class Turns:
     ) -> Turn:
         if self._resumer is not None:
             mark_repeats(results)
-        return Turn(results, self._catalog.messages(provider, reply, results), reply.text, reply.stop, id)
+        return reply.turn(results, self._catalog.messages(provider, reply, results), id)

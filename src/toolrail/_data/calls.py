@@ -7,8 +7,15 @@ from typing import Any, Literal
 from toolrail._data.errors import CallError, Status
 from toolrail._data.media import Media
 
-Stop = Literal["done", "paused", "cut"]
-"""Why the model stopped: it had finished, its server wants the turn sent back, or it was cut off."""
+Stop = Literal["done", "paused", "cut", "malformed", "unanswered"]
+"""How a reply ended.
+
+- "done": the model finished.
+- "paused": the API wants the turn sent back so that it can go on.
+- "cut": it was cut off, filtered or refused, or ended for an unknown reason.
+- "malformed": the model wrote a call that was not delivered as one. The messages ask for a proper call.
+- "unanswered": it holds requests that only the application can answer.
+"""
 
 
 @dataclass(slots=True)
@@ -68,6 +75,16 @@ class Turn:
     stop: Stop = "done"
     id: str | None = None
     """Set while the turn is paused. `Executor.resume_turn` takes it, in any process."""
+    response_id: str | None = None
+    """The API's own id for the reply."""
+    usage: dict[str, Any] | None = None
+    """The token counts, under the API's own names."""
+    stop_reason: str | None = None
+    """Why the reply ended, in the API's own words."""
+    next_request: dict[str, Any] = field(default_factory=dict)
+    """Parameters that the next request needs, such as Anthropic's `container`."""
+    unanswered: list[Any] = field(default_factory=list)
+    """The reply's requests that are not function calls, which the application has to answer."""
 
     @property
     def pending(self) -> list[ToolResult]:

@@ -59,7 +59,7 @@ class Anthropic(Provider):
             elif block["type"] == "fallback":  # the model declined, and the next may make the same calls
                 blocks, calls = _less_declined(blocks), []
             blocks.append(block)
-        parsed = Reply([], calls, text)
+        parsed = Reply([], calls, text, id=get(reply, "id"))
         # The reason is null in the SDK's snapshot of an unfinished stream, and absent in a bare message.
         reason = get(reply, "stop_reason") or (ENDED_EARLY if get(reply, "type") == "message" else None)
         ends_in_call = bool(calls) and get(content[-1], "type") == "tool_use"
@@ -121,6 +121,8 @@ def _media_block(media: Media) -> dict[str, Any]:
 
 
 class _AnthropicCollector(BlockCollector):
+    _id = None
+
     def add(self, chunk: Any) -> bool:
         kind = get(chunk, "type")
         if kind == "content_block_delta":
@@ -133,6 +135,7 @@ class _AnthropicCollector(BlockCollector):
             self.reason = get(get(chunk, "delta"), "stop_reason") or self.reason
         elif kind == "message_start":
             message = get(chunk, "message")
+            self._id = get(message, "id")
             self.reason = get(message, "stop_reason") or self.reason
             for index, block in enumerate(get(message, "content") or ()):
                 self._open(index, plain(block))
@@ -162,4 +165,4 @@ class _AnthropicCollector(BlockCollector):
 
     def finish(self) -> Reply:
         content = [block.joined("input") for block in self.blocks]
-        return self.settle({"content": content, "stop_reason": self.reason})
+        return self.settle({"id": self._id, "content": content, "stop_reason": self.reason})

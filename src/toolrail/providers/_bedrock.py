@@ -52,6 +52,7 @@ class Bedrock(Provider):
             if block.get("text", "-").strip():  # some models send blank text, and the API refuses it back
                 blocks.append(block)
         parsed, reason = Reply([], calls, text), reply.get("stopReason")
+        parsed.id = reply.get("ResponseMetadata", {}).get("RequestId")
         if reason in CUT_REASONS or (reason == "stop_sequence" and call):
             parsed.cut_off(reason, ends_in_call=call is not None)
             if call is None and blocks and "toolUse" in message["content"][-1]:

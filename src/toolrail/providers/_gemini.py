@@ -36,6 +36,7 @@ class Gemini(Provider):
         parts = _parts(candidate)
         parsed = Reply([{"role": "model", "parts": parts}] if parts else [], [])
         parsed.model = either(reply, "modelVersion", "model_version")
+        parsed.id = either(reply, "responseId", "response_id")
         asked = None
         for part in parts:
             if asked := _function_call(part):
@@ -104,13 +105,14 @@ class _GeminiCollector(Collector):
         self._partial: PartialCall | None = None
         self._call_count = 0
         self._reason = ENDED_EARLY
-        self._model = None
+        self._model = self._id = None
 
     def add(self, chunk: Any) -> bool:
         if error := get(chunk, "error"):
             raise stream_error(error)
         _check_not_blocked(chunk)
         self._model = self._model or either(chunk, "modelVersion", "model_version")
+        self._id = self._id or either(chunk, "responseId", "response_id")
         candidates = get(chunk, "candidates")
         for candidate in candidates or ():
             if not get(candidate, "index"):
@@ -151,4 +153,6 @@ class _GeminiCollector(Collector):
     def finish(self) -> Reply:
         content = {"parts": [part.joined() for part in self._parts]}
         candidate = {"content": content, "finishReason": self._reason}
-        return self._provider.read({"candidates": [candidate], "modelVersion": self._model})
+        return self._provider.read(
+            {"candidates": [candidate], "modelVersion": self._model, "responseId": self._id}
+        )

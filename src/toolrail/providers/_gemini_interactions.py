@@ -55,6 +55,7 @@ class GeminiInteractions(Provider):
         parsed = Reply(
             steps, [call for step in steps if (call := _call(step)) and call.id not in served], text
         )
+        parsed.id = get(reply, "id") or None
         if status in _CUT:
             parsed.cut_off(status, ends_in_call=bool(steps) and steps[-1]["type"] == "function_call")
             while steps and steps[-1]["type"] == "thought" and not steps[-1].get("signature"):
@@ -93,8 +94,11 @@ def _media_part(media: Media) -> dict[str, Any]:
 
 
 class _InteractionsCollector(BlockCollector):
+    _id = None
+
     def add(self, chunk: Any) -> bool:
         kind = get(chunk, "event_type")
+        self._id = self._id or get(get(chunk, "interaction"), "id")
         if kind == "step.delta":
             self._add_delta(get(chunk, "index"), plain(get(chunk, "delta")))
         elif kind == "step.start":
@@ -125,7 +129,9 @@ class _InteractionsCollector(BlockCollector):
             fields.settled |= without_nulls(without(delta, ("type",)))
 
     def finish(self) -> Reply:
-        return self.settle({"status": self.reason, "steps": [_step(block) for block in self.blocks]})
+        return self.settle(
+            {"id": self._id, "status": self.reason, "steps": [_step(block) for block in self.blocks]}
+        )
 
 
 def _step(block: Block) -> dict[str, Any]:

@@ -42,7 +42,7 @@ class OpenAIChat(Provider):
         if (choices := get(reply, "choices")) is None:
             return _read_message(_bare_message(reply), None)
         parsed = _read_message(plain(get(choices[0], "message")), reply)
-        reason = get(choices[0], "finish_reason")
+        parsed.id, reason = get(reply, "id") or None, get(choices[0], "finish_reason")
         if reason in DISCARD_REASONS:
             parsed.discard(reason)
         elif reason in CUT_REASONS:
@@ -181,6 +181,7 @@ class _ChatCollector(Collector):
         self._by_index: dict[int | None, _StreamedCall] = {}
         self._ids: _CallIds | None = None
         self._reason = ENDED_EARLY
+        self._id = None
 
     def add(self, chunk: Any) -> bool:
         if (choices := get(chunk, "choices")) is None:
@@ -188,6 +189,7 @@ class _ChatCollector(Collector):
                 raise stream_error(error)
             # The SDK's `stream()` helper wraps each chunk in an event.
             return get(chunk, "type") == "chunk" and self.add(get(chunk, "chunk"))
+        self._id = self._id or get(chunk, "id")
         for choice in choices:
             if get(choice, "index"):
                 continue
@@ -225,4 +227,5 @@ class _ChatCollector(Collector):
 
     def finish(self) -> Reply:
         message = self._message.joined() | {"tool_calls": [call.entry() for call in self._calls]}
-        return self._provider.read({"choices": [{"message": message, "finish_reason": self._reason}]})
+        choice = {"message": message, "finish_reason": self._reason}
+        return self._provider.read({"id": self._id, "choices": [choice]})

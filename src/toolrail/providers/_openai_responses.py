@@ -42,7 +42,7 @@ class OpenAIResponses(Provider):
             raise ReplyError(
                 f"The response has status {status!r}: {get(reply, 'error') or 'it is not finished'}."
             )
-        parsed, call = Reply([], []), None
+        parsed, call = Reply([], [], id=get(reply, "id")), None
         for item in map(_echoed, output):
             parsed.echo.append(item)
             if call := _call(item):
@@ -154,7 +154,7 @@ class _ResponsesCollector(BlockCollector):
         output = [item for block in self.blocks if (item := _item(block))]
         if response is None:
             response = {"status": "incomplete", "incomplete_details": {"reason": ENDED_EARLY}}
-        details = {key: get(response, key) for key in ("status", "incomplete_details")}
+        details = {key: get(response, key) for key in ("id", "status", "incomplete_details")}
         return self.provider.read({**details, "output": output})
 
 

@@ -2,16 +2,17 @@
 
 import base64
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
-from toolrail._data.calls import Stop, ToolCall, ToolResult
+from toolrail._data.calls import Stop, ToolCall, ToolResult, Turn
 from toolrail._data.errors import InvalidArguments, StoreError, ToolrailError
 from toolrail.providers._fragments import ENDED_EARLY
 from toolrail.providers._wire import json_object
 
 _FORMAT = 1
 _PLAIN_FIELDS = ("text", "stop", "model", "written_names", "strict")
+_OPTIONAL_FIELDS = ("id", "usage", "stop_reason", "next_request", "unanswered")
 
 # Gateways and frameworks pass one API's reasons on in another's format, so these are not kept apart.
 CUT_REASONS = (
@@ -47,6 +48,17 @@ class Reply:
     """The names that the model called, when `calls` has other ones."""
     strict: bool | None = None
     """Whether the request's tool list was rendered with `strict`, if that is known."""
+    id: str | None = None
+    """The API's own id for the reply."""
+    usage: dict[str, Any] | None = None
+    stop_reason: str | None = None
+    next_request: dict[str, Any] = field(default_factory=dict)
+    unanswered: list[Any] = field(default_factory=list)
+
+    def turn(self, results: list[ToolResult], messages: list[Any], turn_id: str | None = None) -> Turn:
+        """This reply with its calls answered. `turn_id` is set for a paused turn."""
+        details = (self.id, self.usage, self.stop_reason, self.next_request, self.unanswered)
+        return Turn(results, messages, self.text, self.stop, turn_id, *details)
 
     def answers(self, results: Sequence[ToolResult]) -> Iterator[tuple[str | None, str, ToolResult]]:
         """For each call: its id, the name that the model called, and its result."""
@@ -78,7 +90,7 @@ class Reply:
             "echo": _bytes_to_text(self.echo, [], blobs),
             "blobs": blobs,
             "calls": [_call_to_json(call) for call in self.calls],
-            **{key: getattr(self, key) for key in _PLAIN_FIELDS},
+            **{key: getattr(self, key) for key in (*_PLAIN_FIELDS, *_OPTIONAL_FIELDS)},
         }
 
     @classmethod
@@ -94,7 +106,8 @@ class Reply:
                 holder = holder[step]
             holder[last] = base64.b64decode(holder[last])
         calls = [_call_from_json(**call) for call in data["calls"]]
-        return cls(echo, calls, **{key: data[key] for key in _PLAIN_FIELDS})
+        optional = {key: data[key] for key in _OPTIONAL_FIELDS if key in data}
+        return cls(echo, calls, **{key: data[key] for key in _PLAIN_FIELDS}, **optional)
 
 
 def stream_error(error: object) -> ReplyError:
