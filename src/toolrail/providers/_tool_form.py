@@ -6,12 +6,12 @@ from functools import cached_property
 
 from toolrail._data.calls import ToolCall
 from toolrail._data.errors import ToolDefinitionError
+from toolrail._schema.inlining import inline_refs
 from toolrail._tools.spec import ToolSpec
 from toolrail.providers._base import Declaration, Provider
-from toolrail.providers._nulls import ForcedNulls
-from toolrail.providers._refs import inline_refs
-from toolrail.providers._strict import NotStrict
-from toolrail.providers._walker import Fitted, fit_schema
+from toolrail.providers._schemas.fitting import Fitted, fit_schema
+from toolrail.providers._schemas.nulls import ForcedNulls
+from toolrail.providers._schemas.strict import NotStrict
 from toolrail.providers._wire import close_arguments, open_arguments
 
 _MAX_ALIAS = 56

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from toolrail._data.errors import ToolDefinitionError
 from toolrail.providers._base import Declaration, Provider
+from toolrail.providers._schemas.fitting import Fitted
 from toolrail.providers._tool_form import ToolForm
-from toolrail.providers._walker import Fitted
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,8 +9,8 @@ from textwrap import indent
 from typing import Annotated, Any, Literal, get_args, get_origin
 
 from toolrail._data.media import Media
+from toolrail._schema.inlining import Schema, inline_refs
 from toolrail._tools.spec import ToolSpec
-from toolrail.providers._refs import Schema, inline_refs
 from toolrail.sandbox._names import positions_of, python_names
 
 _SCALARS = {"string": "str", "integer": "int", "number": "float", "boolean": "bool", "null": "None"}

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from toolrail._arguments.expected import KIND_OF_TYPE
-from toolrail.providers._refs import Schema
+from toolrail._schema.inlining import Schema
 
 
 def types_of(node: Schema) -> list[str]:

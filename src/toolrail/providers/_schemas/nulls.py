@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from toolrail.providers._nodes import branches_of, literals_of, takes_null, types_of
-from toolrail.providers._refs import Schema
+from toolrail._schema.inlining import Schema
+from toolrail.providers._schemas.nodes import branches_of, literals_of, takes_null, types_of
 
 
 @dataclass(eq=False)

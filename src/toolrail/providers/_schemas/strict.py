@@ -4,9 +4,9 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from toolrail.providers._nodes import branches_of, literals_of, types_of
-from toolrail.providers._refs import Schema
+from toolrail._schema.inlining import Schema
 from toolrail.providers._rules import SchemaRules
+from toolrail.providers._schemas.nodes import branches_of, literals_of, types_of
 
 _LONG_ENUM = 250
 

@@ -4,11 +4,11 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
-from toolrail.providers._nodes import branches_of, literals_of, takes_null, types_of
-from toolrail.providers._refs import ONE_SCHEMA, SCHEMA_LISTS, SCHEMA_MAPS, Schema
-from toolrail.providers._respelling import respell
+from toolrail._schema.inlining import ONE_SCHEMA, SCHEMA_LISTS, SCHEMA_MAPS, Schema
 from toolrail.providers._rules import SchemaRules
-from toolrail.providers._strict import NotStrict, Tally, check_closable
+from toolrail.providers._schemas.nodes import branches_of, literals_of, takes_null, types_of
+from toolrail.providers._schemas.respelling import respell
+from toolrail.providers._schemas.strict import NotStrict, Tally, check_closable
 from toolrail.providers._wire import json_text
 
 _STRUCTURE = frozenset({"properties", "required"})

@@ -1,0 +1,1 @@
+"""Fits a tool's JSON Schema to what one provider accepts."""
