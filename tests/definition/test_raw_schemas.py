@@ -57,7 +57,7 @@ def test_the_function_may_take_a_context_and_values_of_its_own():
     ("schema", "options", "message"),
     [
         ({"type": "array"}, {}, "object"),
-        ({"properties": {"a": {"type": "int"}}}, {}, "Not a valid JSON Schema"),
+        ({"properties": {"a": {"type": "whole"}}}, {}, "Not a valid JSON Schema"),
         ("{}", {}, "as a dict"),
         (SCHEMA, {"hide": "tenant"}, "plain default"),
         (SCHEMA | {"anyOf": [{"required": ["debug"]}]}, {"hide": "debug"}, "depend on it"),

@@ -5,7 +5,6 @@ import pytest
 
 from tests.values.parsing import echo, parse, refusal
 from toolrail import Registry, ToolDefinitionError
-from toolrail._arguments.raw import RawValidator
 
 SCHEMA = {
     "type": "object",
@@ -56,7 +55,7 @@ def test_an_older_draft_is_read_by_its_own_rules():
     "schema",
     [
         {"type": "array"},
-        {"properties": {"a": {"type": "str"}}},
+        {"properties": {"a": {"type": "word"}}},
         {"properties": {"a": {"pattern": "("}}},
         {"properties": {"a": {"$ref": "#/$defs/missing"}}},
         {"properties": {"a": {"default": object()}}},
@@ -65,7 +64,7 @@ def test_an_older_draft_is_read_by_its_own_rules():
 )
 def test_a_bad_schema_is_a_definition_error(schema):
     with pytest.raises(ToolDefinitionError):
-        RawValidator(schema)
+        parser_of(schema)
 
 
 @pytest.mark.parametrize("keyword", ["$ref", "$dynamicRef"])
@@ -80,6 +79,6 @@ def test_a_remote_reference_is_never_fetched(keyword):
     with HTTPServer(("127.0.0.1", 0), Recorder) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         with pytest.raises(ToolDefinitionError, match="ever fetched"):
-            RawValidator({"properties": {"a": {keyword: f"http://127.0.0.1:{server.server_port}/a.json"}}})
+            parser_of({"properties": {"a": {keyword: f"http://127.0.0.1:{server.server_port}/a.json"}}})
         server.shutdown()
     assert requests == []

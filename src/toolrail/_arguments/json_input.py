@@ -10,6 +10,8 @@ from typing import Any
 
 MAX_SIZE = 32 * 1024 * 1024
 """Characters of JSON text."""
+LARGE_SIZE = 100_000
+"""Past this many values and characters, a refusal need not list everything that is wrong."""
 MAX_DEPTH = 200
 """Arrays and objects around a value. It is the limit of pydantic-core's parser."""
 MAX_DIGITS = 4300
@@ -64,8 +66,8 @@ def read_leniently(text: str) -> tuple[Any, list[str]]:
         raise
 
 
-def check_limits(data: Any) -> None:
-    """Refuse data that is too large or too deep. A cycle is one or the other."""
+def check_limits(data: Any) -> int:
+    """Give the size of the data, or refuse it as too large or too deep. A cycle is one or the other."""
     level, size = [data], 0
     for _ in range(MAX_DEPTH + 1):
         # A check against Mapping is slow, so it is made once for each type.
@@ -81,7 +83,7 @@ def check_limits(data: Any) -> None:
                 (*container, *container.values()) if isinstance(container, (dict, Mapping)) else container
             )
         if not level:
-            return
+            return size
     raise Unreadable(TOO_DEEP)
 
 

@@ -12,6 +12,7 @@ from pydantic_core import ErrorDetails, ValidationError, to_json
 from toolrail._arguments import problems
 from toolrail._arguments.expected import Expected
 from toolrail._arguments.json_input import (
+    LARGE_SIZE,
     MAX_SIZE,
     TOO_DEEP,
     TOO_LARGE,
@@ -158,12 +159,12 @@ class ArgumentParser:
 
     def _reviewed(self, arguments: Any, repair: bool, is_flooded: bool) -> Parsed:
         data, repairs = self._unwrapped(arguments, repair)
-        check_limits(data)
+        is_large = check_limits(data) > LARGE_SIZE
         if repair and self._guesses:
             repairs += self._guesses.mend(data)
-        if is_flooded:
+        if is_flooded or is_large:
             self._refuse_by_sample(data, repair)
-        values, more_repairs = self._mended(data, repair, may_be_rounded=not isinstance(arguments, str))
+        values, more_repairs = self._mended(data, repair, not isinstance(arguments, str), is_large)
         return values, (*repairs, *more_repairs)
 
     def _refuse_by_sample(self, data: dict[str, Any], repair: bool) -> None:
@@ -176,7 +177,7 @@ class ArgumentParser:
                 raise problems.Refusal(found, is_whole=False) from None
 
     def _mended(
-        self, data: dict[str, Any], repair: bool, may_be_rounded: bool = False
+        self, data: dict[str, Any], repair: bool, may_be_rounded: bool = False, is_large: bool = False
     ) -> tuple[dict[str, Any], list[str]]:
         # A first pass mends nothing. It finds the arguments that are in doubt, so that no other is changed.
         distrusted: set[Any] = set(self._screen.doubts(data))
@@ -188,7 +189,7 @@ class ArgumentParser:
         distrusted |= review.outsized
         for error in errors:
             distrusted.update(error["loc"][:1] or data)
-        if len(errors) > problems.MOST_PROBLEMS:  # those of later arguments were not read
+        if is_large or len(errors) > problems.MOST_PROBLEMS:  # those of later arguments were not read
             distrusted.update(data)
         review = Review(repair, distrusted, problems.places_of(errors, data), may_be_rounded)
         data = review.arguments(data, self._expected)

@@ -101,10 +101,11 @@ def missing(path: Path, expected: Expected) -> Problem:
     return Problem(path, "required" if expected.free_kinds == KINDS else f"required ({wanted(expected)})")
 
 
-def unknown_names(path: Path, names: Sequence[Any], expected: Expected) -> Problem:
-    unknown = listed(names, most=10, spell=lambda name: _name(str(name)))
-    valid = f"valid names: {listed(list(expected.names))}" if expected.names else "none are taken"
-    return Problem(path, f"unknown name{'s' * (len(names) > 1)} {unknown}; {valid}")
+def unknown_names(names: Sequence[Any], valid: Sequence[str] | None) -> str:
+    text = f"unknown name{'s' * (len(names) > 1)} {listed(names, 10, lambda name: _name(str(name)))}"
+    if valid is None:
+        return text
+    return f"{text}; valid names: {listed(valid)}" if valid else f"{text}; none are taken"
 
 
 def listed(items: Sequence[Any], most: int = _MOST_LISTED, spell: Callable[[Any], str] = str) -> str:
@@ -120,6 +121,7 @@ def from_validator(errors: Iterable[ErrorDetails], data: Any, found: Sequence[Pr
     """The validator's complaints about whatever `found` does not cover."""
     covered = {problem.path for problem in found}
     located = [(*_locate(error, data), error) for error in errors]
+    with_valid_names = {path for path, _, error in located if error["type"] == "unknown_names"}
     # pydantic complains for every member of a union. Prefer those whose shape the value has.
     misshapen = {branch for _, branch, error in located if branch and _is_wrong_shape(error)}
     fitting = {branch[:-1] for _, branch, _ in located if branch and branch not in misshapen}
@@ -128,6 +130,7 @@ def from_validator(errors: Iterable[ErrorDetails], data: Any, found: Sequence[Pr
         place = path[:-1] if is_unknown(error) else path
         is_of_union = branch or error["type"].startswith("union_tag")
         said_better = place in covered or (found and is_of_union and _is_wrong_shape(error))
+        said_better = said_better or (is_unknown(error) and place in with_valid_names)
         if not said_better and not (branch in misshapen and branch[:-1] in fitting):
             problems.append(Problem(path, _reworded(error)))
     return problems
@@ -172,6 +175,8 @@ def _reworded(error: ErrorDetails) -> str:
             return shortened(str(context["error"]), 300)
         case "union_tag_invalid":  # pydantic's text repeats the value
             text = f"{context['discriminator']} should be one of {context['expected_tags']}"
+        case "unknown_names":
+            return error["msg"]
         case "missing":
             text = "required"
         case _:

@@ -114,7 +114,7 @@ class Review:
             else:
                 members[name] = self._value(given, member, (*path, name))
         if unknown:
-            self.problems.append(unknown_names(path, unknown, expected))
+            self.problems.append(Problem(path, unknown_names(unknown, list(expected.names))))
         for name in expected.required:
             if name not in members and (path or name in self._distrusted):
                 self.problems.append(missing((*path, name), expected.members.get(name, _ANYTHING)))

@@ -45,14 +45,14 @@ def typed_validator(
     return LossChecker(validator, schema) if is_lossy else validator, schema, traits
 
 
-def declared_validator(schema: Schema, target: Any) -> Any:
+def declared_validator(schema: Schema, target: Any, is_open: bool) -> Any:
     """For a declared schema. A pydantic model that is itself the tool converts its input later."""
     from toolrail._arguments.raw import RawValidator
 
     whole = getattr(target, "__pydantic_core_schema__", None) if isinstance(target, type) else None
     if whole is None or not may_lose(whole):
-        return RawValidator(schema)
-    return LossChecker(RawValidator(schema), AcceptedSchema(whole).generate(whole))
+        return RawValidator(schema, is_open)
+    return LossChecker(RawValidator(schema, is_open), AcceptedSchema(whole).generate(whole))
 
 
 def _taking_anything(guessed: Property) -> Schema:

@@ -1,17 +1,31 @@
 """Copying and walking JSON data and JSON Schemas."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeVar
 
 Json = TypeVar("Json")
 
 _CONTAINERS = (dict, list)
-_HOLD_SCHEMAS_BY_NAME = ("properties", "patternProperties", "dependentSchemas", "$defs", "definitions")
-_HOLD_SCHEMAS = (
-    *("items", "prefixItems", "contains", "additionalProperties", "propertyNames", "contentSchema"),
-    *("anyOf", "oneOf", "allOf", "not", "if", "then", "else"),
+
+JSON_TYPES = {
+    type(None): "null",
+    bool: "boolean",
+    int: "integer",
+    float: "number",
+    str: "string",
+    list: "array",
+    dict: "object",
+}
+
+SCHEMA_MAPS = frozenset({"properties", "patternProperties", "dependentSchemas", "$defs", "definitions"})
+"""The keywords that hold schemas by name."""
+SCHEMA_LISTS = frozenset({"anyOf", "oneOf", "allOf", "prefixItems"})
+ONE_SCHEMA = frozenset(
+    {"items", "additionalItems", "unevaluatedItems", "contains", "not", "if", "then", "else"}
+    | {"additionalProperties", "unevaluatedProperties", "propertyNames", "contentSchema"}
 )
+_HOLD_SCHEMAS = SCHEMA_MAPS | SCHEMA_LISTS | ONE_SCHEMA
 
 
 def copy_json(value: Json) -> Json:
@@ -50,10 +64,58 @@ def subschemas(schema: Any, name: str = "") -> Iterator[tuple[str, dict[str, Any
     if not isinstance(schema, dict):
         return
     for keyword, held in schema.items():
-        if keyword in _HOLD_SCHEMAS_BY_NAME and isinstance(held, dict):
+        if keyword in SCHEMA_MAPS and isinstance(held, dict):
             for key, child in held.items():
                 yield from subschemas(child, key)
         elif keyword in _HOLD_SCHEMAS:
             for child in held if isinstance(held, list) else (held,):
                 yield from subschemas(child, name)
     yield name, schema
+
+
+def map_subschemas(schema: Mapping[str, Any], change: Callable[[Any], Any]) -> dict[str, Any]:
+    """A shallow copy of a schema, with `change(child)` in place of each schema directly in it."""
+    mapped = dict(schema)
+    if _HOLD_SCHEMAS.isdisjoint(schema):
+        return mapped
+    for keyword, held in schema.items():
+        if keyword in SCHEMA_MAPS:
+            if isinstance(held, dict):
+                mapped[keyword] = {name: change(child) for name, child in held.items()}
+        elif keyword in _HOLD_SCHEMAS:
+            mapped[keyword] = [change(child) for child in held] if isinstance(held, list) else change(held)
+    return mapped
+
+
+def resolve_pointer(document: Any, reference: str) -> Any:
+    """What a reference such as `#/$defs/Line` points to. Raises `LookupError` for any but a local pointer."""
+    if reference != "#" and not reference.startswith("#/"):
+        raise LookupError(reference)
+    if "%" in reference:
+        from urllib.parse import unquote
+
+        steps = [unquote(step) for step in reference.split("/")[1:]]
+    else:
+        steps = reference.split("/")[1:]
+    try:
+        for step in steps:
+            key = step.replace("~1", "/").replace("~0", "~")
+            document = document[int(key) if isinstance(document, list) and key.isdecimal() else key]
+    except (LookupError, TypeError):
+        raise LookupError(reference) from None
+    return document
+
+
+def types_of(schema: Mapping[str, Any]) -> list[str]:
+    """The types that a schema states, or that its `enum` or `const` implies."""
+    if "type" in schema:
+        return [schema["type"]] if isinstance(schema["type"], str) else schema["type"]
+    return list(dict.fromkeys(JSON_TYPES.get(type(value), "string") for value in literals_of(schema)))
+
+
+def literals_of(schema: Mapping[str, Any]) -> list[Any]:
+    return [schema["const"]] if "const" in schema else schema.get("enum", [])
+
+
+def branches_of(schema: Mapping[str, Any]) -> list[Any]:
+    return schema.get("anyOf") or schema.get("oneOf") or []

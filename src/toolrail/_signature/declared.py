@@ -1,11 +1,12 @@
 """Reads parameters that a JSON Schema declares."""
 
-import json
 from collections.abc import Mapping
 from typing import Any
 
 from toolrail._data.errors import ToolDefinitionError
-from toolrail._schema.json_tree import copy_json
+from toolrail._schema.json_tree import copy_json, resolve_pointer
+from toolrail._schema.normalizing import normalize_schema
+from toolrail._schema.reshaping import ROOT_NAME, without_unused_definitions
 from toolrail._schema.type_schemas import Schema
 from toolrail._signature.docstrings import Docstring
 from toolrail._signature.interface import EMPTY, UNKNOWN, Interface, Kind, Parameter
@@ -16,7 +17,6 @@ def read_raw_tool(
     fn: Any, parameters: Mapping[str, Any], result_schema: Mapping[str, Any] | None
 ) -> Interface:
     """The interface of `fn(**arguments)`. Its own signature adds only what the model never sees."""
-    from toolrail._arguments.raw import RawValidator
     from toolrail._signature.callables import read_callable
 
     if not callable(fn):
@@ -26,11 +26,21 @@ def read_raw_tool(
     except ToolDefinitionError:  # it has no signature to compare with the schema
         interface = Interface(fn, fn, fn, Scope(), Docstring(), kwargs=Parameter("kwargs", Kind.VAR_KEYWORD))
     own = {each.name: each for each in interface.parameters if not each.is_variadic}
-    RawValidator(_as_json(parameters, "parameters"))
     read_schema(interface, parameters)
     _fit_to_function(interface, own)
-    interface.result_schema = None if result_schema is None else _as_json(result_schema, "result_schema")
+    if result_schema is not None:
+        _read_result_schema(interface, result_schema)
     return interface
+
+
+def _read_result_schema(interface: Interface, declared: Mapping[str, Any]) -> None:
+    """It only describes the result, so the tool is still usable when it is invalid."""
+    try:
+        interface.result_schema, _ = normalize_schema(declared, "result_schema")
+    except ToolDefinitionError as error:
+        if not isinstance(declared, Mapping):
+            raise
+        interface.notes.append(f"its result schema is left out: {str(error).removesuffix('.')}")
 
 
 def _fit_to_function(interface: Interface, own: Mapping[str, Parameter]) -> None:
@@ -53,9 +63,14 @@ def _fit_to_function(interface: Interface, own: Mapping[str, Parameter]) -> None
 
 
 def read_schema(interface: Interface, declared: Mapping[str, Any]) -> None:
-    schema = _with_root_in_place(_as_json(declared, "parameters"))
+    schema, notes = normalize_schema(declared, "parameters")
+    schema = _with_root_in_place(schema)
+    interface.notes += notes
+    if schema.get("type") in (["object"], ["object", "null"], ["null", "object"]):
+        schema["type"] = "object"
     if schema.setdefault("type", "object") != "object":
         raise ToolDefinitionError(f'the schema must have "type": "object", not {schema["type"]!r}.')
+    schema.get("$defs", {}).get(ROOT_NAME, {}).setdefault("type", "object")
     properties = schema.setdefault("properties", {})
     required = schema.get("required", ())
     for name in required:
@@ -71,22 +86,11 @@ def _default_in(schema: Schema | bool) -> Any:
     return schema.get("default", UNKNOWN) if isinstance(schema, dict) else UNKNOWN
 
 
-def _as_json(schema: Mapping[str, Any], label: str) -> Schema:
-    """A private copy, so that later changes to the caller's dict change no tool."""
-    if not isinstance(schema, Mapping):
-        raise ToolDefinitionError(f"{label} must be a JSON Schema as a dict, not a {type(schema).__name__}.")
-    try:
-        copied: Schema = json.loads(json.dumps(dict(schema), allow_nan=False))
-    except (TypeError, ValueError, RecursionError) as error:
-        raise ToolDefinitionError(f"{label} is not JSON: {error}.") from None
-    return copied
-
-
 def _with_root_in_place(schema: Schema) -> Schema:
     """Providers and options need the properties at the top, where a recursive model has only a `$ref`."""
-    match str(schema.get("$ref")).split("/"):
-        case ["#", "$defs" | "definitions" as section, name] if "properties" not in schema:
-            root = schema.get(section, {}).get(name)
-            if isinstance(root, dict):
-                return copy_json(root) | {key: value for key, value in schema.items() if key != "$ref"}
-    return schema
+    if "$ref" not in schema or "properties" in schema:
+        return schema
+    root = resolve_pointer(schema, schema["$ref"])
+    if not isinstance(root, dict):
+        return schema
+    return without_unused_definitions(copy_json(root) | {k: v for k, v in schema.items() if k != "$ref"})

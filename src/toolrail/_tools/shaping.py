@@ -57,7 +57,7 @@ class Shape:
         if self._interface.schema is None:
             validator, enforced, traits = typed_validator(self._shown, self._extras, self.schema)
         else:
-            validator = declared_validator(self.schema, self._interface.target)
+            validator = declared_validator(self.schema, self._interface.target, self._is_open)
             enforced, traits = self.schema, Traits()
         is_closed = self._interface.schema is None and not self._is_open
         reserved = {*self._parameters, *self._withheld, *self._interface.bound} - self._shown.keys()

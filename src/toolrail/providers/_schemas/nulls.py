@@ -1,5 +1,6 @@
 """Removes the nulls that strict mode forces a model to write for properties that it would leave out."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -19,6 +20,8 @@ class _Shape:
     branches: list["_Shape"] = field(default_factory=list)
     tags: dict[str, list[Any]] = field(default_factory=dict)
     """The properties that have only a few values, by which a union's branches are told apart."""
+    is_valid: Callable[[Any], bool] | None = None
+    """Compiled on first need."""
 
     @cached_property
     def alternatives(self) -> list["_Shape"]:
@@ -123,10 +126,12 @@ class ForcedNulls:
 
     def _is_valid(self, value: Any, shape: _Shape) -> bool:
         """The slow way to tell branches apart, for those that have the same keys and no tag."""
-        from jsonschema import Draft202012Validator
+        if shape.is_valid is None:
+            from toolrail._schema.normalizing import checker_for
 
-        named = {name: {**node, "$id": name} for name, node in self._definitions.items()}
-        return Draft202012Validator({**shape.node, "$defs": named}).is_valid(value)
+            named = {name: {**node, "$id": name} for name, node in self._definitions.items()}
+            shape.is_valid = checker_for({**shape.node, "$defs": named})
+        return shape.is_valid(value)
 
 
 def _has_every_key(value: Any, shape: _Shape) -> bool:

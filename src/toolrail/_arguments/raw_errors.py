@@ -1,0 +1,158 @@
+"""Words the errors of a JSON Schema validator. Its own messages repeat the value, so they are not used."""
+
+import json
+from collections.abc import Iterator, Mapping
+from decimal import Decimal
+from enum import Enum
+from itertools import chain, islice
+from typing import Any
+
+import jsonschema_rs
+from pydantic_core import InitErrorDetails, PydanticCustomError
+
+from toolrail._arguments.json_input import LARGE_SIZE, check_limits
+from toolrail._arguments.problems import MOST_PROBLEMS, Path, shortened, unknown_names
+from toolrail._schema.json_tree import resolve_pointer
+from toolrail._schema.type_schemas import Schema
+
+Error = jsonschema_rs.ValidationError
+
+_TEXTS = {
+    "minimum": "should be at least {}",
+    "maximum": "should be at most {}",
+    "exclusiveMinimum": "should be greater than {}",
+    "exclusiveMaximum": "should be less than {}",
+    "multipleOf": "should be a multiple of {}",
+    "minLength": "should have at least {} characters",
+    "maxLength": "should have at most {} characters",
+    "minItems": "should have at least {} items",
+    "maxItems": "should have at most {} items",
+    "minProperties": "should have at least {} members",
+    "maxProperties": "should have at most {} members",
+    "minContains": "should have at least {} items of the kind that the schema asks for",
+    "maxContains": "should have at most {} items of the kind that the schema asks for",
+    "contains": "should have an item of the kind that the schema asks for",
+    "unevaluatedItems": "has more items than the schema describes",
+    "pattern": "should match the pattern {}",
+    "uniqueItems": "should not repeat an item",
+    "type": "should be of type {}",
+    "enum": "should be one of {}",
+    "const": "should be {}",
+    "not": "should not match {}",
+    "falseSchema": "not allowed",
+    "anyOf": "should match one of the forms in the schema",
+    "oneOf": "should match exactly one of the forms in the schema",
+}
+
+
+def errors_in(
+    data: Any,
+    validator: jsonschema_rs.Validator,
+    names_validator: jsonschema_rs.Validator | None,
+    names: Schema | None,
+) -> list[InitErrorDetails]:
+    """`names` is the schema from `raw_names`, and `names_validator` its validator."""
+    is_large = check_limits(data) > LARGE_SIZE
+
+    def details(value: Any) -> list[InitErrorDetails]:
+        found = chain.from_iterable(map(_details, _errors(validator, value, is_large)))
+        listed = list(islice(found, MOST_PROBLEMS + 1))
+        if names and names_validator:
+            listed += _unknown_names(_errors(names_validator, value, is_large), names, bool(listed))
+        return listed
+
+    try:
+        return details(data)
+    except ValueError:
+        unreadable: list[Path] = []
+        plain = _plain(data, (), unreadable)
+    try:
+        return details(plain)
+    except ValueError:
+        return [_detail(path, "is not a JSON value") for path in unreadable or [()]]
+
+
+def _errors(validator: jsonschema_rs.Validator, value: Any, only_first: bool) -> list[Error]:
+    """`iter_errors` builds every error before it gives one, which is too slow for a large input."""
+    try:
+        return (validator.validate(value) or []) if only_first else list(validator.iter_errors(value))
+    except Error as error:
+        return [error]
+
+
+def _details(error: Error) -> Iterator[InitErrorDetails]:
+    path, keyword = tuple(error.instance_path), error.kind.name
+    match error.kind:
+        case jsonschema_rs.ValidationErrorKind.Required(name):
+            yield {"type": "missing", "loc": (*path, name), "input": None}
+        case jsonschema_rs.ValidationErrorKind.PropertyNames(inner):
+            yield _detail(path, f"each name {_text(inner)}")
+        case _ if keyword in ("additionalProperties", "unevaluatedProperties"):
+            for name in error.kind.as_dict()["unexpected"]:
+                yield {"type": "extra_forbidden", "loc": (*path, name), "input": None}
+        case _ if keyword in ("anyOf", "oneOf") and (nearest := _nearest_branch(error)):
+            for each in nearest:
+                yield from _details(each)
+        case _:
+            yield _detail(path, _text(error))
+
+
+def _nearest_branch(union: Error) -> list[Error]:
+    """The errors of the branch that the value was meant for. Empty if several match, or none has its type."""
+    depth = len(union.instance_path)
+
+    def distance(errors: list[Error]) -> tuple[int, int]:
+        wrong_tags = [
+            e for e in errors if e.kind.name in ("const", "enum") and len(e.instance_path) <= depth + 1
+        ]
+        return len(wrong_tags), len(errors)
+
+    branches: list[list[Error]] = [
+        errors
+        for errors in union.kind.as_dict()["context"]
+        if not any(e.kind.name == "type" and len(e.instance_path) == depth for e in errors)
+    ]
+    return min(branches, key=distance, default=[])
+
+
+def _text(error: Error) -> str:
+    if error.kind.name not in _TEXTS:
+        return f"should satisfy the schema's {error.schema_path[-1]}"
+    rule = next(iter(error.kind.as_dict().values()), None) if "{}" in _TEXTS[error.kind.name] else None
+    if error.kind.name == "type" and isinstance(rule, list) and len(rule) == 1:
+        rule = rule[0]
+    return _TEXTS[error.kind.name].format(shortened(json.dumps(rule, ensure_ascii=False, default=float), 200))
+
+
+def _unknown_names(errors: list[Error], names: Schema, is_invalid: bool) -> list[InitErrorDetails]:
+    found: dict[Path, str] = {}
+    for error in sorted(errors[:MOST_PROBLEMS], key=lambda each: each.kind.name):
+        path = tuple(error.instance_path)
+        if error.kind.name == "additionalProperties":
+            place = resolve_pointer(names, "/".join(["#", *map(str, error.schema_path[:-1])]))
+            found[path] = unknown_names(error.kind.as_dict()["unexpected"], list(place["properties"]))
+        elif error.kind.name == "unevaluatedProperties" and not is_invalid:  # else no branch may have matched
+            text = unknown_names(error.kind.as_dict()["unexpected"], None)
+            found.setdefault(path, f"{text} for this form of the object")
+    return [_detail(path, text, "unknown_names") for path, text in found.items()]
+
+
+def _detail(path: Path, text: str, kind: Any = "schema") -> InitErrorDetails:
+    return {"type": PydanticCustomError(kind, "{text}", {"text": text}), "loc": path, "input": None}
+
+
+def _plain(value: Any, path: Path, unreadable: list[Path]) -> Any:
+    """The value with JSON types in place of their subclasses. `unreadable` gets the paths of the rest."""
+    if isinstance(value, Mapping):
+        if not all(isinstance(key, str) for key in value):
+            unreadable.append(path)
+        return {key: _plain(member, (*path, key), unreadable) for key, member in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item, (*path, index), unreadable) for index, item in enumerate(value)]
+    if value is None or isinstance(value, bool | Decimal | Enum):
+        return value
+    for kind, convert in ((str, str.__str__), (int, int), (float, float)):
+        if isinstance(value, kind):
+            return convert(value)  # type: ignore[operator]
+    unreadable.append(path)
+    return value

@@ -1,0 +1,154 @@
+"""Derives from a JSON Schema a second one, which refuses the names that the first does not declare.
+
+Adding `additionalProperties: false` to the first would change what its `allOf`, `not` and `if` mean. So each
+place in the arguments gets one closed schema, with the names of all the parts that may apply there.
+"""
+
+from collections.abc import Iterable
+from typing import Any
+
+from toolrail._schema.json_tree import branches_of, resolve_pointer, types_of
+from toolrail._schema.type_schemas import Schema
+
+_MOST_PLACES = 20_000
+_OTHER_NAMES = ("additionalProperties", "unevaluatedProperties")
+_DESCRIBING = {
+    "object": ("properties", "patternProperties", *_OTHER_NAMES),
+    "array": ("items", "prefixItems"),
+}
+
+
+def names_schema(schema: Schema) -> Schema | None:
+    """None if `schema`, which is in normal form, already refuses every undeclared name."""
+    return _Places(schema).run()
+
+
+class _Places:
+    def __init__(self, root: Schema) -> None:
+        self._root = root
+        self._names: dict[frozenset[int], str] = {}
+        self._waiting: list[tuple[str, list[Schema], list[str]]] = []
+        self._is_needed = False
+
+    def run(self) -> Schema | None:
+        entry = self._place([self._root])
+        definitions = dict(self._root.get("$defs", {}))
+        for name, schemas, kinds in self._waiting:  # grows as it is read
+            parts = self._parts(schemas)
+            definitions[name] = self._array(parts) if "array" in kinds else {}
+            definitions[name] |= self._object(schemas, parts) if "object" in kinds else {}
+        return {**entry, "$defs": definitions} if self._is_needed else None
+
+    def _place(self, applying: Iterable[Any]) -> Schema:
+        """The schema for a value that some or all of `applying` describe."""
+        schemas = [{} if each is True else each for each in applying if each is not False]
+        parts = [part for part in self._parts(schemas) if any(map(part.get, _ALL_DESCRIBING))]
+        kinds = [
+            kind
+            for kind, keywords in _DESCRIBING.items()
+            if any(part.get(keyword) for part in parts for keyword in keywords)
+            and all(self._describes(each, kind) for each in schemas)
+        ]
+        if not kinds or len(self._names) >= _MOST_PLACES:
+            return {}
+        key = frozenset(id(resolve_pointer(self._root, s["$ref"]) if _is_alias(s) else s) for s in schemas)
+        if key not in self._names:
+            self._names[key] = f"place:{len(self._names)}"  # no definition in normal form has a colon
+            self._waiting.append((self._names[key], schemas, kinds))
+        return {"$ref": f"#/$defs/{self._names[key]}"}
+
+    def _object(self, schemas: list[Schema], parts: list[Schema]) -> Schema:
+        declared = dict.fromkeys(name for part in parts for name in part.get("properties", ()))
+        # A part may require a name that none describes.
+        mentioned = {name: True for part in parts for name in _required(part) if name not in declared}
+        patterns = [item for part in parts for item in part.get("patternProperties", {}).items()]
+        closed: Schema = {
+            "properties": {name: self._place(_members(parts, name)) for name in declared} | mentioned
+        }
+        if patterns:
+            is_alone = len(patterns) == 1 and not declared
+            closed["patternProperties"] = {p: self._place([s]) if is_alone else True for p, s in patterns}
+        if others := [other for part in parts for other in _other_members(part)]:
+            return closed | {"additionalProperties": self._place(others)}
+        listing = [part for part in parts if part.get("properties") or part.get("patternProperties")]
+        is_open = any(False not in map(part.get, _OTHER_NAMES) for part in listing)
+        self._is_needed |= is_open
+        if is_open and len(listing) > 1 and (len(schemas) > 1 or any(map(branches_of, parts))):
+            # A name counts only if a branch that the value matches declares it.
+            named = {"properties": mentioned, "anyOf": schemas, "unevaluatedProperties": False}
+            closed["allOf"] = [named]
+        return closed | {"additionalProperties": False}
+
+    def _array(self, parts: list[Schema]) -> Schema:
+        layouts = [
+            (part.get("prefixItems", []), part.get("items", True))
+            for part in parts
+            if "items" in part or "prefixItems" in part
+        ]
+        contained = [part["contains"] for part in parts if "contains" in part]
+        *first, rest = [
+            self._place(
+                [*(each[index] if index < len(each) else other for each, other in layouts), *contained]
+            )
+            for index in range(max(len(each) for each, _ in layouts) + 1)
+        ]
+        return {"prefixItems": first, "items": rest} if first else {"items": rest}
+
+    def _parts(self, schemas: list[Schema]) -> list[Schema]:
+        """The schemas, and all those in them that may apply to the same value."""
+        found = {id(schema): schema for schema in schemas}
+        waiting = list(found.values())
+        for part in waiting:  # grows as it is read
+            conditional = [part.get("if"), part.get("then"), part.get("else")]
+            conditional += [*part.get("anyOf", ()), *part.get("oneOf", ())]
+            for inner in (*self._bases(part), *conditional, *part.get("dependentSchemas", {}).values()):
+                if isinstance(inner, dict) and id(inner) not in found:
+                    found[id(inner)] = inner
+                    waiting.append(inner)
+        return waiting
+
+    def _bases(self, schema: Schema) -> list[Any]:
+        target = [resolve_pointer(self._root, schema["$ref"])] if "$ref" in schema else []
+        return [*target, *schema.get("allOf", ())]
+
+    def _describes(self, schema: Any, kind: str, above: tuple[int, ...] = ()) -> bool:
+        """Whether it says what an object or array holds, or takes none. `{"type": "object"}` does neither."""
+        if isinstance(schema, bool) or id(schema) in above:
+            return schema is not True
+        if any(map(schema.get, _DESCRIBING[kind])) or kind not in (types_of(schema) or [kind]):
+            return True
+        above = (*above, id(schema))
+        branches = branches_of(schema)
+        return any(self._describes(base, kind, above) for base in self._bases(schema)) or (
+            bool(branches) and all(self._describes(branch, kind, above) for branch in branches)
+        )
+
+
+_ALL_DESCRIBING = (*_DESCRIBING["object"], *_DESCRIBING["array"])
+
+
+def _is_alias(schema: Schema) -> bool:
+    return "$ref" in schema and schema.keys() <= {"$ref", "description", "title", "default"}
+
+
+def _required(part: Schema) -> list[str]:
+    dependent = part.get("dependentRequired", {})
+    conditions = [*dependent, *part.get("dependentSchemas", ())]
+    return [*part.get("required", ()), *conditions, *(name for names in dependent.values() for name in names)]
+
+
+def _members(parts: list[Schema], name: str) -> list[Any]:
+    found = []
+    for part in parts:
+        declared = part.get("properties", {})
+        found += [declared[name]] if name in declared else _other_members(part)
+    return found
+
+
+def _other_members(part: Schema) -> list[Any]:
+    """The schemas for undeclared names, if the part admits any."""
+    if stated := [part[keyword] for keyword in _OTHER_NAMES if keyword in part]:
+        return [each for each in stated if each is not False]
+    # In OpenAPI, a discriminator with no union marks a base class, whose subclasses add names.
+    is_base_class = "discriminator" in part and not branches_of(part)
+    return [True] if is_base_class or "propertyNames" in part else []
