@@ -7,7 +7,7 @@ from pydantic import BaseModel, Field
 from toolrail import FunctionSchema, ToolDefinitionError, get_schemas
 
 
-def weigh(items: list[str], unit: str = "kg", count: int = 1, token: str = "hunter2") -> float:
+def weigh(items: list[str], unit: str = "kg", count: int = 1, salt: str = "hunter2") -> float:
     """Weigh items.
 
     Args:
@@ -29,7 +29,7 @@ def test_from_callable():
     schema = FunctionSchema.from_callable(weigh)
     assert (schema.name, schema.description, schema.output) == ("weigh", "Weigh items.", "float")
     assert (
-        schema.signature == "(items: list[str], unit: str = 'kg', count: int = 1, token: str = ...) -> float"
+        schema.signature == "(items: list[str], unit: str = 'kg', count: int = 1, salt: str = ...) -> float"
     )
     first, second = schema.parameters[:2]
     assert (first.type, first.required, first.default) == ("list[str]", True, inspect.Parameter.empty)

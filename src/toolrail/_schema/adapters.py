@@ -10,19 +10,39 @@ from pydantic import ConfigDict, PydanticInvalidForJsonSchema, TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import PydanticOmit, SchemaError, core_schema, to_json
 
-from toolrail._arguments.json_input import WrittenFloat
 from toolrail._data.core_nodes import extra_of, nodes_in
 from toolrail._data.errors import ToolDefinitionError
 from toolrail._schema.defaults import shown_default
 from toolrail._schema.json_tree import is_plain_data, subschemas
 from toolrail._schema.type_schemas import Schema, any_of
 from toolrail._signature.docstrings import parse_docstring
+from toolrail._signature.fields import field_docstrings
 from toolrail._signature.prose import MAX_DESCRIPTION, MAX_PARAMETER_DESCRIPTION, shorten
+from toolrail._signature.type_forms import is_typed_dict
 
 Mode = Literal["validation", "serialization"]
 Made = TypeVar("Made")
 
 _MASKED = "**********"  # how pydantic writes a secret, which a model would send back as the value
+# Draft 2020-12 without `title`, and the `discriminator` of OpenAPI, which providers' rules read.
+_KEYWORDS = frozenset(
+    """
+    $anchor $comment $defs $dynamicAnchor $dynamicRef $id $ref $schema additionalProperties allOf anyOf const
+    contains contentEncoding contentMediaType contentSchema default dependentRequired dependentSchemas
+    deprecated description discriminator else enum examples exclusiveMaximum exclusiveMinimum format if items
+    maxContains maxItems maxLength maxProperties maximum minContains minItems minLength minProperties minimum
+    multipleOf not oneOf pattern patternProperties prefixItems properties propertyNames readOnly required then
+    type unevaluatedItems unevaluatedProperties uniqueItems writeOnly
+    """.split()  # noqa: SIM905
+)
+# pydantic writes a limit under its Python name when it is on a union, or follows a validator.
+_KEYWORD_OF_LIMIT = {
+    "gt": "exclusiveMinimum",
+    "ge": "minimum",
+    "lt": "exclusiveMaximum",
+    "le": "maximum",
+    "multiple_of": "multipleOf",
+}
 
 
 def _cached_by_type(make: Callable[..., Made]) -> Callable[..., Made]:
@@ -74,7 +94,14 @@ class ShownSchema(GenerateJsonSchema):
         return self.record_schema(schema, super().dataclass_schema(schema))
 
     def typed_dict_schema(self, schema: core_schema.TypedDictSchema) -> Schema:
-        return self.record_schema(schema, super().typed_dict_schema(schema))
+        written = super().typed_dict_schema(schema)
+        cls = getattr(schema.get("cls"), "__original__", schema.get("cls"))
+        for name, text in field_docstrings(cls).items() if is_typed_dict(cls) else ():  # type: ignore[arg-type]
+            if name in written["properties"]:
+                written["properties"][name].setdefault(
+                    "description", shorten(text, MAX_PARAMETER_DESCRIPTION)
+                )
+        return self.record_schema(schema, written)
 
     def record_schema(self, record: Any, schema: Schema) -> Schema:
         """An argument's class takes only the names that it declares, unless it sets `extra`."""
@@ -148,7 +175,7 @@ def joint_schemas(annotations: Sequence[Any]) -> tuple[list[Schema], Schema]:
 def from_json_value(annotation: Any, value: Any, is_argument: bool = False) -> Any:
     """`value` as the type, when it is that type's JSON form. Otherwise `value` itself."""
     try:
-        if is_argument and isinstance(value, WrittenFloat):
+        if is_argument and isinstance(value, float) and type(value) is not float:  # it kept its digits
             return adapter_for(annotation).validate_python(Decimal(str(value)), strict=True)
         if not is_plain_data(value):
             return value
@@ -176,7 +203,7 @@ def _sets_extra(annotation: Any) -> bool:
 
 def _tidy(root: Schema) -> Schema:
     for name, schema in subschemas(root):
-        schema.pop("title", None)
+        _keep_only_keywords(schema)
         default = schema.get("default")
         if default is not None and (default == _MASKED or shown_default(name, default) is None):
             del schema["default"]
@@ -187,6 +214,17 @@ def _tidy(root: Schema) -> Schema:
         if "description" in schema and ("properties" in schema or "enum" in schema):
             _clean_class_docstring(schema)
     return root
+
+
+def _keep_only_keywords(schema: Schema) -> None:
+    for name in [name for name in schema if name not in _KEYWORDS and not name.startswith("x-")]:
+        value = schema.pop(name)
+        if name == "example":
+            schema.setdefault("examples", [value])
+        elif name in _KEYWORD_OF_LIMIT and type(value) in (int, float):
+            for form in schema.get("anyOf", [schema]):
+                if form.get("type", "number") in ("integer", "number"):
+                    form[_KEYWORD_OF_LIMIT[name]] = value
 
 
 def _clean_class_docstring(schema: Schema) -> None:

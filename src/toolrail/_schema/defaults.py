@@ -7,8 +7,8 @@ from pathlib import PurePath
 from typing import Any
 
 from toolrail._schema.json_tree import copy_json, is_plain_data
-from toolrail._schema.type_forms import is_sentinel
 from toolrail._schema.type_schemas import JSON_TYPES
+from toolrail._signature.type_forms import is_sentinel
 
 MAX_DEFAULT_LENGTH = 200
 

@@ -14,7 +14,11 @@ from types import NoneType
 from typing import Annotated, Any, ForwardRef, Literal, NewType, TypeVar, get_args, get_origin
 
 from toolrail._data.context import ToolContext
-from toolrail._schema.type_forms import (
+from toolrail._schema.type_schemas import JSON_TYPES, floats_whole_numbers, lenient, plain_schema
+from toolrail._signature.interface import is_field
+from toolrail._signature.scopes import Scope
+from toolrail._signature.type_expressions import Unresolved, union_of
+from toolrail._signature.type_forms import (
     NO_FORM,
     alias_value,
     is_alias,
@@ -27,10 +31,6 @@ from toolrail._schema.type_forms import (
     text_in,
     types_with,
 )
-from toolrail._schema.type_schemas import JSON_TYPES, floats_whole_numbers, lenient, plain_schema
-from toolrail._signature.interface import is_field
-from toolrail._signature.scopes import Scope
-from toolrail._signature.type_expressions import Unresolved, union_of
 
 _STAND_INS: dict[Any, Any] = {
     None: NoneType,
@@ -59,8 +59,8 @@ _MAPPINGS: dict[Any, Any] = {
     **dict.fromkeys((dict, abc.Mapping, abc.MutableMapping), dict),
     collections.OrderedDict: collections.OrderedDict,
 }
-# Dataclasses, attrs classes, named tuples and pydantic 1 models.
-_RECORD_MARKS = ("__dataclass_fields__", "__attrs_attrs__", "_field_defaults", "__post_root_validators__")
+# Dataclasses, attrs classes and named tuples.
+_RECORD_MARKS = ("__dataclass_fields__", "__attrs_attrs__", "_field_defaults")
 _ALSO_TEXT = (bytes, Path, re.Pattern)
 _NEVER_JSON = (type, abc.Callable, abc.Awaitable, abc.Coroutine, abc.AsyncIterable, abc.AsyncIterator)
 
@@ -72,6 +72,12 @@ class Narrower:
     scope: Scope
     is_input: bool = True
     """False for a return annotation."""
+    exposed: abc.Collection[str] = ()
+    """The names given to `expose=`."""
+    listed_keys: list[str] = dataclasses.field(default_factory=list)
+    """The optional TypedDict keys with a credential or transport name, exposed or not."""
+    opened: list[str] = dataclasses.field(default_factory=list)
+    """The unions that hold `object`, and so take any value."""
     dropped: list[str] = dataclasses.field(default_factory=list)
     unresolved: list[Any] = dataclasses.field(default_factory=list)
     records: dict[Any, Any] = dataclasses.field(default_factory=dict)
@@ -158,8 +164,8 @@ class Narrower:
             narrowed = self.narrow(member)
             if narrowed is NO_FORM:
                 self.dropped.append(label_of(self.scope.resolve(member)))
-            elif narrowed is Any and self.scope.resolve(member) is Unresolved:
-                is_open = True
+            elif narrowed is Any and self.scope.resolve(member) in (Unresolved, object):
+                is_open = True  # SDKs write `object` for the sentinel that means "not given"
             else:
                 members += get_args(narrowed) if is_union(narrowed) else (narrowed,)
         real = [member for member in members if member is not NoneType]
@@ -173,6 +179,8 @@ class Narrower:
             members.insert(members.index(float), int)
         if len(choices := [member for member in members if get_origin(member) is Literal]) > 1:
             members = [Literal[tuple(choices)], *(member for member in members if member not in choices)]
+        if object in get_args(annotation):
+            self.opened.append(label_of(annotation))
         return lenient(union_of(members)) if is_open else union_of(members)
 
     def _annotated(self, annotation: Any) -> Any:
@@ -214,10 +222,16 @@ class Narrower:
         return NO_FORM if origin in (tuple, frozenset) else key
 
     def _own_class(self, annotation: Any, cls: type, arguments: tuple[Any, ...]) -> Any:
-        from toolrail._schema.records import narrow_record
+        from toolrail._schema.records import holds_table, is_v1_model, narrow_record, narrow_v1_type
 
-        if is_typed_dict(cls):
+        if is_v1_model(cls) and "__root__" in (fields := getattr(cls, "__fields__", {})):
+            return converted(self._within(cls, fields["__root__"].outer_type_), cls.parse_obj)  # type: ignore[attr-defined]
+        if is_typed_dict(cls) or is_v1_model(cls):
             return narrow_record(cls, arguments, self)
+        if hasattr(cls, "__modify_schema__") and any(
+            each.__module__.startswith("pydantic.v1") for each in cls.__mro__
+        ):
+            return narrow_v1_type(cls, self)
         if self.is_input and issubclass(cls, enum.Enum) and any(type(m.value) not in JSON_TYPES for m in cls):
             return converted(_literal(tuple(cls.__members__)), cls.__members__.__getitem__)
         if typing.Protocol in cls.__bases__:
@@ -226,7 +240,8 @@ class Narrower:
             fitting = types_with(get_protocol_members(cls))
             return NO_FORM if fitting is None else self.narrow(fitting)
         if _as_pydantic_reads_it(annotation) is not NO_FORM:
-            return annotation
+            is_unchecked = self.is_input and holds_table(annotation)
+            return narrow_record(cls, arguments, self) if is_unchecked else annotation
         if any(hasattr(cls, mark) for mark in _RECORD_MARKS):
             return narrow_record(cls, arguments, self)
         base = next((base for base in (str, int, float) if issubclass(cls, base)), NO_FORM)

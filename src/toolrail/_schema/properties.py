@@ -1,36 +1,34 @@
 """One parameter as a model sees it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
-from functools import partial
-from typing import Annotated, Any, get_args, get_origin
+from typing import Any, get_args
 
 from toolrail._data.errors import ToolDefinitionError
 from toolrail._schema.defaults import shown_default
-from toolrail._schema.narrowing import Narrower, field_limits
-from toolrail._schema.type_forms import (
-    NO_FORM,
-    is_qualified,
-    is_union,
-    label_of,
-    text_in,
-    without_metadata,
-)
-from toolrail._schema.type_schemas import Schema, is_lenient, plain_schema, type_schema
-from toolrail._signature.interface import EMPTY, UNKNOWN, Interface, Kind, Parameter, is_field
+from toolrail._schema.type_schemas import Schema, plain_schema, type_schema
+from toolrail._signature.interface import EMPTY, UNKNOWN, Interface, Kind, Param, is_field
 from toolrail._signature.prose import MAX_PARAMETER_DESCRIPTION, shorten
 from toolrail._signature.type_expressions import union_of
+from toolrail._signature.type_forms import (
+    NO_FORM,
+    is_union,
+    label_of,
+    without_metadata,
+)
 
 
 @dataclass(slots=True)
 class Property:
-    parameter: Parameter
+    parameter: Param
     annotation: Any
     default: Any
     description: str = ""
     alias: str | None = None
     make_default: Callable[[], Any] | None = None
     """For a `Field()` default, which the function cannot supply itself."""
+    listed_keys: tuple[str, ...] = ()
+    """The TypedDict keys inside it that `expose=` can name."""
     is_guessed: bool = False
     is_resolved: bool = True
     type_schema: Schema = field(default_factory=dict)
@@ -49,7 +47,9 @@ class Property:
         return details
 
 
-def property_for(parameter: Parameter, interface: Interface, notes: list[str]) -> Property | None:
+def property_for(
+    parameter: Param, interface: Interface, notes: list[str], exposed: Collection[str] = ()
+) -> Property | None:
     """None when the parameter is optional and JSON cannot express it."""
     default = UNKNOWN if parameter.is_variadic else parameter.default
     shown = Property(parameter, parameter.annotation, default)
@@ -57,8 +57,10 @@ def property_for(parameter: Parameter, interface: Interface, notes: list[str]) -
         return shown
     schema = plain_schema(shown.annotation)
     if schema is None or is_field(default):
+        from toolrail._schema.annotations import read_annotation
+
         schema = None
-        _narrow(shown, interface, notes)
+        read_annotation(shown, interface, notes, exposed)
     if shown.annotation is NO_FORM:
         return _leave_out(parameter, notes)
     if parameter.kind is Kind.VAR_POSITIONAL:
@@ -81,71 +83,7 @@ def _takes_none(annotation: Any) -> bool:
     return bare is Any or (is_union(bare) and type(None) in get_args(bare))
 
 
-def _narrow(shown: Property, interface: Interface, notes: list[str]) -> None:
-    name = shown.parameter.name
-    written, limits = _read_metadata(shown)
-    narrower = Narrower(shown.parameter.scope or interface.scope)
-    narrowed = Any if written is EMPTY else narrower.narrow(written)
-    is_missing = written is EMPTY or (narrowed is Any and narrower.unresolved)
-    limits = narrower.known(limits)
-    if any(type(each).__name__ == "SkipJsonSchema" for each in limits):
-        narrowed, limits, is_missing = NO_FORM, [], False
-    if narrowed is NO_FORM and limits:
-        narrowed, limits = narrower.narrow(Annotated[written, *limits]), []
-
-    if is_missing:
-        from toolrail._signature.guesses import guess_type
-
-        narrowed, source = guess_type(shown.parameter, shown.default, interface)
-        lack = "has no annotation" if written is EMPTY else "has an annotation that cannot be resolved"
-        guess = f"its type is guessed from {source}" if source else "it takes any value"
-        remarks = [f"{name!r} {lack}: {guess}"]
-    else:
-        remarks = [f"part of the annotation of {name!r} cannot be resolved"] if narrower.unresolved else []
-    if narrower.dropped:
-        remarks.append(
-            f"{name!r} leaves out what has no JSON form: {', '.join(dict.fromkeys(narrower.dropped))}"
-        )
-
-    shown.annotation = narrowed
-    if narrowed is not NO_FORM:
-        notes += remarks
-        shown.is_guessed, shown.is_resolved = is_lenient(narrowed), not narrower.unresolved
-        shown.annotation = Annotated[narrowed, *limits] if limits else narrowed
-
-
-def _read_metadata(shown: Property) -> tuple[Any, list[Any]]:
-    """Take texts, aliases and defaults from `Annotated` and `Field()`. Gives the bare type and its limits."""
-    annotation = shown.annotation
-    metadata: list[Any] = []
-    while is_qualified(annotation) or get_origin(annotation) is Annotated:
-        annotation, *more = get_args(annotation)
-        metadata = more + metadata
-    if is_field(shown.default):
-        metadata.append(shown.default)
-        shown.default = EMPTY
-    limits = []
-    for each in metadata:
-        if is_field(each):
-            _read_field(shown, each)
-            limits += field_limits(each)
-        elif text := text_in(each):
-            shown.description = shown.description or text
-        else:
-            limits.append(each)
-    return annotation, limits
-
-
-def _read_field(shown: Property, info: Any) -> None:
-    shown.description = info.description or shown.description
-    aliases = (info.validation_alias, info.alias, shown.alias)
-    shown.alias = next((alias for alias in aliases if isinstance(alias, str)), None)
-    if not info.is_required() and (shown.default is EMPTY or shown.make_default):
-        shown.default = UNKNOWN if info.default_factory else info.default
-        shown.make_default = partial(info.get_default, call_default_factory=True, validated_data={})
-
-
-def _leave_out(parameter: Parameter, notes: list[str]) -> Property | None:
+def _leave_out(parameter: Param, notes: list[str]) -> Property | None:
     kind = "its type" if parameter.annotation is EMPTY else label_of(parameter.annotation)
     if not parameter.may_be_omitted:
         raise ToolDefinitionError(

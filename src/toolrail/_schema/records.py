@@ -1,100 +1,145 @@
-"""Reads TypedDicts, dataclasses and the like field by field.
+"""Rebuilds a class as a TypedDict of its fields, where pydantic cannot validate the class itself.
 
-pydantic refuses a whole class for one field that it cannot resolve or express, and on Python 3.11 it
-refuses `typing.TypedDict` itself. So it is given a new TypedDict of the fields that work.
+pydantic refuses a whole class for one field that it cannot resolve or express. On Python 3.11 it refuses
+`typing.TypedDict`. It does not read pydantic 1 models, and it lets any value into a SQLModel table.
 """
 
-import ast
-import inspect
-import sys
-from collections.abc import Iterator
+import re
+from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import cache, lru_cache
-from itertools import pairwise
-from typing import Annotated, Any, NotRequired, Required, get_args, get_origin
+from decimal import Decimal
+from typing import Annotated, Any, Required
 
+from pydantic import Field
+from typing_extensions import TypedDict
+
+from toolrail._data.core_nodes import nodes_in
+from toolrail._data.libraries import inherits
+from toolrail._schema.adapters import adapter_for
+from toolrail._schema.credentials import is_listed, is_table_heading
+from toolrail._schema.defaults import shown_default
 from toolrail._schema.narrowing import Narrower, converted
-from toolrail._schema.type_forms import NO_FORM, is_qualified, is_typed_dict
-from toolrail._signature.prose import as_one_line
-from toolrail._signature.scopes import Scope, declaring_class
+from toolrail._schema.type_schemas import plain_schema
+from toolrail._signature.fields import RecordField, record_fields
+from toolrail._signature.markers import marker_in
+from toolrail._signature.scopes import Scope
+from toolrail._signature.type_expressions import union_of
+from toolrail._signature.type_forms import NO_FORM, is_typed_dict
 
-
-def record_fields(cls: Any) -> Iterator[tuple[str, Any, bool, Scope]]:
-    """(name, annotation, whether it is required, where it was written) for each field."""
-    scope_of = cache(Scope)
-    if not is_typed_dict(cls):
-        for name, parameter in inspect.signature(cls).parameters.items():
-            if parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
-                written = Any if parameter.annotation is parameter.empty else parameter.annotation
-                scope = scope_of(declaring_class(cls, name))
-                yield name, scope.resolve(written), parameter.default is parameter.empty, scope
-        return
-    for name, written in cls.__annotations__.items():
-        scope = scope_of(declaring_class(cls, name))
-        annotation = scope.resolve(written)
-        yield name, annotation, _is_required(annotation, name in cls.__required_keys__), scope
-
-
-def field_texts(cls: type) -> dict[str, str]:
-    """The string under each field of a TypedDict, which only its source has."""
-    owners = {name: declaring_class(cls, name) for name in cls.__annotations__}
-    return {
-        name: as_one_line(inspect.cleandoc(text).splitlines())
-        for name, owner in owners.items()
-        if (text := _strings_under_fields(sys.modules.get(owner.__module__)).get((owner.__qualname__, name)))
-    }
-
-
-@lru_cache(maxsize=64)
-def _strings_under_fields(module: Any) -> dict[tuple[str, str], str]:
-    """By class and field."""
-    try:
-        statements = ast.parse(inspect.getsource(module)).body
-    except (OSError, TypeError, SyntaxError):
-        return {}
-    texts = {}
-    for cls in (each for each in statements if isinstance(each, ast.ClassDef)):
-        for pair in pairwise(cls.body):
-            match pair:
-                case ast.AnnAssign(ast.Name(name)), ast.Expr(ast.Constant(str(text))):
-                    texts[cls.name, name] = text
-    return texts
-
-
-def _is_required(annotation: Any, by_default: bool) -> bool:
-    """`__required_keys__` cannot see a Required or NotRequired in a postponed annotation."""
-    while is_qualified(annotation) or get_origin(annotation) is Annotated:
-        if get_origin(annotation) in (Required, NotRequired):
-            return get_origin(annotation) is Required
-        annotation = get_args(annotation)[0]
-    return by_default
+# The attributes of pydantic 1's constrained types, and what `Field()` calls them now.
+_V1_LIMITS = {
+    **{name: name for name in ("gt", "ge", "lt", "le", "multiple_of", "max_digits", "decimal_places")},
+    **{"min_length": "min_length", "max_length": "max_length", "regex": "pattern"},
+    **{"min_items": "min_length", "max_items": "max_length"},
+}
 
 
 def narrow_record(cls: Any, arguments: tuple[Any, ...], outer: Narrower) -> Any:
-    from typing_extensions import TypedDict
-
     key = (cls, repr(arguments))
     if key in outer.records:
         return outer.records[key]
-    # Pydantic reads the annotations late, so they are filled in once fields can refer to the class.
+    # pydantic reads the annotations late, so they can be added after fields have referred to the class.
     make: Any = TypedDict
     record = make(cls.__name__, {}, total=False)
-    record.__module__, record.__doc__ = cls.__module__, _own_docstring(cls)
+    record.__module__, record.__doc__, record.__original__ = cls.__module__, _own_docstring(cls), cls
     extra = {"extra": "forbid"} if outer.is_input else {}
     record.__pydantic_config__ = extra | getattr(cls, "__pydantic_config__", {})
-    outer.records[key] = record if is_typed_dict(cls) else converted(record, lambda values: cls(**values))
+    fields, construct = _fields_and_constructor(cls)
+    outer.records[key] = record if construct is None else converted(record, construct)
     inner = outer.inside(cls, arguments)
-    for name, annotation, is_required, scope in record_fields(cls):
-        narrowed = replace(inner, scope=scope).narrow(annotation)
-        if narrowed is not NO_FORM:
-            record.__annotations__[name] = Required[narrowed] if is_required else narrowed
-        elif is_required:
+    for name, annotation, is_required, scope in fields:
+        is_supplied = outer.is_input and marker_in(annotation, scope)
+        narrowed = NO_FORM if is_supplied else replace(inner, scope=scope).narrow(annotation)
+        if narrowed is NO_FORM and is_required:
             outer.records[key] = NO_FORM
-        else:
+        elif narrowed is NO_FORM:
             outer.dropped.append(f"{cls.__name__}.{name}")
+        elif is_required:
+            record.__annotations__[name] = Required[narrowed]
+        elif construct or not _leaves_out(outer, name, narrowed):
+            record.__annotations__[name] = narrowed
     return outer.records[key]
 
 
+def _leaves_out(narrower: Narrower, key: str, annotation: Any) -> bool:
+    """SDKs pass keyword arguments in TypedDicts, so their optional keys follow the rule for parameters."""
+    if not narrower.is_input or not is_listed(key) or is_table_heading(key, plain_schema(annotation)):
+        return False
+    narrower.listed_keys.append(key)
+    return key not in narrower.exposed
+
+
+def _fields_and_constructor(cls: Any) -> tuple[Iterator[RecordField], Callable[[Any], Any] | None]:
+    if is_typed_dict(cls):
+        return record_fields(cls), None
+    if is_v1_model(cls):
+        return _v1_fields(cls), cls.parse_obj
+    if hasattr(cls, "model_validate"):
+        return _model_fields(cls), cls.model_validate
+    return record_fields(cls), lambda values: cls(**values)
+
+
 def _own_docstring(cls: type) -> str | None:
-    """Not the signature that a dataclass is given for a docstring."""
+    """A dataclass with no docstring gets its signature as one, which is not worth showing."""
     return None if (cls.__doc__ or "").startswith(f"{cls.__name__}(") else cls.__doc__
+
+
+def is_table(cls: Any) -> bool:
+    """Whether this is a SQLModel table, whose constructor validates nothing."""
+    return inherits(cls, "sqlmodel", "SQLModel") and bool(cls.model_config.get("table"))
+
+
+def holds_table(annotation: Any) -> bool:
+    """Whether a type that pydantic reads has a SQLModel table at any depth."""
+    nodes = nodes_in(adapter_for(annotation).core_schema)
+    return any(node.get("custom_init") and is_table(node["cls"]) for node in nodes)
+
+
+def _model_fields(model: Any) -> Iterator[RecordField]:
+    for name, field in model.model_fields.items():
+        # The model runs its own validators afterwards, and they must not see their own output.
+        limits = [each for each in field.metadata if not hasattr(each, "func")]
+        alias = field.validation_alias if isinstance(field.validation_alias, str) else field.alias
+        details = _details(name, field.description, field.default, discriminator=field.discriminator)
+        annotation = Annotated[field.annotation, *limits, details]  # type: ignore[name-defined]
+        yield RecordField(alias or name, annotation, field.is_required(), Scope(model))
+
+
+def is_v1_model(cls: Any) -> bool:
+    return hasattr(cls, "__post_root_validators__")
+
+
+def _v1_fields(model: Any) -> Iterator[RecordField]:
+    for name, field in model.__fields__.items():
+        written = union_of((field.outer_type_, None)) if field.allow_none else field.outer_type_
+        annotation = Annotated[written, _details(name, field.field_info.description, field.default)]  # type: ignore[valid-type]
+        yield RecordField(field.alias, annotation, field.required is True, Scope(model))
+
+
+def _details(name: str, description: str | None, default: Any, **more: Any) -> Any:
+    """Show a default without filling it in, so that the model still knows which fields were set."""
+    shown = shown_default(name, default)
+    return Field(
+        description=description, json_schema_extra=None if shown is None else {"default": shown}, **more
+    )
+
+
+def narrow_v1_type(cls: Any, narrower: Narrower) -> Any:
+    """One of pydantic 1's own field types, such as `conint(gt=0)`, `HttpUrl` or `SecretStr`."""
+    from pydantic.v1 import parse_obj_as
+
+    base: Any = next(
+        (each for each in (int, float, Decimal, list, set, frozenset) if issubclass(cls, each)), str
+    )
+    if hasattr(cls, "item_type"):
+        base = base[cls.item_type]
+    elif base is str and not issubclass(cls, str):
+        cls.__modify_schema__(declared := {})
+        base = bool if declared.get("type") == "boolean" else str
+    limits = {new: value for old, new in _V1_LIMITS.items() if (value := getattr(cls, old, None)) is not None}
+    if isinstance(limits.get("pattern"), re.Pattern):
+        limits["pattern"] = limits["pattern"].pattern
+    if base is str:  # a date is sent as text, and has bounds that text cannot have
+        limits = {name: limits[name] for name in limits.keys() & {"min_length", "max_length", "pattern"}}
+    narrowed = narrower.narrow(Annotated[base, Field(**limits)])
+    return converted(narrowed, lambda value: parse_obj_as(cls, value))

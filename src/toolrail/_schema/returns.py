@@ -9,9 +9,9 @@ from toolrail._data.errors import ToolDefinitionError
 from toolrail._results.plain import Conversion
 from toolrail._schema.adapters import from_json_value, rich_schema
 from toolrail._schema.narrowing import Narrower
-from toolrail._schema.type_forms import NO_FORM
 from toolrail._schema.type_schemas import Schema, plain_schema
 from toolrail._signature.interface import EMPTY, Interface
+from toolrail._signature.type_forms import NO_FORM
 
 _DRAINED = (abc.Iterator, abc.Generator, abc.AsyncIterator, abc.AsyncIterable, abc.AsyncGenerator)
 

@@ -7,7 +7,7 @@ from typing import Any, get_overloads
 from toolrail._data.errors import ToolDefinitionError
 from toolrail._signature.docstrings import Docstring, parse_docstring
 from toolrail._signature.interface import Interface
-from toolrail._signature.partials import apply_partial
+from toolrail._signature.markers import marker_in, marker_of
 from toolrail._signature.scopes import Scope
 from toolrail._signature.signatures import from_signature, read_parameters, written_signature
 from toolrail._signature.sources import declaration_of
@@ -30,6 +30,8 @@ def read_callable(fn: Any, guesses: bool = True) -> Interface:
         )
     inner = _unwrap(fn, until=lambda each: isinstance(each, functools.partial) or inspect.ismethod(each))
     if isinstance(inner, functools.partial):
+        from toolrail._signature.partials import apply_partial
+
         interface = read_callable(inner.func, guesses)
         apply_partial(interface, inner)
         interface.fn = fn
@@ -106,7 +108,10 @@ def _docstring_elsewhere(fn: Any, target: Any) -> str | None:
 
 def _annotate_fields(interface: Interface, model: type) -> None:
     fields = getattr(model, "__pydantic_fields__", {})
-    annotations = {field.alias or name: field.annotation for name, field in fields.items()}
+    by_alias = {field.alias or name: field for name, field in fields.items()}
     for parameter in interface.parameters:
-        parameter.annotation = annotations.get(parameter.name, parameter.annotation)
+        if field := by_alias.get(parameter.name):
+            parameter.annotation = field.annotation
+            markers = (*map(marker_of, field.metadata), marker_in(field.annotation, interface.scope))
+            parameter.marker = next(filter(None, markers), None)
     interface.returns = model

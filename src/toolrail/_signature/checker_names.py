@@ -13,9 +13,9 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from toolrail._schema.type_forms import is_typed_dict
 from toolrail._signature.scopes import Scope
 from toolrail._signature.type_expressions import Unresolved, evaluate
+from toolrail._signature.type_forms import is_typed_dict
 
 Definition = tuple[ast.stmt, ast.alias | None]
 

@@ -5,15 +5,15 @@ import re
 from typing import Any
 
 from toolrail._data.errors import ToolDefinitionError
-from toolrail._signature.guesses import overloads_in_stubs
-from toolrail._signature.interface import EMPTY, UNKNOWN, Interface, Kind, Parameter
+from toolrail._signature.interface import EMPTY, UNKNOWN, Interface, Kind, Param
+from toolrail._signature.stub_lookup import overloads_in_stubs
 
 _NESTED = re.compile(r"""'[^']*'|"[^"]*"|\([^()]*\)|\{[^{}]*\}|(?<=[\w=])\[[^\[\],][^\[\]]*\]""")
 _PIECE = re.compile(r"[\[\]]|[^\[\],]+")
 _PARAMETER = re.compile(r"(\*{0,2})([^\W\d]\w*)\s*(?::[^=]*)?(=.*)?")
 
 
-def guess_parameters(interface: Interface) -> list[Parameter]:
+def guess_parameters(interface: Interface) -> list[Param]:
     """For a callable with no signature: as its docstring's first line spells them, or else its stubs."""
     overloads = overloads_in_stubs(interface)
     clinic = getattr(interface.target, "__text_signature__", None)
@@ -28,9 +28,9 @@ def guess_parameters(interface: Interface) -> list[Parameter]:
     raise ToolDefinitionError("its signature cannot be read. Declare the parameters with wrap_schema().")
 
 
-def _parse_call_line(line: str) -> list[Parameter] | None:
+def _parse_call_line(line: str) -> list[Param] | None:
     """Reads `x, [base=math.e]` and the like. None when the line is not exact."""
-    parameters: list[Parameter] = []
+    parameters: list[Param] = []
     depth, is_keyword_only = 0, False
     for piece in filter(None, map(str.strip, _PIECE.findall(_NESTED.sub("", line)))):
         if piece in "[]":
@@ -44,7 +44,7 @@ def _parse_call_line(line: str) -> list[Parameter] | None:
             stars, name, default = match.groups()
             kind = _kind(stars, is_keyword_only, is_named=bool(default) and not depth)
             is_optional = not stars and (default or depth)
-            parameters.append(Parameter(name, kind, default=UNKNOWN if is_optional else EMPTY))
+            parameters.append(Param(name, kind, default=UNKNOWN if is_optional else EMPTY))
             is_keyword_only = is_keyword_only or bool(stars)
         elif not piece.startswith("$"):  # $self and $module are bound already
             return None
@@ -59,7 +59,7 @@ def _kind(stars: str, is_keyword_only: bool, is_named: bool) -> Kind:
     return Kind.POSITIONAL_OR_KEYWORD if is_named else Kind.POSITIONAL_ONLY
 
 
-def _corrected_by(overloads: list[list[Parameter]], parameters: list[Parameter]) -> list[Parameter]:
+def _corrected_by(overloads: list[list[Param]], parameters: list[Param]) -> list[Param]:
     """Docstrings write `name=value` where no keyword is taken, and `name` where it is optional."""
     by_position = {each.name for one in overloads for each in one if each.kind is Kind.POSITIONAL_ONLY}
     optional = {each.name for one in overloads for each in one if each.default is UNKNOWN}
@@ -71,7 +71,7 @@ def _corrected_by(overloads: list[list[Parameter]], parameters: list[Parameter])
     return parameters
 
 
-def _widest(overloads: list[list[Parameter]]) -> list[Parameter]:
+def _widest(overloads: list[list[Param]]) -> list[Param]:
     """The longest overload, in which a parameter is required only if every overload requires it."""
     required = [{each.name for each in one if each.default is EMPTY} for one in overloads]
     always = set.intersection(*required)
@@ -81,7 +81,7 @@ def _widest(overloads: list[list[Parameter]]) -> list[Parameter]:
     ]
 
 
-def guess_keywords(interface: Interface, kwargs: Parameter) -> None:
+def guess_keywords(interface: Interface, kwargs: Param) -> None:
     """Add the names that stubs or the docstring say **kwargs takes."""
     keyword_kinds = (Kind.POSITIONAL_OR_KEYWORD, Kind.KEYWORD_ONLY)
     stubbed = [
@@ -91,11 +91,11 @@ def guess_keywords(interface: Interface, kwargs: Parameter) -> None:
     annotation = EMPTY if kwargs.annotation is Any else kwargs.annotation
     for source, names in (("stubs", stubbed), ("its docstring", documented)):
         new = [name for name in dict.fromkeys(names) if _is_new_keyword(name, interface, kwargs)]
-        interface.parameters += [Parameter(name, Kind.KEYWORD_ONLY, annotation, UNKNOWN) for name in new]
+        interface.parameters += [Param(name, Kind.KEYWORD_ONLY, annotation, UNKNOWN) for name in new]
         if new:
             interface.notes.append(f"names for **{kwargs.name} are taken from {source}")
 
 
-def _is_new_keyword(name: str, interface: Interface, kwargs: Parameter) -> bool:
+def _is_new_keyword(name: str, interface: Interface, kwargs: Param) -> bool:
     is_generic = name in (kwargs.name, "self", "cls", "args", "kwargs", "kwds")
     return name.isidentifier() and not is_generic and not interface.declares(name)

@@ -16,11 +16,15 @@ UNKNOWN: Any = ...
 
 
 @dataclass(slots=True)
-class Parameter:
+class Param:
+    """One parameter of a callable."""
+
     name: str
     kind: Kind
     annotation: Any = EMPTY
     default: Any = EMPTY
+    marker: str | None = None
+    """The marker with which a framework claims the parameter, such as "fastapi's Depends"."""
     is_context: bool = False
     scope: Scope | None = None
     """Where the annotation was written, if not beside the callable."""
@@ -36,6 +40,9 @@ class Parameter:
         return self.is_variadic or (self.default is not EMPTY and not is_field(self.default))
 
 
+Parameter = Param  # its former name
+
+
 @dataclass(slots=True)
 class Interface:
     fn: Callable[..., Any]
@@ -44,9 +51,9 @@ class Interface:
     owner: object
     scope: Scope
     doc: Docstring
-    parameters: list[Parameter] = field(default_factory=list)
+    parameters: list[Param] = field(default_factory=list)
     """All but **kwargs, and then the names that **kwargs is known to take."""
-    kwargs: Parameter | None = None
+    kwargs: Param | None = None
     returns: Any = EMPTY
     bound: dict[str, Any] = field(default_factory=dict)
     """What partials have bound."""
@@ -54,7 +61,7 @@ class Interface:
     schema: dict[str, Any] | None = None
     """The JSON Schema of the arguments, when that declares them instead of annotations."""
     result_schema: dict[str, Any] | None = None
-    undeclared: dict[str, Parameter] = field(default_factory=dict)
+    undeclared: dict[str, Param] = field(default_factory=dict)
     """The function's own parameters that this schema does not list."""
 
     def declares(self, name: str) -> bool:

@@ -2,20 +2,19 @@
 
 import dataclasses
 import inspect
-from types import FunctionType, UnionType
-from typing import Annotated, Any, Union, get_args, get_origin
+from types import FunctionType
+from typing import Any, get_args, get_origin
 
-from toolrail._data.context import ToolContext
-from toolrail._schema.type_forms import alias_value, is_alias, is_typed_dict, is_unpacked
 from toolrail._signature.docstrings import Entry, parse_docstring
-from toolrail._signature.interface import EMPTY, UNKNOWN, Interface, Kind, Parameter
+from toolrail._signature.interface import EMPTY, UNKNOWN, Interface, Kind, Param
+from toolrail._signature.markers import CONTEXT, marker_called_in, marker_in, marker_of
 from toolrail._signature.scopes import POSTPONED, Scope, declaring_class
+from toolrail._signature.type_forms import is_typed_dict, is_unpacked
 
-Written = tuple[list[Parameter], Any]
+Written = tuple[list[Param], Any]
 """Parameters and a return annotation, with no annotation resolved yet."""
 
 _VARIADIC_FLAGS = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
-_MAX_CONTEXT_NESTING = 3
 
 
 def written_signature(fn: Any) -> Written | None:
@@ -42,7 +41,7 @@ def written_signature(fn: Any) -> Written | None:
     return parameters, returns
 
 
-def _renamed_by(wrapper: Any, parameters: list[Parameter], is_bound: bool) -> int:
+def _renamed_by(wrapper: Any, parameters: list[Param], is_bound: bool) -> int:
     """How many leading parameters a wrapper such as `(request, *args, **kwargs)` cannot take by name."""
     code = wrapper.__code__
     required = code.co_argcount - len(wrapper.__defaults__ or ())  # an optional one is the wrapper's own
@@ -55,7 +54,7 @@ def from_signature(signature: inspect.Signature) -> Written:
     for each in signature.parameters.values():
         is_factory = type(each.default).__module__ == dataclasses.__name__
         parameters.append(
-            Parameter(each.name, each.kind, each.annotation, UNKNOWN if is_factory else each.default)
+            Param(each.name, each.kind, each.annotation, UNKNOWN if is_factory else each.default)
         )
     return parameters, signature.return_annotation
 
@@ -70,7 +69,7 @@ def _of_plain_function(fn: FunctionType) -> Written:
     kinds += [Kind.POSITIONAL_OR_KEYWORD] * (code.co_argcount - code.co_posonlyargcount)
     kinds += [Kind.KEYWORD_ONLY] * code.co_kwonlyargcount
     parameters = [
-        Parameter(name, kind, annotations.get(name, EMPTY), defaults.get(name, EMPTY))
+        Param(name, kind, annotations.get(name, EMPTY), defaults.get(name, EMPTY))
         for name, kind in zip(names, kinds, strict=True)
     ]
     return parameters, annotations.get("return", EMPTY)
@@ -78,7 +77,7 @@ def _of_plain_function(fn: FunctionType) -> Written:
 
 def read_parameters(interface: Interface, written: Written | None, guesses: bool) -> None:
     if written is None and not guesses:
-        written = [Parameter("kwargs", Kind.VAR_KEYWORD)], EMPTY
+        written = [Param("kwargs", Kind.VAR_KEYWORD)], EMPTY
     elif written is None:
         from toolrail._signature.guessed_signatures import guess_parameters
 
@@ -98,41 +97,32 @@ def read_parameters(interface: Interface, written: Written | None, guesses: bool
             guess_keywords(interface, kwargs)
 
 
-def _find_inherited(fields: list[Parameter], cls: type) -> None:
+def _find_inherited(fields: list[Param], cls: type) -> None:
     """A generated `__init__` repeats the annotations of base classes."""
     for each in fields:
         if (owner := declaring_class(cls, each.name)) is not cls:
             each.scope = Scope(owner)
 
 
-def resolve_annotation(parameter: Parameter, scope: Scope) -> None:
+def resolve_annotation(parameter: Param, scope: Scope) -> None:
     """May be called again, once more names exist."""
     scope = parameter.scope or scope
     if isinstance(parameter.annotation, POSTPONED):
         parameter.postponed = parameter.annotation
     if parameter.postponed is not None:
         parameter.annotation = scope.resolve(parameter.postponed)
-    parameter.is_context = _is_context(parameter.annotation, scope)
+    read_marker(parameter, scope)
 
 
-def _is_context(annotation: Any, scope: Scope, depth: int = 0) -> bool:
-    if isinstance(annotation, type):
-        return ToolContext in annotation.__mro__
-    if isinstance(annotation, POSTPONED):
-        parts: tuple[Any, ...] = (scope.resolve(annotation),)
-    elif (origin := get_origin(annotation)) is Union or origin is UnionType:
-        parts = annotation.__args__ if annotation is not origin else ()
-    elif origin is Annotated:
-        parts = get_args(annotation)[:1]
-    else:
-        parts = (alias_value(annotation),) if is_alias(annotation) else ()
-    for part in parts if depth < _MAX_CONTEXT_NESTING else ():
-        if _is_context(part, scope, depth + 1):
-            return True
-    return False
+def read_marker(parameter: Param, scope: Scope) -> None:
+    marker = marker_in(parameter.annotation, scope) or marker_of(parameter.default)
+    if marker is None and isinstance(parameter.postponed, str) and "(" in parameter.postponed:
+        marker = marker_called_in(parameter.postponed, scope)
+    parameter.is_context = marker == CONTEXT
+    parameter.marker = None if parameter.is_context else marker
 
 
-def _read_unpacked(interface: Interface, kwargs: Parameter) -> bool:
+def _read_unpacked(interface: Interface, kwargs: Param) -> bool:
     """Take the names of `**kwargs: Unpack[SomeTypedDict]`."""
     if not is_unpacked(kwargs.annotation):
         return False
@@ -142,12 +132,13 @@ def _read_unpacked(interface: Interface, kwargs: Parameter) -> bool:
     if not is_typed_dict(record):
         return False
     interface.kwargs = None
-    from toolrail._schema.records import field_texts, record_fields
+    from toolrail._signature.fields import field_docstrings, record_fields
 
-    entries = {name: Entry(text) for name, text in field_texts(record).items()}
+    entries = {name: Entry(text) for name, text in field_docstrings(record).items()}
     interface.doc.entries = entries | parse_docstring(record.__doc__).entries | interface.doc.entries
     for name, annotation, is_required, scope in record_fields(record):
         if not interface.declares(name):
             default = EMPTY if is_required else UNKNOWN
-            interface.parameters.append(Parameter(name, Kind.KEYWORD_ONLY, annotation, default, scope=scope))
+            interface.parameters.append(Param(name, Kind.KEYWORD_ONLY, annotation, default, scope=scope))
+            read_marker(interface.parameters[-1], scope)
     return True

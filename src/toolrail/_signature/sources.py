@@ -1,36 +1,17 @@
 """The extension point for callables whose parameters are declared outside their signature."""
 
 import inspect
-import sys
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 from toolrail._data.errors import ToolDefinitionError
 
-Declaration = inspect.Signature | Mapping[str, Any]
-ParameterSource = Callable[[Any], Declaration | None]
+DeclaredParameters = inspect.Signature | Mapping[str, Any]
+ParameterSource = Callable[[Any], DeclaredParameters | None]
 Source = TypeVar("Source", bound=ParameterSource)
 
 
-def _aws_operation(fn: Any) -> Declaration | None:
-    client = sys.modules.get("botocore.client")
-    if client is None or not isinstance(getattr(fn, "__self__", None), client.BaseClient):
-        return None
-    from toolrail._signature.aws import operation_schema
-
-    return operation_schema(fn)
-
-
-def _pydantic_model(fn: Any) -> Declaration | None:
-    """A model validates its own fields, and its validators must not run twice."""
-    if not (isinstance(fn, type) and hasattr(fn, "__pydantic_validator__")):
-        return None
-    from toolrail._schema.adapters import rich_schema
-
-    return rich_schema(fn, "validation")
-
-
-_sources: list[ParameterSource] = [_aws_operation, _pydantic_model]
+_sources: list[ParameterSource] = []
 
 
 def register_parameter_source(source: Source) -> Source:
@@ -45,7 +26,12 @@ def register_parameter_source(source: Source) -> Source:
     return source
 
 
-def declaration_of(fn: Any) -> Declaration | None:
+def add_built_in_sources(*sources: ParameterSource) -> None:
+    """These are asked after all that users register."""
+    _sources.extend(sources)
+
+
+def declaration_of(fn: Any) -> DeclaredParameters | None:
     for source in _sources:
         if (declared := source(fn)) is None:
             continue

@@ -10,9 +10,9 @@ from typing import Any
 
 import typeshed_client as typeshed
 
-from toolrail._schema.type_forms import types_with
-from toolrail._signature.interface import EMPTY, UNKNOWN, Kind, Parameter
+from toolrail._signature.interface import EMPTY, UNKNOWN, Kind, Param
 from toolrail._signature.type_expressions import Unresolved, evaluate, union_of
+from toolrail._signature.type_forms import types_with
 
 Module = tuple[str, ...]
 Definition = tuple[Module, typeshed.NameInfo]
@@ -35,7 +35,7 @@ def _lookup(module: Module, name: str) -> Definition | Module | None:
 
 
 @lru_cache(maxsize=256)
-def stub_overloads(module: str, qualname: str) -> list[list[Parameter]]:
+def stub_overloads(module: str, qualname: str) -> list[list[Param]]:
     """The parameters of each overload of a function, a method or a class's constructor."""
     first, *rest = qualname.split(".")
     found: Any = _lookup(tuple(module.split(".")), first)
@@ -76,7 +76,7 @@ class _Reader:
 
     def parameters(
         self, function: ast.FunctionDef | ast.AsyncFunctionDef, is_method: bool
-    ) -> Iterator[Parameter]:
+    ) -> Iterator[Param]:
         written = function.args
         positional: list[tuple[ast.arg, Kind]] = [(arg, Kind.POSITIONAL_ONLY) for arg in written.posonlyargs]
         positional += [(arg, Kind.POSITIONAL_OR_KEYWORD) for arg in written.args]
@@ -95,10 +95,10 @@ class _Reader:
             case ast.arg():
                 yield self._parameter(written.kwarg, Kind.VAR_KEYWORD, True)
 
-    def _parameter(self, arg: ast.arg, kind: Kind, is_required: bool) -> Parameter:
-        return Parameter(arg.arg, kind, self.type_of(arg.annotation), EMPTY if is_required else UNKNOWN)
+    def _parameter(self, arg: ast.arg, kind: Kind, is_required: bool) -> Param:
+        return Param(arg.arg, kind, self.type_of(arg.annotation), EMPTY if is_required else UNKNOWN)
 
-    def _fields(self, record: ast.expr) -> Iterator[Parameter]:
+    def _fields(self, record: ast.expr) -> Iterator[Param]:
         found = self._find(record)
         if not _is_definition(found) or not isinstance(found[1].ast, ast.ClassDef):
             return
@@ -107,7 +107,7 @@ class _Reader:
             yield from reader._fields(base)
         for name, member in (found[1].child_nodes or {}).items():
             if isinstance(member.ast, ast.AnnAssign):
-                yield Parameter(name, Kind.KEYWORD_ONLY, reader.type_of(member.ast.annotation), UNKNOWN)
+                yield Param(name, Kind.KEYWORD_ONLY, reader.type_of(member.ast.annotation), UNKNOWN)
 
     def _find(self, node: ast.expr) -> Any:
         match node:

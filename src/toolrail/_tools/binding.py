@@ -1,12 +1,12 @@
 """Turns a model's validated arguments into the arguments of the Python call."""
 
-from collections.abc import Container, Mapping
+from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from toolrail._data.context import ToolContext
 from toolrail._data.errors import ToolDefinitionError
-from toolrail._signature.interface import UNKNOWN, Parameter
+from toolrail._signature.interface import UNKNOWN, Param
 
 
 @dataclass(slots=True)
@@ -14,21 +14,24 @@ class Binding:
     llm_to_python: Mapping[str, str]
     fixed: Mapping[str, Any]
     context_names: tuple[str, ...]
-    by_position: tuple[Parameter, ...]
+    by_position: tuple[Param, ...]
     """The leading parameters that cannot be passed by keyword."""
     variadic: str | None
+    field_defaults: Mapping[str, Callable[[], Any]]
+    """Makes the default of each left-out parameter that has `Field()` in place of one."""
 
     @property
     def changes_nothing(self) -> bool:
-        return not (
-            self.llm_to_python or self.fixed or self.context_names or self.by_position or self.variadic
-        )
+        supplies = self.fixed or self.context_names or self.field_defaults
+        return not (supplies or self.llm_to_python or self.by_position or self.variadic)
 
     def bind(
         self, arguments: Mapping[str, Any], injected: Mapping[str, Any], ctx: ToolContext | None
     ) -> tuple[tuple[Any, ...], dict[str, Any]]:
         renamed = self.llm_to_python
         values = {renamed.get(name, name): value for name, value in arguments.items()}
+        for name, make_default in self.field_defaults.items():
+            values[name] = make_default()
         values.update(self.fixed)
         values.update(injected)
         for name in self.context_names:

@@ -4,16 +4,26 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from toolrail._data.errors import ToolDefinitionError
+from toolrail._data.libraries import inherits
 from toolrail._signature.callables import name_of, read_callable
 from toolrail._signature.interface import Interface
+from toolrail._signature.sources import add_built_in_sources
 from toolrail._tools.option_checks import LEGAL_NAME, NAME_RULE, check_options, naming_errors, overlay
+from toolrail._tools.sources import aws_operation, pydantic_model
 from toolrail._tools.spec import ToolSpec
+
+add_built_in_sources(aws_operation, pydantic_model)
 
 
 def build_spec(source: Any, options: Mapping[str, Any]) -> ToolSpec:
     """The spec of a callable. A spec, or an object with `__tool_spec__`, keeps what it has."""
     if (base := spec_in(source)) is not None:
         return _rebuild(base, options) if options else base
+    if inherits(type(source), "langchain_core", "BaseTool"):
+        from toolrail._tools.langchain_tools import read_langchain_tool
+
+        with naming_errors(options.get("name") or source.name):
+            return spec_from(read_langchain_tool(source), check_options(options))
     with naming_errors(options.get("name") or name_of(source) or type(source).__name__):
         return spec_from(read_callable(source), check_options(options))
 

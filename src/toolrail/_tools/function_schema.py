@@ -8,8 +8,8 @@ from typing import Any, Literal, get_args
 from toolrail._data.errors import ToolDefinitionError
 from toolrail._schema.defaults import may_be_secret, shown_default
 from toolrail._schema.json_tree import copy_json
-from toolrail._schema.type_forms import without_metadata
 from toolrail._signature.interface import EMPTY, UNKNOWN
+from toolrail._signature.type_forms import without_metadata
 from toolrail._tools.building import build_spec
 from toolrail._tools.spec import ToolSpec
 

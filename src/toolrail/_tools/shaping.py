@@ -1,14 +1,15 @@
-"""Applies fixed, hide, inject, rename and open_kwargs: which parameters the model sees, under which names."""
+"""Decides which parameters the model sees, and under which names."""
 
 import inspect
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from toolrail._data.errors import ToolDefinitionError
+from toolrail._schema.credentials import is_listed, is_table_heading
 from toolrail._schema.object_schema import object_schema
 from toolrail._schema.properties import Property, property_for
-from toolrail._schema.reshaping import declares_names_elsewhere, reshape_schema
-from toolrail._signature.interface import EMPTY, UNKNOWN, Interface, Kind, Parameter
+from toolrail._signature.interface import EMPTY, UNKNOWN, Interface, Kind, Param
+from toolrail._signature.markers import marker_of
 from toolrail._tools.binding import Binding
 from toolrail._tools.option_checks import near_name_hint
 
@@ -16,6 +17,19 @@ if TYPE_CHECKING:
     from toolrail._arguments.parser import ArgumentParser
 
 _WITHHOLDING = ("fixed", "inject", "hide")
+
+
+class _ReservedNames(frozenset[str]):
+    """For an open **kwargs: these names, and every private or listed one that is not allowed."""
+
+    allowed: Collection[str] = ()
+
+    def __contains__(self, name: Any) -> bool:
+        is_unsafe = name not in self.allowed and (name.startswith("_") or is_listed(name))
+        return is_unsafe or super().__contains__(name)
+
+    def intersection(self, *groups: Iterable[Any]) -> frozenset[str]:
+        return frozenset(name for names in groups for name in names if name in self)
 
 
 class Shape:
@@ -26,10 +40,14 @@ class Shape:
         self._parameters = {parameter.name: parameter for parameter in interface.parameters}
         self._is_open = options.get("open_kwargs", False)
         self._variadic = next((p.name for p in interface.parameters if p.kind is Kind.VAR_POSITIONAL), None)
+        self._exposed: Collection[str] = options.get("expose", ())
+        self._field_defaults: dict[str, Callable[[], Any]] = {}
         self.notes = list(interface.notes)
 
         self._withheld = self._check_names(options)
         self._shown = self._show(self._withheld, options.get("rename", {}))
+        if self._exposed:
+            self._check_exposed()
         self._extras = self._type_of_extras()
         new_names = {shown.parameter.name: name for name, shown in self._shown.items()}
         self.binding = self._make_binding(options, new_names)
@@ -42,10 +60,12 @@ class Shape:
         if interface.schema is None:
             self.schema = object_schema(self._shown, self._extras)
         else:
+            from toolrail._schema.reshaping import reshape_schema
+
             self.schema = reshape_schema(interface.schema, new_names, self._is_open)
 
     @property
-    def unresolved(self) -> list[Parameter]:
+    def unresolved(self) -> list[Param]:
         """The parameters whose annotation names something unknown."""
         return [shown.parameter for shown in self._shown.values() if not shown.is_resolved]
 
@@ -60,9 +80,14 @@ class Shape:
             validator = declared_validator(self.schema, self._interface.target, self._is_open)
             enforced, traits = self.schema, Traits()
         is_closed = self._interface.schema is None and not self._is_open
-        reserved = {*self._parameters, *self._withheld, *self._interface.bound} - self._shown.keys()
-        if self._prerequisites or (reserved and not is_closed):
-            validator = NameChecker(validator, frozenset(reserved), self._prerequisites)
+        reserved = frozenset(
+            {*self._parameters, *self._withheld, *self._interface.bound} - self._shown.keys()
+        )
+        if self._is_open:
+            reserved = _ReservedNames(reserved)
+            reserved.allowed = {*self._shown, *self._exposed}
+        if self._prerequisites or self._is_open or (reserved and not is_closed):
+            validator = NameChecker(validator, reserved, self._prerequisites)
         return ArgumentParser(tool_name, validator, traits, enforced, self.schema, *self.positions())
 
     def annotation_of(self, name: str) -> Any:
@@ -97,6 +122,10 @@ class Shape:
 
     def _check_supplied(self, options: Mapping[str, Any]) -> None:
         for name, parameter in self._interface.undeclared.items():
+            from toolrail._schema.reshaping import declares_names_elsewhere
+
+            if parameter.marker and name not in _supplied(options):
+                raise _not_supplied(parameter)
             if (
                 parameter.default is EMPTY
                 and name not in _supplied(options)
@@ -117,6 +146,8 @@ class Shape:
             self._check_undeclared(option, name)
         elif parameter.is_context:
             raise ToolDefinitionError(f"{option}= names {name!r}, but the ToolContext is given at call time.")
+        elif option == "hide" and marker_of(parameter.default):
+            raise _not_supplied(parameter)
         elif option == "hide" and not parameter.may_be_omitted:
             raise ToolDefinitionError(
                 f"hide= needs a plain default, not Field(), and {name!r} has none. Use fixed= or inject=."
@@ -138,7 +169,9 @@ class Shape:
                 continue
             if parameter.name in ("self", "cls"):
                 self._refuse_unbound_method(parameter)
-            if (visible := property_for(parameter, self._interface, self.notes)) is None:
+            if parameter.marker:
+                raise _not_supplied(parameter)
+            if (visible := self._property(parameter, is_renamed=parameter.name in rename)) is None:
                 continue
             name = rename.get(parameter.name) or visible.alias or parameter.name
             if name in shown or name in withheld or name in self._interface.bound:
@@ -148,7 +181,36 @@ class Shape:
             shown[name] = visible
         return shown
 
-    def _refuse_unbound_method(self, parameter: Parameter) -> None:
+    def _property(self, parameter: Param, is_renamed: bool) -> Property | None:
+        """None for a parameter that is left out. Naming one in `rename=` exposes it, as `expose=` does."""
+        name, notes_before = parameter.name, len(self.notes)
+        shown = property_for(parameter, self._interface, self.notes, self._exposed)
+        if shown is None or shown.is_required or is_renamed or name in self._exposed:
+            return shown
+        declared = self._interface.schema
+        if is_listed(name) or (shown.alias and is_listed(shown.alias)):
+            if is_table_heading(
+                name, shown.type_schema if declared is None else declared["properties"][name]
+            ):
+                return shown
+            reason = "it has a credential or transport name"
+        elif declared is None and (shown.alias or name)[0] == "_":  # in JSON, `_id` is an ordinary name
+            reason = "it is private"
+        else:
+            return shown
+        self.notes[notes_before:] = [f"{name!r} is left out: {reason} (see expose=)"]
+        if shown.make_default:
+            self._field_defaults[name] = shown.make_default
+        return None
+
+    def _check_exposed(self) -> None:
+        keys = [key for shown in self._shown.values() for key in shown.listed_keys]
+        for name in self._exposed:
+            if name not in self._parameters and name not in keys and not self._interface.accepts(name):
+                hint = near_name_hint(name, [*self._parameters, *keys])
+                raise ToolDefinitionError(f"expose= names {name!r}, which is not a parameter.{hint}")
+
+    def _refuse_unbound_method(self, parameter: Param) -> None:
         if parameter is not self._interface.parameters[0]:
             return
         holder = getattr(self._interface.target, "__qualname__", "").rpartition(".")[0]
@@ -166,7 +228,7 @@ class Shape:
             if kwargs:
                 self.notes.append(f"**{kwargs.name} takes no undeclared names (see open_kwargs=)")
             return None
-        extras = property_for(kwargs, self._interface, self.notes) if kwargs else None
+        extras = property_for(kwargs, self._interface, self.notes, self._exposed) if kwargs else None
         if extras is None:
             raise ToolDefinitionError("open_kwargs=True needs a function whose **kwargs take JSON values.")
         return extras
@@ -180,7 +242,15 @@ class Shape:
             context_names=tuple([each.name for each in parameters if each.is_context]),
             by_position=tuple([each for each in parameters if each.kind <= last_kind]),
             variadic=self._variadic,
+            field_defaults=self._field_defaults,
         )
+
+
+def _not_supplied(parameter: Param) -> ToolDefinitionError:
+    return ToolDefinitionError(
+        f"parameter {parameter.name!r} is marked with {parameter.marker}, so the model must not set it. "
+        f"Supply it with inject={{{parameter.name!r}: lambda ctx: ...}} or fixed=."
+    )
 
 
 def _supplied(options: Mapping[str, Any]) -> set[str]:

@@ -1,27 +1,29 @@
 """Guesses the type of a parameter that has no usable annotation: from stubs, docs, then its default."""
 
+import dataclasses
 import datetime
 import enum
 import inspect
-import sys
 from collections.abc import Callable, Iterator
-from functools import lru_cache
 from pathlib import Path, PurePath
 from typing import Any, Literal, get_args, get_origin
 
 from toolrail._schema.narrowing import Narrower
-from toolrail._schema.type_forms import NO_FORM, is_sentinel, is_union
 from toolrail._schema.type_schemas import JSON_TYPES, lenient, plain_schema
-from toolrail._signature.interface import Interface, Parameter
+from toolrail._signature.interface import Interface, Param
+from toolrail._signature.stub_lookup import overloads_in_stubs
 from toolrail._signature.type_expressions import union_of
+from toolrail._signature.type_forms import NO_FORM, is_sentinel, is_union
 
 _TELLING_DEFAULTS = (enum.Enum, datetime.date, datetime.time, datetime.timedelta, bytes, dict, set, frozenset)
 
 
-def guess_type(parameter: Parameter, default: Any, interface: Interface) -> tuple[Any, str | None]:
+def guess_type(
+    parameter: Param, default: Any, interface: Interface, outer: Narrower
+) -> tuple[Any, str | None]:
     """A type that refuses nothing (or NO_FORM, for an optional parameter), and where it comes from."""
     for source, guess in _candidates(parameter, default, interface):
-        narrowed = Narrower(interface.scope).narrow(guess)
+        narrowed = dataclasses.replace(outer, scope=interface.scope, dropped=[], unresolved=[]).narrow(guess)
         if narrowed is NO_FORM and parameter.may_be_omitted and not _is_scalar(default):
             return NO_FORM, source
         if narrowed not in (NO_FORM, Any, type(None)):
@@ -29,7 +31,7 @@ def guess_type(parameter: Parameter, default: Any, interface: Interface) -> tupl
     return Any, None
 
 
-def _candidates(parameter: Parameter, default: Any, interface: Interface) -> Iterator[tuple[str, Any]]:
+def _candidates(parameter: Param, default: Any, interface: Interface) -> Iterator[tuple[str, Any]]:
     overloads = overloads_in_stubs(interface)
     if stubbed := [each.annotation for one in overloads for each in one if _is_same(each, parameter)]:
         yield "stubs", union_of(stubbed)
@@ -45,7 +47,7 @@ def _candidates(parameter: Parameter, default: Any, interface: Interface) -> Ite
         yield "its default", implied
 
 
-def _is_same(stubbed: Parameter, parameter: Parameter) -> bool:
+def _is_same(stubbed: Param, parameter: Param) -> bool:
     if stubbed.is_variadic or parameter.is_variadic:
         return stubbed.kind is parameter.kind
     return stubbed.name.lstrip("_") == parameter.name.lstrip("_")
@@ -76,38 +78,3 @@ def _admitting(guess: Any, default: Any) -> Any:
             return guess
     is_converted = isinstance(guess, type) and plain_schema(guess) is None
     return guess if is_converted else union_of((guess, type(default)))
-
-
-def overloads_in_stubs(interface: Interface) -> list[list[Parameter]]:
-    for module, qualname in _places(interface):
-        if _may_have_stubs(module.partition(".")[0]):
-            from toolrail._signature.stubs import stub_overloads
-
-            if overloads := stub_overloads(module, qualname):
-                return overloads
-    return []
-
-
-def _places(interface: Interface) -> Iterator[tuple[str, str]]:
-    """Each (module, qualified name) under which a stub may declare the callable."""
-    target = interface.target
-    module, qualname = getattr(target, "__module__", None), getattr(target, "__qualname__", None)
-    if not isinstance(qualname, str):
-        return
-    if isinstance(module, str):
-        yield module, qualname
-        yield module.partition(".")[0].lstrip("_"), qualname
-    owner = getattr(target, "__self__", interface.owner)
-    if owner is not None and not inspect.ismodule(owner):
-        for cls in (owner if isinstance(owner, type) else type(owner)).__mro__:
-            yield cls.__module__, f"{cls.__qualname__}.{qualname.rpartition('.')[2]}"
-
-
-@lru_cache(maxsize=256)
-def _may_have_stubs(package: str) -> bool:
-    """Spares most programs the import of the stub reader."""
-    if package in sys.stdlib_module_names:
-        return True
-    folders = getattr(sys.modules.get(package), "__path__", ())
-    has_own = any(next(Path(folder).rglob("*.pyi"), None) for folder in folders)
-    return has_own or any(Path(entry, f"{package}-stubs").is_dir() for entry in sys.path)

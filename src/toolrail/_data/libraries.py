@@ -1,0 +1,14 @@
+"""Recognises other libraries' classes by name, so that toolrail never imports them."""
+
+from typing import Any
+
+LibraryName = tuple[str, str]
+"""A top-level package and the name of a class or function in it."""
+
+
+def library_name(definition: Any) -> LibraryName:
+    return str(definition.__module__).partition(".")[0], definition.__name__
+
+
+def inherits(cls: type, package: str, name: str) -> bool:
+    return any(base.__name__ == name and library_name(base)[0] == package for base in cls.__mro__)

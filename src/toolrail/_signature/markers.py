@@ -1,0 +1,92 @@
+"""Finds the parameters that the model never sets: the ToolContext, and those that a framework supplies."""
+
+import ast
+from functools import lru_cache
+from types import FunctionType, NoneType, UnionType
+from typing import Annotated, Any, Union, get_origin
+
+from toolrail._data.context import ToolContext
+from toolrail._data.libraries import library_name
+from toolrail._signature.scopes import POSTPONED, Scope
+from toolrail._signature.type_expressions import Unresolved, evaluate
+from toolrail._signature.type_forms import alias_value, is_alias, is_qualified
+
+CONTEXT = "ToolContext"
+
+# Classes and their factory functions, by package. Each marks a parameter as its default, its type, or
+# metadata in `Annotated`.
+_MARKERS = {
+    "fastapi": ("Depends", "Security", "Header", "Cookie"),
+    "litestar": ("Dependency", "DependencyKwarg", "HeaderParameter", "CookieParameter"),
+    "dependency_injector": ("_Marker",),
+    "dishka": ("FromComponent", "_FromComponent"),
+    "fast_depends": ("Depends", "Dependant", "CustomField"),
+    "langchain_core": ("InjectedToolArg", "_DirectlyInjectedToolArg", "RunnableConfig"),
+    "langgraph": ("Runtime",),
+    "pydantic_ai": ("RunContext",),
+    "agents": ("RunContextWrapper",),
+    "mcp": ("Context",),
+    "fastmcp": ("Context",),
+    "uncalled_for": ("Depends", "Dependency"),  # FastMCP's dependencies
+}
+_PLAIN_TYPES = frozenset({str, int, float, bool, list, dict, NoneType})
+_MAX_NESTING = 8
+
+
+def marker_in(annotation: Any, scope: Scope, depth: int = 0) -> str | None:
+    """`CONTEXT`, the name of a framework's marker, or None."""
+    if isinstance(annotation, type):
+        return None if annotation in _PLAIN_TYPES else _marker_of_class(annotation)
+    if depth > _MAX_NESTING:
+        return None
+    origin = get_origin(annotation)
+    parts: tuple[Any, ...] = ()
+    if isinstance(annotation, POSTPONED):
+        parts = (scope.resolve(annotation),)
+    elif origin is Annotated:
+        if found := next(filter(None, map(marker_of, annotation.__metadata__)), None):
+            return marker_in(annotation.__origin__, scope, depth + 1) or found
+        parts = (annotation.__origin__,)
+    elif isinstance(origin, type) and origin is not UnionType:
+        parts = (origin,)
+    elif origin is Union or origin is UnionType or is_qualified(annotation):
+        parts = annotation.__args__ if annotation is not origin else ()
+    elif is_alias(alias := origin or annotation):
+        parts = (alias_value(alias),)
+    for part in parts:
+        if found := marker_in(part, scope, depth + 1):
+            return found
+    return None
+
+
+def marker_of(value: Any) -> str | None:
+    """The name of the marker that a default, or an item of `Annotated`, is."""
+    if type(value) in _PLAIN_TYPES:
+        return None
+    if type(value) is FunctionType:
+        return _listed(value)
+    found = _marker_of_class(value if isinstance(value, type) else type(value))
+    return None if found == CONTEXT else found
+
+
+def marker_called_in(text: str, scope: Scope) -> str | None:
+    """For `Annotated[str, Depends(later)]`, which cannot be evaluated while `later` is undefined."""
+    try:
+        calls = [node for node in ast.walk(ast.parse(f"({text}\n)")) if isinstance(node, ast.Call)]
+    except SyntaxError:
+        return None
+    callees = (evaluate(call.func, scope.value_of) for call in calls)
+    return next(filter(None, (marker_of(each) for each in callees if each is not Unresolved)), None)
+
+
+@lru_cache(maxsize=1024)
+def _marker_of_class(cls: type) -> str | None:
+    if ToolContext in cls.__mro__:
+        return CONTEXT
+    package = next((library_name(base)[0] for base in cls.__mro__ if _listed(base)), None)
+    return package and f"{package}'s {cls.__name__}"
+
+
+def _listed(definition: Any) -> str | None:
+    package, name = library_name(definition)
+    return f"{package}'s {name}" if name in _MARKERS.get(package, ()) else None

@@ -1,0 +1,227 @@
+"""What the model must never set: a framework's own parameters, credentials, and private ones."""
+
+import dataclasses
+import json
+import re
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
+from typing import Annotated, NotRequired, TypedDict, Unpack
+
+import agents
+import fastapi
+import fastmcp
+import fastmcp.dependencies
+import httpx
+import pydantic_ai
+import pytest
+import requests
+import stripe
+from langchain_core.runnables import RunnableConfig
+from langchain_core.tools import InjectedToolArg, InjectedToolCallId
+from langgraph.prebuilt import InjectedState, ToolRuntime
+from mcp.server.mcpserver import Context
+from pydantic import BaseModel, Field
+from typing_extensions import TypeAliasType
+
+from tests.definition.calling import define, is_refused, output, properties
+from toolrail import Registry, ToolDefinitionError
+from toolrail._schema.credentials import CREDENTIAL_NAMES, TRANSPORT_NAMES
+
+
+def current_tenant():
+    return "from the framework"
+
+
+Tenant = Annotated[str, fastapi.Depends(current_tenant)]
+NO_DEFAULT = object()
+
+
+def orders(annotation, default=NO_DEFAULT):
+    def find(query: str, tenant):
+        """Find orders."""
+        return tenant
+
+    find.__annotations__["tenant"] = annotation
+    find.__defaults__ = None if default is NO_DEFAULT else (default,)
+    return find
+
+
+@pytest.mark.parametrize(
+    "fn",
+    [
+        orders(str, fastapi.Depends(current_tenant)),
+        orders(str, fastapi.Security(current_tenant)),
+        orders(str, fastapi.Header()),
+        orders(Annotated[str | None, fastapi.Cookie()], None),
+        orders(Tenant),
+        orders(Tenant | None, None),
+        orders(TypeAliasType("Aliased", Tenant)),
+        orders("Tenant"),
+        orders("Annotated[str, fastapi.Depends(defined_later)]"),
+        orders(Annotated[str, InjectedToolArg]),
+        orders(Annotated[str, InjectedToolArg()], "a default"),
+        orders(Annotated[str, InjectedToolCallId]),
+        orders(Annotated[str, InjectedState("tenant")]),
+        orders(ToolRuntime),
+        orders(RunnableConfig),
+        orders(pydantic_ai.RunContext[str]),
+        orders(agents.RunContextWrapper[str]),
+        orders(Context),
+        orders(fastmcp.Context | None, None),
+        orders(str, fastmcp.dependencies.Depends(current_tenant)),
+    ],
+)
+def test_a_frameworks_own_parameter_must_be_supplied(fn):
+    for options in ({}, {"expose": "tenant"}, {"rename": {"tenant": "account"}}):
+        with pytest.raises(ToolDefinitionError, match=r"'subject'.*'tenant' is marked with .*inject="):
+            define(fn, **options)
+    for options in ({"fixed": {"tenant": "acme"}}, {"inject": {"tenant": lambda ctx: "acme"}}):
+        spec = define(fn, **options)
+        assert output(spec, {"query": "a"}) == "acme"
+        assert is_refused(spec, {"query": "a", "tenant": "other"})
+
+
+def test_hide_needs_a_real_default():
+    with pytest.raises(ToolDefinitionError, match="fastapi's Depends"):
+        define(orders(str, fastapi.Depends(current_tenant)), hide="tenant")
+    spec = define(orders(Annotated[str, InjectedToolArg], "acme"), hide="tenant")
+    assert output(spec, {"query": "a"}) == "acme"
+
+
+def test_a_marker_is_found_in_fields_too():
+    class Keys(TypedDict):
+        tenant: Annotated[str, InjectedToolArg]
+
+    class Model(BaseModel):
+        tenant: Annotated[str, InjectedToolArg]
+
+    @dataclasses.dataclass
+    class Filters:
+        tenant: str = fastapi.Depends(current_tenant)
+
+    def find(**keys: Unpack[Keys]): ...
+
+    for fn in (find, Model, Filters):
+        with pytest.raises(ToolDefinitionError, match="'tenant' is marked"):
+            define(fn)
+
+
+def test_fastapis_query_is_the_models_to_set():
+    spec = define(orders(int, fastapi.Query(3, gt=0)))
+    assert output(spec, {"query": "a"}) == 3
+    assert is_refused(spec, {"query": "a", "tenant": 0})
+
+
+def fetch(url: str, apiKey: str = "ours", _debug: bool = False, token: str = Field("kept"), **more: str):
+    """Fetch a page."""
+    return [apiKey, _debug, token, more]
+
+
+@pytest.mark.parametrize("is_open", [False, True])
+def test_optional_credentials_and_private_parameters_are_left_out(is_open):
+    spec = define(fetch, open_kwargs=is_open)
+    assert list(spec.json_schema()["properties"]) == ["url"]
+    assert spec.notes[:2] == (
+        "'apiKey' is left out: it has a credential or transport name (see expose=)",
+        "'_debug' is left out: it is private (see expose=)",
+    )
+    assert output(spec, {"url": "a"}) == ["ours", False, "kept", {}]
+    for name in ("apiKey", "token", "Authorization", "base_url", "_host"):
+        assert is_refused(spec, {"url": "a", name: "theirs"})
+    assert is_refused(spec, {"url": "a", "page": "2"}) is not is_open
+
+
+def test_expose_brings_one_back():
+    spec = define(fetch, expose=["token", "proxy"], rename={"_debug": "debug"}, open_kwargs=True)
+    given = {"url": "a", "token": "t", "debug": True, "proxy": "p"}
+    assert output(spec, given) == ["ours", True, "t", {"proxy": "p"}]
+    assert is_refused(spec, {"url": "a", "apiKey": "theirs"})
+    assert "token" not in properties(spec, fixed={"token": "ours"})
+    with pytest.raises(ToolDefinitionError, match=r"expose= names 'tokn'.*Did you mean 'token'"):
+        define(lambda token="": token, expose="tokn")
+
+
+def test_the_list_leaves_required_and_ordinary_parameters_alone():
+    def table(password: str, _id: int, page_token: str = "", headers: list[str] | None = None): ...
+
+    assert list(properties(table)) == ["password", "_id", "page_token", "headers"]
+
+
+def test_a_declared_schema_loses_only_listed_names():
+    schema = {"properties": {"_id": {"type": "string"}, "api_key": {"type": "string"}}}
+    spec = Registry().wrap_schema("find", "Find.", schema, lambda **given: given)
+    assert list(spec.json_schema()["properties"]) == ["_id"]
+    assert is_refused(spec, {"api_key": "theirs"})
+    assert output(define(spec, expose="api_key"), {"api_key": "k"}) == {"api_key": "k"}
+
+
+def test_a_typed_dicts_keys_follow_the_list_at_any_depth():
+    class Options(TypedDict):
+        retries: int
+        api_key: NotRequired[str]
+
+    def send(batch: list[Options]) -> Options:
+        return batch[0]
+
+    given = {"batch": [{"retries": 1, "api_key": "k"}]}
+    spec = define(send)
+    assert "api_key" not in json.dumps(spec.json_schema()) and is_refused(spec, given)
+    assert "'batch' leaves out credential and transport keys: api_key (see expose=)" in spec.notes
+    assert "api_key" in json.dumps(spec.result_schema())
+    assert output(define(send, expose="api_key"), given) == given["batch"][0]
+
+
+@pytest.fixture
+def stripe_server():
+    received = []
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            body = self.rfile.read(int(self.headers["Content-Length"])).decode()
+            received.append((self.headers["Authorization"], self.headers["Stripe-Account"], body))
+            self.send_response(200)
+            self.end_headers()
+            self.wfile.write(b'{"id": "re_1", "object": "refund", "amount": 5}')
+
+        def log_message(self, *args): ...
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        yield f"http://127.0.0.1:{server.server_port}", received
+        server.shutdown()
+
+
+def test_stripe_runs_as_the_developers_account(stripe_server):
+    url, received = stripe_server
+    service = define(stripe.StripeClient("sk_test_ours", base_addresses={"api": url}).v1.refunds.create)
+    resource = define(stripe.Refund.create)
+    for name, value in {"api_key": "sk_theirs", "stripe_account": "acct_2", "headers": {"A": "b"}}.items():
+        assert f'"{name}"' not in json.dumps([service.json_schema(), resource.json_schema()])
+        assert is_refused(service, {"params": {name: value}})
+        assert is_refused(service, {"options": {name: value}})
+        assert is_refused(resource, {name: value})
+    assert output(service, {"params": {"amount": 5}}).id == "re_1"
+    assert received == [("Bearer sk_test_ours", None, "amount=5")]
+    assert "The identifier of the charge to refund." in json.dumps(service.json_schema())
+
+
+def test_kubernetes_shows_only_the_requests_own_parameters():
+    from kubernetes import client
+
+    api = client.CoordinationV1Api(client.ApiClient())
+    assert list(properties(api.read_namespaced_lease)) == ["name", "namespace", "pretty"]
+    assert "_continue" in properties(api.list_namespaced_lease, expose="_continue")
+
+
+@pytest.mark.parametrize("fn", [httpx.get, requests.Session().request])
+def test_http_clients_keep_their_transport_settings(fn):
+    shown = properties(fn).keys()
+    assert shown >= {"url", "params"}
+    assert not shown & {"headers", "cookies", "auth", "proxy", "proxies", "verify", "cert"}
+
+
+def test_the_manual_publishes_the_list():
+    page = (Path(__file__).parents[2] / "docs" / "tools.md").read_text()
+    for title, names in (("Credentials", CREDENTIAL_NAMES), ("Transport", TRANSPORT_NAMES)):
+        assert re.findall(r"`(\w+)`", re.search(rf"\| {title} \|.*", page)[0]) == list(names)
