@@ -61,6 +61,7 @@ class _Handler(BaseHTTPRequestHandler):
             body = b"".join(map(frame, reply))
         self.send_response(200)
         self.send_header("Content-Type", content_type)
+        self.send_header("x-amzn-RequestId", "request-1")
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()
         self.wfile.write(body)

@@ -4,7 +4,8 @@ import pytest
 
 from tests.providers.dialects import DIALECTS, calls
 from tests.providers.shop import shop, track
-from toolrail import Executor, run_turns, run_turns_sync
+from toolrail import Executor, ToolCall, run_turns, run_turns_sync
+from toolrail.testing import ScriptedModel
 
 CLAUDE = DIALECTS["anthropic"]
 TRACK = calls(("track", {"parcel_id": 7}))
@@ -112,3 +113,60 @@ def test_a_resumed_turn_echoes_mended_arguments_as_json(mended, tmp_path):
     assert [result.status for result in turn.results] == ["ok"] * 3
     assert turn.messages[0] == paused.messages[0]
     assert "invalid_json" in turn.messages[0]["tool_calls"][mended]["function"]["arguments"]
+
+
+LOST, FOUND = ToolCall("track", {"parcel_id": -1}), ToolCall("track", {"parcel_id": 7})
+
+
+def test_a_model_that_repeats_a_failing_call_is_stopped(dialect):
+    outcome = run_turns_sync(Executor(shop()), dialect.name, ScriptedModel(dialect.name, [LOST] * 3), [])
+    assert (outcome.stop, len(dialect.answers(outcome.messages))) == ("stuck", 3)
+    assert outcome.reason == "The model made the same failing call of 'track' (No such parcel.) 3 times."
+
+
+@pytest.mark.parametrize(
+    ("steps", "options", "stop"),
+    [
+        ([LOST, ToolCall("nope")] * 3, {}, "stuck"),
+        ([FOUND, LOST] * 3, {}, "stuck"),
+        ([LOST, ToolCall("track", '{ "parcel_id":-1 }'), LOST], {}, "stuck"),
+        ([[LOST, LOST, LOST]], {}, "done"),
+        ([ToolCall("track", {"parcel_id": -n}) for n in range(1, 6)], {}, "done"),
+        ([step for n in range(5) for step in (LOST, ToolCall("track", {"parcel_id": n}))], {}, "done"),
+        ([FOUND] * 5, {}, "done"),
+        ([LOST] * 5, {"max_repeats": None}, "done"),
+        ([LOST], {"max_repeats": 1}, "stuck"),
+    ],
+    ids=[
+        "alternating",
+        "same-result-between",
+        "respelt",
+        "one-turn",
+        "other-arguments",
+        "progress",
+        "polling",
+        "off",
+        "once",
+    ],
+)
+def test_only_repeats_without_progress_count(steps, options, stop):
+    model = ScriptedModel("openai-chat", [*steps, "Done."])
+    assert run_turns_sync(Executor(shop()), "openai-chat", model, [], **options).stop == stop
+
+
+@pytest.mark.parametrize("provider", ["anthropic", "bedrock", "gemini"])
+@pytest.mark.parametrize("changes", [False, True])
+def test_claudes_signed_thinking_is_dropped_when_the_tool_list_changes(provider, changes):
+    dialect, shown, messages, sent = DIALECTS[provider], {"track"}, [], []
+    executor = Executor(shop(), visible=lambda spec, ctx: spec.name in shown)
+
+    def ask(messages, tools):
+        sent.append(str(messages))
+        return dialect.reply(TRACK)
+
+    run_turns_sync(executor, provider, ask, messages, max_steps=2)
+    shown.add("refund" if changes else "track")
+    run_turns_sync(executor, provider, ask, messages, max_steps=2)
+    kept = [0, 1, 0, 1] if changes and provider != "gemini" else [0, 1, 2, 3]
+    assert [each.count("c2ln") for each in sent] == kept
+    assert len(dialect.answers(messages)) == 4

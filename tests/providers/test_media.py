@@ -1,8 +1,10 @@
 """Images and files as results."""
 
 import base64
+import io
 
 import pytest
+from PIL import Image
 
 from tests.providers.dialects import DIALECTS, calls
 from tests.providers.sdks import check_types
@@ -65,3 +67,25 @@ def test_bedrock_takes_five_documents_with_distinct_names():
     blocks = messages(DIALECTS["bedrock"], [PDF] * 6)[-1]["content"][0]["toolResult"]["content"]
     assert len({block["document"]["name"] for block in blocks[1:]}) == 5
     assert "no more files" in blocks[0]["text"]
+
+
+@pytest.mark.parametrize("provider", ["anthropic", "bedrock"])
+@pytest.mark.parametrize(
+    ("format", "options"),
+    [
+        ("png", {}),
+        ("gif", {}),
+        ("jpeg", {}),
+        ("jpeg", {"progressive": True}),
+        ("webp", {}),
+        ("webp", {"lossless": True}),
+        ("webp", {"exif": b"Exif\0\0II*\0"}),
+    ],
+)
+def test_an_image_with_a_side_over_8000_pixels_is_not_sent(provider, format, options):
+    for size in (8_000, 2), (8_001, 2), (2, 8_001):
+        Image.new("RGB", size).save(file := io.BytesIO(), format, **options)
+        media = Media(file.getvalue(), f"image/{format}")
+        sent = messages(DIALECTS[provider], media)
+        assert holds(sent, media) == (max(size) == 8_000)
+        assert holds(sent, media) != ("8,000 pixels" in repr(sent))

@@ -20,8 +20,10 @@ from toolrail._data.context import ToolContext
 from toolrail._data.errors import ToolDefinitionError
 from toolrail._tools.registry import Registry
 from toolrail._tools.spec import ToolSpec
-from toolrail.providers import Provider, Reply, get_provider, read_reply
+from toolrail.providers import Provider, Reply, get_provider, read_reply, write_messages
 from toolrail.providers._base import SEARCH_TOOL, FoundTools
+from toolrail.providers._signed_thinking import SignedThinking
+from toolrail.providers._text_calls import check_text
 from toolrail.providers._tool_form import ToolForm
 from toolrail.providers._tool_list import check_count, declare_tools
 from toolrail.providers._wire import copied
@@ -71,7 +73,9 @@ class Catalog:
         visible: Visibility | None = None,
         search: ToolSearch | None = None,
         extra: Iterable[ToolSpec] = (),
+        text_calls: bool = False,
     ) -> None:
+        self._text_calls = text_calls
         self._registry = registry
         self._visible = visible
         self._search = search
@@ -81,13 +85,15 @@ class Catalog:
         """The tools that toolrail itself adds."""
         self._pair = [self.builtins[SEARCH_TOOL], call_spec()] if search else []
         self._renderings: dict[str, _Renderings] = {}
+        self.thinking = SignedThinking()
         self._check_clashes()
 
     def tools(
-        self, provider: str | Provider, ctx: ToolContext | None = None, strict: bool = True
+        self, provider: str | Provider, ctx: ToolContext | None = None, strict: bool | None = None
     ) -> list[Any]:
         """What the SDK's `tools=` takes. The list is the caller's to change."""
         cache = self._cache(provider)
+        strict = cache.provider.strict_by_default if strict is None else strict
         revision = self._registry.revision + sum([spec.revision for spec in self.builtins.values()])
         view = None if self._visible is None else self._view(cache.provider, ctx or ToolContext())
         key = (revision, bool(strict), view)
@@ -103,6 +109,10 @@ class Catalog:
         cache = self._cache(provider)
         strict = cache.strict if strict is None else strict
         read = read_reply(cache.provider, reply)
+        if not read.calls:
+            read = read_reply(
+                cache.provider, check_text(cache.provider, read, self._is_tool, self._text_calls)
+            )
         calls = [self._restore(cache, call, strict) for call in read.calls]
         written = read.written_names or ([call.name for call in read.calls] if self._search else None)
         return replace(read, calls=calls, written_names=written, strict=strict)
@@ -116,8 +126,12 @@ class Catalog:
         """The model's own turn, then the answers to its calls."""
         cache = self._cache(provider)
         if self._defers(cache.provider):
-            results = [self._with_found_tools(cache, result, reply.strict is not False) for result in results]
-        return cache.provider.messages(reply, results)
+            strict = cache.provider.strict_by_default if reply.strict is None else reply.strict
+            results = [self._with_found_tools(cache, result, strict) for result in results]
+        return write_messages(cache.provider, reply, results)
+
+    def _is_tool(self, name: str) -> bool:
+        return name in self._registry or name in self.builtins or (name == CALL_TOOL and bool(self._pair))
 
     def _cache(self, provider: str | Provider) -> _Renderings:
         if isinstance(provider, str) and (cache := self._renderings.get(provider)):
@@ -155,8 +169,11 @@ class Catalog:
         provider = cache.provider
         specs = list(self._candidates(provider) if view is None else view)
         self._check_clashes()
+        check_names(
+            f"{provider.name}'s tool_fields", provider.tool_fields.keys() - self.builtins, self._registry
+        )
         if self._search is not None:
-            check_names(self._search, self._registry)
+            check_names("ToolSearch(always=)", self._search.always, self._registry)
             if self._defers(provider):
                 return self._render_deferred(cache, specs, frozenset(self._search.always), strict)
         specs += [*self._pair, *self._extra]
@@ -178,6 +195,8 @@ class Catalog:
         if call.name == CALL_TOOL and self._search is not None:
             return unwrap_call(call)  # the search showed the tool's own schema, so there is nothing to undo
         spec = self._registry.specs.get(call.name) or self.builtins.get(call.name)
+        if "strict" in (fields := cache.provider.tool_fields.get(call.name, {})):
+            strict = fields["strict"]
         return call if spec is None else cache.form(spec).restore(call, strict)
 
     def _with_found_tools(self, cache: _Renderings, result: ToolResult, strict: bool) -> ToolResult:

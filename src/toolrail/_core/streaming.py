@@ -1,11 +1,12 @@
 """Reads a streamed reply to its end."""
 
-from collections.abc import Callable
+from collections.abc import AsyncIterable, Callable, Iterable
 from contextlib import suppress
 from typing import Any
 
+from toolrail._data.calls import ToolCall
 from toolrail._runtime.runtime import Runtime
-from toolrail.providers import SHAPE_ERRORS, Provider, Reply, ReplyError, get_provider, is_stream
+from toolrail.providers import SHAPE_ERRORS, Collector, Provider, Reply, ReplyError, get_provider, is_stream
 from toolrail.providers._base import CallListener
 
 
@@ -23,9 +24,12 @@ async def collect(
             f"This {type(stream).__name__} is not a stream. "
             "Await or enter what the SDK gave first, or pass a whole reply to answer()."
         )
-    chunks = stream["stream"] if isinstance(stream, dict) else stream
+    chunks = one_way(stream["stream"] if isinstance(stream, dict) else stream, is_async=not runtime.blocks)
     try:
-        return await _read(provider, chunks, runtime, on_chunk, on_call)
+        collector = provider.collector(on_call and _without_repeated_ids(on_call))
+        if isinstance(stream, dict):  # boto3 puts the request's id beside the events
+            collector.add(stream)
+        return await _read(provider, collector, chunks, runtime, on_chunk)
     except BaseException:
         # Left open, the connection stays taken and the model goes on writing tokens that are paid for.
         if close := getattr(chunks, "aclose", None) or getattr(chunks, "close", None):
@@ -34,14 +38,51 @@ async def collect(
         raise
 
 
+def one_way(stream: Any, is_async: bool) -> Any:
+    """LiteLLM's streams offer both kinds of iteration, but only that of the call that made them works."""
+    if isinstance(stream, Iterable) and isinstance(stream, AsyncIterable):
+        return _AsyncStream(stream) if is_async else _SyncStream(stream)
+    return stream
+
+
+class _SyncStream:
+    def __init__(self, stream: Any) -> None:
+        self._stream = stream
+        self.close = getattr(stream, "close", None)
+
+    def __iter__(self) -> Any:
+        return iter(self._stream)
+
+
+class _AsyncStream:
+    def __init__(self, stream: Any) -> None:
+        self._stream = stream
+        self.close = getattr(stream, "aclose", None) or getattr(stream, "close", None)
+
+    def __aiter__(self) -> Any:
+        return aiter(self._stream)
+
+
+def _without_repeated_ids(on_call: CallListener) -> CallListener:
+    """Such a call may be dropped or get a new id once the reply is whole, so it must not start early."""
+    ids: set[str] = set()
+
+    def listen(place: int, call: ToolCall) -> None:
+        if call.id not in ids:
+            on_call(place, call)
+        if call.id:
+            ids.add(call.id)
+
+    return listen
+
+
 async def _read(
     provider: Provider,
+    collector: Collector,
     chunks: Any,
     runtime: Runtime,
     on_chunk: Callable[[Any], Any] | None,
-    on_call: CallListener | None,
 ) -> Reply:
-    collector = provider.collector(on_call)
     recognised = False
     async for chunk in runtime.iterate(chunks):
         if on_chunk is not None:

@@ -43,11 +43,11 @@ class ToolSearch:
         object.__setattr__(self, "always", names)
 
 
-def check_names(search: ToolSearch, registry: Registry) -> None:
-    for name in search.always:
+def check_names(setting: str, names: Iterable[str], registry: Registry) -> None:
+    for name in names:
         if name not in registry:
             hint = near_name_hint(name, registry.specs)
-            raise ToolDefinitionError(f"ToolSearch(always=) names {name!r}, which is not a tool.{hint}")
+            raise ToolDefinitionError(f"{setting} names {name!r}, which is not a tool.{hint}")
 
 
 def search_spec(search: ToolSearch, registry: Registry, visible: Visibility | None) -> ToolSpec:

@@ -1,13 +1,16 @@
 """Each model API's wire format, as pure functions. No SDK is imported."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cache
 from importlib import import_module
-from typing import Any
+from typing import Any, Literal
 
+from toolrail._data.calls import ToolResult
 from toolrail._data.errors import ToolDefinitionError
 from toolrail._tools.spec import ToolSpec
 from toolrail.providers._base import Collector, Declaration, Provider
+from toolrail.providers._call_ids import mend_calls
+from toolrail.providers._finish import Finish, classify_finish
 from toolrail.providers._reply import Reply, ReplyError
 from toolrail.providers._rules import RequestLimits, SchemaRules
 from toolrail.providers._tool_form import ToolForm
@@ -18,16 +21,24 @@ __all__ = [
     "PROVIDER_NAMES",
     "Collector",
     "Declaration",
+    "Finish",
     "Provider",
+    "ProviderName",
     "Reply",
     "ReplyError",
     "RequestLimits",
     "SchemaRules",
     "ToolFit",
     "check_tools",
+    "classify_finish",
     "get_provider",
     "register_provider",
 ]
+
+ProviderName = Literal[
+    "openai-chat", "openai-responses", "anthropic", "gemini", "gemini-interactions", "bedrock", "ollama"
+]
+"""The built-in providers. To have your own pass a type checker, give the object and not its name."""
 
 _BUILT_IN = {
     "openai-chat": "OpenAIChat",
@@ -41,7 +52,13 @@ _BUILT_IN = {
 PROVIDER_NAMES = tuple(_BUILT_IN)
 
 # What reading data of the wrong shape raises.
-SHAPE_ERRORS = (AttributeError, LookupError, TypeError, ValueError)
+SHAPE_ERRORS = (AttributeError, LookupError, TypeError, ValueError, RecursionError)
+
+_ASK_FOR_A_CALL = (
+    "Your last message held a tool call that was not made through the tool-calling interface, so it did not "
+    "run. If you meant to call a tool, make a proper tool call now. If you were only describing a call, "
+    "give your answer in words. Do not repeat a call that already has a result."
+)
 
 _registered: dict[str, Provider] = {}
 
@@ -61,7 +78,7 @@ def get_provider(provider: str | Provider) -> Provider:
 
 @cache
 def _built_in(name: str) -> Provider:
-    module = import_module(f"{__name__}._{name.replace('-', '_')}")
+    module = import_module(f"{__name__}._apis.{name.replace('-', '_')}")
     provider: Provider = getattr(module, _BUILT_IN[name])()
     return provider
 
@@ -88,16 +105,24 @@ def check_tools(tools: Iterable[ToolSpec], provider: str | Provider) -> list[Too
 
 
 def read_reply(provider: Provider, raw: Any) -> Reply:
-    """`provider.read`, with an error that names the cause for what it cannot read."""
-    if isinstance(raw, Reply):
-        return raw
+    """`provider.read`, with the calls mended, or an error that names the cause."""
     try:
-        return provider.read(raw)
+        return mend_calls(provider, raw if isinstance(raw, Reply) else provider.read(raw))
     except SHAPE_ERRORS as error:
         problem = f"it has no {error}" if isinstance(error, KeyError) else str(error)
         raise ReplyError(
             f"Cannot read this as a reply from {provider.name}: {_diagnose(raw, problem)}."
         ) from error
+
+
+def write_messages(provider: Provider, reply: Reply, results: Sequence[ToolResult]) -> list[Any]:
+    """`provider.messages`, and after a malformed call, a request for a proper one."""
+    messages = provider.messages(reply, results)
+    if reply.stop != "malformed":
+        return messages
+    # Bedrock and many chat templates refuse two user messages in a row.
+    echo = messages or provider.model_turn("(A tool call that could not be read.)")
+    return [*echo, *provider.user_turn(_ASK_FOR_A_CALL)]
 
 
 def _diagnose(raw: Any, problem: str) -> str:

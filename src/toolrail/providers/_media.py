@@ -7,9 +7,12 @@ from collections.abc import Mapping
 from toolrail._data.calls import ToolResult
 from toolrail._data.media import Media
 from toolrail._results import clip
+from toolrail.providers._image_size import image_size
 
 MEGABYTE = 1_000_000
 MAX_INLINE_TEXT = 20_000
+MAX_IMAGE_SIDE = 8_000
+"""In pixels, on Anthropic and Bedrock."""
 
 WEB_IMAGES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 PDF = "application/pdf"
@@ -19,9 +22,15 @@ _TEXT_TYPES = ("text/", "application/json", "application/xml")
 class MediaSorter:
     """Serves the results of one turn, since APIs limit the files in one message."""
 
-    def __init__(self, max_bytes: Mapping[str, int], max_counts: Mapping[str, int] | None = None) -> None:
+    def __init__(
+        self,
+        max_bytes: Mapping[str, int],
+        max_counts: Mapping[str, int] | None = None,
+        max_side: int | None = None,
+    ) -> None:
         """`max_bytes` goes by MIME type or family ("audio"), and `max_counts` by "image" or "file"."""
         self._max_bytes = max_bytes
+        self._max_side = max_side
         self._left = dict(max_counts or {})
 
     def sort(self, result: ToolResult) -> tuple[str, list[Media]]:
@@ -45,6 +54,8 @@ class MediaSorter:
             return "it is empty"
         if len(media.data) > limit:
             return f"this API takes at most {limit:,} bytes"
+        if self._max_side and max(image_size(media.data) or [0]) > self._max_side:
+            return f"this API takes images of at most {self._max_side:,} pixels a side"
         kind = "image" if family(media) == "image" else "file"
         if kind in self._left:
             if not self._left[kind]:

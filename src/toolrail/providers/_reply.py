@@ -7,22 +7,14 @@ from typing import Any
 
 from toolrail._data.calls import Stop, ToolCall, ToolResult, Turn
 from toolrail._data.errors import InvalidArguments, StoreError, ToolrailError
-from toolrail.providers._fragments import ENDED_EARLY
-from toolrail.providers._wire import json_object
+from toolrail.providers._finish import CUT_REASONS as CUT_REASONS
+from toolrail.providers._finish import DISCARD_REASONS as DISCARD_REASONS
+from toolrail.providers._finish import ENDED_EARLY, classify_finish
+from toolrail.providers._wire import json_object, plain, without_nulls
 
 _FORMAT = 1
 _PLAIN_FIELDS = ("text", "stop", "model", "written_names", "strict")
 _OPTIONAL_FIELDS = ("id", "usage", "stop_reason", "next_request", "unanswered")
-
-# Gateways and frameworks pass one API's reasons on in another's format, so these are not kept apart.
-CUT_REASONS = (
-    *("length", "model_length", "max_tokens", "model_context_window_exceeded"),
-    *("server_timeout", "incomplete", "abort", "error", ENDED_EARLY),
-)
-DISCARD_REASONS = (
-    *("content_filter", "content_filtered", "guardrail_intervened", "refusal"),
-    *("schema_enforcement_failed", "malformed_model_output", "malformed_tool_use"),
-)
 
 Path = list[str | int]
 
@@ -41,7 +33,6 @@ class Reply:
     text: str = ""
     """What the model said."""
     stop: Stop = "done"
-    """"paused" when the API wants the turn sent back so that it can go on; "cut" when it ended early."""
     model: str | None = None
     """Set by a provider whose answers depend on the model."""
     written_names: list[str] | None = None
@@ -49,7 +40,7 @@ class Reply:
     strict: bool | None = None
     """Whether the request's tool list was rendered with `strict`, if that is known."""
     id: str | None = None
-    """The API's own id for the reply."""
+    """The API's own id for the reply. This field and those below are handed on in the `Turn`."""
     usage: dict[str, Any] | None = None
     stop_reason: str | None = None
     next_request: dict[str, Any] = field(default_factory=dict)
@@ -64,6 +55,31 @@ class Reply:
         """For each call: its id, the name that the model called, and its result."""
         names = self.written_names or [call.name for call in self.calls]
         return zip([call.id for call in self.calls], names, results, strict=True)
+
+    def identify(self, reply_id: Any, usage: Any) -> None:
+        """Keep the reply's id and its usage, which is a dict or an SDK object."""
+        self.id = reply_id if reply_id and isinstance(reply_id, str) else None
+        if isinstance(usage, dict) or hasattr(usage, "model_dump"):
+            self.usage = without_nulls(plain(usage)) or None
+
+    def end(self, reason: Any, ends_in_call: bool) -> None:
+        """Apply the API's finish reason. `ends_in_call` says whether the reply's last part is a call."""
+        self.stop_reason = reason if reason and reason != ENDED_EARLY else None
+        finish = classify_finish(reason)
+        if finish == "done" and reason != "stop_sequence":
+            return
+        # Whole JSON text shows that a call is complete. An object that the server parsed does not.
+        unproven = ends_in_call and not (self.calls and isinstance(self.calls[-1].arguments, str))
+        if finish == "cut":
+            self.cut_off(reason, ends_in_call)
+        elif finish == "paused":
+            self.stop = "paused"
+        elif finish in ("discarded", "malformed"):
+            self.discard(reason)
+            if finish == "malformed" and not self.calls:
+                self.stop = "malformed"
+        elif finish == "unknown" or unproven:
+            self.cut_off(reason, unproven)
 
     def cut_off(self, reason: object, ends_in_call: bool) -> None:
         """Mark the reply as ended early, and refuse each call that may be incomplete.

@@ -1,12 +1,13 @@
 """Chooses each tool's form within the limits of one request."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from toolrail._data.errors import ToolDefinitionError
 from toolrail.providers._base import Declaration, Provider
 from toolrail.providers._schemas.fitting import Fitted
 from toolrail.providers._tool_form import ToolForm
+from toolrail.providers._wire import without
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,15 +25,19 @@ class ToolFit:
 
 
 def declare_tools(forms: Sequence[ToolForm], provider: Provider, strict: bool) -> list[Declaration]:
-    if not strict:
-        return [form.declare(form.loose) for form in forms]
-    return [form.declare(fitted) for form, fitted, _ in _choose(forms, provider)]
+    declarations = []
+    for form, fitted, _ in _choose(forms, provider, strict):
+        declaration = form.declare(fitted)
+        if fields := provider.tool_fields.get(declaration.name):
+            declaration = replace(declaration, fields=without(dict(fields), ("strict",)))
+        declarations.append(declaration)
+    return declarations
 
 
 def report_fits(forms: Sequence[ToolForm], provider: Provider) -> list[ToolFit]:
     return [
         ToolFit(form.spec.name, reason is None, reason, fitted.moved, form.aliases)
-        for form, fitted, reason in _choose(forms, provider)
+        for form, fitted, reason in _choose(forms, provider, strict=True)
     ]
 
 
@@ -45,7 +50,9 @@ def check_count(count: int, provider: Provider) -> None:
         )
 
 
-def _choose(forms: Iterable[ToolForm], provider: Provider) -> Iterator[tuple[ToolForm, Fitted, str | None]]:
+def _choose(
+    forms: Iterable[ToolForm], provider: Provider, strict: bool
+) -> Iterator[tuple[ToolForm, Fitted, str | None]]:
     """Earlier tools get strict mode first, so a new tool never changes how the others are shown."""
     limits = provider.limits
     left = {
@@ -55,7 +62,7 @@ def _choose(forms: Iterable[ToolForm], provider: Provider) -> Iterator[tuple[Too
     }
     allowed = dict(left)
     for form in forms:
-        fitted = form.strict
+        fitted = form.strict if provider.is_strict(form.spec.name, strict) else "strict mode is off for it"
         if isinstance(fitted, str):
             yield form, form.loose, fitted
             continue

@@ -80,12 +80,27 @@ def open_arguments(text: str) -> dict[str, Any] | None:
     return exact
 
 
-def close_arguments(arguments: Any) -> Any:
+def close_arguments(arguments: Any, option: int = 0) -> Any:
     """Edited arguments as text again, so that long numbers survive being stored; else as they are."""
     try:
-        return orjson.dumps(arguments, default=lambda number: orjson.Fragment(str(number))).decode()
+        return orjson.dumps(arguments, lambda number: orjson.Fragment(str(number)), option).decode()
     except orjson.JSONEncodeError:
         return arguments
+
+
+def canonical_arguments(arguments: Mapping[str, Any] | str) -> str:
+    """A text that is equal for equal arguments, whatever their spacing and order."""
+    data = open_arguments(arguments) if isinstance(arguments, str) else dict(arguments)
+    return str(arguments if data is None else close_arguments(data, orjson.OPT_SORT_KEYS))
+
+
+def arguments_text(call: ToolCall) -> str:
+    return call.arguments if isinstance(call.arguments, str) else json_text(dict(call.arguments))
+
+
+def arguments_object(call: ToolCall) -> dict[str, Any]:
+    """For an API that takes only an object. Broken arguments become `{}`."""
+    return json_object(arguments_text(call)) or {}
 
 
 def make_call(name: Any, arguments: Any, call_id: str | None, group: str | None = None) -> ToolCall:

@@ -1,31 +1,42 @@
 """Anthropic Messages."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
 from toolrail._data.calls import ToolCall, ToolResult
 from toolrail._data.media import Media
 from toolrail.providers._anthropic_rules import PARAMETER_NAMES, STRICT_LIMITS, STRICT_RULES
-from toolrail.providers._base import CallListener, Collector, Declaration, FoundTools, Provider
-from toolrail.providers._blocks import BlockCollector
-from toolrail.providers._fragments import ENDED_EARLY
-from toolrail.providers._media import MEGABYTE, PDF, WEB_IMAGES, MediaSorter, base64_of
-from toolrail.providers._reply import CUT_REASONS, DISCARD_REASONS, Reply, stream_error
-from toolrail.providers._wire import get, make_call, plain, without, without_nulls
+from toolrail.providers._base import (
+    CallListener,
+    Collector,
+    Declaration,
+    EchoedCall,
+    FoundTools,
+    Provider,
+    split_content,
+)
+from toolrail.providers._finish import ENDED_EARLY
+from toolrail.providers._media import MAX_IMAGE_SIDE, MEGABYTE, PDF, WEB_IMAGES, MediaSorter, base64_of
+from toolrail.providers._reply import Reply, stream_error
+from toolrail.providers._streams.blocks import BlockCollector
+from toolrail.providers._wire import arguments_object, get, make_call, plain, without, without_nulls
 
 # The limits apply to the base64 text, which is a third larger.
 _MEDIA = {**dict.fromkeys(WEB_IMAGES, 3_750_000), PDF: 20 * MEGABYTE}
-_PAUSED = ("pause_turn", "compaction")
 _THINKING = ("thinking", "redacted_thinking")
 _SERVER_CALLS = ("server_tool_use", "mcp_tool_use")
 # The API takes back no turn that ends in thinking, or in a call that its server will never answer.
-_LOOSE_ENDS = {"done": _THINKING, "cut": (*_THINKING, *_SERVER_CALLS), "paused": ()}
+_LOOSE_ENDS = {"cut": (*_THINKING, *_SERVER_CALLS), "paused": ()}
 
 
 class Anthropic(Provider):
     name = "anthropic"
     strict_rules = STRICT_RULES
+    # All strict tools of a request share one grammar, with an unpublished limit that a few tools can reach.
+    strict_by_default = False
+    call_names = re.compile(r"[A-Za-z0-9_-]{1,128}")
     limits = replace(STRICT_LIMITS, deferred_tools=10_000)
     parameter_names = PARAMETER_NAMES
 
@@ -59,24 +70,21 @@ class Anthropic(Provider):
             elif block["type"] == "fallback":  # the model declined, and the next may make the same calls
                 blocks, calls = _less_declined(blocks), []
             blocks.append(block)
-        parsed = Reply([], calls, text, id=get(reply, "id"))
+        parsed = Reply([], calls, text)
+        parsed.identify(get(reply, "id"), get(reply, "usage"))
+        if container := get(get(reply, "container"), "id"):
+            parsed.next_request["container"] = container
         # The reason is null in the SDK's snapshot of an unfinished stream, and absent in a bare message.
         reason = get(reply, "stop_reason") or (ENDED_EARLY if get(reply, "type") == "message" else None)
-        ends_in_call = bool(calls) and get(content[-1], "type") == "tool_use"
-        if reason in CUT_REASONS or (reason == "stop_sequence" and ends_in_call):
-            parsed.cut_off(reason, ends_in_call)
-        elif reason in DISCARD_REASONS:
-            parsed.discard(reason)
-        elif reason in _PAUSED:
-            parsed.stop = "paused"
-        while blocks and blocks[-1]["type"] in _LOOSE_ENDS[parsed.stop]:
+        parsed.end(reason, ends_in_call=bool(calls) and get(content[-1], "type") == "tool_use")
+        while blocks and blocks[-1]["type"] in _LOOSE_ENDS.get(parsed.stop, _THINKING):
             blocks.pop()
         if blocks:
             parsed.echo.append({"role": "assistant", "content": blocks})
         return parsed
 
     def messages(self, reply: Reply, results: Sequence[ToolResult]) -> list[Any]:
-        blocks, sorter = [], MediaSorter(_MEDIA)
+        blocks, sorter = [], MediaSorter(_MEDIA, max_side=MAX_IMAGE_SIDE)
         uses = [use for turn in reply.echo for use in turn["content"] if use["type"] == "tool_use"]
         for use, result in zip(uses, results, strict=True):
             block: dict[str, Any] = {"type": "tool_result", "tool_use_id": use.get("id")}
@@ -92,9 +100,24 @@ class Anthropic(Provider):
     def collector(self, on_call: CallListener | None = None) -> Collector:
         return _AnthropicCollector(self, on_call)
 
+    def echoed_calls(self, echo: list[Any]) -> Iterable[EchoedCall]:
+        blocks = echo[0]["content"]
+        return [EchoedCall(blocks, block, block, block) for block in blocks if block["type"] == "tool_use"]
+
+    def model_turn(self, text: str, calls: Sequence[ToolCall] = ()) -> list[Any]:
+        uses = [{"type": "tool_use", "id": c.id, "name": c.name, "input": arguments_object(c)} for c in calls]
+        return [{"role": "assistant", "content": [{"type": "text", "text": text}, *uses] if text else uses}]
+
+    def split_thinking(self, message: dict[str, Any]) -> tuple[list[Any], dict[str, Any] | None]:
+        return split_content(message, _is_signed_thinking)
+
+
+def _is_signed_thinking(block: dict[str, Any]) -> bool:
+    return block.get("type") in _THINKING and bool(block.get("signature") or block.get("data"))
+
 
 def _call(block: dict[str, Any]) -> ToolCall:
-    return make_call(block["name"], block.get("input"), block["id"], block.get("toolset_name"))
+    return make_call(block["name"], block.get("input"), block.get("id"), block.get("toolset_name"))
 
 
 def _less_declined(blocks: list[dict[str, Any]]) -> list[dict[str, Any]]:
@@ -121,8 +144,6 @@ def _media_block(media: Media) -> dict[str, Any]:
 
 
 class _AnthropicCollector(BlockCollector):
-    _id = None
-
     def add(self, chunk: Any) -> bool:
         kind = get(chunk, "type")
         if kind == "content_block_delta":
@@ -133,9 +154,14 @@ class _AnthropicCollector(BlockCollector):
             self.close(get(chunk, "index"))
         elif kind == "message_delta":
             self.reason = get(get(chunk, "delta"), "stop_reason") or self.reason
+            self.note(get(chunk, "delta"), "container")
+            counts = [
+                without_nulls(plain(each or {})) for each in (self.head.get("usage"), get(chunk, "usage"))
+            ]
+            self.head["usage"] = counts[0] | counts[1]  # the input tokens come only with the start
         elif kind == "message_start":
             message = get(chunk, "message")
-            self._id = get(message, "id")
+            self.note(message, "id", "usage", "container")
             self.reason = get(message, "stop_reason") or self.reason
             for index, block in enumerate(get(message, "content") or ()):
                 self._open(index, plain(block))
@@ -165,4 +191,4 @@ class _AnthropicCollector(BlockCollector):
 
     def finish(self) -> Reply:
         content = [block.joined("input") for block in self.blocks]
-        return self.settle({"id": self._id, "content": content, "stop_reason": self.reason})
+        return self.settle({"content": content, "stop_reason": self.reason})

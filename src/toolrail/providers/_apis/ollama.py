@@ -1,17 +1,19 @@
 """Ollama's own chat API."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from toolrail._data.calls import ToolCall, ToolResult
-from toolrail.providers._base import CallListener, Collector, Declaration, Provider
-from toolrail.providers._fragments import ENDED_EARLY, Fields
+from toolrail.providers._base import CallListener, Collector, Declaration, EchoedCall, Provider
+from toolrail.providers._finish import ENDED_EARLY
 from toolrail.providers._media import MEGABYTE, MediaSorter, base64_of, caption
 from toolrail.providers._reply import Reply, stream_error
 from toolrail.providers._rules import SchemaRules
-from toolrail.providers._wire import get, make_call, plain, without, without_nulls
+from toolrail.providers._streams.fragments import Fields
+from toolrail.providers._wire import arguments_object, get, make_call, plain, without, without_nulls
 
 _MEDIA = dict.fromkeys(("image/png", "image/jpeg", "image/webp"), 15 * MEGABYTE)
+_COUNTS = ("prompt_eval_count", "eval_count")
 
 
 class Ollama(Provider):
@@ -23,6 +25,7 @@ class Ollama(Provider):
         refs="none",
         any_items=True,
     )
+    needs_call_ids = False
 
     def tools(self, declarations: Sequence[Declaration]) -> list[Any]:
         return [{"type": "function", "function": tool.entry()} for tool in declarations]
@@ -32,8 +35,9 @@ class Ollama(Provider):
         calls = [_call(entry) for entry in message.get("tool_calls", ())]
         parsed = Reply([message], calls, str(message.get("content", "")))
         reason = ENDED_EARLY if get(reply, "done") is False else get(reply, "done_reason")
-        if reason in ("length", ENDED_EARLY):
-            parsed.cut_off(reason, ends_in_call=True)
+        # Ollama gives a reply no id. Its time, in nanoseconds, tells it from an equal reply.
+        parsed.identify(get(reply, "created_at"), {key: get(reply, key) for key in _COUNTS})
+        parsed.end(reason, ends_in_call=True)
         return parsed
 
     def messages(self, reply: Reply, results: Sequence[ToolResult]) -> list[Any]:
@@ -51,6 +55,14 @@ class Ollama(Provider):
     def collector(self, on_call: CallListener | None = None) -> Collector:
         return _OllamaCollector(self, on_call)
 
+    def echoed_calls(self, echo: list[Any]) -> Iterable[EchoedCall]:
+        entries = echo[0]["tool_calls"]
+        return [EchoedCall(entries, entry, entry["function"], entry) for entry in entries]
+
+    def model_turn(self, text: str, calls: Sequence[ToolCall] = ()) -> list[Any]:
+        entries = [{"function": {"name": call.name, "arguments": arguments_object(call)}} for call in calls]
+        return [{"role": "assistant", "content": text} | ({"tool_calls": entries} if entries else {})]
+
 
 def _call(entry: dict[str, Any]) -> ToolCall:
     return make_call(entry["function"]["name"], entry["function"].get("arguments"), entry.get("id"))
@@ -63,12 +75,14 @@ class _OllamaCollector(Collector):
         self._message = Fields({"role": "assistant"})
         self._call_count = 0
         self._reason: str | None = ENDED_EARLY
+        self._last: Any = None
 
     def add(self, chunk: Any) -> bool:
         if isinstance(chunk, dict) and "error" in chunk:
             raise stream_error(chunk["error"])
         if get(chunk, "message") is None or get(chunk, "done") is None:
             return False
+        self._last = chunk
         if get(chunk, "done"):
             self._reason = get(chunk, "done_reason")
         message = plain(get(chunk, "message"))
@@ -81,4 +95,5 @@ class _OllamaCollector(Collector):
         return True
 
     def finish(self) -> Reply:
-        return self._provider.read({"message": self._message.joined(), "done_reason": self._reason})
+        head = {key: get(self._last, key) for key in ("created_at", *_COUNTS)}
+        return self._provider.read({**head, "message": self._message.joined(), "done_reason": self._reason})

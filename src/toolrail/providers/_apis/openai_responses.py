@@ -1,18 +1,27 @@
 """OpenAI Responses."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from toolrail._data.calls import ToolCall, ToolResult
 from toolrail._data.media import Media
-from toolrail.providers._base import SEARCH_TOOL, CallListener, Collector, Declaration, FoundTools, Provider
-from toolrail.providers._blocks import Block, BlockCollector
-from toolrail.providers._fragments import ENDED_EARLY
+from toolrail.providers._base import (
+    SEARCH_TOOL,
+    CallListener,
+    Collector,
+    Declaration,
+    EchoedCall,
+    FoundTools,
+    Provider,
+)
+from toolrail.providers._finish import ENDED_EARLY, classify_finish
 from toolrail.providers._media import PDF, MediaSorter, data_url, file_name
 from toolrail.providers._openai_rules import MEDIA, STRICT_RULES, may_be_broken, with_readable_arguments
 from toolrail.providers._reply import Reply, ReplyError, refuse_as_cut, stream_error
 from toolrail.providers._rules import UNLIMITED, RequestLimits
-from toolrail.providers._wire import get, make_call, plain, without, without_nulls
+from toolrail.providers._streams.blocks import Block, BlockCollector
+from toolrail.providers._wire import arguments_text, get, make_call, plain, without, without_nulls
 
 _OUTPUT_ONLY = ("parsed_arguments", "created_by")
 _LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed")
@@ -23,6 +32,7 @@ class OpenAIResponses(Provider):
     strict_rules = STRICT_RULES
     limits = RequestLimits(deferred_tools=UNLIMITED)
     lists_deferred = False
+    call_names = re.compile(r"[A-Za-z0-9_-]{1,128}")
 
     def tools(self, declarations: Sequence[Declaration]) -> list[Any]:
         # Left out, `strict` would mean "strict if possible", with rewrites that we could not undo.
@@ -42,7 +52,9 @@ class OpenAIResponses(Provider):
             raise ReplyError(
                 f"The response has status {status!r}: {get(reply, 'error') or 'it is not finished'}."
             )
-        parsed, call = Reply([], [], id=get(reply, "id")), None
+        parsed, call = Reply([], []), None
+        parsed.identify(get(reply, "id"), get(reply, "usage"))
+        reason = get(get(reply, "incomplete_details"), "reason") or status
         for item in map(_echoed, output):
             parsed.echo.append(item)
             if call := _call(item):
@@ -50,15 +62,20 @@ class OpenAIResponses(Provider):
                 if item.get("status") in ("incomplete", "in_progress"):
                     refuse_as_cut(call, "the call is unfinished")
             elif item["type"] == "message":
-                parsed.text += "".join(part.get("text", "") for part in item["content"])
+                parsed.text += "".join(
+                    part.get("text") or part.get("refusal") or "" for part in item["content"]
+                )
+                if any(part.get("refusal") for part in item["content"]):
+                    reason = "refusal"
+        parsed.end(reason, ends_in_call=call is not None)
         if status in ("incomplete", "cancelled"):
-            reason = get(get(reply, "incomplete_details"), "reason") or status
+            if classify_finish(reason) != "discarded":
+                parsed.cut_off(reason, ends_in_call=call is not None)
             while parsed.echo and parsed.echo[-1]["type"] == "reasoning":
                 parsed.echo.pop()  # the API refuses reasoning without the item that was to follow it
-            if reason == "content_filter":
-                parsed.discard(reason)
-            else:
-                parsed.cut_off(reason, ends_in_call=call is not None)
+        parsed.unanswered = _unanswered(parsed.echo)
+        if parsed.unanswered and parsed.stop == "done":
+            parsed.stop = "unanswered"
         return parsed
 
     def messages(self, reply: Reply, results: Sequence[ToolResult]) -> list[Any]:
@@ -85,6 +102,36 @@ class OpenAIResponses(Provider):
     def collector(self, on_call: CallListener | None = None) -> Collector:
         return _ResponsesCollector(self, on_call)
 
+    def echoed_calls(self, echo: list[Any]) -> Iterable[EchoedCall]:
+        return [EchoedCall(echo, item, item, item, "call_id") for item in echo if _is_call(item)]
+
+    def model_turn(self, text: str, calls: Sequence[ToolCall] = ()) -> list[Any]:
+        items = [
+            {
+                "type": "function_call",
+                "call_id": call.id,
+                "name": call.name,
+                "arguments": arguments_text(call),
+            }
+            for call in calls
+        ]
+        return [{"type": "message", "role": "assistant", "content": text}, *items] if text else items
+
+
+def _unanswered(items: list[dict[str, Any]]) -> list[Any]:
+    """The items that wait for the application. The server answers its own calls in the same response."""
+    answered = {item.get("call_id") for item in items if item["type"].endswith("_output")}
+
+    def waits(item: dict[str, Any]) -> bool:
+        if not item["type"].endswith("_call") or _is_call(item):
+            return bool(item["type"] == "mcp_approval_request")
+        is_hosted = (
+            not item.get("call_id") or item.get("execution") == "server" or item["type"] == "clock_call"
+        )
+        return not is_hosted and item["call_id"] not in answered
+
+    return list(filter(waits, items))
+
 
 def _echoed(sent: Any) -> dict[str, Any]:
     """An output item as an input item: less what the SDK's parsing helpers add, which the API refuses."""
@@ -105,7 +152,7 @@ def _call(item: dict[str, Any]) -> ToolCall | None:
     name = item["name"] if item["type"] == "function_call" else SEARCH_TOOL
     namespace = item.get("namespace")  # the API puts a deferred tool in one of the tool's own name
     return make_call(
-        name, item.get("arguments", ""), item["call_id"], None if namespace == name else namespace
+        name, item.get("arguments", ""), item.get("call_id"), None if namespace == name else namespace
     )
 
 
@@ -122,6 +169,11 @@ class _ResponsesCollector(BlockCollector):
         kind = get(chunk, "type")
         if kind == "response.function_call_arguments.delta":
             self.add_arguments(self._key(chunk), get(chunk, "delta"))
+        elif kind == "response.function_call_arguments.done":
+            if (block := self.by_index.get(self._key(chunk))) and not block.written():
+                block.arguments.add(get(chunk, "arguments") or "")
+        elif kind == "response.created":
+            self.note(get(chunk, "response"), "id")
         elif kind == "response.output_text.delta":
             if block := self.by_index.get(self._key(chunk)):
                 block.fields.add("text", get(chunk, "delta"))
@@ -148,14 +200,15 @@ class _ResponsesCollector(BlockCollector):
                 self.close(key)
 
     def finish(self) -> Reply:
-        response = self._response
-        if get(response, "output") or get(response, "status") == "failed":
-            return self.provider.read(response)
-        output = [item for block in self.blocks if (item := _item(block))]
-        if response is None:
-            response = {"status": "incomplete", "incomplete_details": {"reason": ENDED_EARLY}}
-        details = {key: get(response, key) for key in ("id", "status", "incomplete_details")}
-        return self.provider.read({**details, "output": output})
+        response = self._response or {"status": "incomplete", "incomplete_details": {"reason": ENDED_EARLY}}
+        self.note(response, "id", "usage", "status", "incomplete_details", "error")
+        output = get(response, "output") or [item for block in self.blocks if (item := _item(block))]
+        # Some compatible servers give the arguments only in deltas.
+        streamed = {block.call.id: block.written() for block in self.blocks if block.call}
+        for place, item in enumerate(output := list(map(plain, output))):
+            if not item.get("arguments") and (arguments := streamed.get(item.get("call_id", ""))):
+                output[place] = {**item, "arguments": arguments}
+        return self.provider.read({**self.head, "output": output})
 
 
 def _item(block: Block) -> dict[str, Any] | None:

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from toolrail.providers._fragments import Fields
+from toolrail.providers._streams.fragments import Fields
 from toolrail.providers._wire import get, without
 
 _STEP = re.compile(r"""\.([^.\[]+)|\[(\d+)\]|\['(.*?)'\]|\["(.*?)"\]""")

@@ -5,9 +5,10 @@ from typing import Any
 
 from toolrail._data.calls import ToolCall
 from toolrail.providers._base import CallListener, Collector, Provider
-from toolrail.providers._fragments import ENDED_EARLY, Fields, JsonFragments
+from toolrail.providers._finish import ENDED_EARLY
 from toolrail.providers._reply import Reply, refuse_as_cut
-from toolrail.providers._wire import json_object
+from toolrail.providers._streams.fragments import Fields, JsonFragments
+from toolrail.providers._wire import get, json_object
 
 
 @dataclass(slots=True)
@@ -43,6 +44,8 @@ class BlockCollector(Collector):
         super().__init__(on_call)
         self.provider = provider
         self.reason: str = ENDED_EARLY
+        self.head: dict[str, Any] = {}
+        """The reply's fields other than its blocks, such as its id and usage."""
         self.blocks: list[Block] = []
         self.by_index: dict[object, Block] = {}
         self._calls: list[Block] = []
@@ -59,7 +62,7 @@ class BlockCollector(Collector):
     def add_arguments(self, index: object, piece: str) -> None:
         block = self.by_index[index]
         block.arguments.add(piece)
-        if block.arguments.whole:
+        if self.on_call and block.arguments.whole and not block.arguments.is_empty_object():
             self.announce(block)
 
     def close(self, index: object) -> None:
@@ -75,9 +78,13 @@ class BlockCollector(Collector):
         block.announced = True
         self.on_call(block.position, replace(call, arguments=block.written() or call.arguments))
 
+    def note(self, source: Any, *keys: str) -> None:
+        """Keep these fields of an event for the whole reply."""
+        self.head |= {key: value for key in keys if (value := get(source, key))}
+
     def settle(self, raw: dict[str, Any]) -> Reply:
         """Read the rebuilt reply. Calls keep their text, since parsing rounds numbers and hides breaks."""
-        reply = self.provider.read(raw)
+        reply = self.provider.read(self.head | raw)
         blocks = list(self._calls)
         for call in reversed(reply.calls):
             block = blocks.pop()

@@ -1,21 +1,25 @@
 """Gemini generateContent. Replies are read in either spelling, and messages are written in camel case."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from toolrail._data.calls import ToolCall, ToolResult
-from toolrail.providers._base import CallListener, Collector, Declaration, Provider
-from toolrail.providers._fragments import ENDED_EARLY, Fields
-from toolrail.providers._gemini_partial import PartialCall, either
+from toolrail.providers._base import CallListener, Collector, Declaration, EchoedCall, Provider
+from toolrail.providers._finish import ENDED_EARLY, classify_finish
 from toolrail.providers._gemini_rules import MAX_TOOLS, MEDIA, PARAMETER_NAMES, RULES
 from toolrail.providers._media import PDF, MediaSorter, base64_of, caption
 from toolrail.providers._reply import Reply, ReplyError, refuse_as_cut, stream_error
 from toolrail.providers._rules import RequestLimits
-from toolrail.providers._wire import get, make_call, plain, without_nulls
+from toolrail.providers._streams.fragments import Fields
+from toolrail.providers._streams.gemini_call import PartialCall, either
+from toolrail.providers._wire import arguments_object, get, make_call, plain, without_nulls
 
-_FINISHED = (None, "STOP", "FINISH_REASON_UNSPECIFIED")
-_CUT = ("MAX_TOKENS", "CONTINUATION", ENDED_EARLY)
+_HEAD = (
+    ("modelVersion", "model_version"),
+    ("responseId", "response_id"),
+    ("usageMetadata", "usage_metadata"),
+)
 _FITS_IN_RESPONSE = ("image/png", "image/jpeg", "image/webp", PDF)
 _BEFORE_GEMINI_3 = re.compile(r"gemini-[12]\.")
 
@@ -25,6 +29,8 @@ class Gemini(Provider):
     rules = RULES
     limits = RequestLimits(tools=MAX_TOOLS)
     parameter_names = PARAMETER_NAMES
+    call_names = re.compile(r"[A-Za-z0-9_.:-]{1,128}")
+    needs_call_ids = False
 
     def tools(self, declarations: Sequence[Declaration]) -> list[Any]:
         functions = [tool.entry("parametersJsonSchema") for tool in declarations]
@@ -36,7 +42,9 @@ class Gemini(Provider):
         parts = _parts(candidate)
         parsed = Reply([{"role": "model", "parts": parts}] if parts else [], [])
         parsed.model = either(reply, "modelVersion", "model_version")
-        parsed.id = either(reply, "responseId", "response_id")
+        parsed.identify(
+            either(reply, "responseId", "response_id"), either(reply, "usageMetadata", "usage_metadata")
+        )
         asked = None
         for part in parts:
             if asked := _function_call(part):
@@ -44,9 +52,8 @@ class Gemini(Provider):
             elif not part.get("thought"):
                 parsed.text += part.get("text", "")
         reason = _finish_reason(candidate)
-        if reason in _CUT:
-            parsed.cut_off(reason, ends_in_call=asked is not None)
-        elif reason not in _FINISHED:
+        parsed.end(reason, ends_in_call=asked is not None)
+        if classify_finish(reason) == "unknown":  # nearly all of Gemini's reasons are filters
             parsed.discard(reason)
         return parsed
 
@@ -68,6 +75,20 @@ class Gemini(Provider):
 
     def collector(self, on_call: CallListener | None = None) -> Collector:
         return _GeminiCollector(self, on_call)
+
+    def echoed_calls(self, echo: list[Any]) -> Iterable[EchoedCall]:
+        parts = echo[0]["parts"]
+        return [EchoedCall(parts, part, asked, asked) for part in parts if (asked := _function_call(part))]
+
+    def user_turn(self, text: str) -> list[Any]:
+        return [{"role": "user", "parts": [{"text": text}]}]
+
+    def model_turn(self, text: str, calls: Sequence[ToolCall] = ()) -> list[Any]:
+        parts = [
+            {"functionCall": without_nulls({"id": c.id, "name": c.name, "args": arguments_object(c)})}
+            for c in calls
+        ]
+        return [{"role": "model", "parts": [{"text": text}, *parts] if text else parts}]
 
 
 def _check_not_blocked(reply: Any) -> None:
@@ -105,14 +126,13 @@ class _GeminiCollector(Collector):
         self._partial: PartialCall | None = None
         self._call_count = 0
         self._reason = ENDED_EARLY
-        self._model = self._id = None
+        self._head: dict[str, Any] = {}
 
     def add(self, chunk: Any) -> bool:
         if error := get(chunk, "error"):
             raise stream_error(error)
         _check_not_blocked(chunk)
-        self._model = self._model or either(chunk, "modelVersion", "model_version")
-        self._id = self._id or either(chunk, "responseId", "response_id")
+        self._head |= {camel: value for camel, snake in _HEAD if (value := either(chunk, camel, snake))}
         candidates = get(chunk, "candidates")
         for candidate in candidates or ():
             if not get(candidate, "index"):
@@ -147,12 +167,10 @@ class _GeminiCollector(Collector):
             self._call_count += 1
         if self._partial.add(part):
             whole, self._partial = _function_call(self._partial.part.settled), None
-            if self.on_call and self._reason in (*_FINISHED, ENDED_EARLY):
+            if self.on_call and self._reason in ("STOP", ENDED_EARLY):
                 self.on_call(self._call_count - 1, _call(whole))
 
     def finish(self) -> Reply:
         content = {"parts": [part.joined() for part in self._parts]}
         candidate = {"content": content, "finishReason": self._reason}
-        return self._provider.read(
-            {"candidates": [candidate], "modelVersion": self._model, "responseId": self._id}
-        )
+        return self._provider.read({**self._head, "candidates": [candidate]})

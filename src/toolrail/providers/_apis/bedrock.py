@@ -1,18 +1,18 @@
 """Amazon Bedrock Converse."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from toolrail._data.calls import ToolCall, ToolResult
 from toolrail._data.media import Media
 from toolrail.providers._anthropic_rules import PARAMETER_NAMES, STRICT_LIMITS, STRICT_RULES
-from toolrail.providers._base import CallListener, Collector, Declaration, Provider
-from toolrail.providers._blocks import Block, BlockCollector
-from toolrail.providers._media import PDF, WEB_IMAGES, MediaSorter
-from toolrail.providers._reply import CUT_REASONS, DISCARD_REASONS, Reply, stream_error
+from toolrail.providers._base import CallListener, Collector, Declaration, EchoedCall, Provider, split_content
+from toolrail.providers._media import MAX_IMAGE_SIDE, PDF, WEB_IMAGES, MediaSorter
+from toolrail.providers._reply import Reply, stream_error
 from toolrail.providers._rules import SchemaRules
-from toolrail.providers._wire import make_call
+from toolrail.providers._streams.blocks import Block, BlockCollector
+from toolrail.providers._wire import arguments_object, make_call
 
 _DOCUMENT_FORMATS = {
     PDF: "pdf",
@@ -31,14 +31,18 @@ class Bedrock(Provider):
     # Nova takes nothing else at the top level, not even `$defs`.
     rules = SchemaRules(root_keywords=frozenset({"type", "properties", "required"}), refs="none")
     strict_rules = STRICT_RULES
+    strict_by_default = False  # several models refuse the field, and Claude has the limit noted for Anthropic
     limits = STRICT_LIMITS
     parameter_names = PARAMETER_NAMES
 
     def tools(self, declarations: Sequence[Declaration]) -> list[Any]:
-        tools = []
+        tools: list[Any] = []
         for tool in declarations:
             spec = tool.entry("inputSchema") | {"inputSchema": {"json": tool.parameters}}
+            cache_point = spec.pop("cachePoint", None)  # an entry of its own, after the tool
             tools.append({"toolSpec": spec | ({"strict": True} if tool.strict else {})})
+            if cache_point:
+                tools.append({"cachePoint": cache_point})
         return tools
 
     def read(self, reply: Any) -> Reply:
@@ -51,14 +55,11 @@ class Bedrock(Provider):
                 calls.append(call)
             if block.get("text", "-").strip():  # some models send blank text, and the API refuses it back
                 blocks.append(block)
-        parsed, reason = Reply([], calls, text), reply.get("stopReason")
-        parsed.id = reply.get("ResponseMetadata", {}).get("RequestId")
-        if reason in CUT_REASONS or (reason == "stop_sequence" and call):
-            parsed.cut_off(reason, ends_in_call=call is not None)
-            if call is None and blocks and "toolUse" in message["content"][-1]:
-                blocks.pop()  # a call that the server will never answer
-        elif reason in DISCARD_REASONS:
-            parsed.discard(reason)
+        parsed = Reply([], calls, text)
+        parsed.identify(reply.get("ResponseMetadata", {}).get("RequestId"), reply.get("usage"))
+        parsed.end(reply.get("stopReason"), ends_in_call=call is not None)
+        if parsed.stop == "cut" and call is None and blocks and "toolUse" in message["content"][-1]:
+            blocks.pop()  # a call that the server will never answer
         while blocks and "reasoningContent" in blocks[-1]:
             blocks.pop()  # Claude takes back no turn that ends in reasoning
         if blocks:
@@ -66,7 +67,7 @@ class Bedrock(Provider):
         return parsed
 
     def messages(self, reply: Reply, results: Sequence[ToolResult]) -> list[Any]:
-        blocks, sorter = [], MediaSorter(_MEDIA, _MEDIA_COUNTS)
+        blocks, sorter = [], MediaSorter(_MEDIA, _MEDIA_COUNTS, MAX_IMAGE_SIDE)
         for call_id, _, result in reply.answers(results):
             text, media = sorter.sort(result)
             content = [{"text": text if text.strip() else "(empty)"}]  # blank text is refused
@@ -79,11 +80,31 @@ class Bedrock(Provider):
     def collector(self, on_call: CallListener | None = None) -> Collector:
         return _BedrockCollector(self, on_call)
 
+    def echoed_calls(self, echo: list[Any]) -> Iterable[EchoedCall]:
+        blocks = echo[0]["content"]
+        uses = [(block, block["toolUse"]) for block in blocks if "toolUse" in block]
+        return [EchoedCall(blocks, block, use, use, "toolUseId") for block, use in uses if _call(use)]
+
+    def user_turn(self, text: str) -> list[Any]:
+        return [{"role": "user", "content": [{"text": text}]}]
+
+    def model_turn(self, text: str, calls: Sequence[ToolCall] = ()) -> list[Any]:
+        uses = [{"toolUse": {"toolUseId": c.id, "name": c.name, "input": arguments_object(c)}} for c in calls]
+        return [{"role": "assistant", "content": [{"text": text}, *uses] if text else uses}]
+
+    def split_thinking(self, message: dict[str, Any]) -> tuple[list[Any], dict[str, Any] | None]:
+        return split_content(message, _is_signed_reasoning)
+
+
+def _is_signed_reasoning(block: dict[str, Any]) -> bool:
+    reasoning = block.get("reasoningContent", {})
+    return "redactedContent" in reasoning or "signature" in reasoning.get("reasoningText", ())
+
 
 def _call(use: dict[str, Any]) -> ToolCall | None:
     if use.get("type") == "server_tool_use":
         return None
-    return make_call(use["name"], use.get("input"), use["toolUseId"])
+    return make_call(use["name"], use.get("input"), use.get("toolUseId"))
 
 
 def _text(block: dict[str, Any]) -> str:
@@ -117,6 +138,9 @@ class _BedrockCollector(BlockCollector):
             self.close(event["contentBlockIndex"])
         elif event := chunk.get("messageStop"):
             self.reason = event["stopReason"]
+        elif "metadata" in chunk or "ResponseMetadata" in chunk:
+            self.note(chunk.get("metadata", chunk), "usage", "ResponseMetadata")
+            return False
         elif any(key.endswith("Exception") for key in chunk):
             raise stream_error(chunk)
         else:

@@ -1,20 +1,20 @@
 """Gemini Interactions."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from toolrail._data.calls import ToolCall, ToolResult
 from toolrail._data.media import Media
-from toolrail.providers._base import CallListener, Collector, Declaration, Provider
-from toolrail.providers._blocks import Block, BlockCollector
-from toolrail.providers._fragments import ENDED_EARLY, Fields
+from toolrail.providers._base import CallListener, Collector, Declaration, EchoedCall, Provider
 from toolrail.providers._gemini_rules import MAX_TOOLS, MEDIA, PARAMETER_NAMES, RULES
 from toolrail.providers._media import PDF, MediaSorter, base64_of, family
 from toolrail.providers._reply import Reply, ReplyError, stream_error
 from toolrail.providers._rules import RequestLimits
-from toolrail.providers._wire import get, make_call, plain, without, without_nulls
+from toolrail.providers._streams.blocks import Block, BlockCollector
+from toolrail.providers._streams.fragments import Fields
+from toolrail.providers._wire import arguments_object, get, make_call, plain, without, without_nulls
 
-_CUT = ("incomplete", "cancelled", "budget_exceeded", "requires_continuation", ENDED_EARLY)
 _UNFINISHED = ("in_progress", "queued")
 _INPUT_STEPS = ("user_input", "system_input", "function_result")
 
@@ -24,6 +24,7 @@ class GeminiInteractions(Provider):
     rules = RULES
     limits = RequestLimits(tools=MAX_TOOLS, deferred_tools=MAX_TOOLS)
     parameter_names = PARAMETER_NAMES
+    call_names = re.compile(r"[A-Za-z0-9_.:-]{1,128}")
 
     def tools(self, declarations: Sequence[Declaration]) -> list[Any]:
         return [{"type": "function", **tool.entry()} for tool in declarations]
@@ -55,9 +56,11 @@ class GeminiInteractions(Provider):
         parsed = Reply(
             steps, [call for step in steps if (call := _call(step)) and call.id not in served], text
         )
-        parsed.id = get(reply, "id") or None
-        if status in _CUT:
-            parsed.cut_off(status, ends_in_call=bool(steps) and steps[-1]["type"] == "function_call")
+        parsed.identify(get(reply, "id"), get(reply, "usage"))
+        if environment := get(reply, "environment_id"):
+            parsed.next_request["environment"] = environment
+        parsed.end(status, ends_in_call=bool(steps) and steps[-1]["type"] == "function_call")
+        if parsed.stop == "cut":
             while steps and steps[-1]["type"] == "thought" and not steps[-1].get("signature"):
                 steps.pop()  # it was cut before its signature
         return parsed
@@ -74,10 +77,27 @@ class GeminiInteractions(Provider):
     def collector(self, on_call: CallListener | None = None) -> Collector:
         return _InteractionsCollector(self, on_call)
 
+    def echoed_calls(self, echo: list[Any]) -> Iterable[EchoedCall]:
+        served = {step["call_id"] for step in echo if step["type"] == "function_result"}
+        calls = [step for step in echo if step["type"] == "function_call" and step.get("id") not in served]
+        return [EchoedCall(echo, step, step, step) for step in calls]
+
+    def user_turn(self, text: str) -> list[Any]:
+        return [{"type": "user_input", "content": [{"type": "text", "text": text}]}]
+
+    def model_turn(self, text: str, calls: Sequence[ToolCall] = ()) -> list[Any]:
+        steps = [
+            {"type": "function_call", "id": c.id, "name": c.name, "arguments": arguments_object(c)}
+            for c in calls
+        ]
+        return (
+            [{"type": "model_output", "content": [{"type": "text", "text": text}]}, *steps] if text else steps
+        )
+
 
 def _call(step: dict[str, Any]) -> ToolCall | None:
     return (
-        make_call(step["name"], step.get("arguments"), step["id"])
+        make_call(step["name"], step.get("arguments"), step.get("id"))
         if step["type"] == "function_call"
         else None
     )
@@ -94,11 +114,10 @@ def _media_part(media: Media) -> dict[str, Any]:
 
 
 class _InteractionsCollector(BlockCollector):
-    _id = None
-
     def add(self, chunk: Any) -> bool:
         kind = get(chunk, "event_type")
-        self._id = self._id or get(get(chunk, "interaction"), "id")
+        if kind != "step.delta":
+            self.note(get(chunk, "interaction"), "id", "usage", "environment_id")
         if kind == "step.delta":
             self._add_delta(get(chunk, "index"), plain(get(chunk, "delta")))
         elif kind == "step.start":
@@ -129,9 +148,7 @@ class _InteractionsCollector(BlockCollector):
             fields.settled |= without_nulls(without(delta, ("type",)))
 
     def finish(self) -> Reply:
-        return self.settle(
-            {"id": self._id, "status": self.reason, "steps": [_step(block) for block in self.blocks]}
-        )
+        return self.settle({"status": self.reason, "steps": [_step(block) for block in self.blocks]})
 
 
 def _step(block: Block) -> dict[str, Any]:

@@ -1,0 +1,1 @@
+"""Rebuilds whole replies from the pieces that streams send."""

@@ -1,0 +1,5 @@
+"""Helpers for testing code that uses toolrail."""
+
+from toolrail.testing._scripted import ScriptedModel
+
+__all__ = ["ScriptedModel"]
