@@ -1,5 +1,7 @@
 """Programs that mean one thing in Python and would do another here, and the usual slips."""
 
+import re
+
 import pytest
 
 from toolrail import sandbox_exec
@@ -46,7 +48,9 @@ def test_a_generator_that_should_stop_early_is_refused(registry, charged, code):
         "next(row['id'] + 1 for row in [charge(1), charge(2)] if row['id'] > 1)",
         "charge(1); charge(2)\nnext((n for n in [] if n), 3)",
         "len('+'.join(str(charge(card)['id']) for card in (1, 2)))",
-        "big = lambda n: n > 2\ncharge(1); charge(2)\nnext(n for n in (2, 3) if big(n))",
+        "charge(1); charge(2)\nnext(row['n'] for row in [{'n': 3}, {}])",
+        "import itertools\ncharge(1); charge(2)\nnext(n for n in itertools.count() if n > 2)",
+        "from datetime import date\ncharge(1); charge(2)\nnext(n for n in [3] if n < date.today().year)",
     ],
 )
 def test_other_generators_work(registry, charged, code):
@@ -63,8 +67,9 @@ def test_other_generators_work(registry, charged, code):
         "ok, other = allowed(), allowed()\nif ok: charge(1)\nawait asyncio.gather(ok, other)",
     ],
 )
-def test_a_result_that_is_looked_at_is_never_a_future(registry, charged, code):
-    assert (sandbox_exec(code, registry).status, charged) == ("ok", [])
+def test_a_program_that_awaits_a_variable_must_await_all_its_calls(registry, charged, code):
+    assert "Write await charge(...)" in str(sandbox_exec(code, registry).error)
+    assert charged == []
 
 
 @pytest.mark.parametrize(
@@ -76,6 +81,17 @@ def test_a_result_that_is_looked_at_is_never_a_future(registry, charged, code):
         ("list(map(charge, [1]))", "list comprehension"),
         ("{'id': 1}.id", 'row["id"]'),
         ("asyncio.get_event_loop()", "Use asyncio.gather"),
+        (
+            "try: await asyncio.wait_for(charge(1), 5)\nexcept Exception: await charge(1)",
+            "no asyncio.wait_for",
+        ),
+        ("from asyncio import *\nawait gather(charge(1))", "import asyncio"),
+        ("def pay(n): return charge(n)\nawait asyncio.gather(pay(1))", "await charge("),
+        ("async def pay(n): await charge(n)\nasyncio.create_task(pay(1))\n1", "await create_task("),
+        ("asyncio.gather(charge(1))\n'paid'", "await gather("),
+        ("charge = await charge(1)", "another name"),
+        ("charge(1)\nsorted([2], key=lambda n: charge(n))", "list comprehension"),
+        ("class Cart:\n    def __len__(self): return 0\nif Cart(): charge(1)", "ordinary method"),
         ("async def pay(n): charge(n)\nfor n in (1, 2): pay(n)\n'paid'", "await pay("),
         ("async def may(): return allowed()\nif may(): charge(1)", "await may("),
         ("async def may(): return allowed()\nif not may(): 0\nelse: charge(1)", "await may("),
@@ -103,3 +119,12 @@ def test_the_modules_that_are_named_exist():
 )
 def test_a_view_reaches_a_tool_as_its_items(registry, charged, code, given):
     assert (sandbox_exec(code, registry).error, charged) == (None, [given])
+
+
+@pytest.mark.parametrize("flags", [0, re.MULTILINE])
+@pytest.mark.parametrize("pattern", [r"(\d+)$", r"\$\d", r"[$]\d+$", r"[]$]1", r"^\w+$|2$"])
+def test_a_dollar_matches_before_a_final_newline(pattern, flags):
+    text = "a\n$1 12\n"
+    variables = {"text": text, "flags": int(flags)}
+    result = sandbox_exec(f"import re\nre.findall({pattern!r}, text, flags)", variables=variables)
+    assert result.unwrap() == re.findall(pattern, text, flags)

@@ -131,7 +131,8 @@ def test_an_edit_applies_and_a_bad_one_keeps_the_program_waiting(fresh):
         "async def pay(n):\n    await asyncio.sleep(0.01)\n    return await refund(n)\n"
         "a = await asyncio.gather(pay(1))\nb = asyncio.create_task(look_up(1))\n"
         "[*a, await b, *await asyncio.gather(pay(1), pay(2))]",
-        "a = asyncio.create_task(refund(1))\nb = look_up(1)\n[await a, b, await refund(1), await refund(2)]",
+        "a = asyncio.create_task(refund(1))\nb = await look_up(1)\n"
+        "[await a, b, await refund(1), await refund(2)]",
     ],
 )
 def test_several_approvals_keep_their_order(fresh, tmp_path, code):

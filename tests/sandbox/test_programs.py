@@ -67,9 +67,8 @@ def test_calls_are_recorded_in_order(run, tools):
         "import asyncio as aio\njobs = []\nfor n in 1, 2:\n    jobs.append(add(n))\nawait aio.gather(*jobs)",
         "from asyncio import gather\njobs = {n: add(n) for n in (1, 2)}\nawait gather(*jobs.values())",
         "import asyncio\nasync def one(n):\n    return await add(n)\nawait asyncio.gather(one(1), one(2))",
-        "import asyncio\ndef one(n):\n    return add(n)\nawait asyncio.gather(one(1), one(2))",
         "import asyncio\nasync def main():\n    return [await add(1), add(2)]\nasyncio.run(main())",
-        "import asyncio\ntask = asyncio.create_task(add(1))\nsecond = add(2)\n[await task, second]",
+        "import asyncio\ntask = asyncio.create_task(add(1))\nsecond = await add(2)\n[await task, second]",
         "import asyncio\n[asyncio.run(add(1)), asyncio.run(double(1))]",
         "[await tool(1) for tool in (add, double)]",
         "import asyncio\nawait asyncio.gather(*[tool(1) for tool in (add, double)])",
@@ -80,7 +79,7 @@ def test_calls_are_recorded_in_order(run, tools):
         r"""import re; n = len(re.findall("\d\"?", '1\\'))""" + "\nawait asyncio.gather(add(n), double(n))",
         "async def main():\n    return [add(1), add(2)]\nmain()",
         "asyncio.gather(add(1), add(2))",
-        "from asyncio import *\nawait gather(add(1), add(2))",
+        "async def use(tool):\n    return await tool(1)\n[await use(add), await use(double)]",
         "type = 1\nawait asyncio.gather(add(type), asyncio.sleep(0.01, 2))",
         "```python\n[add(1), await add(2)]\n```",
         "\ufeffx = await add(1)\r\n[x, await add(2)]\r\n",
@@ -145,8 +144,9 @@ def test_other_calls_run_alone_and_in_order(run, registry, ctx):
     assert log[8:] == [("start", 5), ("end", 5)]
 
 
-def test_an_error_shows_the_lines_as_written(run, tools):
-    result = run("async def f():\n    return await fail('bad id')\nawait f()", tools)
+@pytest.mark.parametrize("last", ["await f()", "await asyncio.gather(f())", "await f(), {}.keys()"])
+def test_an_error_shows_the_lines_as_written(run, tools, last):
+    result = run(f"async def f():\n    return await fail('bad id')\n{last}", tools)
     assert str(result.error).endswith("  line 2: return await fail('bad id')\nRuntimeError: bad id")
     assert "_tr_" not in str(result.error)
 

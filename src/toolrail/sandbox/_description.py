@@ -14,7 +14,7 @@ _GUIDE = """\
 Run a Python program that calls the functions below. You get back the value of its last expression and what \
 it prints, and nothing else, so chain calls and filter their results in the program.
 
-- The functions need no import, and work with or without `await`. Use `await asyncio.gather(...)` to overlap \
+- The functions need no import. Await all their calls or none. Use `await asyncio.gather(...)` to overlap \
 independent calls. Do not call them from `map`, `filter`, a sort key, or a generator in `any`, \
 `all` or `next`.
 - Results are JSON data: read a record as `row["id"]`. Dates and decimals come as text.

@@ -179,7 +179,7 @@ class MontyInterpreter:
                     snapshot.call_id, snapshot.function_name, args, kwargs, size, snapshot.allow_eager_await
                 )
             if kind is monty.FutureSnapshot:
-                return Waiting(snapshot.pending_call_ids)
+                return Waiting(sorted(snapshot.pending_call_ids))
             if kind is monty.MontyComplete:
                 return _finished(snapshot.output)
             if kind is monty.NameLookupSnapshot:
@@ -204,6 +204,8 @@ class MontyInterpreter:
             out_of_memory = Failed(f"MemoryError: the program needs more than its {megabytes:g} MB.")
             return out_of_memory if message.startswith("MemoryError") else out_of_time
         frames = error.traceback()
+        prelude = {frame.filename for frame in frames if (frame.function_name or "").startswith("_tr_")}
+        frames = [frame for frame in frames if frame.filename not in prelude]
         return Failed(message, [frame.line for frame in frames if frame.filename == frames[0].filename])
 
 

@@ -1,5 +1,6 @@
 """From the text that a model wrote to the script that runs, and from a failure back to that text."""
 
+import ast
 import re
 import textwrap
 from collections.abc import Callable, Mapping
@@ -8,9 +9,11 @@ from typing import Any
 from toolrail._data.errors import ToolDefinitionError
 from toolrail._results import NoJsonForm, clip, to_plain
 from toolrail._results.plain import encodable
-from toolrail.sandbox._awaits import ADAPTED_WORDS, adapt, parse
-from toolrail.sandbox._mistakes import hint_for, refusal_of
+from toolrail.sandbox._awaits import Awaits, check_asyncio
+from toolrail.sandbox._iterators import TO_DATA, Iterators
+from toolrail.sandbox._mistakes import check_callbacks, check_definitions, hint_for
 from toolrail.sandbox._steps import Failed, Script
+from toolrail.sandbox._syntax import Refused, Source
 from toolrail.sandbox._values import Untransferable, as_data
 
 MOST_FRAMES = 8
@@ -19,6 +22,15 @@ LONGEST_MESSAGE = 10_000
 
 _FENCED = re.compile(r"```\w*[ \t]*\n(.*)```", re.DOTALL)
 _WORD = re.compile(r"\w+")
+# In Python, `$` also matches before a final newline. Escapes and character classes are passed over.
+_PATTERN = r"""
+import re as _tr_re
+def _tr_pattern(pattern, isinstance=isinstance, str=str):
+    if not isinstance(pattern, str) or "$" not in pattern:
+        return pattern
+    parts = _tr_re.findall(r"(?s)\\.|\[\^?\]?(?:\\.|[^\]])*\]|.", pattern)
+    return "".join([r"(?=$|\n\Z)" if part == "$" else part for part in parts])
+"""
 
 
 def tidy(code: str) -> str:
@@ -34,10 +46,44 @@ def script_of(code: str, variables: Mapping[str, Any], is_tool: Callable[[str], 
     words = set(_WORD.findall(code))
     tools = {word for word in words if word not in variables and is_tool(word)}
     inputs = {name: _variable(name, variables[name]) for name in words if name in variables}
-    tree = parse(code) if tools or not words.isdisjoint(ADAPTED_WORDS) else None
-    if tree is None:
-        return Script(code, "", inputs, sorted(tools))
-    return refusal_of(tree, tools) or Script(*adapt(code, tree, words, tools), inputs, sorted(tools))
+    try:
+        return Script(*_adapt(Source(code, tools), code), inputs, sorted(tools))
+    except Refused as refusal:
+        return Failed(f"The program was not run: {refusal}", [refusal.line])
+    except SyntaxError as error:
+        return Failed(f"SyntaxError: {error.msg}", [error.lineno or 0])
+    except (ValueError, RecursionError, MemoryError):
+        return Failed("SyntaxError: the program is nested too deeply, or holds a null byte.")
+
+
+def _adapt(source: Source, code: str) -> tuple[str, str]:
+    """The program as Monty must run it to do what Python would, and the definitions to run first."""
+    check_definitions(source)
+    check_asyncio(source)
+    check_callbacks(source)
+    iterators = Iterators(source)
+    prelude = Awaits(source).adapt(convert=TO_DATA if iterators.may_leave else "")
+    _adapt_str_methods(source)
+    if "$" in code:
+        prelude += _adapt_patterns(source)
+    prelude += iterators.adapt()
+    return source.edited(), prelude
+
+
+def _adapt_str_methods(source: Source) -> None:
+    """Monty has no unbound methods, and `key=str.lower` is common."""
+    for node in source.nodes if "str" not in source.bound else ():
+        match node:
+            case ast.Attribute(value=ast.Name(id="str"), attr=name) if name.isalpha() and name != "maketrans":
+                source.replace(node, f"(lambda text, *args: text.{name}(*args))")
+
+
+def _adapt_patterns(source: Source) -> str:
+    calls = [call for call in source.calls if source.name_in("re", call.func) not in (None, "escape")]
+    for call in calls:
+        for pattern in call.args[:1]:
+            source.wrap(pattern, "_tr_pattern(", ")")
+    return _PATTERN if calls else ""
 
 
 def _variable(name: str, value: Any) -> Any:
