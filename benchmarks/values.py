@@ -25,6 +25,10 @@ class Line(BaseModel):
     price: float
 
 
+class NotedLine(Line):
+    note: str | None = None
+
+
 class Booking(BaseModel):
     day: dt.date
     price: Decimal
@@ -59,6 +63,7 @@ RESULTS = {
     "1,000 rows with decimals": [{**row, "price": Decimal("1.50")} for row in ROWS],
     "1,000 models": [Line(**row) for row in ROWS],
     "1,000 models with nulls": [Booking(**BOOKING) for _ in ROWS],
+    "1,000 models with floats and nulls": [NotedLine(**row) for row in ROWS],
     "1,000 rows by number": dict(enumerate(ROWS)),
 }
 
@@ -98,7 +103,12 @@ def main():
     )
 
     targets = Targets()
-    for key in (("1,000 models", "in"), ("1,000 rows", "out")):
+    for key in (
+        ("1,000 models", "in"),
+        ("1,000 rows", "out"),
+        ("1,000 models with nulls", "out"),
+        ("1,000 models with floats and nulls", "out"),
+    ):
         targets.at_most(
             f"{' '.join(key)}, times the floor", times[key]["toolrail"] / times[key]["floor"], 1.15
         )

@@ -121,3 +121,16 @@ def test_any_text_gives_a_bounded_description(pieces):
 )
 def test_links_and_the_lead_in_to_an_example(written, shown):
     assert with_doc(written).description == shown
+
+
+def test_one_entry_may_describe_several_parameters():
+    def resize(path: str, width: int, height: int):
+        """Resize an image.
+
+        Args:
+            path: The file.
+            width and height: In pixels.
+        """
+
+    texts = [each["description"] for each in properties(resize).values()]
+    assert texts == ["The file.", "In pixels.", "In pixels."]

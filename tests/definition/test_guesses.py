@@ -165,3 +165,7 @@ def test_a_guess_fits_its_own_default():
         "gap": {"anyOf": [{"type": "array", "items": {}}, {"type": "number"}], "default": 0.5},
         "value": {},
     }
+
+
+def test_a_stub_may_name_a_positional_only_parameter_differently():
+    assert list(properties(math.factorial).values()) == [{"type": "integer"}]

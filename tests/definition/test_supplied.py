@@ -9,6 +9,8 @@ from pathlib import Path
 from typing import Annotated, NotRequired, TypedDict, Unpack
 
 import agents
+import dishka
+import fast_depends
 import fastapi
 import fastmcp
 import fastmcp.dependencies
@@ -17,6 +19,7 @@ import pydantic_ai
 import pytest
 import requests
 import stripe
+from dependency_injector.wiring import Provide
 from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import InjectedToolArg, InjectedToolCallId
 from langgraph.prebuilt import InjectedState, ToolRuntime
@@ -63,6 +66,9 @@ def orders(annotation, default=NO_DEFAULT):
         orders(Annotated[str, InjectedToolArg()], "a default"),
         orders(Annotated[str, InjectedToolCallId]),
         orders(Annotated[str, InjectedState("tenant")]),
+        orders(str, Provide["tenant"]),
+        orders(dishka.FromDishka[str]),
+        orders(str, fast_depends.Depends(current_tenant)),
         orders(ToolRuntime),
         orders(RunnableConfig),
         orders(pydantic_ai.RunContext[str]),

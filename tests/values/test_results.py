@@ -92,11 +92,6 @@ def seen(value):
     return json.loads(render(value)[0].encode(), parse_constant=pytest.fail)
 
 
-def like(library, name, *bases, **members):
-    """An instance of a class that has the name of a library's."""
-    return type(name, bases, {"__module__": library, **members})()
-
-
 CASES = [
     (None, None),
     ([], []),
@@ -131,10 +126,6 @@ CASES = [
     (httpx.QueryParams("a=1"), {"a": "1"}),
     (httpx.URL("https://ada:hunter2@example.com/a?b=1"), "https://example.com/a?b=1"),
     ([dt.UTC, dt.timezone(dt.timedelta(hours=2))], ["UTC", "UTC+02:00"]),
-    (like("django", "MultiValueDict", dict, lists=lambda _: [("a", [1, 2])]), [["a", 1], ["a", 2]]),
-    (like("stripe", "StripeObject", to_dict=lambda _: {"due": DAY}), {"due": "2031-03-09"}),
-    (like("sqlalchemy", "Row", _fields=("id",), __iter__=lambda _: iter([1])), {"id": 1}),
-    (like("msgspec", "Struct", __struct_fields__=("a", "b"), a=1, b=like("msgspec", "UnsetType")), {"a": 1}),
     (Stay(DAY), {"start": "2031-03-09", "nights": 1}),
     (Line(sku="a", note=None), {"sku": "a", "qty": 1, "note": None}),
     (RootModel[list[float]]([NAN]), ["NaN"]),

@@ -1,6 +1,7 @@
 """Turns a tool's value into the text that the model reads."""
 
 import json
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,14 +9,7 @@ import orjson
 from pydantic_core import to_json
 
 from toolrail._data.media import Media
-from toolrail._results.plain import (
-    MAX_ITEMS,
-    Conversion,
-    NoJsonForm,
-    Truncated,
-    encodable,
-    placeholder_of,
-)
+from toolrail._results.plain import MAX_ITEMS, NoJsonForm, Truncated, encodable, placeholder_of
 from toolrail._results.quick_json import quick_json
 from toolrail._results.result_types import register_result_type
 
@@ -24,12 +18,17 @@ __all__ = [
     "NoJsonForm",
     "Truncated",
     "clip",
+    "holds_query",
     "read_json",
+    "read_queries",
     "register_result_type",
     "render",
     "render_keeping",
     "to_plain",
 ]
+
+_SCALARS = frozenset({str, int, float, bool, type(None)})
+_QUERY_LIBRARIES = ("django", "sqlalchemy", "peewee", "polars")
 
 
 def render(value: Any) -> tuple[str, tuple[Media, ...]]:
@@ -38,20 +37,43 @@ def render(value: Any) -> tuple[str, tuple[Media, ...]]:
 
 
 def render_keeping(value: Any) -> tuple[Any, str, tuple[Media, ...]]:
-    """As `render`, after the value to keep: `value`, or its data if an iterator in it is now used up."""
+    """The value to keep, its text and its media. A value with an iterator or a query is kept as data."""
     if type(value) is str:
         return value, (value if value.isascii() else encodable(value)), ()
     if not isinstance(value, str) and (written := quick_json(value)):
         return value, written, ()
+    from toolrail._results.conversion import Conversion
+
     conversion = Conversion(strict=False)
     plain, media = conversion.plain(value), tuple(conversion.media)
-    text = plain if isinstance(value, str | Media) and isinstance(plain, str) else _dumps(plain)
+    text = plain if isinstance(plain, str) and (media or isinstance(value, str)) else _dumps(plain)
     return (read_json(text, media) if conversion.used_up_iterator else value), text, media
 
 
 def to_plain(value: Any, strict: bool = False, is_result: bool = True) -> Any:
     """The value as JSON-ready data. With `strict`, raise `NoJsonForm` rather than put in a placeholder."""
+    from toolrail._results.conversion import Conversion
+
     return Conversion(strict, is_result).plain(value)
+
+
+def holds_query(value: Any) -> bool:
+    """Whether `read_queries` would change the value. Runs no query."""
+    if type(value) in _SCALARS or sys.modules.keys().isdisjoint(_QUERY_LIBRARIES):
+        return False
+    from toolrail._results.orm import query_reader
+    from toolrail._results.walking import by_type
+
+    return any(query_reader(cls) for cls, _ in by_type([value]))
+
+
+def read_queries(value: Any) -> Any:
+    """The value with each lazy query, such as a QuerySet, replaced by its rows. Blocks while they run."""
+    if not holds_query(value):
+        return value
+    from toolrail._results.orm import with_rows
+
+    return with_rows(value)
 
 
 def read_json(text: str, media: Sequence[Media] = ()) -> Any:

@@ -10,7 +10,7 @@ from typing import Any, Literal, get_args, get_origin
 
 from toolrail._schema.narrowing import Narrower
 from toolrail._schema.type_schemas import JSON_TYPES, lenient, plain_schema
-from toolrail._signature.interface import Interface, Param
+from toolrail._signature.interface import Interface, Kind, Param
 from toolrail._signature.stub_lookup import overloads_in_stubs
 from toolrail._signature.type_expressions import union_of
 from toolrail._signature.type_forms import NO_FORM, is_sentinel, is_union
@@ -33,7 +33,7 @@ def guess_type(
 
 def _candidates(parameter: Param, default: Any, interface: Interface) -> Iterator[tuple[str, Any]]:
     overloads = overloads_in_stubs(interface)
-    if stubbed := [each.annotation for one in overloads for each in one if _is_same(each, parameter)]:
+    if stubbed := [each.annotation for one in overloads for each in _matches(one, parameter, interface)]:
         yield "stubs", union_of(stubbed)
     entry = interface.doc.entries.get(parameter.name)
     if entry and entry.type_text:
@@ -45,6 +45,15 @@ def _candidates(parameter: Param, default: Any, interface: Interface) -> Iterato
             yield "its docstring", documented
     if (implied := _implied_by(default)) is not None and not is_sentinel(implied):
         yield "its default", implied
+
+
+def _matches(overload: list[Param], parameter: Param, interface: Interface) -> list[Param]:
+    """By name, or else by position, since stubs often rename a positional-only parameter."""
+    named = [each for each in overload if _is_same(each, parameter)]
+    if named or parameter.kind is not Kind.POSITIONAL_ONLY or len(overload) != len(interface.parameters):
+        return named
+    pairs = zip(overload, interface.parameters, strict=True)
+    return [stubbed for stubbed, own in pairs if own is parameter and stubbed.kind is own.kind]
 
 
 def _is_same(stubbed: Param, parameter: Param) -> bool:

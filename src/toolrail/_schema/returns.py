@@ -6,7 +6,7 @@ from types import NoneType
 from typing import Any, get_args, get_origin
 
 from toolrail._data.errors import ToolDefinitionError
-from toolrail._results.plain import Conversion
+from toolrail._results.conversion import Conversion
 from toolrail._schema.adapters import from_json_value, rich_schema
 from toolrail._schema.narrowing import Narrower
 from toolrail._schema.type_schemas import Schema, plain_schema

@@ -30,6 +30,7 @@ _FIELD = re.compile(r":(\w+)(?: +([^`]*?))?:(?:\s+(.*)|$)|@(\w+)(?: +(\S+?))?:\s
 _PARAMETER_FIELDS = frozenset({"param", "parameter", "arg", "argument", "key", "keyword", "kwarg"})
 _NAME = r"[`*\\]*(\w+)[`*]*"
 _GOOGLE_ENTRY = re.compile(rf"(?:[-*] +)?{_NAME}\s*+(?:\((.*?)\)\s*+)?(?::|--?(?= )|—)\s*+(.*)")
+_SHARED_ENTRY = re.compile(r"(\w+(?:(?:,? and |, )\w+)+):\s*+(.*)")  # "width, height: In pixels."
 _NUMPY_ENTRY = re.compile(r"([`*\\\w]+(?:, *[`*\\\w]+)*)\s*(?::\s*(.*))?")
 _SENTENCE_ENTRY = re.compile(r"(?:[-*] +)?(?:[Tt]he |If |Optional )?(?:``?|\*|')(\w+)(?:``?|\*|') +\w")
 _CALL_LINE = re.compile(r"(?:\w+\.)*(\w+)\((.*?)\)\s*(?:(?:-+>|=>).*?)?(?:\s-- (.*))?")
@@ -167,7 +168,13 @@ def _entries(
 
 
 def _read_google(doc: Docstring, lines: list[str], is_nested: bool = False) -> None:
-    for head, more in _entries(lines, _GOOGLE_ENTRY.fullmatch):
+    for head, more in _entries(
+        lines, lambda text: _GOOGLE_ENTRY.fullmatch(text) or _SHARED_ENTRY.fullmatch(text)
+    ):
+        if head.re is _SHARED_ENTRY:
+            for name in re.split(r",? and |, ", head[1]):
+                doc.entries.setdefault(name, Entry(as_one_line([head[2], *more]), is_keyword=False))
+            continue
         doc.entries.setdefault(head[1], Entry(as_one_line([head[3], *more]), head[2] or ""))
         if head.string.startswith("**") and not is_nested and not head.string.startswith(f"**{head[1]}**"):
             _read_google(doc, more, is_nested=True)  # the names that **kwargs takes

@@ -1,0 +1,133 @@
+"""Converters for database rows, and readers for lazy queries.
+
+A row gives its own loaded columns. It follows no relationship and runs no query.
+"""
+
+import logging
+import sys
+from collections.abc import Callable, Iterable
+from functools import lru_cache
+from itertools import islice
+from typing import Any
+
+from toolrail._data.libraries import LibraryName, inherits, library_name
+from toolrail._results.plain import MAX_ITEMS, Truncated
+from toolrail._results.result_types import Converter
+
+NOT_LOADED = "[not loaded]"
+
+logger = logging.getLogger("toolrail")
+
+
+def by_name(members: Iterable[tuple[str, Any]]) -> Any:
+    """An object, or a list of pairs if a name repeats, as it may in a join or a query string."""
+    pairs = list(members)
+    return dict(pairs) if len(dict(pairs)) == len(pairs) else pairs
+
+
+def is_mapped(cls: type) -> bool:
+    """Whether SQLAlchemy maps the class, declaratively or not. SQLModel tables are mapped."""
+    return hasattr(cls, "_sa_class_manager")
+
+
+def mapped_columns(row: Any) -> dict[str, Any]:
+    state = sys.modules["sqlalchemy"].inspect(row)
+    mapper, loaded = state.mapper, state.dict
+    names = [name for name in mapper.column_attrs.keys() if not name.startswith("_")]  # noqa: SIM118
+    # A saved row lacks the columns that the query deferred. An unsaved one lacks those that were never set.
+    columns = {name: loaded.get(name) for name in names if name in loaded or not state.has_identity}
+    if expired := [name for name in names if name in state.expired_attributes and name not in loaded]:
+        logger.warning(
+            "A tool's result holds an expired %s, so the model does not see %s. Refresh it after the commit, "
+            "or use expire_on_commit=False.",
+            type(row).__qualname__,
+            ", ".join(expired),
+        )
+        key_names = (mapper.get_property_by_column(column).key for column in mapper.primary_key)
+        key = dict(zip(key_names, state.identity or (), strict=False))
+        columns |= {name: key.get(name, NOT_LOADED) for name in expired}
+    return _as_model_dumps(row, columns, expired) if hasattr(row, "model_dump") else columns
+
+
+def _as_model_dumps(row: Any, columns: dict[str, Any], expired: list[str]) -> dict[str, Any]:
+    """The columns of a SQLModel table, with its exclusions, aliases and serializers."""
+    fields = type(row).model_fields
+    shown = {
+        name: fields[name].serialization_alias or name
+        for name in columns
+        if name in fields and not fields[name].exclude
+    }
+    # pydantic refuses bytes that are not text.
+    raw = {*expired, *(name for name in shown if isinstance(columns[name], bytes))}
+    dumped = row.model_dump(mode="json", include=shown.keys() - raw, by_alias=True, warnings=False)
+    dumped |= {shown[name]: columns[name] for name in raw & shown.keys()}
+    return {**{alias: dumped[alias] for alias in shown.values() if alias in dumped}, **dumped}
+
+
+def _django_columns(row: Any) -> dict[str, Any]:
+    loaded = vars(row)
+    columns = {
+        field.attname: loaded[field.attname] for field in row._meta.concrete_fields if field.attname in loaded
+    }
+    if inherits(type(row), "django", "AbstractBaseUser"):
+        columns.pop("password", None)
+    return columns
+
+
+def _peewee_columns(row: Any) -> dict[str, Any]:
+    fields = row._meta.fields
+    return {
+        fields[name].safe_name: row.__data__[name]
+        for name in row._meta.sorted_field_names
+        if name in row.__data__
+    }
+
+
+CONVERTERS: dict[LibraryName, Converter] = {
+    ("sqlite3", "Row"): lambda row: by_name(zip(row.keys(), row, strict=True)),
+    ("sqlalchemy", "Row"): lambda row: by_name(zip(row._fields, row, strict=True)),
+    ("django", "Model"): _django_columns,
+    ("django", "FieldFile"): lambda file: file.name,
+    ("peewee", "Model"): _peewee_columns,
+}
+
+# Each gives at most `count` rows, and has the database apply that limit where the query allows it.
+_QUERIES: dict[LibraryName, Callable[[Any, int], Iterable[Any]]] = {
+    ("django", "QuerySet"): lambda query, count: query[:count],
+    ("django", "RawQuerySet"): lambda query, count: islice(query.iterator(), count),
+    ("sqlalchemy", "Query"): lambda query, count: islice(
+        query.limit(count) if query._limit_clause is None else query, count
+    ),
+    ("peewee", "SelectBase"): lambda query, count: query.limit(
+        min(count, count if query._limit is None else query._limit)
+    ),
+    ("polars", "LazyFrame"): lambda query, count: query.head(count).collect().to_dicts(),
+}
+
+
+@lru_cache(maxsize=1024)
+def query_reader(cls: type) -> Callable[[Any], list[Any]] | None:
+    """For a lazy query's class, the function that runs one and gives its first `MAX_ITEMS` rows."""
+    take = next(filter(None, (_QUERIES.get(library_name(base)) for base in cls.__mro__)), None)
+    if take is None:
+        return None
+
+    def read(query: Any) -> list[Any]:
+        rows = list(take(query, MAX_ITEMS + 1))
+        return Truncated(rows[:MAX_ITEMS]) if len(rows) > MAX_ITEMS else rows
+
+    return read
+
+
+def with_rows(value: Any, done: dict[int, Any] | None = None) -> Any:
+    """A copy of the value's plain dicts, lists and tuples, with each query in them read."""
+    cls, done = type(value), {} if done is None else done
+    if id(value) not in done:
+        done[id(value)] = value  # a cycle leads back to the original
+        if cls is dict:
+            done[id(value)] = {key: with_rows(item, done) for key, item in value.items()}
+        elif cls is list or cls is tuple:
+            done[id(value)] = cls(with_rows(item, done) for item in value)
+        elif read := query_reader(cls):
+            done[id(value)] = read(value)
+    return done[id(value)]

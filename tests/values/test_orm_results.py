@@ -1,0 +1,160 @@
+"""Database rows give their own columns, and only a query that the tool returns is run."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+import peewee
+import pytest
+import sqlalchemy as sa
+import sqlmodel
+from pydantic import BaseModel, field_serializer
+from sqlalchemy import orm
+
+from tests.values.test_results import Box, seen
+from toolrail._results import MAX_ITEMS, NoJsonForm, holds_query, read_queries, to_plain
+
+
+class Base(orm.MappedAsDataclass, orm.DeclarativeBase):
+    pass
+
+
+class Customer(Base):
+    __tablename__ = "customer"
+    id: orm.Mapped[int] = orm.mapped_column(primary_key=True)
+    password_hash: orm.Mapped[str]
+
+
+class Order(Base):
+    __tablename__ = "purchase"
+    id: orm.Mapped[int] = orm.mapped_column("order_id", primary_key=True)
+    cents: orm.Mapped[int]
+    customer: orm.Mapped[Customer] = orm.relationship()
+    customer_id: orm.Mapped[int] = orm.mapped_column(sa.ForeignKey("customer.id"), init=False)
+    scan: orm.Mapped[str] = orm.mapped_column(deferred=True, default="hunter2")
+    _secret: orm.Mapped[str] = orm.mapped_column(default="hunter2")
+
+
+class Tables(sqlmodel.SQLModel, registry=orm.registry()):
+    pass
+
+
+class PublicOwner(Tables):
+    name: str
+
+
+class Owner(PublicOwner, table=True):
+    id: int | None = sqlmodel.Field(default=None, primary_key=True)
+    password_hash: str
+    cards: list["Card"] = sqlmodel.Relationship(back_populates="owner")
+
+
+class Card(Tables, table=True):
+    id: int | None = sqlmodel.Field(default=None, primary_key=True)
+    number: str
+    pin: str = sqlmodel.Field(exclude=True)
+    logo: bytes = b"\xff"
+    owner_id: int | None = sqlmodel.Field(default=None, foreign_key="owner.id")
+    owner: Owner = sqlmodel.Relationship(back_populates="cards")
+
+    @field_serializer("number", when_used="json")
+    def last_digits(self, number):
+        return number[-2:]
+
+
+@pytest.fixture
+def session():
+    engine = sa.create_engine("sqlite://")
+    Base.metadata.create_all(engine)
+    Tables.metadata.create_all(engine)
+    with orm.Session(engine) as session:
+        session.add(Order(1, 500, Customer(7, "hunter2")))
+        session.add(Card(number="1234", pin="hunter2", owner=Owner(name="Ada", password_hash="hunter2")))
+        session.commit()
+        session.expunge_all()
+        statements = session.info["statements"] = []
+        sa.event.listen(engine, "before_cursor_execute", lambda *args: statements.append(args[2]))
+        yield session
+    engine.dispose()
+
+
+def seen_everywhere(session, row):
+    before = len(session.info["statements"])
+    alone = seen(row)
+    assert seen([row, None]) == [alone, None] and seen([row, {1}]) == [alone, [1]]
+    assert "hunter2" not in json.dumps(seen(Box(content=[row, float("nan")])))
+    assert len(session.info["statements"]) == before and not session.dirty
+    return alone
+
+
+@pytest.mark.parametrize("is_loaded", [False, True])
+def test_a_row_never_brings_a_relationship(session, is_loaded):
+    order, card = session.get(Order, 1), session.get(Card, 1)
+    if is_loaded:
+        assert order.customer and card.owner.cards
+    assert seen_everywhere(session, order) == {"id": 1, "cents": 500, "customer_id": 7}
+    card.logo = b"a"
+    session.flush()
+    assert seen_everywhere(session, card) == {"id": 1, "number": "34", "logo": "a", "owner_id": 1}
+
+
+def test_a_result_row_keeps_its_names_and_entities(session):
+    rows = session.execute(sa.select(Order, Order.cents.label("due"))).all()
+    assert seen(rows) == [{"Order": {"id": 1, "cents": 500, "customer_id": 7}, "due": 500}]
+    assert seen(session.execute(sa.select(Order.cents)).mappings().all()) == [{"cents": 500}]
+    assert seen(session.get(Card, 1))["logo"] == {"base64": "/w=="}
+
+
+def test_an_expired_row_gives_its_key_and_says_what_is_missing(session, caplog):
+    order, card = session.get(Order, 1), session.get(Card, 1)
+    session.commit()
+    assert seen_everywhere(session, order).items() >= {"id": 1, "cents": "[not loaded]"}.items()
+    missing = dict.fromkeys(["number", "logo", "owner_id"], "[not loaded]")
+    assert seen_everywhere(session, card) == {"id": 1, **missing}
+    assert seen(Box(content=card)) == {"content": {"id": 1, **missing}}
+    assert "expired Order" in caplog.text and "expire_on_commit=False" in caplog.text
+
+
+def test_a_model_shows_a_table_as_the_class_that_it_declares(session):
+    class Reply(BaseModel):
+        owner: PublicOwner
+        other: Any = None
+
+    assert seen(Reply(owner=session.get(Owner, 1))) == {"owner": {"name": "Ada"}, "other": None}
+
+
+def test_a_returned_query_is_run_with_a_limit(session):
+    query = session.query(Order.cents)
+    assert holds_query({"a": [query]}) and not holds_query({"a": [session]})
+    with pytest.raises(NoJsonForm):
+        to_plain(query, strict=True)
+    assert not session.info["statements"]
+    assert seen({"a": query, "b": query.limit(0)}) == {"a": [{"cents": 500}], "b": []}
+    assert read_queries({"a": (query,)}) == {"a": ([(500,)],)}
+    assert all("LIMIT" in statement for statement in session.info["statements"])
+
+
+def test_peewee():
+    database = peewee.SqliteDatabase(":memory:")
+
+    class Ship(database.Model):
+        name = peewee.TextField()
+
+    class Voyage(database.Model):
+        ship = peewee.ForeignKeyField(Ship)
+
+    with database:
+        database.create_tables([Ship, Voyage])
+        assert seen(Voyage.create(ship=Ship.create(name="Tern"))) == {"id": 1, "ship_id": 1}
+        Ship.insert_many([("Skua",)] * MAX_ITEMS, [Ship.name]).execute()
+        assert seen(Ship.select().limit(1)) == [{"id": 1, "name": "Tern"}]
+        assert "There are more" in seen(Ship.select())[MAX_ITEMS]
+
+
+def test_django(tmp_path):
+    """In a process of its own, since Django can be set up only once."""
+    program = Path(__file__).with_name("django_results.py")
+    ran = subprocess.run([sys.executable, program, tmp_path / "db"], capture_output=True, text=True)
+    assert (ran.stdout, ran.stderr) == ("checked\n", "")
