@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.definition.calling import define
+from tests.definition.calling import define, properties
 
 STYLES = {
     "google": """Book a room.

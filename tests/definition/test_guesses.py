@@ -2,6 +2,7 @@ import calendar
 import datetime as dt
 import enum
 import json
+import math
 import shutil
 import sqlite3
 import textwrap

@@ -43,7 +43,7 @@ def pydantic_can_write(value: Any) -> bool:
     return all(_can_write(cls, group) for cls, group in by_type([value], _fields_to_check))
 
 
-def _can_write(cls: type, group: list[Any]) -> bool:
+def _can_write(cls: Any, group: list[Any]) -> bool:
     if cls is float:
         return are_finite(group)
     if cls is list or cls is tuple:
@@ -64,7 +64,7 @@ def _writes_type(cls: type) -> bool:
     return issubclass(cls, _WRITTEN_ALIKE) or converter_for(cls) is None
 
 
-def _fields_to_check(cls: type, group: list[Any]) -> list[list[Any]]:
+def _fields_to_check(cls: Any, group: list[Any]) -> list[list[Any]]:
     return [list(map(getter, group)) for getter in _getters(cls) or ()]
 
 

@@ -121,7 +121,8 @@ def query_reader(cls: type) -> Callable[[Any], list[Any]] | None:
 
 def with_rows(value: Any, done: dict[int, Any] | None = None) -> Any:
     """A copy of the value's plain dicts, lists and tuples, with each query in them read."""
-    cls, done = type(value), {} if done is None else done
+    cls: Any = type(value)
+    done = {} if done is None else done
     if id(value) not in done:
         done[id(value)] = value  # a cycle leads back to the original
         if cls is dict:

@@ -25,7 +25,7 @@ def by_type(values: list[Any], children: Children | None = None) -> Iterator[tup
     for level, depth in pending:
         types = set(map(type, level))
         for cls in types - JSON_SCALARS:
-            group = level if len(types) == 1 else [value for value in level if type(value) is cls]
+            group: list[Any] = level if len(types) == 1 else [value for value in level if type(value) is cls]
             if cls is not float and (depth > _MAX_UNTRACKED_DEPTH or len(group) > _MAX_UNTRACKED_ITEMS):
                 unseen = {id(value): value for value in group if id(value) not in seen}
                 seen.update(unseen)

@@ -134,7 +134,8 @@ def narrow_v1_type(cls: Any, narrower: Narrower) -> Any:
     if hasattr(cls, "item_type"):
         base = base[cls.item_type]
     elif base is str and not issubclass(cls, str):
-        cls.__modify_schema__(declared := {})
+        declared: dict[str, Any] = {}
+        cls.__modify_schema__(declared)
         base = bool if declared.get("type") == "boolean" else str
     limits = {new: value for old, new in _V1_LIMITS.items() if (value := getattr(cls, old, None)) is not None}
     if isinstance(limits.get("pattern"), re.Pattern):

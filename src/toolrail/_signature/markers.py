@@ -6,7 +6,7 @@ from types import FunctionType, NoneType, UnionType
 from typing import Annotated, Any, Union, get_origin
 
 from toolrail._data.context import ToolContext
-from toolrail._data.libraries import library_name
+from toolrail._data.libraries import inherits, library_name
 from toolrail._signature.scopes import POSTPONED, Scope
 from toolrail._signature.type_expressions import Unresolved, evaluate
 from toolrail._signature.type_forms import alias_value, is_alias, is_qualified
@@ -65,6 +65,8 @@ def marker_of(value: Any) -> str | None:
         return None
     if type(value) is FunctionType:
         return _listed(value)
+    if inherits(type(value), "litestar", "ParameterKwarg") and (value.header or value.cookie):
+        return "litestar's header or cookie"
     found = _marker_of_class(value if isinstance(value, type) else type(value))
     return None if found == CONTEXT else found
 
