@@ -70,7 +70,7 @@ def lists(targets):
     """The floor is the quickest private copy of the same list that the standard library parses."""
     peer = langchain_tool(forecast, parse_docstring=True)
     show("one tool, every request", best_times({"langchain": partial(convert_to_openai_tool, peer)}, 5))
-    each = {}
+    each, firsts, cached, floors = {}, {}, {}, {}
     for count in (1, 100, 1_000, 10_000):
         registry = registry_of(count)
         first = min(seconds(partial(Executor(registry).tools, "openai-responses")) for _ in range(3))
@@ -83,6 +83,10 @@ def lists(targets):
         times = best_times(contenders, 9)
         show(f"list of {count:,} tools", {**times, "toolrail first time": first * 1e6})
         each[count] = times["toolrail"] / times["json.loads"]
+        firsts[count], cached[count], floors[count] = first, times["toolrail"], times["json.loads"]
+    print(f"json.loads of 10,000 tools / of 1,000: {floors[10_000] / floors[1_000]:.1f}")
+    targets.at_most("the first list of 10,000 / of 1,000", firsts[10_000] / firsts[1_000], 12)
+    targets.at_most("an unchanged list of 10,000 / of 1,000", cached[10_000] / cached[1_000], 12)
     targets.at_most("an unchanged list of 100 / json.loads of it", each[100], 1)
     targets.at_most("an unchanged list of 10,000 / json.loads of it", each[10_000], 1)
 

@@ -1,8 +1,9 @@
 """An executor's tools as each provider sees them: the list out, the calls in, the answers out."""
 
+import gc
 import pickle
 import threading
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -32,6 +33,17 @@ MAX_CACHED_LISTS = 32
 
 _ListKey = tuple[int, bool, tuple[ToolSpec, ...] | None]
 """The revision, whether the list is strict, and the tools that the caller may see."""
+
+
+def _without_gc(build: Callable[..., list[Any]], *args: Any) -> list[Any]:
+    """A long list makes no cycles, yet its many dicts would set off collections of the whole heap."""
+    if not gc.isenabled():
+        return build(*args)
+    gc.disable()
+    try:
+        return build(*args)
+    finally:
+        gc.enable()
 
 
 class _Renderings:
@@ -97,9 +109,9 @@ class Catalog:
         revision = self._registry.revision + sum([spec.revision for spec in self.builtins.values()])
         view = None if self._visible is None else self._view(cache.provider, ctx or ToolContext())
         key = (revision, bool(strict), view)
-        pickled = cache.lists.get(key) or cache.remember(key, self._render(cache, view, strict))
-        tools: list[Any] = pickle.loads(pickled)
-        return tools
+        if (pickled := cache.lists.get(key)) is None:
+            pickled = cache.remember(key, _without_gc(self._render, cache, view, strict))
+        return _without_gc(pickle.loads, pickled)
 
     def read(self, provider: str | Provider, reply: Any, strict: bool | None = None) -> Reply:
         """Take a reply apart, with its calls ready for the pipeline.
