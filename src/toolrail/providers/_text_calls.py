@@ -3,7 +3,6 @@
 Noticing is generous, as a false alarm costs one more request. Reading is strict, as its calls run.
 """
 
-import ast
 import json
 import re
 from collections.abc import Callable
@@ -14,7 +13,7 @@ from toolrail._data.calls import ToolCall
 from toolrail.providers._base import Provider
 from toolrail.providers._call_ids import make_call_id
 from toolrail.providers._reply import Reply
-from toolrail.providers._wire import close_arguments, open_arguments
+from toolrail.providers._wire import arguments_text, close_arguments, open_arguments
 
 _NAME = r"[A-Za-z_][\w.-]{0,127}+"
 _TAG = r"(?:\w{1,20}:)?(?:tool_calls?|function_calls?|TOOLCALL)"
@@ -46,8 +45,8 @@ _NAME_THEN_JSON = re.compile(
 )
 _XML_FUNCTION = re.compile(rf"<function=({_NAME})>\s*+")
 _XML_PARAMETER = re.compile(r"<parameter=([^<>]++)>\n?((?:(?!<parameter=).)*?)\n?</parameter>\s*+", re.S)
-_PYTHON_CALL = re.compile(rf"{_NAME}\(")
-_PYTHON_TOKEN = re.compile(r""""(?:[^"\\]++|\\.)*+"|'(?:[^'\\]++|\\.)*+'|[()]""", re.S)
+_PYTHON_CALL = re.compile(rf"({_NAME})\(")
+_PYTHON_TOKEN = re.compile(r""""(?:[^"\\]++|\\.)*+"?|'(?:[^'\\]++|\\.)*+'?|(\w++)\s*+=|\w++|\s++|.""", re.S)
 _DECODER = json.JSONDecoder()
 
 _Found = tuple[ToolCall, int]
@@ -88,8 +87,9 @@ def _read(text: str) -> tuple[str, list[ToolCall]] | None:
     try:
         while (position := _skip(text, position)) < len(text):
             call, position = _read_call(text, position)
+            arguments_text(call).encode()  # no request could carry half a surrogate pair
             calls.append(call)
-    except (ValueError, SyntaxError, RecursionError, MemoryError, Unreadable):  # `ast` raises MemoryError
+    except (ValueError, RecursionError, Unreadable):
         return None
     return (text[: first.start()].rstrip(), calls) if calls else None
 
@@ -108,8 +108,8 @@ def _read_call(text: str, position: int) -> _Found:
         return ToolCall(head[1] or head[2], text[head.end() : end]), end
     if head := _XML_FUNCTION.match(text, position):
         return _read_xml(head[1], text, head.end())
-    if _PYTHON_CALL.match(text, position):
-        return _read_python(text, position)
+    if head := _PYTHON_CALL.match(text, position):
+        return _read_python(head[1], text, head.end())
     raise ValueError("not a call")
 
 
@@ -134,20 +134,13 @@ def _read_xml(name: str, text: str, position: int) -> _Found:
     return ToolCall(name, close_arguments(arguments)), position
 
 
-def _read_python(text: str, position: int) -> _Found:
-    """Llama's `name(key=literal)`. Nothing is evaluated."""
-    depth = end = 0
+def _read_python(name: str, text: str, position: int) -> _Found:
+    """Llama's `name(key=literal)`, rewritten as a dict for the argument parser. Nothing is evaluated."""
+    pieces, depth = [], 1
     for token in _PYTHON_TOKEN.finditer(text, position):
-        depth, end = depth + (token[0] == "(") - (token[0] == ")"), token.end()
+        depth += (token[0] == "(") - (token[0] == ")")
         if not depth:
-            break
-    source = text[position:end]
-    call = ast.parse(source, mode="eval").body
-    if not isinstance(call, ast.Call) or call.args or not all(keyword.arg for keyword in call.keywords):
-        raise ValueError("not a call with keyword arguments")
-    # Read from the source, since a parsed float loses the digits of a long amount.
-    members = [
-        f'"{keyword.arg}": {ast.get_source_segment(source, keyword.value)}' for keyword in call.keywords
-    ]
-    arguments, _ = read_leniently(f"{{{', '.join(members)}}}")
-    return ToolCall(source.partition("(")[0], close_arguments(arguments)), end
+            arguments, _ = read_leniently(f"{{{''.join(pieces)}}}")
+            return ToolCall(name, close_arguments(arguments)), token.end()
+        pieces.append(f'"{token[1]}":' if token[1] else token[0])
+    raise ValueError("the call is not closed")
