@@ -11,9 +11,18 @@ _MAX_LENGTH = 64
 
 def legal_name(name: str, taken: Container[str]) -> str:
     """`name` with underscores for illegal characters, plus a digest of it where that is not enough."""
-    plain = re.sub(r"[^A-Za-z0-9_]", "_", name)
-    plain = f"_{plain}" if plain[0].isdigit() else plain
+    plain = _plain(name)
     if LEGAL_NAME.fullmatch(plain) and name.isascii() and plain not in taken:
         return plain
-    digest = hashlib.sha256(name.encode(errors="backslashreplace")).hexdigest()[:8]
-    return f"{plain[: _MAX_LENGTH - len(digest) - 1]}_{digest}"
+    return name_with_digest(name, name)
+
+
+def name_with_digest(name: str, identity: str) -> str:
+    """A legal form of `name` that ends in a digest of `identity`."""
+    digest = hashlib.sha256(identity.encode(errors="backslashreplace")).hexdigest()[:8]
+    return f"{_plain(name)[: _MAX_LENGTH - len(digest) - 1]}_{digest}"
+
+
+def _plain(name: str) -> str:
+    plain = re.sub(r"[^A-Za-z0-9_]", "_", name)
+    return f"_{plain}" if plain[0].isdigit() else plain

@@ -1,0 +1,90 @@
+"""Options for tools that are added together: an object's methods, an API's operations, a server's tools."""
+
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any
+
+from toolrail._data.errors import ToolDefinitionError
+from toolrail._signature.interface import Interface
+from toolrail._tools.option_checks import check_options, near_name_hint, overlay
+from toolrail._tools.spec import ToolSpec
+
+WITHHOLDING = ("fixed", "inject", "hide")
+BY_PARAMETER = (*WITHHOLDING, "rename", "expose", "destinations")
+
+
+class ImportedTools(list[ToolSpec]):
+    """The tools made from an outside catalogue."""
+
+    def __init__(self, skipped: Mapping[str, str]) -> None:
+        self.skipped = dict(skipped)
+        """By name, why each entry that could not become a tool was left out."""
+
+
+class GroupOptions:
+    """Shared options, and overrides by member. `noun` is what messages call a member, such as "method"."""
+
+    def __init__(
+        self, noun: str, prefix: str, overrides: Mapping[str, Mapping[str, Any]], options: Mapping[str, Any]
+    ) -> None:
+        if not isinstance(prefix, str):
+            raise ToolDefinitionError(f"prefix= must be a string, not {prefix!r}.")
+        if not isinstance(overrides, Mapping) or not all(
+            isinstance(own, Mapping) for own in overrides.values()
+        ):
+            raise ToolDefinitionError(f"overrides= must map each {noun}'s name to a dict of options.")
+        for option in options.keys() & {"name", "description"}:
+            raise ToolDefinitionError(f"{option}= cannot be shared. Give it for one {noun} in overrides=.")
+        self._noun = noun
+        self._overrides = overrides
+        self.shared = check_options(options)
+
+    def check_members(self, members: Collection[str]) -> None:
+        """Refuse an override for something that is not being added."""
+        for member in self._overrides:
+            if member not in members:
+                hint = near_name_hint(str(member), members)
+                raise ToolDefinitionError(f"overrides= names {member!r}, which include= does not list.{hint}")
+
+    def check_parameters(self, interfaces: Collection[Interface]) -> None:
+        """Refuse a shared option that names a parameter which no member has."""
+        known = {parameter.name for each in interfaces for parameter in each.parameters}
+        known.update(self.shared.get("rename", {}).values())
+        for option in BY_PARAMETER:
+            for name in set(self.shared.get(option, ())) - known:
+                # One member's **kwargs would take a typo, and leave the real parameter of another exposed.
+                hint = near_name_hint(name, known)
+                if hint or not any(_applies(option, name, interface) for interface in interfaces):
+                    raise ToolDefinitionError(
+                        f"{option}= names {name!r}, which no listed {self._noun} has.{hint}"
+                    )
+
+    def options_for(
+        self, keys: Iterable[str], interface: Interface, defaults: Mapping[str, Any]
+    ) -> dict[str, Any]:
+        """One member's options: its overrides (under any of `keys`) over the shared ones over `defaults`.
+
+        A shared option leaves out the parameters that the member lacks, or that its overrides withhold.
+        """
+        own: dict[str, Any] = {}
+        for key in keys:
+            if key in self._overrides:
+                own = overlay(own, check_options(self._overrides[key]))
+        settled = {name for option in WITHHOLDING for name in own.get(option, ())}
+        old_names = {new: old for old, new in self.shared.get("rename", {}).items()}
+        options = check_options(defaults) | self.shared
+        for option in self.shared.keys() & BY_PARAMETER:
+            given = self.shared[option]
+            read_as = old_names if option == "destinations" else {}
+            names = [
+                name
+                for name in given
+                if (declared := read_as.get(name, name)) not in settled
+                and _applies(option, declared, interface)
+            ]
+            options[option] = {name: given[name] for name in names} if type(given) is dict else tuple(names)
+        return overlay(options, own)
+
+
+def _applies(option: str, name: str, interface: Interface) -> bool:
+    """A supplied value goes to **kwargs too: a method must not run without the tenant that it was given."""
+    return interface.accepts(name) if option in WITHHOLDING else interface.declares(name)
