@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, TypeVar, Unpack, overload
 
+from toolrail._data.context import ToolContext
 from toolrail._data.errors import ToolDefinitionError, UnknownTool
 from toolrail._tools.building import build_raw_spec, build_spec
 from toolrail._tools.option_checks import near_name_hint, one_or_many
@@ -12,6 +13,7 @@ from toolrail._tools.options import SharedOptions, ToolOptions
 from toolrail._tools.spec import ToolSpec
 
 if TYPE_CHECKING:
+    from toolrail._tools.groups import ImportedTools
     from toolrail._tools.search import SearchIndex
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -75,6 +77,56 @@ class Registry:
         specs = build_object_specs(obj, one_or_many(include), prefix, overrides or {}, options)
         self._add_all(specs)
         return specs
+
+    def wrap_openapi(
+        self,
+        spec: Any,
+        /,
+        *,
+        base_url: str | None = None,
+        headers: Mapping[str, Any] | Callable[[ToolContext], Any] | None = None,
+        auth: Any = None,
+        include: str | Iterable[str] | None = None,
+        exclude: str | Iterable[str] = (),
+        prefix: str = "",
+        overrides: Mapping[str, ToolOptions] | None = None,
+        credential_origins: str | Iterable[str] = (),
+        server_variables: Mapping[str, Any] | None = None,
+        allow_slashes: str | Iterable[str] = (),
+        idempotency_header: str | None = None,
+        max_reply_bytes: int = 10_000_000,
+        max_schema_chars: int = 16_000,
+        transport: Callable[[], Any] | None = None,
+        **options: Unpack[SharedOptions],
+    ) -> "ImportedTools":
+        """Add a REST API's operations. `spec` is an OpenAPI mapping, a file's path, a URL or a FastAPI app.
+
+        `include` and `exclude` take operation ids and selectors such as "GET /invoices/*" or "tag:billing".
+        `headers` and `auth` are fixed, or functions of the ToolContext. `options` and `overrides` are as for
+        `wrap_object`. An operation that cannot be read is listed in the result's `skipped`.
+        """
+        from toolrail._tools.groups import GroupOptions
+        from toolrail.openapi._importing import Importer, Settings
+
+        group = GroupOptions("operation", prefix, overrides or {}, options)
+        settings = Settings(
+            base_url=base_url,
+            headers=headers,
+            auth=auth,
+            credential_origins=credential_origins,
+            server_variables=server_variables or {},
+            allow_slashes=allow_slashes,
+            idempotency_header=idempotency_header,
+            max_reply_bytes=max_reply_bytes,
+            max_schema_chars=max_schema_chars,
+            transport=transport,
+        )
+        tools = Importer(spec, settings, prefix).tools(include, exclude, group, overrides or ())
+        if self.strict and tools.skipped:
+            name, reason = next(iter(tools.skipped.items()))
+            raise ToolDefinitionError(f"Tool {name!r} is skipped, and the registry is strict: {reason}")
+        self._add_all(tools)
+        return tools
 
     def wrap_schema(
         self,

@@ -1,0 +1,189 @@
+"""One operation as a function: builds its request from validated arguments, and sends it."""
+
+import uuid
+from collections.abc import Awaitable, Callable, Collection, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+from urllib.parse import quote, urlsplit
+
+import httpx2
+
+from toolrail._data.context import ToolContext
+from toolrail.openapi._credentials import Credentials, Grant, Requirements
+from toolrail.openapi._exchange import Exchange
+from toolrail.openapi._layout import PLACEHOLDER, Layout
+from toolrail.openapi._servers import origin_of
+from toolrail.openapi._styles import NotSent, Pairs, header_text, pairs, path_text, percent_encoded
+from toolrail.openapi._transports import Pools
+
+_HEADERS = {"user-agent": "toolrail", "accept-encoding": "gzip, deflate"}
+
+
+@dataclass(eq=False, repr=False)
+class Endpoint:
+    method: str
+    server: str
+    path: str
+    layout: Layout
+    credentials: Credentials
+    gets_credentials: bool
+    requirements: Requirements | None
+    pools: Pools
+    max_reply_bytes: int
+    check: Callable[[dict[str, Any]], dict[str, Any]] | None
+    """Validates what the tool's schema had no room for."""
+
+    # These come from the tool's options, which are known only once its function has been read.
+    name: str = ""
+    timeout: float | None = None
+    idempotent: bool = False
+    withheld: Collection[str] = ()
+    supplied: Collection[str] = ()
+
+    def function(self) -> Callable[..., Awaitable[Any]]:
+        """A closure, because the methods of one object would run one at a time.
+
+        It takes the context only if it must, since that narrows who may share a cached result.
+        """
+
+        async def call(**arguments: Any) -> Any:
+            return await self._call(arguments, None)
+
+        async def call_for(*, toolrail_context: ToolContext, **arguments: Any) -> Any:
+            return await self._call(arguments, toolrail_context)
+
+        return call_for if self._needs_grant or self.layout.idempotency_header else call
+
+    @property
+    def _needs_grant(self) -> bool:
+        return self.gets_credentials and self.credentials.need_context
+
+    async def _call(self, arguments: dict[str, Any], ctx: ToolContext | None) -> Any:
+        if self.check is not None:
+            arguments |= self.check(
+                {name: value for name, value in arguments.items() if name not in self.supplied}
+            )
+        if ctx is not None and self._needs_grant:
+            grant = await self.credentials.of(ctx, self.requirements)
+        elif self._fixed_grant.flow is not None:  # a flow adds secrets to its grant
+            grant = self.credentials.fixed(self.requirements)
+        else:
+            grant = self._fixed_grant
+        try:
+            request = self._request(arguments, grant, ctx)
+        except UnicodeEncodeError:
+            raise NotSent("an argument holds half of a surrogate pair, which is not text.") from None
+        except httpx2.InvalidURL:
+            raise NotSent("its URL would be too long, or not valid.") from None
+        exchange = Exchange(self.name, grant, self.idempotent, self.timeout, self.max_reply_bytes)
+        return await exchange.run(await self.pools.transport(self._origin), request)
+
+    @cached_property
+    def _fixed_grant(self) -> Grant:
+        return self.credentials.fixed(self.requirements) if self.gets_credentials else Grant()
+
+    @cached_property
+    def _origin(self) -> str:
+        return origin_of(self.server) or ""
+
+    @cached_property
+    def _template(self) -> tuple[str, list[str], list[str]]:
+        """The server's URL; then the path and the fixed query, each as literal text and names in turn.
+
+        Some documents tell operations on one path apart by a query or a fragment in its key.
+        """
+        server = urlsplit(self.server)
+        path, _, query = self.path.partition("#")[0].partition("?")
+
+        def split(text: str) -> list[str]:
+            parts = PLACEHOLDER.split(text)
+            return [
+                part if index % 2 else quote(part, safe="/%:@!$&'()*+,;=") for index, part in enumerate(parts)
+            ]
+
+        start = f"{server.scheme}://{server.netloc}{server.path.rstrip('/')}"
+        query = "&".join(filter(None, (server.query, query)))
+        return start, split("/" + path.removeprefix("/")), split(query)
+
+    @cached_property
+    def _taken(self) -> Mapping[str, set[str]]:
+        """By place, the names that the members of an object must not take, in lower case."""
+        hidden = self.credentials.key_names() | {name.lower() for name in self.withheld}
+        fixed_query = {pair.partition("=")[0].lower() for pair in "".join(self._template[2]).split("&")}
+        taken = {"query": hidden | fixed_query, "cookie": set(hidden), "body": set(hidden)}
+        for parameter in self.layout.parameters.values():
+            taken.get(parameter.place, set()).add(parameter.name.lower())
+        taken["body"].update(name.lower() for name in self.layout.fields.values())
+        return taken
+
+    def _request(self, arguments: Mapping[str, Any], grant: Grant, ctx: ToolContext | None) -> httpx2.Request:
+        layout = self.layout
+        headers = {**_HEADERS, "accept": layout.accept}
+        in_path: dict[str, str] = {}
+        listed: dict[str, Pairs] = {"query": [], "cookie": []}
+        for argument, parameter in layout.parameters.items():
+            value = arguments.get(argument)
+            if parameter.place == "path":
+                in_path[parameter.name] = path_text(parameter, value, parameter.name in layout.multi_segment)
+            elif value is None:
+                continue
+            elif parameter.place == "header":
+                headers[parameter.name.lower()] = header_text(parameter, value)
+            else:
+                listed[parameter.place] += pairs(parameter, value, self._taken[parameter.place])
+        content = None
+        if layout.body is not None and (body := self._body(arguments)) is not _NO_BODY:
+            media_type, content = layout.body.write(body, self._taken["body"])
+            headers["content-type"] = media_type
+        headers |= grant.headers
+        if content is not None and "boundary=" in media_type:
+            headers["content-type"] = media_type
+        if layout.idempotency_header:
+            key = getattr(ctx, "idempotency_key", None) or uuid.uuid4().hex
+            headers.setdefault(layout.idempotency_header.lower(), key)
+        if listed["cookie"] or grant.cookies:
+            headers["cookie"] = _cookies(headers.get("cookie", ""), grant.cookies, listed["cookie"])
+        query = listed["query"] + [(percent_encoded(k), percent_encoded(v)) for k, v in grant.query.items()]
+        raw_headers = [(name.encode(), value.encode()) for name, value in headers.items()]
+        return httpx2.Request(self.method, self._url(in_path, query), headers=raw_headers, content=content)
+
+    def _url(self, in_path: Mapping[str, str], query: Pairs) -> str:
+        start, *templates = self._template
+        path, fixed_query = (
+            "".join([in_path[part] if index % 2 else part for index, part in enumerate(parts)])
+            for parts in templates
+        )
+        if "/." in path and in_path and {".", ".."} & {each.partition(";")[0] for each in path.split("/")}:
+            raise NotSent('"." and ".." cannot be used in a path.')
+        whole_query = "&".join(filter(None, [fixed_query, *[f"{name}={text}" for name, text in query]]))
+        return f"{start}{path}?{whole_query}" if whole_query else start + path
+
+    def _body(self, arguments: Mapping[str, Any]) -> Any:
+        layout = self.layout
+        if layout.whole_body is not None:
+            body = arguments.get(layout.whole_body, _NO_BODY)
+            if isinstance(body, dict) and layout.whole_body not in self.supplied:
+                for name in body.keys() & set(self.withheld):
+                    raise NotSent(f"{layout.whole_body!r} cannot have a field named {name!r}.")
+            return body
+        fields = {
+            name: arguments[argument] for argument, name in layout.fields.items() if argument in arguments
+        }
+        if not fields:
+            return {} if layout.body and layout.body.is_required else _NO_BODY
+        if missing := [name for name in layout.needed_together if name not in arguments]:
+            raise NotSent(f"the body also needs {', '.join(map(repr, missing))}.")
+        return fields
+
+
+_NO_BODY = object()
+
+
+def _cookies(header: str, fixed: Mapping[str, str], given: Pairs) -> str:
+    """The developer's cookies, and those of the model's that have other names."""
+    own = [each.strip() for each in header.split(";") if each.strip()] + [
+        f"{k}={v}" for k, v in fixed.items()
+    ]
+    names = {each.partition("=")[0] for each in own}
+    return "; ".join([*own, *[f"{name}={text}" for name, text in given if name not in names]])

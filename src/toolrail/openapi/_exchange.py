@@ -1,0 +1,171 @@
+"""Sends one request within a time and a size, and turns the reply into a value or an error."""
+
+import asyncio
+import logging
+import traceback
+from contextlib import aclosing, suppress
+from typing import Any
+
+import httpx2
+from pydantic_core import from_json
+
+from toolrail._data.errors import CallError, ToolError
+from toolrail._data.http_outcomes import (
+    TransientError,
+    error_may_have_run,
+    request_failure,
+    status_may_have_run,
+)
+from toolrail._data.media import Media
+from toolrail.openapi._credentials import Grant
+from toolrail.openapi._media_types import BINARY, JSON, essence, kind_of
+from toolrail.openapi._transports import ReplyTooLarge
+
+logger = logging.getLogger("toolrail")
+
+_LONGEST_REASON = 2000
+_SHOWN_HEADERS = ("location", "content-type", "content-length", "etag", "last-modified", "allow")
+
+
+class Exchange:
+    def __init__(
+        self, name: str, grant: Grant, idempotent: bool, timeout: float | None, max_bytes: int
+    ) -> None:
+        self._name = name
+        self._grant = grant
+        self._idempotent = idempotent
+        self._timeout = timeout
+        self._max_bytes = max_bytes
+        self._is_connecting = False
+        self._response: httpx2.Response | None = None
+
+    async def run(self, transport: httpx2.AsyncBaseTransport, request: httpx2.Request) -> Any:
+        deadline = asyncio.timeout(self._timeout)
+        try:
+            async with deadline:
+                send = self._send if self._grant.flow is None else self._send_with_flow
+                response, content = await send(transport, request)
+        except ReplyTooLarge as error:
+            if 200 <= error.status < 300:
+                return self._too_large(error.status)
+            failure = self._refusal(self._response or httpx2.Response(error.status), b"")
+        except Exception as error:
+            failure = self._failure(error, deadline.expired())
+        else:
+            if 200 <= response.status_code < 300:
+                return self._value(response, content, request.method)
+            failure = self._refusal(response, content)
+        raise failure  # outside the handlers, so that no exception which holds the request is chained to it
+
+    async def _trace(self, event: str, info: Any) -> None:
+        self._is_connecting = event.startswith(("connection.connect", "connection.start_tls"))
+
+    async def _send(
+        self, transport: httpx2.AsyncBaseTransport, request: httpx2.Request
+    ) -> tuple[httpx2.Response, bytes]:
+        request.extensions["trace"] = self._trace
+        self._response = None
+        response = self._response = await transport.handle_async_request(request)
+        chunks, size = [], 0
+        async with aclosing(response.aiter_bytes()) as decoded:
+            async for chunk in decoded:
+                if (size := size + len(chunk)) > self._max_bytes:
+                    raise ReplyTooLarge(response.status_code)
+                chunks.append(chunk)
+        return response, b"".join(chunks)
+
+    async def _send_with_flow(
+        self, transport: httpx2.AsyncBaseTransport, request: httpx2.Request
+    ) -> tuple[httpx2.Response, bytes]:
+        """An `httpx2.Auth` may change the request, send others first, or repeat it after a challenge."""
+        before, grant = {*request.headers.multi_items(), *request.url.params.multi_items()}, self._grant
+        self._is_connecting = True  # until the flow gives a request
+        async with aclosing(grant.flow.async_auth_flow(request)) as flow:
+            sent = await anext(flow)
+            while True:
+                if sent.url.path == request.url.path:
+                    for name, value in {*sent.headers.multi_items(), *sent.url.params.multi_items()} - before:
+                        grant.note_header(name, value, is_secret=True)
+                self._is_connecting = False
+                response, content = await self._send(transport, sent)
+                headers = [each for each in response.headers.raw if each[0].lower() != b"content-encoding"]
+                try:
+                    sent = await flow.asend(
+                        httpx2.Response(response.status_code, headers=headers, content=content, request=sent)
+                    )
+                except StopAsyncIteration:
+                    return response, content
+
+    def _failure(self, error: Exception, timed_out: bool) -> CallError:
+        is_network = timed_out or isinstance(error, httpx2.HTTPError)
+        report = (
+            f"{type(error).__name__}: {error}" if is_network else "".join(traceback.format_exception(error))
+        )
+        logger.error("The request of %s failed. %s", self._name, self._grant.mask_error(report))
+        if self._response is not None and self._response.is_client_error:
+            return self._refusal(self._response, b"")
+        if self._is_connecting or not error_may_have_run(error):
+            return request_failure("cannot be reached", may_have_run=False)
+        what = f"did not answer within {self._timeout:g} s" if timed_out else "gave no complete reply"
+        return request_failure(what, True, self._idempotent)
+
+    def _refusal(self, response: httpx2.Response, content: bytes) -> CallError:
+        status, mask = response.status_code, self._grant.mask_error
+        what = f"answered {status} {httpx2.codes.get_reason_phrase(status)}".rstrip()
+        reason = mask(_decoded(response, content)).strip()
+        reason = reason[:_LONGEST_REASON] + ("…" if len(reason) > _LONGEST_REASON else "")
+        if response.is_client_error:
+            wait = response.headers.get("retry-after")
+            text = f"The server {what}" + (f" (retry after {mask(wait):.40})" if wait else "")
+            return (TransientError if status in (408, 429) else ToolError)(
+                f"{text}: {reason}" if reason else f"{text}."
+            )
+        if response.is_redirect:
+            # A query may hold a signature that grants access.
+            target = mask(response.headers.get("location", "").partition("?")[0])[:200]
+            what += f" to {target}, which is not followed" if target else ""
+            if self._idempotent or not status_may_have_run(status):
+                return ToolError(f"The server {what}.")
+        else:  # the text of a server's crash is for the host
+            logger.error("The server of %s %s: %s", self._name, what, reason)
+        return request_failure(what, status_may_have_run(status), self._idempotent)
+
+    def _too_large(self, status: int) -> Any:
+        size = f"is larger than {self._max_bytes:,} bytes"
+        if self._idempotent:
+            raise ToolError(f"The reply {size}. Ask for less.") from None
+        return {"status": status, "notice": f"The call succeeded, but its reply {size}. Do not repeat it."}
+
+    def _value(self, response: httpx2.Response, content: bytes, method: str) -> Any:
+        mask, headers = self._grant.mask_data, response.headers
+        if not content:
+            shown = _SHOWN_HEADERS if method in ("HEAD", "OPTIONS") else _SHOWN_HEADERS[:1]
+            return {"status": response.status_code} | {
+                name: mask(headers[name]) for name in shown if name in headers
+            }
+        media_type = headers.get("content-type", "")
+        kind = kind_of(media_type)
+        if (kind == BINARY and "charset=" not in media_type) or (not media_type and not _is_utf8(content)):
+            return Media(content, essence(media_type) or BINARY)
+        text = _decoded(response, content)
+        masked = mask(text)
+        if kind == JSON:
+            with suppress(ValueError):  # the call took effect, so a broken reply is passed on as text
+                return from_json(masked.removeprefix("\ufeff"))
+        return masked
+
+
+def _decoded(response: httpx2.Response, content: bytes) -> str:
+    has_charset = "charset" in response.headers.get("content-type", "").lower()
+    try:
+        return content.decode((has_charset and response.charset_encoding) or "utf-8", "replace")
+    except (LookupError, ValueError):  # Python does not know the charset
+        return content.decode("utf-8", "replace")
+
+
+def _is_utf8(content: bytes) -> bool:
+    try:
+        content.decode()
+    except UnicodeDecodeError:
+        return False
+    return True

@@ -1,0 +1,267 @@
+"""Turns the chosen operations of a document into tools."""
+
+import logging
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import httpx2
+
+from toolrail._data.errors import InvalidArguments, ToolDefinitionError, ToolError
+from toolrail._data.http_outcomes import TransientError
+from toolrail._signature.declared import read_raw_tool
+from toolrail._signature.interface import Interface
+from toolrail._tools.building import build_raw_spec, spec_from
+from toolrail._tools.groups import WITHHOLDING, GroupOptions, ImportedTools
+from toolrail._tools.option_checks import naming_errors, near_name_hint, one_or_many
+from toolrail._tools.spec import ToolSpec
+from toolrail.openapi._credentials import HEADER_NAME, Credentials
+from toolrail.openapi._document import is_app, load
+from toolrail.openapi._endpoint import Endpoint
+from toolrail.openapi._layout import Layout, OperationReader
+from toolrail.openapi._operations import Operation, list_operations, select
+from toolrail.openapi._schema_writer import SchemaWriter
+from toolrail.openapi._schemas import Node, Schemas
+from toolrail.openapi._servers import IN_PROCESS_URL, Servers, checked_origin, origin_of
+from toolrail.openapi._transports import MakeTransport, Pools, in_process
+
+logger = logging.getLogger("toolrail")
+
+DEFAULT_TIMEOUT = 30.0
+MAX_DOCUMENT_BYTES = 100_000_000
+_MAX_EXACT_SCHEMA = 2_000_000
+_SAFE_METHODS = ("GET", "HEAD")
+_CUT_NOTE = "part of its schema is not shown to the model, but is still checked"
+
+
+@dataclass(frozen=True, repr=False)
+class Settings:
+    """The keywords of `Registry.wrap_openapi` that are about the API, and not options of its tools."""
+
+    base_url: str | None
+    headers: Any
+    auth: Any
+    credential_origins: str | Iterable[str]
+    server_variables: Mapping[str, Any]
+    allow_slashes: str | Iterable[str]
+    idempotency_header: str | None
+    max_reply_bytes: int
+    max_schema_chars: int
+    transport: MakeTransport | None
+
+    def __post_init__(self) -> None:
+        for option in ("max_reply_bytes", "max_schema_chars"):
+            if type(value := getattr(self, option)) is not int or value <= 0:
+                raise ToolDefinitionError(f"{option}= must be a whole number above 0, not {value!r}.")
+        if self.idempotency_header is not None and not HEADER_NAME.fullmatch(str(self.idempotency_header)):
+            raise ToolDefinitionError("idempotency_header= must be the name of a header.")
+        if self.transport is not None and not callable(self.transport):
+            raise ToolDefinitionError(
+                "transport= must be a function that makes a transport for each event loop."
+            )
+        if not isinstance(self.server_variables, Mapping):
+            raise ToolDefinitionError("server_variables= must map names to values.")
+
+
+class Importer:
+    def __init__(self, source: Any, settings: Settings, prefix: str) -> None:
+        self._settings = settings
+        self._credentials = Credentials(settings.headers, settings.auth)
+        self._origins = [
+            checked_origin(each, "credential_origins") for each in one_or_many(settings.credential_origins)
+        ]
+        base_url, make_transport = settings.base_url, settings.transport
+        if base_url is not None:
+            self._origins.append(checked_origin(base_url := str(base_url), "base_url"))
+        self._is_in_process = is_app(source)
+        if self._is_in_process:
+            base_url = base_url or IN_PROCESS_URL
+            make_transport = make_transport or in_process(source, settings.max_reply_bytes)
+        self._pools = Pools(make_transport)
+        self._document = load(source, self._fetch)
+        self._credentials.read_schemes(self._document)
+        self._schemas = Schemas(self._document)
+        self._operations, self._unreadable = list_operations(self._document, prefix)
+        self._servers = Servers(
+            self._document, self._operations, base_url, settings.server_variables, self._origins
+        )
+
+    def tools(
+        self,
+        include: str | Iterable[str] | None,
+        exclude: str | Iterable[str],
+        group: GroupOptions,
+        overridden: Iterable[str],
+    ) -> ImportedTools:
+        chosen = self._choose(include, exclude)
+        group.check_members({key for operation in chosen for key in operation.keys})
+        tools = ImportedTools(self._unreadable if include is None else {})
+        named, read = set(overridden), {}
+        for operation, is_named in chosen.items():
+            try:
+                read[operation] = self._read(operation, group)
+            except (ToolDefinitionError, RecursionError) as error:
+                reason = (
+                    str(error)
+                    if isinstance(error, ToolDefinitionError)
+                    else "its schema is nested too deeply."
+                )
+                if isinstance(error, _NoServer) or is_named or not named.isdisjoint(operation.keys):
+                    raise ToolDefinitionError(f"Tool {operation.id!r}: {reason}") from None
+                tools.skipped[operation.name] = reason
+        if not read:
+            reasons = "".join([f" {name}: {reason}" for name, reason in list(tools.skipped.items())[:3]])
+            if chosen or reasons or include is not None:
+                raise ToolDefinitionError(f"No operation is left to add.{reasons}")
+        group.check_parameters([interface for interface, _ in read.values()])
+        self._check_slashes([endpoint.layout for _, endpoint in read.values()])
+        for operation, (interface, endpoint) in read.items():
+            with naming_errors(operation.id):
+                tools.append(_build(operation, interface, endpoint, group))
+        for name, reason in tools.skipped.items():
+            logger.warning("Operation %s is skipped: %s", name, reason)
+        return tools
+
+    def _choose(
+        self, include: str | Iterable[str] | None, exclude: str | Iterable[str]
+    ) -> dict[Operation, bool]:
+        """In the document's order, each with whether it was asked for by name."""
+        operations = self._operations
+        wanted = (
+            dict.fromkeys(operations, False) if include is None else select(operations, "include", include)
+        )
+        unwanted = select(operations, "exclude", exclude) if exclude else {}
+        return {each: wanted[each] for each in operations if each in wanted and each not in unwanted}
+
+    def _read(self, operation: Operation, group: GroupOptions) -> tuple[Interface, Endpoint]:
+        settings, credentials = self._settings, self._credentials
+        server = self._servers.url_of(operation)
+        if server is None:
+            raise _NoServer("the document gives no full URL for its server. Pass base_url=.")
+        reader = OperationReader(operation, self._document, self._schemas, credentials)
+        layout, notes = reader.layout, reader.notes
+        for option in (*WITHHOLDING, "destinations"):
+            for name in layout.inside_body.intersection(group.shared.get(option, ())):
+                raise ToolDefinitionError(
+                    f"{option}= cannot reach {name!r}, which is inside {layout.whole_body!r}."
+                )
+        if operation.method not in _SAFE_METHODS:
+            layout.idempotency_header = layout.idempotency_header or settings.idempotency_header
+        gets_credentials = self._is_in_process or self._servers.gets_credentials(server)
+        if credentials.are_given and not gets_credentials:
+            notes.append(f"its server {origin_of(server)} gets no credentials (see credential_origins=)")
+
+        writer = SchemaWriter(self._schemas, settings.max_schema_chars)
+        schema = writer.write(reader.arguments, reader.required)
+        check = None
+        if writer.is_partial:
+            notes.append(_CUT_NOTE)
+            check = _exact_check(operation.name, self._schemas, reader.arguments)
+        endpoint = Endpoint(
+            operation.method,
+            server,
+            operation.path,
+            layout,
+            credentials,
+            gets_credentials,
+            credentials.requirements(operation.fields),
+            self._pools,
+            settings.max_reply_bytes,
+            check,
+        )
+        interface = read_raw_tool(endpoint.function(), schema, None)
+        interface.kwargs = None  # a name that the operation lacks has no place in its request
+        interface.notes += notes
+        return interface, endpoint
+
+    def _check_slashes(self, layouts: list[Layout]) -> None:
+        allowed = one_or_many(self._settings.allow_slashes)
+        known = {
+            each.name for layout in layouts for each in layout.parameters.values() if each.place == "path"
+        }
+        for name in allowed:
+            if name not in known:
+                hint = near_name_hint(str(name), known)
+                raise ToolDefinitionError(
+                    f"allow_slashes= names {name!r}, which is in no operation's path.{hint}"
+                )
+        for layout in layouts:
+            layout.multi_segment += allowed
+
+    def _fetch(self, url: str) -> bytes:
+        """Fixed headers go along only to an origin that the developer has named."""
+        is_trusted = checked_origin(url, "spec") in self._origins
+        headers = self._credentials.fixed_headers() if is_trusted else {}
+        data, shown = bytearray(), url.partition("?")[0]
+        try:
+            with httpx2.stream("GET", url, headers=headers, timeout=DEFAULT_TIMEOUT) as response:
+                if not response.is_success:
+                    hint = " Redirects are not followed." if response.is_redirect else ""
+                    raise ToolDefinitionError(f"{shown} answered {response.status_code}.{hint}")
+                for chunk in response.iter_bytes():
+                    data += chunk
+                    if len(data) > MAX_DOCUMENT_BYTES:
+                        raise ToolDefinitionError(f"{shown} is larger than {MAX_DOCUMENT_BYTES:,} bytes.")
+        except (httpx2.HTTPError, httpx2.InvalidURL) as error:
+            raise ToolDefinitionError(f"{shown} cannot be fetched: {type(error).__name__}: {error}") from None
+        return bytes(data)
+
+
+class _NoServer(ToolDefinitionError):
+    """The developer can mend this, so the operation is not skipped."""
+
+
+def _build(operation: Operation, interface: Interface, endpoint: Endpoint, group: GroupOptions) -> ToolSpec:
+    defaults = {"name": operation.name, "description": operation.description, "timeout": DEFAULT_TIMEOUT}
+    marks = dict.fromkeys(("idempotent", "parallel_safe"), operation.method in _SAFE_METHODS)
+    options = group.options_for(operation.keys, interface, {**defaults, **marks, "tags": operation.tags})
+    if options.get("remote") or options.get("isolation") == "process" or options.get("open_kwargs"):
+        raise ToolDefinitionError("remote=, isolation= and open_kwargs= do not apply to an HTTP request.")
+    if options.get("retries") and not options.get("retry_on"):
+        options["retry_on"] = (TransientError,)
+    _cover_namesakes(options, endpoint.layout)
+    endpoint.name, endpoint.idempotent = options["name"], options["idempotent"]
+    # The executor could not tell a timeout while connecting from one after the request was sent.
+    endpoint.timeout = options.pop("timeout")
+    endpoint.supplied = (*options.get("fixed", ()), *options.get("inject", ()))
+    endpoint.withheld = tuple(
+        {name for each in (options, group.shared) for option in WITHHOLDING for name in each.get(option, ())}
+    )
+    return spec_from(interface, options)
+
+
+def _cover_namesakes(options: dict[str, Any], layout: Layout) -> None:
+    """A tenant that is fixed in the path must not stay open to the model in the body."""
+    named = {name for option in (*WITHHOLDING, "rename", "expose") for name in options.get(option, ())}
+    for option in (*WITHHOLDING, "destinations"):
+        if given := options.get(option):
+            more = {other: name for name in given for other in layout.namesakes(name) if other not in named}
+            options[option] = (
+                given | {other: given[name] for other, name in more.items()}
+                if type(given) is dict
+                else (*given, *more)
+            )
+
+
+def _exact_check(
+    tool: str, schemas: Schemas, arguments: Mapping[str, Node]
+) -> Callable[[dict[str, Any]], dict[str, Any]]:
+    """Validates each argument against all of its schema, which is compiled when it is first given."""
+
+    @cache
+    def parser_of(name: str) -> Callable[[dict[str, Any]], Any]:
+        try:
+            schema = SchemaWriter(schemas, _MAX_EXACT_SCHEMA, exact=True).write({name: arguments[name]}, [])
+            return build_raw_spec(lambda **_: None, schema, None, {"name": tool, "expose": name}).parser.parse
+        except (ToolDefinitionError, RecursionError) as error:
+            logger.warning("Only the shown part of %r is checked in %s: %s", name, tool, error)
+            return lambda given: (given, ())
+
+    def check(given: dict[str, Any]) -> dict[str, Any]:
+        try:
+            return {name: parser_of(name)({name: value})[0][name] for name, value in given.items()}
+        except InvalidArguments as error:  # from inside a tool, that would read as a crash
+            raise ToolError(str(error)) from None
+
+    return check

@@ -1,0 +1,253 @@
+"""Lays an operation's parameters and body out as one flat set of arguments."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from toolrail._data.errors import ToolDefinitionError
+from toolrail.openapi import _swagger
+from toolrail.openapi._bodies import FILE_HINT, FILE_SCHEMA, Body
+from toolrail.openapi._credentials import HEADER_NAME, Credentials
+from toolrail.openapi._document import Document, listing, mapping
+from toolrail.openapi._media_types import BINARY, FORM, JSON, MULTIPART, TEXT, best_of, concrete, kind_of
+from toolrail.openapi._operations import Operation
+from toolrail.openapi._schemas import UNIONS, Node, Schemas, types_of
+from toolrail.openapi._styles import STYLES, Parameter
+
+PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
+
+# These say who calls, where the request goes or how it is framed, so the model sets none of them.
+_HOST_HEADERS = re.compile(
+    r"accept|accept-encoding|(proxy-)?authorization|connection|content-(encoding|length|type)|cookie|expect"
+    r"|forwarded|host|te|transfer-encoding|upgrade|x-(forwarded-.*|(http-)?method(-override)?|original-url|real-ip)"
+)
+_IDEMPOTENCY_HEADER = re.compile(r"(.*-)?idempotency[-_]?(key|token)")
+# A body with any other keyword has rules about the whole, which its fields cannot carry one by one.
+_FLAT_KEYWORDS = frozenset(
+    {
+        "type",
+        "properties",
+        "required",
+        "description",
+        "default",
+        "deprecated",
+        "nullable",
+        "readOnly",
+        "format",
+    }
+)
+_NEEDED_TOGETHER = "Required if any field of the body is given. "
+
+
+@dataclass(slots=True)
+class Layout:
+    """Where each argument goes. Every mapping is by the argument's name."""
+
+    parameters: dict[str, Parameter] = field(default_factory=dict)
+    fields: dict[str, str] = field(default_factory=dict)
+    """The arguments that are fields of the body, with their names there."""
+    body: Body | None = None
+    whole_body: str | None = None
+    """The argument that is all of the body, if the body is not laid out in fields."""
+    inside_body: frozenset[str] = frozenset()
+    """The fields that such a body declares."""
+    needed_together: tuple[str, ...] = ()
+    """The required fields of a body that is itself optional."""
+    multi_segment: tuple[str, ...] = ()
+    idempotency_header: str | None = None
+    accept: str = "*/*"
+
+    def namesakes(self, name: str) -> list[str]:
+        """The arguments that the document also calls `name`, and that had to take another."""
+        names = {argument: each.name for argument, each in self.parameters.items()} | self.fields
+        return [argument for argument, written in names.items() if written == name != argument]
+
+
+class OperationReader:
+    """Reads one operation. The results are `layout`, `arguments` and `required`."""
+
+    def __init__(
+        self, operation: Operation, document: Document, schemas: Schemas, credentials: Credentials
+    ) -> None:
+        self._document = document
+        self._schemas = schemas
+        self.layout = Layout(accept=self._accept(operation))
+        self.arguments: dict[str, Node] = {}
+        self.required: list[str] = []
+        self.notes: list[str] = []
+
+        parameters = self._declared(operation)
+        if document.is_swagger:
+            parameters, body = _swagger.upgrade(parameters, self._swagger_types(operation, "consumes"))
+        else:
+            body = document.resolved(operation.fields.get("requestBody"), "requestBody")
+        self._add_path(operation.path, {each["name"]: each for each in parameters if each["in"] == "path"})
+        for each in parameters:
+            name, place = each["name"], each["in"]
+            if place not in STYLES:
+                raise ToolDefinitionError(f"parameter {name!r} is in {place!r}, which is no place for one.")
+            if (
+                place == "header"
+                and _IDEMPOTENCY_HEADER.fullmatch(name.lower())
+                and HEADER_NAME.fullmatch(name)
+            ):
+                self.layout.idempotency_header = name
+            elif place != "path" and not _is_set_by_host(name, place, credentials):
+                self._add_parameter(each, each.get("required") is True)
+        if content := mapping(body.get("content"), "a body's content"):
+            self._add_body(body, best_of(map(str, content)), content)
+
+    def _declared(self, operation: Operation) -> list[Mapping[str, Any]]:
+        """The path's parameters, and the operation's own in their place."""
+        declared: dict[tuple[str, str], Mapping[str, Any]] = {}
+        for holder in (operation.item, operation.fields):
+            for written in listing(holder.get("parameters"), "parameters"):
+                parameter = self._document.resolved(written, "a parameter")
+                name, place = parameter.get("name"), parameter.get("in")
+                if not (isinstance(name, str) and isinstance(place, str) and (name or place == "body")):
+                    raise ToolDefinitionError('a parameter has no "name" or no "in".')
+                declared[place, name.lower() if place == "header" else name] = parameter
+        return list(declared.values())
+
+    def _swagger_types(self, operation: Operation, key: str) -> list[str]:
+        return list(map(str, listing(operation.fields.get(key, self._document.root.get(key)), key)))
+
+    def _accept(self, operation: Operation) -> str:
+        offered = self._swagger_types(operation, "produces") if self._document.is_swagger else []
+        try:
+            for status, reply in mapping(operation.fields.get("responses"), "responses").items():
+                if str(status).startswith("2"):
+                    offered += map(
+                        str, mapping(self._document.resolved(reply, "a reply").get("content"), "content")
+                    )
+        except ToolDefinitionError:  # a reply that is described badly can still be read
+            return "*/*"
+        return f"{concrete(best_of(offered))}, */*;q=0.1" if offered else "*/*"
+
+    def _add(self, name: str, place: str, node: Node, is_required: bool) -> str:
+        """Gives the argument's name, which has its place in front if the plain one is taken."""
+        while name in self.arguments:
+            name = f"{place}_{name}"
+        self.arguments[name] = node
+        if is_required:
+            self.required.append(name)
+        return name
+
+    def _add_path(self, path: str, declared: Mapping[str, Mapping[str, Any]]) -> None:
+        for name in dict.fromkeys(PLACEHOLDER.findall(path.partition("#")[0])):
+            if name not in declared:
+                self.notes.append(f"{name!r} is in the path but is not declared, so it takes any text")
+            written = declared.get(name, {"name": name, "in": "path", "schema": {"type": "string"}})
+            self._add_parameter(written, True)
+            if written.get("x-multi-segment") is True or written.get("allowReserved") is True:
+                self.layout.multi_segment += (name,)
+
+    def _add_parameter(self, written: Mapping[str, Any], is_required: bool) -> None:
+        name, place, schema, is_json = written["name"], written["in"], written.get("schema"), False
+        if place in ("header", "cookie") and not HEADER_NAME.fullmatch(name):
+            raise ToolDefinitionError(f"{name!r} is not a valid name for a {place}.")
+        if schema is None and (content := mapping(written.get("content"), "a parameter's content")):
+            media_type, media = next(iter(content.items()))
+            schema, is_json = mapping(media, "a media type").get("schema"), kind_of(str(media_type)) == JSON
+        node = _described(self._schemas.read(schema), written.get("description"))
+        node = node.but(deprecated=True) if written.get("deprecated") is True else node
+        self.layout.parameters[self._add(name, place, node, is_required)] = Parameter.read(
+            name, place, written, is_json
+        )
+
+    def _add_body(self, written: Mapping[str, Any], media_type: str, content: Mapping[str, Any]) -> None:
+        media = mapping(content.get(media_type), "a media type")
+        encoding = {
+            str(name): mapping(rule, "an encoding")
+            for name, rule in mapping(media.get("encoding"), "encoding").items()
+        }
+        body = self.layout.body = Body(media_type, written.get("required") is True, encoding)
+        declared = self._schemas.read(media.get("schema"))
+        node = self._without_null(declared)
+        if body.kind == MULTIPART:
+            node = self._with_files(node, body)
+        if body.kind in (JSON, FORM, MULTIPART) and _is_flat(node):
+            self._add_fields(node, body)
+            return
+        text = written.get("description") or node.text
+        if body.kind == BINARY:
+            node = self._file(_described(node, text))
+        elif body.kind == TEXT and not set(types_of(node)) & {"string", "integer", "number", "boolean"}:
+            node = Node({"type": "string", "description": f"The body, written as {body.media_type}. {text}"})
+        else:
+            self.layout.inside_body = frozenset(self._names_in(node))
+            node = _described(declared if declared.reference and body.kind == JSON else node, text)
+        self.layout.whole_body = self._add("body", "request", node, body.is_required)
+
+    def _add_fields(self, node: Node, body: Body) -> None:
+        fields, required = self._schemas.fields(node)
+        for name, each in (fields | {name: Node({}) for name in required if name not in fields}).items():
+            is_conditional = name in required and not body.is_required
+            if is_conditional:
+                each = each.but(description=_NEEDED_TOGETHER + self._schemas.whole(each).text)
+            argument = self._add(name, "body", each, name in required and body.is_required)
+            self.layout.fields[argument] = name
+            self.layout.needed_together += (argument,) if is_conditional else ()
+
+    def _members(self, node: Node) -> list[Node]:
+        written = [each for key in (*UNIONS, "allOf") for each in node.rules.get(key, ())]
+        return [self._schemas.whole(self._schemas.read(each)) for each in written]
+
+    def _without_null(self, node: Node) -> Node:
+        """`X | None` as `X`, which is how FastAPI writes whatever is optional."""
+        node = self._schemas.whole(node)
+        members = [each for each in self._members(node) if types_of(each) != ["null"]]
+        if len(members) == 1 and len(node.nested) == 1 and "required" not in node.rules:
+            return _described(members[0], node.text)
+        return node
+
+    def _names_in(self, node: Node, depth: int = 4) -> set[str]:
+        inner = self._members(node) if depth else []
+        return {*node.rules.get("properties", ())}.union(*[self._names_in(each, depth - 1) for each in inner])
+
+    def _with_files(self, node: Node, body: Body) -> Node:
+        """The form, with the schema that the model fills in for each file."""
+        files = {}
+        for form in (*self._members(node), node):
+            for name, each in self._schemas.fields(form)[0].items():
+                each = self._without_null(each)
+                if _is_file(each):
+                    files[name] = self._file(each).rules
+                elif "items" in each.nested and _is_file(
+                    self._without_null(self._schemas.read(each.rules["items"]))
+                ):
+                    files[name] = each.rules | {"items": self._file(Node({})).rules}
+        body.files = frozenset(files)
+        if "properties" not in node.rules:
+            return node
+        return node.but(
+            properties={name: files.get(name, each) for name, each in node.rules["properties"].items()}
+        )
+
+    def _file(self, node: Node) -> Node:
+        return Node({**FILE_SCHEMA, "description": f"{node.text} {FILE_HINT}".lstrip()})
+
+
+def _is_set_by_host(name: str, place: str, credentials: Credentials) -> bool:
+    return credentials.owns(name, place) or (
+        place == "header" and bool(_HOST_HEADERS.fullmatch(name.lower()))
+    )
+
+
+def _described(node: Node, text: Any) -> Node:
+    return node.but(description=text) if text and isinstance(text, str) else node
+
+
+def _is_flat(node: Node) -> bool:
+    """Whether it is an object that has its listed fields and no others."""
+    more = {key for key in node.rules.keys() - _FLAT_KEYWORDS if node.rules[key] is not False}
+    is_closed = node.rules.get("properties") or node.rules.get("additionalProperties") is False
+    return bool(is_closed) and not more and set(map(str, types_of(node))) <= {"object", "null"}
+
+
+def _is_file(node: Node) -> bool:
+    rules = node.rules
+    if "contentMediaType" in rules and "contentEncoding" not in rules:
+        return kind_of(rules["contentMediaType"]) != JSON
+    return rules.get("format") == "binary"

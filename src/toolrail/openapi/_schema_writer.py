@@ -1,0 +1,200 @@
+"""Writes a tool's schema from the document's nodes, within a size.
+
+It goes level by level, so what does not fit is the deepest part. Descriptions get the room that is left.
+"""
+
+from collections import deque
+from collections.abc import Mapping
+from typing import Any
+
+from toolrail._schema.type_schemas import Schema
+from toolrail._signature.prose import shorten
+from toolrail.openapi._schemas import BY_NAME, CONDITIONS, LISTED, UNIONS, Node, Schemas, is_portable
+
+_SMALL = 120
+"""A referenced schema up to this size, with none inside it, is repeated wherever it is used."""
+_SHORTEST_TEXT = 60
+_TEXT_OVERHEAD = len('"description": "", ')
+_REFERENCE_SIZE = 40
+_NULL = {"type": "null"}
+
+
+class SchemaWriter:
+    """Writes one schema. With `exact`, it is for a validator: it keeps every pattern, and has no texts."""
+
+    def __init__(self, schemas: Schemas, limit: int, exact: bool = False) -> None:
+        self._schemas = schemas
+        self._limit = limit
+        self._exact = exact
+        self._size = 0
+        self._queue: deque[tuple[Schema, Node]] = deque()
+        self._texts: list[tuple[Schema, str]] = []
+        self._exclusive: list[Schema] = []
+        """The schemas with a keyword that would refuse valid values if a part of it were looser."""
+        self._shared: dict[str, tuple[Schema, list[Schema]]] = {}
+        """By reference: the schema, and the places that use it."""
+        self.is_partial = False
+        """Whether the schema lets through values that the document refuses."""
+
+    def write(self, arguments: Mapping[str, Node], required: list[str]) -> Schema:
+        self._size = sum([len(name) + 4 for name in (*arguments, *required)])
+        properties = {name: self._start(node) for name, node in arguments.items()}
+        top_texts = len(self._texts)
+        kept_for_texts = min(self._limit // 4, sum([len(text) + _TEXT_OVERHEAD for _, text in self._texts]))
+        self._size += kept_for_texts
+        while self._queue:
+            self._fill(*self._queue.popleft())
+        self._size -= kept_for_texts
+        if self.is_partial:
+            self._loosen()
+        definitions = self._link()
+        if not self._exact:
+            self._describe(top_texts)
+        schema = {"type": "object", "properties": properties}
+        return (
+            schema
+            | ({"required": required} if required else {})
+            | ({"$defs": definitions} if definitions else {})
+        )
+
+    def _start(self, node: Node) -> Schema:
+        """A node's own keywords. What is inside it waits in the queue."""
+        text = node.text
+        if node.reference is not None:
+            target = self._schemas.target(node.reference)
+            text = text or target.text
+            if not target.nested and target.size <= _SMALL:
+                node = self._schemas.whole(node)
+        schema = self._plain(node)
+        if text:
+            self._texts.append((schema, text))
+        if (
+            node.reference
+            or node.nested
+            or "required" in node.rules
+            or "enum" in node.plain.keys() - schema.keys()
+        ):
+            self._queue.append((schema, node))
+        return schema
+
+    def _plain(self, node: Node) -> Schema:
+        schema = dict(node.plain)
+        if node.size > _SMALL and "enum" in schema:  # it waits for room, as a nested schema does
+            del schema["enum"]
+            self._size += len(repr(schema))
+        else:
+            self._size += node.size
+        if "pattern" in schema and not self._exact and not is_portable(schema["pattern"]):
+            del schema["pattern"]
+            self.is_partial = True
+        return schema
+
+    def _fill(self, schema: Schema, node: Node) -> None:
+        if node.reference is None:
+            self._expand(schema, node)
+            return
+        if node.reference not in self._shared:
+            target = self._schemas.target(node.reference)
+            body = self._plain(target)
+            if not self._expand(body, target):
+                schema |= {
+                    **(target.but(nullable=True).plain if node.rules.get("nullable") else body),
+                    **schema,
+                }
+                schema.pop("enum", None)
+                return
+            self._shared[node.reference] = (body, [])
+        if node.rules.get("nullable"):
+            schema["anyOf"] = [{}, dict(_NULL)]
+            schema = schema["anyOf"][0]
+        self._shared[node.reference][1].append(schema)
+        self._size += _REFERENCE_SIZE
+
+    def _expand(self, schema: Schema, node: Node) -> bool:
+        """Add the next level, if there is room for all of it."""
+        size, queued, texts = self._size, len(self._queue), len(self._texts)
+        level = self._level(node) if size < self._limit else None
+        if level is None or self._size > self._limit:
+            self._size, self.is_partial = size, True
+            del self._texts[texts:]
+            while len(self._queue) > queued:
+                self._queue.pop()
+            if "additionalProperties" in schema or "unevaluatedProperties" in schema:
+                schema.pop("unevaluatedProperties", None)
+                schema["additionalProperties"] = True
+            return False
+        schema |= level
+        if "oneOf" in level or "not" in level or "if" in level:
+            self._exclusive.append(schema)
+        return True
+
+    def _level(self, node: Node) -> Schema:
+        level: Schema = {}
+        fields, required = self._schemas.fields(node)
+        for keyword, held in node.nested.items():
+            self._size += len(keyword) + 6
+            if keyword in BY_NAME:
+                named = (
+                    fields if keyword == "properties" else {k: self._schemas.read(v) for k, v in held.items()}
+                )
+                level[keyword] = {name: self._start(inner) for name, inner in named.items()}
+                self._size += sum(map(len, named)) + 6 * len(named)
+            elif keyword in LISTED:
+                level[keyword] = [self._start(self._schemas.read(inner)) for inner in held]
+            else:
+                level[keyword] = self._start(self._schemas.read(held))
+        if required:
+            level["required"] = required
+            self._size += len(repr(required)) + 14
+        if node.size > _SMALL and "enum" in node.plain:
+            level["enum"] = node.plain["enum"]
+            self._size += node.size
+        # Members of a union often overlap, and only its discriminator or its null tells them apart.
+        if "oneOf" in level and ("discriminator" in node.rules or node.rules.get("nullable")):
+            _as_any_of(level)
+        if node.rules.get("nullable"):
+            for keyword in level.keys() & UNIONS:
+                level[keyword].append(dict(_NULL))
+        return level
+
+    def _loosen(self) -> None:
+        for schema in self._exclusive:
+            for keyword in CONDITIONS:
+                schema.pop(keyword, None)
+            if "oneOf" in schema:
+                _as_any_of(schema)
+
+    def _link(self) -> Schema:
+        """Put a schema that is used once in its place, and the others in `$defs`."""
+        definitions: Schema = {}
+        for reference, (body, places) in self._shared.items():
+            if len(places) == 1:
+                places[0] |= {**body, **places[0]}
+                continue
+            name = "".join([c if c.isascii() and c.isalnum() else "_" for c in reference.rpartition("/")[2]])
+            while not name or name in definitions:
+                name += "_"
+            definitions[name] = body
+            for place in places:
+                place["$ref"] = f"#/$defs/{name}"
+        return definitions
+
+    def _describe(self, top_texts: int) -> None:
+        """Each argument gets its share of the room. Deeper texts are added while any is left."""
+        room = self._limit - self._size
+        share = max(room // top_texts - _TEXT_OVERHEAD, _SHORTEST_TEXT) if top_texts else 0
+        is_tight = sum([len(text) + _TEXT_OVERHEAD for _, text in self._texts[:top_texts]]) > room
+        for index, (schema, text) in enumerate(self._texts):
+            text = shorten(text, share) if is_tight else text
+            room -= len(text) + _TEXT_OVERHEAD
+            if room < 0 and index >= top_texts:
+                return
+            schema["description"] = text
+
+
+def _as_any_of(schema: dict[str, Any]) -> None:
+    members = schema.pop("oneOf")
+    if "anyOf" in schema:
+        schema["allOf"] = [*schema.get("allOf", ()), {"anyOf": members}]
+    else:
+        schema["anyOf"] = members

@@ -1,0 +1,174 @@
+"""Writes values in the specification's parameter styles. No value can reach outside its own place."""
+
+import json
+import re
+from collections.abc import Callable, Container, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import quote
+
+from pydantic_core import to_jsonable_python
+
+from toolrail._data.errors import ToolError
+
+Escape = Callable[[str], str]
+Pairs = list[tuple[str, str]]
+
+STYLES = {
+    "path": ("simple", "label", "matrix"),
+    "query": ("form", "spaceDelimited", "pipeDelimited", "tabDelimited", "deepObject"),
+    "header": ("simple",),
+    "cookie": ("form",),
+}
+"""By place, the default first."""
+
+_DELIMITERS = {"spaceDelimited": " ", "pipeDelimited": "|", "tabDelimited": "\t"}
+_UNRESERVED = re.compile(r"[A-Za-z0-9_.~-]*")
+_CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
+
+
+class NotSent(ToolError):
+    """An argument fits its schema, but not its place in the request."""
+
+    def __str__(self) -> str:
+        return f"The call was not run: {self.args[0]}"
+
+
+@dataclass(frozen=True, slots=True)
+class Parameter:
+    name: str
+    place: str
+    style: str
+    explode: bool
+    is_json: bool = False
+    """Whether the whole value is written as JSON, in no style."""
+    allows_reserved: bool = False
+
+    @classmethod
+    def read(cls, name: str, place: str, written: Mapping[str, Any], is_json: bool = False) -> "Parameter":
+        style = written.get("style")
+        style = style if style in (*STYLES[place], *_DELIMITERS) else STYLES[place][0]
+        explode = written.get("explode")
+        explode = explode if isinstance(explode, bool) else style == "form"
+        return cls(name, place, str(style), explode, is_json, written.get("allowReserved") is True)
+
+
+def percent_encoded(text: str) -> str:
+    return text if _UNRESERVED.fullmatch(text) else quote(text, safe="")
+
+
+def _keeping_reserved(text: str) -> str:
+    return quote(text, safe=":/?@!$'()*,")  # the others would end the value
+
+
+def as_json(value: Any) -> str:
+    return json.dumps(
+        value, ensure_ascii=False, separators=(",", ":"), allow_nan=False, default=to_jsonable_python
+    )
+
+
+def as_text(value: Any) -> str:
+    if type(value) is str:
+        return value
+    if type(value) is int or (type(value) is float and value.is_integer() and abs(value) < 1e16):
+        return str(int(value))  # 5.0 is a valid integer in JSON Schema, but not to a server's parser
+    plain = to_jsonable_python(value)  # a fixed or injected value may be a UUID or a date
+    return plain if isinstance(plain, str) else as_json(plain)
+
+
+def _texts(parameter: Parameter, value: Any, escape: Escape) -> list[str]:
+    """The value's items, or its names and values in turn."""
+    if parameter.is_json:
+        return [escape(as_json(value))]
+    if isinstance(value, dict):
+        value = [part for member in value.items() if member[1] is not None for part in member]
+    elif not isinstance(value, list | tuple):
+        return [escape(as_text(value))]
+    texts = [as_text(item) for item in value if item is not None]
+    delimiter = _DELIMITERS.get(parameter.style)
+    if delimiter and not parameter.explode and any(delimiter in text for text in texts):
+        raise NotSent(f"an item of {parameter.name!r} cannot contain {delimiter!r}, which separates them.")
+    return [escape(text) for text in texts]
+
+
+def _joined(parameter: Parameter, texts: list[str], escape: Escape) -> str:
+    delimiter = _DELIMITERS.get(parameter.style)
+    return (escape(delimiter) if delimiter else ",").join(texts)
+
+
+def _spreads_members(parameter: Parameter, value: Any) -> bool:
+    return parameter.explode and isinstance(value, dict) and not parameter.is_json
+
+
+def pairs(parameter: Parameter, value: Any, taken: Container[str], encoded: bool = True) -> Pairs:
+    """For a query, a form or cookies. No member of an object may pose as one of the `taken` names."""
+    escape_name: Escape = percent_encoded if encoded else str
+    escape = _keeping_reserved if encoded and parameter.allows_reserved else escape_name
+    if parameter.style == "deepObject" and not parameter.is_json:
+        return [(escape_name(name), escape(text)) for name, text in _bracketed(parameter.name, value)]
+    if _spreads_members(parameter, value):
+        for key in value:
+            if key != parameter.name and key.partition("[")[0].strip().lower() in taken:
+                raise NotSent(f"{parameter.name!r} cannot have a member named {key!r}.")
+        members = [(key, item if isinstance(item, list) else [item]) for key, item in value.items()]
+        return [
+            (escape_name(key), escape(as_text(item)))
+            for key, items in members
+            for item in items
+            if item is not None
+        ]
+    name, texts = escape_name(parameter.name), _texts(parameter, value, escape)
+    if parameter.explode or not texts:
+        return [(name, text) for text in texts]
+    return [(name, _joined(parameter, texts, escape))]
+
+
+def _bracketed(name: str, value: Any) -> Iterator[tuple[str, str]]:
+    """The specification stops at one level. Deeper ones are written as Rails, PHP and Stripe read them."""
+    if isinstance(value, dict | list | tuple):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            if "[" in str(key) or "]" in str(key):
+                raise NotSent(f"the names inside {name!r} cannot contain brackets.")
+            yield from _bracketed(f"{name}[{key}]", item)
+    elif value is not None:
+        yield name, as_text(value)
+
+
+def _expansion(parameter: Parameter, value: Any, escape: Escape) -> str:
+    """The simple, label and matrix styles of RFC 6570."""
+    texts = _texts(parameter, value, escape)
+    has_names = _spreads_members(parameter, value)
+    if has_names:
+        texts = [f"{name}={text}" for name, text in zip(texts[::2], texts[1::2], strict=True)]
+    elif not parameter.explode:
+        texts = [_joined(parameter, texts, escape)]
+    if parameter.style == "label":
+        return "." + ".".join(texts)
+    if parameter.style == "matrix":
+        name = escape(parameter.name)
+        return "".join([f";{text}" if has_names else f";{name}={text}".removesuffix("=") for text in texts])
+    return ",".join(texts)
+
+
+def path_text(parameter: Parameter, value: Any, allows_slashes: bool) -> str:
+    text = "" if value is None else _expansion(parameter, value, percent_encoded)
+    if not text:
+        raise NotSent(f"{parameter.name!r} cannot be empty.")
+    if "%" in text and len(segments := re.split("%2F|%5C", text)) > 1:
+        # Many servers decode the path before they route it, so an encoded slash is still a slash.
+        if not allows_slashes:
+            raise NotSent(f"{parameter.name!r} is one segment of a path, and cannot contain a slash.")
+        if {".", ".."} & set(segments):
+            raise NotSent(f'{parameter.name!r} cannot have "." or ".." as a segment.')
+    return text
+
+
+def header_text(parameter: Parameter, value: Any) -> str:
+    text = _expansion(parameter, value, str)
+    if not fits_header(text):
+        raise NotSent(f"{parameter.name!r} cannot contain a line break or another control character.")
+    return text.strip(" \t")
+
+
+def fits_header(text: str) -> bool:
+    return _CONTROL.search(text) is None
