@@ -11,6 +11,7 @@ from urllib.parse import quote
 
 from toolrail._data.context import ToolContext
 from toolrail._data.errors import ToolDefinitionError
+from toolrail._schema.credentials import CREDENTIAL_NAMES
 from toolrail._tools.option_checks import near_name_hint
 from toolrail.openapi._document import Document, listing, mapping
 from toolrail.openapi._styles import fits_header
@@ -22,6 +23,7 @@ HIDDEN = "[hidden]"
 _SHORTEST_IN_DATA = 8
 _SHORTEST_IN_ERRORS = 4
 _SECRET_HEADER = re.compile(r"auth|cookie|credential|key|passw|secret|session|signature|token", re.IGNORECASE)
+_CREDENTIAL_NAME = re.compile(f"(x[-_])?({'|'.join(CREDENTIAL_NAMES).replace('_', '[-_]?')})", re.IGNORECASE)
 _BEARER = {"type": "http", "scheme": "bearer"}
 
 Requirements = tuple[tuple[str, ...], ...]
@@ -69,6 +71,11 @@ def _masked(text: str, secrets: Iterable[str], shortest: int) -> str:
             elif spelling in text:
                 text = re.sub(rf"(?<![^\W_]){re.escape(spelling)}(?![^\W_])", HIDDEN, text)
     return text
+
+
+def is_credential(name: str) -> bool:
+    """Whether the name is on the published list, with or without the `X-` of a header."""
+    return _CREDENTIAL_NAME.fullmatch(name) is not None
 
 
 class Credentials:

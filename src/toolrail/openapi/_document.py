@@ -5,9 +5,9 @@ import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
-from urllib.parse import unquote
 
 from toolrail._data.errors import ToolDefinitionError
+from toolrail._schema.json_tree import resolve_pointer
 
 
 class Document:
@@ -28,15 +28,10 @@ class Document:
             raise ToolDefinitionError(
                 f"$ref {reference!r} points outside the document, and nothing is fetched. Bundle the files."
             )
-        node: Any = self.root
         try:
-            for part in unquote(reference).split("/")[1:]:
-                node = node[
-                    int(part) if isinstance(node, list) else part.replace("~1", "/").replace("~0", "~")
-                ]
-        except (LookupError, TypeError, ValueError):
+            return resolve_pointer(self.root, reference)
+        except LookupError:
             raise ToolDefinitionError(f"$ref {reference!r} points to nothing.") from None
-        return node
 
     def resolved(self, node: Any, what: str) -> Mapping[str, Any]:
         """An object of the document that is not a schema, with its `$ref` followed."""

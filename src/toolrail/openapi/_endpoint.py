@@ -10,6 +10,7 @@ from urllib.parse import quote, urlsplit
 import httpx2
 
 from toolrail._data.context import ToolContext
+from toolrail._schema.credentials import CREDENTIAL_NAMES
 from toolrail.openapi._credentials import Credentials, Grant, Requirements
 from toolrail.openapi._exchange import Exchange
 from toolrail.openapi._layout import PLACEHOLDER, Layout
@@ -111,7 +112,11 @@ class Endpoint:
         """By place, the names that the members of an object must not take, in lower case."""
         hidden = self.credentials.key_names() | {name.lower() for name in self.withheld}
         fixed_query = {pair.partition("=")[0].lower() for pair in "".join(self._template[2]).split("&")}
-        taken = {"query": hidden | fixed_query, "cookie": set(hidden), "body": set(hidden)}
+        taken = {
+            "query": {*hidden, *fixed_query, *CREDENTIAL_NAMES},
+            "cookie": set(hidden),
+            "body": set(hidden),
+        }
         for parameter in self.layout.parameters.values():
             taken.get(parameter.place, set()).add(parameter.name.lower())
         taken["body"].update(name.lower() for name in self.layout.fields.values())

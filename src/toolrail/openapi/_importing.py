@@ -31,6 +31,7 @@ logger = logging.getLogger("toolrail")
 DEFAULT_TIMEOUT = 30.0
 MAX_DOCUMENT_BYTES = 100_000_000
 _MAX_EXACT_SCHEMA = 2_000_000
+_MOST_NOTES = 10
 _SAFE_METHODS = ("GET", "HEAD")
 _CUT_NOTE = "part of its schema is not shown to the model, but is still checked"
 
@@ -101,12 +102,9 @@ class Importer:
         for operation, is_named in chosen.items():
             try:
                 read[operation] = self._read(operation, group)
-            except (ToolDefinitionError, RecursionError) as error:
-                reason = (
-                    str(error)
-                    if isinstance(error, ToolDefinitionError)
-                    else "its schema is nested too deeply."
-                )
+            except Exception as error:  # any part of a document may hold any value
+                is_plain = isinstance(error, ToolDefinitionError)
+                reason = str(error) if is_plain else f"it is malformed ({type(error).__name__}: {error})."
                 if isinstance(error, _NoServer) or is_named or not named.isdisjoint(operation.keys):
                     raise ToolDefinitionError(f"Tool {operation.id!r}: {reason}") from None
                 tools.skipped[operation.name] = reason
@@ -154,6 +152,7 @@ class Importer:
 
         writer = SchemaWriter(self._schemas, settings.max_schema_chars)
         schema = writer.write(reader.arguments, reader.required)
+        notes += list(writer.notes)[:_MOST_NOTES]
         check = None
         if writer.is_partial:
             notes.append(_CUT_NOTE)
@@ -220,7 +219,14 @@ def _build(operation: Operation, interface: Interface, endpoint: Endpoint, group
         raise ToolDefinitionError("remote=, isolation= and open_kwargs= do not apply to an HTTP request.")
     if options.get("retries") and not options.get("retry_on"):
         options["retry_on"] = (TransientError,)
-    _cover_namesakes(options, endpoint.layout)
+    named = {name for option in (*WITHHOLDING, "rename", "expose") for name in options.get(option, ())}
+    _cover_namesakes(options, endpoint.layout, named)
+    for name in endpoint.layout.credential_like:
+        if name not in named:
+            options["hide"] = (*options.get("hide", ()), name)
+            interface.notes.append(
+                f"{name!r} is left out: it has a credential's name (see auth= and expose=)"
+            )
     endpoint.name, endpoint.idempotent = options["name"], options["idempotent"]
     # The executor could not tell a timeout while connecting from one after the request was sent.
     endpoint.timeout = options.pop("timeout")
@@ -231,9 +237,8 @@ def _build(operation: Operation, interface: Interface, endpoint: Endpoint, group
     return spec_from(interface, options)
 
 
-def _cover_namesakes(options: dict[str, Any], layout: Layout) -> None:
+def _cover_namesakes(options: dict[str, Any], layout: Layout, named: set[str]) -> None:
     """A tenant that is fixed in the path must not stay open to the model in the body."""
-    named = {name for option in (*WITHHOLDING, "rename", "expose") for name in options.get(option, ())}
     for option in (*WITHHOLDING, "destinations"):
         if given := options.get(option):
             more = {other: name for name in given for other in layout.namesakes(name) if other not in named}
@@ -252,9 +257,11 @@ def _exact_check(
     @cache
     def parser_of(name: str) -> Callable[[dict[str, Any]], Any]:
         try:
-            schema = SchemaWriter(schemas, _MAX_EXACT_SCHEMA, exact=True).write({name: arguments[name]}, [])
-            return build_raw_spec(lambda **_: None, schema, None, {"name": tool, "expose": name}).parser.parse
-        except (ToolDefinitionError, RecursionError) as error:
+            schema = SchemaWriter(schemas, _MAX_EXACT_SCHEMA, exact=True).write(
+                {name: arguments[name]}, [name]
+            )
+            return build_raw_spec(lambda **_: None, schema, None, {"name": tool}).parser.parse
+        except Exception as error:  # the part that is not shown is malformed
             logger.warning("Only the shown part of %r is checked in %s: %s", name, tool, error)
             return lambda given: (given, ())
 

@@ -6,13 +6,14 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from toolrail._data.errors import ToolDefinitionError
+from toolrail._schema.json_tree import types_of
 from toolrail.openapi import _swagger
 from toolrail.openapi._bodies import FILE_HINT, FILE_SCHEMA, Body
-from toolrail.openapi._credentials import HEADER_NAME, Credentials
+from toolrail.openapi._credentials import HEADER_NAME, Credentials, is_credential
 from toolrail.openapi._document import Document, listing, mapping
 from toolrail.openapi._media_types import BINARY, FORM, JSON, MULTIPART, TEXT, best_of, concrete, kind_of
 from toolrail.openapi._operations import Operation
-from toolrail.openapi._schemas import UNIONS, Node, Schemas, types_of
+from toolrail.openapi._schemas import UNIONS, Node, Schemas
 from toolrail.openapi._styles import STYLES, Parameter
 
 PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
@@ -54,6 +55,8 @@ class Layout:
     """The fields that such a body declares."""
     needed_together: tuple[str, ...] = ()
     """The required fields of a body that is itself optional."""
+    credential_like: tuple[str, ...] = ()
+    """Parameters that no security scheme names, but the published list of credentials does."""
     multi_segment: tuple[str, ...] = ()
     idempotency_header: str | None = None
     accept: str = "*/*"
@@ -94,7 +97,9 @@ class OperationReader:
             ):
                 self.layout.idempotency_header = name
             elif place != "path" and not _is_set_by_host(name, place, credentials):
-                self._add_parameter(each, each.get("required") is True)
+                is_secret = is_credential(name)
+                argument = self._add_parameter(each, each.get("required") is True and not is_secret)
+                self.layout.credential_like += (argument,) if is_secret else ()
         if content := mapping(body.get("content"), "a body's content"):
             self._add_body(body, best_of(map(str, content)), content)
 
@@ -105,6 +110,9 @@ class OperationReader:
             for written in listing(holder.get("parameters"), "parameters"):
                 parameter = self._document.resolved(written, "a parameter")
                 name, place = parameter.get("name"), parameter.get("in")
+                if name == "" and place != "body" and parameter.get("required") is not True:
+                    self.notes.append("a parameter whose name is empty is left out")
+                    continue
                 if not (isinstance(name, str) and isinstance(place, str) and (name or place == "body")):
                     raise ToolDefinitionError('a parameter has no "name" or no "in".')
                 declared[place, name.lower() if place == "header" else name] = parameter
@@ -143,7 +151,7 @@ class OperationReader:
             if written.get("x-multi-segment") is True or written.get("allowReserved") is True:
                 self.layout.multi_segment += (name,)
 
-    def _add_parameter(self, written: Mapping[str, Any], is_required: bool) -> None:
+    def _add_parameter(self, written: Mapping[str, Any], is_required: bool) -> str:
         name, place, schema, is_json = written["name"], written["in"], written.get("schema"), False
         if place in ("header", "cookie") and not HEADER_NAME.fullmatch(name):
             raise ToolDefinitionError(f"{name!r} is not a valid name for a {place}.")
@@ -152,9 +160,9 @@ class OperationReader:
             schema, is_json = mapping(media, "a media type").get("schema"), kind_of(str(media_type)) == JSON
         node = _described(self._schemas.read(schema), written.get("description"))
         node = node.but(deprecated=True) if written.get("deprecated") is True else node
-        self.layout.parameters[self._add(name, place, node, is_required)] = Parameter.read(
-            name, place, written, is_json
-        )
+        argument = self._add(name, place, node, is_required)
+        self.layout.parameters[argument] = Parameter.read(name, place, written, is_json)
+        return argument
 
     def _add_body(self, written: Mapping[str, Any], media_type: str, content: Mapping[str, Any]) -> None:
         media = mapping(content.get(media_type), "a media type")
@@ -173,7 +181,7 @@ class OperationReader:
         text = written.get("description") or node.text
         if body.kind == BINARY:
             node = self._file(_described(node, text))
-        elif body.kind == TEXT and not set(types_of(node)) & {"string", "integer", "number", "boolean"}:
+        elif body.kind == TEXT and not set(types_of(node.rules)) & {"string", "integer", "number", "boolean"}:
             node = Node({"type": "string", "description": f"The body, written as {body.media_type}. {text}"})
         else:
             self.layout.inside_body = frozenset(self._names_in(node))
@@ -197,7 +205,7 @@ class OperationReader:
     def _without_null(self, node: Node) -> Node:
         """`X | None` as `X`, which is how FastAPI writes whatever is optional."""
         node = self._schemas.whole(node)
-        members = [each for each in self._members(node) if types_of(each) != ["null"]]
+        members = [each for each in self._members(node) if types_of(each.rules) != ["null"]]
         if len(members) == 1 and len(node.nested) == 1 and "required" not in node.rules:
             return _described(members[0], node.text)
         return node
@@ -243,7 +251,7 @@ def _is_flat(node: Node) -> bool:
     """Whether it is an object that has its listed fields and no others."""
     more = {key for key in node.rules.keys() - _FLAT_KEYWORDS if node.rules[key] is not False}
     is_closed = node.rules.get("properties") or node.rules.get("additionalProperties") is False
-    return bool(is_closed) and not more and set(map(str, types_of(node))) <= {"object", "null"}
+    return bool(is_closed) and not more and set(types_of(node.rules)) <= {"object", "null"}
 
 
 def _is_file(node: Node) -> bool:

@@ -7,16 +7,18 @@ from collections import deque
 from collections.abc import Mapping
 from typing import Any
 
+from toolrail._schema.json_tree import SCHEMA_LISTS, SCHEMA_MAPS
 from toolrail._schema.type_schemas import Schema
 from toolrail._signature.prose import shorten
-from toolrail.openapi._schemas import BY_NAME, CONDITIONS, LISTED, UNIONS, Node, Schemas, is_portable
+from toolrail.openapi._schemas import CONDITIONS, Node, Schemas, is_portable
 
 _SMALL = 120
 """A referenced schema up to this size, with none inside it, is repeated wherever it is used."""
 _SHORTEST_TEXT = 60
 _TEXT_OVERHEAD = len('"description": "", ')
 _REFERENCE_SIZE = 40
-_NULL = {"type": "null"}
+_BULKY = ("enum", "pattern")
+"""In a schema that is not small, these wait for room as nested schemas do."""
 
 
 class SchemaWriter:
@@ -33,6 +35,7 @@ class SchemaWriter:
         """The schemas with a keyword that would refuse valid values if a part of it were looser."""
         self._shared: dict[str, tuple[Schema, list[Schema]]] = {}
         """By reference: the schema, and the places that use it."""
+        self.notes: dict[str, None] = {}
         self.is_partial = False
         """Whether the schema lets through values that the document refuses."""
 
@@ -68,26 +71,21 @@ class SchemaWriter:
         schema = self._plain(node)
         if text:
             self._texts.append((schema, text))
-        if (
-            node.reference
-            or node.nested
-            or "required" in node.rules
-            or "enum" in node.plain.keys() - schema.keys()
-        ):
+        if node.reference or node.nested or "required" in node.rules or len(schema) < len(node.plain):
             self._queue.append((schema, node))
         return schema
 
     def _plain(self, node: Node) -> Schema:
+        if node.notes:
+            self.notes |= dict.fromkeys(node.notes)
         schema = dict(node.plain)
-        if node.size > _SMALL and "enum" in schema:  # it waits for room, as a nested schema does
-            del schema["enum"]
-            self._size += len(repr(schema))
-        else:
-            self._size += node.size
-        if "pattern" in schema and not self._exact and not is_portable(schema["pattern"]):
-            del schema["pattern"]
-            self.is_partial = True
+        if node.size > _SMALL or not self._shows_pattern(node):
+            schema = {keyword: held for keyword, held in schema.items() if keyword not in _BULKY}
+        self._size += node.size if len(schema) == len(node.plain) else len(repr(schema))
         return schema
+
+    def _shows_pattern(self, node: Node) -> bool:
+        return self._exact or "pattern" not in node.plain or is_portable(node.plain["pattern"])
 
     def _fill(self, schema: Schema, node: Node) -> None:
         if node.reference is None:
@@ -97,16 +95,9 @@ class SchemaWriter:
             target = self._schemas.target(node.reference)
             body = self._plain(target)
             if not self._expand(body, target):
-                schema |= {
-                    **(target.but(nullable=True).plain if node.rules.get("nullable") else body),
-                    **schema,
-                }
-                schema.pop("enum", None)
+                schema |= {**body, **schema}
                 return
             self._shared[node.reference] = (body, [])
-        if node.rules.get("nullable"):
-            schema["anyOf"] = [{}, dict(_NULL)]
-            schema = schema["anyOf"][0]
         self._shared[node.reference][1].append(schema)
         self._size += _REFERENCE_SIZE
 
@@ -133,28 +124,29 @@ class SchemaWriter:
         fields, required = self._schemas.fields(node)
         for keyword, held in node.nested.items():
             self._size += len(keyword) + 6
-            if keyword in BY_NAME:
+            if keyword in SCHEMA_MAPS:
                 named = (
                     fields if keyword == "properties" else {k: self._schemas.read(v) for k, v in held.items()}
                 )
                 level[keyword] = {name: self._start(inner) for name, inner in named.items()}
                 self._size += sum(map(len, named)) + 6 * len(named)
-            elif keyword in LISTED:
+            elif keyword in SCHEMA_LISTS:
                 level[keyword] = [self._start(self._schemas.read(inner)) for inner in held]
             else:
                 level[keyword] = self._start(self._schemas.read(held))
         if required:
             level["required"] = required
             self._size += len(repr(required)) + 14
-        if node.size > _SMALL and "enum" in node.plain:
-            level["enum"] = node.plain["enum"]
-            self._size += node.size
-        # Members of a union often overlap, and only its discriminator or its null tells them apart.
-        if "oneOf" in level and ("discriminator" in node.rules or node.rules.get("nullable")):
+        if not self._shows_pattern(node):
+            self.is_partial = True
+        if node.size > _SMALL or not self._shows_pattern(node):
+            shown = _BULKY if self._shows_pattern(node) else ("enum",)
+            bulky = {keyword: node.plain[keyword] for keyword in shown if keyword in node.plain}
+            level |= bulky
+            self._size += len(repr(bulky))
+        # The members of a union often overlap, and only the discriminator tells them apart.
+        if "oneOf" in level and "discriminator" in node.rules:
             _as_any_of(level)
-        if node.rules.get("nullable"):
-            for keyword in level.keys() & UNIONS:
-                level[keyword].append(dict(_NULL))
         return level
 
     def _loosen(self) -> None:

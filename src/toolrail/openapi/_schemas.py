@@ -1,39 +1,39 @@
 """Reads the document's schemas as JSON Schema 2020-12, one node at a time and each only once."""
 
 import json
-import math
 import re
 import warnings
-from collections.abc import Mapping
-from functools import cached_property, lru_cache
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 from toolrail._data.errors import ToolDefinitionError
+from toolrail._schema.drafts import upgraded
+from toolrail._schema.json_tree import ONE_SCHEMA, SCHEMA_LISTS, SCHEMA_MAPS
+from toolrail._schema.mending import as_schema, mended, readable_pattern
 from toolrail._signature.prose import MAX_PARAMETER_DESCRIPTION, shorten
-from toolrail.openapi._document import Document
+from toolrail.openapi._document import Document, listing, mapping
 
-ONE = ("items", "additionalProperties", "unevaluatedProperties", "propertyNames", "contains")
 CONDITIONS = ("not", "if", "then", "else")
 UNIONS = ("anyOf", "oneOf")
-LISTED = (*UNIONS, "allOf", "prefixItems")
-BY_NAME = ("properties", "patternProperties", "dependentSchemas")
 
 _LOWER = ("minimum", "exclusiveMinimum", "minLength", "minItems", "minProperties", "minContains")
 _UPPER = ("maximum", "exclusiveMaximum", "maxLength", "maxItems", "maxProperties", "maxContains")
 _ANNOTATIONS = frozenset({"description", "default", "deprecated", "readOnly", "nullable"})
-_UNWRITTEN = frozenset({"$ref", "description", "readOnly", "nullable", "discriminator", "required"})
-_NUMBER, _SCHEMA, _LIST = (int, float), (Mapping, bool), (list, tuple)
-# The keywords that are kept, and what each must hold.
-_KEYWORDS: dict[str, type | tuple[type, ...]] = {
-    **dict.fromkeys((*_LOWER, *_UPPER, "multipleOf"), _NUMBER),
-    **dict.fromkeys((*ONE, *CONDITIONS), _SCHEMA),
-    **dict.fromkeys((*LISTED, "enum", "required"), _LIST),
-    **dict.fromkeys((*BY_NAME, "dependentRequired"), Mapping),
-    **dict.fromkeys(("description", "format", "pattern", "contentMediaType", "contentEncoding"), str),
-    **dict.fromkeys(("uniqueItems", "deprecated", "readOnly", "nullable"), bool),
-    **dict.fromkeys(("$ref", "type", "const", "default", "discriminator"), object),
-}
-_NESTING = frozenset({*ONE, *CONDITIONS, *LISTED, *BY_NAME})
+_UNWRITTEN = frozenset({"$ref", "description", "readOnly", "discriminator", "required"})
+_NESTING = (SCHEMA_MAPS | SCHEMA_LISTS | ONE_SCHEMA) - {"$defs", "definitions", "contentSchema"}
+# Titles, examples and extensions would only make the schema longer.
+_KEPT = frozenset(
+    {*_NESTING, *_LOWER, *_UPPER, *_ANNOTATIONS, *_UNWRITTEN, "type", "enum", "const", "format", "pattern"}
+    | {
+        "multipleOf",
+        "uniqueItems",
+        "dependentRequired",
+        "dependencies",
+        "contentMediaType",
+        "contentEncoding",
+    }
+)
 _LONGEST_DEFAULT = 200
 
 
@@ -43,50 +43,26 @@ class Node:
     A node with a `$ref` has only annotations beside it.
     """
 
-    def __init__(self, rules: dict[str, Any]) -> None:
+    __slots__ = ("nested", "notes", "plain", "reference", "rules", "size", "text")
+
+    def __init__(self, rules: dict[str, Any], notes: Sequence[str] = ()) -> None:
         self.rules = rules
+        self.notes = notes
         self.reference: str | None = rules.get("$ref")
-        self.nested = {key: held for key, held in rules.items() if key in _NESTING and type(held) is not bool}
+        self.text = shorten(rules.get("description", "").strip(), MAX_PARAMETER_DESCRIPTION)
+        self.nested: dict[str, Any] = {}
+        self.plain: dict[str, Any] = {}
+        """Its keywords that hold no schema, as they are written out."""
+        for key, held in rules.items():
+            if key not in _UNWRITTEN:
+                (self.nested if key in _NESTING and type(held) is not bool else self.plain)[key] = held
+        if "discriminator" in rules and "properties" in rules and rules.keys().isdisjoint(UNIONS):
+            self.plain.setdefault("additionalProperties", True)  # a value also has some subclass's fields
+        self.size = len(repr(self.plain))
+        """About how many characters `plain` takes as JSON."""
 
     def but(self, **changes: Any) -> "Node":
-        return Node(self.rules | changes)
-
-    @cached_property
-    def plain(self) -> dict[str, Any]:
-        """Its keywords that hold no schema, as they are written out."""
-        rules = self.rules
-        plain = {key: held for key, held in rules.items() if key not in _UNWRITTEN and key not in self.nested}
-        if rules.get("nullable"):
-            if "type" in plain and "null" not in (kinds := types_of(self)):
-                plain["type"] = [*kinds, "null"]
-            if "const" in plain:
-                plain["enum"] = [plain.pop("const")]
-            if "enum" in plain and None not in plain["enum"]:
-                plain["enum"] = [*plain["enum"], None]
-        if self.is_base_class:
-            plain.setdefault("additionalProperties", True)
-        return plain
-
-    @cached_property
-    def size(self) -> int:
-        """About how many characters `plain` takes as JSON."""
-        return len(repr(self.plain))
-
-    @cached_property
-    def text(self) -> str:
-        return shorten(self.rules.get("description", "").strip(), MAX_PARAMETER_DESCRIPTION)
-
-    @property
-    def is_base_class(self) -> bool:
-        """A discriminator with no union: a value also has the fields of some subclass."""
-        return (
-            "discriminator" in self.rules and "properties" in self.rules and not self.nested.keys() & UNIONS
-        )
-
-
-def types_of(node: Node) -> list[str]:
-    written = node.rules.get("type", [])
-    return written if isinstance(written, list) else [written]
+        return Node(self.rules | changes, self.notes)
 
 
 class Schemas:
@@ -101,7 +77,9 @@ class Schemas:
         """`trail` holds the references that are being merged."""
         known = self._nodes.get(id(written))
         if known is None:
-            known = self._nodes[id(written)] = (written, Node(self._combined(_keywords(written), trail)))
+            notes: list[str] = []
+            rules = self._combined(_keywords(written, notes), trail)
+            known = self._nodes[id(written)] = (written, Node(rules, notes))
         return known[1]
 
     def target(self, reference: str, trail: tuple[str, ...] = ()) -> Node:
@@ -158,49 +136,38 @@ class Schemas:
         return rules
 
 
-def _keywords(written: Any) -> dict[str, Any]:
-    """The keywords that say something about a request, in the spelling of 2020-12."""
-    if not isinstance(written, Mapping):
-        return {"not": {}} if written is False else {}
-    rules = {key: held for key, held in written.items() if isinstance(held, _KEYWORDS.get(key, ()))}
-    if written.get("x-nullable") is True:
-        rules["nullable"] = True
-    if isinstance(written.get("items"), list):
-        rules["prefixItems"] = written["items"]
+def _keywords(written: Any, notes: list[str]) -> dict[str, Any]:
+    """The keywords that say something about a request. `nullable` stays, so that parts can be merged."""
+    if type(written) is not dict:
+        written = {"not": {}} if written is False else as_schema(written, notes)
+        written = {} if written is True else mapping(written, "a schema")
+    rules = {key: held for key, held in written.items() if key in _KEPT}
+    for key in ("enum", "const", "default"):
+        if key in rules:
+            rules[key] = _as_json(rules[key])
     if rules.get("type") == "file":
         rules |= {"type": "string", "format": "binary"}
-    for key in rules.keys() - _PLAIN:
-        if key in rules:
-            _tidy(rules, key)
+    rules = mended(rules, notes)
+    is_nullable = rules.pop("nullable", False) is True or written.get("x-nullable") is True
+    rules = upgraded(rules)
+    if is_nullable:
+        rules["nullable"] = True
+    if "default" in rules and len(repr(rules["default"])) > _LONGEST_DEFAULT:
+        del rules["default"]
+    if rules.get("enum") == []:
+        del rules["enum"]
+    if "pattern" in rules and readable_pattern(str(rules["pattern"])) is None:
+        notes.append(
+            f"in its schema, the pattern {rules.pop('pattern')!r:.60} cannot be read, and is ignored"
+        )
+    for key in rules.keys() & _NESTING:
+        if key in SCHEMA_MAPS:
+            rules[key] = {str(name): inner for name, inner in mapping(rules[key], key).items()}
+        elif key in SCHEMA_LISTS:
+            rules[key] = listing(rules[key], key)
+    if "required" in rules:
+        rules["required"] = list(map(str, listing(rules["required"], "required")))
     return rules
-
-
-_PLAIN = frozenset({"$ref", "description", "format", "nullable", "readOnly", *ONE, *CONDITIONS})
-
-
-def _tidy(rules: dict[str, Any], key: str) -> None:
-    held = rules[key]
-    if key in ("exclusiveMinimum", "exclusiveMaximum") and type(held) is bool:
-        del rules[key]
-        if held and (bound := key.removeprefix("exclusive").lower()) in rules:
-            rules[key] = rules.pop(bound)
-            _tidy(rules, key)
-    elif key in ("enum", "const", "default"):
-        rules[key] = held = _as_json(held)
-        if (key == "enum" and not held) or (key == "default" and len(repr(held)) > _LONGEST_DEFAULT):
-            del rules[key]
-    elif key == "required":
-        rules[key] = list(dict.fromkeys(map(str, held)))
-    elif key in BY_NAME:
-        rules[key] = {str(name): inner for name, inner in held.items()}
-    elif (
-        held is None
-        or (key in LISTED and not held)
-        or (type(held) is float and not math.isfinite(held))
-        or (key == "multipleOf" and held <= 0)
-        or (key == "pattern" and not (is_portable(held) or _is_ecma(held)))
-    ):
-        del rules[key]
 
 
 def _as_json(value: Any) -> Any:
@@ -217,16 +184,6 @@ def is_portable(pattern: str) -> bool:
         with warnings.catch_warnings(action="ignore"):
             re.compile(pattern)
     except (re.error, OverflowError, RecursionError):
-        return False
-    return _is_ecma(pattern)
-
-
-def _is_ecma(pattern: str) -> bool:
-    import jsonschema_rs
-
-    try:
-        jsonschema_rs.validator_for({"pattern": pattern})
-    except ValueError:
         return False
     return True
 
@@ -249,7 +206,7 @@ def _merge(rules: dict[str, Any], more: Mapping[str, Any]) -> None:
         mine = rules.setdefault(key, held)
         if mine is held or key in _ANNOTATIONS:
             continue
-        if key in BY_NAME:
+        if key in SCHEMA_MAPS:
             both = {name: {"allOf": [held[name], mine[name]]} for name in mine.keys() & held.keys()}
             rules[key] = {**mine, **held, **both}
         elif key == "required":
@@ -262,7 +219,7 @@ def _merge(rules: dict[str, Any], more: Mapping[str, Any]) -> None:
             rules[key] = [value for value in mine if value in held] or mine
         elif key == "type":
             rules[key] = _common_type(mine, held)
-        elif key in ONE:
+        elif key in ONE_SCHEMA and key not in CONDITIONS:
             rules[key] = False if False in (mine, held) else {"allOf": [mine, held]}
         elif key not in ("format", "discriminator") and mine != held:
             rules["allOf"] = [*rules.get("allOf", ()), {key: held}]

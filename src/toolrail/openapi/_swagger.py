@@ -23,8 +23,12 @@ def upgrade(
         elif parameter["in"] == "formData":
             fields.append(parameter)
         else:
-            remaining.append({"schema": parameter, **parameter, **_style(parameter)})
+            remaining.append({"schema": _schema(parameter), **parameter, **_style(parameter)})
     return remaining, _form(fields, consumes) if fields else body
+
+
+def _schema(parameter: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: held for key, held in parameter.items() if key != "required"}
 
 
 def _style(parameter: Mapping[str, Any]) -> dict[str, Any]:
@@ -39,7 +43,7 @@ def _form(fields: Sequence[Mapping[str, Any]], consumes: Sequence[str]) -> dict[
     media = {
         "schema": {
             "type": "object",
-            "properties": {field["name"]: field for field in fields},
+            "properties": {field["name"]: _schema(field) for field in fields},
             "required": required,
         },
         "encoding": {field["name"]: _style(field) for field in fields if field.get("type") == "array"},
