@@ -28,6 +28,7 @@ from toolrail import Executor, Registry, ToolCall, ToolContext
 UNUSED_URL = "http://127.0.0.1:9"
 ROUNDS, CALLS = 40, 50
 REPLY = b'{"id": 7, "total": 1999, "currency": "EUR"}'
+HEAD = b"HTTP/1.1 200 OK\r\ncontent-type: application/json\r\ncontent-length: %d\r\n\r\n" % len(REPLY)
 SERVER = f"""
 import asyncio
 
@@ -36,8 +37,7 @@ class Answer(asyncio.Protocol):
         self.transport = transport
 
     def data_received(self, data):
-        head = b"HTTP/1.1 200 OK\\r\\ncontent-type: application/json\\r\\ncontent-length: {len(REPLY)}\\r\\n\\r\\n"
-        self.transport.write(head + {REPLY!r})
+        self.transport.write({HEAD + REPLY!r})
 
 async def main():
     server = await asyncio.get_running_loop().create_server(Answer, "127.0.0.1", 0)
@@ -90,7 +90,7 @@ def measure_reading(library, path):
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
     print(
         f"{Path(path).name:24} {library:9} {len(listed):6,} tools {seconds:7.2f} s {memory:6.0f} MB added "
-        f"{peak:6.0f} MB peak of the process, largest schema {max(len(json.dumps(each)) for each in listed):,}"
+        f"{peak:6.0f} MB process peak, largest schema {max(len(json.dumps(each)) for each in listed):,}"
     )
 
 
@@ -136,9 +136,7 @@ async def compare(bare, ways):
             taken.append((time.process_time() - started) / CALLS * 1e6)
     for label, way in ways.items():
         added = statistics.median(ours - theirs for ours, theirs in zip(times[way], times[bare], strict=True))
-        print(
-            f"{label:28} {added:+5.0f} µs beside a bare httpx2 client's {statistics.median(times[bare]):.0f} µs"
-        )
+        print(f"{label:28} {added:+5.0f} µs beside a bare client's {statistics.median(times[bare]):.0f} µs")
 
 
 def main():

@@ -73,3 +73,16 @@ def test_a_mistake_adds_nothing(options, message):
     with pytest.raises(ToolDefinitionError, match=message):
         registry.wrap_object(Crm(), **options)
     assert len(registry) == 0
+
+
+class Accounts:
+    def open(self, name: str, token: str = ""): ...
+
+    def close(self, name: str): ...
+
+
+def test_expose_applies_to_the_methods_that_have_the_parameter():
+    specs = Registry().wrap_object(Accounts(), ["open", "close"], expose="token")
+    assert [list(spec.json_schema()["properties"]) for spec in specs] == [["name", "token"], ["name"]]
+    with pytest.raises(ToolDefinitionError, match="Did you mean 'token'"):
+        Registry().wrap_object(Accounts(), ["open", "close"], expose="tokn")

@@ -46,12 +46,11 @@ class Grant:
 
     def note_header(self, name: str, value: str, is_secret: bool) -> None:
         if name == "cookie":
-            parts = [cookie.partition("=")[2].strip() for cookie in value.split(";")]
+            self.secrets += [cookie.partition("=")[2].strip() for cookie in value.split(";")]
+        elif is_secret:
+            self.secrets += value.split(maxsplit=1)[1:] or [value]  # without a word such as "Bearer"
         else:
-            parts = [
-                value.split(maxsplit=1)[-1] if value.strip() and is_secret else value
-            ]  # without "Bearer"
-        (self.secrets if is_secret else self.private).extend(parts)
+            self.private.append(value)
 
     def mask_data(self, text: str) -> str:
         return _masked(text, self.secrets, _SHORTEST_IN_DATA)

@@ -20,11 +20,12 @@ class Document:
         self.version = str(root.get("openapi") or root.get("swagger"))
         if not self.version.startswith(("2", "3")):
             raise ToolDefinitionError(f"OpenAPI {self.version} cannot be read. Use 2.0, 3.0 or 3.1.")
+        self._objects: dict[str, Mapping[str, Any]] = {}
         self.is_swagger = self.version.startswith("2")
 
-    def at(self, reference: Any) -> Any:
+    def at(self, reference: str) -> Any:
         """What a `$ref` points to."""
-        if not isinstance(reference, str) or not reference.startswith("#"):
+        if not reference.startswith("#"):
             raise ToolDefinitionError(
                 f"$ref {reference!r} points outside the document, and nothing is fetched. Bundle the files."
             )
@@ -33,17 +34,20 @@ class Document:
         except LookupError:
             raise ToolDefinitionError(f"$ref {reference!r} points to nothing.") from None
 
-    def resolved(self, node: Any, what: str) -> Mapping[str, Any]:
+    def resolved(self, node: Any, what: str, trail: tuple[str, ...] = ()) -> Mapping[str, Any]:
         """An object of the document that is not a schema, with its `$ref` followed."""
-        followed = set()
-        while "$ref" in (node := mapping(node, what)):
-            reference = node["$ref"]
-            target = mapping(self.at(reference), what)
-            if reference in followed:
+        written = mapping(node, what)
+        if "$ref" not in written:
+            return written
+        reference = str(written["$ref"])
+        if reference not in self._objects:
+            if reference in trail:
                 raise ToolDefinitionError(f"$ref {reference!r} points to itself.")
-            followed.add(reference)
-            node = {**target, **{key: value for key, value in node.items() if key != "$ref"}}
-        return mapping(node, what)
+            self._objects[reference] = self.resolved(self.at(reference), what, (*trail, reference))
+        target = self._objects[reference]
+        return (
+            target if len(written) == 1 else {**target, **{k: v for k, v in written.items() if k != "$ref"}}
+        )
 
 
 def mapping(value: Any, what: str) -> Mapping[str, Any]:

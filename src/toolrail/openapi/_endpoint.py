@@ -1,7 +1,7 @@
 """One operation as a function: builds its request from validated arguments, and sends it."""
 
 import uuid
-from collections.abc import Awaitable, Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -11,6 +11,11 @@ import httpx2
 
 from toolrail._data.context import ToolContext
 from toolrail._schema.credentials import CREDENTIAL_NAMES
+from toolrail._schema.type_schemas import Schema
+from toolrail._signature.declared import read_schema
+from toolrail._signature.docstrings import Docstring
+from toolrail._signature.interface import Interface, Kind, Param
+from toolrail._signature.scopes import Scope
 from toolrail.openapi._credentials import Credentials, Grant, Requirements
 from toolrail.openapi._exchange import Exchange
 from toolrail.openapi._layout import PLACEHOLDER, Layout
@@ -18,6 +23,9 @@ from toolrail.openapi._servers import origin_of
 from toolrail.openapi._styles import NotSent, Pairs, header_text, pairs, path_text, percent_encoded
 from toolrail.openapi._transports import Pools
 
+_CONTEXT = "<context>"
+_NO_NAMES = Scope()
+_NO_BODY = object()
 _HEADERS = {"user-agent": "toolrail", "accept-encoding": "gzip, deflate"}
 
 
@@ -35,32 +43,30 @@ class Endpoint:
     check: Callable[[dict[str, Any]], dict[str, Any]] | None
     """Validates what the tool's schema had no room for."""
 
-    # These come from the tool's options, which are known only once its function has been read.
+    # These come from the tool's options, which are known only once it has an interface.
     name: str = ""
     timeout: float | None = None
     idempotent: bool = False
     withheld: Collection[str] = ()
     supplied: Collection[str] = ()
 
-    def function(self) -> Callable[..., Awaitable[Any]]:
-        """A closure, because the methods of one object would run one at a time.
+    def interface(self, schema: Schema) -> Interface:
+        """It takes the context only if it must, since that narrows who may share a cached result."""
 
-        It takes the context only if it must, since that narrows who may share a cached result.
-        """
+        async def call(**arguments: Any) -> Any:  # no method, as one object's methods run one at a time
+            return await self._call(arguments.pop(_CONTEXT, None), arguments)
 
-        async def call(**arguments: Any) -> Any:
-            return await self._call(arguments, None)
-
-        async def call_for(*, toolrail_context: ToolContext, **arguments: Any) -> Any:
-            return await self._call(arguments, toolrail_context)
-
-        return call_for if self._needs_grant or self.layout.idempotency_header else call
+        interface = Interface(call, call, None, _NO_NAMES, Docstring())
+        read_schema(interface, schema)
+        if self._needs_grant or self.layout.idempotency_header:
+            interface.parameters.append(Param(_CONTEXT, Kind.KEYWORD_ONLY, is_context=True))
+        return interface
 
     @property
     def _needs_grant(self) -> bool:
         return self.gets_credentials and self.credentials.need_context
 
-    async def _call(self, arguments: dict[str, Any], ctx: ToolContext | None) -> Any:
+    async def _call(self, ctx: ToolContext | None, arguments: dict[str, Any]) -> Any:
         if self.check is not None:
             arguments |= self.check(
                 {name: value for name, value in arguments.items() if name not in self.supplied}
@@ -180,9 +186,6 @@ class Endpoint:
         if missing := [name for name in layout.needed_together if name not in arguments]:
             raise NotSent(f"the body also needs {', '.join(map(repr, missing))}.")
         return fields
-
-
-_NO_BODY = object()
 
 
 def _cookies(header: str, fixed: Mapping[str, str], given: Pairs) -> str:

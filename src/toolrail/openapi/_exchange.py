@@ -145,7 +145,7 @@ class Exchange:
             }
         media_type = headers.get("content-type", "")
         kind = kind_of(media_type)
-        if (kind == BINARY and "charset=" not in media_type) or (not media_type and not _is_utf8(content)):
+        if kind == BINARY or (not media_type and not _is_utf8(content)):
             return Media(content, essence(media_type) or BINARY)
         text = _decoded(response, content)
         masked = mask(text)

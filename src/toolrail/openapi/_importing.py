@@ -1,6 +1,7 @@
 """Turns the chosen operations of a document into tools."""
 
 import logging
+import time
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cache
@@ -10,7 +11,6 @@ import httpx2
 
 from toolrail._data.errors import InvalidArguments, ToolDefinitionError, ToolError
 from toolrail._data.http_outcomes import TransientError
-from toolrail._signature.declared import read_raw_tool
 from toolrail._signature.interface import Interface
 from toolrail._tools.building import build_raw_spec, spec_from
 from toolrail._tools.groups import WITHHOLDING, GroupOptions, ImportedTools
@@ -147,8 +147,10 @@ class Importer:
         if operation.method not in _SAFE_METHODS:
             layout.idempotency_header = layout.idempotency_header or settings.idempotency_header
         gets_credentials = self._is_in_process or self._servers.gets_credentials(server)
-        if credentials.are_given and not gets_credentials:
-            notes.append(f"its server {origin_of(server)} gets no credentials (see credential_origins=)")
+        if (credentials.are_given or settings.base_url) and not gets_credentials:
+            notes.append(
+                f"it has its own server, {origin_of(server)}, which gets no credentials (see credential_origins=)"
+            )
 
         writer = SchemaWriter(self._schemas, settings.max_schema_chars)
         schema = writer.write(reader.arguments, reader.required)
@@ -169,8 +171,7 @@ class Importer:
             settings.max_reply_bytes,
             check,
         )
-        interface = read_raw_tool(endpoint.function(), schema, None)
-        interface.kwargs = None  # a name that the operation lacks has no place in its request
+        interface = endpoint.interface(schema)
         interface.notes += notes
         return interface, endpoint
 
@@ -192,6 +193,7 @@ class Importer:
         """Fixed headers go along only to an origin that the developer has named."""
         is_trusted = checked_origin(url, "spec") in self._origins
         headers = self._credentials.fixed_headers() if is_trusted else {}
+        deadline = time.monotonic() + DEFAULT_TIMEOUT
         data, shown = bytearray(), url.partition("?")[0]
         try:
             with httpx2.stream("GET", url, headers=headers, timeout=DEFAULT_TIMEOUT) as response:
@@ -202,6 +204,8 @@ class Importer:
                     data += chunk
                     if len(data) > MAX_DOCUMENT_BYTES:
                         raise ToolDefinitionError(f"{shown} is larger than {MAX_DOCUMENT_BYTES:,} bytes.")
+                    if time.monotonic() > deadline:
+                        raise ToolDefinitionError(f"{shown} did not arrive within {DEFAULT_TIMEOUT:g} s.")
         except (httpx2.HTTPError, httpx2.InvalidURL) as error:
             raise ToolDefinitionError(f"{shown} cannot be fetched: {type(error).__name__}: {error}") from None
         return bytes(data)

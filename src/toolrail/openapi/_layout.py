@@ -158,8 +158,7 @@ class OperationReader:
         if schema is None and (content := mapping(written.get("content"), "a parameter's content")):
             media_type, media = next(iter(content.items()))
             schema, is_json = mapping(media, "a media type").get("schema"), kind_of(str(media_type)) == JSON
-        node = _described(self._schemas.read(schema), written.get("description"))
-        node = node.but(deprecated=True) if written.get("deprecated") is True else node
+        node = self._schemas.described(schema, written.get("description"), written.get("deprecated") is True)
         argument = self._add(name, place, node, is_required)
         self.layout.parameters[argument] = Parameter.read(name, place, written, is_json)
         return argument
@@ -170,9 +169,12 @@ class OperationReader:
             str(name): mapping(rule, "an encoding")
             for name, rule in mapping(media.get("encoding"), "encoding").items()
         }
-        body = self.layout.body = Body(media_type, written.get("required") is True, encoding)
         declared = self._schemas.read(media.get("schema"))
         node = self._without_null(declared)
+        media_type = (
+            BINARY if "*" in media_type and kind_of(media_type) == JSON and _is_file(node) else media_type
+        )
+        body = self.layout.body = Body(media_type, written.get("required") is True, encoding)
         if body.kind == MULTIPART:
             node = self._with_files(node, body)
         if body.kind in (JSON, FORM, MULTIPART) and _is_flat(node):
@@ -219,19 +221,26 @@ class OperationReader:
         files = {}
         for form in (*self._members(node), node):
             for name, each in self._schemas.fields(form)[0].items():
-                each = self._without_null(each)
-                if _is_file(each):
-                    files[name] = self._file(each).rules
-                elif "items" in each.nested and _is_file(
-                    self._without_null(self._schemas.read(each.rules["items"]))
-                ):
-                    files[name] = each.rules | {"items": self._file(Node({})).rules}
+                if (rules := self._as_files(each)) is not None:
+                    files[name] = rules
         body.files = frozenset(files)
         if "properties" not in node.rules:
             return node
         return node.but(
             properties={name: files.get(name, each) for name, each in node.rules["properties"].items()}
         )
+
+    def _as_files(self, node: Node, depth: int = 3) -> dict[str, Any] | None:
+        """None unless the field is a file, a list of files, or a choice of those."""
+        node = self._without_null(node)
+        if _is_file(node):
+            return self._file(node).rules
+        if depth and "items" in node.nested:
+            items = self._as_files(self._schemas.read(node.rules["items"]), depth - 1)
+            return items and node.rules | {"items": items}
+        members = [each for each in self._members(node) if depth and types_of(each.rules) != ["null"]]
+        choices = [self._as_files(each, depth - 1) for each in members]
+        return {"anyOf": choices, "description": node.text} if choices and all(choices) else None
 
     def _file(self, node: Node) -> Node:
         return Node({**FILE_SCHEMA, "description": f"{node.text} {FILE_HINT}".lstrip()})

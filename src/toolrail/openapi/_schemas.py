@@ -62,7 +62,7 @@ class Node:
         """About how many characters `plain` takes as JSON."""
 
     def but(self, **changes: Any) -> "Node":
-        return Node(self.rules | changes, self.notes)
+        return Node(self.rules | changes, self.notes) if changes else self
 
 
 class Schemas:
@@ -71,6 +71,7 @@ class Schemas:
         self._ignores_siblings = document.is_swagger or document.version.startswith("3.0")
         self._nodes: dict[int, tuple[Any, Node]] = {}
         """By the id of the schema as written, which is kept so that the id stays its own."""
+        self._described: dict[tuple[int, str, bool], Node] = {}
         self._targets: dict[str, Node] = {}
 
     def read(self, written: Any, trail: tuple[str, ...] = ()) -> Node:
@@ -81,6 +82,18 @@ class Schemas:
             rules = self._combined(_keywords(written, notes), trail)
             known = self._nodes[id(written)] = (written, Node(rules, notes))
         return known[1]
+
+    def described(self, written: Any, text: Any, is_deprecated: bool) -> Node:
+        """A parameter's schema, with what the parameter says of itself. Many operations share one."""
+        key = (id(written), text if isinstance(text, str) else "", is_deprecated)
+        if key not in self._described:
+            changes = {
+                name: value
+                for name, value in zip(("description", "deprecated"), key[1:], strict=True)
+                if value
+            }
+            self._described[key] = self.read(written).but(**changes)
+        return self._described[key]
 
     def target(self, reference: str, trail: tuple[str, ...] = ()) -> Node:
         """The node that a reference leads to in the end."""
@@ -100,7 +113,7 @@ class Schemas:
             return node
         target = self.target(node.reference, trail)
         annotations = {key: held for key, held in node.rules.items() if key != "$ref"}
-        return target.but(**annotations) if annotations else target
+        return target.but(**annotations)
 
     def fields(self, node: Node) -> tuple[dict[str, Node], list[str]]:
         """The properties that a request may hold, and the names that it must. Read-only ones are neither."""

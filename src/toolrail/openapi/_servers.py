@@ -1,6 +1,7 @@
 """Works out where each operation's requests go, and which of those places may have credentials."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 from urllib.parse import urljoin, urlsplit
 
@@ -15,6 +16,7 @@ IN_PROCESS_URL = "http://localhost"
 _PORTS = {"http": 80, "https": 443}
 
 
+@lru_cache(64)
 def origin_of(url: str) -> str | None:
     """The scheme, host and port, or None if this is no absolute HTTP URL."""
     try:
@@ -47,9 +49,12 @@ class Servers:
         self._document = document
         self._variables = variables
         self._check_variables(operations)
-        self._declared = self._swagger_url() if document.is_swagger else self._first(document.root)
-        if not document.root.keys() & {"servers", "host"} and (shared := self._shared_origin(operations)):
-            self._declared = shared
+        try:
+            self._declared = self._main_url(operations)
+        except ToolDefinitionError:
+            if base_url is None:
+                raise
+            self._declared = ""
         self._base = base_url or self._declared
         self._trusted = {origin_of(self._base), *credential_origins} - {None}
 
@@ -76,13 +81,14 @@ class Servers:
         holder = next((each for each in (operation.fields, operation.item) if each.get("servers")), None)
         return None if holder is None else self._first(holder)
 
-    def _shared_origin(self, operations: Sequence[Operation]) -> str | None:
-        """For a document that names its one server on every path, and not at the top."""
-        try:
+    def _main_url(self, operations: Sequence[Operation]) -> str:
+        if self._document.is_swagger:
+            return self._swagger_url()
+        if not self._document.root.get("servers"):  # it may name its one server on every path instead
             urls = {self._own(operation) for operation in operations}
-        except ToolDefinitionError:
-            return None
-        return urls.pop() if len(urls) == 1 else None
+            if len(urls) == 1 and (shared := urls.pop()):
+                return shared
+        return self._first(self._document.root)
 
     def _swagger_url(self) -> str:
         root, source = self._document.root, urlsplit(self._document.url or "")

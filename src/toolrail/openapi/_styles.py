@@ -3,8 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Container, Iterator, Mapping
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import quote
 
 from pydantic_core import to_jsonable_python
@@ -34,8 +33,7 @@ class NotSent(ToolError):
         return f"The call was not run: {self.args[0]}"
 
 
-@dataclass(frozen=True, slots=True)
-class Parameter:
+class Parameter(NamedTuple):
     name: str
     place: str
     style: str
