@@ -83,6 +83,8 @@ def api(server, driven):
     def make(document, **options):
         registry = Registry()
         registry.wrap_openapi(document, **{"base_url": server.url, **options})
-        return driven(registry)
+        executor = driven(registry)
+        executor.registry = registry
+        return executor
 
     return make

@@ -150,7 +150,7 @@ def test_files_as_people_save_them(tmp_path, encoding):
             "enum": ["NO", "yes", "2024-01-01", "12:30", "007", "=", "1", "2"],
             "description": "Pays é",
         },
-        "n": {"type": ["number", "null"], "maximum": 1000, "description": "Pays é"},
+        "n": {"type": ["number", "null"], "maximum": 1000, "default": None, "description": "Pays é"},
     }
     (tmp_path / "api.json").write_text(json.dumps(CRM, indent="\t"), encoding)
     assert names(str(tmp_path / "api.json")) == names()
@@ -172,7 +172,7 @@ ALIASES = "a0: &a0 [1]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n},' * 9}]\n" f
         ("a.yaml", "a: 1\n---\nb: 2", "2 documents"),
         ("a.yaml", "a: &a [*a]", "no anchor"),
         ("a.yaml", ALIASES, "aliases stand for more"),
-        ("a.yaml", "a: " + "[" * 100_000, "nested too deeply"),
+        ("a.yaml", "a: " + "[" * 300 + "]" * 300, "nested too deeply"),
         ("a.yaml", "", "no OpenAPI document"),
     ],
     ids=lambda value: value[:20],

@@ -1,6 +1,7 @@
 import email
 import email.policy
 import json
+from types import SimpleNamespace
 from urllib.parse import parse_qsl, unquote
 
 import pytest
@@ -30,11 +31,11 @@ LIST, PAIR = ["a", "b c"], {"x": 1, "y": True}
 def driven():
     """How a request is written does not depend on the entry point."""
 
-    class Asking(Executor):
-        def ask(self, tool, /, **arguments):
-            return self.call_sync(ToolCall(tool, arguments))
+    def make(registry):
+        executor = Executor(registry)
+        return SimpleNamespace(ask=lambda tool, /, **arguments: executor.call_sync(ToolCall(tool, arguments)))
 
-    return Asking
+    return make
 
 
 @pytest.mark.parametrize(

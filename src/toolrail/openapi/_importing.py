@@ -149,7 +149,7 @@ class Importer:
         gets_credentials = self._is_in_process or self._servers.gets_credentials(server)
         if (credentials.are_given or settings.base_url) and not gets_credentials:
             notes.append(
-                f"it has its own server, {origin_of(server)}, which gets no credentials (see credential_origins=)"
+                f"its own server, {origin_of(server)}, gets no credentials (see credential_origins=)"
             )
 
         writer = SchemaWriter(self._schemas, settings.max_schema_chars)

@@ -14,7 +14,7 @@ from toolrail.openapi._schemas import CONDITIONS, Node, Schemas, is_portable
 
 _SMALL = 120
 """A referenced schema up to this size, with none inside it, is repeated wherever it is used."""
-_SHORTEST_TEXT = 60
+_SHORTEST_TEXT = 30
 _TEXT_OVERHEAD = len('"description": "", ')
 _REFERENCE_SIZE = 40
 _BULKY = ("enum", "pattern")
@@ -176,10 +176,10 @@ class SchemaWriter:
         room = self._limit - self._size
         share = max(room // top_texts - _TEXT_OVERHEAD, _SHORTEST_TEXT) if top_texts else 0
         is_tight = sum([len(text) + _TEXT_OVERHEAD for _, text in self._texts[:top_texts]]) > room
-        for index, (schema, text) in enumerate(self._texts):
+        for schema, text in self._texts:
             text = shorten(text, share) if is_tight else text
             room -= len(text) + _TEXT_OVERHEAD
-            if room < 0 and index >= top_texts:
+            if room < 0:
                 return
             schema["description"] = text
 

@@ -11,7 +11,7 @@ from toolrail._data.extras import needs_extra
 with needs_extra("openapi"):
     import yaml
 
-MAX_DEPTH = 500
+MAX_DEPTH = 200
 MAX_ALIASED_VALUES = 5_000_000
 
 _WORDS = {
