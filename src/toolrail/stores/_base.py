@@ -1,10 +1,10 @@
 """What toolrail needs of a store."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import ClassVar, NamedTuple
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 """Covers a store's layout and the records that toolrail keeps in it."""
 
 
@@ -20,27 +20,137 @@ class Charge(NamedTuple):
     """Without a window: forget the counter this many seconds after its last charge. None keeps it."""
 
 
+class CallRow(NamedTuple):
+    """One call's record: its JSON, and the columns that it is found by.
+
+    Text columns are at most 300 characters long, and hold no NUL or lone surrogate. Times are seconds since
+    the epoch, by the application's clock (`toolrail.extend.now`).
+    """
+
+    id: str
+    version: int
+    """1 for a new row, and one more at each write."""
+    created: float
+    """Never changes, and nor do `tool`, `user` and `run_id`."""
+    tool: str
+    body: str
+    """A JSON object, in ASCII."""
+    tenant: str | None = None
+    user: str | None = None
+    run_id: str | None = None
+    status: str | None = None
+    """Its status in the history. None keeps it out of the history."""
+    approval: str | None = None
+    """Its status among the approvals. None for most rows."""
+    match: str | None = None
+    """Shared by equal calls, for as long as this one may stand in the way of another."""
+    overlaps: bool = False
+    """If true, `match` blocks nobody until `due` has passed."""
+    once: str | None = None
+    """No two rows may hold the same value."""
+    due: float | None = None
+    """When its lease or its approval runs out."""
+    notify_at: float | None = None
+    """When a notification about it is to be sent."""
+    keep_until: float | None = None
+    """From this time the row counts as absent, and the store frees it. None while the call is open."""
+    pinned_until: float | None = None
+    """`delete_calls` spares it until this time."""
+
+
+class CallWrite(NamedTuple):
+    """Adds a row of version 1, or replaces the version before `row`'s.
+
+    It is refused if that is not what the store holds, or if another row holds the same `once`.
+    """
+
+    row: CallRow
+    check_match: bool = False
+    """Also refuse it if another row blocks `row.match`."""
+    ignore: Collection[str] = ()
+    """The ids of rows that do not count as blocking."""
+    durable: bool = True
+    """False if a power cut may lose the write, which spares a flush to disk."""
+
+
+class CallQuery(NamedTuple):
+    """Selects the rows that fit every field that is not None, in the order of (`created`, `id`)."""
+
+    tool: str | None = None
+    tenant: str | None = None
+    user: str | None = None
+    run_id: str | None = None
+    status: str | None = None
+    """`ANY` selects the rows that have one, and so does for `approval`."""
+    approval: str | None = None
+    match: str | None = None
+    """Selects only the rows that block this value now."""
+    once: str | None = None
+    since: float | None = None
+    """`created` is at least this."""
+    until: float | None = None
+    """`created` is less than this."""
+    due_by: float | None = None
+    """`due` is at most this."""
+    notify_by: float | None = None
+    after: tuple[float, str] | None = None
+    """The `created` and `id` of the last row of the page before."""
+    newest_first: bool = False
+    limit: int | None = None
+
+
+ANY = "*"
+
+
 class Store(ABC):
-    """Shared state: text records, counters and a cache, each with its own space of keys.
+    """Shared state: call rows, text entries, sets, counters and a cache, each with its own space of keys.
 
     Every method is atomic, is safe to call from any thread, and raises `StoreError` when it fails.
-    Times to live are in seconds, by the store's own clock. An expired record is an absent one.
+    Times to live are in seconds, by the store's own clock. Whatever has expired is absent.
     """
 
     shared: ClassVar[bool] = True
     """Whether other processes see it. Such a store does I/O, so async callers reach it from a thread."""
 
     @abstractmethod
+    def get_call(self, id: str) -> CallRow | None:
+        """Read a call's row."""
+
+    @abstractmethod
+    def find_calls(self, query: CallQuery) -> list[CallRow]:
+        """Read a page of rows, at a cost that does not grow with the store."""
+
+    @abstractmethod
+    def write_calls(self, writes: Sequence[CallWrite]) -> list[bool]:
+        """Apply the writes in order and in one commit, and say of each whether it was accepted."""
+
+    @abstractmethod
+    def renew_calls(self, versions: Sequence[tuple[str, int]], due: float) -> list[bool]:
+        """Set `due` on each row that still has this id and version, and say which did. The version stays."""
+
+    @abstractmethod
+    def delete_calls(self, before: float, tenant: str | None = None) -> int:
+        """Delete the rows created before a time that have a `keep_until` and are not pinned. Count them."""
+
+    @abstractmethod
+    def add_members(self, key: str, members: Collection[str], limit: int, ttl: float) -> None:
+        """Add short ASCII texts to a set until it holds `limit`, and keep the set for `ttl` from now."""
+
+    @abstractmethod
+    def has_members(self, key: str, members: Sequence[str]) -> list[bool]:
+        """Say of each text whether the set holds it."""
+
+    @abstractmethod
     def get(self, key: str) -> str | None:
-        """Read a record."""
+        """Read an entry."""
 
     @abstractmethod
     def swap(self, key: str, old: str | None, new: str | None, ttl: float | None = None) -> bool:
-        """Set a record to `new` only if it is now `old`. None means absent; no `ttl` keeps it for good."""
+        """Set an entry to `new` only if it is now `old`. None means absent; no `ttl` keeps it for good."""
 
     @abstractmethod
     def scan(self, prefix: str) -> Iterator[tuple[str, str]]:
-        """Give the key and text of each record whose key starts with `prefix`, in any order."""
+        """Give the key and text of each entry whose key starts with `prefix`, in any order."""
 
     @abstractmethod
     def charge(self, charges: Sequence[Charge]) -> int | None:
