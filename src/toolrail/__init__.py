@@ -4,17 +4,30 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from toolrail._core.events import Event as Event
     from toolrail._core.executor import Executor as Executor
     from toolrail._core.invocation import Invocation as Invocation
+    from toolrail._core.ledger.review import Filters as Filters
+    from toolrail._core.ledger.views import Approval as Approval
+    from toolrail._core.ledger.views import ApprovalStatus as ApprovalStatus
+    from toolrail._core.ledger.views import CallRecord as CallRecord
+    from toolrail._core.ledger.views import LogEntry as LogEntry
+    from toolrail._core.ledger.views import RecordStatus as RecordStatus
+    from toolrail._core.loop import LoopOptions as LoopOptions
+    from toolrail._core.loop import LoopResult as LoopResult
     from toolrail._core.loop import run_turns as run_turns
     from toolrail._core.loop import run_turns_sync as run_turns_sync
-    from toolrail._core.steps.approval.record import Approval as Approval
-    from toolrail._core.steps.approval.record import Decision as Decision
-    from toolrail._core.steps.approval.terminal import ask_in_terminal as ask_in_terminal
+    from toolrail._core.settings import Approver as Approver
+    from toolrail._core.settings import GuardLike as GuardLike
     from toolrail._core.steps.budget import Budget as Budget
-    from toolrail._core.steps.events import Event as Event
     from toolrail._core.steps.guards import Guard as Guard
+    from toolrail._core.steps.policies import Policy as Policy
+    from toolrail._core.terminal import ask_in_terminal as ask_in_terminal
     from toolrail._core.tool_search import ToolSearch as ToolSearch
+    from toolrail._data.approvers import Approvers as Approvers
+    from toolrail._data.approvers import Decision as Decision
+    from toolrail._data.approvers import NeedsApproval as NeedsApproval
+    from toolrail._data.calls import Stop as Stop
     from toolrail._data.calls import ToolCall as ToolCall
     from toolrail._data.calls import ToolResult as ToolResult
     from toolrail._data.calls import Turn as Turn
@@ -26,6 +39,7 @@ if TYPE_CHECKING:
     from toolrail._data.errors import CallError as CallError
     from toolrail._data.errors import InvalidArguments as InvalidArguments
     from toolrail._data.errors import OutcomeUnknown as OutcomeUnknown
+    from toolrail._data.errors import Status as Status
     from toolrail._data.errors import StoreError as StoreError
     from toolrail._data.errors import ToolCrashed as ToolCrashed
     from toolrail._data.errors import ToolDefinitionError as ToolDefinitionError
@@ -47,10 +61,14 @@ if TYPE_CHECKING:
     from toolrail._results.result_types import register_result_type as register_result_type
     from toolrail._runtime.on_loop import is_running_in_event_loop as is_running_in_event_loop
     from toolrail._runtime.owner_thread import OwnerThread as OwnerThread
+    from toolrail._runtime.runtime import Runtime as Runtime
     from toolrail._signature.sources import register_parameter_source as register_parameter_source
     from toolrail._tools.function_schema import FunctionSchema as FunctionSchema
     from toolrail._tools.function_schema import get_schemas as get_schemas
     from toolrail._tools.function_type import FunctionType as FunctionType
+    from toolrail._tools.options import PolicyOptions as PolicyOptions
+    from toolrail._tools.options import SharedOptions as SharedOptions
+    from toolrail._tools.options import ToolOptions as ToolOptions
     from toolrail._tools.registry import Registry as Registry
     from toolrail._tools.spec import ToolSpec as ToolSpec
     from toolrail.providers import ReplyError as ReplyError
@@ -66,9 +84,16 @@ if TYPE_CHECKING:
 
 # Each name loads on first use, so a program pays only for the parts that it touches.
 _EXPORTS = {
-    "_data.calls": "ToolCall ToolResult Turn",
+    "_core.ledger.views": "Approval ApprovalStatus CallRecord LogEntry RecordStatus",
+    "_data.approvers": "Approvers Decision NeedsApproval",
+    "_core.ledger.review": "Filters",
+    "_core.settings": "Approver GuardLike",
+    "_core.steps.policies": "Policy",
+    "_runtime.runtime": "Runtime",
+    "_tools.options": "PolicyOptions SharedOptions ToolOptions",
+    "_data.calls": "Stop ToolCall ToolResult Turn",
     "_data.context": "ToolContext",
-    "_data.errors": "ApprovalError ApprovalPending BudgetExceeded CallDenied CallError InvalidArguments "
+    "_data.errors": "Status ApprovalError ApprovalPending BudgetExceeded CallDenied CallError InvalidArguments "
     "OutcomeUnknown StoreError ToolCrashed ToolDefinitionError ToolError ToolrailError ToolTimeout "
     "UnknownTool",
     "_data.media": "Media",
@@ -85,15 +110,14 @@ _EXPORTS = {
     "_function_tool.views": "Function FunctionDefinition FunctionOutput",
     "_tools.function_type": "FunctionType",
     "training": "Component FunGradComponent GradComponent Parameter",
-    "_core.steps.approval.record": "Approval Decision",
-    "_core.steps.approval.terminal": "ask_in_terminal",
+    "_core.terminal": "ask_in_terminal",
     "_core.steps.budget": "Budget",
-    "_core.steps.events": "Event",
+    "_core.events": "Event",
     "_core.steps.guards": "Guard",
     "_core.invocation": "Invocation",
     "_runtime.on_loop": "is_running_in_event_loop",
     "_runtime.owner_thread": "OwnerThread",
-    "_core.loop": "run_turns run_turns_sync",
+    "_core.loop": "LoopOptions LoopResult run_turns run_turns_sync",
     "_core.tool_search": "ToolSearch",
     "providers": "ReplyError",
     "sandbox": "SandboxLimits SandboxResult code_mode sandbox_exec sandbox_exec_async",

@@ -5,73 +5,89 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import groupby
 from types import MappingProxyType
 
-from toolrail._core.invocation import Handler, Invocation
 from toolrail._core.pipeline import Pipeline
+from toolrail._core.state import CallState, Handler
 from toolrail._data.calls import ToolResult
 from toolrail._runtime.jobs import Outcome
 
 
 class Batches:
-    def __init__(self, pipeline: Pipeline, concurrency: int, execute: Handler | None = None) -> None:
+    def __init__(
+        self, pipeline: Pipeline, concurrency: int, may_wait: bool, execute: Handler | None = None
+    ) -> None:
         """`execute` stands in for the pipeline's own, for a front that watches each call."""
         self._pipeline = pipeline
         self._execute = execute or pipeline.execute
         self._concurrency = concurrency
+        self._may_wait = may_wait
 
     async def run(
         self,
-        calls: Sequence[Invocation],
-        holds: bool = False,
-        begun: Mapping[Invocation, Outcome] = MappingProxyType({}),
+        calls: Sequence[CallState],
+        in_reply: bool = False,
+        begun: Mapping[CallState, Outcome] = MappingProxyType({}),
     ) -> list[ToolResult]:
-        """With `holds`, whatever follows a pending call is recorded for later, so that the order is kept."""
+        """In a reply, a call that waits for approval holds those after it, and one that is refused stops them."""
         if len(calls) == 1 and not begun:
             return [await self._execute(calls[0])]
         results: list[ToolResult] = []
-        waiting = False
-        for group in self.groups(calls):
-            if waiting:
-                for call in group:
-                    call.held = True
+        held = stopped = False
+        for group in self.groups(calls, in_reply):
+            for call in group if held or stopped else ():
+                if call not in begun:
+                    call.held, call.stopped = held, stopped
             if len(group) == 1 and not begun:
                 answered = [await self._execute(group[0])]
             else:
                 answered = await self._together(group, begun)
-            waiting = waiting or (holds and any(result.status == "pending" for result in answered))
+            if in_reply:
+                held = held or (self._may_wait and any(result.status == "pending" for result in answered))
+                stopped = stopped or any(call.not_approved for call in group)
             results += answered
         return results
 
-    def groups(self, calls: Iterable[Invocation]) -> Iterator[list[Invocation]]:
+    def groups(self, calls: Iterable[CallState], in_reply: bool = False) -> Iterator[list[CallState]]:
         """The calls in order, with those that may overlap together."""
         for overlaps, members in groupby(calls, self._overlaps):
             neighbours = list(members)
-            yield from [neighbours] if overlaps else ([call] for call in neighbours)
+            if not overlaps:
+                yield from ([call] for call in neighbours)
+            else:
+                yield from self._split_at_approvals(neighbours) if in_reply else [neighbours]
 
-    def begin_early(self, call: Invocation, begun: Iterable[Outcome]) -> Outcome | None:
+    def _split_at_approvals(self, calls: list[CallState]) -> Iterator[list[CallState]]:
+        """A call that a denial would stop cannot start beside one that may be denied."""
+        group: list[CallState] = []
+        may_be_denied = False
+        for call in calls:
+            spec = self._pipeline.spec_named(call.request.name)
+            assert spec is not None
+            if may_be_denied and not spec.policy.idempotent:
+                yield group
+                group, may_be_denied = [], False
+            group.append(call)
+            may_be_denied = may_be_denied or spec.policy.may_ask
+        yield group
+
+    def begin_early(self, call: CallState, begun: Iterable[Outcome]) -> Outcome | None:
         """Start a call before its reply has ended, if no harm is done should the reply then be cut off."""
         spec = self._pipeline.spec_named(call.request.name)
-        if (
-            spec is None
-            or not (self._overlaps(call) and spec.policy.idempotent)
-            or spec.policy.require_approval
-        ):
+        if spec is None or not (self._overlaps(call) and spec.policy.idempotent) or spec.policy.may_ask:
             return None
         if sum(not outcome.is_set for outcome in begun) >= self._concurrency:
             return None
         return call.runtime.spawn(self._execute, call)
 
-    def _overlaps(self, call: Invocation) -> bool:
+    def _overlaps(self, call: CallState) -> bool:
         spec = self._pipeline.spec_named(call.request.name)
         if spec is None or not spec.policy.parallel_safe:
             return False
         # A sync caller's calls overlap on threads, and an inline tool has asked to stay off those.
         return not (call.runtime.blocks and spec.policy.isolation == "inline")
 
-    async def _together(
-        self, group: list[Invocation], begun: Mapping[Invocation, Outcome]
-    ) -> list[ToolResult]:
+    async def _together(self, group: list[CallState], begun: Mapping[CallState, Outcome]) -> list[ToolResult]:
         runtime, queue = group[0].runtime, deque(group)
-        results: dict[Invocation, ToolResult] = {}
+        results: dict[CallState, ToolResult] = {}
 
         async def lane() -> None:
             while True:

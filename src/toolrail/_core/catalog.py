@@ -145,6 +145,9 @@ class Catalog:
     def _is_tool(self, name: str) -> bool:
         return name in self._registry or name in self.builtins or (name == CALL_TOOL and bool(self._pair))
 
+    def provider(self, provider: str | Provider) -> Provider:
+        return self._cache(provider).provider
+
     def _cache(self, provider: str | Provider) -> _Renderings:
         if isinstance(provider, str) and (cache := self._renderings.get(provider)):
             return cache  # this also finds an unregistered provider for the paused turns that it made here

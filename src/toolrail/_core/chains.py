@@ -1,88 +1,80 @@
 """Builds each tool's chain of policies. A policy that is off is left out of it."""
 
-from typing import NoReturn
-
-from toolrail._core.invocation import Handler, Invocation
+from toolrail._core.caller import require_tenant
+from toolrail._core.events import Events
+from toolrail._core.ledger.switches import Switches
+from toolrail._core.recorder import Recorder
 from toolrail._core.settings import Settings
-from toolrail._core.steps.approval.book import ApprovalBook
-from toolrail._core.steps.approval.drafts import Drafts
-from toolrail._core.steps.approval.gate import ApprovalGate
-from toolrail._core.steps.approval.pausing import pausing
+from toolrail._core.state import Handler
+from toolrail._core.steps.approval import ApprovalStep
 from toolrail._core.steps.attempt import attempting
 from toolrail._core.steps.budget import charging, meters_of
 from toolrail._core.steps.cache import ResultCache
-from toolrail._core.steps.events import Events
-from toolrail._core.steps.guards import filtering, screening
-from toolrail._core.steps.identity import Identity
-from toolrail._core.steps.locking import behind_own_thread, capped, in_run_order, one_at_a_time
-from toolrail._core.steps.policies import applying, injecting
-from toolrail._core.steps.repeats import UnknownOutcomes
+from toolrail._core.steps.gate import Gate
+from toolrail._core.steps.guards import filtering
+from toolrail._core.steps.injection import injecting
+from toolrail._core.steps.locking import behind_own_thread, capped, one_at_a_time
+from toolrail._core.steps.once import noting_success
+from toolrail._core.steps.policies import applying
 from toolrail._core.steps.retries import retrying
-from toolrail._data.errors import InvalidArguments, ToolDefinitionError, ToolPaused
+from toolrail._data.errors import ToolDefinitionError
 from toolrail._tools.spec import ToolSpec
-from toolrail.stores import Store
 
 
 class Chains:
-    """guards -> approval -> own policies -> cache -> budget -> locks -> attempts, built from the end."""
+    """inject -> guards, approval and the ledger -> own policies -> cache -> budget -> locks -> attempts."""
 
-    def __init__(self, settings: Settings, state: Store) -> None:
+    def __init__(self, settings: Settings, recorder: Recorder, switches: Switches, events: Events) -> None:
         self._settings = settings
-        self._state = state
-        self._identity = Identity(settings.tenant)
-        self._meters = meters_of(settings.budget_list, list(settings.registry), self._identity)
-        self._cache = ResultCache(state, self._identity)
-        self.unknown = UnknownOutcomes(self._identity)
-        self.events = Events(settings.on_event)
-        self.drafts = Drafts(self._identity, settings.approval_ttl)
-        self.book = None if settings.store is None else ApprovalBook(state, self.events.approval)
+        self._recorder = recorder
+        self._switches = switches
+        self._events = events
+        self._store = recorder.ledger.store
+        self._meters = meters_of(settings.budget_list, list(settings.registry), settings.tenant is not None)
+        self._cache = ResultCache(self._store)
 
-    def build(self, spec: ToolSpec, in_run: bool, recorded: bool) -> Handler:
-        """A `recorded` chain is for resumed and held calls, which always pass the approval step."""
+    def needs_gate(self, spec: ToolSpec) -> bool:
+        """Whether every call of a tool has to pass the gate, even with no store, key or run."""
+        return bool(spec.policy.once) or self._screens(spec)
+
+    def build(self, spec: ToolSpec, in_run: bool, gated: bool) -> Handler:
+        """A chain is built from its end."""
         settings = self._settings
+        if settings.store is not None and settings.tenant is None and spec in settings.registry:
+            require_tenant(spec)  # for a tool that was added after the executor was made
+        guards = [guard for guard in settings.guard_list if guard.selects(spec)]
         handler = self._execution(spec, in_run)
         for policy in reversed(tuple(settings.policies)):
             handler = applying(policy, handler)
-        if self.book is not None and ToolPaused in spec.errors:
-            handler = pausing(self.book, self.drafts, handler)
-        guards = [guard for guard in settings.guard_list if guard.selects(spec)]
-        if recorded or spec.policy.require_approval:
-            on_decision = self.events.approval
-            handler = ApprovalGate(self.book, settings.approver, self.drafts, guards, on_decision, handler)
-        if any(guard.before for guard in guards):
-            handler = screening(guards, handler)
+        if gated:
+            approval = ApprovalStep(self._recorder, settings.approver, guards, self._events)
+            handler = Gate(
+                spec, self._recorder, self._switches, approval, self._screens(spec), in_run, handler
+            )
         if any(guard.after or guard.redact for guard in guards):
             handler = filtering(guards, handler)
         return injecting(handler) if spec.inject else handler
 
-    def refusing(self, spec: ToolSpec, error: InvalidArguments) -> Handler:
-        """A chain that only raises, through the redactors: a validator's message may hold anything."""
-
-        async def refuse(call: Invocation) -> NoReturn:
-            raise error
-
-        guards = [guard for guard in self._settings.guard_list if guard.redact and guard.selects(spec)]
-        return filtering(guards, refuse) if guards else refuse
+    def _screens(self, spec: ToolSpec) -> bool:
+        is_guarded = any(guard.before and guard.selects(spec) for guard in self._settings.guard_list)
+        return is_guarded or spec.policy.may_ask
 
     def _execution(self, spec: ToolSpec, in_run: bool) -> Handler:
         policy = spec.policy
         handler = self._attempt(spec)
         if policy.retries:
             handler = retrying(policy, handler)
+        if policy.once:
+            handler = noting_success(handler)
         if cap := self._settings.caps.get(policy.kind):
-            handler = capped(policy.kind, cap, self._state, handler)
+            handler = capped(policy.kind, cap, self._store, handler)
         if spec.owner is not None:
             handler = one_at_a_time(spec, handler)
         if in_run:
             handler = behind_own_thread(spec, handler)
-        # Outside a run this step is left out until it has work to do, which spares the plain call.
-        if not policy.idempotent and (in_run or spec.name in self.unknown.tools):
-            handler = self.unknown.refusing_repeats(handler)
-        if in_run:
-            handler = in_run_order(spec, handler)
         if meters := [meter for meter in self._meters if meter.budget.selects(spec)]:
-            handler = charging(spec, meters, self._state, handler)
-        return self._cache.caching(policy.cache_ttl, handler) if policy.cache_ttl else handler
+            handler = charging(spec, meters, self._store, handler)
+        return self._cache.caching(spec, handler) if policy.cache_ttl else handler
 
     def _attempt(self, spec: ToolSpec) -> Handler:
         if spec.policy.remote:

@@ -3,25 +3,42 @@
 import dataclasses
 from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
-from typing import Any, Self, TypeVar
+from typing import Any, Self, TypeVar, Unpack
 
+from toolrail._core import resuming
 from toolrail._core.batch import Batches
+from toolrail._core.caller import as_name
 from toolrail._core.catalog import Catalog
 from toolrail._core.chains import Chains
-from toolrail._core.invocation import Invocation
+from toolrail._core.events import Events
+from toolrail._core.lease import poll_pauses
+from toolrail._core.ledger.ledger import Ledger
+from toolrail._core.ledger.record import Record
+from toolrail._core.ledger.review import Filters, Review
+from toolrail._core.ledger.switches import Switches
+from toolrail._core.ledger.views import (
+    Approval,
+    ApprovalStatus,
+    CallRecord,
+    RecordStatus,
+    approval_of,
+    call_record_of,
+)
 from toolrail._core.paging import Pager
+from toolrail._core.paused_turns import PausedTurns
 from toolrail._core.pipeline import Pipeline
-from toolrail._core.resuming import Resumer
+from toolrail._core.recorder import Recorder
 from toolrail._core.settings import Settings
-from toolrail._core.steps.approval.book import ApprovalBook
-from toolrail._core.steps.approval.record import Approval, ApprovalStatus, Decision
-from toolrail._core.steps.identity import Identity
-from toolrail._core.steps.storage import on_store
+from toolrail._core.state import CallState
+from toolrail._core.steps.edits import check_edits
+from toolrail._core.storage import on_store
 from toolrail._core.tool_search import ToolSearch
 from toolrail._core.turns import Turns
+from toolrail._data.approvers import Decision
 from toolrail._data.calls import ToolCall, ToolResult, Turn
 from toolrail._data.context import ToolContext
-from toolrail._data.errors import ApprovalError
+from toolrail._data.errors import ApprovalError, StoreError
+from toolrail._runtime import clock
 from toolrail._runtime.blocking import BLOCKING, run_blocking
 from toolrail._runtime.on_loop import ASYNC
 from toolrail._runtime.runtime import Runtime
@@ -39,72 +56,93 @@ class Executor(Settings):
     Each async method has a `_sync` twin, which also works inside a running event loop.
     """
 
+    _origin: "Executor | None" = None
+    """The executor that this one was made from, while it is being made."""
+    _waits_in_memory = False
+
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.store is not None:
-            state = open_store(self.store)
-            object.__setattr__(self, "store", state)
+            object.__setattr__(self, "store", open_store(self.store))
+        origin, self._origin = self._origin, None
+        if origin is not None and origin.store is self.store:
+            self._ledger: Ledger = origin._ledger
+            self._switches: Switches = origin._switches
         else:
-            state = self._memory or MemoryStore()
-            object.__setattr__(self, "_memory", state)
+            self._ledger = Ledger(MemoryStore() if self.store is None else open_store(self.store))
+            self._switches = Switches(self._ledger)
+        may_wait, events = self.store is not None or self._waits_in_memory, Events(self.on_event)
         search = ToolSearch() if self.search is True else self.search or None
-        pager = Pager(state, Identity(self.tenant), self.max_result_chars) if self.paging else None
-        chains = Chains(self, state)
-        self._book = chains.book
+        pager = Pager(self._ledger.store, self.tenant, self.max_result_chars) if self.paging else None
+        self._recorder = recorder = Recorder(self, self._ledger, may_wait)
         self._catalog = Catalog(self.registry, self.visible, search, [pager.spec] if pager else ())
-        self._pipeline = Pipeline(self, chains, self._catalog.builtins, pager)
+        chains = Chains(self, recorder, self._switches, events)
+        self._pipeline = Pipeline(self, chains, recorder, events, self._catalog.builtins, pager)
         self._execute = self._pipeline.execute
-        self._batches = Batches(self._pipeline, self.concurrency)
-        self._resumer = Resumer(chains.book, chains.drafts, self._pipeline) if chains.book else None
-        self._turns = Turns(self._catalog, self._batches, self._resumer)
+        self._batches = Batches(self._pipeline, self.concurrency, may_wait)
+        paused = PausedTurns(self, self._ledger, self._pipeline)
+        self._turns = Turns(self._catalog, self._batches, paused, may_wait)
+        self._own_tenant = self.tenant if isinstance(self.tenant, str) else None
+        self._review = Review(self._ledger, self._own_tenant, self._check_edits, events.approval)
 
     def __repr__(self) -> str:
         return f"<Executor of {len(self.registry)} tools>"
 
     def replace(self, **settings: Any) -> Self:
-        """An executor with some settings changed, which shares this one's store and budget counts."""
-        return dataclasses.replace(self, **settings)
+        """An executor with some settings changed, which shares this one's store, records and budget counts."""
+        return self._derived(self._waits_in_memory, settings)
 
     @cached_property
     def pausable(self) -> Self:
         """This executor, or if it has no store, a twin whose approvals wait in memory."""
-        return self if self.store is not None else self.replace(store=self._memory)
+        return self if self._recorder.may_wait else self._derived(True, {})
 
-    def specs(self, ctx: ToolContext | None = None) -> list[ToolSpec]:
+    def _derived(self, waits_in_memory: bool, settings: Mapping[str, Any]) -> Self:
+        twin = object.__new__(type(self))
+        twin._origin, twin._waits_in_memory = self, waits_in_memory
+        current = {field.name: getattr(self, field.name) for field in dataclasses.fields(Settings)}
+        Settings.__init__(twin, **{**current, **settings})
+        return twin
+
+    def specs(self, ctx: ToolContext[Any] | None = None) -> list[ToolSpec]:
         """The tools that this caller may call."""
         ctx, visible = ctx or ToolContext(), self.visible
         shown = [spec for spec in self.registry if visible is None or visible(spec, ctx)]
         return shown + list(self._catalog.builtins.values())
 
     def tools(
-        self, provider: str | Provider, ctx: ToolContext | None = None, strict: bool = True
+        self, provider: str | Provider, ctx: ToolContext[Any] | None = None, strict: bool = True
     ) -> list[Any]:
         """The tool list for a provider's request."""
         return self._catalog.tools(provider, ctx, strict)
 
     # Calls
 
-    async def run(self, name: str, args: Arguments = "", ctx: ToolContext | None = None) -> Any:
+    async def run(self, name: str, args: Arguments = "", ctx: ToolContext[Any] | None = None) -> Any:
         """Give the tool's value, or raise a `CallError`."""
-        return (await self._execute(Invocation(ToolCall(name, args), ctx, ASYNC, renders=False))).unwrap()
+        return (await self._execute(CallState(ToolCall(name, args), ctx, ASYNC, renders=False))).unwrap()
 
-    def run_sync(self, name: str, args: Arguments = "", ctx: ToolContext | None = None) -> Any:
-        call = Invocation(ToolCall(name, args), ctx, BLOCKING, renders=False)
+    def run_sync(self, name: str, args: Arguments = "", ctx: ToolContext[Any] | None = None) -> Any:
+        call = CallState(ToolCall(name, args), ctx, BLOCKING, renders=False)
         return run_blocking(self._execute(call)).unwrap()
 
-    async def call(self, call: ToolCall, ctx: ToolContext | None = None) -> ToolResult:
+    async def call(self, call: ToolCall, ctx: ToolContext[Any] | None = None) -> ToolResult:
         """Answer one call. Whatever goes wrong is in the result."""
-        return await self._execute(Invocation(call, ctx, ASYNC))
+        return await self._execute(CallState(call, ctx, ASYNC))
 
-    def call_sync(self, call: ToolCall, ctx: ToolContext | None = None) -> ToolResult:
-        return run_blocking(self._execute(Invocation(call, ctx, BLOCKING)))
+    def call_sync(self, call: ToolCall, ctx: ToolContext[Any] | None = None) -> ToolResult:
+        return run_blocking(self._execute(CallState(call, ctx, BLOCKING)))
 
-    async def call_many(self, calls: Iterable[ToolCall], ctx: ToolContext | None = None) -> list[ToolResult]:
+    async def call_many(
+        self, calls: Iterable[ToolCall], ctx: ToolContext[Any] | None = None
+    ) -> list[ToolResult]:
         """Answer several calls in order. Neighbours that are `parallel_safe` overlap."""
-        return await self._batches.run([Invocation(call, ctx, ASYNC) for call in calls])
+        return await self._batches.run([CallState(call, ctx, ASYNC) for call in calls])
 
-    def call_many_sync(self, calls: Iterable[ToolCall], ctx: ToolContext | None = None) -> list[ToolResult]:
-        return run_blocking(self._batches.run([Invocation(call, ctx, BLOCKING) for call in calls]))
+    def call_many_sync(
+        self, calls: Iterable[ToolCall], ctx: ToolContext[Any] | None = None
+    ) -> list[ToolResult]:
+        return run_blocking(self._batches.run([CallState(call, ctx, BLOCKING) for call in calls]))
 
     # Turns
 
@@ -112,7 +150,7 @@ class Executor(Settings):
         self,
         provider: str | Provider,
         reply: Any,
-        ctx: ToolContext | None = None,
+        ctx: ToolContext[Any] | None = None,
         *,
         strict: bool | None = None,
     ) -> Turn:
@@ -126,7 +164,7 @@ class Executor(Settings):
         self,
         provider: str | Provider,
         reply: Any,
-        ctx: ToolContext | None = None,
+        ctx: ToolContext[Any] | None = None,
         *,
         strict: bool | None = None,
     ) -> Turn:
@@ -136,7 +174,7 @@ class Executor(Settings):
         self,
         provider: str | Provider,
         stream: Any,
-        ctx: ToolContext | None = None,
+        ctx: ToolContext[Any] | None = None,
         *,
         early: bool = False,
         on_chunk: Callable[[Any], Any] | None = None,
@@ -149,7 +187,7 @@ class Executor(Settings):
         self,
         provider: str | Provider,
         stream: Any,
-        ctx: ToolContext | None = None,
+        ctx: ToolContext[Any] | None = None,
         *,
         early: bool = False,
         on_chunk: Callable[[Any], Any] | None = None,
@@ -159,82 +197,181 @@ class Executor(Settings):
             self._turns.answer_stream(BLOCKING, provider, stream, ctx, early, on_chunk, strict)
         )
 
-    # Approvals
+    # Resuming
 
-    async def approvals(self, status: ApprovalStatus | None = "pending") -> list[Approval]:
+    async def resume(self, id: str, ctx: ToolContext[Any] | None = None) -> ToolResult:
+        """Run an approved call, or give its stored result if someone already has."""
+        return await self._resume(ASYNC, id, ctx)
+
+    def resume_sync(self, id: str, ctx: ToolContext[Any] | None = None) -> ToolResult:
+        return run_blocking(self._resume(BLOCKING, id, ctx))
+
+    async def _resume(self, runtime: Runtime, id: str, ctx: ToolContext[Any] | None) -> ToolResult:
+        call = await self._loaded(runtime, id, ctx)
+        call.is_out_of_turn = True
+        return await self._execute(call)
+
+    async def _loaded(self, runtime: Runtime, id: str, ctx: ToolContext[Any] | None) -> CallState:
+        """The call of a record. For one that a program of this executor waits for, it is the program."""
+        call = CallState(ToolCall("resume"), ctx, runtime)
+        call.tenant = self.tenant
+        await resuming.load(call, self._ledger, id)
+        if call.record and call.record.parent and self._pipeline.spec_named(call.record.tool) is None:
+            return await self._loaded(runtime, call.record.parent, ctx)
+        return call
+
+    async def resume_turn(self, turn: Turn | str, ctx: ToolContext[Any] | None = None) -> Turn:
+        """Finish a paused turn, given it or its id. The new messages stand in place of the old."""
+        return await self._turns.resume(ASYNC, _id_of(turn), ctx)
+
+    def resume_turn_sync(self, turn: Turn | str, ctx: ToolContext[Any] | None = None) -> Turn:
+        return run_blocking(self._turns.resume(BLOCKING, _id_of(turn), ctx))
+
+    async def wait_for_decision(self, id: str, timeout: float | None = None) -> Approval:
+        """Wait until a call is no longer pending, wherever it is decided. At the timeout it still is."""
+        return await self._wait_for_decision(ASYNC, id, timeout)
+
+    def wait_for_decision_sync(self, id: str, timeout: float | None = None) -> Approval:
+        return run_blocking(self._wait_for_decision(BLOCKING, id, timeout))
+
+    async def _wait_for_decision(self, runtime: Runtime, id: str, timeout: float | None) -> Approval:
+        deadline, pauses = clock.monotonic() + (float("inf") if timeout is None else timeout), poll_pauses()
+        while True:
+            left = deadline - clock.monotonic()
+            try:
+                approval = await on_store(runtime, self._ledger.store, self.approval_sync, id)
+                if approval.status != "pending" or left <= 0:
+                    return approval
+            except StoreError:  # a wait of hours should outlast a restart of the store
+                if left <= 0:
+                    raise
+            await runtime.sleep(min(next(pauses), left))
+
+    # Approvals and the history
+
+    async def history(
+        self, *, status: RecordStatus | None = None, **filters: Unpack[Filters]
+    ) -> list[CallRecord]:
+        """The recorded calls, newest first: 100 of them, unless `limit` says otherwise."""
+        return await self._on_store(lambda: self.history_sync(status=status, **filters))
+
+    def history_sync(
+        self, *, status: RecordStatus | None = None, **filters: Unpack[Filters]
+    ) -> list[CallRecord]:
+        if self.store is None:
+            raise ApprovalError("The history is kept in a store, and this executor has none. Pass store=.")
+        return self._review.history(status, filters)
+
+    async def record(self, id: str) -> CallRecord:
+        """One call of the history."""
+        return await self._on_store(self.record_sync, id)
+
+    def record_sync(self, id: str) -> CallRecord:
+        return call_record_of(self._review.record(id))
+
+    async def approvals(
+        self, status: ApprovalStatus | None = "pending", **filters: Unpack[Filters]
+    ) -> list[Approval]:
         """The approvals in one state, or with None in any, oldest first."""
-        return await self._on_book(self.approvals_sync, status)
+        return await self._on_store(lambda: self.approvals_sync(status, **filters))
 
-    def approvals_sync(self, status: ApprovalStatus | None = "pending") -> list[Approval]:
-        return self._need(self._book).list(status)
+    def approvals_sync(
+        self, status: ApprovalStatus | None = "pending", **filters: Unpack[Filters]
+    ) -> list[Approval]:
+        return self._review.approvals(status, filters)
 
     async def approval(self, id: str) -> Approval:
         """What there is to decide about an approval id."""
-        return await self._on_book(self.approval_sync, id)
+        return await self._on_store(self.approval_sync, id)
 
     def approval_sync(self, id: str) -> Approval:
-        return self._need(self._book).to_decide(id)
+        return approval_of(self._review.record(id))
 
     async def approve(
-        self, id: str, arguments: Mapping[str, Any] | None = None, by: str | None = None
+        self,
+        id: str,
+        arguments: Mapping[str, Any] | None = None,
+        by: str | None = None,
+        roles: str | Iterable[str] = (),
+        version: int | None = None,
     ) -> Approval:
-        """Let a pending call run when it is resumed, with `arguments` laid over its own."""
-        return await self._on_book(self.approve_sync, id, arguments, by)
+        """Approve a pending call, with `arguments` laid over its own. It runs when it is resumed.
+
+        `version` is that of the `Approval` which the person saw. If the call has changed since, this raises.
+        """
+        return await self._on_store(self.approve_sync, id, arguments, by, roles, version)
 
     def approve_sync(
-        self, id: str, arguments: Mapping[str, Any] | None = None, by: str | None = None
+        self,
+        id: str,
+        arguments: Mapping[str, Any] | None = None,
+        by: str | None = None,
+        roles: str | Iterable[str] = (),
+        version: int | None = None,
     ) -> Approval:
-        return self._need(self._book).decide(id, Decision(True, None, arguments, by))
+        return self._review.decide(id, Decision(True, None, arguments, as_name(by, "by="), roles), version)
 
     async def deny(self, id: str, reason: str | None = None, by: str | None = None) -> Approval:
         """Refuse a call that has not run yet. The model reads `reason`."""
-        return await self._on_book(self.deny_sync, id, reason, by)
+        return await self._on_store(self.deny_sync, id, reason, by)
 
     def deny_sync(self, id: str, reason: str | None = None, by: str | None = None) -> Approval:
-        return self._need(self._book).decide(id, Decision(False, reason, None, by))
+        return self._review.decide(id, Decision(False, reason, None, as_name(by, "by=")))
 
-    async def settle(self, id: str, *, ran: bool, output: Any = None) -> Approval:
-        """Say whether an "unknown" call took effect. If it did not, it can be resumed."""
-        return await self._on_book(lambda: self.settle_sync(id, ran=ran, output=output))
+    async def settle(self, id: str, *, ran: bool, output: Any = None, by: str | None = None) -> Approval:
+        """Say whether an "unknown" call took effect. If it did not, it can be resumed or made again."""
+        return await self._on_store(lambda: self.settle_sync(id, ran=ran, output=output, by=by))
 
-    def settle_sync(self, id: str, *, ran: bool, output: Any = None) -> Approval:
-        return self._need(self._book).settle(id, ran, output)
+    def settle_sync(self, id: str, *, ran: bool, output: Any = None, by: str | None = None) -> Approval:
+        return self._review.settle(id, ran, output, as_name(by, "by="))
 
     async def prune(self, older_than: float) -> int:
-        """Delete closed approvals older than so many seconds, and whatever has expired. Gives the count."""
-        return await self._on_book(self.prune_sync, older_than)
+        """Delete the records of calls that have ended and are older than so many seconds. Gives the count."""
+        return await self._on_store(self.prune_sync, older_than)
 
     def prune_sync(self, older_than: float) -> int:
-        return self._need(self._book).prune(older_than)
+        return self._review.prune(older_than)
 
-    async def resume(self, id: str, ctx: ToolContext | None = None) -> ToolResult:
-        """Run an approved call, or give its stored result if someone already has."""
-        return await self._need(self._resumer).resume(ASYNC, id, ctx)
+    # The off switch
 
-    def resume_sync(self, id: str, ctx: ToolContext | None = None) -> ToolResult:
-        return run_blocking(self._need(self._resumer).resume(BLOCKING, id, ctx))
+    async def disable(self, name: str, by: str | None = None) -> None:
+        """Stop a tool on every replica within a second: for a string `tenant`, or else for all of them."""
+        await self._on_store(self.disable_sync, name, by)
 
-    async def resume_turn(self, turn: Turn | str, ctx: ToolContext | None = None) -> Turn:
-        """Finish a paused turn, given it or its id. The new messages stand in place of the old."""
-        return await self._resume_turn(ASYNC, turn, ctx)
+    def disable_sync(self, name: str, by: str | None = None) -> None:
+        self._switch(name, True, by)
 
-    def resume_turn_sync(self, turn: Turn | str, ctx: ToolContext | None = None) -> Turn:
-        return run_blocking(self._resume_turn(BLOCKING, turn, ctx))
+    async def enable(self, name: str, by: str | None = None) -> None:
+        """Undo `disable`."""
+        await self._on_store(self.enable_sync, name, by)
 
-    async def _resume_turn(self, runtime: Runtime, turn: Turn | str, ctx: ToolContext | None) -> Turn:
-        turn_id = turn.id if isinstance(turn, Turn) else turn
-        if turn_id is None:
-            raise ApprovalError("This turn is not paused, so there is nothing to resume.")
-        return await self._turns.resume(runtime, self._need(self._resumer), turn_id, ctx)
+    def enable_sync(self, name: str, by: str | None = None) -> None:
+        self._switch(name, False, by)
 
-    async def _on_book(self, method: Callable[..., T], *args: Any) -> T:
-        book: ApprovalBook = self._need(self._book)
-        return await on_store(ASYNC, book.store, method, *args)
+    async def disabled(self) -> list[tuple[str | None, str]]:
+        """The tenant, or None for all of them, and the name of each tool that is switched off."""
+        return await self._on_store(self.disabled_sync)
 
-    @staticmethod
-    def _need(part: T | None) -> T:
-        if part is None:
-            raise ApprovalError(
-                "Approvals wait in a store, and this executor has none. Pass Executor(store=...)."
-            )
-        return part
+    def disabled_sync(self) -> list[tuple[str | None, str]]:
+        own = self._own_tenant
+        return sorted((off for off in self._switches.read() if own is None or off[0] in (None, own)), key=str)
+
+    def _switch(self, name: str, off: bool, by: str | None) -> None:
+        if off and len(self.registry) and self._pipeline.spec_named(name) is None:
+            self.registry.get(name)  # raises, as a misspelt name would stop nothing
+        if not off and self._own_tenant is not None and (None, name) in self._switches.read():
+            raise ApprovalError(f"{name} is switched off for every tenant. Enable it without naming one.")
+        self._switches.set(self._recorder.blank(name, tenant=self._own_tenant), off, as_name(by, "by="))
+
+    def _check_edits(self, record: Record, edits: Mapping[str, Any]) -> Record:
+        return check_edits(self.registry.specs.get(record.tool), record, edits)
+
+    async def _on_store(self, method: Callable[..., T], *args: Any) -> T:
+        return await on_store(ASYNC, self._ledger.store, method, *args)
+
+
+def _id_of(turn: Turn | str) -> str:
+    turn_id = turn.id if isinstance(turn, Turn) else turn
+    if turn_id is None:
+        raise ApprovalError("This turn is not paused, so there is nothing to resume.")
+    return turn_id

@@ -6,7 +6,7 @@ import traceback
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from toolrail._core.invocation import Invocation
+from toolrail._core.state import CallState
 from toolrail._data.errors import (
     ApprovalPending,
     CallError,
@@ -34,13 +34,16 @@ class ResultLost(ToolCrashed):
         return "The tool ran, but its result could not be prepared. Do not call it again for this."
 
 
-def tool_failure(call: Invocation, error: BaseException) -> CallError:
+def tool_failure(call: CallState, error: BaseException) -> CallError:
     """Turn what a tool raised into what the model may read."""
     failure: CallError
     if isinstance(error, ResultLost):
         log_failure(call, "Reading the result", error.__cause__ or error)
         return error
-    if isinstance(error, CallError) and not isinstance(error, UnknownTool | InvalidArguments):
+    if isinstance(error, call.spec.policy.unknown_on):
+        log_failure(call, "The tool", error)
+        failure = outcome_unknown(call, "failed on its way")
+    elif isinstance(error, CallError) and not isinstance(error, UnknownTool | InvalidArguments):
         text = _mask(call, str(error), SHORTEST_MASKED_FOR_MODEL) or f"{call.name} failed."
         may_pause = ToolPaused in call.spec.errors
         if error.tool in (None, call.name) and (may_pause or not isinstance(error, ApprovalPending)):
@@ -53,16 +56,40 @@ def tool_failure(call: Invocation, error: BaseException) -> CallError:
         failure = ToolError(f"{type(error).__name__}: {text}" if text else type(error).__name__)
     else:
         log_failure(call, "The tool", error)
-        failure = ToolCrashed(f"{call.name} failed with an internal error. The details were logged.")
+        policy = call.spec.policy
+        if not (policy.idempotent or isinstance(error, policy.retry_on)) and _lost_its_answer(error):
+            failure = outcome_unknown(call, "timed out or lost its connection")
+        else:
+            failure = ToolCrashed(f"{call.name} failed with an internal error. The details were logged.")
     failure.__cause__ = error
     return failure
 
 
-def policy_failure(call: Invocation, error: BaseException) -> CallError:
+def outcome_unknown(call: CallState, why: str) -> OutcomeUnknown:
+    advice = "It is safe to call again." if call.spec.policy.idempotent else "Do not repeat it: check first."
+    return OutcomeUnknown(f"{call.name} {why}, so it is not known whether it took effect. {advice}")
+
+
+def _lost_its_answer(error: BaseException) -> bool:
+    """Whether a timeout or a reset connection caused a crash. Client libraries wrap both in their own errors."""
+    pending, seen = [error], set()
+    while pending:
+        if isinstance(cause := pending.pop(), TimeoutError | ConnectionResetError | ConnectionAbortedError):
+            return True
+        if id(cause) not in seen:
+            seen.add(id(cause))
+            pending += filter(None, (cause.__cause__, cause.__context__))
+            pending += cause.exceptions if isinstance(cause, BaseExceptionGroup) else ()
+    return False
+
+
+def policy_failure(call: CallState, error: BaseException) -> CallError:
     """Turn what a policy, an injector or the store raised into what the model may read."""
     what = "its state store is unavailable" if isinstance(error, StoreError) else "of an internal error"
     log_failure(call, "The store" if isinstance(error, StoreError) else "A policy", error)
     name = call.request.name
+    if call.started and not isinstance(error, Exception) and not call.spec.policy.idempotent:
+        return outcome_unknown(call, "was cancelled from inside")
     failure = ToolCrashed(
         f"{name} ran, but its result is missing because {what}."
         if call.started
@@ -72,7 +99,7 @@ def policy_failure(call: Invocation, error: BaseException) -> CallError:
     return failure
 
 
-def log_failure(call: Invocation, who: str, error: BaseException) -> None:
+def log_failure(call: CallState, who: str, error: BaseException) -> None:
     if not logger.isEnabledFor(logging.ERROR):
         return
     report = "".join(traceback.format_exception(error))
@@ -83,7 +110,7 @@ def log_failure(call: Invocation, who: str, error: BaseException) -> None:
         logger.error("%s failed in a call of %s\n%s", who, call.request.name, masked)
 
 
-def _mask(call: Invocation, text: str, shortest: int) -> str:
+def _mask(call: CallState, text: str, shortest: int) -> str:
     if not hasattr(call, "sent"):
         return text
     secrets = [*_strings(call.spec.fixed), *_strings(call.injected), *_strings(call.given, secret=False)]

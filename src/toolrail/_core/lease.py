@@ -1,16 +1,18 @@
 """A claim in the store that lapses soon after its process dies."""
 
+import logging
 import secrets
 import threading
 from collections.abc import Iterator
 
-from toolrail._core.failures import logger
 from toolrail._runtime.heartbeat import Heartbeat
 from toolrail._runtime.jobs import Job
-from toolrail._runtime.threads import start_job
+from toolrail._runtime.threads import STORE_THREADS
 from toolrail.stores import Store
 
 LEASE_SECONDS = 8.0
+
+logger = logging.getLogger("toolrail")
 
 _OVERDUE = "overdue:"
 _heartbeat = Heartbeat(LEASE_SECONDS / 4)
@@ -22,6 +24,7 @@ class Lease:
         self._key = key
         self._token = secrets.token_hex(8)
         self._mutex = threading.Lock()
+        self._is_released = False
 
     def acquire(self) -> bool:
         return self._store.swap(self._key, None, self._token, LEASE_SECONDS)
@@ -33,12 +36,14 @@ class Lease:
     def release(self) -> None:
         _heartbeat.discard(self._start_renewal)
         with self._mutex:
+            self._is_released = True
             self._swap_to(None)
 
     def mark_overdue(self) -> None:
         """Tell those who wait that the holder has run past its deadline, and may never end."""
         with self._mutex:
-            self._swap_to(_OVERDUE + self._token)
+            if not self._is_released:
+                self._swap_to(_OVERDUE + self._token)
 
     def is_overdue(self) -> bool:
         """Whether the holder, whoever that is, has said so."""
@@ -47,15 +52,18 @@ class Lease:
     def _start_renewal(self) -> None:
         # Each on a thread, since leases that took turns at a busy store would lapse while they waited.
         if not self._mutex.locked():
-            start_job(Job(self._renew))
+            STORE_THREADS.start(Job(self._renew))
 
     def _renew(self) -> None:
         with self._mutex:
-            self._swap_to(self._token)
+            if not self._is_released:
+                self._swap_to(self._token)
 
     def _swap_to(self, token: str | None) -> None:
         try:
-            if self._store.swap(self._key, self._token, token, LEASE_SECONDS) and token:
+            is_held = self._store.swap(self._key, self._token, token, LEASE_SECONDS)
+            # One that has lapsed is taken again, unless someone else has it by now.
+            if token and (is_held or self._store.swap(self._key, None, token, LEASE_SECONDS)):
                 self._token = token
         except Exception as error:
             logger.warning("The lease %s was not updated, and may lapse: %s", self._key, error)

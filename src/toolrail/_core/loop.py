@@ -117,9 +117,11 @@ async def _run(
         thinking.drop_stale(api, messages, signed_for)
         reply = await _ask(runtime, partial(ask, list(messages), tools, **_accepted(ask, carried)))
         if is_stream(reply):
-            turn = await executor._turns.answer_stream(runtime, provider, reply, ctx, early, on_chunk, strict)
+            turn = await executor._turns.answer_stream(
+                runtime, provider, reply, ctx, early, on_chunk, strict, len(messages)
+            )
         else:
-            turn = await executor._turns.answer(runtime, provider, reply, ctx, strict)
+            turn = await executor._turns.answer(runtime, provider, reply, ctx, strict, len(messages))
         turns.append(turn)
         carried |= turn.next_request
         thinking.remember(api, turn.messages, signed_for)

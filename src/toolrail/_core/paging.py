@@ -5,11 +5,11 @@ from typing import Annotated
 
 from annotated_types import Ge
 
+from toolrail._core.caller import Tenant, caller_of
+from toolrail._core.digests import digest
 from toolrail._core.failures import logger
-from toolrail._core.invocation import Invocation
-from toolrail._core.steps.fingerprint import Fingerprint
-from toolrail._core.steps.identity import Identity
-from toolrail._core.steps.storage import on_store
+from toolrail._core.state import CallState
+from toolrail._core.storage import on_store
 from toolrail._data.context import ToolContext
 from toolrail._data.errors import ToolError
 from toolrail._tools.registry import Registry
@@ -19,13 +19,13 @@ KEEP_SECONDS = 3600
 
 
 class Pager:
-    def __init__(self, store: Store, identity: Identity, page_chars: int) -> None:
+    def __init__(self, store: Store, tenant: Tenant | None, page_chars: int) -> None:
         self._store = store
-        self._identity = identity
+        self._tenant = tenant
         self._page_chars = page_chars
         self.spec = Registry().wrap(self.read_result, kind="toolrail", parallel_safe=True, idempotent=True)
 
-    async def keep(self, call: Invocation, text: str) -> str:
+    async def keep(self, call: CallState, text: str) -> str:
         """Keep a whole text, and give the sentence that tells the model how to read on."""
         result_id = secrets.token_hex(8)
         try:
@@ -54,7 +54,8 @@ class Pager:
         return f"{text[offset:end]}\n[{len(text) - end} more characters. {self._hint(result_id, end)}]"
 
     def _key(self, result_id: str, ctx: ToolContext) -> str:
-        return "page:" + Fingerprint(result_id, self._identity.person(ctx)).digest
+        tenant, user, _ = caller_of(self._tenant, ctx)
+        return f"page:{digest(result_id, tenant, user)}"
 
     def _hint(self, result_id: str, offset: int) -> str:
         return f'To read on, call read_result with result_id "{result_id}" and offset {offset}.'

@@ -6,11 +6,12 @@ from dataclasses import replace
 
 from toolrail._arguments.parser import ArgumentParser
 from toolrail._core.chains import Chains
+from toolrail._core.events import Events
 from toolrail._core.failures import log_failure, logger, policy_failure
-from toolrail._core.invocation import Handler, Invocation
 from toolrail._core.paging import Pager
+from toolrail._core.recorder import Recorder
 from toolrail._core.settings import Settings
-from toolrail._core.steps.repeats import is_unknown
+from toolrail._core.state import CallState, Handler
 from toolrail._data.calls import ToolCall, ToolResult
 from toolrail._data.errors import CallError, InvalidArguments, UnknownTool
 from toolrail._results import clip
@@ -23,105 +24,112 @@ LONGEST_NAME_SHOWN = 80
 Route = tuple[ToolSpec, ArgumentParser, Handler]
 
 
-class Routes:
-    """By tool name, for calls with no run and calls with one."""
-
-    def __init__(self) -> None:
-        self.alone: dict[str, Route] = {}
-        self.in_run: dict[str, Route] = {}
-
-
 class Pipeline:
     def __init__(
-        self, settings: Settings, chains: Chains, builtins: Mapping[str, ToolSpec], pager: Pager | None
+        self,
+        settings: Settings,
+        chains: Chains,
+        recorder: Recorder,
+        events: Events,
+        builtins: Mapping[str, ToolSpec],
+        pager: Pager | None,
     ) -> None:
         self._specs = settings.registry.specs
         self._builtins = builtins
         self._visible = settings.visible
         self._repair = settings.repair
         self._limit = settings.max_result_chars
+        self._tenant = settings.tenant
         self._chains = chains
+        self._recorder = recorder
         self._pager = pager
-        self._plain_routes, self._recorded_routes = Routes(), Routes()
+        self._watched = recorder.ledger.watched
+        self._plain_routes: dict[str, Route] = {}
+        """Of the tools whose calls can skip the ledger, when they have no key and no run."""
+        self._routes: dict[tuple[str, bool, bool], Route] = {}
         self.execute: Handler = self._execute
         """Always gives a result. Only cancellation is raised."""
         if settings.on_event is not None:
-            self.execute = chains.events.reporting(self.execute)
+            self.execute = events.reporting(self.execute)
         if settings.tracing:
-            from toolrail._core.steps.tracing import tracing  # an extra
+            from toolrail._core.tracing import tracing  # an extra
 
             self.execute = tracing(settings.tracing, self.execute)
 
     def spec_named(self, name: str) -> ToolSpec | None:
         return self._specs.get(name) or self._builtins.get(name)
 
-    def give_up(self, call: Invocation) -> None:
-        """Note that a call's answer is "unknown", so that it is not made again."""
-        if not hasattr(call, "sent") or call.spec.policy.idempotent:
-            return
-        if call.record is None or call.record.automatic:
-            try:
-                self._chains.unknown.remember(call)
-            except Exception as error:
-                log_failure(call, "The `tenant` rule", error)
-            if call.run_id is None:  # to be built again, with the step that refuses repeats
-                self._plain_routes.alone, self._recorded_routes.alone = {}, {}
-
-    async def _execute(self, call: Invocation) -> ToolResult:
+    async def _execute(self, call: CallState) -> ToolResult:
         request = call.request
         repairs: tuple[str, ...] = ()
+        is_plain = False
         try:
+            if self._tenant is not None:
+                call.tenant = self._tenant
             if request.refusal is not None:
                 raise request.refusal
-            both = self._recorded_routes if call.held or call.record is not None else self._plain_routes
-            routes = both.alone if call.run_id is None else both.in_run
-            route = routes.get(request.name)
-            if route is None or self._visible is not None:
-                route = self._route(call, routes)
+            route = self._plain_routes.get(request.name)
+            if route and call.run_id is None and request.key is None and not (self._watched or call.resumes):
+                is_plain = True
+            else:
+                route, is_plain = self._route(call)
                 if request.name != route[0].name:
                     repairs = (f"read the name {request.name!r} as {route[0].name!r}",)
             call.spec, parser, handler = route
             try:
                 values, mended = parser.parse(request.arguments, request.positional, self._repair)
             except InvalidArguments as error:
-                if call.record is None:
-                    return await self._chains.refusing(call.spec, error)(call)
-                call.invalid, values, mended = error, call.record.arguments, ()
+                # The gate raises it, unless the call is a replay. Its text then passes the redactors too.
+                call.invalid, values, mended = error, {}, ()
+                handler, is_plain = self._built(call.spec, call.run_id is not None, True)[2], False
             call.sent = call.given = values
             if mended:
                 repairs += mended
             result = await handler(call)
-        except (Exception, CancelledError) as error:
-            if call.run_id is None and call.started and is_unknown(call, error):
-                self.give_up(call)
-            result = _failed(call, error)
+        except (Exception, CancelledError, KeyboardInterrupt) as error:
+            result = await self._failed(call, error)
+        if not is_plain:
+            if call.record is None and (self._recorder.records_all or request.key is not None):
+                await self._recorder.record_answer(call, result)
+            if call.notice and call.for_model:
+                result = replace(result, text=f"{call.notice} {result.text}", notice=call.notice)
         if repairs:
             result.repairs = repairs
-        if len(result.text) > self._limit and call.clips:
+        if len(result.text) > self._limit and call.for_model:
             result = await self._shorten(call, result)
         return result
 
-    def _route(self, call: Invocation, routes: dict[str, Route]) -> Route:
-        name = call.request.name
-        spec = self.spec_named(name)
-        if spec is None or not self._shows(spec, call):
+    def _route(self, call: CallState) -> tuple[Route, bool]:
+        """The call's chain, and whether that is a plain one."""
+        spec = self.spec_named(call.request.name)
+        if spec is None or (self._visible is not None and not self._shows(spec, call)):
             spec = self._near(call)
-        if spec.name not in routes:
-            handler = self._chains.build(spec, call.run_id is not None, call.held or call.record is not None)
-            routes[spec.name] = (spec, spec.parser, handler)
-        return routes[spec.name]
+        is_tracked = self._recorder.may_wait or call.is_keyed or spec.name in self._watched
+        if is_tracked or call.run_id is not None or self._chains.needs_gate(spec):
+            return self._built(spec, call.run_id is not None, True), False
+        route = self._built(spec, in_run=False, gated=False)
+        if self._visible is None:  # a view is asked at every call
+            self._plain_routes[spec.name] = route
+        return route, True
 
-    def _near(self, call: Invocation) -> ToolSpec:
+    def _built(self, spec: ToolSpec, in_run: bool, gated: bool) -> Route:
+        route = self._routes.get((spec.name, in_run, gated))
+        if route is None:
+            handler = self._chains.build(spec, in_run, gated)
+            route = self._routes[spec.name, in_run, gated] = (spec, spec.parser, handler)
+        return route
+
+    def _near(self, call: CallState) -> ToolSpec:
         """The tool that a mangled name must mean. A hidden tool is treated as if it did not exist."""
         name = str(call.request.name)
         shown = {s.name: s for s in (*self._specs.values(), *self._builtins.values()) if self._shows(s, call)}
-        if self._repair and (meant := repair_name(name, shown)):
+        if self._repair and not call.resumes and (meant := repair_name(name, shown)):
             return shown[meant]
         near = suggest(name, shown)
         hint = f" Did you mean {' or '.join(near)}?" if near else ""
         raise UnknownTool(f"There is no tool named {name[:LONGEST_NAME_SHOWN]!r}.{hint}")
 
-    def _shows(self, spec: ToolSpec, call: Invocation) -> bool:
+    def _shows(self, spec: ToolSpec, call: CallState) -> bool:
         if self._visible is None or self._builtins.get(spec.name) is spec:
             return True
         try:
@@ -130,23 +138,28 @@ class Pipeline:
             log_failure(call, "The `visible` rule", error)
             raise UnknownTool("The tools that are open to this caller could not be worked out.") from error
 
-    async def _shorten(self, call: Invocation, result: ToolResult) -> ToolResult:
+    async def _failed(self, call: CallState, error: BaseException) -> ToolResult:
+        if not isinstance(call.request, ToolCall):
+            raise TypeError(f"A call must be a ToolCall, not a {type(call.request).__name__}.") from None
+        if call.started:
+            self._recorder.note_if_unknown(call, error)
+        # A tool that awaits a cancelled task raises this too, though nobody has cancelled the caller.
+        if isinstance(error, KeyboardInterrupt) or (
+            isinstance(error, CancelledError) and call.runtime.is_cancelled()
+        ):
+            if call.record is None and self._recorder.records_all:
+                await self._recorder.record_answer(call, error)
+            raise error
+        failure = error if isinstance(error, CallError) else policy_failure(call, error)
+        if failure.status == "unknown" and call.record is not None:
+            failure.approval_id = failure.approval_id or call.record.id
+        result = ToolResult.of_error(call.request, failure)
+        result.text = encodable(result.text)
+        logger.debug("A call of %.80r: %s", call.request.name, type(result.error).__name__)
+        return result
+
+    async def _shorten(self, call: CallState, result: ToolResult) -> ToolResult:
         if self._pager is not None and getattr(call, "spec", None) is self._pager.spec:
             return result  # a page, which already has the right size
-        call.unguarded = call.unguarded or result
         hint = await self._pager.keep(call, result.text) if self._pager else ""
         return replace(result, text=clip(result.text, self._limit, hint))
-
-
-def _failed(call: Invocation, error: BaseException) -> ToolResult:
-    if not isinstance(call.request, ToolCall):
-        raise TypeError(f"A call must be a ToolCall, not a {type(call.request).__name__}.") from None
-    # A tool that awaits a cancelled task raises this too, though nobody has cancelled the caller.
-    if isinstance(error, CancelledError) and call.runtime.is_cancelled():
-        raise error
-    result = ToolResult.of_error(
-        call.request, error if isinstance(error, CallError) else policy_failure(call, error)
-    )
-    result.text = encodable(result.text)
-    logger.debug("A call of %.80r: %s", call.request.name, type(result.error).__name__)
-    return result

@@ -5,13 +5,13 @@ from dataclasses import KW_ONLY, dataclass, field
 from inspect import iscoroutinefunction
 from typing import Any
 
+from toolrail._core.caller import Tenant, require_tenant
+from toolrail._core.events import Event
 from toolrail._core.invocation import Invocation
-from toolrail._core.steps.approval.gate import Approver
+from toolrail._core.ledger.views import Approval
 from toolrail._core.steps.attempt import Remote
 from toolrail._core.steps.budget import Budget
-from toolrail._core.steps.events import Event
 from toolrail._core.steps.guards import Guard
-from toolrail._core.steps.identity import TenantOf
 from toolrail._core.steps.policies import Policy
 from toolrail._core.tool_search import ToolSearch
 from toolrail._data.context import ToolContext
@@ -20,6 +20,8 @@ from toolrail._tools.registry import Registry
 from toolrail._tools.spec import ToolSpec
 from toolrail.stores import Store
 
+Approver = Callable[[Approval], Any]
+"""Gives a bool or a `Decision`, or an awaitable of one."""
 GuardLike = Guard | Callable[[Invocation], Any]
 
 
@@ -28,20 +30,23 @@ class Settings:
     registry: Registry
     _: KW_ONLY
     store: Store | str | None = None
-    """A store or its URL. Approvals wait in it, and budgets, caps and the cache are shared through it."""
+    """A store or its URL. Every call is recorded in it, and budgets, caps and the cache are shared."""
     approver: Approver | None = None
     approval_ttl: float = 86_400
     """Seconds within which a pending call must be decided and resumed."""
+    retention: float = 30 * 86_400
+    """Seconds for which a call's record is kept after it has ended."""
+    notify: Any = None
     guards: GuardLike | Iterable[GuardLike] = ()
     """A plain function is a `before` hook on every tool."""
     budget: Budget | Iterable[Budget] | None = None
     caps: Mapping[str, int] = field(default_factory=dict)
     """The most calls of each `kind` that run at once."""
     policies: Iterable[Policy] = ()
-    visible: Callable[[ToolSpec, ToolContext], bool] | None = None
+    visible: Callable[[ToolSpec, ToolContext[Any]], bool] | None = None
     """Which tools a caller is shown, and so may call."""
-    tenant: TenantOf | None = None
-    """Names a context's tenant, for approvals, the cache and budgets."""
+    tenant: Tenant | None = None
+    """The tenant's name, or a function that gives it from the context."""
     concurrency: int = 16
     """The most parallel-safe calls of one batch that run at once."""
     repair: bool = True
@@ -53,8 +58,6 @@ class Settings:
     tracing: Any = None
     """True, or an OpenTelemetry `TracerProvider`."""
     remote: Remote | None = None
-    _memory: Store | None = None
-    """Holds the state when there is no `store`. Executors made by `replace` share it."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.registry, Registry):
@@ -80,20 +83,31 @@ class Settings:
             "policies", all(map(_is_async, self.policies)), "`async def policy(call, proceed)` functions"
         )
         _require("approver", self.approver is None or callable(self.approver), "a function")
-        for name in ("visible", "tenant", "on_event"):
+        for name in ("visible", "on_event"):
             hook = getattr(self, name)
             _require(name, hook is None or (callable(hook) and not _is_async(hook)), "a sync function")
         for name in ("concurrency", "max_result_chars"):
             _require(name, _is_count(getattr(self, name)), "a whole number above 0")
         caps_fit = isinstance(self.caps, Mapping) and all(map(_is_count, self.caps.values()))
         _require("caps", caps_fit, "a mapping from a kind to a whole number above 0")
-        ttl = self.approval_ttl
-        _require("approval_ttl", type(ttl) in (int, float) and 0 < ttl < 1e10, "a positive number of seconds")
+        for name in ("approval_ttl", "retention"):
+            seconds = getattr(self, name)
+            _require(
+                name, type(seconds) in (int, float) and 0 < seconds < 1e10, "a positive number of seconds"
+            )
+        tenant = self.tenant
+        is_named = (
+            tenant != "" if isinstance(tenant, str | None) else callable(tenant) and not _is_async(tenant)
+        )
+        _require("tenant", is_named, "a name, or a sync function of the context")
         _require("search", isinstance(self.search, ToolSearch | bool), "True, False or a ToolSearch")
         _require("remote", self.remote is None or hasattr(self.remote, "run"), "a CeleryRemote")
 
     def _check_against_tools(self) -> None:
         specs = list(self.registry)
+        if self.store is not None and self.tenant is None:
+            for spec in specs:
+                require_tenant(spec)
         for selection in (*self.guard_list, *self.budget_list):
             selection.check_against(specs)
         if self.caps and (unused := sorted(set(self.caps) - {spec.policy.kind for spec in specs})):

@@ -30,6 +30,8 @@ class ToolCall:
     """Values for the tool's visible parameters, in order, as a call expression gives them."""
     refusal: CallError | None = field(default=None, repr=False)
     """Set when the call must be answered without running, as when the reply was cut off inside it."""
+    key: str | None = field(default=None, compare=False)
+    """Names the call, so that making it again gives its stored result and does not run it again."""
 
 
 @dataclass(slots=True)
@@ -50,6 +52,8 @@ class ToolResult:
     """What was mended in the call before it passed validation."""
     reused: bool = False
     """Whether this is the cached or stored result of an earlier execution."""
+    notice: str = ""
+    """What `text` begins with, if the model must know more: that arguments were edited, for one."""
 
     @classmethod
     def of_error(cls, call: ToolCall, error: CallError) -> "ToolResult":

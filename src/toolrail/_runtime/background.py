@@ -8,7 +8,7 @@ from contextvars import ContextVar, copy_context
 from typing import TypeVar
 
 from toolrail._runtime.forks import after_fork
-from toolrail._runtime.inbox import block_until
+from toolrail._runtime.inbox import block_until, this_thread
 from toolrail._runtime.on_loop import TaskOutcome, within
 
 T = TypeVar("T")
@@ -49,6 +49,7 @@ def _start_loop(depth: int) -> asyncio.AbstractEventLoop:
 
 
 def _keep_running(loop: asyncio.AbstractEventLoop) -> None:
+    this_thread.is_ours = True
     while True:
         with suppress(SystemExit, KeyboardInterrupt):  # asyncio lets these out of any task that a tool starts
             loop.run_forever()

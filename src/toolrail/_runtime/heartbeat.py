@@ -22,6 +22,8 @@ class Heartbeat:
         self._beating = False
 
     def add(self, member: Callable[[], None]) -> None:
+        if member in self._members and self._beating:
+            return
         with self._mutex:
             self._members.add(member)
             if not self._beating:

@@ -12,6 +12,8 @@ Inbox = SimpleQueue[Job | None]
 
 class _ThisThread(threading.local):
     inbox: Inbox | None = None
+    is_ours = False
+    """Whether toolrail started it."""
 
 
 this_thread = _ThisThread()

@@ -1,46 +1,109 @@
 """The threads that blocking work is handed to.
 
-They are daemons and their number has no cap, so one that is stuck holds up neither the interpreter's
-exit nor another tool.
+They are daemons, so one that is stuck does not hold up the interpreter's exit. Store work has threads of its
+own, so that busy tools never keep an outcome from being recorded or a lease from being released.
 """
 
 import threading
+from collections import deque
 from queue import Empty, SimpleQueue
 
 from toolrail._runtime.forks import after_fork
+from toolrail._runtime.inbox import this_thread
 from toolrail._runtime.jobs import Job
 
 IDLE_SECONDS = 20
 KEPT_IDLE = 4
 """So many threads wait with no timeout, since setting a timer costs as much as the rest of a hand-off."""
 
-_idle: list[SimpleQueue[Job]] = []
-after_fork(_idle.clear)
 
+class ThreadPool:
+    """Runs at most `limit` jobs at once, and queues the rest."""
 
-def start_job(job: Job) -> None:
-    try:
-        inbox = _idle.pop()
-    except IndexError:
-        inbox = SimpleQueue()
-        threading.Thread(target=_serve, args=(inbox,), name="toolrail-worker", daemon=True).start()
-    inbox.put(job)
+    def __init__(self, name: str, limit: int, nests: bool) -> None:
+        """If it `nests`, a job that one of toolrail's threads starts is not queued: that could deadlock."""
+        self.limit = limit
+        self._name = name
+        self._nests = nests
+        self._reset()
+        after_fork(self._reset)
 
+    def _reset(self) -> None:
+        self._mutex = threading.Lock()
+        self._idle: list[SimpleQueue[Job]] = []
+        self._backlog: deque[Job] = deque()
+        self._threads = 0
+        self._abandoned = 0
 
-def _serve(inbox: SimpleQueue[Job]) -> None:
-    while job := _next_job(inbox):
-        job.run()
-        _idle.append(inbox)  # before the caller wakes, so that its next call finds this thread
-        job.set()
-        del job  # an idle thread must not keep a result alive
-
-
-def _next_job(inbox: SimpleQueue[Job]) -> Job | None:
-    try:
-        return inbox.get(timeout=IDLE_SECONDS if len(_idle) > KEPT_IDLE else None)
-    except Empty:
+    def start(self, job: Job) -> None:
         try:
-            _idle.remove(inbox)
-        except ValueError:  # a caller took this thread just now
-            return inbox.get()
+            self._idle.pop().put(job)
+        except IndexError:
+            with self._mutex:
+                if self._nests and this_thread.is_ours:
+                    return self._add_thread().put(job)
+                self._backlog.append(job)
+            self._hand_out()
+
+    def abandon(self, job: Job) -> None:
+        """Stop counting a job that nobody waits for, so that stuck ones starve no other work."""
+
+        def count(change: int) -> None:
+            with self._mutex:
+                self._abandoned += change
+
+        count(1)
+        job.when_set(lambda: count(-1))
+        self._hand_out()
+
+    def _hand_out(self) -> None:
+        with self._mutex:
+            while self._backlog:
+                try:
+                    inbox = self._idle.pop()
+                except IndexError:
+                    if self._threads - self._abandoned >= self.limit:
+                        return
+                    try:
+                        inbox = self._add_thread()
+                    except RuntimeError:  # the system's own limit
+                        if self._threads:
+                            return
+                        self._backlog.clear()
+                        raise
+                inbox.put(self._backlog.popleft())
+
+    def _add_thread(self) -> SimpleQueue[Job]:
+        inbox: SimpleQueue[Job] = SimpleQueue()
+        threading.Thread(target=self._serve, args=(inbox,), name=self._name, daemon=True).start()
+        self._threads += 1
+        return inbox
+
+    def _serve(self, inbox: SimpleQueue[Job]) -> None:
+        this_thread.is_ours = True
+        while job := self._next_job(inbox):
+            job.run()
+            self._idle.append(inbox)  # before the caller wakes, so that its next call finds this thread
+            if self._backlog:
+                self._hand_out()
+            job.set()
+            del job  # an idle thread must not keep a result alive
+
+    def _next_job(self, inbox: SimpleQueue[Job]) -> Job | None:
+        try:
+            return inbox.get(timeout=IDLE_SECONDS if len(self._idle) > KEPT_IDLE else None)
+        except Empty:
+            try:
+                self._idle.remove(inbox)
+            except ValueError:  # a caller took this thread just now
+                return inbox.get()
+        with self._mutex:
+            self._threads -= 1
+        self._hand_out()
         return None
+
+
+TOOL_THREADS = ThreadPool("toolrail-worker", 128, nests=True)
+STORE_THREADS = ThreadPool("toolrail-store", 16, nests=False)
+
+start_job = TOOL_THREADS.start

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, get_args
 
+from toolrail._data.approvers import Approvers
 from toolrail._data.errors import ToolDefinitionError
 from toolrail._tools.function_type import FunctionType
 from toolrail._tools.options import Isolation, PolicyOptions
@@ -85,9 +86,15 @@ _RULES: dict[str, tuple[Callable[[Any], Any], str]] = {
     "parallel_safe": _FLAG,
     "idempotent": _FLAG,
     "require_approval": (
+        lambda value: isinstance(value, bool | Approvers) or (callable(value) and value is not Approvers),
+        "True, False, Approvers(...) or a function of (arguments, ctx)",
+    ),
+    "once": (
         lambda value: _is_flag(value) or callable(value),
         "True, False or a function of (arguments, ctx)",
     ),
+    "unknown_on": _EXCEPTIONS,
+    "destinations": _TEXTS,
     "preview": _FUNCTION,
     "cost": (
         lambda value: _is_amount(value) or callable(value),
@@ -101,7 +108,7 @@ _RULES: dict[str, tuple[Callable[[Any], Any], str]] = {
     "isolation": (lambda value: value in get_args(Isolation), '"thread", "inline" or "process"'),
     "remote": _FLAG,
 }
-_ONE_OR_MANY = frozenset({"hide", "expose", "errors", "tags", "retry_on"})
+_ONE_OR_MANY = frozenset({"hide", "expose", "errors", "tags", "retry_on", "unknown_on", "destinations"})
 _MAPPINGS = frozenset({"fixed", "rename", "inject"})
 _NONE_MEANS_UNSET = frozenset({"name", "description", "result", "preview"})
 
@@ -171,6 +178,8 @@ def _why_unenforceable(policy: PolicyOptions, function_type: FunctionType, owner
             f'isolation="process" runs on a copy of the {type(owner).__name__}, so changes to it would be '
             "lost. Say parallel_safe=True if the tool changes nothing in it."
         )
-    if policy.preview is not None and policy.require_approval is False:
+    if policy.preview is not None and not policy.may_ask:
         return "preview= is shown only to an approver. Add require_approval=."
+    if policy.once and policy.cache_ttl:
+        return "once= already gives a repeated call its stored result. Drop cache_ttl=."
     return None

@@ -4,12 +4,14 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, TypedDict
 
+from toolrail._data.approvers import Approvers
 from toolrail._data.context import ToolContext
 
 Errors = type[Exception] | Iterable[type[Exception]]
 Isolation = Literal["thread", "inline", "process"]
-ApprovalRule = Callable[[Mapping[str, Any], ToolContext], Any]
-CostRule = Callable[[Mapping[str, Any], ToolContext], Any]
+ApprovalRule = Callable[[Mapping[str, Any], ToolContext[Any]], Any]
+OnceRule = Callable[[Mapping[str, Any], ToolContext[Any]], Any]
+CostRule = Callable[[Mapping[str, Any], ToolContext[Any]], Any]
 
 
 class SharedOptions(TypedDict, total=False):
@@ -20,7 +22,7 @@ class SharedOptions(TypedDict, total=False):
     expose: str | Iterable[str]
     rename: Mapping[str, str]
     result: Callable[[Any], Any]
-    inject: Mapping[str, Callable[[ToolContext], Any]]
+    inject: Mapping[str, Callable[[ToolContext[Any]], Any]]
     errors: Errors
     open_kwargs: bool
 
@@ -28,7 +30,11 @@ class SharedOptions(TypedDict, total=False):
     tags: str | Iterable[str]
     parallel_safe: bool
     idempotent: bool
-    require_approval: bool | ApprovalRule
+    once: bool | OnceRule
+    unknown_on: Errors
+    trusted: bool | str | Iterable[str]
+    destinations: str | Iterable[str]
+    require_approval: bool | Approvers | ApprovalRule
     preview: Callable[..., Any]
     cost: float | CostRule
     timeout: float | None
@@ -55,7 +61,11 @@ class PolicyOptions:
     tags: frozenset[str] = frozenset()
     parallel_safe: bool = False
     idempotent: bool = False
-    require_approval: bool | ApprovalRule = False
+    once: bool | OnceRule = False
+    unknown_on: tuple[type[Exception], ...] = ()
+    trusted: bool | tuple[str, ...] = False
+    destinations: tuple[str, ...] | None = None
+    require_approval: bool | Approvers | ApprovalRule = False
     preview: Callable[..., Any] | None = None
     """Takes the validated arguments as keywords, and gives what the approver is shown."""
     cost: float | CostRule = 0
@@ -67,3 +77,8 @@ class PolicyOptions:
     cache_ttl: float | None = None
     isolation: Isolation = "thread"
     remote: bool = False
+
+    @property
+    def may_ask(self) -> bool:
+        """Whether the tool's own options can hold a call for approval."""
+        return bool(self.require_approval) or self.destinations is not None

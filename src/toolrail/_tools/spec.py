@@ -1,13 +1,14 @@
 """A tool: what the model sees of it, and how its function is called."""
 
 import inspect
+import os
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from functools import cached_property
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary, WeakSet
 
-from toolrail._data.context import ToolContext
+from toolrail._data.context import ToolContext, for_call
 from toolrail._data.errors import ToolDefinitionError
 from toolrail._schema.json_tree import copy_json
 from toolrail._signature.interface import Interface
@@ -172,7 +173,7 @@ class ToolSpec:
         self, args: Mapping[str, Any] | str | None = None, ctx: ToolContext | None = None
     ) -> Any:
         """Validate and call, on this thread and past every policy. For unit tests."""
-        ctx = ToolContext() if ctx is None else ctx
+        ctx = for_call(ToolContext() if ctx is None else ctx, os.urandom(12).hex())
         arguments, _ = self.parser.parse({} if args is None else args)
         injected = {name: await _settled(supply(ctx)) for name, supply in self.inject.items()}
         positional, keywords = self.bind(arguments, injected, ctx)

@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from toolrail.stores._base import Charge, Store
+from toolrail.stores._base import ANY, FORMAT_VERSION, CallQuery, CallRow, CallWrite, Charge, Store
 from toolrail.stores._memory import MemoryStore
 from toolrail.stores._urls import open_store
 
@@ -11,7 +11,19 @@ if TYPE_CHECKING:
     from toolrail.stores._redis import RedisStore
     from toolrail.stores._sqlite import SQLiteStore
 
-__all__ = ["Charge", "MemoryStore", "RedisStore", "SQLiteStore", "Store", "open_store"]
+__all__ = [
+    "ANY",
+    "FORMAT_VERSION",
+    "CallQuery",
+    "CallRow",
+    "CallWrite",
+    "Charge",
+    "MemoryStore",
+    "RedisStore",
+    "SQLiteStore",
+    "Store",
+    "open_store",
+]
 
 _LAZY = {"RedisStore": "_redis", "SQLiteStore": "_sqlite"}
 

@@ -3,22 +3,19 @@
 import sys
 import threading
 from collections import deque
-from collections.abc import Iterator, Sequence
-from itertools import islice
+from collections.abc import Collection, Iterator, Sequence
 from math import inf
-from time import monotonic
 from typing import TYPE_CHECKING
 
+from toolrail._runtime.clock import monotonic
 from toolrail._runtime.forks import ForkAware
-from toolrail.stores._base import Charge, Store
+from toolrail.stores._base import CallQuery, CallRow, CallWrite, Charge, Store
+from toolrail.stores._memory_calls import MemoryCalls
 from toolrail.stores._options import CACHE_BYTES, CACHE_ENTRIES, require_positive
 
 if TYPE_CHECKING:
     from cachetools import TLRUCache
 
-    from toolrail.stores._spill import Spill
-
-COUNTERS_IN_MEMORY = 4096
 _FIRST_SWEEP = 1024
 
 
@@ -39,25 +36,61 @@ class _Window(_Counter):
 
 
 class MemoryStore(Store, ForkAware):
-    """Keeps everything in this process, until it ends. A forked child gets its own copy.
-
-    A budget must never be forgotten early, so older counters move to a private temporary file.
-    """
+    """Keeps everything in this process, until it ends. A forked child gets its own copy."""
 
     shared = False
 
     def __init__(self, *, cache_entries: int = CACHE_ENTRIES, cache_bytes: int = CACHE_BYTES) -> None:
         require_positive(cache_entries=cache_entries, cache_bytes=cache_bytes)
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()  # the collector may end an abandoned call while this is held
         self._records: dict[str, tuple[str, float]] = {}
         self._counters: dict[str, _Counter] = {}
         self._windows: dict[str, _Window] = {}
-        self._spill: Spill | None = None
+        self._sets: dict[str, tuple[set[str], float]] = {}
+        self._calls = MemoryCalls()
         self._cache: TLRUCache[str, tuple[str, float]] | None = None
         self._cache_entries = cache_entries
         self._cache_bytes = cache_bytes
         self._sweep_at = _FIRST_SWEEP
         self.watch_forks()
+
+    def get_call(self, id: str) -> CallRow | None:
+        with self._lock:
+            return self._calls.get(id)
+
+    def find_calls(self, query: CallQuery) -> list[CallRow]:
+        with self._lock:
+            return self._calls.find(query)
+
+    def write_calls(self, writes: Sequence[CallWrite]) -> list[bool]:
+        with self._lock:
+            return [self._calls.write(write) for write in writes]
+
+    def renew_calls(self, versions: Sequence[tuple[str, int]], due: float) -> list[bool]:
+        with self._lock:
+            return [self._calls.renew(id, version, due) for id, version in versions]
+
+    def delete_calls(self, before: float, tenant: str | None = None) -> int:
+        with self._lock:
+            return self._calls.delete(before, tenant)
+
+    def add_members(self, key: str, members: Collection[str], limit: int, ttl: float) -> None:
+        with self._lock:
+            held = self._members(key)
+            for member in members:
+                if len(held) >= limit:
+                    break
+                held.add(member)
+            self._sets[key] = (held, monotonic() + ttl)
+            self._sweep_if_grown()
+
+    def has_members(self, key: str, members: Sequence[str]) -> list[bool]:
+        held = self._members(key)
+        return [member in held for member in members]
+
+    def _members(self, key: str) -> set[str]:
+        entry = self._sets.get(key)
+        return entry[0] if entry and entry[1] > monotonic() else set()
 
     def get(self, key: str) -> str | None:
         record = self._records.get(key)
@@ -82,15 +115,12 @@ class MemoryStore(Store, ForkAware):
     def charge(self, charges: Sequence[Charge]) -> int | None:
         with self._lock:
             now = monotonic()
-            if len(self._counters) > COUNTERS_IN_MEMORY:
-                self._spill_oldest(now)
-            if self._windows:
-                self._sweep_if_grown()
+            self._sweep_if_grown()
             taken: list[tuple[_Counter, int, float | None]] = []
             try:
                 for key, amount, limit, window, idle_ttl in charges:
                     if window is None:
-                        counter = self._counters.get(key) or self._recall(key)
+                        counter = self._counters.get(key) or self._counters.setdefault(key, _Counter())
                         if counter.expires <= now and not any(counter is entry[0] for entry in taken):
                             counter.total = 0
                     else:
@@ -109,11 +139,6 @@ class MemoryStore(Store, ForkAware):
                     counter.total -= amount
             return None
 
-    def _recall(self, key: str) -> _Counter:
-        spilled = self._spill.find(key) if self._spill else (0, 0.0)
-        counter = self._counters[key] = _Counter(*spilled)
-        return counter
-
     def _slide(self, key: str, start: float) -> _Window:
         window = self._windows.get(key)
         if window is None:
@@ -121,16 +146,6 @@ class MemoryStore(Store, ForkAware):
         while window.charges and window.charges[0][0] <= start:
             window.total -= window.charges.popleft()[1]
         return window
-
-    def _spill_oldest(self, now: float) -> None:
-        if self._spill is None:
-            from toolrail.stores._spill import Spill
-
-            self._spill = Spill()
-        oldest = list(islice(self._counters.items(), COUNTERS_IN_MEMORY // 4))
-        self._spill.keep([(key, counter.total, counter.expires) for key, counter in oldest], now)
-        for key, _ in oldest:
-            del self._counters[key]
 
     def cached(self, key: str) -> str | None:
         with self._lock:
@@ -145,6 +160,7 @@ class MemoryStore(Store, ForkAware):
                 self._cache = TLRUCache(
                     self._cache_bytes,
                     ttu=lambda _key, entry, now: now + entry[1],
+                    timer=monotonic,
                     getsizeof=lambda entry: sys.getsizeof(entry[0]),
                 )
             self._cache.pop(key, None)
@@ -155,38 +171,34 @@ class MemoryStore(Store, ForkAware):
 
     def prune(self) -> int:
         with self._lock:
-            now = monotonic()
-            gone = self._sweep(now)
-            if self._cache is not None:
-                gone += len(list(self._cache.expire()))
-            if self._spill:
-                gone += self._spill.prune(now)
-            before = len(self._counters)
-            self._counters = {key: each for key, each in self._counters.items() if each.expires > now}
-            return gone + before - len(self._counters)
+            cached = 0 if self._cache is None else len(list(self._cache.expire()))
+            return self._sweep(monotonic()) + self._calls.prune() + cached
+
+    def _size(self) -> int:
+        return len(self._records) + len(self._counters) + len(self._windows) + len(self._sets)
 
     def _sweep_if_grown(self) -> None:
-        if len(self._records) + len(self._windows) >= self._sweep_at:
+        if self._size() >= self._sweep_at:
             self._sweep(monotonic())
 
     def _sweep(self, now: float) -> int:
-        before = len(self._records) + len(self._windows)
+        before = self._size()
         self._records = {key: record for key, record in self._records.items() if record[1] > now}
+        self._sets = {key: entry for key, entry in self._sets.items() if entry[1] > now}
+        self._counters = {key: counter for key, counter in self._counters.items() if counter.expires > now}
         self._windows = {key: window for key, window in self._windows.items() if window.expires > now}
-        left = len(self._records) + len(self._windows)
         # Waiting for the store to double keeps the cost of sweeping constant for each write.
-        self._sweep_at = max(_FIRST_SWEEP, 2 * left)
-        return before - left
+        self._sweep_at = max(_FIRST_SWEEP, 2 * self._size())
+        return before - self._size()
 
     def close(self) -> None:
-        """Does nothing: the temporary file holds budgets, and goes when the store is collected."""
+        """There is nothing to release."""
 
     def before_fork(self) -> None:
         self._lock.acquire()
-        if self._spill:
-            self._spill.before_fork()
 
     def after_fork(self, in_child: bool) -> None:
-        if self._spill:
-            self._spill.after_fork(in_child)
-        self._lock.release()
+        if in_child:
+            self._lock = threading.RLock()
+        else:
+            self._lock.release()

@@ -1,33 +1,35 @@
 """The end of every chain: run the function once, where its options say, within its timeout."""
 
-import copy
 from collections.abc import AsyncIterator, Callable, Iterator
 from time import monotonic
 from typing import Any, Protocol
+from weakref import WeakKeyDictionary
 
-from toolrail._core.failures import tool_failure
-from toolrail._core.invocation import Handler, Invocation
+from toolrail._core.failures import outcome_unknown, tool_failure
+from toolrail._core.state import CallState, Handler
 from toolrail._core.steps.output import READY_TYPES, Draining, Later, conclude
 from toolrail._data.calls import ToolResult
-from toolrail._data.context import ToolContext
-from toolrail._data.errors import OutcomeUnknown, ToolTimeout
+from toolrail._data.errors import CallError, ToolTimeout
 from toolrail._results import render_keeping
 from toolrail._results.quick_json import quick_json
 from toolrail._runtime.jobs import Job
-from toolrail._runtime.locks import innermost_hold
 from toolrail._runtime.owner_thread import owner_thread_of
 from toolrail._runtime.runtime import DeadlinePassed
-from toolrail._runtime.threads import start_job
+from toolrail._runtime.threads import TOOL_THREADS, start_job
 from toolrail._tools.function_type import FunctionType
 from toolrail._tools.spec import ToolSpec
 
+MOST_STRAGGLERS = 128
+"""Of one tool: the threads that run on after their callers have stopped waiting."""
+
 _DRAIN_ALL = Draining()
+_stragglers: WeakKeyDictionary[ToolSpec, set[Job]] = WeakKeyDictionary()
 
 
 class Remote(Protocol):
     """Runs the tools that are marked `remote=True` somewhere else."""
 
-    async def run(self, call: Invocation) -> ToolResult:
+    async def run(self, call: CallState) -> ToolResult:
         """Make one attempt within the tool's timeout, waiting only through `call.runtime`.
 
         Set `call.started` once the tool may have begun. Give an "ok" result or raise `CallError`.
@@ -46,13 +48,13 @@ def attempting(spec: ToolSpec) -> Handler:
     always_here = is_async or (spec.policy.isolation == "inline" and not owner_thread)
     here_if_sync = timeout is None and not owner_thread
 
-    def produce(call: Invocation) -> ToolResult | Later:
+    def produce(call: CallState) -> ToolResult | Later:
         output = fn(**call.given) if direct else _invoke(call)
         if transform is not None or type(output) not in READY_TYPES:
             output = conclude(output, transform, _draining(call))
         return output if type(output) is Later else respond(call, output)
 
-    async def attempt(call: Invocation) -> ToolResult:
+    async def attempt(call: CallState) -> ToolResult:
         runtime = call.runtime
         deadline = timeout and monotonic() + timeout
         call.started = True
@@ -80,7 +82,7 @@ def attempting(spec: ToolSpec) -> Handler:
     return attempt
 
 
-def respond(call: Invocation, output: Any) -> ToolResult:
+def respond(call: CallState, output: Any) -> ToolResult:
     """Render while the locks are still held, before another call can change the value."""
     if not call.renders:
         return ToolResult(call.request, "ok", output)
@@ -92,7 +94,7 @@ def respond(call: Invocation, output: Any) -> ToolResult:
     return ToolResult(call.request, "ok", output, text, media)
 
 
-def late_result(call: Invocation) -> ToolResult | None:
+def late_result(call: CallState) -> ToolResult | None:
     """What a call's thread gave after its deadline, if it has ended well."""
     value = call.straggler and call.straggler.value
     if not isinstance(value, ToolResult):
@@ -100,27 +102,32 @@ def late_result(call: Invocation) -> ToolResult | None:
     return value if value.text else ToolResult(value.call, "ok", *render_keeping(value.output))
 
 
-def stopped_at_deadline(call: Invocation) -> ToolTimeout:
-    return ToolTimeout(
-        f"{call.name} timed out after {call.spec.policy.timeout:g} s and was stopped. "
-        "Whatever it did before then was not undone."
-    )
+def stopped_at_deadline(call: CallState) -> CallError:
+    """Stopping a tool undoes nothing, so the outcome is unknown unless it is declared safe to repeat."""
+    policy = call.spec.policy
+    what = f"timed out after {policy.timeout:g} s and was stopped"
+    if policy.idempotent or any(issubclass(cls, policy.retry_on) for cls in (TimeoutError, ToolTimeout)):
+        return ToolTimeout(f"{call.name} {what}. Whatever it did before then was not undone.")
+    return outcome_unknown(call, what)
 
 
-def outcome_unknown(call: Invocation, why: str) -> OutcomeUnknown:
-    advice = "It is safe to call again." if call.spec.policy.idempotent else "Do not repeat it: check first."
-    return OutcomeUnknown(f"{call.name} {why}, so it is not known whether it took effect. {advice}")
-
-
-async def _on_thread(call: Invocation, start: Callable[[Job], None], job: Job) -> Any:
+async def _on_thread(call: CallState, start: Callable[[Job], None], job: Job) -> Any:
     timeout = call.spec.policy.timeout
-    start(job)
+    if timeout and len(_stragglers.get(call.spec, ())) >= MOST_STRAGGLERS:
+        call.started = False
+        raise ToolTimeout(f"{call.name} was not run: too many of its earlier calls have not ended.")
+    try:
+        start(job)
+    except BaseException:
+        call.started = not job.cancel()
+        raise
     try:
         await call.runtime.wait(job, timeout)
     finally:
         if not (finished := job.is_set):
             call.started = not job.cancel()
-            call.straggler = job if call.started else None
+            if call.started:
+                _abandon(call, job, start)
     if finished:
         return job.result()
     if not call.started:
@@ -128,25 +135,20 @@ async def _on_thread(call: Invocation, start: Callable[[Job], None], job: Job) -
     raise outcome_unknown(call, f"timed out after {timeout:g} s and is still running") from TimeoutError()
 
 
-def _invoke(call: Invocation) -> Any:
-    ctx = call.ctx
-    if call.spec.takes_context and (hold := innermost_hold.get()):
-        # Calls that the tool makes with this context, from any thread, will not wait for the tool itself.
-        ctx = _twin_of(ctx)
-        ctx._hold = hold
+def _abandon(call: CallState, job: Job, start: Callable[[Job], None]) -> None:
+    call.straggler, running = job, _stragglers.setdefault(call.spec, set())
+    running.add(job)
+    job.when_set(lambda: running.discard(job))
+    if start is start_job:
+        TOOL_THREADS.abandon(job)
+
+
+def _invoke(call: CallState) -> Any:
+    ctx = call.tools_context() if call.spec.takes_context else None
     args, kwargs = call.spec.bind(call.given, call.injected, ctx)
     return call.spec.fn(*args, **kwargs)
 
 
-def _twin_of(ctx: ToolContext) -> ToolContext:
-    if type(ctx) is ToolContext:
-        return ToolContext(ctx.run_id, ctx.user, ctx.state)
-    twin = copy.copy(ctx)
-    if hasattr(ctx, "__dict__"):
-        object.__setattr__(twin, "__dict__", vars(ctx))  # what a tool sets on a subclass reaches the caller
-    return twin
-
-
-def _draining(call: Invocation) -> Draining:
+def _draining(call: CallState) -> Draining:
     # A sync caller could not read an async generator, so it gets the items.
     return Draining(False, call.runtime.blocks) if call.keeps_iterators else _DRAIN_ALL

@@ -1,18 +1,19 @@
 """Limits on how many calls run, and on what they cost."""
 
+import json
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from decimal import Context, Decimal
+from hashlib import sha256
 from json.encoder import encode_basestring_ascii
 from numbers import Real
 from typing import Any, Literal, get_args
 
-from toolrail._core.invocation import Handler, Invocation
-from toolrail._core.steps.fingerprint import Fingerprint
-from toolrail._core.steps.identity import Identity
+from toolrail._core.caller import as_name
+from toolrail._core.state import CallState, Handler
 from toolrail._core.steps.selection import Selection
-from toolrail._core.steps.storage import on_store
+from toolrail._core.storage import on_store
 from toolrail._data.calls import ToolResult
 from toolrail._data.errors import BudgetExceeded, ToolDefinitionError
 from toolrail._tools.spec import ToolSpec
@@ -24,6 +25,8 @@ UNITS_PER_COST = 1_000_000
 """Costs are counted in whole millionths, so that sums are exact."""
 MAX_LIMIT = 10**12
 RUN_IDLE_SECONDS = 30 * 86_400
+ONLY_TENANT = "main"
+"""Has the counters of an executor with no tenant, so that naming it starts no budget afresh."""
 
 _EXACT = Context(prec=40, traps=[])  # the thread's own context may round to a few digits
 
@@ -59,26 +62,25 @@ class Budget(Selection):
 class Meter:
     """One limit of one budget."""
 
-    def __init__(self, budget: Budget, unit: Literal["calls", "cost"], identity: Identity) -> None:
+    def __init__(self, budget: Budget, unit: Literal["calls", "cost"]) -> None:
         self.budget = budget
         self.unit = unit
         self._amount = getattr(budget, unit)
         self._limit = self._amount if unit == "calls" else _to_units(self._amount)
-        self._identity = identity
         self._scopes = tuple(budget.per)
         self._window = None if budget.window is None else float(budget.window)
         self._idle_ttl = RUN_IDLE_SECONDS if "run" in self._scopes else None
         # The limit is no part of the key, so that raising it keeps what has been counted.
-        shape = Fingerprint(unit, self._scopes, self._window, budget.names, budget.kinds, budget.tags)
-        self.key = f"budget:{shape.digest[:16]}"
+        lists = [["list", *each] for each in (budget.names, budget.kinds, budget.tags)]
+        self.key = f"budget:{_stored_digest(unit, ['list', *self._scopes], self._window, *lists)[:16]}"
 
-    def charge(self, call: Invocation, cost: int) -> Charge:
+    def charge(self, call: CallState, cost: int) -> Charge:
         key = self.key
         for scope in self._scopes:
             key += f":{self._holder(call, scope)}"
         return Charge(key, 1 if self.unit == "calls" else cost, self._limit, self._window, self._idle_ttl)
 
-    def refusal(self, call: Invocation) -> BudgetExceeded:
+    def refusal(self, call: CallState) -> BudgetExceeded:
         amount = f"{self._amount} calls" if self.unit == "calls" else f"a cost of {self._amount}"
         per = "".join(f" per {scope}" for scope in self._scopes if scope != "all")
         if self._window is None:
@@ -86,14 +88,16 @@ class Meter:
         rate = f"{amount}{per} in {self._window:g} s"
         return BudgetExceeded(f"{call.name} was not run: the rate limit is {rate}. Try again later.")
 
-    def _holder(self, call: Invocation, scope: str) -> str:
+    def _holder(self, call: CallState, scope: str) -> str:
         if scope == "tool":
             return call.name
         if scope == "all":
             return ""
-        tenant = ""
-        if self._identity.knows_tenants:
-            tenant = Fingerprint(self._identity.tenant(call.ctx)).digest[:32]
+        tenant = (
+            ""
+            if call.tenant is None
+            else _tenant_part(call.tenant(call.ctx) if callable(call.tenant) else call.tenant)
+        )
         if scope == "tenant":
             return tenant
         if scope == "run" and call.run_id is not None:
@@ -101,10 +105,10 @@ class Meter:
         return f"{tenant}/{_quoted(call.ctx.user)}"  # a user's calls that name no run count as one run
 
 
-def meters_of(budgets: Sequence[Budget], specs: Sequence[ToolSpec], identity: Identity) -> list[Meter]:
+def meters_of(budgets: Sequence[Budget], specs: Sequence[ToolSpec], names_tenant: bool) -> list[Meter]:
     meters: dict[str, Meter] = {}
     for budget in budgets:
-        if "tenant" in budget.per and not identity.knows_tenants:
+        if "tenant" in budget.per and not names_tenant:
             raise ToolDefinitionError("Budget(per='tenant') needs Executor(tenant=...) to name the tenant.")
         if budget.cost is not None and specs and not any(s.policy.cost for s in specs if budget.selects(s)):
             raise ToolDefinitionError(
@@ -112,7 +116,7 @@ def meters_of(budgets: Sequence[Budget], specs: Sequence[ToolSpec], identity: Id
             )
         for unit in ("calls", "cost"):
             if getattr(budget, unit) is not None:
-                meter = Meter(budget, unit, identity)
+                meter = Meter(budget, unit)
                 if meters.setdefault(meter.key, meter) is not meter:
                     raise ToolDefinitionError(
                         f"Two budgets limit the same {unit}. Keep the lower: {budget!r}."
@@ -125,7 +129,7 @@ def charging(spec: ToolSpec, meters: Sequence[Meter], store: Store, proceed: Han
     fixed_cost = 0 if callable(price) else _to_units(price)
     cost_rule = price if callable(price) and any(meter.unit == "cost" for meter in meters) else None
 
-    async def step(call: Invocation) -> ToolResult:
+    async def step(call: CallState) -> ToolResult:
         cost = fixed_cost
         if cost_rule is not None:
             cost = _to_units(await call.runtime.call(cost_rule, call.arguments, call.ctx))
@@ -136,6 +140,18 @@ def charging(spec: ToolSpec, meters: Sequence[Meter], store: Store, proceed: Han
         return await proceed(call)
 
     return step
+
+
+def _tenant_part(tenant: object) -> str:
+    if tenant == ONLY_TENANT:
+        return ""
+    is_scalar = type(tenant) in (str, int, float, bool, type(None))
+    return _stored_digest(tenant if is_scalar else ["value", as_name(tenant, "The tenant")])[:32]
+
+
+def _stored_digest(*parts: object) -> str:
+    """Counters in users' stores are named by this, so it must never change."""
+    return sha256(json.dumps(parts).encode()).hexdigest()
 
 
 def _quoted(value: object) -> str:

@@ -6,8 +6,10 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from toolrail._core.failures import log_failure
-from toolrail._core.invocation import Handler, Invocation
+from toolrail._core.invocation import Invocation
+from toolrail._core.state import CallState, Handler
 from toolrail._core.steps.selection import Selection
+from toolrail._data.approvers import NeedsApproval
 from toolrail._data.calls import ToolResult
 from toolrail._data.errors import CallDenied, CallError, InvalidArguments, ToolDefinitionError, ToolError
 from toolrail._results import render_keeping
@@ -18,7 +20,7 @@ class Guard(Selection):
     """Hooks round the selected tools. Any hook blocks by raising; `CallDenied` gives the model a reason."""
 
     before: Callable[[Invocation], Any] | None = None
-    """Gives None or True to allow the call, False to block it, or a mapping of arguments to change."""
+    """Gives None or True to allow the call, False to block it, `NeedsApproval`, or arguments to change."""
     after: Callable[[Invocation, Any], Any] | None = None
     """Takes the call and its output. Gives the output to use instead, or None to keep it."""
     redact: Callable[[str], str] | None = None
@@ -31,14 +33,18 @@ class Guard(Selection):
             raise ToolDefinitionError("A Guard needs a function for before=, after= or redact=.")
 
 
-async def screen(call: Invocation, guards: Sequence[Guard]) -> None:
-    """Run the `before` hooks in order, each on the arguments that the last one left."""
+async def screen(call: CallState, guards: Sequence[Guard]) -> list[NeedsApproval]:
+    """Run the `before` hooks in order, each on the arguments that the last one left. Gives what they ask."""
+    questions = []
     for guard in guards:
         if guard.before is None:
             continue
         try:
-            verdict = await call.runtime.call(guard.before, call)
+            verdict = await call.runtime.call(guard.before, Invocation(call))
             if verdict is None or verdict is True:
+                continue
+            if isinstance(verdict, NeedsApproval):
+                questions.append(verdict)
                 continue
             if verdict is False:
                 raise CallDenied(f"{call.name} was blocked by a guard and did not run.")
@@ -47,40 +53,35 @@ async def screen(call: Invocation, guards: Sequence[Guard]) -> None:
             call.revise(verdict)
         except Exception as error:
             raise _blocked(call, error, f"{call.name} was blocked by a guard and did not run.") from error
-
-
-def screening(guards: Sequence[Guard], proceed: Handler) -> Handler:
-    async def step(call: Invocation) -> ToolResult:
-        if call.record is None:  # a recorded call is screened once it is clear that it will run
-            await screen(call, guards)
-        return await proceed(call)
-
-    return step
+    return questions
 
 
 def filtering(guards: Sequence[Guard], proceed: Handler) -> Handler:
     """Apply the `after` and `redact` hooks to whatever comes back: fresh, cached or stored."""
     redactors = [guard.redact for guard in guards if guard.redact]
 
-    async def redacted(call: Invocation, text: str) -> str:
+    async def redacted(call: CallState, text: str) -> str:
         for redact in redactors:
             text = await call.runtime.call(redact, text)
             if not isinstance(text, str):
                 raise TypeError(f"A guard's redact= gave a {type(text).__name__}, not a str.")
         return text
 
-    async def filtered(call: Invocation, result: ToolResult) -> ToolResult:
+    async def filtered(call: CallState, result: ToolResult) -> ToolResult:
         for guard in guards:
             if guard.after is not None:
-                output = await call.runtime.call(guard.after, call, result.output)
+                before = render_keeping(result.output)[1] if call.has_own_text else None
+                output = await call.runtime.call(guard.after, Invocation(call), result.output)
                 result = replace(result, output=result.output if output is None else output)
                 if call.renders:  # also when kept: the hook may have changed it in place
-                    result.output, result.text, result.media = render_keeping(result.output)
+                    result.output, text, result.media = render_keeping(result.output)
+                    result.text = result.text if text == before else text
+        call.notice = call.notice and await redacted(call, call.notice)
         if (text := await redacted(call, result.text)) != result.text:
             result = replace(result, text=text, output=_reread(text, result.output))
         return result
 
-    async def step(call: Invocation) -> ToolResult:
+    async def step(call: CallState) -> ToolResult:
         if redactors:
             call.renders = True
         try:
@@ -88,7 +89,8 @@ def filtering(guards: Sequence[Guard], proceed: Handler) -> Handler:
             call.unguarded = replace(result)
         except CallError as error:
             try:
-                text = await redacted(call, str(error))
+                notice, call.notice = call.notice, ""
+                text, call.notice = await redacted(call, str(error)), notice and await redacted(call, notice)
             except Exception as failure:
                 log_failure(call, "A guard", failure)
                 text = f"A guard withheld the text of this {error.status!r} result."
@@ -97,7 +99,7 @@ def filtering(guards: Sequence[Guard], proceed: Handler) -> Handler:
         try:
             return await filtered(call, result)
         except Exception as error:
-            notice = f"{call.name} ran, but a guard withheld its result."
+            call.notice, notice = "", f"{call.name} ran, but a guard withheld its result."
             raise _blocked(call, error, notice, prefix=f"{notice} ") from error
 
     return step
@@ -111,7 +113,7 @@ def _reread(text: str, output: Any) -> Any:
         return text
 
 
-def _blocked(call: Invocation, error: Exception, notice: str, prefix: str = "") -> CallDenied:
+def _blocked(call: CallState, error: Exception, notice: str, prefix: str = "") -> CallDenied:
     if isinstance(error, CallDenied | ToolError):
         return CallDenied(f"{prefix}{error}" if str(error) else notice)
     log_failure(call, "A guard's rewrite" if isinstance(error, InvalidArguments) else "A guard", error)

@@ -2,9 +2,9 @@
 
 from functools import partial
 
-from toolrail._core.failures import ResultLost, tool_failure
-from toolrail._core.invocation import Invocation
-from toolrail._core.steps.attempt import outcome_unknown, respond, stopped_at_deadline
+from toolrail._core.failures import ResultLost, outcome_unknown, tool_failure
+from toolrail._core.state import CallState
+from toolrail._core.steps.attempt import respond, stopped_at_deadline
 from toolrail._core.steps.output import evaluate
 from toolrail._data.calls import ToolResult
 from toolrail._runtime.jobs import Outcome
@@ -19,9 +19,9 @@ from toolrail._runtime.processes import (
 from toolrail._runtime.runtime import Runtime
 
 
-async def attempt_in_process(call: Invocation) -> ToolResult:
+async def attempt_in_process(call: CallState) -> ToolResult:
     spec, runtime = call.spec, call.runtime
-    args, kwargs = spec.bind(call.given, call.injected, call.ctx)
+    args, kwargs = spec.bind(call.given, call.injected, call.tools_context())
     work = partial(evaluate, spec.fn, spec.result)
     worker = await _lease(runtime)
     call.started = True

@@ -1,12 +1,15 @@
 """Who may run at the same time: within a run, on one object, and of one kind."""
 
 import time
+from collections.abc import Callable, Coroutine
 from functools import partial
 from itertools import count, islice
 from math import ceil
+from typing import Any, TypeVar
 
-from toolrail._core.invocation import Handler, Invocation
 from toolrail._core.lease import Lease, poll_pauses
+from toolrail._core.state import CallState, Handler
+from toolrail._core.storage import on_store
 from toolrail._data.calls import ToolResult
 from toolrail._data.errors import ToolTimeout
 from toolrail._runtime.locks import EXCLUSIVE, OVERDUE, SHARED, Demand, Hold, Key, Stuck, innermost_hold
@@ -17,10 +20,13 @@ from toolrail.stores import Store
 PATIENCE_SECONDS = 30.0
 """How long a tool with no timeout waits behind a call that has run past its deadline."""
 
+T = TypeVar("T")
+Step = Callable[[CallState], Coroutine[Any, Any, T]]
+
 _BLOCKING = (FunctionType.SYNC, FunctionType.SYNC_GENERATOR)
 
 
-async def holding(key: Key, demand: Demand, outlasts: bool, proceed: Handler, call: Invocation) -> ToolResult:
+async def holding(key: Key, demand: Demand, outlasts: bool, proceed: Step[T], call: CallState) -> T:
     """Go on under a lock. If it `outlasts` the call, it is kept until the call's thread has ended."""
     hold = Hold(key, demand, _enclosing_hold(call))
     token = innermost_hold.set(hold)
@@ -29,7 +35,7 @@ async def holding(key: Key, demand: Demand, outlasts: bool, proceed: Handler, ca
             try:
                 await hold.wait(call.runtime, demand, _patience(call))
             except Stuck as stuck:
-                raise _busy(call, str(stuck)) from None
+                raise busy(call, str(stuck)) from None
         return await proceed(call)
     finally:
         if outlasts and call.straggler is not None:
@@ -38,22 +44,22 @@ async def holding(key: Key, demand: Demand, outlasts: bool, proceed: Handler, ca
         innermost_hold.reset(token)
 
 
-def _enclosing_hold(call: Invocation) -> Hold | None:
+def _enclosing_hold(call: CallState) -> Hold | None:
     # A tool's own threads inherit no context variables, but the context that it hands them knows too.
     return innermost_hold.get() or getattr(call.known_ctx, "_hold", None)
 
 
-def in_run_order(spec: ToolSpec, proceed: Handler) -> Handler:
+def in_run_order(spec: ToolSpec, proceed: Step[T]) -> Step[T]:
     """A call that is not parallel-safe runs alone within its run."""
     demand = _demand_of(spec)
-    return lambda call: holding(("run", call.run_id, call.ctx.user), demand, False, proceed, call)
+    return lambda call: holding(("run", _run_of(call)), demand, False, proceed, call)
 
 
 def behind_own_thread(spec: ToolSpec, proceed: Handler) -> Handler:
     """A thread that was given up on must not stop the whole run, but its own tool has to wait for it."""
     if spec.function_type not in _BLOCKING or spec.owner is not None or spec.policy.parallel_safe:
         return proceed
-    return lambda call: holding(("tool", call.run_id, call.ctx.user, spec), EXCLUSIVE, True, proceed, call)
+    return lambda call: holding(("tool", _run_of(call), spec), EXCLUSIVE, True, proceed, call)
 
 
 def one_at_a_time(spec: ToolSpec, proceed: Handler) -> Handler:
@@ -75,15 +81,17 @@ class _Slots:
         self._kind = kind
         self._cap = cap
         self._cursor = count()
-        self._waiters: set[Invocation] = set()
+        self._waiters: set[CallState] = set()
 
-    async def take(self, call: Invocation) -> Lease:
+    async def take(self, call: CallState) -> Lease:
         pauses, give_up = poll_pauses(), time.monotonic() + _patience(call)
         self._waiters.add(call)
         try:
-            while not (lease := await call.runtime.offload(self._search, len(self._waiters))):
-                if time.monotonic() > give_up and await call.runtime.offload(self._are_all_overdue):
-                    raise _busy(call, OVERDUE)
+            while not (lease := await on_store(call.runtime, self._store, self._search, len(self._waiters))):
+                if time.monotonic() > give_up and await on_store(
+                    call.runtime, self._store, self._are_all_overdue
+                ):
+                    raise busy(call, OVERDUE)
                 await call.runtime.sleep(next(pauses))
         finally:
             self._waiters.discard(call)
@@ -100,9 +108,7 @@ class _Slots:
         return Lease(self._store, f"slot:{self._kind}:{number % self._cap}")
 
 
-async def _in_shared_slot(
-    kind: str, cap: int, store: Store, proceed: Handler, call: Invocation
-) -> ToolResult:
+async def _in_shared_slot(kind: str, cap: int, store: Store, proceed: Handler, call: CallState) -> ToolResult:
     hold = innermost_hold.get()
     assert hold is not None
     # No process could see a deadlock over these slots, so a nested call works under its caller's.
@@ -110,22 +116,26 @@ async def _in_shared_slot(
         return await proceed(call)
     slots = hold.lock.memo = hold.lock.memo or _Slots(store, kind, cap)  # one for all the kind's tools
     lease = await slots.take(call)
-    lease.keep_alive()
     try:
+        lease.keep_alive()
         return await proceed(call)
     finally:
         if call.straggler is not None:
             call.straggler.when_set(lease.release)
-            await call.runtime.offload(lease.mark_overdue)
+            await on_store(call.runtime, store, lease.mark_overdue)
         else:
-            await call.runtime.offload(lease.release)
+            await on_store(call.runtime, store, lease.release)
 
 
-def _patience(call: Invocation) -> float:
+def _run_of(call: CallState) -> Key:
+    return call.caller.tenant if callable(call.tenant) else call.tenant, call.ctx.user, call.run_id
+
+
+def _patience(call: CallState) -> float:
     return call.spec.policy.timeout or PATIENCE_SECONDS
 
 
-def _busy(call: Invocation, why: str) -> ToolTimeout:
+def busy(call: CallState, why: str) -> ToolTimeout:
     return ToolTimeout(f"{call.name} was not run. What it needs is busy: {why}.")
 
 

@@ -1,10 +1,11 @@
-"""Steps that run the user's own code: injectors and policies."""
+"""The step that runs a policy of the user's own."""
 
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from typing import Any
 
-from toolrail._core.invocation import Handler, Invocation
+from toolrail._core.invocation import Invocation
+from toolrail._core.state import CallState, Handler
 from toolrail._core.steps.attempt import respond
 from toolrail._data.calls import ToolResult
 from toolrail._data.errors import CallError, ToolrailError
@@ -15,29 +16,16 @@ Policy = Callable[[Invocation, Callable[[], Awaitable[ToolResult]]], Awaitable[A
 """`async def policy(call, proceed)`. It gives what `await proceed()` gave, or an output of its own."""
 
 
-async def inject(call: Invocation) -> None:
-    runtime, ctx = call.runtime, call.ctx
-    call.injected = {name: await runtime.call(supply, ctx) for name, supply in call.spec.inject.items()}
-
-
-def injecting(proceed: Handler) -> Handler:
-    async def step(call: Invocation) -> ToolResult:
-        await inject(call)
-        return await proceed(call)
-
-    return step
-
-
 def applying(policy: Policy, proceed: Handler) -> Handler:
     name = getattr(policy, "__qualname__", type(policy).__qualname__)
 
-    async def step(call: Invocation) -> ToolResult:
-        proceeded = False
+    async def step(call: CallState) -> ToolResult:
+        proceeded, text = False, ""
         passed: ToolResult | None = None
         failure: CallError | None = None
 
         async def proceed_once() -> ToolResult:
-            nonlocal proceeded, passed, failure
+            nonlocal proceeded, text, passed, failure
             if proceeded:
                 raise ToolrailError(f"Policy {name} called proceed() twice. To run again, use retries=.")
             proceeded = True
@@ -46,10 +34,11 @@ def applying(policy: Policy, proceed: Handler) -> Handler:
             except CallError as error:
                 failure = error
                 raise
+            text = passed.text
             return passed
 
         try:
-            answer = await policy(call, proceed_once)
+            answer = await policy(Invocation(call), proceed_once)
         except (StrayAwait, RuntimeError) as error:
             if isinstance(error, StrayAwait) or _wanted_a_loop(call, error):
                 raise ToolrailError(
@@ -62,10 +51,14 @@ def applying(policy: Policy, proceed: Handler) -> Handler:
             raise failure or ToolrailError(f"Policy {name} gave no output and did not call proceed().")
         if not isinstance(result, ToolResult):
             return respond(call, answer)
-        return replace(respond(call, result.unwrap()), reused=result.reused)  # it may have changed the output
+        output = result.unwrap()
+        if result.text and (result.text != text or call.has_own_text):
+            call.has_own_text = True
+            return replace(result, call=call.request)
+        return replace(respond(call, output), reused=result.reused)  # it may have changed the output
 
     return step
 
 
-def _wanted_a_loop(call: Invocation, error: Exception) -> bool:
+def _wanted_a_loop(call: CallState, error: Exception) -> bool:
     return call.runtime.blocks and not is_running_in_event_loop() and "event loop" in str(error)

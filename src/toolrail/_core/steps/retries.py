@@ -7,9 +7,8 @@ from dataclasses import is_dataclass
 from typing import Any
 
 from toolrail._core.failures import ResultLost, logger
-from toolrail._core.invocation import Handler, Invocation
+from toolrail._core.state import CallState, Handler
 from toolrail._core.steps.attempt import late_result
-from toolrail._core.steps.identity import read_again
 from toolrail._data.calls import ToolResult
 from toolrail._data.errors import CallError, OutcomeUnknown, ToolTimeout
 from toolrail._tools.options import PolicyOptions
@@ -18,7 +17,7 @@ MAX_BACKOFF_SECONDS = 30
 
 
 def retrying(policy: PolicyOptions, attempt: Handler) -> Handler:
-    async def step(call: Invocation) -> ToolResult:
+    async def step(call: CallState) -> ToolResult:
         retry, has_started = 0, False
         # An attempt may change its arguments. They are copied only if validating anew might give others.
         can_reread = call.spec.parser.is_repeatable and not call.revisions
@@ -42,12 +41,12 @@ def retrying(policy: PolicyOptions, attempt: Handler) -> Handler:
             pause = min(policy.backoff * 2 ** min(retry, 32), MAX_BACKOFF_SECONDS)
             await call.runtime.sleep(pause * random.uniform(1, 1.25))
             retry += 1
-            call.given = call.given | (read_again(call) if spare is None else _copies(spare))
+            call.given = call.given | (call.parse_again() if spare is None else _copies(spare))
 
     return step
 
 
-def _data_in(call: Invocation) -> dict[str, Any]:
+def _data_in(call: CallState) -> dict[str, Any]:
     """The arguments that validation built. A connection must stay itself, and so must a row it looked up."""
     data = {name: value for name, value in call.given.items() if _is_data(value)}
     if not data:

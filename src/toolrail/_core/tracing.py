@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from toolrail._core.invocation import Handler, Invocation
-from toolrail._core.steps.events import error_type
+from toolrail._core.events import error_type
+from toolrail._core.state import CallState, Handler
 from toolrail._data.calls import ToolResult
 from toolrail._data.extras import needs_extra
 
@@ -15,7 +15,7 @@ def tracing(provider: Any, execute: Handler) -> Handler:
     """`provider` is a `TracerProvider`, or True for the global one."""
     tracer = trace.get_tracer("toolrail", tracer_provider=None if provider is True else provider)
 
-    async def step(call: Invocation) -> ToolResult:
+    async def step(call: CallState) -> ToolResult:
         name = call.request.name
         attributes = {
             "gen_ai.operation.name": "execute_tool",

@@ -1,13 +1,22 @@
 """An approver that asks at the terminal."""
 
 import json
+import re
 import sys
 import threading
 from typing import Any
 
-from toolrail._core.steps.approval.record import Approval, Decision
+from toolrail._core.ledger.views import Approval
+from toolrail._core.steps.questions import is_specific
+from toolrail._data.approvers import Decision
 
 _one_question_at_a_time = threading.Lock()
+
+# Python calls these printable, but they draw nothing: Unicode's default-ignorable marks and letters, such as
+# variation selectors and Hangul fillers, and the blank Braille pattern.
+_BLANK = re.compile(
+    "[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0\U000e0100-\U000e01ef]"
+)
 
 
 def ask_in_terminal(approval: Approval, *, ask_again: bool = True) -> Decision:
@@ -34,6 +43,8 @@ def describe(approval: Approval) -> str:
     state = f"needs approval{who}" if approval.status == "pending" else f"is {approval.status}{who}"
     lines = [f"{approval.tool} {state}:"]
     lines += [f"  {escaped(name)} = {printable(value)}" for name, value in approval.arguments.items()]
+    if approval.why and is_specific(approval.why):
+        lines.append(f"  ! {escaped(approval.why)}")
     if isinstance(approval.preview, str):
         lines += [f"  | {escaped(line)}" for line in approval.preview.splitlines()]
     elif approval.preview is not None:
@@ -48,7 +59,11 @@ def printable(value: Any) -> str:
 
 def escaped(text: str) -> str:
     """On one line, with each character that cannot be seen spelt out."""
-    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+    return text if is_visible(text) else "".join(c if is_visible(c) else ascii(c)[1:-1] for c in text)
+
+
+def is_visible(text: str) -> bool:
+    return text.isprintable() and not _BLANK.search(text)
 
 
 def _read(prompt: str) -> str:

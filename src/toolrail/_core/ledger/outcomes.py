@@ -1,31 +1,22 @@
-"""How policies reach a store, and the form in which results are kept there."""
+"""The form in which a result or an error is kept in a store."""
 
 from base64 import b64decode, b64encode
-from collections.abc import Callable
+from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any
 
-from toolrail._core.invocation import Invocation
+from toolrail._core.state import CallState
 from toolrail._data import errors
 from toolrail._data.calls import ToolResult
 from toolrail._data.media import Media
 from toolrail._results import read_json
-from toolrail._runtime.runtime import Runtime
-from toolrail.stores import Store
-
-T = TypeVar("T")
-
-
-async def on_store(runtime: Runtime, store: Store, fn: Callable[..., T], *args: Any) -> T:
-    """Run `fn`, which uses `store`, off the event loop if the store does I/O."""
-    return await runtime.offload(fn, *args) if store.shared else fn(*args)
 
 
 def pack_error(error: errors.CallError) -> dict[str, Any]:
     return {"error": error.own_class().__name__, "text": str(error), "approval_id": error.approval_id}
 
 
-def unpack_error(packed: dict[str, Any]) -> errors.CallError:
+def unpack_error(packed: Mapping[str, Any]) -> errors.CallError:
     error: errors.CallError = getattr(errors, packed["error"])(packed["text"], packed["approval_id"])
     return error
 
@@ -36,7 +27,7 @@ def pack_result(result: ToolResult) -> dict[str, Any]:
     return {"text": result.text, "is_text": isinstance(result.output, str), "media": media}
 
 
-def unpack_result(call: Invocation, packed: dict[str, Any]) -> ToolResult:
+def unpack_result(call: CallState, packed: Mapping[str, Any]) -> ToolResult:
     """Give the stored result, or raise the stored error."""
     if "error" in packed:
         raise unpack_error(packed)

@@ -7,8 +7,8 @@ from functools import partial
 from typing import Literal
 
 from toolrail._core.failures import logger
-from toolrail._core.invocation import Handler, Invocation
-from toolrail._core.steps.approval.record import Approval
+from toolrail._core.ledger.record import Record
+from toolrail._core.state import CallState, Handler
 from toolrail._data.calls import ToolResult
 from toolrail._data.context import hearing_progress
 
@@ -36,13 +36,14 @@ class Events:
     def __init__(self, hook: Callable[[Event], object] | None) -> None:
         self._hook = hook
 
-    def approval(self, approval: Approval) -> None:
-        logger.info("Approval %s of %s is %s", approval.id, approval.tool, approval.status)
-        about = (approval.tool, approval.request["id"], approval.run_id, approval.user)
-        self._emit(Event("approval", *about, status=approval.status, approval_id=approval.id))
+    def approval(self, record: Record) -> None:
+        status = record.approval_status
+        logger.info("Approval %s of %s is %s", record.id, record.tool, status)
+        about = (record.tool, record.call_id, record.run_id, record.user)
+        self._emit(Event("approval", *about, status=status, approval_id=record.id))
 
     def reporting(self, execute: Handler) -> Handler:
-        async def step(call: Invocation) -> ToolResult:
+        async def step(call: CallState) -> ToolResult:
             request, began = call.request, time.perf_counter()
             event = partial(
                 Event, tool=request.name, call_id=request.id, run_id=call.run_id, user=call.ctx.user

@@ -1,0 +1,200 @@
+"""The way in for code that stands in front of an executor: a framework's adapter, a server, a sandbox."""
+
+from collections.abc import Callable, Coroutine, Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple, Protocol, cast
+
+from toolrail._core import resuming
+from toolrail._core.batch import Batches
+from toolrail._core.caller import Caller, caller_of
+from toolrail._core.executor import Executor
+from toolrail._core.invocation import Invocation
+from toolrail._core.ledger.views import Approval, approval_of
+from toolrail._core.state import CallState, key_id, new_id
+from toolrail._core.storage import on_store
+from toolrail._data.approvers import Decision
+from toolrail._data.calls import ToolCall, ToolResult
+from toolrail._data.context import ToolContext
+from toolrail._data.errors import ApprovalError
+from toolrail._runtime.runtime import Runtime
+from toolrail._tools.registry import Registry
+from toolrail._tools.spec import ToolSpec
+
+
+class PreparedCall(Protocol):
+    """A call that `Front.prepare` made, to be run once. It can be watched from any thread."""
+
+    @property
+    def request(self) -> ToolCall: ...
+    @property
+    def started(self) -> bool:
+        """Whether the tool has begun."""
+
+    @property
+    def asking(self) -> bool:
+        """Whether the executor's approver is being asked right now."""
+
+    @property
+    def was_revised(self) -> bool:
+        """Whether a guard or an approver changed its arguments."""
+
+    @property
+    def not_approved(self) -> bool:
+        """Whether it needed an approval and did not get it. The calls after it are then `stopped`."""
+
+    @property
+    def record_id(self) -> str | None: ...
+
+
+class Pause(NamedTuple):
+    """Where a tool that raised `ToolPaused` stopped."""
+
+    checkpoint: str
+    waits_for: str
+
+
+class Front:
+    """Makes calls and decisions on an executor. A front keeps only keys: all state is in the ledger.
+
+    Each method waits through the `Runtime` that it is given, so one front serves sync and async callers.
+    """
+
+    def __init__(self, executor: Executor) -> None:
+        self.executor = executor
+        self.store = executor._ledger.store
+        """The executor's store, or the memory that stands in for one."""
+        self.may_wait = executor._recorder.may_wait
+        """Whether a call can be "pending". See `Executor.pausable`."""
+        self.spec_named: Callable[[str], ToolSpec | None] = executor._pipeline.spec_named
+        self._execute = executor._execute
+
+    def caller(self, ctx: ToolContext[Any]) -> Caller:
+        return caller_of(self.executor.tenant, ctx)
+
+    # Calls
+
+    def call_for_value(
+        self, request: ToolCall, ctx: ToolContext[Any] | None, runtime: Runtime, keeps_iterators: bool
+    ) -> Coroutine[Any, Any, ToolResult]:
+        """For Python code: `text` may be empty, and with `keeps_iterators` a generator comes back unread."""
+        return self._execute(CallState(request, ctx, runtime, False, keeps_iterators))
+
+    def prepare(
+        self,
+        request: ToolCall,
+        ctx: ToolContext[Any] | None,
+        runtime: Runtime,
+        *,
+        held: bool = False,
+        stopped: bool = False,
+        parent: str | None = None,
+        for_model: bool = True,
+    ) -> PreparedCall:
+        """A call to `run`. Making it again with the same `request.key` takes it as far as it can then go.
+
+        A `held` call follows one that waits for approval. It is recorded, and put to a person if it needs
+        that, but it does not run. A `stopped` one follows a call that was not approved. `parent` is the
+        idempotency key of the tool that makes the call and pauses for it. Without `for_model`, the result's
+        text is not cut and has no notice.
+        """
+        if held and request.key is None:
+            request = replace(request, key=new_id())
+        call = CallState(request, ctx, runtime)
+        call.tenant, call.parent, call.for_model = self.executor.tenant, parent, for_model
+        call.held, call.stopped = held and self.may_wait, stopped
+        return call
+
+    async def take_up(self, call: PreparedCall, record_id: str, *, as_recorded: bool = False) -> None:
+        """Make a prepared call the resume of a record. It keeps its own request, unless `as_recorded`."""
+        state = cast(CallState, call)
+        await resuming.load(state, self.executor._ledger, record_id, None if as_recorded else state.request)
+
+    async def run(self, call: PreparedCall) -> ToolResult:
+        """Always gives a result. Only cancellation is raised."""
+        state = cast(CallState, call)
+        result = await self._execute(state)
+        if state.claim is not None and not state.claim.has_ended and state.straggler is None:
+            self.executor._recorder.finish(state, result.error or state.unguarded or result)
+            await on_store(state.runtime, self.store, state.claim.flush)
+        return result
+
+    async def run_many(
+        self,
+        calls: Sequence[PreparedCall],
+        run: Callable[[PreparedCall], Coroutine[Any, Any, ToolResult]] | None = None,
+        in_reply: bool = False,
+    ) -> list[ToolResult]:
+        """In order, with parallel-safe neighbours overlapping. `in_reply` sets `held` and `stopped` for them."""
+        return await self._batches(run or self.run).run(cast(Sequence[CallState], calls), in_reply)
+
+    def groups(self, calls: Iterable[PreparedCall]) -> Iterator[Sequence[PreparedCall]]:
+        """The calls in order, with those that may overlap together."""
+        return self._batches(self.run).groups(cast(Iterable[CallState], calls))
+
+    def abandon(self, call: PreparedCall) -> None:
+        """Say that a call in `run` was answered as "unknown", so that no equal call repeats it meanwhile."""
+        state, recorder = cast(CallState, call), self.executor._recorder
+        state.abandoned = True
+        if not hasattr(state, "sent") or state.spec.policy.idempotent:
+            return
+        if state.claim is None:
+            recorder.claim_in_memory(state)
+        if state.claim is not None:
+            recorder.watch(state)
+            state.claim.interrupt()
+            state.claim.flush_soon()
+
+    # Decisions
+
+    async def find(self, runtime: Runtime, key: str, ctx: ToolContext[Any]) -> Approval | None:
+        """The record that this caller's key names. Its `version` is 0 if nobody was asked about it."""
+        ledger, record_id = self.executor._ledger, key_id(self.caller(ctx), key)
+        try:
+            return approval_of(await on_store(runtime, self.store, resuming.follow_alias, ledger, record_id))
+        except ApprovalError:
+            return None
+
+    async def approval(self, runtime: Runtime, approval_id: str, ctx: ToolContext[Any]) -> Approval:
+        """Raises `ApprovalError` unless the call was made for this tenant, user and run."""
+        approval = await on_store(runtime, self.store, self.executor.approval_sync, approval_id)
+        if Caller(approval.tenant, approval.user, approval.run_id) != self.caller(ctx):
+            raise ApprovalError(f"Approval {approval_id} was made for another user, tenant or run.")
+        return approval
+
+    async def decide(
+        self,
+        runtime: Runtime,
+        approval_id: str,
+        ctx: ToolContext[Any],
+        decision: Decision,
+        version: int | None,
+    ) -> Approval:
+        """Record a decision that came with the caller's own conversation, on the `version` that it showed."""
+        await self.approval(runtime, approval_id, ctx)
+        return await on_store(
+            runtime, self.store, self.executor._review.decide, approval_id, decision, version
+        )
+
+    def _batches(self, run: Callable[[Any], Coroutine[Any, Any, ToolResult]]) -> Batches:
+        return Batches(self.executor._pipeline, self.executor.concurrency, self.may_wait, run)
+
+
+class DerivedExecutor(Executor):
+    """An executor with tools of its own, that shares another's ledger."""
+
+    def __init__(self, origin: Executor, registry: Registry, **settings: Any) -> None:
+        self._origin, self._waits_in_memory = origin, origin._waits_in_memory
+        shared = ("store", "tenant", "approval_ttl", "retention", "notify")
+        super().__init__(registry, **{name: getattr(origin, name) for name in shared}, **settings)
+
+
+def pause_of(call: Invocation) -> Pause | None:
+    """For a policy: where the call stopped, if this is the resume of a tool that paused."""
+    record = call._state.record
+    return (
+        Pause(record.checkpoint, record.waits_for or "") if record and record.checkpoint is not None else None
+    )
+
+
+def idempotency_key_of(call: Invocation) -> str:
+    return call._state.id

@@ -1,0 +1,145 @@
+"""What a person's decision makes of a record. These rules hold by whichever route the decision comes."""
+
+import json
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict
+from typing import Any
+
+from toolrail._core.ledger.ledger import NEW_EPOCH
+from toolrail._core.ledger.outcomes import pack_result
+from toolrail._core.ledger.record import Record
+from toolrail._core.ledger.views import approvers_of
+from toolrail._data.approvers import Approvers, Decision, NeedsApproval, as_roles
+from toolrail._data.calls import ToolCall, ToolResult
+from toolrail._data.errors import ApprovalError
+from toolrail._results import render, to_plain
+from toolrail._runtime import clock
+
+MASK = "**********"
+"""How pydantic shows a secret."""
+
+EditCheck = Callable[[Record, Mapping[str, Any]], Record]
+"""Takes an edited record and all of its edits. Raises `ApprovalError` if they are not valid."""
+
+
+def decided(
+    record: Record, decision: Decision, version: int | None, check: EditCheck | None
+) -> Record | None:
+    """None if the decision repeats one that is recorded."""
+    if not record.was_asked:
+        raise ApprovalError(f"The call {record.id} of {record.tool} needs no approval.")
+    if not decision.approved:
+        return _denied(record, decision)
+    vote = [decision.by, list(as_roles(decision.roles))]
+    edits = _changes(record, decision.arguments or {})
+    has_voted = any(_same_person(name, decision.by) for name, _ in record.votes)
+    if version not in (None, record.revision) and not (has_voted and not edits):
+        raise ApprovalError(f"Approval {record.id} has changed since you saw it. Look at it again.")
+    approvers = approvers_of(record)
+    if refusal := _why_not(approvers, record.user, *vote):
+        raise ApprovalError(f"Approval {record.id} cannot be approved: {refusal}.")
+    if record.state != "pending":
+        if edits or record.state in ("denied", "expired") or not is_satisfied(record, approvers):
+            raise ApprovalError(f"Approval {record.id} cannot be approved: it is {record.approval_status}.")
+        return None
+    if edits:
+        record = _edited(record, edits, decision.by, check)
+        if _why_not(approvers_of(record), record.user, *vote):  # the edit needs other people
+            return record
+    elif has_voted:
+        return None
+    record = record.changed(votes=[*record.votes, vote], decided_by=decision.by)
+    return record.moved(
+        "approved", "ready" if is_satisfied(record, approvers_of(record)) else "pending", decision.by
+    )
+
+
+def is_satisfied(record: Record, approvers: Approvers | None) -> bool:
+    return len(valid_votes(record, approvers)) >= (approvers.count if approvers else 1)
+
+
+def valid_votes(record: Record, approvers: Approvers | None) -> list[Sequence[Any]]:
+    return [vote for vote in record.votes if not _why_not(approvers, record.user, *vote)]
+
+
+def question_fields(question: NeedsApproval) -> dict[str, Any]:
+    return {"why": question.why, "approvers": question.approvers and asdict(question.approvers)}
+
+
+def settled(record: Record, ran: bool, output: Any, by: str | None) -> Record:
+    if record.state != "unknown":
+        raise ApprovalError(f"Approval {record.id} needs no settling: it is {record.approval_status}.")
+    if ran:
+        output = f"{record.tool} ran, as a person has confirmed." if output is None else output
+        outcome = pack_result(ToolResult(ToolCall(record.tool), "ok", output, *render(output)))
+        return record.moved(
+            "settled", "done", by, {"ran": True}, status="ok", outcome=outcome, once=record.once
+        )
+    if record.due is not None:
+        raise ApprovalError(
+            f"The call {record.id} of {record.tool} is still running, so it may yet take effect. "
+            "Its outcome is recorded when it ends."
+        )
+    expires = clock.now() + record.ttl
+    state = "ready" if record.before in ("unknown", "held") else record.before
+    return record.moved(
+        "settled", state, by, {"ran": False}, expires=expires, epoch=NEW_EPOCH, was_unknown=None
+    )
+
+
+def _denied(record: Record, decision: Decision) -> Record | None:
+    if record.state == "denied":
+        return None
+    if record.state not in ("pending", "ready"):
+        raise ApprovalError(f"Approval {record.id} cannot be denied: it is {record.approval_status}.")
+    details = decision.reason and {"reason": decision.reason}
+    return record.moved(
+        "denied", "denied", decision.by, details, reason=decision.reason, decided_by=decision.by
+    )
+
+
+def _why_not(
+    approvers: Approvers | None, user: str | None, by: str | None, roles: Sequence[str]
+) -> str | None:
+    if approvers is None:
+        return None
+    if not (isinstance(by, str) and by.strip()):
+        return "it needs the name of the person who approves, in by="
+    if not approvers.allow_self and user is not None and _same_person(by, user):
+        return "nobody may approve their own call"
+    if approvers.roles and set(approvers.roles).isdisjoint(roles):
+        return f"it needs someone with the role {' or '.join(approvers.roles)}"
+    return None
+
+
+def _same_person(one: object, other: object) -> bool:
+    return str(one).strip().casefold() == str(other).strip().casefold()
+
+
+def _changes(record: Record, arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """The arguments that a decision really changes, as JSON."""
+    given: dict[str, Any] = to_plain(dict(arguments), strict=True)
+    current = {**record.arguments, **(record.request or {}).get("edits", {})}
+    # Compared as text, in which true is not 1.
+    return {k: v for k, v in given.items() if k not in current or json.dumps(v) != json.dumps(current[k])}
+
+
+def _edited(record: Record, changes: dict[str, Any], by: str | None, check: EditCheck | None) -> Record:
+    """An edit is a new version, which nobody has approved."""
+    request = dict(record.request or {})
+    request.setdefault("unedited", record.arguments)
+    edits = request["edits"] = request.get("edits", {}) | changes
+    shown = {k: MASK if k in record.secrets else v for k, v in changes.items()}
+    edited = record.moved(
+        "edited",
+        "pending",
+        by,
+        {"before": {name: record.arguments.get(name) for name in changes}, "after": shown},
+        request=request,
+        arguments={**record.arguments, **shown},
+        edits={**(record.edits or {}), **shown},
+        preview=None,
+        revision=record.revision + 1,
+        votes=None,
+    )
+    return check(edited, edits) if check else edited

@@ -1,0 +1,170 @@
+"""Reads and writes records. Every write is a compare-and-swap, so of any racing processes one makes a move.
+
+Every method blocks on the store.
+"""
+
+from collections.abc import Callable, Iterable
+
+from toolrail._core.ledger.record import CLOSED, WAITING, Record
+from toolrail._core.ledger.writer import Writer
+from toolrail._data.errors import ApprovalError
+from toolrail._runtime import clock
+from toolrail.stores import CallQuery, CallWrite, Store
+
+UNKNOWN_SECONDS_WITHOUT_RUN = 900
+"""How long an unknown call that names no run blocks its equals. Later ones are another conversation's."""
+
+_SWEEP_PAGE = 500
+_SWEPT_EPOCH = "ledger:swept-epoch"
+
+Change = Callable[[Record], Record | None]
+"""Gives what a record should become, or None to leave it. It runs again if another writer came first."""
+
+
+class Ledger:
+    def __init__(self, store: Store) -> None:
+        self.store = store
+        self.writer = Writer(store)
+        self.watched: set[str] = set()
+        """With no store: the tools that have had an unknown outcome or been disabled. Others skip the ledger."""
+
+    # Reading
+
+    def find(self, record_id: str) -> Record | None:
+        record = self.read(record_id)
+        return record and self.current(record)
+
+    def get(self, record_id: str) -> Record:
+        record = self.find(record_id)
+        if record is None:
+            raise ApprovalError(f"There is no approval {record_id!r} in the store.")
+        return record
+
+    def read(self, record_id: str) -> Record | None:
+        """The record as it was written, whatever has become of it since."""
+        is_id = isinstance(record_id, str) and record_id.isascii() and record_id.isalnum()
+        row = self.store.get_call(record_id) if is_id else None
+        return row and Record.from_row(row)
+
+    def query(self, query: CallQuery) -> list[Record]:
+        return [Record.from_row(row) for row in self.store.find_calls(query)]
+
+    def current(self, record: Record, epoch: str | None = None) -> Record:
+        """Make the moves that nobody else is there to make: an expiry, a lapsed lease, a lost write."""
+        if epoch is None:
+            epoch = self.store.epoch() if record.state in WAITING else ""
+        return self.update(record, lambda record: _overtaken(record, epoch))
+
+    def catch_up(self) -> None:
+        """Bring every record up to date, so that a query by status is true."""
+        self.writer.flush()
+        if (epoch := self.store.epoch()) and (swept := self.store.get(_SWEPT_EPOCH)) != epoch:
+            self._sweep(CallQuery(status="pending"), epoch)
+            self.store.swap(_SWEPT_EPOCH, swept, epoch)
+        self._sweep(CallQuery(due_by=clock.now()), epoch)
+
+    def _sweep(self, query: CallQuery, epoch: str) -> None:
+        while records := self.query(query._replace(limit=_SWEEP_PAGE)):
+            for record in records:
+                self.current(record, epoch)
+            if len(records) < _SWEEP_PAGE:
+                return
+            query = query._replace(after=(records[-1].created, records[-1].id))
+
+    # Writing
+
+    def add(self, record: Record, durable: bool = True) -> Record | None:
+        """None if a record of that id is there already."""
+        return self._write(record, durable=durable)
+
+    def add_later(self, record: Record) -> None:
+        self.writer.write_later(CallWrite(record.changed(version=1).to_row(), durable=False))
+
+    def update(self, record: Record, change: Change, durable: bool = True) -> Record:
+        """Gives the record as it now stands."""
+        while (changed := change(record)) is not None:
+            if written := self._write(changed, durable=durable):
+                return written
+            record = self._reread(record)
+        return record
+
+    def admit(self, record: Record, stands_in_way: Callable[[Record], bool]) -> tuple[Record, bool]:
+        """Write a record, unless another stands in its way. Gives it and True, or the other and False.
+
+        The other is its own newer version, the holder of its `once`, or an equal call that `stands_in_way`.
+        """
+        ignore: list[str] = []
+        while not (written := self._write(record, record.match is not None, ignore)):
+            stored = self._reread(record) if record.version else self.read(record.id)
+            if stored is not None and stored.version != record.version:
+                return self.current(stored), False
+            if record.once and (holder := self.holder_of(record.once)) and holder.id != record.id:
+                return holder, False
+            for other in self.query(CallQuery(match=record.match)) if record.match else ():
+                if other.id != record.id and other.id not in ignore:
+                    other = self.update(self.current(other), _unblocked)
+                    if other.match and stands_in_way(other):
+                        return other, False
+                    ignore.append(other.id)
+        return written, True
+
+    def holder_of(self, once: str) -> Record | None:
+        """The call that has run or is running under a `once` value."""
+        return next(map(self.current, self.query(CallQuery(once=once))), None)
+
+    def pin(self, records: Iterable[Record], until: float) -> None:
+        """Keep records that a paused turn or program will need."""
+
+        def pinned(record: Record) -> Record | None:
+            return record.changed(pinned_until=until) if (record.pinned_until or 0) < until else None
+
+        for record in records:
+            self.update(record, pinned, durable=False)
+
+    def _write(
+        self, record: Record, check_match: bool = False, ignore: Iterable[str] = (), durable: bool = True
+    ) -> Record | None:
+        record = record.changed(version=record.version + 1)
+        if record.state in WAITING and record.epoch == NEW_EPOCH:
+            record = record.changed(epoch=self.store.epoch())
+        return (
+            record
+            if self.writer.write(CallWrite(record.to_row(), check_match, tuple(ignore), durable))
+            else None
+        )
+
+    def _reread(self, record: Record) -> Record:
+        stored = self.read(record.id)
+        if stored is None:
+            raise ApprovalError(f"The record {record.id} of {record.tool} is no longer in the store.")
+        return stored
+
+
+NEW_EPOCH = "new"
+"""Given as the epoch of a record that starts to wait, to have the store's own put in its place."""
+
+
+def _overtaken(record: Record, epoch: str) -> Record | None:
+    if (
+        record.state in WAITING and record.epoch != epoch
+    ):  # a run of it may be among the writes that were lost
+        return record.moved("lost", "unknown", before=record.state, due=None, was_unknown=True)
+    if record.due is None or record.due > clock.now():
+        return None
+    if record.state in WAITING:
+        # A paused program has done something, so whoever sends it again must hear of that first.
+        return record.moved("expired", "expired", match=record.match if record.state == "paused" else None)
+    if record.state == "running":
+        return record.moved("lost", "unknown", due=None, was_unknown=True)
+    return record.changed(due=None)  # the process in which its thread was still alive has gone
+
+
+def _unblocked(record: Record) -> Record | None:
+    """Stop an old record from standing in the way of equal calls."""
+    age = clock.now() - record.changed_at
+    if record.state in CLOSED:
+        is_stale = age > (record.ttl if record.run_id else UNKNOWN_SECONDS_WITHOUT_RUN)
+    else:
+        is_loose = record.state == "unknown" and record.run_id is None and not record.was_asked
+        is_stale = is_loose and record.due is None and age > UNKNOWN_SECONDS_WITHOUT_RUN
+    return record.changed(match=None) if is_stale and record.match else None

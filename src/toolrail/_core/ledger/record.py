@@ -1,0 +1,248 @@
+"""A call's record, and the table of its legal moves.
+
+    (new) ──► pending ──► ready ──► running ──► done
+      │          └──► denied          │ ▲ ├───► unknown ──► done, or back to where it was
+      ├─────► held ───────────────────┘ │ └───► paused
+      └─────────────────────────────────┘
+
+A record that waits (pending, ready, held or paused) expires in the end.
+"""
+
+import json
+from collections.abc import Mapping, Sequence
+from hashlib import sha256
+from types import MappingProxyType
+from typing import Any, Literal, Self
+
+from toolrail._data.errors import StoreError
+from toolrail._runtime import clock
+from toolrail.stores import FORMAT_VERSION, CallRow
+
+State = Literal[
+    "new", "pending", "ready", "held", "paused", "running", "unknown", "done", "denied", "expired", "alias"
+]
+"""
+pending   waits for a person's decision
+ready     may run when it is resumed
+held      waits for an earlier call of its reply
+paused    has run in part, and waits for a call that it made
+running   one process holds a lease on it
+unknown   may have taken effect
+done      has its outcome, which may be an error
+alias     is a second key for the open record in `repeat_of`
+"""
+
+WAITING: tuple[State, ...] = ("pending", "ready", "held", "paused")
+CLOSED: tuple[State, ...] = ("done", "denied", "expired")
+_RUNNABLE: tuple[State, ...] = ("ready", "held", "paused", "unknown")
+
+MOVES: dict[str, tuple[tuple[State, ...], tuple[State, ...]]] = {
+    # The action in the log: the states that it may leave, and those that it may lead to.
+    "asked": (("new", "pending", "ready", "held", "unknown"), ("pending",)),
+    "held": (("new",), ("held",)),
+    "joined": (("new",), ("alias",)),
+    "answered": (("new", "pending", "ready", "held"), ("done",)),
+    "edited": (("pending",), ("pending",)),
+    "approved": (("pending",), ("pending", "ready")),
+    "denied": (("pending", "ready"), ("denied",)),
+    "expired": (WAITING, ("expired",)),
+    "started": (("new", *_RUNNABLE), ("running",)),
+    "released": (("running", *_RUNNABLE), _RUNNABLE),
+    "paused": (("running", *_RUNNABLE), ("paused",)),
+    "finished": (("new", "running", *_RUNNABLE, *CLOSED), ("done",)),  # a late result always wins
+    "interrupted": (("new", "running", *_RUNNABLE), ("unknown",)),
+    "lost": (("running", *WAITING), ("unknown",)),
+    "retaken": (_RUNNABLE, ("running", "unknown")),
+    "settled": (("unknown",), ("done", *WAITING)),
+    "disabled": (("new",), ("done",)),
+    "enabled": (("new",), ("done",)),
+}
+
+_STATUS: dict[State, str | None] = {**dict.fromkeys(WAITING, "pending"), "expired": "denied", "alias": None}
+_LONGEST_COLUMN = 300
+_NOTHING: Mapping[str, Any] = MappingProxyType({})
+
+_encode = json.JSONEncoder(check_circular=False, separators=(",", ":")).encode
+
+
+class Record:
+    """Never changed in place. A field that has its default is not stored."""
+
+    id: str
+    version: int = 0
+    """The store's count of writes, which each compare-and-swap checks."""
+    state: State = "new"
+    created: float
+    log: Sequence[Sequence[Any]] = ()
+    """When, what, who, and any details."""
+
+    # The call, and whose it is
+    tool: str
+    arguments: Mapping[str, Any] = _NOTHING
+    """As JSON: validated, with defaults, with secrets masked. In the end, those that ran."""
+    tenant: str | None = None
+    user: str | None = None
+    run_id: str | None = None
+    call_id: str | None = None
+    turn_id: str | None = None
+    parent: str | None = None
+    idempotent: bool = False
+    request: Mapping[str, Any] | None = None
+    """The call as it was made, and any edits. Dropped when the record closes, as it may hold secrets."""
+
+    # What another call is compared with. See `identity`.
+    sent: str | None = None
+    digest: str | None = None
+    match: str | None = None
+    likeness: str | None = None
+    binding: Mapping[str, str] = _NOTHING
+    once: str | None = None
+    format_1: Mapping[str, Any] | None = None
+    """What bound a record that was migrated."""
+
+    # The question, if a person was asked
+    why: str | None = None
+    approvers: Mapping[str, Any] | None = None
+    preview: Any = None
+    revision: int = 0
+    """Counts the versions that people were shown. 0 if nobody was asked."""
+    votes: Sequence[Sequence[Any]] = ()
+    """The name and roles of each person who approved this revision."""
+    edits: Mapping[str, Any] | None = None
+    """As people are shown them."""
+    secrets: Sequence[str] = ()
+    """The arguments whose edits are masked."""
+    reason: str | None = None
+    decided_by: str | None = None
+
+    # Running, and the outcome
+    holder: str | None = None
+    """Names the claim that ran it last."""
+    before: State = "ready"
+    """Where it goes back to if it turns out not to have run."""
+    epoch: str = ""
+    waits_for: str | None = None
+    checkpoint: str | None = None
+    status: str | None = None
+    error: str | None = None
+    outcome: Mapping[str, Any] | None = None
+    """The result or error, from before any guard. Kept only if someone can ask for it again."""
+    seconds: float | None = None
+    was_unknown: bool = False
+    repeat_of: str | None = None
+
+    # Times
+    ttl: float
+    retention: float
+    due: float | None = None
+    """When it expires if it waits, or else when its lease lapses."""
+    expires: float | None = None
+    pinned_until: float | None = None
+    notifies: bool = False
+    outbox: Sequence[Mapping[str, Any]] = ()
+    """The notifications that are still to be sent, each with the time of its next try in "at"."""
+
+    def __init__(self, **fields: Any) -> None:
+        self.__dict__ = fields
+
+    def __repr__(self) -> str:
+        return f"<Record {self.id} of {self.tool}: {self.state}>"
+
+    @property
+    def was_asked(self) -> bool:
+        return self.revision > 0
+
+    @property
+    def changed_at(self) -> float:
+        return float(self.log[-1][0])
+
+    def changed(self, **changes: Any) -> Self:
+        """The same version with other fields."""
+        fields = self.__dict__ | changes
+        for name, value in changes.items():
+            if value is None:
+                del fields[name]
+        twin = object.__new__(type(self))
+        twin.__dict__ = fields
+        return twin
+
+    def moved(
+        self, action: str, state: State, by: str | None = None, details: Any = None, **changes: Any
+    ) -> Self:
+        """The record after a move, which the ledger has yet to write."""
+        sources, targets = MOVES[action]
+        assert self.state in sources and state in targets, f"{action}: {self.state} to {state}"
+        now = clock.now()
+        entry = [now, action, by, details] if details else [now, action, by] if by else [now, action]
+        if state in CLOSED:
+            changes = {"request": None, "checkpoint": None, "due": None, "once": None, **changes}
+        elif state in WAITING:
+            expires = changes.get("expires") or self.expires or now + self.ttl
+            changes = {"once": None, **changes, "expires": expires, "due": expires}
+        if self.notifies and (topic := _topic(self, action, state)):
+            changes["outbox"] = [*self.outbox, {"topic": topic, "entry": len(self.log), "at": now}]
+        return self.changed(state=state, log=[*self.log, entry], **changes)
+
+    @property
+    def result_status(self) -> str | None:
+        return self.status if self.state == "done" else _STATUS.get(self.state, self.state)
+
+    @property
+    def approval_status(self) -> str:
+        return "approved" if self.state in ("ready", "held", "paused") else self.state
+
+    def to_row(self) -> CallRow:
+        # An idempotent call may simply run again, so nobody has to settle it.
+        needs_settling = self.state == "unknown" and (self.was_asked or not self.idempotent)
+        is_open = needs_settling or self.due is not None or bool(self.outbox)
+        return CallRow(
+            self.id,
+            self.version,
+            self.created,
+            column(self.tool) or "",
+            _encode({"format": FORMAT_VERSION, **self.__dict__}),
+            column(self.tenant),
+            column(self.user),
+            column(self.run_id),
+            self.result_status,
+            self.approval_status if self.was_asked or needs_settling else None,
+            self.match,
+            self.state == "running" and not self.was_asked and self.before != "paused",
+            self.once,
+            self.due,
+            min(notice["at"] for notice in self.outbox) if self.outbox else None,
+            None if is_open else max(self.changed_at + self.retention, self.pinned_until or 0),
+            self.pinned_until,
+        )
+
+    @classmethod
+    def from_row(cls, row: CallRow) -> Self:
+        try:
+            fields = json.loads(row.body)
+            version = fields.pop("format")
+        except (ValueError, LookupError, AttributeError, TypeError) as error:
+            raise StoreError(f"The record {row.id} in the store is damaged.") from error
+        if version != FORMAT_VERSION:
+            raise StoreError(f"A record in the store has format {version}. Upgrade toolrail to read it.")
+        return cls(**fields).changed(due=row.due)  # a renewed lease changes only the column
+
+
+def column(text: str | None) -> str | None:
+    """Text as every database can hold and index it. Different texts stay different."""
+    if text is None or (len(text) <= _LONGEST_COLUMN and text.isprintable() and "\\" not in text):
+        return text
+    escaped = text.encode("unicode_escape").decode()
+    if len(escaped) <= _LONGEST_COLUMN:
+        return escaped
+    return f"{escaped[:200]}\\{sha256(escaped.encode()).hexdigest()}"
+
+
+def _topic(record: Record, action: str, state: State) -> str | None:
+    """What people are notified of about a move, if anything."""
+    if action == "asked" or action == "edited":
+        return "pending"
+    if action == "approved" and state == "ready":
+        return "approved"
+    if state == "unknown" and record.state != "unknown" and not record.idempotent:
+        return "unknown"
+    return action if action in ("denied", "expired") and record.was_asked else None

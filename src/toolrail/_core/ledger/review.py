@@ -1,0 +1,129 @@
+"""What people do with the ledger: list, decide, settle and prune. Every method blocks on the store."""
+
+from collections.abc import Callable
+from datetime import datetime
+from typing import Any, TypedDict, get_args
+
+from toolrail._core.caller import as_name
+from toolrail._core.ledger.decisions import EditCheck, decided, settled
+from toolrail._core.ledger.ledger import Ledger
+from toolrail._core.ledger.record import Record, column
+from toolrail._core.ledger.views import (
+    Approval,
+    ApprovalStatus,
+    CallRecord,
+    RecordStatus,
+    approval_of,
+    call_record_of,
+)
+from toolrail._data.approvers import Decision
+from toolrail._data.errors import ApprovalError
+from toolrail._runtime import clock
+from toolrail.stores import ANY, CallQuery
+
+HISTORY_PAGE = 100
+
+
+class Filters(TypedDict, total=False):
+    """The keywords of `history` and `approvals`. None is the same as leaving one out."""
+
+    tool: str | None
+    tenant: str | None
+    user: str | None
+    run_id: str | None
+    since: datetime | float | None
+    """A `datetime`, or seconds since the epoch. `since` is included and `until` is not."""
+    until: datetime | float | None
+    limit: int | None
+    after: str | None
+    """The id of the last one on the page before."""
+
+
+class Review:
+    """With a `tenant`, no other tenant's record exists."""
+
+    def __init__(
+        self,
+        ledger: Ledger,
+        tenant: str | None,
+        check_edits: EditCheck,
+        on_decision: Callable[[Record], None],
+    ) -> None:
+        self._ledger = ledger
+        self._tenant = tenant
+        self._check_edits = check_edits
+        self._on_decision = on_decision
+
+    def history(self, status: RecordStatus | None, filters: Filters) -> list[CallRecord]:
+        _check_status(status, get_args(RecordStatus))
+        query = CallQuery(status=status or ANY, newest_first=True, limit=HISTORY_PAGE)
+        return [call_record_of(record) for record in self._select(query, filters)]
+
+    def approvals(self, status: ApprovalStatus | None, filters: Filters) -> list[Approval]:
+        _check_status(status, get_args(ApprovalStatus))
+        return [approval_of(record) for record in self._select(CallQuery(approval=status or ANY), filters)]
+
+    def record(self, record_id: str) -> Record:
+        self._ledger.writer.flush()
+        record = self._ledger.find(record_id)
+        if record is not None and record.state == "alias":
+            record = self._ledger.find(record.repeat_of or "")
+        if record is None or self._tenant not in (None, record.tenant):
+            raise ApprovalError(f"There is no approval {record_id!r} in the store.")
+        return record
+
+    def decide(self, record_id: str, decision: Decision, version: int | None = None) -> Approval:
+        before = self.record(record_id)
+        after = self._ledger.update(before, lambda now: decided(now, decision, version, self._check_edits))
+        if after.state != before.state:
+            self._on_decision(after)
+        return approval_of(after)
+
+    def settle(self, record_id: str, ran: bool, output: Any, by: str | None) -> Approval:
+        return approval_of(
+            self._ledger.update(self.record(record_id), lambda now: settled(now, ran, output, by))
+        )
+
+    def prune(self, older_than: float) -> int:
+        self._ledger.catch_up()
+        store = self._ledger.store
+        return store.delete_calls(clock.now() - older_than, column(self._tenant)) + store.prune()
+
+    def _select(self, query: CallQuery, filters: Filters) -> list[Record]:
+        if unknown := filters.keys() - Filters.__annotations__.keys():
+            raise TypeError(
+                f"There is no filter {min(unknown)!r}. Choose from {', '.join(Filters.__annotations__)}."
+            )
+        names = {
+            name: as_name(filters.get(name), f"{name}=") for name in ("tool", "tenant", "user", "run_id")
+        }
+        if self._tenant is not None:
+            if names["tenant"] not in (None, self._tenant):
+                return []
+            names["tenant"] = self._tenant
+        columns: dict[str, Any] = {name: column(value) for name, value in names.items()}
+        query = query._replace(
+            **columns, since=_seconds(filters.get("since")), until=_seconds(filters.get("until"))
+        )
+        if (limit := filters.get("limit")) is not None:
+            if type(limit) is not int or limit < 1:
+                raise ApprovalError(f"limit= takes a whole number above 0, not {limit!r}.")
+            query = query._replace(limit=limit)
+        self._ledger.catch_up()
+        if (after := filters.get("after")) is not None:
+            last = self.record(after)
+            query = query._replace(after=(last.created, last.id))
+        return self._ledger.query(query)
+
+
+def _check_status(status: str | None, known: tuple[str, ...]) -> None:
+    if status is not None and status not in known:
+        raise ApprovalError(f"There is no status {status!r}. Choose from {known}.")
+
+
+def _seconds(moment: datetime | float | None) -> float | None:
+    if isinstance(moment, datetime):
+        return moment.timestamp()
+    if not isinstance(moment, int | float | None):
+        raise ApprovalError(f"since= and until= take a datetime or seconds since the epoch, not {moment!r}.")
+    return moment

@@ -1,0 +1,127 @@
+"""Records as people see them. No view holds a secret, a hidden value or a result."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal, cast
+
+from toolrail._core.ledger.record import Record
+from toolrail._data.approvers import Approvers
+from toolrail._data.context import ToolContext
+
+ApprovalStatus = Literal["pending", "approved", "denied", "expired", "running", "done", "unknown"]
+RecordStatus = Literal["ok", "error", "denied", "pending", "unknown", "running", "disabled", "enabled"]
+"""A result's status, or "running". The last two mark the use of a tool's off switch."""
+
+
+@dataclass(frozen=True, slots=True)
+class LogEntry:
+    at: float
+    """Seconds since the epoch."""
+    action: str
+    by: str | None = None
+    details: Mapping[str, Any] = field(default_factory=dict)
+    """Such as the `reason` of a denial, or the arguments `before` and `after` an edit."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class CallRecord:
+    """One call in the history."""
+
+    id: str
+    """Also the call's `ctx.idempotency_key`."""
+    tool: str
+    arguments: dict[str, Any]
+    """Those that ran, as JSON. Empty for a call whose arguments were not valid."""
+    status: RecordStatus
+    error: str | None
+    """The class of the error, if it ended in one."""
+    tenant: str | None
+    user: str | None
+    run_id: str | None
+    created: float
+    seconds: float | None
+    """How long it took once it had started."""
+    why: str | None
+    """Why it needed approval, if it did."""
+    call_id: str | None
+    """The model's id for the call."""
+    turn_id: str | None
+    parent: str | None
+    """The record of the program that made this call."""
+    repeat_of: str | None
+    """Set if this call did not run, and was answered from that record."""
+    log: tuple[LogEntry, ...]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Approval:
+    """A call that needs a person's decision, and how far it has come."""
+
+    id: str
+    tool: str
+    arguments: dict[str, Any]
+    """What would run, as JSON: validated, with defaults and edits, without hidden values."""
+    user: str | None
+    tenant: str | None = None
+    run_id: str | None
+    why: str | None = None
+    """What held the call."""
+    preview: Any = None
+    status: ApprovalStatus = "pending"
+    version: int = 1
+    """Moves whenever what there is to approve changes. Pass it to `approve`."""
+    approvers: Approvers | None = None
+    """Who must approve. With None, one approval by anyone will do."""
+    approved_by: tuple[str | None, ...] = ()
+    """Who has approved this version."""
+    reason: str | None = None
+    decided_by: str | None = None
+    edits: dict[str, Any] | None = None
+    created: float
+    expires: float
+    """It must be decided and resumed by this time, in seconds since the epoch."""
+    call_id: str | None = None
+    turn_id: str | None = None
+    """The paused turn that it belongs to, for `resume_turn`."""
+    parent: str | None = None
+    """The record of the program that waits for it."""
+    ctx: ToolContext[Any] | None = field(default=None, repr=False, compare=False)
+    """The live context, when an approver is asked. It is never stored."""
+
+
+_SHARED = ("id", "tool", "tenant", "user", "run_id", "created", "why", "call_id", "turn_id", "parent")
+
+
+def _shared(record: Record) -> dict[str, Any]:
+    return {name: getattr(record, name) for name in _SHARED} | {"arguments": dict(record.arguments)}
+
+
+def call_record_of(record: Record) -> CallRecord:
+    return CallRecord(
+        **_shared(record),
+        status=cast(RecordStatus, record.result_status),
+        error=record.error,
+        seconds=record.seconds,
+        repeat_of=record.repeat_of,
+        log=tuple(LogEntry(*entry) for entry in record.log),
+    )
+
+
+def approval_of(record: Record, ctx: ToolContext[Any] | None = None) -> Approval:
+    return Approval(
+        **_shared(record),
+        preview=record.preview,
+        status=cast(ApprovalStatus, record.approval_status),
+        version=record.revision,
+        approvers=approvers_of(record),
+        approved_by=tuple(name for name, _ in record.votes),
+        reason=record.reason,
+        decided_by=record.decided_by,
+        edits=dict(record.edits) if record.edits else None,
+        expires=record.expires or record.created + record.ttl,
+        ctx=ctx,
+    )
+
+
+def approvers_of(record: Record) -> Approvers | None:
+    return Approvers(**record.approvers) if record.approvers else None

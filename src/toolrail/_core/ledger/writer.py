@@ -1,0 +1,120 @@
+"""Sends rows to a store. Concurrent writers share one commit."""
+
+import atexit
+import logging
+import threading
+import weakref
+from collections import deque
+from itertools import islice
+from time import monotonic
+
+from toolrail._data.errors import StoreError
+from toolrail._runtime.forks import ForkAware
+from toolrail._runtime.heartbeat import Heartbeat
+from toolrail.stores import CallWrite, Store
+
+MOST_LATE_WRITES = 20_000
+LATE_BATCH = 500
+RETRY_SECONDS = 3600
+"""How long a write that nobody waits for is tried again, while the store is down."""
+
+logger = logging.getLogger("toolrail")
+
+_heartbeat = Heartbeat(0.2)
+_writers: "weakref.WeakSet[Writer]" = weakref.WeakSet()
+
+
+class _Queued:
+    __slots__ = ("accepted", "error", "write")
+
+    def __init__(self, write: CallWrite) -> None:
+        self.write = write
+        self.accepted: bool | None = None
+        self.error: BaseException | None = None
+
+
+class Writer(ForkAware):
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self.after_fork(in_child=True)
+        self.watch_forks()
+        _writers.add(self)
+
+    def after_fork(self, in_child: bool) -> None:
+        if in_child:  # what is queued is the parent's to write
+            self._committing = threading.Lock()
+            self._flushing = threading.Lock()
+            self._queue: deque[_Queued] = deque()
+            self._late: deque[CallWrite] = deque()
+            self._last_flush = monotonic()
+
+    def write(self, write: CallWrite) -> bool:
+        """Blocks, and says whether the store accepted it."""
+        queued = _Queued(write)
+        self._queue.append(queued)
+        with self._committing:  # whoever holds this commits for all who have queued by then
+            if queued.accepted is None and queued.error is None:
+                self._commit([self._queue.popleft() for _ in range(len(self._queue))])
+        if queued.accepted is None:
+            raise StoreError(str(queued.error)) from queued.error
+        return queued.accepted
+
+    def _commit(self, batch: list[_Queued]) -> None:
+        try:
+            verdicts = self._store.write_calls([queued.write for queued in batch])
+        except BaseException as error:
+            for queued in batch:
+                queued.error = error
+            raise
+        for queued, accepted in zip(batch, verdicts, strict=True):
+            queued.accepted = accepted
+
+    def write_later(self, write: CallWrite) -> None:
+        """Never blocks on the store."""
+        if not self._store.shared:
+            self._store.write_calls([write])
+        elif len(self._late) >= MOST_LATE_WRITES:
+            logger.error(
+                "A call of %s is missing from the history: the store is too far behind.", write.row.tool
+            )
+        else:
+            if not self._late:
+                self._last_flush = monotonic()
+            self._late.append(write)
+            _heartbeat.add(self._flush_in_background)
+
+    @property
+    def is_behind(self) -> bool:
+        return len(self._late) > MOST_LATE_WRITES // 2 and monotonic() - self._last_flush < 1
+
+    def flush(self) -> None:
+        """Write what `write_later` has queued. Blocks."""
+        with self._flushing:
+            for _ in range(0, len(self._late), LATE_BATCH):
+                batch = list(islice(self._late.copy(), LATE_BATCH))
+                self._store.write_calls(batch)
+                for _ in batch:
+                    self._late.popleft()
+                self._last_flush = monotonic()
+
+    def _flush_in_background(self) -> None:
+        try:
+            self.flush()
+        except StoreError as error:
+            if monotonic() - self._last_flush < RETRY_SECONDS:
+                return
+            logger.error("%d calls are missing from the history: %s", len(self._late), error)
+            with self._flushing:
+                self._late.clear()
+        _heartbeat.discard(self._flush_in_background)
+        if self._late:  # queued just now
+            _heartbeat.add(self._flush_in_background)
+
+
+@atexit.register
+def _flush_all() -> None:
+    for writer in list(_writers):
+        try:
+            writer.flush()
+        except StoreError as error:
+            logger.error("Some calls are missing from the history: %s", error)

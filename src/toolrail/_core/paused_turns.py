@@ -1,0 +1,115 @@
+"""A turn that waits for approval: the model's reply, and the ids of its calls' records."""
+
+import json
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from toolrail._core import resuming
+from toolrail._core.digests import Canonical, digest
+from toolrail._core.failures import log_failure
+from toolrail._core.ledger.ledger import Ledger
+from toolrail._core.pipeline import Pipeline
+from toolrail._core.settings import Settings
+from toolrail._core.state import CallState
+from toolrail._core.steps.injection import inject
+from toolrail._core.storage import on_store
+from toolrail._data.calls import ToolCall
+from toolrail._data.context import ToolContext
+from toolrail._data.errors import ApprovalError, CallError, StoreError, ToolError
+from toolrail._runtime import clock
+from toolrail._runtime.runtime import Runtime
+from toolrail.providers import Reply
+from toolrail.stores import FORMAT_VERSION
+
+
+class PausedTurns:
+    def __init__(self, settings: Settings, ledger: Ledger, pipeline: Pipeline) -> None:
+        self._settings = settings
+        self._ledger = ledger
+        self._store = ledger.store
+        self._pipeline = pipeline
+
+    def id_of(self, reply_key: str, call: CallState) -> str:
+        """The same each time that one caller answers one reply."""
+        call.tenant = self._settings.tenant
+        with suppress(Exception):  # each call then fails with the reason
+            return digest("turn", call.caller, reply_key)[:24]
+        return reply_key[:24]
+
+    async def save(self, turn_id: str, provider: str, reply: Reply, calls: list[CallState]) -> None:
+        ids = [call.record and (call.alias or call.record.id) for call in calls]
+        turn = {"format": FORMAT_VERSION, "provider": provider, "reply": reply.to_json(), "calls": ids}
+        settings = self._settings
+        # The reply holds the arguments as they were sent, so with a secret it lasts only as its calls do.
+        ttl = settings.approval_ttl + (0 if _hold_secrets(calls) else settings.retention)
+
+        def write() -> None:
+            self._pin(calls)
+            key = f"turn:{turn_id}"
+            self._store.swap(key, self._store.get(key), json.dumps(turn), ttl)
+
+        await on_store(calls[0].runtime, self._store, write)
+
+    async def resumed(self, turn_id: str, calls: list[CallState], is_paused: bool) -> None:
+        def drop() -> None:
+            self._store.swap(f"turn:{turn_id}", self._store.get(f"turn:{turn_id}"), None)
+
+        if not is_paused and _hold_secrets(calls):
+            await on_store(calls[0].runtime, self._store, drop)
+
+    async def load(
+        self, runtime: Runtime, turn_id: str, ctx: ToolContext[Any] | None
+    ) -> tuple[str, Reply, list[CallState]]:
+        """The provider, the reply, and calls that each go on from their record."""
+        text = await on_store(runtime, self._store, self._store.get, f"turn:{turn_id}")
+        if text is None:
+            raise ApprovalError(f"There is no paused turn {turn_id!r} in the store.")
+        turn = json.loads(text)
+        if turn.get("format") != FORMAT_VERSION:
+            raise StoreError(f"The turn has format {turn.get('format')}. Upgrade toolrail to read it.")
+        reply = Reply.from_json(turn["reply"])
+        calls = []
+        for request, record_id in zip(reply.calls, turn["calls"], strict=True):
+            call = CallState(replace(request, refusal=None), ctx, runtime)
+            call.tenant, call.turn_id = self._settings.tenant, turn_id
+            if not await self._take_up(call, record_id, request):
+                raise ApprovalError(
+                    f"Turn {turn_id} was paused for another user, tenant, run or context. Nothing was run."
+                )
+            calls.append(call)
+        if not any(call.record for call in calls):  # nothing is left that says whose it is
+            raise ApprovalError(f"The calls of turn {turn_id} are no longer in the store.")
+        return turn["provider"], reply, calls
+
+    async def _take_up(self, call: CallState, record_id: str | None, request: ToolCall) -> bool:
+        """Check the caller now, before any call of the turn can change the context. False for another's."""
+        await resuming.load(call, self._ledger, record_id or "", request)
+        if call.record is None:
+            refusal = call.request.refusal
+            if refusal is not None and isinstance(refusal.__cause__, StoreError):
+                raise refusal.__cause__
+            gone = ToolError(
+                f"It cannot be told what became of this call of {request.name}: it has no record."
+            )
+            call.request = replace(request, refusal=gone)
+            return type(refusal) is ToolError
+        if spec := self._pipeline.spec_named(call.record.tool):
+            call.spec, call.request = spec, replace(call.request, name=spec.name)
+            try:
+                await inject(call)
+                resuming.check_resume(call, call.record)
+            except Exception as error:
+                if not isinstance(error, CallError):
+                    log_failure(call, "An injector", error)
+                return False
+            call.verified = True
+        return True
+
+    def _pin(self, calls: list[CallState]) -> None:
+        records = [call.record for call in calls if call.record is not None]
+        self._ledger.pin(records, clock.now() + self._settings.approval_ttl)
+
+
+def _hold_secrets(calls: list[CallState]) -> bool:
+    return any(hasattr(call, "sent") and Canonical(call.sent).has_secret for call in calls)

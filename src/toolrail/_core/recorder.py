@@ -1,0 +1,269 @@
+"""Turns a running call into its record, and its ending into the record's last move."""
+
+from contextlib import suppress
+from typing import Any
+
+from toolrail._core.digests import Canonical
+from toolrail._core.failures import ResultLost, log_failure, tool_failure
+from toolrail._core.identity import binding_of, identity_of, sent_digest
+from toolrail._core.ledger.claim import Claim
+from toolrail._core.ledger.ledger import NEW_EPOCH, Change, Ledger
+from toolrail._core.ledger.outcomes import pack_error, pack_result
+from toolrail._core.ledger.record import CLOSED, MOVES, Record
+from toolrail._core.settings import Settings
+from toolrail._core.state import CallState, new_id
+from toolrail._core.steps.attempt import late_result
+from toolrail._core.storage import on_store
+from toolrail._data.calls import ToolResult
+from toolrail._data.errors import CallError, InvalidArguments, OutcomeUnknown, StoreError, ToolPaused
+from toolrail._results import to_plain
+from toolrail._runtime import clock
+
+LONGEST_NAME = 200
+"""Of the names and ids that a model makes up."""
+
+Ending = ToolResult | BaseException
+
+
+class Recorder:
+    def __init__(self, settings: Settings, ledger: Ledger, may_wait: bool) -> None:
+        self.ledger = ledger
+        self.records_all = settings.store is not None
+        self.may_wait = may_wait
+        """Whether a call can be left to wait for a decision."""
+        self._constants = {"ttl": settings.approval_ttl, "retention": settings.retention}
+        if settings.notify is not None:
+            self._constants["notifies"] = True
+
+    # New records
+
+    def blank(self, tool: object, **fields: Any) -> Record:
+        return Record(id=new_id(), created=_next_time(), tool=_short(tool), **self._constants).changed(
+            **fields
+        )
+
+    def bare_draft(self, call: CallState) -> Record:
+        """For a call whose arguments may not be recorded. Only validation can tell which are secrets."""
+        request = call.request
+        record = self.blank(
+            call.name if hasattr(call, "spec") else request.name,
+            call_id=request.id and _short(request.id),
+            turn_id=call.turn_id,
+            parent=call.parent,
+            sent=sent_digest(call) if request.key is not None else None,
+        )
+        return record.changed(id=call.id, **call.caller._asdict())
+
+    def draft(self, call: CallState) -> Record:
+        """The record of a valid call, as it now stands."""
+        identity = call.identity = call.identity or identity_of(call)
+        return self.bare_draft(call).changed(
+            arguments=shown_arguments(call),
+            idempotent=call.spec.policy.idempotent or None,
+            digest=identity.arguments,
+            match=identity.match,
+            likeness=identity.likeness,
+            binding=binding_of(call) or None,
+        )
+
+    # Calls that were never claimed
+
+    async def record_answer(self, call: CallState, ending: Ending) -> None:
+        """Leave a record of a call that has none. It was refused, or it is `idempotent`."""
+        try:
+            record = self._answered(call, ending)
+            if call.is_keyed or not call.started:
+                with suppress(StoreError):
+                    if isinstance(ending, ToolResult) and not isinstance(_cause_of(ending), StoreError):
+                        call.record = await self._add(call, record)
+                        if call.record is not None:
+                            return
+                record = record.changed(id=new_id())  # its key is taken, or must stay free for another try
+            self.ledger.add_later(record)
+            if self.ledger.writer.is_behind and isinstance(ending, ToolResult):
+                await on_store(call.runtime, self.ledger.store, self.ledger.writer.flush)
+        except Exception as error:
+            log_failure(call, "Recording the call", error)
+
+    async def _add(self, call: CallState, record: Record) -> Record | None:
+        return await on_store(call.runtime, self.ledger.store, self.ledger.add, record, False)
+
+    def _answered(self, call: CallState, ending: Ending) -> Record:
+        try:
+            is_valid = hasattr(call, "sent") and call.invalid is None
+            draft = call.draft or (self.draft(call) if is_valid else self.bare_draft(call))
+        except Exception:  # the caller could not be named, which is also why the call failed
+            draft = self.blank(call.request.name, user=call.ctx.user if type(call.ctx.user) is str else None)
+        if isinstance(ending, ToolResult):
+            ending = ending.error or call.unguarded or ending
+        fields = self.outcome_fields(call, ending) | {"match": None, "likeness": None}
+        if call.started:
+            return draft.moved("finished", "done", seconds=clock.now() - draft.created, **fields)
+        return draft.moved("answered", "done", **fields)
+
+    def note_if_unknown(self, call: CallState, error: BaseException) -> None:
+        """With no store, a plain call gets a record only once its outcome turns out to be unknown."""
+        if call.claim is None and not call.spec.policy.idempotent and _is_unknown(call, error):
+            self.claim_in_memory(call)
+            if call.claim is not None:
+                self.finish(call, error)
+                call.claim.flush()
+
+    def claim_in_memory(self, call: CallState) -> None:
+        if self.records_all:
+            return
+        try:
+            claim = Claim(self.ledger, self.draft(call).moved("started", "running"))
+            if claim.take(lambda _: False) is None:
+                call.claim, call.record = claim, claim.record
+                self.ledger.watched.add(call.name)
+        except Exception as error:
+            log_failure(call, "Recording the call", error)
+
+    # Claimed calls
+
+    def finish(self, call: CallState, ending: Ending) -> None:
+        """Queue the move that ends a claim. The caller flushes it."""
+        claim = call.claim
+        assert claim is not None
+        if not (isinstance(ending, BaseException) and _is_unknown(call, ending)):
+            return claim.end(self._ended(call, ending, is_late=call.abandoned))
+        self.watch(call)
+        if call.straggler is None:
+            return claim.end(_unknown)
+        claim.interrupt()
+        call.straggler.when_set(lambda: self._finish_late(call, claim))
+
+    def watch(self, call: CallState) -> None:
+        if not self.records_all and not call.spec.policy.idempotent:
+            self.ledger.watched.add(call.name)
+
+    def _finish_late(self, call: CallState, claim: Claim) -> None:
+        assert call.straggler is not None
+        error = call.straggler.error
+        ending = late_result(call) if error is None else tool_failure(call, error)
+        call.succeeded = error is None
+        is_known = ending is not None and not isinstance(ending, OutcomeUnknown)
+        claim.end(self._ended(call, ending, is_late=True) if ending is not None and is_known else _unknown)
+        claim.flush_soon()
+
+    def _ended(self, call: CallState, ending: Ending, is_late: bool) -> Change:
+        if isinstance(ending, ToolPaused) and call.started:
+            return _paused(ending)
+        assert call.claim is not None
+        seconds = clock.now() - call.claim.record.changed_at if call.started and not is_late else None
+        fields = self.outcome_fields(call, ending, keep=is_late or call.claim.record.was_asked)
+        may_be_back = call.is_keyed and not isinstance(ending, CallError | ToolResult)
+        had_effect = call.succeeded or isinstance(ending, ResultLost)
+
+        def ended(record: Record) -> Record | None:
+            is_refused = not call.started and not isinstance(ending, ToolResult)
+            if is_refused and (may_be_back or self.stays_usable(record)):
+                return _released(record)
+            if record.state in CLOSED and not call.started:
+                return None
+            # A late outcome keeps `match`, so that whoever was told "unknown" and asks again hears it.
+            match, once = record.match if is_late else None, record.once if had_effect else None
+            late = {"was_unknown": is_late or None, "match": match, "once": once}
+            return record.moved("finished", "done", seconds=seconds, **late, **fields)
+
+        return ended
+
+    def stays_usable(self, record: Record) -> bool:
+        """Whether a call that is refused before it starts, as by a budget, can be resumed again."""
+        return self.may_wait and (record.was_asked or record.checkpoint is not None)
+
+    def outcome_fields(self, call: CallState, ending: Ending, keep: bool = False) -> dict[str, Any]:
+        """A result is kept only if someone can ask for it again."""
+        keep = keep or call.is_keyed or bool(hasattr(call, "spec") and call.spec.policy.once)
+        if isinstance(ending, ToolResult):
+            return {
+                "status": "ok",
+                "outcome": pack_result(ending) if keep else None,
+                "repeat_of": call.repeat_of,
+            }
+        error = (
+            ending if isinstance(ending, CallError) else CallError("The call was stopped before it ended.")
+        )
+        return {
+            "status": error.status,
+            "error": (error.own_class() if error is ending else type(ending)).__name__,
+            "outcome": pack_error(error) if keep else None,
+            "repeat_of": call.repeat_of,
+        }
+
+
+def shown_arguments(call: CallState) -> dict[str, Any]:
+    """As people see them: those that were sent, then the defaults, with secrets masked."""
+    shown: dict[str, Any] = to_plain({**call.given, **call.arguments}, is_result=False)
+    return shown
+
+
+def stored_request(call: CallState) -> dict[str, Any] | None:
+    """The request as JSON. None if that would mean something else, as a masked secret would."""
+    request = call.request
+    given = [request.arguments if isinstance(request.arguments, str) else dict(request.arguments)]
+    original = [*given, list(request.positional)]
+    arguments, positional = plain = to_plain(original)
+    is_faithful = Canonical(original).is_json and plain == original
+    with suppress(InvalidArguments):
+        if not is_faithful:
+            again = Canonical(call.spec.parser.parse(arguments, positional)[0])
+            is_faithful = again.is_data and again.text == Canonical(call.sent).text
+    return {"arguments": arguments, "positional": positional} if is_faithful else None
+
+
+def _is_unknown(call: CallState, error: BaseException) -> bool:
+    """Whether a call that ended in this error may have taken effect."""
+    if isinstance(error, OutcomeUnknown):
+        return call.started
+    return call.straggler is not None or (call.started and not isinstance(error, Exception))
+
+
+def _unknown(record: Record) -> Record | None:
+    if record.state == "unknown":
+        return record.changed(due=None)
+    if record.state not in MOVES["interrupted"][0]:
+        return None
+    return record.moved("interrupted", "unknown", due=None, was_unknown=True)
+
+
+def _released(record: Record) -> Record | None:
+    if record.state not in MOVES["released"][0]:
+        return None
+    return record.moved("released", record.before, epoch=NEW_EPOCH)
+
+
+def _paused(pause: ToolPaused) -> Change:
+    checkpoint, waits_for = pause.checkpoint, pause.approval_id
+    pause.checkpoint = ""  # it is for the store alone
+
+    def paused(record: Record) -> Record | None:
+        if record.state not in MOVES["paused"][0]:
+            return None
+        # It outlives the approval that it waits for, and so hears of an expiry as it would of a denial.
+        expires = clock.now() + 2 * record.ttl
+        return record.moved(
+            "paused", "paused", waits_for=waits_for, checkpoint=checkpoint, expires=expires, epoch=NEW_EPOCH
+        )
+
+    return paused
+
+
+def _cause_of(result: ToolResult) -> BaseException | None:
+    return result.error and result.error.__cause__
+
+
+def _short(name: object) -> str:
+    return str(name)[:LONGEST_NAME]
+
+
+_last_time = 0.0
+
+
+def _next_time() -> float:
+    """The time, never twice the same, so that the history has one process's calls in order."""
+    global _last_time
+    now = clock.now()
+    _last_time = _last_time + 2e-6 if _last_time - 0.01 < now < _last_time + 2e-6 else now
+    return _last_time

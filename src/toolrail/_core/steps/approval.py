@@ -1,0 +1,161 @@
+"""Whether a call needs a person's approval, and whether the approval that it has still covers it."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+from toolrail._core.events import Events
+from toolrail._core.failures import log_failure
+from toolrail._core.ledger.decisions import decided, is_satisfied, question_fields, valid_votes
+from toolrail._core.ledger.ledger import NEW_EPOCH, Change
+from toolrail._core.ledger.record import Record
+from toolrail._core.ledger.views import approval_of, approvers_of
+from toolrail._core.recorder import Recorder, shown_arguments, stored_request
+from toolrail._core.settings import Approver
+from toolrail._core.state import CallState
+from toolrail._core.steps.edits import apply_edits, is_as_shown, secret_names
+from toolrail._core.steps.guards import Guard, screen
+from toolrail._core.steps.questions import ask_rule, preview_of, strictest
+from toolrail._core.storage import on_store
+from toolrail._data.approvers import Decision, NeedsApproval
+from toolrail._data.errors import ApprovalError, CallDenied, InvalidArguments
+from toolrail._runtime import clock
+
+
+class ApprovalStep:
+    """One tool's guards and approval rule."""
+
+    def __init__(
+        self, recorder: Recorder, approver: Approver | None, guards: Sequence[Guard], events: Events
+    ) -> None:
+        self.approver = approver
+        self.events = events
+        self._recorder = recorder
+        self._guards = [guard for guard in guards if guard.before]
+
+    async def screen(self, call: CallState, edits: Mapping[str, Any] | None = None) -> NeedsApproval | None:
+        """Apply an approver's edits and the guards, and say why the call then needs approval, if it does."""
+        if call.screened is None or call.screened[0] != edits:
+            if call.invalid is not None:
+                raise call.invalid
+            if call.revisions:
+                call.undo_revisions()  # start from what was sent, so that no guard rewrites a value twice
+            if edits:
+                apply_edits(call, edits)
+            questions = await screen(call, self._guards) if self._guards else []
+            if call.spec.policy.require_approval and (question := await ask_rule(call)):
+                questions.append(question)
+            call.screened = (edits, strictest(questions) if questions else None)
+        return call.screened[1]
+
+    async def asking(self, call: CallState, question: NeedsApproval) -> Change:
+        """The move that puts the call, as it now stands, before a person."""
+        preview, arguments, request = await preview_of(call), shown_arguments(call), stored_request(call)
+        call.is_shown = True
+
+        def ask(record: Record) -> Record:
+            if record.state == "new":
+                record = record.changed(epoch=NEW_EPOCH, request=request)
+            return record.moved(
+                "asked",
+                "pending",
+                details={"why": question.why},
+                **question_fields(question),
+                arguments=arguments,
+                preview=preview,
+                revision=record.revision + 1,
+                votes=None,
+                decided_by=None,
+                secrets=secret_names(call.spec, arguments) or None,
+                pinned_until=clock.now() + 2 * record.ttl if record.parent else record.pinned_until,
+            )
+
+        return ask
+
+    async def review(self, call: CallState, record: Record) -> Record | None:
+        """None if a waiting call may run now. Otherwise its record, after the next step towards that."""
+        edits = (record.request or {}).get("edits")
+        try:
+            question = await self.screen(call, edits)
+        except (InvalidArguments, CallDenied):
+            if edits and self.approver is None:  # the edit can be corrected
+                await self._move(call, record, _without_edits)
+            elif edits:
+                call.is_final = True
+            raise
+        if not record.was_asked:
+            is_due = question is not None and record.checkpoint is None
+            return (
+                await self._move(call, record, await self.asking(call, question))
+                if question and is_due
+                else None
+            )
+        if record.checkpoint is None and not (call.is_shown or is_as_shown(call, record)):
+            same_people = NeedsApproval(record.why or "", approvers_of(record))
+            return await self._move(call, record, await self.asking(call, question or same_people))
+        if record.state == "pending":
+            return await self._ask_approver(call, record)
+        if edits and question is not None and not is_satisfied(record, question.approvers):
+            return await self._move(call, record, _needing_more(question))
+        return None
+
+    async def _ask_approver(self, call: CallState, record: Record) -> Record:
+        assert self.approver is not None
+        call.asking = call.has_asked = True
+        try:
+            answer = await call.runtime.call_slow(self.approver, approval_of(record, call.ctx))
+            decision = answer if isinstance(answer, Decision) else Decision(answer)
+            if not isinstance(decision.approved, bool):
+                raise TypeError(f"The approver gave a {type(answer).__name__}, not a bool or a Decision.")
+        except Exception as error:
+            log_failure(call, "The approver", error)
+            decision = Decision(False, "the approver could not be asked")
+        finally:
+            call.asking = False
+
+        def decide(current: Record) -> Record | None:
+            # A refused decision leaves the call as it is, or as someone else has decided meanwhile.
+            with suppress(ApprovalError):
+                return decided(current, decision, record.revision, None)
+            return None
+
+        return await self._move(call, record, decide, only_from=False)
+
+    async def _move(self, call: CallState, record: Record, change: Change, only_from: bool = True) -> Record:
+        """With `only_from`, a record that has moved on meanwhile is left as it is."""
+
+        def guarded(now: Record) -> Record | None:
+            is_same = (now.state, now.revision) == (record.state, record.revision)
+            return change(now) if is_same or not only_from else None
+
+        ledger = self._recorder.ledger
+        moved = await on_store(call.runtime, ledger.store, ledger.update, record, guarded)
+        if moved.state != record.state:
+            self.events.approval(moved)
+        return moved
+
+
+def _without_edits(record: Record) -> Record:
+    request = dict(record.request or {})
+    del request["edits"]
+    return record.moved(
+        "asked",
+        "pending",
+        details={"why": "The edit was refused."},
+        arguments=request.pop("unedited", record.arguments),
+        request=request,
+        edits=None,
+        votes=None,
+        decided_by=None,
+        revision=record.revision + 1,
+    )
+
+
+def _needing_more(question: NeedsApproval) -> Change:
+    def ask(record: Record) -> Record:
+        votes = valid_votes(record, question.approvers)
+        return record.moved(
+            "asked", "pending", None, {"why": question.why}, **question_fields(question), votes=votes
+        )
+
+    return ask

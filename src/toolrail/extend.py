@@ -1,0 +1,63 @@
+"""All that a front or a store may import, besides the names in `toolrail` itself.
+
+A *front* turns some protocol into `ToolCall`s and decisions, through `Front`. A *store* subclasses `Store`.
+"""
+
+from toolrail._core.caller import Caller, Tenant
+from toolrail._core.catalog import Catalog
+from toolrail._core.digests import Canonical, digest
+from toolrail._core.failures import ResultLost, logger
+from toolrail._core.front import DerivedExecutor, Front, Pause, PreparedCall, idempotency_key_of, pause_of
+from toolrail._core.storage import on_store
+from toolrail._core.terminal import describe, escaped, is_visible, printable
+from toolrail._data.context import hearing_progress
+from toolrail._data.errors import ToolPaused
+from toolrail._data.extras import needs_extra
+from toolrail._results import MAX_ITEMS, NoJsonForm, Truncated, clip, render, to_plain
+from toolrail._runtime.blocking import BLOCKING, run_blocking
+from toolrail._runtime.clock import now
+from toolrail._runtime.on_loop import ASYNC
+from toolrail._runtime.runtime import Runtime
+from toolrail.stores import ANY, CallQuery, CallRow, CallWrite, Charge, Store, open_store
+
+__all__ = [
+    "ANY",
+    "ASYNC",
+    "BLOCKING",
+    "MAX_ITEMS",
+    "CallQuery",
+    "CallRow",
+    "CallWrite",
+    "Caller",
+    "Canonical",
+    "Catalog",
+    "Charge",
+    "DerivedExecutor",
+    "Front",
+    "NoJsonForm",
+    "Pause",
+    "PreparedCall",
+    "ResultLost",
+    "Runtime",
+    "Store",
+    "Tenant",
+    "ToolPaused",
+    "Truncated",
+    "clip",
+    "describe",
+    "digest",
+    "escaped",
+    "hearing_progress",
+    "idempotency_key_of",
+    "is_visible",
+    "logger",
+    "needs_extra",
+    "now",
+    "on_store",
+    "open_store",
+    "pause_of",
+    "printable",
+    "render",
+    "run_blocking",
+    "to_plain",
+]
