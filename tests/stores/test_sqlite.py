@@ -27,7 +27,7 @@ def test_urls_name_relative_and_absolute_paths(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "url", ["tools.db", "sqlite://tools.db", "sqlite:///", "sqlite:///:memory:", "postgres://u:hunter2@db", 7]
+    "url", ["tools.db", "sqlite://tools.db", "sqlite:///", "sqlite:///:memory:", "mysql://u:hunter2@db", 7]
 )
 def test_a_bad_url_is_refused(url):
     with pytest.raises(ToolDefinitionError, match="memory://") as caught:
@@ -52,13 +52,13 @@ def test_every_file_is_private(tmp_path, touched):
 
 def newer_store(path):
     SQLiteStore(path).close()
-    run_sql(path, "PRAGMA user_version = 2")
+    run_sql(path, "PRAGMA user_version = 3")
 
 
 @pytest.mark.parametrize(
     ("make", "reason"),
     [
-        (newer_store, "format 2.*Upgrade"),
+        (newer_store, "format 3.*Upgrade"),
         (lambda path: run_sql(path, "CREATE TABLE orders (id)"), "another program's"),
         (lambda path: path.write_text("some notes\n"), "not a database"),
     ],
@@ -115,7 +115,7 @@ def test_expired_rows_go_without_being_asked(tmp_path):
     for _ in range(100):
         store.charge([Charge("busy", 0, 1)])
     with closing(sqlite3.connect(store.path)) as database:
-        tables = ("records", "counters", "charges")
+        tables = ("entries", "totals", "amounts")
         assert [len(database.execute(f"SELECT * FROM {name}").fetchall()) for name in tables] == [0, 1, 0]
 
 

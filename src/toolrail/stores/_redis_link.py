@@ -10,7 +10,7 @@ from urllib.parse import parse_qsl, urlsplit
 
 from toolrail._data.errors import StoreError, ToolDefinitionError
 from toolrail._data.extras import needs_extra
-from toolrail.stores._line import Line
+from toolrail.stores._limiter import ConnectionLimiter
 
 with needs_extra("redis"):
     import redis
@@ -49,14 +49,14 @@ class RedisLink:
         self.prefix: str = (prefix or in_url or "toolrail").removesuffix(":")
         self.address = f"{options['host']}:{options.get('port', 6379)}/{options.get('db', 0)}"
         self._password = options.get("password")
-        self._line = Line(MOST_CONNECTIONS, options["socket_timeout"])
+        self._limiter = ConnectionLimiter(MOST_CONNECTIONS, options["socket_timeout"])
         self._pool = redis.ConnectionPool(redis_connect_func=greet and partial(greet, self.prefix), **options)
         self.client: Any = redis.Redis(connection_pool=self._pool)
 
     @contextmanager
     def reaching(self) -> Iterator[None]:
         try:
-            with self._line.turn():
+            with self._limiter:
                 yield
         except (redis.RedisError, OSError, UnicodeError) as error:
             # After a failover the idle connections are stale too, and each would fail a call of its own.

@@ -1,100 +1,120 @@
-"""Creates, checks and opens the file of a `SQLiteStore`."""
+"""A connection to the file of a `SQLiteStore`, and its transactions."""
 
 import os
 import sqlite3
+import sys
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import TypeVar
 
-from toolrail._data.errors import StoreError
 from toolrail.stores._base import FORMAT_VERSION
+from toolrail.stores._sqlite_layout import lay_out, read_format
 
-_APPLICATION_ID = int.from_bytes(b"TRAL")
+if sys.platform != "win32":
+    from fcntl import LOCK_EX, LOCK_NB, LOCK_UN, flock
 
-_LAYOUT = (
-    "CREATE TABLE records (key BLOB PRIMARY KEY, text BLOB NOT NULL, expires REAL NOT NULL)",
-    "CREATE INDEX records_expiry ON records (expires)",
-    """CREATE TABLE counters (
-        id INTEGER PRIMARY KEY, key BLOB NOT NULL, sliding INTEGER NOT NULL,
-        total INTEGER NOT NULL, expires REAL NOT NULL, UNIQUE (key, sliding))""",
-    "CREATE INDEX counters_expiry ON counters (expires)",
-    # What makes up the total of each sliding counter.
-    """CREATE TABLE charges (
-        counter INTEGER NOT NULL REFERENCES counters ON DELETE CASCADE,
-        at REAL NOT NULL, amount INTEGER NOT NULL)""",
-    "CREATE INDEX charges_age ON charges (counter, at, amount)",
-    "CREATE TABLE cache (key BLOB PRIMARY KEY, expires REAL NOT NULL, text BLOB NOT NULL)",
-    "CREATE INDEX cache_expiry ON cache (expires)",
-    "CREATE TABLE cache_size (entries INTEGER NOT NULL, bytes INTEGER NOT NULL)",
-    "INSERT INTO cache_size VALUES (0, 0)",
-    """CREATE TRIGGER cache_grew AFTER INSERT ON cache BEGIN
-        UPDATE cache_size SET entries = entries + 1, bytes = bytes + length(new.text); END""",
-    """CREATE TRIGGER cache_shrank AFTER DELETE ON cache BEGIN
-        UPDATE cache_size SET entries = entries - 1, bytes = bytes - length(old.text); END""",
-    f"PRAGMA application_id = {_APPLICATION_ID}",
-    f"PRAGMA user_version = {FORMAT_VERSION}",
-)
+T = TypeVar("T")
 
 # Closing any descriptor of a file drops all of the process's locks on it,
 # so no thread may connect while another still holds the file that it has just created.
 _creating = threading.Lock()
 
 
-def connect(path: Path, timeout: float) -> sqlite3.Connection:
-    """Open the store at `path`, creating it if need be. Any other file is refused, and left as it was."""
-    with _creating, suppress(FileExistsError):
-        os.close(os.open(path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
-    database = sqlite3.connect(path, timeout=timeout, isolation_level=None, check_same_thread=False)
-    try:
-        if _is_blank(database, path):
-            _lay_out(database, path)
-        _use_write_ahead_log(database, timeout)
-        database.executescript(
-            "PRAGMA foreign_keys = ON; PRAGMA fullfsync = ON; PRAGMA journal_size_limit = 16777216"
-        )
-    except BaseException:
-        database.close()
-        raise
-    return database
+class SQLiteFile:
+    """Opens the store at `path`, creating it if need be. Any other file is refused, and left as it was.
 
+    Before 3.51.3, SQLite can lose a commit if one connection restarts the write-ahead log just as another
+    starts a checkpoint (sqlite.org/wal.html, "The WAL-Reset Bug"). Its own write lock ends before the
+    checkpoint that follows a commit, so writers hold an `flock` on the log across both. They do so on every
+    version, since processes with different versions may share a file. Windows has no `flock`, and there the
+    store keeps a rollback journal.
+    """
 
-def _is_blank(database: sqlite3.Connection, path: Path) -> bool:
-    """Tell an empty database from a store, and raise for anything else."""
-    [(application, version, tables)] = database.execute(
-        "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_master) "
-        "FROM pragma_application_id, pragma_user_version"
-    ).fetchall()
-    if not (application or version or tables):
-        return True
-    if application != _APPLICATION_ID:
-        raise StoreError(f"{path} is another program's database. Give the store a file of its own.")
-    if version != FORMAT_VERSION:
-        raise StoreError(
-            f"{path} is a store of format {version}, and this toolrail reads format {FORMAT_VERSION}. "
-            "Upgrade toolrail, or use another file."
-        )
-    return False
-
-
-def _lay_out(database: sqlite3.Connection, path: Path) -> None:
-    # The file may have been made empty by someone else. SQLite gives its side files the same mode.
-    path.chmod(0o600)
-    with database:
-        database.execute("BEGIN IMMEDIATE")
-        if _is_blank(database, path):
-            for statement in _LAYOUT:
-                database.execute(statement)
-
-
-def _use_write_ahead_log(database: sqlite3.Connection, timeout: float) -> None:
-    # When two processes change the journal mode at once, SQLite fails one of them without waiting.
-    deadline = time.monotonic() + timeout
-    while True:
+    def __init__(self, path: Path, timeout: float) -> None:
+        with _creating, suppress(FileExistsError):
+            os.close(os.open(path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
+        self._timeout = timeout
+        self._log: int | None = None
+        self._durable: bool | None = None
+        self.database = sqlite3.connect(path, timeout=timeout, isolation_level=None, check_same_thread=False)
         try:
-            database.execute("PRAGMA journal_mode = WAL").fetchall()
-            return
-        except sqlite3.OperationalError as error:
-            if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
-                raise
-            time.sleep(0.005)
+            found = read_format(self.database, path)
+            if not found:
+                # Someone else may have made the empty file. SQLite gives its side files the same mode.
+                path.chmod(0o600)
+            self.database.executescript(
+                "PRAGMA foreign_keys = ON; PRAGMA fullfsync = ON; PRAGMA secure_delete = ON; "
+                "PRAGMA temp_store = MEMORY; PRAGMA journal_size_limit = 16777216"
+            )
+            if sys.platform != "win32":
+                self._use_write_ahead_log()
+                # The log stays for as long as any connection is open, and SQLite takes no locks on it.
+                self._log = os.open(f"{path}-wal", os.O_RDONLY)
+            if found != FORMAT_VERSION:
+                self.transact(lambda: lay_out(self.database, path), durable=True)
+                self.empty_log()
+        except BaseException:
+            self.close()
+            raise
+
+    def _use_write_ahead_log(self) -> None:
+        # When two processes change the journal mode at once, SQLite fails one of them without waiting.
+        deadline = time.monotonic() + self._timeout
+        while True:
+            try:
+                self.database.executescript("PRAGMA journal_mode = WAL; PRAGMA user_version")
+                return
+            except sqlite3.OperationalError as error:
+                if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                    raise
+                time.sleep(0.005)
+
+    def transact(self, work: Callable[[], T], durable: bool) -> T:
+        """Run `work` as the only writer, and commit unless it raises or rolls back."""
+        database = self.database
+        if durable is not self._durable and self._log is not None:
+            self._durable = None
+            database.execute("PRAGMA synchronous = FULL" if durable else "PRAGMA synchronous = NORMAL")
+            self._durable = durable
+        try:
+            self._lock()
+            with database:
+                database.execute("BEGIN IMMEDIATE")
+                return work()
+        finally:
+            self._unlock()
+
+    def empty_log(self) -> None:
+        """Drop the old copies of pages that the log holds, unless a long read still needs them."""
+        try:
+            self._lock()
+            self.database.execute("PRAGMA busy_timeout = 100")  # Every writer waits meanwhile.
+            self.database.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
+        finally:
+            self._unlock()
+            self.database.execute(f"PRAGMA busy_timeout = {int(self._timeout * 1000)}")
+
+    def _lock(self) -> None:
+        deadline = None
+        while self._log is not None:
+            try:
+                return flock(self._log, LOCK_EX | LOCK_NB)
+            except BlockingIOError:
+                deadline = deadline or time.monotonic() + self._timeout
+                if time.monotonic() > deadline:
+                    raise TimeoutError("database is locked") from None
+                time.sleep(0.001)
+
+    def _unlock(self) -> None:
+        if self._log is not None:
+            flock(self._log, LOCK_UN)
+
+    def close(self) -> None:
+        # The last connection checkpoints as it closes, but under a lock that keeps all others out.
+        self.database.close()
+        if self._log is not None:
+            os.close(self._log)
+            self._log = None
