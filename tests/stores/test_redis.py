@@ -58,8 +58,8 @@ def test_a_refused_password_is_an_error_that_does_not_show_it(tmp_path, options)
 
 
 def test_a_newer_format_is_refused(server):
-    server.command("SET", "toolrail:format", 2)
-    with pytest.raises(StoreError, match=r"format '2'.*Upgrade"):
+    server.command("SET", "toolrail:format", 3)
+    with pytest.raises(StoreError, match=r"format '3'.*Upgrade"):
         open_store(server.url)
 
 

@@ -1,14 +1,17 @@
 """The store of the replicas of a service."""
 
+import json
 import logging
-import re
 import secrets
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from itertools import chain
 from typing import Any
 
 from toolrail._data.errors import StoreError
+from toolrail._runtime import clock
+from toolrail.stores import _redis_calls as calls
 from toolrail.stores import _redis_scripts as scripts
-from toolrail.stores._base import FORMAT_VERSION, Charge, Store
+from toolrail.stores._base import FORMAT_VERSION, CallQuery, CallRow, CallWrite, Charge, Store
 from toolrail.stores._options import CACHE_BYTES, CACHE_ENTRIES, require_positive
 from toolrail.stores._redis_link import RedisLink, Unreachable, milliseconds
 from toolrail.stores._redis_server import check_server, identify, is_durable
@@ -42,12 +45,7 @@ class RedisStore(Store):
         self._cache_keys = (f"{self.prefix}:cache:texts", f"{self.prefix}:cache:expiry")
         self._epoch_key = f"{self.prefix}:epoch"
         self._seen: tuple[str, int] = ("", 0)
-        self._swap = self._client.register_script(scripts.SWAP)
-        self._charge = self._client.register_script(scripts.CHARGE)
-        self._epoch = self._client.register_script(scripts.EPOCH)
-        self._read_cache = self._client.register_script(scripts.READ_CACHE)
-        self._write_cache = self._client.register_script(scripts.WRITE_CACHE)
-        self._prune_cache = self._client.register_script(scripts.PRUNE_CACHE)
+        self._scripts: dict[str, Any] = {}
         try:
             with self._link.reaching():
                 self._client.ping()
@@ -58,35 +56,73 @@ class RedisStore(Store):
     def __repr__(self) -> str:
         return f"RedisStore({self._link.address!r}, prefix={self.prefix!r})"
 
-    def _record_key(self, key: str) -> str:
-        return f"{self.prefix}:record:{key}"
+    def _run(self, source: str, keys: Sequence[str], *arguments: object) -> Any:
+        script = self._scripts.get(source) or self._scripts.setdefault(
+            source, self._client.register_script(source)
+        )
+        with self._link.reaching():
+            return script(keys, arguments)
+
+    def _run_on_calls(self, source: str, *arguments: object) -> Any:
+        return self._run(source, (self._epoch_key,), self.prefix, clock.now(), *arguments)
+
+    def _run_query(self, source: str, query: CallQuery) -> list[Any]:
+        found: list[Any] = []
+        argument = calls.encode_query(query)
+        while True:
+            some, rest = self._run_on_calls(source, json.dumps(argument))
+            found += some
+            if not rest:
+                return found
+            argument["high" if query.newest_first else "low"] = rest
+            if query.limit is not None:
+                argument["limit"] -= len(some)
+
+    def get_call(self, id: str) -> CallRow | None:
+        fields = self._run_on_calls(calls.GET, id)
+        return calls.decode_row(fields) if fields else None
+
+    def find_calls(self, query: CallQuery) -> list[CallRow]:
+        return [calls.decode_row(fields) for fields in self._run_query(calls.FIND, query)]
+
+    def write_calls(self, writes: Sequence[CallWrite]) -> list[bool]:
+        seen, accepted = self._run_on_calls(calls.WRITE, *self._seen, *calls.encode_writes(writes))
+        self._seen = tuple(seen)
+        return [bool(each) for each in accepted]
+
+    def renew_calls(self, versions: Sequence[tuple[str, int]], due: float) -> list[bool]:
+        return [bool(each) for each in self._run_on_calls(calls.RENEW, due, *chain.from_iterable(versions))]
+
+    def delete_calls(self, before: float, tenant: str | None = None) -> int:
+        return len(self._run_query(calls.DELETE, CallQuery(tenant=tenant, until=before)))
+
+    def add_members(self, key: str, members: Collection[str], limit: int, ttl: float) -> None:
+        self._run(scripts.ADD_MEMBERS, (f"{self.prefix}:set:{key}",), limit, milliseconds(ttl), *members)
+
+    def has_members(self, key: str, members: Sequence[str]) -> list[bool]:
+        return [
+            bool(each) for each in self._run(scripts.HAS_MEMBERS, (f"{self.prefix}:set:{key}",), *members)
+        ]
+
+    def _entry_key(self, key: str) -> str:
+        return f"{self.prefix}:entry:{key}"
 
     def get(self, key: str) -> str | None:
         with self._link.reaching():
-            text: str | None = self._client.get(self._record_key(key))
+            text: str | None = self._client.get(self._entry_key(key))
         return text
 
     def swap(self, key: str, old: str | None, new: str | None, ttl: float | None = None) -> bool:
         texts = ("" if text is None else "=" + text for text in (old, new))
-        with self._link.reaching():
-            seen = self._swap(
-                (self._epoch_key, self._record_key(key)), (*self._seen, *texts, milliseconds(ttl))
-            )
+        keys = (self._epoch_key, self._entry_key(key))
+        seen = self._run(scripts.SWAP, keys, *self._seen, *texts, milliseconds(ttl))
         if seen:
             self._seen = tuple(seen)
         return bool(seen)
 
     def scan(self, prefix: str) -> Iterator[tuple[str, str]]:
-        pattern = re.sub(r"[\\*?\[\]]", r"\\\g<0>", self._record_key(prefix)) + "*"
-        found: dict[str, str | None] = {}
-        cursor = None
-        with self._link.reaching():
-            while cursor != 0:
-                cursor, keys = self._client.scan(cursor or 0, match=pattern, count=1000)
-                if keys:
-                    found.update(zip(keys, self._client.mget(keys), strict=True))
-        start = len(self._record_key(""))
-        return ((key[start:], text) for key, text in found.items() if text is not None)
+        start = len(self._entry_key(""))
+        return ((key[start:], text) for key, text in self._link.scan(self._entry_key(prefix)).items())
 
     def charge(self, charges: Sequence[Charge]) -> int | None:
         keys = []
@@ -98,44 +134,54 @@ class RedisStore(Store):
             room = min(limit, _LARGEST_TOTAL) - wanted[key]
             keys.append(key)
             arguments += (amount, room, milliseconds(window), milliseconds(window or idle_ttl))
-        with self._link.reaching():
-            refused: int | None = self._charge(keys, arguments)
+        refused: int | None = self._run(scripts.CHARGE, keys, *arguments)
         return refused
 
     def cached(self, key: str) -> str | None:
-        with self._link.reaching():
-            text: str | None = self._read_cache(self._cache_keys, ("=" + key,))
+        text: str | None = self._run(scripts.READ_CACHE, self._cache_keys, "=" + key)
         return text
 
     def cache(self, key: str, text: str, ttl: float) -> None:
-        with self._link.reaching():
-            self._write_cache(self._cache_keys, ("=" + key, text, milliseconds(ttl), *self._cache_bounds))
+        self._run(
+            scripts.WRITE_CACHE, self._cache_keys, "=" + key, text, milliseconds(ttl), *self._cache_bounds
+        )
 
     def prune(self) -> int:
-        """Free expired cache entries. Redis frees records and counters by itself, so they are not counted."""
+        """Free expired calls and cached results. Redis frees the rest by itself, so that is not counted."""
         total = 0
-        with self._link.reaching():
-            while gone := self._prune_cache(self._cache_keys):
-                total += gone
+        while gone := self._run_on_calls(calls.PRUNE) + self._run(scripts.PRUNE_CACHE, self._cache_keys):
+            total += gone
         return total
 
     def epoch(self) -> str:
         """Stays the same across a restart only if the server was durable both before and after it.
 
         It also changes when Redis holds fewer writes than this object has seen, as after a restored backup.
+        While nothing has changed it takes one round trip.
         """
+        seen = self._seen
         with self._link.reaching():
-            info, config = (
-                self._client.pipeline(transaction=False).info().config_get("*append*").execute(False)
-            )
-            if isinstance(info, Exception):
-                raise info
-            check_server(info)
-            # Where CONFIG is disabled, nothing shows that the server is durable.
-            durable = not isinstance(config, Exception) and is_durable(info, config)
-            arguments = (*self._seen, identify(info), int(durable), secrets.token_hex(8))
-            self._seen = seen = tuple(self._epoch((self._epoch_key,), arguments))
-        return str(seen[0])
+            commands = self._client.pipeline(transaction=False)
+            info, config, text = commands.info().config_get("*append*").get(self._epoch_key).execute(False)
+            for reply in (info, text):
+                if isinstance(reply, Exception):
+                    raise reply
+        check_server(info)
+        # Where CONFIG is disabled, nothing shows that the server is durable.
+        server, durable = identify(info), not isinstance(config, Exception) and is_durable(info, config)
+        held = json.loads(text or "{}")
+        if (
+            held.get("label")
+            and held["server"] == server
+            and (durable or not held["durable"])
+            and (held["label"] != seen[0] or held["writes"] >= seen[1])
+        ):
+            seen = (held["label"], held["writes"])
+        else:
+            arguments = (*seen, server, int(durable), secrets.token_hex(8))
+            seen = tuple(self._run(scripts.EPOCH, (self._epoch_key,), *arguments))
+        self._seen = seen
+        return seen[0]
 
     def close(self) -> None:
         self._link.close()

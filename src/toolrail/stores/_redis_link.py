@@ -1,7 +1,7 @@
 """Connections to a Redis that fail quickly, never repeat a command and never show a password."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import partial
 from math import ceil
@@ -22,8 +22,11 @@ MOST_CONNECTIONS = 32
 _CENTURY = 100 * 365 * 86_400
 _URL_HELP = (
     "The Redis URL cannot be read. Write it as redis://[[user]:password@]host[:port][/db][?prefix=name], "
-    "with any / ? # in the password percent-encoded. Other options are those of redis-py's connections."
+    "with any / ? # in the password percent-encoded, or as unix:///path/to/socket[?db=0]. "
+    "Other options are those of redis-py's connections."
 )
+# Valkey's and Celery's names for redis-py's schemes.
+_SCHEMES = {"valkey": "redis", "valkeys": "rediss", "redis+socket": "unix"}
 
 
 class Unreachable(StoreError):
@@ -31,7 +34,10 @@ class Unreachable(StoreError):
 
 
 class RedisLink:
-    """Use `client` inside `reaching()`. `greet(prefix, connection)` sets up each new connection."""
+    """Use `client` inside `reaching()`. `greet(prefix, connection)` sets up each new connection.
+
+    `options` are keywords of a `redis.ConnectionPool`, and override the URL's. Any `ssl_*` one turns TLS on.
+    """
 
     def __init__(
         self,
@@ -40,14 +46,16 @@ class RedisLink:
         timeout: float,
         greet: Callable[[str, Any], None] | None = None,
         least_timeout: float = 0,
+        options: Mapping[str, Any] | None = None,
     ) -> None:
-        options = _connection_options(url, timeout)
+        options = _connection_options(url, timeout, options or {})
         options["socket_timeout"] = max(options["socket_timeout"], least_timeout)
         in_url = options.pop("prefix", None)
         if prefix and in_url and prefix != in_url:
             raise ToolDefinitionError(f"Two Redis key prefixes are given, {prefix!r} and {in_url!r}.")
         self.prefix: str = (prefix or in_url or "toolrail").removesuffix(":")
-        self.address = f"{options['host']}:{options.get('port', 6379)}/{options.get('db', 0)}"
+        place = options.get("path") or f"{options['host']}:{options.get('port', 6379)}"
+        self.address = f"{place}/{options.get('db', 0)}"
         self._password = options.get("password")
         self._limiter = ConnectionLimiter(MOST_CONNECTIONS, options["socket_timeout"])
         self._pool = redis.ConnectionPool(redis_connect_func=greet and partial(greet, self.prefix), **options)
@@ -67,6 +75,18 @@ class RedisLink:
             reason = str(error).replace(self._password, "***") if self._password else error
             raise kind(f"Redis at {self.address} cannot be used: {reason}") from None
 
+    def scan(self, prefix: str) -> dict[str, str]:
+        """Read every string whose key starts with `prefix`."""
+        pattern = re.sub(r"[\\*?\[\]]", r"\\\g<0>", prefix) + "*"
+        found: dict[str, str | None] = {}
+        cursor = None
+        with self.reaching():
+            while cursor != 0:
+                cursor, keys = self.client.scan(cursor or 0, match=pattern, count=1000)
+                if keys:
+                    found.update(zip(keys, self.client.mget(keys), strict=True))
+        return {key: text for key, text in found.items() if text is not None}
+
     def close(self) -> None:
         self._pool.disconnect()
 
@@ -76,17 +96,26 @@ def milliseconds(seconds: float | None) -> int | str:
     return "" if seconds is None else ceil(min(seconds, _CENTURY) * 1000)
 
 
-def _connection_options(url: str, timeout: float) -> dict[str, Any]:
+def _connection_options(url: str, timeout: float, extra: Mapping[str, Any]) -> dict[str, Any]:
     """Give the keywords of a `redis.ConnectionPool`, with `prefix` too if the URL has one."""
     # The error is raised outside any handler, since the parser's own would quote part of a password.
     with suppress(ValueError, TypeError, redis.RedisError):
         parts = urlsplit(url)
         parse_qsl(parts.query, strict_parsing=True)
-        if parts.hostname and not parts.fragment and re.fullmatch(r"(/\d*)?", parts.path):
+        scheme = _SCHEMES.get(parts.scheme, parts.scheme)
+        if scheme == "unix":
+            path = None if parts.hostname else parts.path or None
+        else:  # Celery's URLs often end in two slashes.
+            path = (
+                parts.path.rstrip("/") if parts.hostname and re.fullmatch(r"(/\d*)?/?", parts.path) else None
+            )
+        if path is not None and not parts.fragment:
+            query = re.sub(r"(^|&)virtual_host=", r"\1db=", parts.query)  # Celery's name, on a socket.
             options: dict[str, Any] = {
                 "socket_timeout": timeout,
                 "protocol": 2,
-                **redis.connection.parse_url(url),  # type: ignore[no-untyped-call]
+                **redis.connection.parse_url(f"{scheme}://{parts.netloc}{path}?{query}"),  # type: ignore[no-untyped-call]
+                **extra,
                 "max_connections": MOST_CONNECTIONS,
                 "decode_responses": True,
                 "encoding_errors": "surrogatepass",
@@ -94,7 +123,9 @@ def _connection_options(url: str, timeout: float) -> dict[str, Any]:
                 "retry": Retry(NoBackoff(), 0),
             }
             options.setdefault("socket_connect_timeout", options["socket_timeout"])
-            if "ssl_cert_reqs" in options:  # A Celery app's URL spells it CERT_REQUIRED.
+            if any(name.startswith("ssl_") for name in extra):
+                options["connection_class"] = redis.SSLConnection
+            if isinstance(options.get("ssl_cert_reqs"), str):  # A Celery app's URL spells it CERT_REQUIRED.
                 options["ssl_cert_reqs"] = options["ssl_cert_reqs"].lower().removeprefix("cert_")
             known = {name: value for name, value in options.items() if name != "prefix"}
             redis.ConnectionPool(**known).make_connection()

@@ -6,30 +6,36 @@ local now = time[1] * 1000 + math.floor(time[2] / 1000)
 local function whole(number) return string.format('%.0f', number) end
 """
 
-# KEYS[1] is the epoch. ARGV[1] and ARGV[2] are the label and the count of writes that the client last saw.
-_NOTICE_ROLLBACK = """
-local label, writes = unpack(redis.call('HMGET', KEYS[1], 'label', 'writes'))
-writes = tonumber(writes) or 0
-if label == ARGV[1] and writes < tonumber(ARGV[2]) then
-    redis.call('HDEL', KEYS[1], 'label')
-    label = false
+# KEYS[1] holds the epoch as JSON. A client gives the label and the count of writes that it last saw, and
+# fewer writes than that mean that some were lost.
+EPOCH_STATE = """
+local function read_epoch(seen_label, seen_writes)
+    local epoch = cjson.decode(redis.call('GET', KEYS[1]) or '{"label": "", "writes": 0}')
+    if epoch.label == seen_label and epoch.writes < tonumber(seen_writes) then epoch.label = '' end
+    return epoch
+end
+local function count_write(epoch)
+    epoch.writes = epoch.writes + 1
+    redis.call('SET', KEYS[1], cjson.encode(epoch))
+    return {epoch.label, epoch.writes}
 end
 """
 
-EPOCH = f"""{_NOTICE_ROLLBACK}
-local server, durable, fresh = ARGV[3], ARGV[4], ARGV[5]
-local last_server, was_durable = unpack(redis.call('HMGET', KEYS[1], 'server', 'durable'))
-if not label or (server ~= last_server and not (durable == '1' and was_durable == '1')) then
-    label = fresh
-    redis.call('HSET', KEYS[1], 'label', label, 'server', server, 'durable', durable)
-elseif server ~= last_server or (was_durable == '1' and durable == '0') then
-    redis.call('HSET', KEYS[1], 'server', server, 'durable', durable)
+EPOCH = f"""{EPOCH_STATE}
+local epoch = read_epoch(ARGV[1], ARGV[2])
+local server, durable, fresh = ARGV[3], ARGV[4] == '1', ARGV[5]
+if epoch.label == '' or (server ~= epoch.server and not (durable and epoch.durable)) then
+    epoch.label = fresh
+elseif server == epoch.server then
+    durable = durable and epoch.durable
 end
-return {{label, writes}}
+epoch.server, epoch.durable = server, durable
+return count_write(epoch)
 """
 
 # An absent text is sent as '', and any other with '=' before it.
-SWAP = f"""{_NOTICE_ROLLBACK}
+SWAP = f"""{EPOCH_STATE}
+local epoch = read_epoch(ARGV[1], ARGV[2])
 local old, new, ttl = ARGV[3], ARGV[4], ARGV[5]
 local text = redis.call('GET', KEYS[2])
 if (text and '=' .. text or '') ~= old then return false end
@@ -39,7 +45,23 @@ else
     redis.call('SET', KEYS[2], string.sub(new, 2))
     if ttl ~= '' then redis.call('PEXPIRE', KEYS[2], ttl) end
 end
-return {{label or '', redis.call('HINCRBY', KEYS[1], 'writes', 1)}}
+return count_write(epoch)
+"""
+
+ADD_MEMBERS = """
+local room = ARGV[1] - redis.call('SCARD', KEYS[1])
+for at = 3, #ARGV do
+    if room <= 0 then break end
+    room = room - redis.call('SADD', KEYS[1], ARGV[at])
+end
+redis.call('PEXPIRE', KEYS[1], ARGV[2])
+"""
+
+# SMISMEMBER would need Redis 6.2.
+HAS_MEMBERS = """
+local held = {}
+for at, member in ipairs(ARGV) do held[at] = redis.call('SISMEMBER', KEYS[1], member) end
+return held
 """
 
 # A counter is a hash with a `total`. A sliding one also queues its charges, in fields `first` + 1 to `last`.
