@@ -1,5 +1,6 @@
 import shutil
 import socket
+import tempfile
 import threading
 import time
 import traceback
@@ -9,7 +10,7 @@ import pytest
 
 from tests.redis_server import DURABLE, RedisServer
 from toolrail._data.errors import StoreError, ToolDefinitionError
-from toolrail.stores import Charge, RedisStore, open_store
+from toolrail.stores import CallQuery, CallRow, CallWrite, Charge, RedisStore, open_store
 from toolrail.stores._redis_link import MOST_CONNECTIONS
 
 PASSWORD = "hunter2"
@@ -215,3 +216,61 @@ def test_the_epoch_changes_on_failover(tmp_path):
             replica.command("REPLICAOF", "NO", "ONE")
             assert open_store(primary.url).epoch() == epoch
             assert open_store(replica.url).epoch() != epoch
+
+
+def test_the_spellings_of_valkey_celery_and_sockets_open(tmp_path):
+    with (
+        tempfile.TemporaryDirectory() as short,  # A socket's path has at most 107 bytes.
+        RedisServer(tmp_path, "--unixsocket", f"{short}/s") as server,
+    ):
+        host = f"127.0.0.1:{server.port}"
+        for number in (0, 2):
+            open_store(f"redis://{host}/{number}").swap("db", None, str(number))
+        urls = {
+            f"redis://{host}//": "0",
+            f"redis://{host}/2/": "2",
+            f"valkey://{host}/2": "2",
+            f"unix://{short}/s": "0",
+            f"unix://{short}/s?db=2&prefix=toolrail": "2",
+            f"redis+socket://{short}/s?virtual_host=2": "2",
+        }
+        assert {url: open_store(url).get("db") for url in urls} == urls
+
+
+def test_the_epoch_is_one_round_trip(server):
+    store = open_store(server.url)
+    store.epoch()
+    before = server.command("INFO")["total_reads_processed"]
+    assert len({store.epoch() for _ in range(100)}) == 1
+    assert server.command("INFO")["total_reads_processed"] - before < 110
+
+
+def call_write(id, **columns):
+    return CallWrite(CallRow(id, 1, 1.0, "pay", "{}", "acme", "ann", "run", "ok", "done", **columns))
+
+
+def test_expired_calls_leave_no_key_behind_as_the_store_is_used(server):
+    store = open_store(server.url)
+    columns = {"match": "m", "due": 1.0, "notify_at": 1.0, "keep_until": 1.0}
+    store.write_calls([call_write(str(number), once=str(number), **columns) for number in range(50)])
+    assert sorted(server.command("KEYS", "*")) == ["toolrail:epoch", "toolrail:format"]
+
+
+def test_a_full_server_refuses_whole_calls(server):
+    store = open_store(server.url)
+    server.command("CONFIG", "SET", "maxmemory", "1")
+    with pytest.raises(StoreError, match="maxmemory"):
+        store.write_calls([call_write("a"), call_write("b")])
+    assert store.find_calls(CallQuery()) == []
+
+
+def test_long_scans_and_queries_go_on_where_they_stopped(server):
+    store = RedisStore(server.url, timeout=20)
+    ids = [f"{number:04}" for number in range(2500)]
+    store.write_calls([call_write(id, keep_until=9e9) for id in ids])
+    for id in ids[:20]:
+        store.swap(id, None, id)
+    assert sorted(key for key, _ in store.scan("")) == ids[:20]
+    assert [row.id for row in store.find_calls(CallQuery())] == ids
+    assert [row.id for row in store.find_calls(CallQuery(newest_first=True, limit=2100))] == ids[:399:-1]
+    assert store.delete_calls(2.0) == 2500

@@ -1,14 +1,17 @@
+import fcntl
 import multiprocessing
 import os
+import random
 import sqlite3
 import threading
 import time
 from contextlib import closing
+from itertools import product
 
 import pytest
 
 from toolrail._data.errors import StoreError, ToolDefinitionError
-from toolrail.stores import Charge, SQLiteStore, open_store
+from toolrail.stores import ANY, CallQuery, CallRow, CallWrite, Charge, SQLiteStore, open_store
 
 
 def run_sql(path, script):
@@ -137,3 +140,81 @@ def test_a_file_that_was_read_only_works_once_it_is_not(tmp_path, monkeypatch):
         with pytest.raises(StoreError, match="readonly"):
             store.swap("key", None, "text")
     assert store.swap("key", None, "text")
+
+
+def call_row(id, version=1, body="{}", **columns):
+    return CallRow(id, version, time.time(), "pay", body, "acme", "ann", "run", **columns)
+
+
+def test_a_dropped_request_is_nowhere_in_the_files(tmp_path):
+    store, pick = SQLiteStore(tmp_path / "tools.db"), random.Random(0)
+    waiting = []
+    for number in range(1500):
+        request = "hunter2 " * pick.choice([1, 10, 40, 200, 2000])
+        waiting.append(call_row(pick.randbytes(12).hex(), body=f'{{"request": "{request}"}}'))
+        store.write_calls([CallWrite(waiting[-1], durable=False)])
+        while len(waiting) > (30 if number < 1499 else 0):
+            row = waiting.pop(pick.randrange(len(waiting)))
+            done = row._replace(version=2, body=f'{{"result": "{"x" * pick.randrange(1500)}"}}')
+            assert store.write_calls([CallWrite(done, durable=False)]) == [True]
+    store.prune()
+    assert [path.name for path in tmp_path.iterdir() if b"hunter2" in path.read_bytes()] == []
+
+
+def test_only_a_durable_write_waits_for_the_disk(tmp_path):
+    store = SQLiteStore(tmp_path / "tools.db")
+    levels = []
+    for number, batch in enumerate([[False], [True], [False, True], [False]]):
+        store.write_calls([CallWrite(call_row(f"{number}{each}"), durable=each) for each in batch])
+        levels += store._file.database.execute("PRAGMA synchronous").fetchone()
+    assert levels == [1, 2, 2, 1]
+
+
+def test_no_writer_gets_in_between_a_commit_and_its_checkpoint(tmp_path):
+    """That race is SQLite's WAL-reset bug. The checkpoint runs inside the COMMIT statement."""
+    store, other = SQLiteStore(tmp_path / "tools.db"), SQLiteStore(tmp_path / "tools.db", timeout=0.05)
+    locked_during = {}
+    with open(tmp_path / "tools.db-wal", "rb") as log:
+
+        def note(statement):
+            try:
+                fcntl.flock(log, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                fcntl.flock(log, fcntl.LOCK_UN)
+            except BlockingIOError:
+                locked_during[statement] = True
+
+        store._file.database.set_trace_callback(note)
+        store.prune()
+        assert locked_during.keys() >= {"COMMIT", "PRAGMA wal_checkpoint(TRUNCATE)"}
+        fcntl.flock(log, fcntl.LOCK_EX)
+        with pytest.raises(StoreError, match="locked"):
+            other.swap("k", None, "a")
+        assert other.get("k") is None
+    assert other.swap("k", None, "a")
+
+
+def test_expired_calls_go_as_the_store_is_used(tmp_path):
+    store = SQLiteStore(tmp_path / "tools.db")
+    for _ in range(40):
+        store.write_calls([CallWrite(call_row(os.urandom(8).hex(), keep_until=1.0)) for _ in range(100)])
+    with closing(sqlite3.connect(store.path)) as database:
+        assert database.execute("SELECT count(*) FROM calls").fetchone()[0] <= 100
+
+
+def test_a_page_takes_as_many_steps_in_a_large_store_as_in_a_small_one(tmp_path):
+    def steps(size):
+        store = SQLiteStore(tmp_path / f"{size}.db")
+        rare = {"tool": "t", "user": "u", "run_id": "r", "status": "s", "approval": "a"}
+        rows = [call_row(f"a{n}", due=1.0, notify_at=1.0, match="m")._replace(**rare) for n in range(20)]
+        rows += [call_row(f"b{n}", status="ok", due=9e9) for n in range(size)]
+        store.write_calls([CallWrite(row) for row in rows])
+        filters = {**rare, "due_by": 2.0, "notify_by": 2.0, "match": "m", "until": rows[19].created}
+        counts = []
+        store._file.database.set_progress_handler(lambda: counts.append(counts.pop() + 1), 20)
+        for (name, value), tenant in product([*filters.items(), ("approval", ANY)], [None, "acme"]):
+            counts.append(0)
+            query = CallQuery(**{"status": ANY, name: value}, tenant=tenant, newest_first=True, limit=10)
+            assert len(store.find_calls(query)) == 10
+        return counts
+
+    assert all(large <= small + 2 for small, large in zip(steps(200), steps(5000), strict=True))

@@ -6,6 +6,8 @@ from toolrail._data.errors import ToolDefinitionError
 
 CACHE_ENTRIES = 10_000
 CACHE_BYTES = 64 * 2**20
+MOST_SORTED = 200
+"""How many overdue rows a query sorts. With more, it walks an index that is in the order of the page."""
 
 
 def require_positive(**options: object) -> None:

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from toolrail.stores._base import ANY, CallQuery, CallRow, CallWrite
+from toolrail.stores._options import MOST_SORTED
 from toolrail.stores._redis_scripts import EPOCH_STATE
 
 _json = json.JSONEncoder(separators=(",", ":")).encode
@@ -47,7 +48,7 @@ def encode_query(query: CallQuery) -> dict[str, Any]:
     if query.after is not None:
         after = position(*query.after)
         # No id holds a NUL, so nothing lies between a position and the same with a NUL at its end.
-        highs.append(after) if query.newest_first else lows.append(after + "\0")
+        (highs if query.newest_first else lows).append(after if query.newest_first else after + "\0")
     return {
         **{name: value for name, value in query._asdict().items() if value is not None},
         "low": "[" + max(lows) if lows else "-",
@@ -87,6 +88,9 @@ local function indexes(row)
         found[index(nil, name)], found[index(row.tenant, name)] = true, true
     end
     if row.match then found[set('match:' .. row.match)] = true end
+    for _, name in ipairs({'due', 'notify_at'}) do
+        if row[name] then found[set('with:' .. name)] = true end
+    end
     return found
 end
 -- Moves the index entries from one state of a row to the next. Either may be nil.
@@ -176,6 +180,7 @@ for at = 4, #ARGV, 2 do
     if same then
         redis.call('HSET', key(row.id), 'due', ARGV[3])
         redis.call('ZADD', set('due'), ARGV[3], row.id)
+        redis.call('ZADD', set('with:due'), 0, row.position)
     end
     renewed[#renewed + 1] = same and 1 or 0
 end
@@ -187,6 +192,7 @@ return renewed
 _SELECT = f"""{_ROWS}
 local query = cjson.decode(ARGV[3])
 local limit = query.limit or math.huge
+local by, by_column = query.due_by or query.notify_by, query.due_by and 'due' or 'notify_at'
 local function is_any(name) return query[name] == '{ANY}' and (name == 'status' or name == 'approval') end
 local function fits(row)
     for _, name in ipairs({{'tenant', 'match', 'once', unpack(filters)}}) do
@@ -222,6 +228,7 @@ local function select_among(ids)
 end
 local function smallest_index()
     if query.match then return set('match:' .. query.match) end
+    if by then return set('with:' .. by_column) end
     local best = index(query.tenant, query.approval and 'approvals' or 'all')
     for _, name in ipairs(filters) do
         if query[name] and not is_any(name) then
@@ -233,9 +240,8 @@ local function smallest_index()
 end
 local function select()
     if query.once then return select_among({{redis.call('HGET', set('once'), query.once) or nil}}) end
-    if query.due_by or query.notify_by then
-        local name = query.due_by and 'due' or 'notify_at'
-        return select_among(redis.call('ZRANGEBYSCORE', set(name), '-inf', query.due_by or query.notify_by))
+    if by and redis.call('ZCOUNT', set(by_column), '-inf', by) <= {MOST_SORTED} then
+        return select_among(redis.call('ZRANGEBYSCORE', set(by_column), '-inf', by))
     end
     local rows, name, command, from, to = {{}}, smallest_index(), 'ZRANGEBYLEX', query.low, query.high
     if query.newest_first then command, from, to = 'ZREVRANGEBYLEX', to, from end

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from toolrail.stores._base import ANY, CallQuery, CallRow, CallWrite
+from toolrail.stores._options import MOST_SORTED
 
 _FILTERS = ("run_id", "approval", "user", "status", "tool")
 """A query uses the index of the first of these that it sets, which is likely to select the fewest rows."""
@@ -31,6 +32,7 @@ CALLS_LAYOUT = (
     "CREATE INDEX calls_match ON calls (match) WHERE match IS NOT NULL",
     "CREATE UNIQUE INDEX calls_once ON calls (once) WHERE once IS NOT NULL",
     *(_index(column, column, column) for column in ("due", "notify_at", "keep_until")),
+    *(_index(f"with_{column}", "created", column) for column in ("due", "notify_at")),
     _index("all", "created"),
     _index("tenant_all", "tenant, created", "tenant"),
     _index("approvals", "created", "approval"),
@@ -110,7 +112,7 @@ def find_calls(database: sqlite3.Connection, now: float, query: CallQuery) -> li
     else:
         sql = (
             f"SELECT {_COLUMNS} FROM calls WHERE position IN (SELECT * FROM ("
-            f"SELECT position FROM calls INDEXED BY calls_{_best_index(query)} "
+            f"SELECT position FROM calls INDEXED BY calls_{_best_index(database, query)} "
             f"WHERE indexed AND {where} {page}) "
             f"UNION ALL SELECT position FROM calls NOT INDEXED WHERE {_RECENT} AND {where}) {page}"
         )
@@ -122,11 +124,12 @@ def _selects_one(query: CallQuery, name: str) -> bool:
     return value is not None and not (value == ANY and name in ("status", "approval"))
 
 
-def _best_index(query: CallQuery) -> str:
-    if query.due_by is not None:
-        return "due"
-    if query.notify_by is not None:
-        return "notify_at"
+def _best_index(database: sqlite3.Connection, query: CallQuery) -> str:
+    for column, by in (("due", query.due_by), ("notify_at", query.notify_by)):
+        if by is not None:
+            # A few rows are quickest sorted. A backlog is read in order, so that a page of it ends early.
+            backlog = f"SELECT 1 FROM calls WHERE indexed AND {column} <= ? LIMIT 1 OFFSET {MOST_SORTED}"
+            return f"with_{column}" if database.execute(backlog, (by,)).fetchall() else column
     name = next((name for name in _FILTERS if _selects_one(query, name)), "all")
     if query.approval == ANY and name != "run_id":
         name = "approvals"

@@ -228,10 +228,10 @@ class StoreContract:
                 notify_at=pick([None, *times]),
                 **{name: pick([None, *values]) for name, values in choices.items()},
             )
-            for number in range(200)
+            for number in range(400)
         ]
-        _put_all(store, rows[:160])
-        _put_all(store, rows[160:])
+        _put_all(store, rows[:360])
+        _put_all(store, rows[360:])
         rows.sort(key=lambda row: (row.created, row.id))
         choices["status"].append(ANY)
         choices["approval"].append(ANY)
@@ -239,7 +239,7 @@ class StoreContract:
             "tool": ["pay", "mail"],
             **dict.fromkeys(["since", "until", "due_by", "notify_by"], times),
         }
-        for _ in range(200):
+        for _ in range(150):
             filters = {name: pick(values) for name, values in choices.items() if pick(range(4)) == 0}
             query = CallQuery(**filters, newest_first=pick([True, False]))
             expected = [row for row in rows if _fits(row, query)][:: -1 if query.newest_first else 1]
