@@ -93,9 +93,9 @@ _EXPORTS = {
     "_tools.options": "PolicyOptions SharedOptions ToolOptions",
     "_data.calls": "Stop ToolCall ToolResult Turn",
     "_data.context": "ToolContext",
-    "_data.errors": "Status ApprovalError ApprovalPending BudgetExceeded CallDenied CallError InvalidArguments "
+    "_data.errors": "ApprovalError ApprovalPending BudgetExceeded CallDenied CallError InvalidArguments "
     "OutcomeUnknown StoreError ToolCrashed ToolDefinitionError ToolError ToolrailError ToolTimeout "
-    "UnknownTool",
+    "Status UnknownTool",
     "_data.media": "Media",
     "_tools.function_schema": "FunctionSchema get_schemas",
     "_tools.registry": "Registry",

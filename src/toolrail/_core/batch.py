@@ -27,7 +27,7 @@ class Batches:
         in_reply: bool = False,
         begun: Mapping[CallState, Outcome] = MappingProxyType({}),
     ) -> list[ToolResult]:
-        """In a reply, a call that waits for approval holds those after it, and one that is refused stops them."""
+        """In a reply, a pending call holds those after it, and one that is not approved stops them."""
         if len(calls) == 1 and not begun:
             return [await self._execute(calls[0])]
         results: list[ToolResult] = []

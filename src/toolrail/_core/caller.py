@@ -72,6 +72,6 @@ def require_tenant(spec: ToolSpec) -> None:
     else:
         return
     raise ToolDefinitionError(
-        f"Tool {spec.name!r} {holder}, so it may belong to one tenant, and a store may be shared with others. "
+        f"Tool {spec.name!r} {holder}, so it may be one tenant's, in a store that others share. "
         'Name the tenant: Executor(tenant="main") if there is only one, or tenant=lambda ctx: ...'
     )

@@ -89,7 +89,7 @@ class Executor(Settings):
         return f"<Executor of {len(self.registry)} tools>"
 
     def replace(self, **settings: Any) -> Self:
-        """An executor with some settings changed, which shares this one's store, records and budget counts."""
+        """An executor with some settings changed, which shares this one's records and budget counts."""
         return self._derived(self._waits_in_memory, settings)
 
     @cached_property

@@ -71,7 +71,7 @@ def outcome_unknown(call: CallState, why: str) -> OutcomeUnknown:
 
 
 def _lost_its_answer(error: BaseException) -> bool:
-    """Whether a timeout or a reset connection caused a crash. Client libraries wrap both in their own errors."""
+    """Whether a timeout or a reset connection caused a crash. Libraries wrap both in their own errors."""
     pending, seen = [error], set()
     while pending:
         if isinstance(cause := pending.pop(), TimeoutError | ConnectionResetError | ConnectionAbortedError):

@@ -124,7 +124,7 @@ class Front:
         run: Callable[[PreparedCall], Coroutine[Any, Any, ToolResult]] | None = None,
         in_reply: bool = False,
     ) -> list[ToolResult]:
-        """In order, with parallel-safe neighbours overlapping. `in_reply` sets `held` and `stopped` for them."""
+        """In order, with parallel-safe neighbours overlapping. `in_reply` sets `held` and `stopped`."""
         return await self._batches(run or self.run).run(cast(Sequence[CallState], calls), in_reply)
 
     def groups(self, calls: Iterable[PreparedCall]) -> Iterator[Sequence[PreparedCall]]:

@@ -85,8 +85,8 @@ def check_rebuilt(call: CallState, record: Record) -> None:
     """Raise if a call that was rebuilt from its record, and is about to run, may differ from the original."""
     if call.is_rebuilt and (call.invalid is not None or identity_of(call).arguments != record.digest):
         raise CallDenied(
-            f"{call.name} was not run: its record does not hold its arguments exactly, as they were secrets or "
-            "Python objects. Make the same call again, in place of resuming it by id."
+            f"{call.name} was not run: its record does not hold its arguments exactly, as they were secrets "
+            "or Python objects. Make the same call again, in place of resuming it by id."
         )
 
 

@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from toolrail.stores._base import ANY, CallQuery, CallRow, CallWrite, Charge, Store
+from toolrail.stores._base import ANY, FORMAT_VERSION, CallQuery, CallRow, CallWrite, Charge, Store
 from toolrail.stores._memory import MemoryStore
 from toolrail.stores._urls import open_store, register_store
 
@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "ANY",
+    "FORMAT_VERSION",
     "CallQuery",
     "CallRow",
     "CallWrite",

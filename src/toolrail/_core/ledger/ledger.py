@@ -26,7 +26,7 @@ class Ledger:
         self.store = store
         self.writer = Writer(store)
         self.watched: set[str] = set()
-        """With no store: the tools that have had an unknown outcome or been disabled. Others skip the ledger."""
+        """With no store: the tools that had an unknown outcome or were disabled. Others skip the ledger."""
 
     # Reading
 

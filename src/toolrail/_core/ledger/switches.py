@@ -1,4 +1,4 @@
-"""The off switch of each tool. It is one entry in the store, which each process reads twice a second at most."""
+"""The off switch of each tool. One entry in the store, which a process reads twice a second at most."""
 
 import json
 from contextlib import suppress
