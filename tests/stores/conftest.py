@@ -2,6 +2,7 @@ import uuid
 
 import pytest
 
+from tests.postgres_server import shared_postgres
 from tests.redis_server import RedisServer
 from toolrail import stores
 
@@ -12,7 +13,7 @@ def shared_redis(tmp_path_factory):
         yield server
 
 
-@pytest.fixture(params=["memory", "sqlite", "redis"])
+@pytest.fixture(params=["memory", "sqlite", "redis", "postgres"])
 def make_store(request, tmp_path):
     opened = []
 
@@ -21,6 +22,8 @@ def make_store(request, tmp_path):
             opened.append(stores.MemoryStore(**options))
         elif request.param == "sqlite":
             opened.append(stores.SQLiteStore(tmp_path / "tools.db", **options))
+        elif request.param == "postgres":
+            opened.append(stores.PostgresStore(shared_postgres().url, uuid.uuid4().hex, **options))
         else:
             url = request.getfixturevalue("shared_redis").url
             opened.append(stores.RedisStore(url, prefix=f"[{uuid.uuid4()}]*", timeout=10, **options))
