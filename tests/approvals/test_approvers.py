@@ -9,7 +9,7 @@ from toolrail import CallDenied, Decision, ToolContext, ask_in_terminal
 @pytest.fixture(params=["no store", "store"])
 def deciding(request, driven, tools, sqlite_url):
     store = sqlite_url if request.param == "store" else None
-    return lambda approver, **settings: driven(tools, approver=approver, store=store, **settings)
+    return lambda approver, **settings: driven(tools, approver=approver, store=store, tenant="main", **settings)
 
 
 def test_with_nobody_to_ask_the_call_is_denied(driven, tools, ann, paid):

@@ -19,7 +19,7 @@ from toolrail import ApprovalError, Registry, ToolCall
 
 @pytest.fixture
 def make(driven, tools, sqlite_url):
-    return partial(driven, tools, store=sqlite_url)
+    return partial(driven, tools, store=sqlite_url, tenant="main")
 
 
 ticks = itertools.count()

@@ -31,7 +31,7 @@ def store(request, sqlite_url):
 
 @pytest.fixture
 def make(driven, tools, store):
-    return partial(driven, tools, store=store)
+    return partial(driven, tools, store=store, tenant="main")
 
 
 def approved(executor, ctx, tool="refund", **arguments):

@@ -9,7 +9,7 @@ from toolrail import ApprovalError, Budget, Guard, ToolContext
 
 @pytest.fixture
 def make(driven, tools, sqlite_url):
-    return partial(driven, tools, store=sqlite_url)
+    return partial(driven, tools, store=sqlite_url, tenant="main")
 
 
 REPLY = anthropic_reply(

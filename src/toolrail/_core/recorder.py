@@ -164,7 +164,7 @@ class Recorder:
                 return None
             # A late outcome keeps `match`, so that whoever was told "unknown" and asks again hears it.
             match, once = record.match if is_late else None, record.once if had_effect else None
-            late = {"was_unknown": is_late or None, "match": match, "once": once}
+            late: dict[str, Any] = {"was_unknown": is_late or None, "match": match, "once": once}
             return record.moved("finished", "done", seconds=seconds, **late, **fields)
 
         return ended

@@ -30,7 +30,7 @@ def decided(
         raise ApprovalError(f"The call {record.id} of {record.tool} needs no approval.")
     if not decision.approved:
         return _denied(record, decision)
-    vote = [decision.by, list(as_roles(decision.roles))]
+    vote: list[Any] = [decision.by, list(as_roles(decision.roles))]
     edits = _changes(record, decision.arguments or {})
     has_voted = any(_same_person(name, decision.by) for name, _ in record.votes)
     if version not in (None, record.revision) and not (has_voted and not edits):

@@ -5,7 +5,7 @@ from that record's state. Either may *meet* the record of another call that stan
 """
 
 from collections.abc import Callable, Coroutine
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import partial
 from typing import Any, TypeVar
 
@@ -72,7 +72,7 @@ class Gate:
         is_off = await self._is_off(call)
         # A replay must get its stored answer, and not be refused as a new call would be.
         if call.record is None and call.is_keyed and (self._screens or is_off or _is_hindered(call)):
-            with suppress(StoreError if self._idempotent else ()):
+            with suppress(StoreError) if self._idempotent else nullcontext():
                 await self._load(call, await self._stored(call, self._ledger.find, call.id))
         while True:
             result = await (self._begin(call) if call.record is None else self._continue(call, call.record))
@@ -377,7 +377,7 @@ class Gate:
         if record is None:
             return draft.moved("started", "running", once=once, request=request, match=self._match(draft))
         before = record.state if record.state in WAITING else record.before
-        ran = {"arguments": draft.arguments, "match": self._match(draft), "likeness": draft.likeness}
+        ran: dict[str, Any] = {"arguments": draft.arguments, "match": self._match(draft), "likeness": draft.likeness}
         return record.moved("started", "running", once=once, before=before, **ran)
 
     def _match(self, draft: Record) -> str | None:
