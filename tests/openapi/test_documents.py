@@ -111,7 +111,7 @@ def test_names_are_legal_distinct_and_the_same_whatever_is_included():
     ids = ["a-b", "a_b", "same", "same", "x" * 70 + "1", "x" * 70 + "2", "查找"]
     spec = document({f"/{index}": {"get": operation(id=id)} for index, id in enumerate(ids)})
     found = names(spec)
-    assert len(set(found)) == len(ids) and found[1] == "a_b"
+    assert len(set(found)) == len(ids) and found[1] == "a_b" and "x1_" in found[4]
     assert [names(spec, include=f"/{index}")[0] for index in range(len(ids))] == found
 
 
@@ -217,6 +217,31 @@ def test_subclasses_that_their_parent_lists(api, server):
         assert (
             executor.ask("op", a={"lives": 9}).status == executor.ask("op", b={"lives": 9}).status == "error"
         )
+
+
+@pytest.mark.parametrize(
+    ("schema", "value", "status"),
+    [
+        ({"oneOf": [record(cursor=TEXT), record(limit=WHOLE)]}, {"cursor": "c"}, "ok"),
+        (
+            {"oneOf": [record("card", card=TEXT), record("iban", iban=TEXT)]},
+            {"card": "", "iban": ""},
+            "error",
+        ),
+        (TEXT | {"enum": [True, 1]}, "true", "ok"),
+        (WHOLE | {"enum": ["1", "2"]}, 2, "ok"),
+        (WHOLE | {"enum": ["1", "2"]}, 3, "error"),
+        (WHOLE | {"maximum": "5"}, 6, "error"),
+    ],
+)
+def test_sloppy_schemas_get_their_one_reading(api, schema, value, status):
+    assert api(one("POST /p", **body(record(v=schema)))).ask("op", v=value).status == status
+
+
+def test_a_password_that_an_optional_body_requires_is_shown():
+    assert list(properties(one("POST /p", **body(record("password", password=TEXT), required=False)))) == [
+        "password"
+    ]
 
 
 def test_a_large_schema_is_shown_in_part_and_checked_whole(api, server):

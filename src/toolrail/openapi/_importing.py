@@ -225,6 +225,9 @@ def _build(operation: Operation, interface: Interface, endpoint: Endpoint, group
         options["retry_on"] = (TransientError,)
     named = {name for option in (*WITHHOLDING, "rename", "expose") for name in options.get(option, ())}
     _cover_namesakes(options, endpoint.layout, named)
+    # A field that its body requires is shown whatever its name, as any required argument is.
+    if needed := [name for name in endpoint.layout.needed_together if name not in named]:
+        options["expose"] = (*options.get("expose", ()), *needed)
     for name in endpoint.layout.credential_like:
         if name not in named:
             options["hide"] = (*options.get("hide", ()), name)

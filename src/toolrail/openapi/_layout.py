@@ -176,6 +176,9 @@ class OperationReader:
         )
         body = self.layout.body = Body(media_type, written.get("required") is True, encoding)
         if body.kind == MULTIPART:
+            if "object" not in (types_of(node.rules) or ["object"]):
+                self.notes.append("its multipart body names no fields, so it takes any")
+                node = Node({"type": "object"})
             node = self._with_files(node, body)
         if body.kind in (JSON, FORM, MULTIPART) and _is_flat(node):
             self._add_fields(node, body)

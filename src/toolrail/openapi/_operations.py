@@ -15,6 +15,8 @@ from toolrail.openapi._document import Document, mapping
 
 METHODS = ("GET", "PUT", "POST", "DELETE", "OPTIONS", "HEAD", "PATCH", "TRACE")
 
+_LONGEST_NAME = 64
+_KEPT_AT_EACH_END = 27
 _SELECTOR = re.compile(
     rf"(?:(?P<method>(?i:{'|'.join(METHODS)}))(?: +|$))?(?:tag:(?P<tag>.+)|(?P<path>/.*))?"
 )
@@ -89,8 +91,14 @@ def _give_names(operations: list[Operation], prefix: str) -> None:
     taken: set[str] = set()
     for operation in sorted(operations, key=lambda each: not LEGAL_NAME.fullmatch(prefix + each.id)):
         wanted = prefix + operation.id
-        if counts[operation.id] > 1:  # the route makes the digest differ
-            operation.name = name_with_digest(wanted, operation.route)
+        if counts[operation.id] > 1 or len(wanted) > _LONGEST_NAME:
+            # A long id often ends in its verb, so it loses its middle.
+            kept = (
+                wanted
+                if len(wanted) <= 2 * _KEPT_AT_EACH_END
+                else f"{wanted[:_KEPT_AT_EACH_END]}_{wanted[-_KEPT_AT_EACH_END:]}"
+            )
+            operation.name = name_with_digest(kept, operation.route)
         else:
             operation.name = legal_name(wanted, taken)
         taken.add(operation.name)

@@ -144,8 +144,7 @@ class SchemaWriter:
             bulky = {keyword: node.plain[keyword] for keyword in shown if keyword in node.plain}
             level |= bulky
             self._size += len(repr(bulky))
-        # The members of a union often overlap, and only the discriminator tells them apart.
-        if "oneOf" in level and "discriminator" in node.rules:
+        if "oneOf" in level and self._schemas.members_overlap(node):
             _as_any_of(level)
         return level
 

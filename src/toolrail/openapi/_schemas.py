@@ -4,6 +4,7 @@ import json
 import re
 import warnings
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
@@ -34,6 +35,7 @@ _KEPT = frozenset(
         "contentEncoding",
     }
 )
+_UNSELECTIVE = _ANNOTATIONS | {"type", "format", "properties", "additionalProperties"}
 _LONGEST_DEFAULT = 200
 
 
@@ -130,6 +132,18 @@ class Schemas:
             name for name in node.rules.get("required", ()) if name in fields or name not in declared
         ]
 
+    def members_overlap(self, node: Node) -> bool:
+        """Whether a `oneOf` stands for `anyOf`, as it would refuse the very values that its members describe.
+
+        That is so if only a discriminator tells them apart, or if one takes any value of another's type.
+        """
+        members = [self.whole(self.read(each)).rules for each in node.rules["oneOf"]]
+        kinds = [str(rules.get("type", "object" if "properties" in rules else None)) for rules in members]
+        return "discriminator" in node.rules or any(
+            kinds.count(kind) > 1 and rules.keys() <= _UNSELECTIVE
+            for kind, rules in zip(kinds, members, strict=True)
+        )
+
     def _combined(self, rules: dict[str, Any], trail: tuple[str, ...]) -> dict[str, Any]:
         if "$ref" in rules:
             if not isinstance(rules["$ref"], str):
@@ -169,6 +183,9 @@ def _keywords(written: Any, notes: list[str]) -> dict[str, Any]:
         del rules["default"]
     if rules.get("enum") == []:
         del rules["enum"]
+    elif "enum" in rules and (choices := _retyped(listing(rules["enum"], "enum"), rules.get("type"))):
+        notes.append(f'in its schema, an "enum" is read as values of its type, {rules["type"]}')
+        rules["enum"] = choices
     if "pattern" in rules and readable_pattern(str(rules["pattern"])) is None:
         notes.append(
             f"in its schema, the pattern {rules.pop('pattern')!r:.60} cannot be read, and is ignored"
@@ -181,6 +198,17 @@ def _keywords(written: Any, notes: list[str]) -> dict[str, Any]:
     if "required" in rules:
         rules["required"] = list(map(str, listing(rules["required"], "required")))
     return rules
+
+
+def _retyped(choices: list[Any], kind: Any) -> list[Any] | None:
+    """For choices of which none has the declared type, as when YAML's quotes were forgotten."""
+    written = {type(choice) for choice in choices} - {type(None)}
+    if kind == "string" and written and written <= {int, float, bool}:
+        return [choice if choice is None else json.dumps(choice) for choice in choices]
+    if kind in ("integer", "number", "boolean") and written == {str}:
+        with suppress(ValueError):
+            return [choice and json.loads(choice) for choice in choices]
+    return None
 
 
 def _as_json(value: Any) -> Any:
