@@ -125,8 +125,8 @@ def test_the_idempotency_key_is_the_calls_own(api, server):
     assert executor.registry.get("op").json_schema()["properties"] == {}
     executor.ask("op")
     executor.ask("op")
-    first, _, second, _ = [request.headers["idempotency-key"] for request in server.requests]
-    assert first != second
+    first, retry, second, _ = [request.headers["idempotency-key"] for request in server.requests]
+    assert first == retry != second
 
 
 def test_an_idempotency_header_that_the_document_leaves_out(api, server):

@@ -82,6 +82,8 @@ class GroupOptions:
                 and _applies(option, declared, interface)
             ]
             options[option] = {name: given[name] for name in names} if type(given) is dict else tuple(names)
+            if given and not names:
+                del options[option]
         return overlay(options, own)
 
 

@@ -151,7 +151,7 @@ class Endpoint:
         if content is not None and "boundary=" in media_type:
             headers["content-type"] = media_type
         if layout.idempotency_header:
-            key = getattr(ctx, "idempotency_key", None) or uuid.uuid4().hex
+            key = (ctx and ctx.idempotency_key) or uuid.uuid4().hex  # `spec.invoke` has none
             headers.setdefault(layout.idempotency_header.lower(), key)
         if listed["cookie"] or grant.cookies:
             headers["cookie"] = _cookies(headers.get("cookie", ""), grant.cookies, listed["cookie"])

@@ -7,6 +7,7 @@ from typing import Any
 
 from toolrail._data.errors import ToolDefinitionError
 from toolrail._schema.json_tree import types_of
+from toolrail._tools.option_checks import one_or_many
 from toolrail.openapi import _swagger
 from toolrail.openapi._bodies import FILE_HINT, FILE_SCHEMA, Body
 from toolrail.openapi._credentials import HEADER_NAME, Credentials, is_credential
@@ -119,7 +120,7 @@ class OperationReader:
         return list(declared.values())
 
     def _swagger_types(self, operation: Operation, key: str) -> list[str]:
-        return list(map(str, listing(operation.fields.get(key, self._document.root.get(key)), key)))
+        return list(map(str, one_or_many(operation.fields.get(key, self._document.root.get(key)) or ())))
 
     def _accept(self, operation: Operation) -> str:
         offered = self._swagger_types(operation, "produces") if self._document.is_swagger else []
