@@ -63,7 +63,7 @@ def carries_state(fn: Any) -> bool:
 
 def require_tenant(spec: ToolSpec) -> None:
     """Registries that were each made for one tenant look alike in a store, unless they name it."""
-    if carries_state(spec.fn):
+    if carries_state(spec.interface.fn):
         holder = "is a method, a callable object, a closure or a partial"
     elif any(map(carries_state, spec.inject.values())):
         holder = "has an injector that is a method, a callable object, a closure or a partial"

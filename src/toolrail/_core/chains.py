@@ -77,12 +77,15 @@ class Chains:
         return self._cache.caching(spec, handler) if policy.cache_ttl else handler
 
     def _attempt(self, spec: ToolSpec) -> Handler:
+        here = attempting(spec)
         if spec.policy.remote:
             if self._settings.remote is None:
                 raise ToolDefinitionError(f"{spec.name} is remote. Pass Executor(remote=CeleryRemote(...)).")
-            return self._settings.remote.run
-        if spec.policy.isolation == "process":
+            elsewhere: Handler = self._settings.remote.run
+        elif spec.policy.isolation == "process":
             from toolrail._core.steps.isolation import attempt_in_process  # loads cloudpickle
 
-            return attempt_in_process
-        return attempting(spec)
+            elsewhere = attempt_in_process
+        else:
+            return here
+        return lambda call: (elsewhere if spec.fn is spec.interface.fn else here)(call)  # a test's stub stays

@@ -74,7 +74,7 @@ class Front:
     # Calls
 
     def call_for_value(
-        self, request: ToolCall, ctx: ToolContext[Any] | None, runtime: Runtime, keeps_iterators: bool
+        self, request: ToolCall, ctx: ToolContext[Any] | None, runtime: Runtime, keeps_iterators: bool = True
     ) -> Coroutine[Any, Any, ToolResult]:
         """For Python code: `text` may be empty, and with `keeps_iterators` a generator comes back unread."""
         return self._execute(CallState(request, ctx, runtime, False, keeps_iterators))

@@ -14,7 +14,7 @@ from toolrail._core.settings import Settings
 from toolrail._core.state import CallState, new_id
 from toolrail._core.steps.attempt import late_result
 from toolrail._core.storage import on_store
-from toolrail._data.calls import ToolResult
+from toolrail._data.calls import ToolCall, ToolResult
 from toolrail._data.errors import CallError, InvalidArguments, OutcomeUnknown, StoreError, ToolPaused
 from toolrail._results import to_plain
 from toolrail._runtime import clock
@@ -195,15 +195,22 @@ class Recorder:
 
 def shown_arguments(call: CallState) -> dict[str, Any]:
     """As people see them: those that were sent, then the defaults, with secrets masked."""
-    shown: dict[str, Any] = to_plain({**call.given, **call.arguments}, is_result=False)
+    values = {**call.given, **call.arguments}
+    if not Canonical(values).is_data:  # reading an object may use it up, as it would an iterator
+        spare = call.spare_arguments() if _is_data(call.request) else {}
+        for name, value in values.items():
+            if not Canonical(value).is_data:
+                copy = spare.get(name, value)
+                values[name] = f"<{type(value).__name__}>" if copy is value else copy
+    shown: dict[str, Any] = to_plain(values, is_result=False)
     return shown
 
 
 def stored_request(call: CallState) -> dict[str, Any] | None:
     """The request as JSON. None if that would mean something else, as a masked secret would."""
-    request = call.request
-    given = [request.arguments if isinstance(request.arguments, str) else dict(request.arguments)]
-    original = [*given, list(request.positional)]
+    if not _is_data(call.request):
+        return None
+    original = _parts(call.request)
     arguments, positional = plain = to_plain(original)
     is_faithful = Canonical(original).is_json and plain == original
     with suppress(InvalidArguments):
@@ -211,6 +218,15 @@ def stored_request(call: CallState) -> dict[str, Any] | None:
             again = Canonical(call.spec.parser.parse(arguments, positional)[0])
             is_faithful = again.is_data and again.text == Canonical(call.sent).text
     return {"arguments": arguments, "positional": positional} if is_faithful else None
+
+
+def _parts(request: ToolCall) -> list[Any]:
+    arguments = request.arguments
+    return [arguments if isinstance(arguments, str) else dict(arguments), list(request.positional)]
+
+
+def _is_data(request: ToolCall) -> bool:
+    return Canonical(_parts(request)).is_data
 
 
 def _is_unknown(call: CallState, error: BaseException) -> bool:

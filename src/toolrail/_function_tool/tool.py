@@ -5,18 +5,15 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, Self, Unpack, get_args
 
-from toolrail._core.executor import Executor
-from toolrail._core.invocation import Invocation
-from toolrail._core.settings import GuardLike
-from toolrail._core.steps.approval.gate import Approver
-from toolrail._core.steps.budget import Budget
+from toolrail import Approver, Approvers, Budget, Executor, GuardLike
+from toolrail.extend import Tenant
 from toolrail._data.context import ToolContext
 from toolrail._data.errors import ToolDefinitionError
 from toolrail._function_tool import ways
 from toolrail._function_tool.expression import FunctionExpression
 from toolrail._function_tool.specs import specs_of, written_function
 from toolrail._function_tool.views import Function, FunctionDefinition, FunctionOutput, output_of
-from toolrail._function_tool.ways import NO_TEXT, UNREAD, Request, Variables, Via
+from toolrail._function_tool.ways import Request, Variables, Via
 from toolrail._runtime.blocking import BLOCKING, run_blocking
 from toolrail._runtime.on_loop import ASYNC
 from toolrail._runtime.runtime import Runtime
@@ -36,15 +33,15 @@ from toolrail.training._step import Step, for_caller
 class FunctionTool(Component):
     """Describes a function to a model, and runs it through validation and the policies.
 
-    It takes every option of `Registry.wrap`. `approver`, `guards`, `budget` and `store` set up the tool's own
-    `executor`. In a registry it keeps its options. One with its own guards or budget is refused there.
+    It takes every option of `Registry.wrap`. `approver`, `guards`, `budget`, `store` and `tenant` set up
+    the tool's own `executor`. In a registry it keeps its options. One with its own guards or budget is refused there.
     """
 
     def __init__(  # type: ignore[misc]  # `require_approval` is also in the options, but has a position here
         self,
         fn: Callable[..., Any],
         definition: FunctionDefinition | None = None,
-        require_approval: bool | Callable[..., Any] = False,
+        require_approval: bool | Approvers | Callable[..., Any] = False,
         pre_execute_callback: Callable[..., Any] | None = None,
         *,
         component: Component | None = None,
@@ -52,6 +49,7 @@ class FunctionTool(Component):
         guards: GuardLike | Iterable[GuardLike] = (),
         budget: Budget | Iterable[Budget] | None = None,
         store: Store | str | None = None,
+        tenant: Tenant | None = None,
         **options: Unpack[ToolOptions],
     ) -> None:
         if component is not None and not isinstance(component, Component):
@@ -64,7 +62,8 @@ class FunctionTool(Component):
         self._declared = definition, chosen
         self.pre_execute_callback = pre_execute_callback
         self.component = component_behind(fn) if component is None else component
-        self._adopt(fn, partial(Executor, approver=approver, guards=guards, budget=budget, store=store))
+        settings = {"approver": approver, "guards": guards, "budget": budget, "store": store, "tenant": tenant}
+        self._adopt(fn, partial(Executor, **settings))
         self.function_type = self.detect_function_type(fn)
 
     def _adopt(self, fn: Callable[..., Any], make_executor: Callable[..., Executor]) -> None:
@@ -106,7 +105,7 @@ class FunctionTool(Component):
         return descriptions_of(self._specs.shown)[0]
 
     @property
-    def require_approval(self) -> bool | Callable[..., Any]:
+    def require_approval(self) -> bool | Approvers | Callable[..., Any]:
         return self._specs.run.policy.require_approval
 
     @property
@@ -132,16 +131,14 @@ class FunctionTool(Component):
             output: FunctionOutput = self.forward(*args, **kwargs).data
             return output
         request = Function(self._name, args, kwargs)
-        call = Invocation(request, None, BLOCKING, NO_TEXT, UNREAD)
-        return output_of(run_blocking(self._execute(call)), request)
+        return output_of(run_blocking(self._execute(request, None, BLOCKING)), request)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """A `FunctionOutput`, or in training mode a `Parameter` whose data is one."""
         if self.training:
             return for_caller(self.forward(*args, **kwargs))
         request = self._request(args, kwargs)
-        call = Invocation(request, None, BLOCKING, NO_TEXT, UNREAD)
-        return output_of(run_blocking(self._execute(call)), request)
+        return output_of(run_blocking(self._execute(request, None, BLOCKING)), request)
 
     bicall = __call__
 
@@ -150,7 +147,7 @@ class FunctionTool(Component):
         if self.training:
             return for_caller(await self._traced_call(ASYNC, args, kwargs))
         request = self._request(args, kwargs)
-        return output_of(await self._execute(Invocation(request, None, ASYNC, NO_TEXT, UNREAD)), request)
+        return output_of(await self._execute(request, None, ASYNC), request)
 
     def forward(self, /, *args: Any, **kwargs: Any) -> Parameter:
         """Call, and give a `Parameter` linked to the arguments, the descriptions and the component."""
@@ -192,7 +189,7 @@ class FunctionTool(Component):
     ) -> Parameter:
         with Step(self._name, args, kwargs, sealed=self.component is None) as step:
             request = self._request(step.args, step.kwargs)
-            result = await self._execute(Invocation(request, None, runtime, NO_TEXT, UNREAD))
+            result = await self._execute(request, None, runtime)
         return self._finish(step, output_of(result, request))
 
     async def _execute_request(

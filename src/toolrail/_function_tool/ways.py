@@ -1,10 +1,10 @@
 """The three ways to execute an expression. In each, the tool's own call goes down the pipeline."""
 
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Callable, Coroutine, Mapping
 from typing import Any, Literal
 
-from toolrail._core.executor import Executor
-from toolrail._core.invocation import Handler, Invocation
+from toolrail import Executor
+from toolrail.extend import Front
 from toolrail._data.calls import ToolCall, ToolResult
 from toolrail._data.context import ToolContext
 from toolrail._data.errors import CallError
@@ -20,23 +20,22 @@ Request = FunctionExpression | ToolCall
 Variables = Mapping[str, Any]
 
 
-# `Invocation`'s `renders` and `keeps_iterators`, for a caller who wants the value itself. They are passed
-# by position, as keywords would add a tenth to the cost of a call.
-NO_TEXT, UNREAD = False, True
+Entrance = Callable[[ToolCall, ToolContext[Any] | None, Runtime], Coroutine[Any, Any, ToolResult]]
 
 
-def entrance(executor: Executor) -> Handler:
+def entrance(executor: Executor) -> Entrance:
     """Where a Python call enters. A guard can screen a generator's items only if they are read first."""
+    front = Front(executor)
     if not any(guard.after or guard.redact for guard in executor.guard_list):
-        return executor._execute
+        return front.call_for_value
 
-    async def reading_first(call: Invocation) -> ToolResult:
-        call.keeps_iterators = False
-        result = await executor._execute(call)
+    async def reading_first(request: ToolCall, ctx: ToolContext[Any] | None, runtime: Runtime) -> ToolResult:
+        result = await front.call_for_value(request, ctx, runtime, keeps_iterators=False)
         if result.error is None and isinstance(items := result.output, list):
-            if call.spec.function_type is FunctionType.SYNC_GENERATOR:
+            [spec] = executor.registry
+            if spec.function_type is FunctionType.SYNC_GENERATOR:
                 result.output = (item for item in items)
-            elif call.spec.function_type is FunctionType.ASYNC_GENERATOR and not call.runtime.blocks:
+            elif spec.function_type is FunctionType.ASYNC_GENERATOR and not runtime.blocks:
                 result.output = _each_later(items)
         return result
 
@@ -60,7 +59,7 @@ async def execute(
     try:
         if isinstance(request, ToolCall) or via == "call":
             call = request if isinstance(request, ToolCall) else request.parse(variables)
-            return await entrance(executor)(Invocation(call, ctx, runtime, NO_TEXT, UNREAD))
+            return await entrance(executor)(call, ctx, runtime)
         source, names = request.source(), {**JSON_WORDS, **variables}
         if via == "eval":
             return await runtime.offload(_evaluated, executor, name, source, names, ctx)
@@ -75,8 +74,7 @@ def _evaluated(
     results: list[ToolResult] = []
 
     def tool(*args: Any, **kwargs: Any) -> Any:
-        call = Invocation(Function(name, args, kwargs), ctx, BLOCKING, NO_TEXT, UNREAD)
-        result = run_blocking(entrance(executor)(call))
+        result = run_blocking(entrance(executor)(Function(name, args, kwargs), ctx, BLOCKING))
         results.append(result)
         return result.unwrap()
 

@@ -10,7 +10,7 @@ from pydantic import BaseModel
 
 from toolrail._core.ledger.decisions import MASK, question_fields
 from toolrail._core.ledger.record import Record
-from toolrail._core.recorder import shown_arguments
+from toolrail._core.recorder import shown_arguments, stored_request
 from toolrail._core.resuming import request_of
 from toolrail._core.state import CallState
 from toolrail._core.steps.questions import evaluate_rule, preview_of
@@ -25,8 +25,9 @@ def apply_edits(call: CallState, edits: Mapping[str, Any]) -> None:
     """An approver sees validated values, and validating an edit again must not change what they meant."""
     try:
         call.revise(edits)
+        shown = shown_arguments(call)
         for name, edit in edits.items():
-            _check(name, edit, to_plain(call.arguments.get(name)))
+            _check(name, edit, shown.get(name))
     except InvalidArguments as error:
         raise InvalidArguments(f"The approver changed the arguments, and they do not fit. {error}") from None
 
@@ -82,8 +83,8 @@ def is_as_shown(call: CallState, record: Record) -> bool:
     A value that validation generates, such as a default UUID, is new each time and does not count.
     """
     now, first, second = shown_arguments(call), {}, {}
-    if not call.spec.parser.is_repeatable:
-        first, second = (to_plain(values, is_result=False) for values in (call.sent, call.parse_again()))
+    if not call.spec.parser.is_repeatable and stored_request(call) is not None:
+        first, second = (to_plain(call.parse_again(), is_result=False) for _ in range(2))
         _mark_generated(call.sent, second)
     names = (now.keys() | record.arguments.keys()) - (record.edits or {}).keys()
     return all(_is_same(record.arguments.get(n), now.get(n), first.get(n), second.get(n)) for n in names)
