@@ -29,7 +29,7 @@ class Function(ToolCall):
         self.positional = () if args is None else args
         self.arguments = {} if kwargs is None else kwargs
         self.id = id
-        self.refusal = None
+        self.refusal = self.key = None
         self.thought = thought
         """Why the model chose this call, if it said."""
 
