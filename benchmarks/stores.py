@@ -93,17 +93,17 @@ def record_a_call(store: Store) -> None:
     id, now = os.urandom(12).hex(), time.time()
     call = (now, "pay", BODY, "acme", "ann", "run")
     claim = CallRow(id, 1, *call, "running", match=id, overlaps=True, due=now + 30)
+    end = CallRow(id, 2, *call, "ok", keep_until=now + 86_400)
     assert store.write_calls([CallWrite(claim, check_match=True)]) == [True]
-    assert store.write_calls(
-        [CallWrite(CallRow(id, 2, *call, "ok", keep_until=now + 86_400), durable=False)]
-    )[0]
+    assert store.write_calls([CallWrite(end, durable=False)]) == [True]
 
 
 def compare_writes(folder: str, stores: dict[str, Store]) -> None:
     """The floor is an insert and an update in a table with one key, each flushed to disk."""
     database = sqlite3.connect(f"{folder}/floor.db", isolation_level=None)
     database.executescript(
-        "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; CREATE TABLE floor (key TEXT PRIMARY KEY, state)"
+        "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; "
+        "CREATE TABLE floor (key TEXT PRIMARY KEY, state)"
     )
 
     def floor() -> None:

@@ -155,7 +155,9 @@ def test_a_dropped_request_is_nowhere_in_the_files(tmp_path):
         store.write_calls([CallWrite(waiting[-1], durable=False)])
         while len(waiting) > (30 if number < 1499 else 0):
             row = waiting.pop(pick.randrange(len(waiting)))
-            done = row._replace(version=2, body=f'{{"result": "{"x" * pick.randrange(1500)}"}}')
+            done = row._replace(
+                version=2, body=f'{{"result": "{"x" * pick.randrange(1500)}"}}', keep_until=9e9
+            )
             assert store.write_calls([CallWrite(done, durable=False)]) == [True]
     store.prune()
     assert [path.name for path in tmp_path.iterdir() if b"hunter2" in path.read_bytes()] == []

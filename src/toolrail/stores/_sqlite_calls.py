@@ -12,6 +12,8 @@ from typing import Any
 from toolrail.stores._base import ANY, CallQuery, CallRow, CallWrite
 from toolrail.stores._options import MOST_SORTED
 
+PAGE_SIZE = 4096
+
 _FILTERS = ("run_id", "approval", "user", "status", "tool")
 """A query uses the index of the first of these that it sets, which is likely to select the fewest rows."""
 
@@ -28,7 +30,8 @@ CALLS_LAYOUT = (
         id TEXT NOT NULL UNIQUE, version INTEGER NOT NULL, created REAL NOT NULL, tool TEXT NOT NULL,
         tenant TEXT, user TEXT, run_id TEXT, status TEXT, approval TEXT,
         match TEXT, overlaps INTEGER NOT NULL, once TEXT,
-        due REAL, notify_at REAL, keep_until REAL, pinned_until REAL, body TEXT NOT NULL)""",
+        due REAL, notify_at REAL, keep_until REAL, pinned_until REAL,
+        padding BLOB, body TEXT NOT NULL)""",
     "CREATE INDEX calls_match ON calls (match) WHERE match IS NOT NULL",
     "CREATE UNIQUE INDEX calls_once ON calls (once) WHERE once IS NOT NULL",
     *(_index(column, column, column) for column in ("due", "notify_at", "keep_until")),
@@ -52,16 +55,22 @@ _RECENT = (
 
 _GET = f"SELECT {_COLUMNS} FROM calls WHERE id = :id AND {_LIVE}"
 _BLOCKERS = f"SELECT id FROM calls WHERE {_BLOCKS} AND {_LIVE}"
+# An open call's body holds its request, which must leave no trace once it is dropped. When SQLite moves a row
+# between pages it can leave a copy behind, even with secure_delete. It never moves an overflow page, so a
+# page of padding pushes the body onto those.
+_PADDING = f"CASE WHEN ?{CallRow._fields.index('keep_until') + 1} IS NULL THEN zeroblob({PAGE_SIZE}) END"
 _INSERT = (
-    f"INSERT INTO calls ({_COLUMNS}) VALUES ({', '.join('?' * len(CallRow._fields))}) ON CONFLICT DO NOTHING"
+    f"INSERT INTO calls ({_COLUMNS}, padding) VALUES ({'?, ' * len(CallRow._fields)}{_PADDING}) "
+    "ON CONFLICT DO NOTHING"
 )
 _ASSIGNMENTS = ", ".join(
     f"{column} = ?{number}"
     for number, column in enumerate(CallRow._fields, 1)
     if column not in ("id", "created", "tool", "user", "run_id")
 )
-_UPDATE = f"UPDATE OR IGNORE calls SET {_ASSIGNMENTS} WHERE id = ?1 AND version = ?2 - 1 AND {_LIVE}".replace(
-    ":now", f"?{len(CallRow._fields) + 1}"
+_UPDATE = (
+    f"UPDATE OR IGNORE calls SET {_ASSIGNMENTS}, padding = {_PADDING} "
+    f"WHERE id = ?1 AND version = ?2 - 1 AND {_LIVE.replace(':now', f'?{len(CallRow._fields) + 1}')}"
 )
 _RANGES = {
     "match": _BLOCKS,

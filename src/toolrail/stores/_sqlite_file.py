@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from toolrail.stores._base import FORMAT_VERSION
+from toolrail.stores._sqlite_calls import PAGE_SIZE
 from toolrail.stores._sqlite_layout import lay_out, read_format
 
 if sys.platform != "win32":
@@ -47,7 +48,8 @@ class SQLiteFile:
                 path.chmod(0o600)
             self.database.executescript(
                 "PRAGMA foreign_keys = ON; PRAGMA fullfsync = ON; PRAGMA secure_delete = ON; "
-                "PRAGMA temp_store = MEMORY; PRAGMA journal_size_limit = 16777216"
+                f"PRAGMA page_size = {PAGE_SIZE}; PRAGMA temp_store = MEMORY; "
+                "PRAGMA journal_size_limit = 16777216"
             )
             if sys.platform != "win32":
                 self._use_write_ahead_log()
