@@ -8,7 +8,7 @@ import pytest
 
 from toolrail import ToolDefinitionError
 from toolrail.stores import Charge
-from toolrail.testing._store_contract import StoreContract
+from toolrail.testing import StoreContract
 
 
 class TestContract(StoreContract):

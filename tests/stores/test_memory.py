@@ -11,7 +11,7 @@ def spend(store, runs, **options):
     return sum(store.charge([Charge(f"run:{run}", 1, 2, **options)]) is None for run in runs)
 
 
-def test_budgets_stay_exact_past_what_memory_holds():
+def test_budgets_stay_exact_for_any_number_of_runs():
     store = MemoryStore()
     assert [spend(store, range(12_000)) for _ in range(3)] == [12_000, 12_000, 0]
 
@@ -29,7 +29,7 @@ def test_idle_counters_expire_wherever_they_are():
 @pytest.mark.parametrize(
     "write",
     [
-        lambda store, key: store.charge([Charge(key, 1, 5)]),
+        lambda store, key: store.charge([Charge(key, 1, 5, idle_ttl=0.001)]),
         lambda store, key: store.charge([Charge(key, 1, 5, window=0.001)]),
         lambda store, key: store.charge([Charge(key, 9, 5, window=60)]),
         lambda store, key: store.swap(key, None, "text", ttl=0.001),

@@ -22,11 +22,11 @@ class MemoryCalls:
         self._by_once: dict[str, str] = {}
 
     def get(self, id: str | None) -> CallRow | None:
-        row = id and (self._open.get(id) or self._closed.get(id))
+        row = None if id is None else self._open.get(id) or self._closed.get(id)
         if row and row.keep_until is not None and row.keep_until <= clock.now():
             self._remove(row)
             return None
-        return row or None
+        return row
 
     def find(self, query: CallQuery) -> list[CallRow]:
         if query.match is not None:
@@ -38,14 +38,14 @@ class MemoryCalls:
             ids = [*self._open, *(() if is_open else self._closed)]
         rows = [row for row in map(self.get, list(ids)) if row and _fits(row, query)]
         pick = nlargest if query.newest_first else nsmallest
-        return pick(query.limit or len(rows), rows, key=lambda row: (row.created, row.id))
+        return pick(len(rows) if query.limit is None else query.limit, rows, key=lambda row: (row.created, row.id))
 
     def write(self, write: CallWrite) -> bool:
         row = write.row
         old = self.get(row.id)
         if (old.version if old else 0) != row.version - 1:
             return False
-        if row.once and (holder := self.get(self._by_once.get(row.once))) and holder.id != row.id:
+        if row.once is not None and (holder := self.get(self._by_once.get(row.once))) and holder.id != row.id:
             return False
         if write.check_match and row.match in self._by_match:
             blockers = self.find(CallQuery(match=row.match))
@@ -76,9 +76,9 @@ class MemoryCalls:
         return sum(self.get(id) is None for id in [*self._open, *self._closed])
 
     def _add(self, row: CallRow) -> None:
-        if row.match:
+        if row.match is not None:
             self._by_match.setdefault(row.match, set()).add(row.id)
-        if row.once:
+        if row.once is not None:
             self._by_once[row.once] = row.id
         if row.keep_until is None or row.match or row.once or row.pinned_until:
             self._open[row.id] = row
@@ -95,11 +95,11 @@ class MemoryCalls:
     def _remove(self, row: CallRow) -> None:
         if self._open.pop(row.id, None) is None:
             self._closed_bytes -= len(self._closed.pop(row.id).body)
-        if row.match:
+        if row.match is not None:
             (ids := self._by_match[row.match]).discard(row.id)
             if not ids:
                 del self._by_match[row.match]
-        if row.once:
+        if row.once is not None:
             del self._by_once[row.once]
 
 
@@ -109,7 +109,7 @@ def _fits(row: CallRow, query: CallQuery) -> bool:
         is_any = wanted == ANY and name in ("status", "approval")
         if wanted is not None and (value is None if is_any else value != wanted):
             return False
-    if query.match is not None and row.overlaps and (row.due or 0) > clock.now():
+    if query.match is not None and row.overlaps and (row.due is None or row.due > clock.now()):
         return False
     for latest, at in (query.due_by, row.due), (query.notify_by, row.notify_at):
         if latest is not None and (at is None or at > latest):

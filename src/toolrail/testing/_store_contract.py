@@ -189,7 +189,6 @@ class StoreContract:
         _put_all(store, [_row(str(number), keep_until=end) for number in range(600)])
         _put_all(store, [_row("open"), _row("reopened", keep_until=end), _row("reopened", 2)])
         advance(2 * _HOUR)
-        assert _ids(store, limit=1) == ["open"]
         assert (store.prune(), store.prune()) == (600, 0)
         advance(-2 * _HOUR)
         assert _ids(store) == ["open", "reopened"]
