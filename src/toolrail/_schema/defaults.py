@@ -15,8 +15,7 @@ MAX_DEFAULT_LENGTH = 200
 _SECRET_NAME = re.compile(
     r"secret|passw|passphrase|passcode|credential|authoriz|bearer|cookie|webhook|connection_?string"
     r"|(api|access|private|signing|license|account|auth)[_-]?(key|token)"
-    r"|(^|[_-])(token|key|pwd|pw|pass|pin|auth|dsn|salt|otp|jwt|signature)($|[_-])",
-    re.IGNORECASE,
+    r"|(^|[_-])(token|key|pwd|pw|pass|pin|auth|dsn|salt|otp|jwt|signature)($|[_-])"
 )
 _SECRET_NUMBER_NAME = re.compile(r"(^|_)(secret|password|passcode|pin|otp)$", re.IGNORECASE)
 _SECRET_TEXT = re.compile(
@@ -31,8 +30,10 @@ def shown_default(name: str, value: Any) -> Any:
     kind = type(value)
     if value is None or kind is bool:
         return value
+    if kind is str:
+        return None if len(repr(value)) > MAX_DEFAULT_LENGTH or may_be_secret(name, value) else value
     try:
-        plain = value if kind in (str, int, float) else _as_json(value)
+        plain = value if kind is int or kind is float else _as_json(value)
         if not is_plain_data(plain) or len(repr(plain)) > MAX_DEFAULT_LENGTH or may_be_secret(name, plain):
             return None
     except (RecursionError, ValueError):  # it holds itself, or has too many digits to print
@@ -54,6 +55,12 @@ def _as_json(value: Any) -> Any:
 
 
 def may_be_secret(name: str, value: Any) -> bool:
+    if type(value) is int:
+        return _SECRET_NUMBER_NAME.search(name) is not None
+    if isinstance(value, str):
+        return bool(value and (_SECRET_NAME.search(name.lower()) or _SECRET_TEXT.search(value))) or (
+            len(value) >= _SHORTEST_ENVIRONMENT_SECRET and value in os.environ.values()
+        )
     if isinstance(value, dict):
         return any(may_be_secret(name, item) or may_be_secret(str(key), item) for key, item in value.items())
     if isinstance(value, list | tuple | set | frozenset):
@@ -61,10 +68,4 @@ def may_be_secret(name: str, value: Any) -> bool:
             case (str(key), item) if may_be_secret(key, item):  # as in a list of headers
                 return True
         return any(may_be_secret(name, item) for item in value)
-    if isinstance(value, bytes):
-        return may_be_secret(name, value.decode(errors="replace"))
-    if isinstance(value, str):
-        return bool(value and (_SECRET_NAME.search(name) or _SECRET_TEXT.search(value))) or (
-            len(value) >= _SHORTEST_ENVIRONMENT_SECRET and value in os.environ.values()
-        )
-    return type(value) is int and _SECRET_NUMBER_NAME.search(name) is not None
+    return isinstance(value, bytes) and may_be_secret(name, value.decode(errors="replace"))

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
-from typing import Any, get_args
+from typing import Any
 
 from toolrail._data.errors import ToolDefinitionError
 from toolrail._schema.defaults import shown_default
-from toolrail._schema.type_schemas import Schema, plain_schema, type_schema
-from toolrail._signature.interface import EMPTY, UNKNOWN, Interface, Kind, Param, is_field
+from toolrail._schema.type_schemas import JSON_TYPES, Schema, plain_schema, type_schema
+from toolrail._signature.interface import EMPTY, UNKNOWN, VARIADIC, Interface, Kind, Param, is_field
 from toolrail._signature.prose import MAX_PARAMETER_DESCRIPTION, shorten
 from toolrail._signature.type_expressions import union_of
 from toolrail._signature.type_forms import (
@@ -51,12 +51,12 @@ def property_for(
     parameter: Param, interface: Interface, notes: list[str], exposed: Collection[str] = ()
 ) -> Property | None:
     """None when the parameter is optional and JSON cannot express it."""
-    default = UNKNOWN if parameter.is_variadic else parameter.default
+    default = UNKNOWN if parameter.kind in VARIADIC else parameter.default
     shown = Property(parameter, parameter.annotation, default)
     if interface.schema is not None:
         return shown
     schema = plain_schema(shown.annotation)
-    if schema is None or is_field(default):
+    if schema is None or (type(default) not in JSON_TYPES and is_field(default)):
         from toolrail._schema.annotations import read_annotation
 
         schema = None
@@ -79,8 +79,8 @@ def property_for(
 
 
 def _takes_none(annotation: Any) -> bool:
-    bare = without_metadata(annotation)
-    return bare is Any or (is_union(bare) and type(None) in get_args(bare))
+    bare = annotation if is_union(annotation) else without_metadata(annotation)
+    return bare is Any or (is_union(bare) and type(None) in bare.__args__)
 
 
 def _leave_out(parameter: Param, notes: list[str]) -> Property | None:

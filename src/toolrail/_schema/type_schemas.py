@@ -4,7 +4,9 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from math import isfinite
 from types import NoneType, UnionType
-from typing import Annotated, Any, Literal, Union, get_origin
+from typing import Annotated, Any, Literal, Union
+
+from toolrail._signature.type_forms import origin_of
 
 Schema = dict[str, Any]
 
@@ -39,7 +41,7 @@ def plain_schema(annotation: Any) -> Schema | None:
         return {}
     if type(annotation) is type and annotation in JSON_TYPES:
         return {"type": JSON_TYPES[annotation]}
-    origin = get_origin(annotation) or annotation
+    origin = origin_of(annotation) or annotation
     arguments: Any = () if origin is annotation else getattr(annotation, "__args__", ())
     if origin is Literal:
         return _choices(arguments)

@@ -4,12 +4,13 @@ The libraries for this parse a docstring once for each style, which alone costs 
 of defining a tool.
 """
 
-import inspect
 import re
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
+from itertools import dropwhile
+from operator import not_
 
-from toolrail._signature.prose import as_one_line, as_paragraphs, indent_of
+from toolrail._signature.prose import as_one_line, as_paragraphs, indent_of, without_markup
 
 # Far more than any description keeps. They bound the time that the patterns below can take.
 _MAX_READ = 200_000
@@ -60,8 +61,9 @@ def parse_docstring(text: object, name: str | None = None, parameters: Collectio
     doc = Docstring()
     if not isinstance(text, str):
         return doc
-    lines = [line[:_MAX_LINE] for line in inspect.cleandoc(text[:_MAX_READ]).splitlines()]
-    lines = _take_call_lines(doc, lines, name)
+    lines = _dedented(text[:_MAX_READ])
+    if name and lines and f"{name}(" in lines[0]:
+        lines = _take_call_lines(doc, lines, name)
     prose: list[str] = []
     for index, (style, title, body) in enumerate(_sections(lines)):
         if style == "sphinx":
@@ -74,6 +76,14 @@ def parse_docstring(text: object, name: str | None = None, parameters: Collectio
                 prose += rest
     doc.description = as_paragraphs(prose)
     return doc
+
+
+def _dedented(text: str) -> list[str]:
+    """The lines of `inspect.cleandoc`, in half its time. A blank line is empty."""
+    first, *rest = text.expandtabs().rstrip().splitlines() or [""]
+    margin = min([len(line) - len(body) for line in rest if (body := line.lstrip())], default=0)
+    lines = [first.lstrip()[:_MAX_LINE], *[line[margin : margin + _MAX_LINE].rstrip() for line in rest]]
+    return lines if lines[0] else list(dropwhile(not_, lines))
 
 
 def _read_parameter_section(doc: Docstring, style: str, title: str, lines: list[str]) -> None:
@@ -93,9 +103,9 @@ def _is_advice(lines: list[str]) -> bool:
     return bool(lines) and lines[0].strip().partition(":")[0].lower() in _ADVICE_TITLES
 
 
-def _take_call_lines(doc: Docstring, lines: list[str], name: str | None) -> list[str]:
+def _take_call_lines(doc: Docstring, lines: list[str], name: str) -> list[str]:
     for _ in range(_MAX_CALL_LINES):
-        if not (name and lines and f"{name}(" in lines[0]):
+        if not (lines and f"{name}(" in lines[0]):
             break
         last = next((i for i, line in enumerate(lines[:8]) if ")" in line), 0)
         call = _CALL_LINE.fullmatch(" ".join(line.strip() for line in lines[: last + 1]))
@@ -112,11 +122,12 @@ def _sections(lines: list[str]) -> Iterator[tuple[str, str, list[str]]]:
     body: list[str] = []
     is_indented = False
     for line, following in zip(lines, [*lines[1:], ""], strict=False):
-        text = line.strip()
-        if not text or (style != "prose" and indent_of(line) > title_indent):
-            is_indented = is_indented or bool(text)
+        if not line:
             body.append(line)
-        elif _is_underline(text):
+        elif style != "prose" and line[: title_indent + 1].isspace():
+            is_indented = True
+            body.append(line)
+        elif _is_underline(text := line.strip()):
             continue
         elif start := _section_start(text, following, style):
             yield style, title, body
@@ -158,8 +169,9 @@ def _entries(
     found: list[tuple[re.Match[str], list[str]]] = []
     head_indent = 0
     for line in lines:
-        indent = indent_of(line)
-        if line and (not found or indent <= head_indent) and (head := match_head(line.strip())):
+        text = line.lstrip()
+        indent = len(line) - len(text)
+        if text and (not found or indent <= head_indent) and (head := match_head(text)):
             found.append((head, []))
             head_indent = indent
         elif found:
@@ -175,8 +187,16 @@ def _read_google(doc: Docstring, lines: list[str], is_nested: bool = False) -> N
             for name in re.split(r",? and |, ", head[1]):
                 doc.entries.setdefault(name, Entry(as_one_line([head[2], *more]), is_keyword=False))
             continue
-        doc.entries.setdefault(head[1], Entry(as_one_line([head[3], *more]), head[2] or ""))
-        if head.string.startswith("**") and not is_nested and not head.string.startswith(f"**{head[1]}**"):
+        name, type_text, text = head.groups("")
+        doc.entries.setdefault(
+            name, Entry(as_one_line([text, *more]) if more else without_markup(text), type_text)
+        )
+        if (
+            more
+            and not is_nested
+            and head.string.startswith("**")
+            and not head.string.startswith(f"**{name}**")
+        ):
             _read_google(doc, more, is_nested=True)  # the names that **kwargs takes
 
 

@@ -13,6 +13,7 @@ Kind = inspect._ParameterKind
 EMPTY: Any = inspect.Parameter.empty
 UNKNOWN: Any = ...
 """The default of a parameter that is optional, when nothing says what its default is."""
+VARIADIC = (Kind.VAR_POSITIONAL, Kind.VAR_KEYWORD)
 
 
 @dataclass(slots=True)
@@ -33,7 +34,7 @@ class Param:
 
     @property
     def is_variadic(self) -> bool:
-        return self.kind is Kind.VAR_POSITIONAL or self.kind is Kind.VAR_KEYWORD
+        return self.kind in VARIADIC
 
     @property
     def may_be_omitted(self) -> bool:

@@ -3,13 +3,14 @@
 import ast
 from functools import lru_cache
 from types import FunctionType, NoneType, UnionType
-from typing import Annotated, Any, Union, get_origin
+from typing import Annotated, Any, Literal, Union
 
 from toolrail._data.context import ToolContext
 from toolrail._data.libraries import inherits, library_name
+from toolrail._signature.interface import EMPTY
 from toolrail._signature.scopes import POSTPONED, Scope
 from toolrail._signature.type_expressions import Unresolved, evaluate
-from toolrail._signature.type_forms import alias_value, is_alias, is_qualified
+from toolrail._signature.type_forms import alias_value, is_alias, is_qualified, origin_of
 
 CONTEXT = "ToolContext"
 
@@ -37,20 +38,22 @@ def marker_in(annotation: Any, scope: Scope, depth: int = 0) -> str | None:
     """`CONTEXT`, the name of a framework's marker, or None."""
     if isinstance(annotation, type):
         return None if annotation in _PLAIN_TYPES else _marker_of_class(annotation)
-    if depth > _MAX_NESTING:
-        return None
-    origin = get_origin(annotation)
+    origin = origin_of(annotation)
     parts: tuple[Any, ...] = ()
-    if isinstance(annotation, POSTPONED):
-        parts = (scope.resolve(annotation),)
+    if origin is Literal or origin is list or depth > _MAX_NESTING:
+        return None
+    if origin is Union or origin is UnionType:
+        parts = annotation.__args__ if annotation is not origin else ()
     elif origin is Annotated:
         if found := next(filter(None, map(marker_of, annotation.__metadata__)), None):
             return marker_in(annotation.__origin__, scope, depth + 1) or found
         parts = (annotation.__origin__,)
-    elif isinstance(origin, type) and origin is not UnionType:
+    elif isinstance(origin, type):
         parts = (origin,)
-    elif origin is Union or origin is UnionType or is_qualified(annotation):
-        parts = annotation.__args__ if annotation is not origin else ()
+    elif isinstance(annotation, POSTPONED):
+        parts = (scope.resolve(annotation),)
+    elif is_qualified(annotation):
+        parts = annotation.__args__
     elif is_alias(alias := origin or annotation):
         parts = (alias_value(alias),)
     for part in parts:
@@ -61,7 +64,7 @@ def marker_in(annotation: Any, scope: Scope, depth: int = 0) -> str | None:
 
 def marker_of(value: Any) -> str | None:
     """The name of the marker that a default, or an item of `Annotated`, is."""
-    if type(value) in _PLAIN_TYPES:
+    if value is EMPTY or type(value) in _PLAIN_TYPES:
         return None
     if type(value) is FunctionType:
         return _listed(value)

@@ -9,6 +9,7 @@ _MAX_CLEANED = 3 * MAX_DESCRIPTION
 
 _EXAMPLE_OR_DIRECTIVE = (">>>", ".. ")
 _ADVICE = re.compile(r"\.\. (note|warning|caution|important|danger|attention)::\s*", re.IGNORECASE)
+_HAS_BLOCK = re.compile(r">>>|\.\. |```|::")
 _HAS_MARKUP = re.compile(r"[`*\\\b]|\]\(|\]_|::|</a>")
 _LEAD_IN = re.compile(r"(?:(?<=\.)\s+|\n\n)(?:(?:for )?(?:example|instance)s?|e\.g\.):$", re.IGNORECASE)
 _MARKUP = (
@@ -47,7 +48,7 @@ def without_blocks(lines: Iterable[str]) -> Iterator[str]:
             block_indent = indent_of(line) if text.endswith("::") else block_indent
             yield line
         elif advice := _ADVICE.match(text):
-            yield f"{advice[1].title()}: {text[advice.end() :]}"
+            yield f"{advice[1].title()}: {text[advice.end() :]}".rstrip()
         else:
             block_indent = indent_of(line)
 
@@ -59,8 +60,11 @@ def without_markup(text: str) -> str:
     return text
 
 
-def as_paragraphs(lines: Iterable[str]) -> str:
-    text = without_markup("\n".join([line.rstrip() for line in without_blocks(lines)]).strip()[:_MAX_CLEANED])
+def as_paragraphs(lines: list[str]) -> str:
+    text = "\n".join(lines)
+    if _HAS_BLOCK.search(text):
+        text = "\n".join(without_blocks(lines))
+    text = without_markup(text.strip()[:_MAX_CLEANED])
     if text.endswith(":"):  # its example is gone
         text = _LEAD_IN.sub("", text).rstrip()
     return re.sub(r"\n{3,}", "\n\n", text) if "\n\n\n" in text else text

@@ -65,13 +65,14 @@ def _of_plain_function(fn: FunctionType) -> Written:
     names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
     defaults = dict(zip(reversed(names[: code.co_argcount]), reversed(fn.__defaults__ or ()), strict=False))
     defaults.update(fn.__kwdefaults__ or {})
-    kinds = [Kind.POSITIONAL_ONLY] * code.co_posonlyargcount
-    kinds += [Kind.POSITIONAL_OR_KEYWORD] * (code.co_argcount - code.co_posonlyargcount)
-    kinds += [Kind.KEYWORD_ONLY] * code.co_kwonlyargcount
     parameters = [
-        Param(name, kind, annotations.get(name, EMPTY), defaults.get(name, EMPTY))
-        for name, kind in zip(names, kinds, strict=True)
+        Param(name, Kind.POSITIONAL_OR_KEYWORD, annotations.get(name, EMPTY), defaults.get(name, EMPTY))
+        for name in names
     ]
+    for parameter in parameters[: code.co_posonlyargcount]:
+        parameter.kind = Kind.POSITIONAL_ONLY
+    for parameter in parameters[code.co_argcount :]:
+        parameter.kind = Kind.KEYWORD_ONLY
     return parameters, annotations.get("return", EMPTY)
 
 
@@ -111,10 +112,6 @@ def resolve_annotation(parameter: Param, scope: Scope) -> None:
         parameter.postponed = parameter.annotation
     if parameter.postponed is not None:
         parameter.annotation = scope.resolve(parameter.postponed)
-    read_marker(parameter, scope)
-
-
-def read_marker(parameter: Param, scope: Scope) -> None:
     marker = marker_in(parameter.annotation, scope) or marker_of(parameter.default)
     if marker is None and isinstance(parameter.postponed, str) and "(" in parameter.postponed:
         marker = marker_called_in(parameter.postponed, scope)
@@ -140,5 +137,5 @@ def _read_unpacked(interface: Interface, kwargs: Param) -> bool:
         if not interface.declares(name):
             default = EMPTY if is_required else UNKNOWN
             interface.parameters.append(Param(name, Kind.KEYWORD_ONLY, annotation, default, scope=scope))
-            read_marker(interface.parameters[-1], scope)
+            resolve_annotation(interface.parameters[-1], scope)
     return True

@@ -1,5 +1,6 @@
 """Builds a ToolSpec from a callable, from a raw schema, or from another spec."""
 
+import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -19,7 +20,7 @@ def build_spec(source: Any, options: Mapping[str, Any]) -> ToolSpec:
     """The spec of a callable. A spec, or an object with `__tool_spec__`, keeps what it has."""
     if (base := spec_in(source)) is not None:
         return _rebuild(base, options) if options else base
-    if inherits(type(source), "langchain_core", "BaseTool"):
+    if not inspect.isfunction(source) and inherits(type(source), "langchain_core", "BaseTool"):
         from toolrail._tools.langchain_tools import read_langchain_tool
 
         with naming_errors(options.get("name") or source.name):

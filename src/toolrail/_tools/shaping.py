@@ -185,7 +185,7 @@ class Shape:
         """None for a parameter that is left out. Naming one in `rename=` exposes it, as `expose=` does."""
         name, notes_before = parameter.name, len(self.notes)
         shown = property_for(parameter, self._interface, self.notes, self._exposed)
-        if shown is None or shown.is_required or is_renamed or name in self._exposed:
+        if shown is None or shown.default is EMPTY or is_renamed or name in self._exposed:
             return shown
         declared = self._interface.schema
         if is_listed(name) or (shown.alias and is_listed(shown.alias)):
