@@ -1,8 +1,10 @@
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.definition.calling import define, properties
+from toolrail._signature.docstring_styles import parse_any_style
+from toolrail._signature.docstrings import parse_docstring
 
 STYLES = {
     "google": """Book a room.
@@ -134,3 +136,28 @@ def test_one_entry_may_describe_several_parameters():
 
     texts = [each["description"] for each in properties(resize).values()]
     assert texts == ["The file.", "In pixels.", "In pixels."]
+
+
+WORDS = st.lists(
+    st.sampled_from(["a", "b c", " ", ".", ".. ", "f(x)", "--", "Args", "é", ":", "*"]), max_size=3
+)
+TEXTS = WORDS.map(lambda words: "x" + "".join(words)) | WORDS.map("".join)
+
+
+@settings(derandomize=True, database=None, deadline=None, max_examples=300)
+@given(TEXTS, st.lists(st.tuples(st.sampled_from(["a", "b", "Returns"]), TEXTS), max_size=2), st.booleans())
+def test_a_simple_docstring_reads_as_any_other_does(summary, entries, has_returns):
+    args = "".join(f"\n        {name}: {text}" for name, text in entries)
+    text = (
+        summary
+        + (args and f"\n\n    Args:{args}")
+        + "\n\n    Returns:\n        A b." * has_returns
+        + "\n    "
+    )
+    assert parse_docstring(text, "f", ["a", "b"]) == parse_any_style(text, "f", ["a", "b"])
+
+
+def test_a_simple_docstring_does_not_need_the_full_reader(monkeypatch):
+    monkeypatch.delattr("toolrail._signature.docstring_styles.parse_any_style")
+    doc = parse_docstring("Add.\n\n    Args:\n        a: The first.\n\n    Returns:\n        The sum.\n    ")
+    assert (doc.description, doc.entries["a"].text) == ("Add.", "The first.")

@@ -6,11 +6,12 @@ import json
 from decimal import Decimal
 from typing import Annotated, TypedDict, Union
 
+import msgspec
 import pytest
 import sqlmodel
 import typing_extensions
 from pydantic import AfterValidator, BaseModel, Field, StrictFloat, StrictInt, field_validator, v1
-from sqlalchemy.orm import registry
+from sqlalchemy.orm import DeclarativeBase, Mapped, MappedAsDataclass, mapped_column, registry
 
 from tests.definition.calling import call, define, is_refused, output, taking
 from toolrail._schema.json_tree import subschemas
@@ -151,3 +152,30 @@ def test_a_limit_is_shown_under_its_json_schema_name(annotation):
     }
     assert "exclusiveMinimum" in used and used <= {"type", "anyOf", "exclusiveMinimum", "multipleOf"}
     assert is_refused(spec, {"value": 0})
+
+
+def test_a_msgspec_structs_limits_are_shown_and_enforced():
+    class Crate(msgspec.Struct):
+        kilos: Annotated[int, msgspec.Meta(gt=0, description="Its weight.")]
+        labels: list[str] = msgspec.field(default_factory=list)
+
+    spec = taking(Crate)
+    assert '"exclusiveMinimum": 0' in json.dumps(spec.json_schema()) and "Its weight." in str(
+        spec.json_schema()
+    )
+    assert output(spec, {"value": {"kilos": 2}}) == Crate(2)
+    assert is_refused(spec, {"value": {"kilos": 0}})
+
+
+def test_no_result_schema_is_promised_where_a_result_may_not_fit():
+    class Rows(MappedAsDataclass, DeclarativeBase):
+        pass
+
+    class Ship(Rows):
+        __tablename__ = "ship"
+        id: Mapped[int] = mapped_column(primary_key=True)
+
+    def find() -> list[Ship]: ...
+    def flag() -> Union[bool, object]: ...  # noqa: UP007
+
+    assert define(find).result_schema() is None and define(flag).result_schema() is None

@@ -12,10 +12,10 @@ _NOT_SCHEMAS = ("default", "metadata", "serialization", "json_schema_input_schem
 
 @dataclass(frozen=True)
 class Traits:
-    """How far a validator can be trusted. The defaults are those of one that converts nothing."""
+    """What a validator may do to its input. The defaults fit one that converts nothing."""
 
     exposes_input: bool = True
-    """User code may get the very objects that were given, to coerce or to change."""
+    """User code may receive the caller's own objects, and could change them."""
     adds_values: bool = False
     """Its output may hold names or items that the input did not."""
     drops_names: bool = False

@@ -1,4 +1,4 @@
-"""What pydantic makes of an annotation, cached."""
+"""pydantic's adapter and JSON Schema for an annotation, cached."""
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -16,7 +16,6 @@ from toolrail._schema.defaults import shown_default
 from toolrail._schema.json_tree import is_plain_data, subschemas
 from toolrail._schema.type_schemas import Schema, any_of
 from toolrail._signature.docstrings import parse_docstring
-from toolrail._signature.fields import field_docstrings
 from toolrail._signature.prose import MAX_DESCRIPTION, MAX_PARAMETER_DESCRIPTION, shorten
 from toolrail._signature.type_forms import is_typed_dict
 
@@ -64,9 +63,9 @@ def _cached_by_type(make: Callable[..., Made]) -> Callable[..., Made]:
 
 @_cached_by_type
 def adapter_for(annotation: Any) -> TypeAdapter[Any]:
-    """The config reaches dataclasses that have none. pydantic takes it for one only behind a NewType."""
-    disguise: Any = NewType
-    value = disguise("Value", annotation)
+    """pydantic refuses a config for a dataclass, but passes it down through a NewType."""
+    new_type: Any = NewType
+    value = new_type("Value", annotation)
     try:
         return TypeAdapter(value, config=ConfigDict(extra="forbid"))
     except SchemaError:  # the quicker engine has no look-around, which JSON Schema's patterns have
@@ -94,6 +93,8 @@ class ShownSchema(GenerateJsonSchema):
         return self.record_schema(schema, super().dataclass_schema(schema))
 
     def typed_dict_schema(self, schema: core_schema.TypedDictSchema) -> Schema:
+        from toolrail._signature.fields import field_docstrings
+
         written = super().typed_dict_schema(schema)
         cls = getattr(schema.get("cls"), "__original__", schema.get("cls"))
         for name, text in field_docstrings(cls).items() if is_typed_dict(cls) else ():  # type: ignore[arg-type]

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any, get_args, get_origin
 
-from toolrail._schema.narrowing import Narrower, field_limits
+from toolrail._schema.narrowing import Narrower, as_limits, field_limits
 from toolrail._schema.type_schemas import is_lenient
 from toolrail._signature.interface import EMPTY, UNKNOWN, Interface, is_field
 from toolrail._signature.type_forms import NO_FORM, is_qualified, text_in
@@ -73,7 +73,7 @@ def _read_metadata(shown: "Property") -> tuple[Any, list[Any]]:
         elif text := text_in(each):
             shown.description = shown.description or text
         else:
-            limits.append(each)
+            limits += as_limits(each)
     return annotation, limits
 
 

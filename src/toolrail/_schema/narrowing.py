@@ -14,6 +14,7 @@ from types import NoneType
 from typing import Annotated, Any, ForwardRef, Literal, NewType, TypeVar, get_args, get_origin
 
 from toolrail._data.context import ToolContext
+from toolrail._data.libraries import inherits
 from toolrail._schema.type_schemas import JSON_TYPES, floats_whole_numbers, lenient, plain_schema
 from toolrail._signature.interface import is_field
 from toolrail._signature.scopes import Scope
@@ -44,7 +45,7 @@ _STAND_INS: dict[Any, Any] = {
     abc.Sized: str | list[Any] | dict[str, Any],
     os.PathLike: Path,
 }
-# Lists stand in for the abstract ones, since pydantic checks an Iterable only once the tool is running.
+# Abstract collections become lists, since pydantic checks an Iterable only while the tool reads it.
 _LISTS = (
     *(list, abc.Iterable, abc.Collection, abc.Container, abc.Reversible),
     *(abc.Sequence, abc.MutableSequence),
@@ -59,8 +60,19 @@ _MAPPINGS: dict[Any, Any] = {
     **dict.fromkeys((dict, abc.Mapping, abc.MutableMapping), dict),
     collections.OrderedDict: collections.OrderedDict,
 }
-# Dataclasses, attrs classes and named tuples.
-_RECORD_MARKS = ("__dataclass_fields__", "__attrs_attrs__", "_field_defaults")
+# Dataclasses, attrs classes, named tuples and msgspec structs.
+_RECORD_MARKS = ("__dataclass_fields__", "__attrs_attrs__", "_field_defaults", "__struct_fields__")
+_MSGSPEC_LIMITS = (
+    "gt",
+    "ge",
+    "lt",
+    "le",
+    "multiple_of",
+    "pattern",
+    "min_length",
+    "max_length",
+    "description",
+)
 _ALSO_TEXT = (bytes, Path, re.Pattern)
 _NEVER_JSON = (type, abc.Callable, abc.Awaitable, abc.Coroutine, abc.AsyncIterable, abc.AsyncIterator)
 
@@ -140,7 +152,7 @@ class Narrower:
         return self.narrow(Unresolved)
 
     def _within(self, key: Any, annotation: Any) -> Any:
-        """Narrow what `key` stands for. Where it refers to itself, any value goes."""
+        """Narrow what `key` stands for. A reference back to `key` takes any value."""
         if key in self.expanding:
             return Any
         return dataclasses.replace(self, expanding=(*self.expanding, key)).narrow(annotation)
@@ -188,7 +200,7 @@ class Narrower:
         inner = self.narrow(original)
         if inner is NO_FORM:  # its metadata may teach pydantic the type
             return _as_pydantic_reads_it(annotation)
-        kept = [limit for each in self.known(metadata) for limit in _as_limits(each)]
+        kept = [limit for each in self.known(metadata) for limit in as_limits(each)]
         return Annotated[inner, *kept] if kept else inner
 
     def _class(self, annotation: Any, cls: type, arguments: tuple[Any, ...]) -> Any:
@@ -224,6 +236,8 @@ class Narrower:
     def _own_class(self, annotation: Any, cls: type, arguments: tuple[Any, ...]) -> Any:
         from toolrail._schema.records import holds_table, is_v1_model, narrow_record, narrow_v1_type
 
+        if hasattr(cls, "_sa_class_manager") and not (self.is_input or hasattr(cls, "model_fields")):
+            return NO_FORM  # a SQLAlchemy row is shown as its loaded columns, whatever its fields are
         if is_v1_model(cls) and "__root__" in (fields := getattr(cls, "__fields__", {})):
             return converted(self._within(cls, fields["__root__"].outer_type_), cls.parse_obj)  # type: ignore[attr-defined]
         if is_typed_dict(cls) or is_v1_model(cls):
@@ -271,9 +285,13 @@ def _literal(values: tuple[Any, ...]) -> Any:
     return converted(choices, meaning.__getitem__) if has_members else choices
 
 
-def _as_limits(metadata: Any) -> list[Any]:
+def as_limits(metadata: Any) -> list[Any]:
     """The metadata as pydantic takes it on a bare type, where an alias or a default would only warn."""
     text = text_in(metadata)
+    if inherits(type(metadata), "msgspec", "Meta"):
+        from pydantic import Field
+
+        metadata = Field(**{name: getattr(metadata, name) for name in _MSGSPEC_LIMITS})
     if text is None and not is_field(metadata):
         return [metadata]
     from pydantic import Field

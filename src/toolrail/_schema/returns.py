@@ -24,7 +24,7 @@ class ReturnType:
         if interface.returns is not EMPTY:
             narrower = Narrower(interface.scope, is_input=False)
             self._annotation = narrower.narrow(_as_delivered(interface.scope.resolve(interface.returns)))
-            self._is_whole = not (narrower.dropped or narrower.unresolved)
+            self._is_whole = not (narrower.dropped or narrower.unresolved or narrower.opened)
 
     @cached_property
     def schema(self) -> Schema | None:

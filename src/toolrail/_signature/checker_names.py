@@ -73,7 +73,7 @@ def _typed_dict(statement: ast.ClassDef, module: str) -> Any:
 
 
 def _refuse_early_import(module: str, scope: Scope) -> None:
-    """A module of the same program may import this one back, which fails while this one is half run."""
+    """Avoid a circular import: a module of the same program may import this one while it is loading."""
     if not scope.can_wait or module in sys.modules:
         return
     package = module.partition(".")[0]

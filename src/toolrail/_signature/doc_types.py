@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any, Literal
 
-from toolrail._signature.prose import without_markup
+from toolrail._signature.markup import without_markup
 from toolrail._signature.scopes import Scope
 from toolrail._signature.type_expressions import Unresolved, evaluate, union_of
 

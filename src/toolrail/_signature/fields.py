@@ -8,7 +8,7 @@ from functools import cache, lru_cache
 from itertools import pairwise
 from typing import Annotated, Any, NamedTuple, NotRequired, Required, get_args, get_origin
 
-from toolrail._signature.prose import as_one_line
+from toolrail._signature.markup import as_one_line
 from toolrail._signature.scopes import Scope, declaring_class
 from toolrail._signature.type_forms import is_qualified, is_typed_dict
 

@@ -6,7 +6,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from toolrail._signature.docstrings import Docstring
 from toolrail._signature.scopes import Scope
 
 Kind = inspect._ParameterKind
@@ -42,6 +41,25 @@ class Param:
 
 
 Parameter = Param  # its former name
+
+
+@dataclass(slots=True)
+class Entry:
+    text: str = ""
+    type_text: str = ""
+    is_keyword: bool = True
+    """False for what cannot be passed by this name: an attribute, *args or **kwargs."""
+
+
+@dataclass(slots=True)
+class Docstring:
+    description: str = ""
+    entries: dict[str, Entry] = field(default_factory=dict)
+    """By parameter name."""
+    remarks: dict[str, str] = field(default_factory=dict)
+    """What the prose said of single parameters. It is no longer in the description."""
+    call_line: str | None = None
+    """What is between the brackets of a leading `name(x, [y])`, as builtins have."""
 
 
 @dataclass(slots=True)

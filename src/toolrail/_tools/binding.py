@@ -46,7 +46,7 @@ class Binding:
         return (*(values.pop(parameter.name, parameter.default) for parameter in needed), *rest)
 
     def prerequisites(self, shown: Mapping[str, str], supplied: Container[str]) -> dict[str, list[str]]:
-        """Each argument that has no known default to stand in for it, with those that come after it.
+        """Each optional positional argument whose default is unknown, with the later ones that need it.
 
         `shown` maps Python names to the model's.
         """

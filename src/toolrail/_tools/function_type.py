@@ -1,4 +1,4 @@
-"""The four ways in which a callable gives its result."""
+"""Whether a callable is sync or async, and whether it is a generator."""
 
 import enum
 import functools

@@ -44,14 +44,18 @@ class Shape:
         self._field_defaults: dict[str, Callable[[], Any]] = {}
         self.notes = list(interface.notes)
 
-        self._withheld = self._check_names(options)
+        self._withheld = self._check_names(options) if options else {}
+        if self._variadic or interface.undeclared:
+            self._check_supplied(options)
         self._shown = self._show(self._withheld, options.get("rename", {}))
         if self._exposed:
             self._check_exposed()
         self._extras = self._type_of_extras()
         new_names = {shown.parameter.name: name for name, shown in self._shown.items()}
         self.binding = self._make_binding(options, new_names)
-        self._prerequisites = self.binding.prerequisites(new_names, _supplied(options))
+        self._prerequisites = (
+            self.binding.prerequisites(new_names, _supplied(options)) if self.binding.by_position else {}
+        )
         self.defaults = {
             name: shown.default
             for name, shown in self._shown.items()
@@ -116,14 +120,12 @@ class Shape:
                 self._check_name(option, name)
                 if option in _WITHHOLDING:
                     withheld[name] = option
-        if self._variadic or self._interface.undeclared:
-            self._check_supplied(options)
         return withheld
 
     def _check_supplied(self, options: Mapping[str, Any]) -> None:
-        for name, parameter in self._interface.undeclared.items():
-            from toolrail._schema.reshaping import declares_names_elsewhere
+        from toolrail._schema.reshaping import declares_names_elsewhere
 
+        for name, parameter in self._interface.undeclared.items():
             if parameter.marker and name not in _supplied(options):
                 raise _not_supplied(parameter)
             if (
