@@ -179,3 +179,12 @@ def test_no_result_schema_is_promised_where_a_result_may_not_fit():
     def flag() -> Union[bool, object]: ...  # noqa: UP007
 
     assert define(find).result_schema() is None and define(flag).result_schema() is None
+
+
+def test_a_stored_table_is_loaded_with_its_fields_converted():
+    class Note(Base, table=True):
+        day: dt.date = sqlmodel.Field(primary_key=True)
+
+    def find() -> list[Note]: ...
+
+    assert define(find).load_result([{"day": "2031-03-09"}])[0].day == dt.date(2031, 3, 9)

@@ -107,6 +107,7 @@ CASES = [
     (b"\xff\x00", {"base64": "/wA="}),
     (io.BytesIO(b"a"), "a"),
     (2**200, 2**200),
+    ([10**5000], [hex(10**5000)]),
     ([NAN, INF, -INF, None], ["NaN", "Infinity", "-Infinity", None]),
     (["NaN", None], ["NaN", None]),
     (["\ud800"], ["\\ud800"]),

@@ -39,8 +39,13 @@ def is_model(cls: type) -> bool:
 
 
 def pydantic_can_write(value: Any) -> bool:
-    """Whether `pydantic_core.to_json` would either write the value faithfully or raise."""
-    return all(_can_write(cls, group) for cls, group in by_type([value], _fields_to_check))
+    """Whether the value holds a model, and `pydantic_core.to_json` would write it faithfully or raise."""
+    has_model = False
+    for cls, group in by_type([value], _fields_to_check):
+        if not _can_write(cls, group):
+            return False
+        has_model = has_model or is_model(cls)
+    return has_model
 
 
 def _can_write(cls: Any, group: list[Any]) -> bool:
@@ -56,7 +61,7 @@ def _can_write(cls: Any, group: list[Any]) -> bool:
 
 
 @lru_cache(maxsize=1024)
-def _writes_type(cls: type) -> bool:
+def _writes_type(cls: Any) -> bool:
     if issubclass(cls, Iterator | Media | list) or is_mapped(cls) or query_reader(cls):
         return False
     if is_model(cls) or dataclasses.is_dataclass(cls):

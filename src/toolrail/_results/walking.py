@@ -12,7 +12,7 @@ JSON_SCALARS = frozenset({str, int, bool, type(None)})
 _MAX_UNTRACKED_DEPTH = 4
 _MAX_UNTRACKED_ITEMS = 10_000
 
-Children = Callable[[type, list[Any]], Iterable[list[Any]]]
+Children = Callable[[Any, list[Any]], Iterable[list[Any]]]
 
 
 def by_type(values: list[Any], children: Children | None = None) -> Iterator[tuple[type, list[Any]]]:

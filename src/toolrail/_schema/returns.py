@@ -7,8 +7,9 @@ from typing import Any, get_args, get_origin
 
 from toolrail._data.errors import ToolDefinitionError
 from toolrail._results.conversion import Conversion
-from toolrail._schema.adapters import from_json_value, rich_schema
+from toolrail._schema.adapters import from_json_value, has_json_form, rich_schema
 from toolrail._schema.narrowing import Narrower
+from toolrail._schema.records import holds_table
 from toolrail._schema.type_schemas import Schema, plain_schema
 from toolrail._signature.interface import EMPTY, Interface
 from toolrail._signature.type_forms import NO_FORM
@@ -21,6 +22,7 @@ class ReturnType:
         self._declared = interface.result_schema
         self._annotation: Any = NO_FORM
         self._is_whole = False
+        self._scope = interface.scope
         if interface.returns is not EMPTY:
             narrower = Narrower(interface.scope, is_input=False)
             self._annotation = narrower.narrow(_as_delivered(interface.scope.resolve(interface.returns)))
@@ -38,10 +40,16 @@ class ReturnType:
         except ToolDefinitionError:
             return None
 
+    @cached_property
+    def _loaded_as(self) -> Any:
+        """A SQLModel table converts its fields only when it is read as an argument is."""
+        is_unchecked = has_json_form(self._annotation) and holds_table(self._annotation)
+        return Narrower(self._scope).narrow(self._annotation) if is_unchecked else self._annotation
+
     def load(self, value: Any) -> Any:
         if self._annotation is NO_FORM or plain_schema(self._annotation) is not None:
             return value
-        rebuilt = from_json_value(self._annotation, value)
+        rebuilt = from_json_value(self._loaded_as, value)
         # The type's validators have now run a second time, and may have changed it again.
         conversion = Conversion(strict=False)
         return rebuilt if conversion.plain(rebuilt) == value and not conversion.used_up_iterator else value
