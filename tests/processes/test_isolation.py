@@ -63,3 +63,20 @@ def test_an_interrupt_inside_the_worker_is_not_the_callers():
     except KeyboardInterrupt:
         pytest.fail("it reached the caller")
     assert result.status == "unknown"
+
+
+@pytest.mark.parametrize("can_be_copied", [True, False])
+@pytest.mark.parametrize(
+    ("root", "status"), [(TimeoutError, "unknown"), (ConnectionResetError, "unknown"), (KeyError, "error")]
+)
+def test_a_crash_that_a_timeout_caused_is_unknown_however_deep_it_lies(root, status, can_be_copied):
+    def tool():
+        try:
+            try:
+                raise root
+            except root:
+                raise OSError("the transport failed")  # noqa: B904
+        except OSError as error:
+            raise RuntimeError(None if can_be_copied else threading.Lock()) from error
+
+    assert executor_of(tool).call_sync(ToolCall("tool")).status == status

@@ -115,11 +115,11 @@ def test_an_exception_comes_back_as_it_was_raised(make):
 @pytest.mark.parametrize("copyable", [True, False])
 def test_an_exception_keeps_its_cause_if_that_can_be_copied(copyable):
     def fail():
-        raise ToolError("try later") from ConnectionResetError(1 if copyable else threading.Lock())
+        raise ToolError("try later") from LookupError(1 if copyable else threading.Lock())
 
     with pytest.raises(ToolError) as caught:
         run(fail)
-    assert isinstance(caught.value.__cause__, ConnectionResetError) is copyable
+    assert isinstance(caught.value.__cause__, LookupError) is copyable
 
 
 class Unloadable:

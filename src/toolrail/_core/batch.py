@@ -8,6 +8,7 @@ from types import MappingProxyType
 from toolrail._core.pipeline import Pipeline
 from toolrail._core.state import CallState, Handler
 from toolrail._data.calls import ToolResult
+from toolrail._runtime.django import open_transactions
 from toolrail._runtime.jobs import Outcome
 
 
@@ -82,8 +83,9 @@ class Batches:
         spec = self._pipeline.spec_named(call.request.name)
         if spec is None or not spec.policy.parallel_safe:
             return False
-        # A sync caller's calls overlap on threads, and an inline tool has asked to stay off those.
-        return not (call.runtime.blocks and spec.policy.isolation == "inline")
+        # A sync caller's calls overlap on threads, and an inline tool has asked to stay off those. They
+        # are outside the caller's Django transaction too.
+        return not (call.runtime.blocks and (spec.policy.isolation == "inline" or open_transactions()))
 
     async def _together(self, group: list[CallState], begun: Mapping[CallState, Outcome]) -> list[ToolResult]:
         runtime, queue = group[0].runtime, deque(group)

@@ -2,6 +2,7 @@
 
 import logging
 import re
+import sys
 import traceback
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -17,7 +18,9 @@ from toolrail._data.errors import (
     ToolError,
     ToolPaused,
     UnknownTool,
+    find_lost_answer,
 )
+from toolrail._results import render_keeping
 
 logger = logging.getLogger("toolrail")
 
@@ -34,12 +37,19 @@ class ResultLost(ToolCrashed):
         return "The tool ran, but its result could not be prepared. Do not call it again for this."
 
 
+class NotEntered(Exception):
+    """A scoped injector raised `__cause__` on entering, so the tool was not called."""
+
+
 def tool_failure(call: CallState, error: BaseException) -> CallError:
     """Turn what a tool raised into what the model may read."""
     failure: CallError
     if isinstance(error, ResultLost):
         log_failure(call, "Reading the result", error.__cause__ or error)
         return error
+    if isinstance(error, NotEntered):
+        call.started, cause = False, error.__cause__ or error
+        return cause if isinstance(cause, CallError) else policy_failure(call, cause)
     if isinstance(error, call.spec.policy.unknown_on):
         log_failure(call, "The tool", error)
         failure = outcome_unknown(call, "failed on its way")
@@ -51,13 +61,15 @@ def tool_failure(call: CallState, error: BaseException) -> CallError:
         # Another call's "was not run" is untrue of this one, which has run up to here.
         kind = OutcomeUnknown if isinstance(error, OutcomeUnknown) else ToolError
         failure = kind(f"{call.name} stopped partway, at a call that it made. {text}")
+    elif refusal := _client_error(call, error):
+        return refusal
     elif isinstance(error, call.spec.errors):
         text = _mask(call, str(error), SHORTEST_MASKED_FOR_MODEL)
         failure = ToolError(f"{type(error).__name__}: {text}" if text else type(error).__name__)
     else:
         log_failure(call, "The tool", error)
         policy = call.spec.policy
-        if not (policy.idempotent or isinstance(error, policy.retry_on)) and _lost_its_answer(error):
+        if not (policy.idempotent or isinstance(error, policy.retry_on)) and find_lost_answer(error):
             failure = outcome_unknown(call, "timed out or lost its connection")
         else:
             failure = ToolCrashed(f"{call.name} failed with an internal error. The details were logged.")
@@ -70,21 +82,29 @@ def outcome_unknown(call: CallState, why: str) -> OutcomeUnknown:
     return OutcomeUnknown(f"{call.name} {why}, so it is not known whether it took effect. {advice}")
 
 
-def _lost_its_answer(error: BaseException) -> bool:
-    """Whether a timeout or a reset connection caused a crash. Libraries wrap both in their own errors."""
-    pending, seen = [error], set()
-    while pending:
-        if isinstance(cause := pending.pop(), TimeoutError | ConnectionResetError | ConnectionAbortedError):
-            return True
-        if id(cause) not in seen:
-            seen.add(id(cause))
-            pending += filter(None, (cause.__cause__, cause.__context__))
-            pending += cause.exceptions if isinstance(cause, BaseExceptionGroup) else ()
-    return False
+def misconfigured(call: CallState, problem: str) -> CallError:
+    """Refuse a call for a mistake of the developer's that could not be seen at definition."""
+    failure = ToolCrashed(f"{call.name} was not run. {problem}")
+    logger.error("%s", failure)
+    return failure
+
+
+def _client_error(call: CallState, error: BaseException) -> ToolError | None:
+    """FastAPI's or Starlette's `HTTPException` with a 4xx status, whose detail was written for a client."""
+    http_exception: Any = getattr(sys.modules.get("starlette.exceptions"), "HTTPException", ())
+    raised: Any = error
+    if not (isinstance(error, http_exception) and 400 <= raised.status_code < 500):
+        return None
+    detail = raised.detail if isinstance(raised.detail, str) else render_keeping(raised.detail)[1]
+    failure = ToolError(_mask(call, f"HTTP {raised.status_code}: {detail}", SHORTEST_MASKED_FOR_MODEL))
+    failure.__cause__ = error
+    return failure
 
 
 def policy_failure(call: CallState, error: BaseException) -> CallError:
     """Turn what a policy, an injector or the store raised into what the model may read."""
+    if not call.started and (refusal := _client_error(call, error)):  # as a FastAPI dependency refuses
+        return refusal
     what = "its state store is unavailable" if isinstance(error, StoreError) else "of an internal error"
     log_failure(call, "The store" if isinstance(error, StoreError) else "A policy", error)
     name = call.request.name
@@ -113,7 +133,8 @@ def log_failure(call: CallState, who: str, error: BaseException) -> None:
 def _mask(call: CallState, text: str, shortest: int) -> str:
     if not hasattr(call, "sent"):
         return text
-    secrets = [*_strings(call.spec.fixed), *_strings(call.injected), *_strings(call.given, secret=False)]
+    supplied = {**call.injected, **{name: scope.value for name, scope in call.scopes.items()}}
+    secrets = [*_strings(call.spec.fixed), *_strings(supplied), *_strings(call.given, secret=False)]
     for secret in sorted(secrets, key=len, reverse=True):
         if len(secret) >= shortest and secret in text:
             text = re.sub(rf"(?<![^\W_]){re.escape(secret)}(?![^\W_])", "[hidden]", text)

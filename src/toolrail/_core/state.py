@@ -15,6 +15,7 @@ from toolrail._data.errors import InvalidArguments
 from toolrail._runtime.jobs import Outcome
 from toolrail._runtime.locks import innermost_hold
 from toolrail._runtime.runtime import Runtime
+from toolrail._tools.scopes import Scope
 from toolrail._tools.spec import ToolSpec
 
 if TYPE_CHECKING:
@@ -35,6 +36,8 @@ class CallState:
     revisions: tuple[Mapping[str, Any], ...] = ()
     """What `revise` was given, from which another process can arrive at `given`."""
     injected: Mapping[str, Any] = MappingProxyType({})
+    scopes: Mapping[str, Scope] = MappingProxyType({})
+    """The injectors that each attempt enters and leaves. They have no entry in `injected`."""
     invalid: InvalidArguments | None = None
     """Why a keyed call's arguments do not pass. That matters only if it has yet to run."""
     for_model: bool = True

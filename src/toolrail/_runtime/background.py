@@ -5,11 +5,14 @@ import threading
 from collections.abc import Awaitable
 from contextlib import suppress
 from contextvars import ContextVar, copy_context
-from typing import TypeVar
+from typing import Any, TypeVar
 
+from toolrail._runtime import django
 from toolrail._runtime.forks import after_fork
-from toolrail._runtime.inbox import block_until, this_thread
-from toolrail._runtime.on_loop import TaskOutcome, within
+from toolrail._runtime.inbox import Inbox, block_until, this_thread
+from toolrail._runtime.jobs import Job, Signal
+from toolrail._runtime.on_loop import TaskOutcome, is_running_in_event_loop, within
+from toolrail._runtime.threads import start_job
 
 T = TypeVar("T")
 CANCEL_GRACE_SECONDS = 2
@@ -22,17 +25,50 @@ after_fork(_loops.clear)
 
 
 def run_in_background(awaitable: Awaitable[T], timeout: float | None) -> T:
-    depth = _depth.get()
-    loop = _loops.get(depth) or _start_loop(depth)
+    if not django.is_loaded():
+        return _finish(awaitable, timeout)
+    # Django's async ORM runs its queries on this thread, and so in the caller's transaction. That cannot be
+    # if this thread must wake at a deadline, or has an event loop of its own.
+    here = timeout is None and not is_running_in_event_loop()
+    inbox, ended = (here and this_thread.inbox) or Inbox(), Signal()
+
+    def start(job: Job) -> None:
+        if not (here or queries.was_used):
+            start_job(Job(block_until, ended, None, inbox))
+        inbox.put(job)
+
+    queries = django.SyncThread(start)
+    try:
+        return _finish(queries.serve(awaitable), timeout, inbox if here else None)
+    finally:
+        queries.close()
+        if queries.was_used:
+            inbox.put(Job(ended.set))
+            if here:
+                block_until(ended, None, inbox)
+
+
+def start_on_loop(
+    awaitable: Awaitable[Any], loop: asyncio.AbstractEventLoop | None = None, timeout: float | None = None
+) -> tuple[TaskOutcome, asyncio.AbstractEventLoop]:
+    """Start a task from another thread. By default it goes on the background loop."""
     context = copy_context()
-    context.run(_depth.set, depth + 1)
+    if loop is None:
+        depth = _depth.get()
+        loop = _loops.get(depth) or _start_loop(depth)
+        context.run(_depth.set, depth + 1)
     outcome = TaskOutcome()
     loop.call_soon_threadsafe(outcome.start, within(awaitable, timeout), context=context)
+    return outcome, loop
+
+
+def _finish(awaitable: Awaitable[T], timeout: float | None, inbox: Inbox | None = None) -> T:
+    outcome, loop = start_on_loop(awaitable, None, timeout)
     try:
-        block_until(outcome)
+        block_until(outcome, None, inbox)
     except BaseException:  # Ctrl-C
         loop.call_soon_threadsafe(outcome.cancel)
-        block_until(outcome, CANCEL_GRACE_SECONDS)
+        block_until(outcome, CANCEL_GRACE_SECONDS, inbox)
         raise
     value: T = outcome.result()
     return value

@@ -2,6 +2,7 @@
 
 import threading
 import time
+from collections.abc import Callable
 from queue import Empty, SimpleQueue
 
 from toolrail._runtime.jobs import Job, Signal
@@ -19,12 +20,17 @@ class _ThisThread(threading.local):
 this_thread = _ThisThread()
 
 
-def block_until(signal: Signal, timeout: float | None = None) -> bool:
+def block_until(
+    signal: Signal,
+    timeout: float | None = None,
+    inbox: Inbox | None = None,
+    run: Callable[[Job], None] = Job.run,
+) -> bool:
     """Wait, and say whether the signal was set in time.
 
     An owner thread goes on serving its inbox, or a tool on it could never call another that needs it.
     """
-    inbox = this_thread.inbox or Inbox()
+    inbox = inbox or this_thread.inbox or Inbox()
     signal.when_set(lambda: inbox.put(None))
     deadline = None if timeout is None else time.monotonic() + timeout
     while not signal.is_set:
@@ -33,7 +39,7 @@ def block_until(signal: Signal, timeout: float | None = None) -> bool:
         except Empty:
             break
         if job is not None:
-            job.run()
+            run(job)
             job.set()
             del job
     return signal.is_set

@@ -6,6 +6,7 @@ from functools import partial
 from typing import ParamSpec, Self, TypeVar
 
 from toolrail._data.errors import ToolrailError
+from toolrail._runtime.django import close_connections, run_as_request
 from toolrail._runtime.forks import after_fork
 from toolrail._runtime.inbox import Inbox, block_until, this_thread
 from toolrail._runtime.jobs import Job, Signal
@@ -65,7 +66,8 @@ class OwnerThread:
 
     def _serve(self) -> None:
         this_thread.inbox = self._inbox
-        block_until(self._closed)
+        block_until(self._closed, run=run_as_request)
+        close_connections(only_old=False)
 
 
 def owner_thread_of(owner: object) -> OwnerThread | None:

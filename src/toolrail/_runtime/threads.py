@@ -8,6 +8,7 @@ import threading
 from collections import deque
 from queue import Empty, SimpleQueue
 
+from toolrail._runtime.django import close_connections, run_as_request
 from toolrail._runtime.forks import after_fork
 from toolrail._runtime.inbox import this_thread
 from toolrail._runtime.jobs import Job
@@ -82,12 +83,13 @@ class ThreadPool:
     def _serve(self, inbox: SimpleQueue[Job]) -> None:
         this_thread.is_ours = True
         while job := self._next_job(inbox):
-            job.run()
+            run_as_request(job)
             self._idle.append(inbox)  # before the caller wakes, so that its next call finds this thread
             if self._backlog:
                 self._hand_out()
             job.set()
             del job  # an idle thread must not keep a result alive
+        close_connections(only_old=False)
 
     def _next_job(self, inbox: SimpleQueue[Job]) -> Job | None:
         try:

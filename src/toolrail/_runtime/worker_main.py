@@ -14,6 +14,8 @@ from multiprocessing import connection
 from typing import Any, NamedTuple
 
 from toolrail._data.context import hearing_progress
+from toolrail._data.errors import find_lost_answer
+from toolrail._runtime.django import close_connections
 from toolrail._runtime.forks import after_fork
 from toolrail._runtime.pickling import Classes, OriginFinder, dump_outcome, load_call
 
@@ -93,13 +95,16 @@ def _answer(pipe: Any, finder: OriginFinder) -> None:
         return
     pipe.send(("started",))
     relay = _ProgressRelay(pipe)
+    close_connections()
     try:
         with hearing_progress(relay.send):
             reply = _reply("value", fn(*args, **kwargs), "", classes)
     except BaseException as error:
         reply = _reply("error", error, traceback.format_exc(), classes)
+        reply += (find_lost_answer(error),)  # It may lie deep in a chain of causes, which is not copied.
         with suppress(Exception):  # Apart, so that a cause which cannot be copied costs nothing else.
             reply += (dump_outcome(error.__cause__, classes),)
+    close_connections()
     relay.close()
     pipe.send(reply)
 

@@ -3,6 +3,7 @@
 import inspect
 import os
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from contextlib import AsyncExitStack
 from functools import cached_property
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
@@ -16,6 +17,8 @@ from toolrail._signature.prose import MAX_DESCRIPTION, shorten
 from toolrail._signature.signatures import resolve_annotation
 from toolrail._tools.function_type import detect_function_type
 from toolrail._tools.option_checks import make_policy, naming_errors
+from toolrail._tools.previews import Preview
+from toolrail._tools.scopes import enter_each, inject_each
 from toolrail._tools.shaping import Shape
 
 if TYPE_CHECKING:
@@ -57,6 +60,8 @@ class ToolSpec:
         self._schema = shape.schema
         self.llm_to_python: Mapping[str, str] = MappingProxyType(shape.binding.llm_to_python)
         self.defaults: Mapping[str, Any] = MappingProxyType(shape.defaults)
+        show = self.policy.preview
+        self.preview = None if show is None else Preview(show, shape.schema, self.inject)
         self.bind = shape.binding.bind
         """(arguments, injected, ctx) -> (args, kwargs) for `fn`."""
 
@@ -175,14 +180,17 @@ class ToolSpec:
         """Validate and call, on this thread and past every policy. For unit tests."""
         ctx = for_call(ToolContext() if ctx is None else ctx, os.urandom(12).hex())
         arguments, _ = self.parser.parse({} if args is None else args)
-        injected = {name: await _settled(supply(ctx)) for name, supply in self.inject.items()}
-        positional, keywords = self.bind(arguments, injected, ctx)
-        value = await _settled(self.fn(*positional, **keywords))
-        if isinstance(value, AsyncIterator):
-            value = [item async for item in value]
-        elif isinstance(value, Iterator):
-            value = list(value)
-        return await _settled(self.result(value)) if self.result else value
+        injected, scopes = await inject_each(self.inject, ctx, _settled)
+        async with AsyncExitStack() as stack:
+            await enter_each(stack, scopes.values(), ctx)
+            injected |= {name: scope.value for name, scope in scopes.items()}
+            positional, keywords = self.bind(arguments, injected, ctx)
+            value = await _settled(self.fn(*positional, **keywords))
+            if isinstance(value, AsyncIterator):
+                value = [item async for item in value]
+            elif isinstance(value, Iterator):
+                value = list(value)
+            return await _settled(self.result(value)) if self.result else value
 
 
 async def _settled(value: Any) -> Any:

@@ -104,7 +104,7 @@ class PostgresStore(Store):
         locks, batch = [], []
         for row, check_match, ignore, _ in writes:
             # Floats go as text, since JSON has no infinity.
-            fields = {
+            fields: dict[str, object] = {
                 name: repr(value) if type(value) is float else value
                 for name, value in zip(row._fields, row, strict=True)
                 if value is not None
@@ -223,8 +223,8 @@ class PostgresStore(Store):
             for key, amount, limit, window, idle_ttl in charges
         ]
         locks = [charge.key for charge in charges]
-        refused: int | None
-        [(refused,)] = self._run("SELECT @.charge($1)", _to_json(wanted), locks=locks, writes=len(charges))
+        rows = self._run("SELECT @.charge($1)", _to_json(wanted), locks=locks, writes=len(charges))
+        refused: int | None = rows[0][0]
         return refused
 
     def cached(self, key: str) -> str | None:

@@ -7,11 +7,13 @@ from weakref import WeakKeyDictionary
 
 from toolrail._core.failures import outcome_unknown, tool_failure
 from toolrail._core.state import CallState, Handler
-from toolrail._core.steps.output import READY_TYPES, Draining, Later, conclude
+from toolrail._core.steps.injection import ScopedCall, loop_of
+from toolrail._core.steps.output import READY_TYPES, Draining, Later, conclude, with_queries_read
 from toolrail._data.calls import ToolResult
 from toolrail._data.errors import CallError, ToolTimeout
-from toolrail._results import render_keeping
+from toolrail._results import read_queries, render_keeping
 from toolrail._results.quick_json import quick_json
+from toolrail._runtime import django
 from toolrail._runtime.jobs import Job
 from toolrail._runtime.owner_thread import owner_thread_of
 from toolrail._runtime.runtime import DeadlinePassed
@@ -38,7 +40,7 @@ class Remote(Protocol):
 
 def attempting(spec: ToolSpec) -> Handler:
     """Run a tool in this process."""
-    fn, transform, timeout = spec.fn, spec.result, spec.policy.timeout
+    transform, timeout = spec.result, spec.policy.timeout
     direct = spec.binds_directly
     is_coroutine = spec.function_type is FunctionType.ASYNC
     owner_thread = owner_thread_of(spec.owner)
@@ -47,20 +49,41 @@ def attempting(spec: ToolSpec) -> Handler:
     is_async = is_coroutine or spec.function_type is FunctionType.ASYNC_GENERATOR
     always_here = is_async or (spec.policy.isolation == "inline" and not owner_thread)
     here_if_sync = timeout is None and not owner_thread
+    injects, has_django = bool(spec.inject), django.is_loaded()
 
     def produce(call: CallState) -> ToolResult | Later:
-        output = fn(**call.given) if direct else _invoke(call)
+        output = spec.fn(**call.given) if direct else _invoke(call)
         if transform is not None or type(output) not in READY_TYPES:
             output = conclude(output, transform, _draining(call))
-        return output if type(output) is Later else respond(call, output)
+        if type(output) is Later:
+            return output
+        return respond(call, read_queries(output) if has_django and not call.renders else output)
+
+    async def in_scopes(call: CallState) -> ToolResult:
+        runtime, scoped = call.runtime, ScopedCall.of(call)
+        if is_async or (always_here and not runtime.blocks):
+            try:
+                return ToolResult(call.request, "ok", *await runtime.resolve(scoped.run(), timeout))
+            finally:
+                call.started = scoped.has_entered
+        loop = loop_of(runtime)
+
+        def work() -> ToolResult:
+            return ToolResult(call.request, "ok", *scoped.run_blocking(loop))
+
+        if runtime.blocks and (always_here or here_if_sync):
+            return work()
+        return await _on_thread(call, start, Job(work))  # type: ignore[no-any-return]
 
     async def attempt(call: CallState) -> ToolResult:
         runtime = call.runtime
         deadline = timeout and monotonic() + timeout
         call.started = True
         try:
+            if injects and call.scopes:
+                return await in_scopes(call)
             if always_here or (here_if_sync and runtime.blocks):
-                output = fn(**call.given) if direct else _invoke(call)
+                output = spec.fn(**call.given) if direct else _invoke(call)
                 if is_coroutine:
                     output = await (runtime.resolve(output, timeout) if timeout or runtime.blocks else output)
             else:
@@ -72,6 +95,8 @@ def attempting(spec: ToolSpec) -> Handler:
                     output = conclude(output, transform, _draining(call))
                 if type(output) is Later:
                     output = await runtime.resolve(output.output, deadline and deadline - monotonic())
+            if has_django and not runtime.blocks:
+                output = await with_queries_read(output)
             return respond(call, output)
         except DeadlinePassed:
             raise stopped_at_deadline(call) from TimeoutError()
@@ -79,6 +104,10 @@ def attempting(spec: ToolSpec) -> Handler:
             failure = tool_failure(call, error)
         raise failure
 
+    if has_django and not owner_thread:
+        from toolrail._core.steps.transactions import in_callers_transaction  # imports Django
+
+        return in_callers_transaction(spec, attempt)
     return attempt
 
 
@@ -105,6 +134,10 @@ def late_result(call: CallState) -> ToolResult | None:
 def stopped_at_deadline(call: CallState) -> CallError:
     """Stopping a tool undoes nothing, so the outcome is unknown unless it is declared safe to repeat."""
     policy = call.spec.policy
+    if not call.started:
+        return ToolTimeout(
+            f"{call.name} was not run: what it needs was not ready within {policy.timeout:g} s."
+        )
     what = f"timed out after {policy.timeout:g} s and was stopped"
     if policy.idempotent or any(issubclass(cls, policy.retry_on) for cls in (TimeoutError, ToolTimeout)):
         return ToolTimeout(f"{call.name} {what}. Whatever it did before then was not undone.")

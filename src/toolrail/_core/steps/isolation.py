@@ -1,12 +1,16 @@
 """An attempt in a worker process, which a timeout can really stop."""
 
+from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 from toolrail._core.failures import ResultLost, outcome_unknown, tool_failure
 from toolrail._core.state import CallState
 from toolrail._core.steps.attempt import respond, stopped_at_deadline
+from toolrail._core.steps.injection import ScopedCall
 from toolrail._core.steps.output import evaluate
 from toolrail._data.calls import ToolResult
+from toolrail._data.errors import find_lost_answer
 from toolrail._runtime.jobs import Outcome
 from toolrail._runtime.processes import (
     CallNotSent,
@@ -21,8 +25,13 @@ from toolrail._runtime.runtime import Runtime
 
 async def attempt_in_process(call: CallState) -> ToolResult:
     spec, runtime = call.spec, call.runtime
-    args, kwargs = spec.bind(call.given, call.injected, call.tools_context())
-    work = partial(evaluate, spec.fn, spec.result)
+    work: Callable[..., Any]
+    kwargs: dict[str, Any]
+    if call.scopes:
+        work, args, kwargs = ScopedCall.of(call).run_blocking, (), {}
+    else:
+        work = partial(evaluate, spec.fn, spec.result)
+        args, kwargs = spec.bind(call.given, call.injected, call.tools_context())
     worker = await _lease(runtime)
     call.started = True
     try:
@@ -37,14 +46,14 @@ async def attempt_in_process(call: CallState) -> ToolResult:
     except ResultNotReturned as error:
         lost = ResultLost()
         lost.__cause__ = error
-        failure = tool_failure(call, lost)
+        failure = tool_failure(call, error if find_lost_answer(error) else lost)
     except (Exception, SystemExit) as error:
         failure = tool_failure(call, error)
     except BaseException:  # cancellation
         worker.kill()
         raise
     else:
-        return respond(call, output)
+        return ToolResult(call.request, "ok", *output) if call.scopes else respond(call, output)
     raise failure
 
 

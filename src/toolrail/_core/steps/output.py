@@ -7,7 +7,8 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from toolrail._core.failures import ResultLost
-from toolrail._results import MAX_ITEMS, Truncated
+from toolrail._results import MAX_ITEMS, Truncated, holds_query, read_queries
+from toolrail._runtime import django
 from toolrail._runtime.blocking import BLOCKING, run_blocking
 
 READY_TYPES = frozenset({str, dict, list, int, float, bool, tuple, bytes, type(None)})
@@ -51,6 +52,15 @@ def evaluate(fn: Callable[..., Any], transform: Transform | None, /, *args: Any,
     """Call any kind of function and block until its output is whole, as a worker process does."""
     output = conclude(fn(*args, **kwargs), transform, Draining())
     return run_blocking(BLOCKING.resolve(output.output)) if type(output) is Later else output
+
+
+async def with_queries_read(output: Any) -> Any:
+    """Django refuses to run a QuerySet on an event loop, so read it where its async ORM would."""
+    if not (django.is_loaded() and holds_query(output)):
+        return output
+    from asgiref.sync import sync_to_async
+
+    return await sync_to_async(read_queries)(output)
 
 
 async def _conclude_later(value: Any, transform: Transform | None, draining: Draining) -> Any:

@@ -1,13 +1,17 @@
 """What a person is asked: why a call is held, who must approve it, and its preview."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from toolrail._core.failures import log_failure
 from toolrail._core.state import CallState
+from toolrail._core.steps.injection import ScopedCall, loop_of
 from toolrail._data.approvers import Approvers, NeedsApproval
 from toolrail._data.errors import CallDenied, ToolDefinitionError
 from toolrail._results import to_plain
+from toolrail._tools.function_type import FunctionType, detect_function_type
+from toolrail._tools.scopes import Scope
 
 ALWAYS = "This tool always needs approval."
 BY_RULE = "The tool's approval rule holds this call."
@@ -52,7 +56,14 @@ def strictest(questions: Sequence[NeedsApproval]) -> NeedsApproval:
 
 
 async def preview_of(call: CallState) -> Any:
-    show = call.spec.policy.preview
-    if show is None:
+    preview, runtime = call.spec.preview, call.runtime
+    if preview is None:
         return None
-    return to_plain(await call.runtime.call_slow(lambda: show(**call.spare_arguments())), is_result=False)
+    keywords = preview.keywords(call.spare_arguments(), {**call.injected, **call.scopes}, call.ctx)
+    as_data = partial(to_plain, is_result=False)
+    if not (scopes := [value for value in keywords.values() if type(value) is Scope]):
+        return as_data(await runtime.call_slow(partial(preview.fn, **keywords)))
+    scoped = ScopedCall(preview.fn, (), keywords, scopes, call.tools_context(), as_data)
+    if detect_function_type(preview.fn) is FunctionType.ASYNC:
+        return (await runtime.resolve(scoped.run()))[0]
+    return (await runtime.offload(scoped.run_blocking, loop_of(runtime)))[0]

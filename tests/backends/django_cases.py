@@ -1,0 +1,214 @@
+"""Django's connections and transactions, on a real Postgres. Run by test_django.py."""
+
+import asyncio
+import os
+import time
+from urllib.parse import urlsplit
+
+import django
+import psycopg
+import pytest
+from asgiref.sync import ThreadSensitiveContext, async_to_sync, sync_to_async
+from django.conf import settings
+from django.db import connection, models, transaction
+from django.test import TestCase
+
+from tests.probes import eventually
+from toolrail import Executor, OwnerThread, Registry, ToolCall, ToolError
+
+URL = urlsplit(os.environ["DATABASE_URL"])
+DATABASE = {"NAME": URL.path[1:], "USER": URL.username, "HOST": URL.hostname, "PORT": URL.port}
+settings.configure(DATABASES={"default": {"ENGINE": "django.db.backends.postgresql", **DATABASE}})
+django.setup()
+
+
+class Refund(models.Model):
+    invoice = models.IntegerField(unique=True)
+
+    class Meta:
+        app_label = "desk"
+
+
+with connection.schema_editor() as editor:
+    editor.create_model(Refund)
+connection.close()
+
+
+def sql(statement):
+    with psycopg.connect(URL.geturl(), autocommit=True) as outside:
+        return [value for (value,) in outside.execute(statement)]
+
+
+OTHERS = (
+    "FROM pg_stat_activity WHERE datname = current_database() AND pid <> pg_backend_pid() "
+    "AND backend_type = 'client backend'"
+)
+
+
+def committed():
+    return sql("SELECT invoice FROM desk_refund ORDER BY 1")
+
+
+@pytest.fixture(autouse=True)
+def clean():
+    sql("DELETE FROM desk_refund RETURNING 1")
+    yield
+    if not connection.in_atomic_block:  # a TestCase's own
+        connection.close()
+
+
+def refund(invoice: int):
+    return Refund.objects.create(invoice=invoice).invoice
+
+
+async def refund_async(invoice: int):
+    return (await Refund.objects.acreate(invoice=invoice)).invoice
+
+
+def refund_later(invoice: int):
+    return refund_async(invoice)
+
+
+def executor_of(fn, **options):
+    registry = Registry()
+    registry.wrap(fn, name="refund", **options)
+    return Executor(registry)
+
+
+def call(invoice):
+    return ToolCall("refund", {"invoice": invoice})
+
+
+@pytest.mark.parametrize(
+    ("fn", "options"),
+    [(refund, {}), (refund, {"timeout": 30}), (refund_async, {}), (refund_async, {"timeout": 30})],
+)
+def test_requests_leave_no_connection_open(fn, options):
+    executor = executor_of(fn, parallel_safe=True, **options)
+    for number in range(0, 12, 3):
+        results = executor.call_many_sync([call(number), call(number + 1)])
+        assert [result.status for result in [*results, executor.call_sync(call(number + 2))]] == ["ok"] * 3
+        connection.close()  # as the end of a request does
+    assert committed() == list(range(12))
+    eventually(lambda: not sql(f"SELECT pid {OTHERS}"))
+
+
+def test_an_owner_thread_closes_its_connection_too():
+    class Desk:
+        def refund(self, invoice: int):
+            return refund(invoice)
+
+    with OwnerThread() as thread:
+        assert executor_of(thread.build(Desk).refund).call_sync(call(1)).output == 1
+        eventually(lambda: not sql(f"SELECT pid {OTHERS}"))
+
+
+def test_a_persistent_connection_is_kept_and_checked(monkeypatch):
+    monkeypatch.setitem(connection.settings_dict, "CONN_MAX_AGE", 600)
+    monkeypatch.setitem(connection.settings_dict, "CONN_HEALTH_CHECKS", True)
+    executor = executor_of(refund)
+    for number in range(3):
+        assert asyncio.run(executor.call(call(number))).output == number
+        assert sql(f"SELECT pg_terminate_backend(pid, 10000) {OTHERS}")
+    monkeypatch.undo()
+    assert asyncio.run(executor.call(call(3))).output == 3
+
+
+@pytest.mark.parametrize("caller", ["sync", "async"])
+@pytest.mark.parametrize("fn", [refund, refund_async, refund_later])
+def test_tools_stay_in_the_callers_transaction(fn, caller):
+    executor = executor_of(fn, parallel_safe=fn is not refund_later or caller == "sync")
+    call_many = executor.call_many_sync if caller == "sync" else async_to_sync(executor.call_many)
+    with transaction.atomic():
+        assert [result.output for result in call_many([call(1), call(2)])] == [1, 2]
+        assert (Refund.objects.count(), committed()) == (2, [])
+        transaction.set_rollback(True)
+    assert committed() == []
+
+
+@pytest.mark.parametrize(("fn", "caller"), [(refund, "sync"), (refund, "async"), (refund_async, "sync")])
+def test_a_timeout_is_refused_in_a_transaction_unless_the_tool_may_leave(fn, caller):
+    def ask(executor):
+        return (executor.call_sync if caller == "sync" else async_to_sync(executor.call))(call(1))
+
+    with transaction.atomic():
+        refused = ask(executor_of(fn, timeout=30))
+        assert (refused.status, committed()) == ("error", [])
+        assert "was not run" in refused.text and 'isolation="thread"' in refused.text
+        assert ask(executor_of(fn, timeout=30, isolation="thread")).status == "ok"
+        assert committed() == [1]
+
+
+def test_a_database_error_does_not_break_the_callers_transaction():
+    def careful(invoice: int):
+        refund(invoice)
+        raise ToolError("written, then refused")
+
+    executor = executor_of(refund)
+    with transaction.atomic():
+        assert [executor.call_sync(call(n)).status for n in (1, 1, 2)] == ["ok", "error", "ok"]
+        assert executor_of(careful).call_sync(call(3)).status == "error"
+    assert committed() == [1, 2, 3]
+
+
+def test_atomic_can_be_injected():
+    def failing(invoice: int, block):
+        refund(invoice)
+        raise ToolError("no")
+
+    executor = executor_of(failing, inject={"block": lambda ctx: transaction.atomic()}, timeout=30)
+    assert (executor.call_sync(call(1)).text, committed()) == ("no", [])
+
+
+def test_an_async_tools_deadline_holds_while_its_query_runs():
+    async def slow(invoice: int):
+        await sync_to_async(time.sleep)(20)
+
+    started = time.monotonic()
+    assert executor_of(slow, timeout=0.1).call_sync(call(1)).status == "unknown"
+    assert time.monotonic() - started < 15
+
+
+@pytest.mark.parametrize("options", [{}, {"timeout": 30}])
+def test_a_sync_view_under_asgi_can_call_an_async_tool(options):
+    def view():
+        output = executor_of(refund_async, **options).call_sync(call(1)).output
+        connection.close()
+        return output, async_to_sync(running_loop)()
+
+    async def running_loop():
+        return asyncio.get_running_loop()
+
+    async def handler():
+        async with ThreadSensitiveContext():
+            assert await sync_to_async(view)() == (1, asyncio.get_running_loop())
+
+    asyncio.run(handler())
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+def test_an_async_view_gets_the_rows_of_a_queryset(is_async):
+    def rows():
+        return {"rows": Refund.objects.values("invoice")}
+
+    async def rows_async():
+        return rows()
+
+    async def view():
+        async with ThreadSensitiveContext():
+            answers = (await executor.call(ToolCall("refund"))).text, await executor.run("refund")
+            await sync_to_async(lambda: connection.close())()
+            return answers
+
+    refund(4)
+    executor = executor_of(rows_async if is_async else rows)
+    assert asyncio.run(view()) == ('{"rows":[{"invoice":4}]}', {"rows": [{"invoice": 4}]})
+
+
+class TestInDjangosOwnTests(TestCase):
+    def test_a_durable_tool_runs(self):
+        assert executor_of(transaction.atomic(durable=True)(refund)).call_sync(call(1)).output == 1
+
+    async def test_an_async_test_sees_a_sync_tools_rows(self):
+        await executor_of(refund).call(call(1))
+        assert (await Refund.objects.acount(), committed()) == (1, [])
