@@ -71,7 +71,8 @@ def open_desk(folder):
         timeout=60,
         overrides={"refund": {"hide": "skip_checks", "require_approval": True}},
     )
-    return Executor(registry, store=f"sqlite:///{Path(folder, 'tools.db')}", budget=Budget(calls=500))
+    store = f"sqlite:///{Path(folder, 'tools.db')}"
+    return Executor(registry, store=store, tenant=lambda ctx: ctx.state["tenant"], budget=Budget(calls=500))
 
 
 # A conversation.
@@ -90,7 +91,13 @@ def model_calls(*calls):
         {"type": "tool_use", "id": f"toolu_{number}", "name": name, "input": arguments}
         for number, (name, arguments) in enumerate(calls)
     ]
-    return {"type": "message", "role": "assistant", "content": blocks, "stop_reason": "tool_use"}
+    return {
+        "type": "message",
+        "role": "assistant",
+        "id": "msg_1",
+        "content": blocks,
+        "stop_reason": "tool_use",
+    }
 
 
 def show(title, results):
@@ -124,8 +131,16 @@ def main(folder):
         [later.resume_sync(approval_id, intruder)],
     )
     show("The turn is resumed:", later.resume_turn_sync(turn.id, ann).results[3:])
-    show("And resumed again, by mistake:", desk.resume_turn_sync(turn.id, ann).results[3:])
+    show(
+        "A retry delivers the same reply again. Nothing runs:",
+        desk.answer_sync("anthropic", reply, ann).results[3:],
+    )
     print("\nThe invoice now:", desk.run_sync("invoice", {"number": 1042}, ann))
+
+    print("\nThe history of acme, newest first:")
+    for record in desk.history_sync(tenant="acme"):
+        log = ", ".join(f"{entry.action} by {entry.by}" if entry.by else entry.action for entry in record.log)
+        print(f"  {record.tool:9}{record.status:8}{json.dumps(record.arguments)}  ({log})")
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ import os
 import pytest
 
 import toolrail
+from toolrail.testing import Clock
 
 # Keep the SDKs and frameworks under test from reaching for the network.
 os.environ.update(
@@ -47,6 +48,12 @@ def driven(request):
 @pytest.fixture
 def registry():
     return toolrail.Registry()
+
+
+@pytest.fixture
+def clock():
+    with Clock() as clock:
+        yield clock
 
 
 @pytest.fixture

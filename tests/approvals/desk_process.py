@@ -39,7 +39,7 @@ def main(folder, entry, kill_at, *approval_ids):
     mortal = killed_at(int(kill_at))
     Billing.refund = mortal(Billing.refund)
     desk = open_desk(folder)
-    SQLiteStore.swap, SQLiteStore.charge = mortal(SQLiteStore.swap), mortal(SQLiteStore.charge)
+    SQLiteStore.write_calls, SQLiteStore.charge = mortal(SQLiteStore.write_calls), mortal(SQLiteStore.charge)
     print("ready", flush=True)
     sys.stdin.readline()
     resume = desk.resume_sync if entry == "sync" else lambda *args: asyncio.run(desk.resume(*args))

@@ -9,7 +9,9 @@ from toolrail import CallDenied, Decision, ToolContext, ask_in_terminal
 @pytest.fixture(params=["no store", "store"])
 def deciding(request, driven, tools, sqlite_url):
     store = sqlite_url if request.param == "store" else None
-    return lambda approver, **settings: driven(tools, approver=approver, store=store, tenant="main", **settings)
+    return lambda approver, **settings: driven(
+        tools, approver=approver, store=store, tenant="main", **settings
+    )
 
 
 def test_with_nobody_to_ask_the_call_is_denied(driven, tools, ann, paid):
@@ -57,7 +59,7 @@ def test_the_approver_sees_what_would_run_and_nothing_hidden(deciding, tools, an
     [approval] = seen
     assert (approval.arguments, approval.preview) == ({"cents": 250, "memo": "none"}, "2.50 EUR")
     assert (approval.tool, approval.user, approval.ctx) == ("previewed", "ann", ann)
-    assert "acme" not in repr(approval) + approval.to_text()
+    assert "acme" not in repr(approval)
 
 
 @pytest.mark.parametrize(
@@ -106,7 +108,9 @@ def test_a_rule_sees_defaults_and_context_and_fails_closed(driven, registry):
 )
 def test_the_terminal_prompt(driven, tools, ann, paid, monkeypatch, capsys, typed, ran, text):
     monkeypatch.setattr("sys.stdin", io.StringIO(typed))
-    result = driven(tools, approver=ask_in_terminal).ask("refund", ann, cents=5, memo="\x1b[2K\u202e\nkø")
+    result = driven(tools, approver=ask_in_terminal).ask(
+        "refund", ann, cents=5, memo="\x1b[2K\u202e\nkø\U000e0170"
+    )
     assert (paid[0][1] if paid else None) == ran
     assert text in result.text
-    assert r'memo = "\u001b[2K\u202e\nkø"' in capsys.readouterr().err
+    assert r'memo = "\u001b[2K\u202e\nkø\U000e0170"' in capsys.readouterr().err

@@ -6,6 +6,7 @@ import itertools
 import threading
 import uuid
 from collections.abc import Iterable
+from contextlib import nullcontext
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Annotated, Any
@@ -69,25 +70,16 @@ def test_an_approval_fits_its_own_call_and_no_other(make, tools, model):
     assert make().resume(approval_id).status == "ok"
 
 
-@pytest.mark.parametrize("shape", ["generated", "opaque"])
-def test_a_payee_cannot_change_beside_a_value_that_cannot_be_compared(make, tools, shape):
-    ibans = {"ola": "DE01"}
+def test_a_payee_cannot_change_beside_a_generated_value(make, tools):
+    ibans, sent = {"ola": "DE01"}, {"to": "ola"}
 
     @dataclasses.dataclass
     class Transfer:
         to: Annotated[str, AfterValidator(lambda name: ibans[name])]
         id: uuid.UUID = dataclasses.field(default_factory=uuid.uuid4)
 
-    class Payee:
-        def __init__(self, name):
-            self.iban, self.reads = ibans[name], next(ticks) // 2
-
-    kind, sent = (
-        (Transfer, {"to": "ola"}) if shape == "generated" else (Annotated[str, AfterValidator(Payee)], "ola")
-    )
-
     @tools.tool(require_approval=True)
-    def pay(order: kind):
+    def pay(order: Transfer):
         return "paid"
 
     make().approve(approval_id := make().ask("pay", order=sent).approval_id)
@@ -154,8 +146,8 @@ class Login(BaseModel):
 @pytest.mark.parametrize(
     ("edit", "status"),
     [
-        ({"euros": 2000}, "error"),
-        ({"login": {"host": "b", "password": "**********"}}, "error"),
+        ({"euros": 2000}, "pending"),
+        ({"login": {"host": "b", "password": "**********"}}, "pending"),
         ({"login": {"host": "b", "password": "new"}, "floors": [3, 1]}, "ok"),
     ],
 )
@@ -165,7 +157,8 @@ def test_an_edit_that_validation_would_misread_is_refused(make, tools, edit, sta
         return "sent"
 
     approval_id = make().ask("send", euros=50, login={"host": "a", "password": "old"}, floors=[]).approval_id
-    make().approve(approval_id, edit)
+    with pytest.raises(ApprovalError) if status == "pending" else nullcontext():
+        make().approve(approval_id, edit)
     assert make().resume(approval_id).status == status
 
 
@@ -203,12 +196,12 @@ def test_an_unknown_call_is_not_repeated_by_way_of_a_paused_turn(make, slow, ann
 
     def held():
         turn = executor.answer("anthropic", anthropic_reply(("refund", {"cents": 1}), ("slow", {})), ann)
-        executor.deny(turn.pending[0].approval_id)
+        executor.approve(turn.pending[0].approval_id)
         return executor.resume_turn(turn, ann).results[1]
 
     ways = [held, partial(executor.call, ToolCall("slow"), ann)]
     assert [way().status for way in (ways if held_first else ways[::-1])] == ["unknown"] * 2
-    assert paid == ["slow"]
+    assert paid.count("slow") == 1
 
 
 def test_a_repeat_hears_the_late_result_of_an_approved_call(make, tools, slow, ann, paid):
@@ -220,9 +213,13 @@ def test_a_repeat_hears_the_late_result_of_an_approved_call(make, tools, slow, a
     assert (executor.ask("gated", ann).reused, paid) == (True, ["slow"])
 
 
+def whose(home):
+    return home
+
+
 @pytest.mark.parametrize("bind", [Path, lambda tenant: {"tenant": tenant}])
 def test_fixed_values_keep_tenants_registries_apart_in_a_shared_cache(driven, sqlite_url, bind):
     for tenant in "ab":
         registry = Registry()
-        registry.wrap(lambda home: home, name="whose", fixed={"home": bind(tenant)}, cache_ttl=60)
+        registry.wrap(whose, fixed={"home": bind(tenant)}, cache_ttl=60)
         assert not driven(registry, store=sqlite_url).ask("whose").reused

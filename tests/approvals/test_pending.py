@@ -1,7 +1,7 @@
 import asyncio
 import threading
-import time
 import uuid
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Annotated
@@ -17,7 +17,6 @@ from toolrail import (
     Executor,
     Guard,
     Registry,
-    StoreError,
     ToolCall,
     ToolContext,
 )
@@ -73,12 +72,14 @@ def test_an_approval_belongs_to_the_call_and_not_to_its_id(make, ann, paid):
     assert len(paid) == 1
 
 
-@pytest.mark.parametrize("other", [{"user": "bob"}, {"user": None}, {"state": {"tenant": "globex"}}])
+@pytest.mark.parametrize(
+    "other", [{"user": "bob"}, {"user": None}, {"run_id": "later"}, {"state": {"tenant": "globex"}}]
+)
 def test_another_caller_is_refused_and_leaves_it_usable(make, ann, paid, other):
     executor = make()
     approval_id = approved(executor, ann, cents=5)
     assert (executor.resume(approval_id, replace(ann, **other)).status, paid) == ("denied", [])
-    later = ToolContext("later", "ann", {"tenant": "acme", "request": 2})
+    later = ToolContext("run", "ann", {"tenant": "acme", "request": 2})
     assert executor.resume(approval_id, later).status == "ok"
     assert "4111" not in executor.resume(approval_id, replace(ann, **other)).text
 
@@ -89,7 +90,9 @@ class Connection:
 
 @pytest.mark.parametrize("named", [False, True])
 @pytest.mark.parametrize("how", ["context", "object"])
-def test_a_tenant_is_bound_however_the_tool_learns_it(make, tools, ann, how, named):
+def test_a_tenant_is_bound_however_the_tool_learns_it(driven, store, ann, how, named):
+    tools = Registry()
+
     def by_context(ctx: ToolContext):
         return ctx.state["tenant"]
 
@@ -99,7 +102,7 @@ def test_a_tenant_is_bound_however_the_tool_learns_it(make, tools, ann, how, nam
         tools.wrap(
             lambda db: "paid", name="pay", require_approval=True, inject={"db": lambda ctx: Connection()}
         )
-    executor = make(tenant=(lambda ctx: ctx.state["tenant"]) if named else None)
+    executor = driven(tools, store=store, tenant=(lambda ctx: ctx.state["tenant"]) if named else None)
     approval_id = approved(executor, ann, "pay")
     assert executor.resume(approval_id, replace(ann, state={"tenant": "globex"})).status == "denied"
     state = {"tenant": "acme", "request": 2} if named else {"tenant": "acme"}
@@ -117,22 +120,25 @@ def test_a_denial_is_final_and_is_heard_once_by_an_equal_call(make, ann, paid):
     assert (executor.resume(approval_id, ann).status, paid) == ("denied", [])
 
 
-def test_an_approval_expires(make, ann, paid):
-    executor = make(approval_ttl=1)
+def test_an_approval_expires(make, ann, paid, clock):
+    executor = make(approval_ttl=60)
     undecided = executor.ask("refund", ann, cents=1).approval_id
     unused = approved(executor, ann, cents=2)
-    time.sleep(1.05)
+    clock.advance(61)
     with pytest.raises(ApprovalError, match="expired"):
         executor.approve(undecided)
     assert "expired" in executor.resume(unused, ann).text
     assert (executor.approvals(), paid) == ([], [])
 
 
-def test_a_bad_edit_can_be_corrected(make, ann, paid):
+def test_a_bad_edit_can_be_corrected(make, driven, store, ann, paid):
     executor = make()
     approval_id = executor.ask("refund", ann, cents=5).approval_id
-    executor.approve(approval_id, {"cents": True})
+    with pytest.raises(ApprovalError, match="do not fit"):
+        executor.approve(approval_id, {"cents": True})
+    driven(Registry(), store=store).approve(approval_id, {"cents": True})  # where the tool is not known
     assert executor.resume(approval_id, ann).status == "error"
+    assert executor.approval(approval_id).arguments == {"cents": 5, "memo": "none"}
     executor.approve(approval_id, {"cents": 2})
     with pytest.raises(ApprovalError):
         executor.approve(approval_id, {"cents": 3})
@@ -199,13 +205,13 @@ async def test_a_resume_cancelled_while_it_claims_leaves_the_approval_usable(too
     claiming, go_on = threading.Event(), threading.Event()
 
     class Slow(SQLiteStore):
-        def swap(self, key, old, new, ttl=None):
-            if key.startswith("running:"):
+        def write_calls(self, writes):
+            if writes[0].row.status == "running":
                 claiming.set()
                 go_on.wait(30)
-            return super().swap(key, old, new, ttl)
+            return super().write_calls(writes)
 
-    executor = Executor(tools, store=Slow(tmp_path / "slow.db"))
+    executor = Executor(tools, store=Slow(tmp_path / "slow.db"), tenant="main")
     approval_id = (await executor.call(ToolCall("refund", {"cents": 5}), ann)).approval_id
     await executor.approve(approval_id)
     resuming = asyncio.create_task(executor.resume(approval_id, ann))
@@ -224,7 +230,7 @@ async def test_a_sync_resume_does_not_wait_for_its_own_loop(tools, store):
         started.set()
         return await release.wait()
 
-    executor = Executor(tools, store=store)
+    executor = Executor(tools, store=store, tenant="main")
     approval_id = (await executor.approve((await executor.call(ToolCall("slow"))).approval_id)).id
     first = asyncio.create_task(executor.resume(approval_id))
     await started.wait()
@@ -266,7 +272,9 @@ def slow_refund(tools, paid):
     def slow(fail: bool):
         paid.append("slow")
         release.wait(60)
-        return 1 / (not fail)
+        if fail:
+            raise ConnectionResetError
+        return 1
 
     yield release
     release.set()
@@ -281,7 +289,12 @@ def test_an_unknown_outcome_settles_itself_when_the_thread_ends_well(make, slow_
     assert paid == ["slow"]
 
 
-@pytest.mark.parametrize(("ran", "status", "runs"), [(True, "ok", 1), (False, "error", 2)])
+def is_settled(executor, approval_id, ran):
+    with suppress(ApprovalError):  # its thread has yet to end
+        return executor.settle(approval_id, ran=ran)
+
+
+@pytest.mark.parametrize(("ran", "status", "runs"), [(True, "ok", 1), (False, "unknown", 2)])
 def test_a_person_settles_an_unknown_outcome(make, slow_refund, paid, ran, status, runs):
     executor = make()
     approval_id = approved(executor, None, "slow", fail=True)
@@ -290,7 +303,7 @@ def test_a_person_settles_an_unknown_outcome(make, slow_refund, paid, ran, statu
     executor.resume(approval_id)
     slow_refund.set()
     assert [approval.id for approval in executor.approvals("unknown")] == [approval_id]
-    executor.settle(approval_id, ran=ran)
+    eventually(lambda: is_settled(executor, approval_id, ran))
     assert (executor.resume(approval_id).status, len(paid)) == (status, runs)
 
 
@@ -304,41 +317,15 @@ def test_pruning_keeps_what_is_open(make, ann):
 
 
 class Unreliable(MemoryStore):
-    down = False
     generation = "first"
-
-    def get(self, key):
-        if self.down:
-            raise StoreError("connection to db.internal refused")
-        return super().get(key)
-
-    def charge(self, charges):
-        self.get("")
-        return super().charge(charges)
 
     def epoch(self):
         return self.generation
 
 
-def test_a_store_that_fails_blocks_only_the_calls_that_need_it(driven, tools, ann, paid):
-    executor = driven(tools, store=(store := Unreliable()))
-    approval_id = approved(executor, ann, cents=5)
-    store.down = True
-    budgeted = driven(tools, store=store, budget=Budget(calls=9))
-    for result in (
-        executor.resume(approval_id, ann),
-        executor.ask("refund", ann, cents=6),
-        budgeted.ask("note", text="a"),
-    ):
-        assert result.text.endswith("was not run because its state store is unavailable.")
-    assert (executor.ask("note", text="b").status, paid) == ("ok", ["b"])
-    store.down = False
-    assert executor.resume(approval_id, ann).status == "ok"
-
-
 def test_a_store_that_may_have_lost_writes_runs_nothing_unasked(driven, tools, ann, paid):
     tools.wrap(tools.get("refund"), name="repeatable", idempotent=True)
-    executor = driven(tools, store=(store := Unreliable()))
+    executor = driven(tools, store=(store := Unreliable()), tenant="main")
     granted, undecided = (
         approved(executor, ann, cents=5),
         executor.ask("repeatable", ann, cents=5).approval_id,

@@ -61,7 +61,7 @@ def test_four_processes_race_over_200_approvals(tmp_path):
     assert rows(tmp_path, "select number from refunds order by 1") == list(range(200))
 
 
-def test_a_kill_at_any_step_never_refunds_twice_and_loses_nothing(tmp_path):
+def test_a_kill_at_any_step_never_refunds_twice_and_loses_nothing(tmp_path, clock):
     desk, approval_ids = approved_refunds(tmp_path, 30)
     for step, approval_id in enumerate(approval_ids):
         process = start(tmp_path, ("sync", "async")[step % 2], step, [approval_id])
@@ -71,6 +71,7 @@ def test_a_kill_at_any_step_never_refunds_twice_and_loses_nothing(tmp_path):
     assert process.returncode == 0, "every step has had its kill"
 
     unknown = set()
+    clock.advance(10)  # past the leases
     for number, approval_id in enumerate(approval_ids[: step + 1]):
         result = desk.resume_sync(approval_id, ANN)
         if result.status == "unknown":
@@ -85,7 +86,7 @@ def test_a_kill_at_any_step_never_refunds_twice_and_loses_nothing(tmp_path):
 
 def test_twenty_parallel_writes_from_two_runs(tmp_path, driven):
     desk = support_desk.open_desk(tmp_path)
-    executor = driven(desk.registry, store=desk.store)
+    executor = driven(desk.registry, store=desk.store, tenant=desk.tenant)
     contexts = [replace(ANN, run_id=f"run{number % 2}") for number in range(20)]
     at_once(*(partial(executor.run, "add_note", {"number": 1, "text": "x"}, ctx) for ctx in contexts))
     assert rows(tmp_path, "select position from notes order by 1") == list(range(20))

@@ -44,7 +44,9 @@ def test_a_paused_turn_resumes_in_order_and_repeats_nothing(make, ann, paid):
     assert paid == ["before", ("acme", 1, "none"), "between", ("acme", 2, "none")]
 
 
-@pytest.mark.parametrize("other", [{"user": "bob"}, {"state": {"tenant": "globex"}}, {"state": {}}])
+@pytest.mark.parametrize(
+    "other", [{"user": "bob"}, {"run_id": "other"}, {"state": {"tenant": "globex"}}, {"state": {}}]
+)
 def test_another_caller_cannot_resume_any_of_it(make, ann, paid, other):
     turn = make().answer("anthropic", REPLY, ann)
     for result in turn.pending:
@@ -52,7 +54,7 @@ def test_another_caller_cannot_resume_any_of_it(make, ann, paid, other):
     with pytest.raises(ApprovalError, match="another user"):
         make().resume_turn(turn.id, replace(ann, **other))
     assert paid == ["before"]
-    assert statuses(make().resume_turn(turn.id, ann)) == ["ok", "error", "denied", "ok", "denied"]
+    assert statuses(make().resume_turn(turn.id, ann)) == ["ok", "error", "denied", "denied", "denied"]
 
 
 def test_finished_calls_pass_the_guards_once_more_and_not_twice(make, ann):

@@ -84,7 +84,7 @@ def test_repairs_are_recorded_and_can_be_turned_off(driven, registry):
     assert driven(registry, repair=False).ask("add", a="2").status == "error"
 
 
-@pytest.mark.parametrize("error", [KeyError("hunter2"), SystemExit("hunter2"), TimeoutError("hunter2")])
+@pytest.mark.parametrize("error", [KeyError("hunter2"), SystemExit("hunter2"), OSError("hunter2")])
 @pytest.mark.parametrize("kind", ["sync", "async", "generator"])
 def test_a_crash_stays_with_the_host(driven, registry, caplog, kind, error):
     def sync():
@@ -240,7 +240,7 @@ def test_the_model_pages_through_its_own_results_only(driven, registry, sqlite_u
     whole = "".join(map(str, range(130)))
     registry.wrap(lambda: whole, name="long")
     executor, ann = (
-        driven(registry, max_result_chars=100, paging=True, store=sqlite_url),
+        driven(registry, max_result_chars=100, paging=True, store=sqlite_url, tenant="main"),
         ToolContext(user="ann"),
     )
     assert [tool["name"] for tool in executor.executor.tools("anthropic")] == ["long", "read_result"]
@@ -293,7 +293,7 @@ def test_a_tool_that_awaits_a_cancelled_task_still_gets_an_answer(driven, regist
 
     registry.wrap(add)
     results = driven(registry).call_many([ToolCall("add", {"a": 1}), ToolCall("orphan")])
-    assert [result.status for result in results] == ["ok", "error"]
+    assert [result.status for result in results] == ["ok", "unknown"]
 
 
 def test_error_text_can_always_be_sent(driven, registry):
@@ -344,7 +344,10 @@ def test_the_wrong_kind_of_argument_is_named(driven, registry):
         {"caps": {"typo": 1}},
         {"approver": "me"},
         {"approval_ttl": -1},
-        {"store": "postgres://localhost"},
+        {"store": "mysql://localhost"},
+        {"retention": 0},
+        {"tenant": ""},
+        {"tenant": 7},
     ],
 )
 def test_bad_settings_fail_at_construction(registry, settings):

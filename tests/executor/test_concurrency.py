@@ -133,7 +133,7 @@ def test_an_object_tied_to_its_thread_runs_there(driven, registry):
 def test_a_cap_holds_for_a_kind_across_runs(driven, registry, store, sqlite_url):
     seen = Overlap()
     registry.wrap(lambda: seen.stay(), name="query", kind="db", parallel_safe=True)
-    make = partial(driven, registry, caps={"db": 2}, store=store and sqlite_url)
+    make = partial(driven, registry, caps={"db": 2}, store=store and sqlite_url, tenant="main")
     executors = [make(), make()] if store else [make()] * 2
     at_once(*(partial(executor.call_many, [ToolCall("query")] * 6) for executor in executors))
     assert (seen.most <= 2, len(seen.order)) == (True, 12)
@@ -162,7 +162,7 @@ def test_nested_calls_do_not_deadlock(driven, registry, store, sqlite_url):
 
     outers = ["by_sync", "by_gather", "by_sync_twin", "by_own_threads"]
     registry.wrap_object(Desk(), include=["leaf", *outers])
-    driver = driven(registry, caps={"tool": 1}, store=store and sqlite_url)
+    driver = driven(registry, caps={"tool": 1}, store=store and sqlite_url, tenant="main")
     executor = driver.executor
     assert [driver.run(name, {}, ToolContext("run")) for name in outers] == [3, 3, 3, 3]
     assert seen.most == 1

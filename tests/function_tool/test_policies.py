@@ -59,7 +59,7 @@ def test_a_rule_and_an_edit(refund, paid):
 
 
 def test_with_a_store_the_call_waits(run, refund, paid, sqlite_url):
-    tool = FunctionTool(refund, require_approval=True, store=sqlite_url)
+    tool = FunctionTool(refund, require_approval=True, store=sqlite_url, tenant="main")
     waiting = run(tool, cents=5).result
     assert (waiting.status, paid) == ("pending", [])
     tool.executor.approve_sync(waiting.approval_id)

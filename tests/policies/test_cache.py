@@ -43,12 +43,12 @@ def test_equal_calls_are_served_a_copy_and_cost_nothing(driven, registry):
     assert len(runs) == 2
 
 
-def test_entries_expire_and_errors_are_not_kept(driven, registry):
-    runs = quoting(registry, cache_ttl=0.05)
+def test_entries_expire_and_errors_are_not_kept(driven, registry, clock):
+    runs = quoting(registry)
     executor = driven(registry)
     for symbol in ("a", "bad", "bad"):
         executor.ask("quote", symbol=symbol)
-    time.sleep(0.06)
+    clock.advance(61)
     executor.ask("quote", symbol="a")
     assert len(runs) == 4
 
@@ -116,7 +116,8 @@ def tangled(account):
     sessions = [Session() for _ in range(30)]
     for session in sessions:
         session.peers = sessions
-    return holding(sessions[0], account)
+    sessions[0].peers = [*sessions, account]
+    return sessions[0]
 
 
 @pytest.mark.parametrize("settings", [{}, {"tenant": lambda ctx: "acme"}])
@@ -164,7 +165,7 @@ def test_a_store_shares_results_with_their_types(driven, sqlite_url):
     results = []
     for _ in range(2):
         quoting(registry := Registry())
-        results.append(driven(registry, store=sqlite_url).ask("quote", symbol="a"))
+        results.append(driven(registry, store=sqlite_url, tenant="main").ask("quote", symbol="a"))
     assert (results[1].reused, results[1].output, results[1].text) == (
         True,
         results[0].output,
@@ -184,7 +185,7 @@ def test_registries_made_for_each_tenant_can_share_a_store(driven, sqlite_url):
         registry = Registry()
         registry.wrap(Account(tenant).whose, cache_ttl=60)
         registry.wrap(by_injection, fixed={"tenant": tenant}, cache_ttl=60)
-        executor = driven(registry, store=sqlite_url)
+        executor = driven(registry, store=sqlite_url, tenant=tenant)
         assert [executor.run("whose"), executor.run("by_injection")] == [tenant, tenant]
 
 
@@ -196,7 +197,8 @@ def test_a_cache_that_fails_is_a_miss(driven, registry, tmp_path):
         cache = cached
 
     quoting(registry)
-    assert driven(registry, store=NoCache(tmp_path / "tools.db")).ask("quote", symbol="a").status == "ok"
+    executor = driven(registry, store=NoCache(tmp_path / "tools.db"), tenant="main")
+    assert executor.ask("quote", symbol="a").status == "ok"
 
 
 def test_tools_of_one_name_share_results_only_if_they_do_the_same(driven, sqlite_url):
@@ -206,8 +208,53 @@ def test_tools_of_one_name_share_results_only_if_they_do_the_same(driven, sqlite
     def only(field):
         return lambda row: row[field]
 
-    shapes = [None, lambda row: row["ssn"], lambda row: row["name"], only("ssn"), only("name")]
+    def name_of(row):
+        return row["name"]
+
+    shapes = [None, name_of, lambda row: row["ssn"], lambda row: row["name"], only("ssn"), only("name")]
     for fn, result in [*((row, shape) for shape in shapes), (lambda: "nobody", None)]:
         registry = Registry()
         registry.wrap(fn, name="person", result=result, cache_ttl=60)
-        assert [driven(registry, store=sqlite_url).ask("person").reused for _ in range(2)] == [False, True]
+        has_names = fn is row and result in (None, name_of)  # only then can another process tell what it is
+        reused = [driven(registry, store=sqlite_url).ask("person").reused for _ in range(2)]
+        assert reused == [False, has_names]
+
+
+def test_the_order_of_a_dicts_keys_counts(driven, registry):
+    @registry.tool(cache_ttl=60)
+    def find(sort: dict[str, int]):
+        return list(sort)
+
+    executor = driven(registry)
+    for order in (["price", "date"], ["date", "price"]):
+        assert executor.run("find", {"sort": dict.fromkeys(order, 1)}) == order
+
+
+def test_the_state_counts_with_no_tenant_named_and_the_run_for_a_tool_that_can_read_it(driven, registry):
+    registry.wrap(lambda: 0, name="revenue", cache_ttl=60)
+
+    @registry.tool(cache_ttl=60)
+    def cart(ctx: ToolContext):
+        return ctx.run_id
+
+    executor = driven(registry)
+    assert [executor.ask("revenue", ToolContext(state={"t": t})).reused for t in "aba"] == [
+        False,
+        False,
+        True,
+    ]
+    assert [executor.run("cart", {}, ToolContext(run)) for run in "aba"] == list("aba")
+
+
+def test_an_injected_object_counts_as_itself(driven, registry):
+    class Pool:
+        pass
+
+    pools = {"a": Pool(), "b": Pool()}
+    registry.wrap(lambda db: 0, name="read", cache_ttl=60, inject={"db": lambda ctx: pools[ctx.state["db"]]})
+    executor = driven(registry, tenant="main")
+    assert [executor.ask("read", ToolContext(state={"db": db})).reused for db in "aba"] == [
+        False,
+        False,
+        True,
+    ]

@@ -226,3 +226,28 @@ def test_a_validators_message_is_redacted(driven, registry):
 
     executor = driven(registry, guards=Guard(redact=lambda text: text.replace("4111", "[card]")))
     assert "card [card] is blocked" in executor.ask("charge", customer="Ola").text
+
+
+def test_an_invocation_is_read_only(driven, registry):
+    def tamper(call):
+        for name in ("arguments", "ctx", "spec", "held", "record"):
+            with pytest.raises(AttributeError):
+                setattr(call, name, None)
+
+    registry.wrap(lambda: "ok", name="ping")
+    assert driven(registry, guards=tamper).run("ping") == "ok"
+
+
+@pytest.mark.parametrize("guards", [(), Guard(after=lambda call, output: None)])
+def test_a_policys_own_text_is_kept(driven, registry, guards):
+    async def watch(call, proceed):
+        return await proceed()
+
+    async def summarise(call, proceed):
+        result = await proceed()
+        result.text = f"{len(result.output)} rows"
+        return result
+
+    registry.wrap(lambda: [1, 2], name="rows")
+    result = driven(registry, policies=[watch, summarise], guards=guards).ask("rows")
+    assert (result.text, result.output) == ("2 rows", [1, 2])

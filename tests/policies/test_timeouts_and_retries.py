@@ -22,10 +22,11 @@ def release():
     event.set()
 
 
-def test_an_async_tool_is_cancelled_at_its_deadline(driven, registry):
+@pytest.mark.parametrize(("idempotent", "error"), [(False, OutcomeUnknown), (True, ToolTimeout)])
+def test_an_async_tool_is_cancelled_at_its_deadline(driven, registry, idempotent, error):
     log = []
 
-    @registry.tool(timeout=0.05)
+    @registry.tool(timeout=0.05, idempotent=idempotent)
     async def write():
         try:
             await asyncio.sleep(60)
@@ -34,7 +35,7 @@ def test_an_async_tool_is_cancelled_at_its_deadline(driven, registry):
             log.append("stopped")
 
     result = driven(registry).ask("write")
-    assert (result.status, type(result.error), log) == ("error", ToolTimeout, ["stopped"])
+    assert (type(result.error), log) == (error, ["stopped"])
 
 
 def test_a_thread_past_its_deadline_is_unknown_and_keeps_only_its_object(driven, registry, release):
@@ -124,13 +125,13 @@ async def test_a_cancelled_thread_is_neither_repeated_nor_overlapped(registry, r
     assert (await executor.call(ToolCall("pay", {"cents": 1}), ctx)).status == "unknown"
     asyncio.get_running_loop().call_later(0.05, release.set)
     await executor.run("pay", {"cents": 2}, ctx)
-    assert (await executor.call(ToolCall("pay", {"cents": 1}), ctx)).text == "paid"
+    assert (await executor.call(ToolCall("pay", {"cents": 1}), ctx)).output == "paid"
     assert (seen.order, seen.most) == ([1, 2], 1)
 
 
 def test_a_shared_cap_held_past_its_deadline_fails_those_who_wait(driven, registry, release, sqlite_url):
     registry.wrap(lambda: release.wait(60), name="slow", timeout=0.3)
-    first, second = (driven(registry, caps={"tool": 1}, store=sqlite_url) for _ in range(2))
+    first, second = (driven(registry, caps={"tool": 1}, store=sqlite_url, tenant="main") for _ in range(2))
     assert first.ask("slow").status == "unknown"
     assert "busy" in second.ask("slow").text
     release.set()
@@ -215,7 +216,7 @@ def test_a_process_runs_any_kind_of_function_in_a_warm_worker(driven, registry):
 def test_a_timeout_kills_a_process_with_its_children(driven, registry, tmp_path):
     registry.wrap(spawn_and_hang, isolation="process", timeout=2)
     result = driven(registry).ask("spawn_and_hang", pid_file=str(tmp_path / "pid"))
-    assert type(result.error) is ToolTimeout
+    assert type(result.error) is OutcomeUnknown
     until_ended((tmp_path / "pid").read_text())
 
 
@@ -279,13 +280,13 @@ def test_an_unknown_call_with_no_run_holds_up_no_other_tenant(driven, registry):
         paid.append(tenant)
         raise OutcomeUnknown("The bank did not answer.")
 
-    executor = driven(registry)
+    executor = driven(registry, tenant=lambda ctx: ctx.state["tenant"])
     for tenant in ("acme", "acme", "globex"):
         executor.ask("pay", ToolContext(state={"tenant": tenant, "request": uuid.uuid4()}))
     assert paid == ["acme", "globex"]
 
 
-def test_an_unknown_call_with_no_run_is_not_repeated_for_a_while(driven, registry, monkeypatch):
+def test_an_unknown_call_with_no_run_is_not_repeated_for_a_while(driven, registry, clock):
     paid = []
 
     @registry.tool
@@ -298,9 +299,9 @@ def test_an_unknown_call_with_no_run_is_not_repeated_for_a_while(driven, registr
         assert executor.ask("pay", ctx, cents=cents).status == "unknown"
     assert paid == [5, 6, 5]
 
-    monkeypatch.setattr("toolrail._core.steps.repeats.REMEMBER_SECONDS_WITHOUT_RUN", 0)
-    executor.ask("pay", cents=7), executor.ask("pay", cents=7)
-    assert paid[3:] == [7, 7]
+    clock.advance(901)
+    executor.ask("pay", cents=5), executor.ask("pay", cents=5)
+    assert paid[3:] == [5]
 
 
 def test_a_timed_out_call_with_no_run_gives_its_late_result(driven, registry, release):
@@ -315,5 +316,5 @@ def test_a_timed_out_call_with_no_run_gives_its_late_result(driven, registry, re
     executor = driven(registry)
     assert [executor.ask("pay").status for _ in range(2)] == ["unknown"] * 2
     release.set()
-    eventually(lambda: executor.ask("pay").text == "paid")
+    eventually(lambda: executor.ask("pay").output == "paid")
     assert paid == [1]

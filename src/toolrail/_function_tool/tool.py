@@ -62,7 +62,13 @@ class FunctionTool(Component):
         self._declared = definition, chosen
         self.pre_execute_callback = pre_execute_callback
         self.component = component_behind(fn) if component is None else component
-        settings = {"approver": approver, "guards": guards, "budget": budget, "store": store, "tenant": tenant}
+        settings = {
+            "approver": approver,
+            "guards": guards,
+            "budget": budget,
+            "store": store,
+            "tenant": tenant,
+        }
         self._adopt(fn, partial(Executor, **settings))
         self.function_type = self.detect_function_type(fn)
 

@@ -377,7 +377,11 @@ class Gate:
         if record is None:
             return draft.moved("started", "running", once=once, request=request, match=self._match(draft))
         before = record.state if record.state in WAITING else record.before
-        ran: dict[str, Any] = {"arguments": draft.arguments, "match": self._match(draft), "likeness": draft.likeness}
+        ran: dict[str, Any] = {
+            "arguments": draft.arguments,
+            "match": self._match(draft),
+            "likeness": draft.likeness,
+        }
         return record.moved("started", "running", once=once, before=before, **ran)
 
     def _match(self, draft: Record) -> str | None:

@@ -1,0 +1,42 @@
+from functools import partial
+
+import pytest
+
+from tests.stores.conftest import make_store, shared_redis, store  # noqa: F401
+from toolrail import OutcomeUnknown, ToolContext, ToolError
+
+
+@pytest.fixture
+def ran():
+    return []
+
+
+@pytest.fixture
+def pay(ran):
+    def pay(invoice: int, cents: int = 100) -> str:
+        ran.append(invoice)
+        if cents == -1:
+            raise ToolError("The bank said no.")
+        if cents == -2:
+            raise OutcomeUnknown("The bank did not answer.")
+        return f"paid {invoice}"
+
+    return pay
+
+
+@pytest.fixture
+def ann():
+    return ToolContext("chat", "ann", {"tenant": "acme"})
+
+
+@pytest.fixture
+def replica(driven, registry, sqlite_url):
+    """Makes executors that share nothing but a store."""
+    return partial(driven, registry, store=sqlite_url, tenant=lambda ctx: ctx.state["tenant"])
+
+
+@pytest.fixture(params=["no store", "store"])
+def executor_of(request, driven, registry, sqlite_url):
+    """For what must hold with a store and without."""
+    url = sqlite_url if request.param == "store" else None
+    return partial(driven, registry, store=url, tenant=lambda ctx: ctx.state["tenant"])

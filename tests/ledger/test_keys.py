@@ -1,0 +1,248 @@
+"""A key names a call, and a reply's calls have keys."""
+
+import json
+import threading
+from dataclasses import replace
+from functools import partial
+
+import pytest
+from pydantic import FilePath
+
+from tests.probes import anthropic_reply, at_once
+from toolrail import Budget, Executor, Guard, ToolCall, ToolContext, ToolError
+
+
+def keyed(key, **arguments):
+    return ToolCall("pay", arguments, key=key)
+
+
+def test_a_key_gives_its_stored_result_and_is_charged_once(executor_of, registry, pay, ann, ran):
+    registry.wrap(pay)
+    executor = executor_of(budget=Budget(calls=1))
+    first = executor.call(keyed("k", invoice=7), ann)
+    again = executor.call(
+        ToolCall("pay", '{"cents": 100, "invoice": "7"}', key="k"), replace(ann, run_id="later")
+    )
+    assert [(r.text, r.reused) for r in (first, again)] == [("paid 7", False), ("paid 7", True)]
+    assert ran == [7]
+
+
+def test_a_key_that_comes_back_with_other_arguments_is_an_error(executor_of, registry, pay, ann, ran):
+    registry.wrap(pay)
+    executor = executor_of()
+    executor.call(keyed("k", invoice=7), ann)
+    for other in (keyed("k", invoice=8), keyed("k", invoice="eight")):
+        assert "already used" in executor.call(other, ann).text
+    assert (executor.call(keyed("k", invoice=7), ann).reused, ran) == (True, [7])
+
+
+@pytest.mark.parametrize("other", [{"user": "bob"}, {"state": {"tenant": "globex"}}])
+def test_a_key_belongs_to_its_tenant_and_user(executor_of, registry, pay, ann, ran, other):
+    registry.wrap(pay)
+    executor = executor_of()
+    assert [executor.call(keyed("k", invoice=7), ctx).reused for ctx in (ann, replace(ann, **other))] == [
+        False
+    ] * 2
+
+
+def test_racing_replicas_run_a_key_once(driven, registry, store, pay, ann, ran):
+    registry.wrap(pay)
+    replicas = [driven(registry, store=store, tenant="main") for _ in range(6)]
+    results = at_once(
+        *(partial(each.call, keyed("k", invoice=7), replace(ann, run_id=None)) for each in replicas)
+    )
+    assert ({result.text for result in results}, sum(r.reused for r in results), ran) == ({"paid 7"}, 5, [7])
+
+
+def test_a_replay_is_not_refused_as_a_new_call_would_be(replica, registry, ann, tmp_path):
+    @registry.tool
+    def remove(path: FilePath):
+        path.unlink()
+        return "removed"
+
+    (path := tmp_path / "file").touch()
+    call = ToolCall("remove", {"path": str(path)}, key="k")
+    assert replica().call(call, ann).text == "removed"
+    replica().disable("remove")
+    assert replica(guards=lambda call: False).call(call, ann).text == "removed"
+
+
+def test_a_stored_result_passes_the_redactors(replica, registry, pay, ann):
+    registry.wrap(pay)
+    replica().call(keyed("k", invoice=7), ann)
+    assert replica(guards=Guard(redact=str.upper)).call(keyed("k", invoice=7), ann).text == "PAID 7"
+
+
+def test_a_call_cannot_wait_for_itself(registry):
+    @registry.tool
+    def again():
+        return executor.call_sync(ToolCall("again", key="k")).text
+
+    executor = Executor(registry)
+    assert "inside the one that it repeats" in executor.call_sync(ToolCall("again", key="k")).text
+
+
+def test_a_reply_answered_twice_runs_once(executor_of, registry, pay, ann, ran):
+    registry.wrap(pay)
+    executor = executor_of()
+    reply = anthropic_reply(
+        ("pay", {"invoice": 1}), ("pay", {"invoice": 1}), ("pay", {"invoice": 2, "cents": -1})
+    )
+    first, again = (executor.answer("anthropic", reply | {"id": "msg_1"}, ann) for _ in range(2))
+    assert (again.messages, ran) == (first.messages, [1, 1, 2])
+    executor.answer("anthropic", reply | {"id": "msg_2"}, ann)  # a new reply that reuses the call ids
+    assert ran == [1, 1, 2] * 2
+
+
+def test_a_reply_is_the_same_streamed_or_whole(replica, registry, pay, ann, ran):
+    registry.wrap(pay)
+    call = {"id": "c1", "type": "function", "function": {"name": "pay", "arguments": '{"invoice": 1}'}}
+    delta = {"role": "assistant", "tool_calls": [call | {"index": 0}]}
+    choice = {"index": 0, "finish_reason": "tool_calls"}
+    replica().answer_stream("openai-chat", iter([{"id": "r", "choices": [choice | {"delta": delta}]}]), ann)
+    whole = {"id": "r", "choices": [choice | {"message": {"role": "assistant", "tool_calls": [call]}}]}
+    assert (replica().answer("openai-chat", whole, ann).results[0].reused, ran) == (True, [1])
+
+
+def test_a_reply_with_no_ids_is_a_replay_only_within_its_run_and_says_so(driven, registry, pay, ann, ran):
+    registry.wrap(pay)
+    executor = driven(registry)
+    reply = {
+        "message": {
+            "role": "assistant",
+            "tool_calls": [{"function": {"name": "pay", "arguments": {"invoice": 1}}}],
+        }
+    }
+    texts = [
+        executor.answer("ollama", reply | {"done": True}, ctx).results[0].text
+        for ctx in (None, None, ann, ann)
+    ]
+    assert (texts[:3], ran) == (["paid 1"] * 3, [1] * 3)
+    assert "stored result" in texts[3]
+
+
+def test_a_reply_that_used_an_equal_calls_approval_can_be_replayed(replica, registry, pay, ann, ran):
+    registry.wrap(pay, require_approval=True)
+    replica().approve(replica().ask("pay", ann, invoice=1).approval_id)
+    reply = anthropic_reply(("pay", {"invoice": 1}))
+    assert [replica().answer("anthropic", reply, ann).results[0].status for _ in range(2)] == ["ok", "ok"]
+    assert (ran, replica().approvals()) == ([1], [])
+
+
+def test_answering_a_paused_reply_again_resumes_it(replica, registry, pay, ann, ran):
+    registry.wrap(pay, require_approval=lambda args, ctx: args["invoice"] == 2)
+    reply = anthropic_reply(*(("pay", {"invoice": n}) for n in (1, 2, 3)))
+    first, again = (replica().answer("anthropic", reply, ann) for _ in range(2))
+    [approval] = replica().approvals()
+    assert first.id == again.id == approval.turn_id
+    replica().approve(approval.id)
+    assert [result.status for result in replica().answer("anthropic", reply, ann).results] == ["ok"] * 3
+    assert (replica().resume_turn(first.id, ann).id, ran) == (None, [1, 2, 3])
+
+
+def test_the_idempotency_key_is_one_for_a_calls_attempts_and_resumes(replica, registry, ann):
+    seen = []
+
+    @registry.tool(
+        require_approval=True,
+        inject={"key": lambda ctx: f"refund-{ctx.idempotency_key}"},
+        retries=1,
+        retry_on=ConnectionError,
+        backoff=0,
+    )
+    def refund(key: str, ctx: ToolContext):
+        seen.append((key, ctx.idempotency_key))
+        if len(seen) % 2:
+            raise ConnectionError
+
+    ids = []
+    for resume in (replica().resume, lambda id, ctx: replica().ask("refund", ctx)):
+        ids.append(replica().approve(replica().ask("refund", ann).approval_id).id)
+        assert resume(ids[-1], ann).status == "ok"
+    assert seen == [(f"refund-{id}", id) for id in ids for _ in range(2)]
+    assert (ids[0] != ids[1], ann.idempotency_key) == (True, None)
+
+
+def test_a_plain_call_has_an_idempotency_key_on_any_thread(driven, registry):
+    @registry.tool
+    def key(ctx: ToolContext):
+        return at_once(lambda: ctx.idempotency_key)[0]
+
+    assert len({driven(registry).run("key") for _ in range(3)} - {None}) == 3
+
+
+class TestOnce:
+    def test_true_is_for_the_arguments_within_a_run(self, executor_of, registry, pay, ann, ran):
+        registry.wrap(pay, once=True)
+        executor = executor_of()
+        results = [executor.ask("pay", ctx, invoice=7) for ctx in (ann, ann, replace(ann, run_id="other"))]
+        assert [(result.output, result.reused) for result in results] == [
+            ("paid 7", n == 1) for n in range(3)
+        ]
+        assert "only once" in results[1].text
+
+    def test_a_rule_is_for_the_tenant_whoever_asks(self, executor_of, registry, pay, ann, ran):
+        registry.wrap(pay, once=lambda args, ctx: args["invoice"])
+        executor, bob = executor_of(), ToolContext("other", "bob", ann.state)
+        executor.ask("pay", ann, invoice=7)
+        assert executor.ask("pay", bob, invoice=7).reused
+        assert "already done" in executor.ask("pay", bob, invoice=7, cents=5).text
+        assert not executor.ask("pay", replace(ann, state={"tenant": "globex"}), invoice=7).reused
+        assert ran == [7, 7]
+
+    @pytest.mark.parametrize(("cents", "then", "runs"), [(-1, "ok", 2), (-2, "unknown", 1)])
+    def test_only_a_clean_failure_may_be_tried_again(
+        self, executor_of, registry, pay, ann, ran, cents, then, runs
+    ):
+        registry.wrap(pay, once=lambda args, ctx: args["invoice"])
+        executor = executor_of()
+        executor.ask("pay", ann, invoice=7, cents=cents)
+        assert (executor.ask("pay", replace(ann, user="bob"), invoice=7).status, len(ran)) == (then, runs)
+
+    def test_it_is_used_up_by_the_tools_effect_and_not_by_the_result(self, replica, registry, pay, ann, ran):
+        async def policy(call, proceed):
+            if call.ctx.state.get("dry"):
+                return "would pay"
+            await proceed()
+            raise ToolError("The receipt could not be filed.")
+
+        registry.wrap(pay, once=True)
+        executor = replica(policies=[policy])
+        executor.ask("pay", replace(ann, state=ann.state | {"dry": True}), invoice=7)
+        assert ([executor.ask("pay", ann, invoice=7).status for _ in range(2)], ran) == (["error"] * 2, [7])
+
+    def test_no_edit_or_second_approval_gets_round_it(self, replica, registry, pay, ann, ran):
+        registry.wrap(pay, once=lambda args, ctx: args["invoice"], require_approval=True)
+        executor = replica()
+        first, second = (executor.ask("pay", ann, invoice=n).approval_id for n in (7, 8))
+        executor.approve(first), executor.approve(second, {"invoice": 7})
+        assert [executor.resume(id, ann).reused for id in (first, second)] == [False, True]
+        assert executor.ask("pay", ann, invoice=7).reused  # and nobody is asked about it again
+        assert (ran, executor.approvals(), executor.approvals("approved")) == ([7], [], [])
+
+    def test_racing_users_run_it_once(self, driven, registry, store, ran):
+        meeting = threading.Barrier(5)
+
+        def invoice_of(args, ctx):
+            return args["invoice"]
+
+        registry.wrap(lambda invoice: ran.append(invoice), name="pay", once=invoice_of)
+
+        def ask(user):
+            executor = driven(registry, store=store, tenant="main")
+            meeting.wait()
+            return executor.ask("pay", ToolContext(user=user), invoice=7).status
+
+        assert (at_once(*(partial(ask, user) for user in "abcde")), ran) == (["ok"] * 5, [7])
+
+    @pytest.mark.parametrize(
+        "rule", [lambda args, ctx: args["typo"], lambda args, ctx: None, lambda *_: object()]
+    )
+    def test_a_rule_that_fails_denies(self, driven, registry, pay, ran, rule):
+        registry.wrap(pay, once=rule)
+        assert (driven(registry).ask("pay", invoice=7).status, ran) == ("denied", [])
+
+
+def test_recording_a_call_does_not_use_up_its_arguments(replica, registry, ann):
+    registry.wrap(lambda numbers: json.dumps(list(numbers)), name="total")
+    assert replica().run("total", {"numbers": iter([1, 2])}, ann) == "[1, 2]"

@@ -1,0 +1,203 @@
+"""A call that may have taken effect is not repeated until someone knows."""
+
+import asyncio
+import socket
+import threading
+import urllib.request
+from dataclasses import replace
+
+import httpx
+import pytest
+
+from tests.probes import anthropic_reply, eventually
+from toolrail import ApprovalError, Executor, StoreError, ToolCall, ToolContext
+from toolrail._core.ledger import claim
+from toolrail.stores import SQLiteStore
+
+
+@pytest.fixture
+def release():
+    event = threading.Event()
+    yield event
+    event.set()
+
+
+@pytest.fixture
+def silent_server():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        yield f"http://127.0.0.1:{server.getsockname()[1]}"
+
+
+def test_it_holds_on_every_replica_until_it_is_settled(replica, registry, pay, ann, ran):
+    registry.wrap(pay)
+    first = replica().ask("pay", ann, invoice=7, cents=-2)
+    assert [replica().ask("pay", ann, cents=-2, invoice=7).status, ran] == ["unknown", [7]]
+    [approval] = replica().approvals("unknown")
+    assert approval.id == first.approval_id
+    replica().settle(approval.id, ran=True, output="found it", by="sue")
+    assert (replica().ask("pay", ann, invoice=7, cents=-2).output, ran) == ("found it", [7])
+    assert ("settled", "sue") in [(entry.action, entry.by) for entry in replica().record(approval.id).log]
+
+
+@pytest.mark.parametrize("way", ["resume", "again"])
+def test_one_that_did_not_run_can_be_resumed_or_made_again_but_not_both(executor_of, registry, ann, ran, way):
+    @registry.tool(unknown_on=ConnectionError)
+    def pay(invoice: int):
+        ran.append(invoice)
+        if len(ran) == 1:
+            raise ConnectionError
+
+    executor = executor_of()
+    id = executor.ask("pay", ann, invoice=7).approval_id
+    executor.settle(id, ran=False)
+    assert (
+        executor.resume(id, ann) if way == "resume" else executor.ask("pay", ann, invoice=7)
+    ).status == "ok"
+    assert (executor.resume(id, ann).status, ran) == ("ok", [7, 7])
+
+
+def test_replace_does_not_forget_it(executor_of, registry, pay, ann, ran):
+    registry.wrap(pay)
+    executor = executor_of().executor
+    for each in (executor, executor.replace(max_result_chars=5000), executor.pausable):
+        assert each.call_sync(ToolCall("pay", {"invoice": 7, "cents": -2}), ann).status == "unknown"
+    assert ran == [7]
+
+
+@pytest.mark.parametrize("other", [{"run_id": "other"}, {"user": "bob"}, {"state": {"tenant": "globex"}}])
+def test_it_holds_up_nobody_else(executor_of, registry, pay, ann, ran, other):
+    registry.wrap(pay)
+    executor = executor_of()
+    for ctx in (ann, replace(ann, **other)):
+        executor.ask("pay", ctx, invoice=7, cents=-2)
+    assert ran == [7, 7]
+
+
+@pytest.mark.parametrize(
+    "get", [lambda url: httpx.get(url, timeout=0.05), lambda url: urllib.request.urlopen(url, timeout=0.05)]
+)
+@pytest.mark.parametrize(
+    ("options", "status"),
+    [
+        ({}, "unknown"),
+        ({"idempotent": True}, "error"),
+        ({"errors": Exception}, "error"),
+        ({"retries": 1, "retry_on": Exception, "backoff": 0}, "error"),
+        ({"errors": Exception, "unknown_on": (OSError, httpx.TimeoutException)}, "unknown"),
+    ],
+)
+def test_a_clients_timeout_is_unknown_unless_it_is_declared(
+    driven, registry, silent_server, get, options, status
+):
+    registry.wrap(lambda: get(silent_server), name="pay", **options)
+    assert driven(registry).ask("pay").status == status
+
+
+@pytest.mark.parametrize("store", [None, "sqlite"])
+@pytest.mark.parametrize("run_id", [None, "chat"])
+async def test_a_cancelled_async_call_is_unknown(registry, ran, store, sqlite_url, run_id):
+    started = asyncio.Event()
+
+    @registry.tool
+    async def pay():
+        ran.append(1), started.set()
+        await asyncio.sleep(60)
+
+    executor, ctx = Executor(registry, store=store and sqlite_url, tenant="main"), ToolContext(run_id)
+    task = asyncio.create_task(executor.run("pay", {}, ctx))
+    await started.wait()
+    task.cancel()
+    await asyncio.wait([task])
+    assert ((await executor.call(ToolCall("pay"), ctx)).status, ran) == ("unknown", [1])
+
+
+@pytest.mark.parametrize("store", [None, "sqlite"])
+async def test_a_call_that_was_queued_behind_it_does_not_run(registry, ran, store, sqlite_url):
+    @registry.tool(timeout=0.05)
+    async def pay():
+        ran.append(1)
+        await asyncio.sleep(60)
+
+    executor = Executor(registry, store=store and sqlite_url, tenant="main")
+    results = await asyncio.gather(*(executor.call(ToolCall("pay"), ToolContext("chat")) for _ in range(3)))
+    assert ([result.status for result in results], ran) == (["unknown"] * 3, [1])
+
+
+def test_a_live_thread_cannot_be_settled_as_not_run_and_its_result_wins(replica, registry, ann, ran, release):
+    registry.wrap(
+        lambda: release.wait(60) and (ran.append(1) or "paid"), name="pay", timeout=0.1, require_approval=True
+    )
+    id = replica().approve(replica().ask("pay", ann).approval_id).id
+    assert replica().resume(id, ann).status == "unknown"
+    with pytest.raises(ApprovalError, match="still running"):
+        replica().settle(id, ran=False)
+    replica().settle(id, ran=True)
+    release.set()
+    eventually(lambda: replica().resume(id, ann).output == "paid")
+    assert ran == [1]
+
+
+def test_the_model_is_told_that_a_result_is_late(driven, registry, ann, release):
+    registry.wrap(lambda: release.wait(60) and 100, name="balance", timeout=0.05)
+    executor = driven(registry)
+    executor.ask("balance", ann)
+    release.set()
+    eventually(lambda: not executor.approvals("unknown"))
+    turn = executor.answer("anthropic", anthropic_reply(("balance", {})), ann)
+    assert "late result" in turn.messages[1]["content"][0]["content"]
+    assert (turn.results[0].output, executor.ask("balance", ann).text) == (100, "100")
+
+
+@pytest.mark.parametrize("settled", [False, True])
+def test_a_lapsed_lease_is_retaken(registry, sqlite_url, clock, release, ran, settled):
+    registry.wrap(lambda: ran.append(1) or release.wait(60), name="pay")
+    executor = Executor(registry, store=sqlite_url, tenant="main")
+    thread = threading.Thread(target=executor.run_sync, args=("pay",))
+    thread.start()
+    eventually(lambda: ran)
+    clock.advance(10)
+    [record] = executor.history_sync()
+    if settled and record.status == "unknown":  # unless a heartbeat came just now
+        executor.settle_sync(record.id, ran=False)
+    claim._beat()
+    assert executor.record_sync(record.id).status == "running"
+    release.set()
+    thread.join()
+    assert (executor.record_sync(record.id).status, ran) == ("ok", [1])
+
+
+class Flaky(SQLiteStore):
+    down = False
+
+    def write_calls(self, writes):
+        if self.down:
+            raise StoreError("connection to db.internal refused")
+        return super().write_calls(writes)
+
+
+def test_a_write_that_fails_as_a_call_ends_is_tried_again(driven, registry, tmp_path):
+    store = Flaky(tmp_path / "tools.db")
+    registry.wrap(lambda: setattr(store, "down", True) or "paid", name="pay")
+    executor = driven(registry, store=store, tenant="main")
+    assert executor.call(ToolCall("pay", key="k")).text == "paid"
+    store.down = False
+    again = executor.call(ToolCall("pay", key="k"))
+    assert (again.text, again.reused) == ("paid", True)
+
+
+@pytest.mark.parametrize("key", [None, "k"])
+def test_with_the_store_down_only_an_idempotent_call_runs(driven, registry, pay, ran, tmp_path, key):
+    registry.wrap(pay)
+    registry.wrap(pay, name="read", idempotent=True)
+    executor = driven(registry, store=(store := Flaky(tmp_path / "tools.db")), tenant="main")
+    store.down = True
+    refused = executor.call(ToolCall("pay", {"invoice": 1}, key=key))
+    assert refused.text == "pay was not run because its state store is unavailable."
+    assert executor.call(ToolCall("read", {"invoice": 2}, key=key and "other")).status == "ok"
+    store.down = False
+    assert (executor.call(ToolCall("pay", {"invoice": 1}, key=key)).status, ran) == ("ok", [2, 1])
+    assert [(r.tool, r.status) for r in executor.history()] == [
+        ("pay", "ok"),
+        ("read", "ok"),
+        ("pay", "error"),
+    ]
