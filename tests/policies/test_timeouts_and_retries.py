@@ -133,9 +133,9 @@ def test_a_shared_cap_held_past_its_deadline_fails_those_who_wait(driven, regist
     registry.wrap(lambda: release.wait(60), name="slow", timeout=0.3)
     first, second = (driven(registry, caps={"tool": 1}, store=sqlite_url, tenant="main") for _ in range(2))
     assert first.ask("slow").status == "unknown"
-    assert "busy" in second.ask("slow").text
+    assert "busy" in second.ask("slow", ToolContext("another")).text
     release.set()
-    eventually(lambda: second.ask("slow").status == "ok")
+    eventually(lambda: second.ask("slow", ToolContext("another")).status == "ok")
 
 
 def failing(*errors):

@@ -175,7 +175,7 @@ class Recorder:
 
     def outcome_fields(self, call: CallState, ending: Ending, keep: bool = False) -> dict[str, Any]:
         """A result is kept only if someone can ask for it again."""
-        keep = keep or call.is_keyed or bool(hasattr(call, "spec") and call.spec.policy.once)
+        keep = keep or call.is_keyed or call.joined or bool(hasattr(call, "spec") and call.spec.policy.once)
         if isinstance(ending, ToolResult):
             return {
                 "status": "ok",

@@ -265,7 +265,8 @@ class Gate:
         if other.state == "done" and other.was_unknown:
             return True
         # An approval is for one call. It may pass only to one that the tool could not tell from that.
-        may_pass = self._recorder.may_wait and call.record is None and not (call.parent or other.parent)
+        is_kept = self._recorder.may_wait or not other.was_asked  # otherwise it was used on the spot
+        may_pass = is_kept and call.record is None and not (call.parent or other.parent)
         return may_pass and call.identity is not None and other.likeness == call.identity.likeness
 
     async def _meet(self, call: CallState, other: Record, once: str | None) -> ToolResult | None:
@@ -360,7 +361,7 @@ class Gate:
         if other is not None:
             return await self._meet(call, other, once)
         call.claim, call.record, call.verified = claim, claim.record, True
-        call.renders = call.renders or call.is_keyed or bool(once or claim.record.was_asked)
+        call.renders = call.renders or call.is_keyed or call.joined or bool(once or claim.record.was_asked)
         if claim.record.edits:
             call.tell(notices.edited(claim.record))
         ending: Ending
