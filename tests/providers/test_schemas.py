@@ -30,7 +30,7 @@ def raw(*schemas):
 
 
 def shown(registry, provider, **options):
-    return DIALECTS[provider].shown(Executor(registry).tools(provider, **options))
+    return DIALECTS[provider].shown(Executor(registry).tools(provider, **{"strict": True, **options}))
 
 
 def nodes(schema):

@@ -1,9 +1,11 @@
 """The calls of one turn: in the model's order, with neighbours that are parallel-safe overlapping."""
 
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from itertools import groupby
 from types import MappingProxyType
+from typing import Any
 
 from toolrail._core.pipeline import Pipeline
 from toolrail._core.state import CallState, Handler
@@ -21,6 +23,10 @@ class Batches:
         self._execute = execute or pipeline.execute
         self._concurrency = concurrency
         self._may_wait = may_wait
+
+    def through(self, watch: Callable[[Handler, CallState], Coroutine[Any, Any, ToolResult]]) -> "Batches":
+        """The same batches, with each call made by `watch(execute, call)`."""
+        return Batches(self._pipeline, self._concurrency, self._may_wait, partial(watch, self._execute))
 
     async def run(
         self,

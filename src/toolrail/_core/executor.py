@@ -75,7 +75,9 @@ class Executor(Settings):
         search = ToolSearch() if self.search is True else self.search or None
         pager = Pager(self._ledger.store, self.tenant, self.max_result_chars) if self.paging else None
         self._recorder = recorder = Recorder(self, self._ledger, may_wait)
-        self._catalog = Catalog(self.registry, self.visible, search, [pager.spec] if pager else ())
+        self._catalog = Catalog(
+            self.registry, self.visible, search, [pager.spec] if pager else (), self.text_calls
+        )
         chains = Chains(self, recorder, self._switches, events)
         self._pipeline = Pipeline(self, chains, recorder, events, self._catalog.builtins, pager)
         self._execute = self._pipeline.execute
@@ -111,7 +113,7 @@ class Executor(Settings):
         return shown + list(self._catalog.builtins.values())
 
     def tools(
-        self, provider: str | Provider, ctx: ToolContext[Any] | None = None, strict: bool = True
+        self, provider: str | Provider, ctx: ToolContext[Any] | None = None, strict: bool | None = None
     ) -> list[Any]:
         """The tool list for a provider's request."""
         return self._catalog.tools(provider, ctx, strict)

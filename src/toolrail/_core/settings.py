@@ -50,6 +50,8 @@ class Settings:
     concurrency: int = 16
     """The most parallel-safe calls of one batch that run at once."""
     repair: bool = True
+    text_calls: bool = False
+    """Run the calls that a model wrote into its text, for a server that has no parser for them."""
     max_result_chars: int = 100_000
     paging: bool = False
     """Add a tool with which the model reads the rest of a result that was cut."""
