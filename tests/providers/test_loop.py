@@ -84,7 +84,8 @@ async def test_the_loop_goes_on_after_a_streamed_turn_pauses_twice(play, dialect
 
     registry = shop(track)
     registry.wrap(pay, require_approval=True)
-    executor, messages = Executor(registry, store=f"sqlite:///{tmp_path}/tools.db"), [dialect.user("Pay.")]
+    executor = Executor(registry, store=f"sqlite:///{tmp_path}/tools.db", tenant="main")
+    messages = [dialect.user("Pay.")]
     asked = calls(("track", {"parcel_id": 7}), ("pay", {"amount": 1}), ("pay", {"amount": 2}))
     turn = (await play(executor, dialect, [dialect.stream(asked, "On it.")], messages)).turns[-1]
     while turn.pending:

@@ -5,7 +5,7 @@ from decimal import Decimal
 import pytest
 
 from tests.providers.sdks import check_types
-from toolrail import Executor, Registry, ToolCall, run_turns_sync
+from toolrail import Executor, Registry, ToolCall, ToolContext, run_turns_sync
 from toolrail.testing import ScriptedModel
 
 ARGUMENTS = '{"pier": "East", "nights": 2}'
@@ -42,6 +42,7 @@ UNREADABLE = {
     "a key twice": '{"name": "book", "arguments": {"pier": "East", "pier": "West"}}',
     "a parameter twice": QWEN.replace("nights", "pier"),
     "a parameter not closed": QWEN.replace("</parameter>", "", 1),
+    "half a surrogate pair": "[book(pier='\\ud835')]",
     "code": "[book(pier=open('x').read())]",
     "glm": "<tool_call>book\n<arg_key>pier</arg_key><arg_value>East</arg_value></tool_call>",
     "kimi": f"<|tool_call_begin|>functions.book:0<|tool_call_argument_begin|>{ARGUMENTS}<|tool_call_end|>",
@@ -112,3 +113,46 @@ def test_the_loop_asks_for_a_proper_call(registry, ran, dialect):
 def test_the_loop_gives_up_on_a_model_that_only_writes_text(registry):
     outcome = run_turns_sync(Executor(registry), "ollama", ScriptedModel("ollama", [CALL] * 3), [])
     assert outcome.stop == "stuck" and "in its text" in outcome.reason
+
+
+@pytest.mark.parametrize("form", READABLE)
+def test_with_the_option_it_runs_and_is_echoed_as_a_proper_call(registry, ran, form):
+    turn = answer(registry, READABLE[form], text_calls=True)
+    assert (ran, turn.stop, turn.text) == ([("East", 2)], "done", "")
+    [call] = turn.messages[0]["tool_calls"]
+    assert turn.messages[1] == {"role": "tool", "tool_call_id": call["id"], "content": "Booked."}
+
+
+@pytest.mark.parametrize("form", UNREADABLE)
+def test_with_the_option_a_doubtful_call_still_does_not_run(registry, ran, form):
+    assert (answer(registry, UNREADABLE[form], text_calls=True).stop, ran) == ("malformed", [])
+
+
+@pytest.mark.parametrize("form", ["hermes", "qwen", "llama function", "llama python", "mistral args", "json"])
+def test_several_calls_after_prose_run_in_order(registry, ran, form, dialect):
+    text = "\n".join(["I will book both.", READABLE[form], READABLE[form].replace("East", "We)st")])
+    executor = Executor(registry, text_calls=True)
+    turn = executor.answer_sync(dialect.name, ScriptedModel(dialect.name, [text])())
+    assert (ran, turn.text) == ([("East", 2), ("We)st", 2)], "I will book both.")
+    assert len(dialect.answers(turn.messages)) == 2
+    check_types(dialect.name, turn.messages, executor.tools(dialect.name))
+
+
+@pytest.mark.parametrize(
+    "text", ['{"name": "book", "arguments": {"pier": "E", "price": %s}}', "[book(pier='E', price=%s)]"]
+)
+def test_an_amount_keeps_its_digits(registry, ran, text):
+    answer(registry, text % "12345678901234567.89", text_calls=True)
+    assert ran == [Decimal("12345678901234567.89")]
+
+
+def test_a_call_in_a_reply_that_was_cut_off_does_not_run(registry, ran, dialect):
+    turn = Executor(registry, text_calls=True).answer_sync(dialect.name, dialect.reply(text=CALL, cut=True))
+    assert (turn.stop, ran) == ("cut", [])
+
+
+def test_replies_with_no_id_are_told_apart_by_the_calls_in_their_text(registry, ran):
+    executor, ctx = Executor(registry, text_calls=True), ToolContext("run")
+    for pier in "East", "West", "West":
+        executor.answer_sync("openai-chat", {"role": "assistant", "content": CALL.replace("East", pier)}, ctx)
+    assert ran == [("East", 2), ("West", 2)]

@@ -118,19 +118,24 @@ class Catalog:
 
         `strict` is what `tools` was given for the request, if the caller knows.
         """
+        return self.restore_all(provider, self.read_as_written(provider, reply), strict)
+
+    def read_as_written(self, provider: str | Provider, reply: Any) -> Reply:
+        """The reply with its calls as the model wrote them, those in its text included."""
+        api = self._cache(provider).provider
+        read = read_reply(api, reply)
+        return read if read.calls else read_reply(api, check_text(api, read, self._is_tool, self._text_calls))
+
+    def restore_all(self, provider: str | Provider, read: Reply, strict: bool | None) -> Reply:
+        """The reply with what the tool list did to each call undone."""
         cache = self._cache(provider)
         strict = cache.strict if strict is None else strict
-        read = read_reply(cache.provider, reply)
-        if not read.calls:
-            read = read_reply(
-                cache.provider, check_text(cache.provider, read, self._is_tool, self._text_calls)
-            )
         calls = [self._restore(cache, call, strict) for call in read.calls]
         written = read.written_names or ([call.name for call in read.calls] if self._search else None)
         return replace(read, calls=calls, written_names=written, strict=strict)
 
     def restore(self, provider: str | Provider, call: ToolCall, strict: bool | None = None) -> ToolCall:
-        """What `read` does to each call."""
+        """What `restore_all` does to each call."""
         cache = self._cache(provider)
         return self._restore(cache, call, cache.strict if strict is None else strict)
 
@@ -144,9 +149,6 @@ class Catalog:
 
     def _is_tool(self, name: str) -> bool:
         return name in self._registry or name in self.builtins or (name == CALL_TOOL and bool(self._pair))
-
-    def provider(self, provider: str | Provider) -> Provider:
-        return self._cache(provider).provider
 
     def _cache(self, provider: str | Provider) -> _Renderings:
         if isinstance(provider, str) and (cache := self._renderings.get(provider)):

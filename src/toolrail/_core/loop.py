@@ -8,6 +8,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
 
 from toolrail._core.streaming import one_way
+from toolrail._core.turns import Progress
 from toolrail._data.calls import ToolResult, Turn
 from toolrail._data.context import ToolContext
 from toolrail._data.errors import ToolDefinitionError
@@ -106,7 +107,7 @@ async def _run(
         raise ToolDefinitionError(f"run_turns takes max_steps of 1 or more, not {max_steps}.")
     if max_repeats is not None and max_repeats < 1:
         raise ToolDefinitionError(f"run_turns takes max_repeats of 1 or more, or None, not {max_repeats}.")
-    api, thinking = get_provider(provider), executor._catalog.thinking
+    api, answers, thinking = get_provider(provider), executor._turns, executor._catalog.thinking
     strict = api.strict_by_default if strict is None else strict
     turns: list[Turn] = []
     failures = _Failures(max_repeats)
@@ -116,12 +117,18 @@ async def _run(
         signed_for = digest(tools)
         thinking.drop_stale(api, messages, signed_for)
         reply = await _ask(runtime, partial(ask, list(messages), tools, **_accepted(ask, carried)))
-        if is_stream(reply):
-            turn = await executor._turns.answer_stream(
-                runtime, provider, reply, ctx, early, on_chunk, strict, len(messages)
-            )
-        else:
-            turn = await executor._turns.answer(runtime, provider, reply, ctx, strict, len(messages))
+        progress, position = Progress(), len(messages)
+        try:
+            if is_stream(reply):
+                turn = await answers.answer_stream(
+                    runtime, provider, reply, ctx, early, on_chunk, strict, position, progress
+                )
+            else:
+                turn = await answers.answer(runtime, provider, reply, ctx, strict, position, progress)
+        except BaseException:
+            messages += answers.interrupted(provider, progress)
+            thinking.remember(api, messages[position:], signed_for)
+            raise
         turns.append(turn)
         carried |= turn.next_request
         thinking.remember(api, turn.messages, signed_for)

@@ -16,8 +16,13 @@ async def collect(
     runtime: Runtime,
     on_chunk: Callable[[Any], Any] | None = None,
     on_call: CallListener | None = None,
+    on_failure: Callable[[Reply], None] | None = None,
 ) -> Reply:
-    """The reply in a sync or async stream. `on_call` hears of each call once its arguments are complete."""
+    """The reply in a sync or async stream.
+
+    `on_call` hears of each call once its arguments are complete. If the reading fails, `on_failure` gets
+    the reply so far.
+    """
     provider = get_provider(provider)
     if not is_stream(stream):
         raise ReplyError(
@@ -25,12 +30,16 @@ async def collect(
             "Await or enter what the SDK gave first, or pass a whole reply to answer()."
         )
     chunks = one_way(stream["stream"] if isinstance(stream, dict) else stream, is_async=not runtime.blocks)
+    collector = None
     try:
         collector = provider.collector(on_call and _without_repeated_ids(on_call))
         if isinstance(stream, dict):  # boto3 puts the request's id beside the events
             collector.add(stream)
         return await _read(provider, collector, chunks, runtime, on_chunk)
     except BaseException:
+        if on_failure and collector:
+            with suppress(ReplyError, *SHAPE_ERRORS):
+                on_failure(collector.finish())
         # Left open, the connection stays taken and the model goes on writing tokens that are paid for.
         if close := getattr(chunks, "aclose", None) or getattr(chunks, "close", None):
             with suppress(Exception):  # it must not hide why the reading stopped

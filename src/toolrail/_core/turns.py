@@ -11,18 +11,45 @@ from toolrail._core.catalog import Catalog
 from toolrail._core.digests import Canonical, digest
 from toolrail._core.failures import logger
 from toolrail._core.paused_turns import PausedTurns
-from toolrail._core.state import CallState, new_id
+from toolrail._core.state import CallState, Handler, new_id
 from toolrail._core.streaming import collect
 from toolrail._data.calls import ToolCall, ToolResult, Turn
 from toolrail._data.context import ToolContext
-from toolrail._data.errors import StoreError
+from toolrail._data.errors import CallError, OutcomeUnknown, StoreError
 from toolrail._runtime.jobs import Outcome
 from toolrail._runtime.runtime import Runtime
-from toolrail.providers import Provider, Reply, get_provider, read_reply
+from toolrail.providers import Provider, Reply, get_provider
 
 Begun = dict[CallState, Outcome]
 
 _SAME_REPLY = "This reply equals an earlier one, so the call was not run again. This is its stored result."
+_NOT_STARTED = "The turn was interrupted before this call started, so it did not run."
+_INTERRUPTED = "The turn was interrupted while this call was running. It may have taken effect."
+
+
+class Progress:
+    """How far a turn has got, so that its calls can be answered if it is interrupted."""
+
+    def __init__(self) -> None:
+        self.reply: Reply | None = None
+        self.calls: list[CallState] = []
+        self.results: dict[CallState, ToolResult | None] = {}
+        """None for a call that may have started, and has no result yet."""
+
+    async def watch(self, execute: Handler, call: CallState) -> ToolResult:
+        self.results[call] = None
+        try:
+            result = self.results[call] = await execute(call)
+        except BaseException:
+            if not call.started:
+                del self.results[call]
+            raise
+        return result
+
+    def result_of(self, call: CallState) -> ToolResult:
+        if call not in self.results:
+            return ToolResult.of_error(call.request, CallError(_NOT_STARTED))
+        return self.results.get(call) or ToolResult.of_error(call.request, OutcomeUnknown(_INTERRUPTED))
 
 
 class Turns:
@@ -42,9 +69,10 @@ class Turns:
         ctx: ToolContext[Any] | None,
         strict: bool | None = None,
         position: int | None = None,
+        progress: Progress | None = None,
     ) -> Turn:
-        written = read_reply(self._catalog.provider(provider), raw)
-        return await self._run(runtime, provider, written, ctx, strict, position, {})
+        written = self._catalog.read_as_written(provider, raw)
+        return await self._run(runtime, provider, written, ctx, strict, position, {}, progress)
 
     async def answer_stream(
         self,
@@ -56,6 +84,7 @@ class Turns:
         on_chunk: Callable[[Any], Any] | None,
         strict: bool | None = None,
         position: int | None = None,
+        progress: Progress | None = None,
     ) -> Turn:
         begun: Begun = {}
 
@@ -64,14 +93,31 @@ class Turns:
                 request = self._catalog.restore(provider, announced, strict)
                 # The reply's key is not known yet. This one keeps the result for a turn that pauses.
                 call = CallState(replace(request, key=new_id() if self._may_wait else None), ctx, runtime)
-                if outcome := self._batches.begin_early(call, begun.values()):
+                if outcome := self._watched(progress).begin_early(call, begun.values()):
                     begun[call] = outcome
 
+        def keep_unfinished(collected: Reply) -> None:
+            if progress and begun:
+                progress.reply = self._catalog.read(provider, collected, strict)
+                progress.calls = [CallState(request, ctx, runtime) for request in progress.reply.calls]
+                for index, (early_call, call) in enumerate(zip(begun, progress.calls, strict=False)):
+                    if early_call.request.id == call.request.id:
+                        progress.calls[index] = early_call
+
         try:
-            written = await collect(provider, stream, runtime, on_chunk, begin if early else None)
-            return await self._run(runtime, provider, written, ctx, strict, position, begun)
+            collected = await collect(
+                provider, stream, runtime, on_chunk, begin if early else None, keep_unfinished
+            )
+            written = self._catalog.read_as_written(provider, collected)
+            return await self._run(runtime, provider, written, ctx, strict, position, begun, progress)
         finally:
             await runtime.abandon(begun.values())
+
+    def interrupted(self, provider: str | Provider, progress: Progress) -> list[Any]:
+        """The messages of a turn that was cancelled or failed. There are none if no call had started."""
+        if progress.reply is None or not progress.results:
+            return []
+        return self._catalog.messages(provider, progress.reply, list(map(progress.result_of, progress.calls)))
 
     async def resume(self, runtime: Runtime, turn_id: str, ctx: ToolContext[Any] | None) -> Turn:
         provider, reply, calls = await self._paused.load(runtime, turn_id, ctx)
@@ -90,12 +136,13 @@ class Turns:
         strict: bool | None,
         position: int | None,
         begun: Begun,
+        progress: Progress | None,
     ) -> Turn:
-        reply = self._catalog.read(provider, written, strict)
+        reply = self._catalog.restore_all(provider, written, strict)
         if not reply.calls:
             return self._turn(provider, reply, [], None)
         calls = [CallState(request, ctx, runtime) for request in reply.calls]
-        has_ids = bool(written.id) or any(request.id for request in written.calls)
+        has_ids = bool(written.id) or any(_sent_id(written, request) for request in written.calls)
         # With no id and no run, an equal reply may well be another conversation's.
         key = (
             _key_of(written, calls[0].run_id, position)
@@ -104,11 +151,15 @@ class Turns:
         )
         turn_id = self._paused.id_of(key, calls[0])
         for index, call in enumerate(calls):
-            call.request, call.turn_id = replace(call.request, key=f"{key}/{index}"), turn_id
+            # A call that was cut off in a stream may still run when its reply is fetched whole.
+            own_key = f"{key}/{index}" if call.request.refusal is None else f"{key}/{index}/refused"
+            call.request, call.turn_id = replace(call.request, key=own_key), turn_id
         for index, call in enumerate(begun):
             if index < len(calls) and call.request == replace(calls[index].request, key=call.request.key):
                 calls[index] = call
-        results = await self._batches.run(calls, True, begun)
+        if progress:
+            progress.reply, progress.calls = reply, calls
+        results = await self._watched(progress).run(calls, True, begun)
         for call, result in zip(calls, results, strict=True):
             if not has_ids and call.is_replay and result.reused:
                 result.text, result.notice = (
@@ -123,10 +174,17 @@ class Turns:
                 logger.exception("A paused turn was not stored. Answer its reply again to go on.")
         return self._turn(provider, reply, results, None)
 
+    def _watched(self, progress: Progress | None) -> Batches:
+        return self._batches if progress is None else self._batches.through(progress.watch)
+
     def _turn(
         self, provider: str | Provider, reply: Reply, results: list[ToolResult], id: str | None
     ) -> Turn:
         return reply.turn(results, self._catalog.messages(provider, reply, results), id)
+
+
+def _sent_id(reply: Reply, call: ToolCall) -> str | None:
+    return call.id if isinstance(call.id, str) and call.id not in reply.made_ids else None
 
 
 def _key_of(reply: Reply, run_id: object, position: int | None) -> str:
@@ -134,7 +192,7 @@ def _key_of(reply: Reply, run_id: object, position: int | None) -> str:
 
     The calls count as well as the id, which some servers reuse.
     """
-    calls = [[call.name, call.id, _as_data(call.arguments)] for call in reply.calls]
+    calls = [[call.name, _sent_id(reply, call), _as_data(call.arguments)] for call in reply.calls]
     return digest(Canonical([reply.id, run_id, position, calls], sort_keys=True).text)
 
 

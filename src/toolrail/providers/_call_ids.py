@@ -28,14 +28,15 @@ def mend_calls(provider: Provider, reply: Reply) -> Reply:
     echoed = list(provider.echoed_calls(mended.echo))
     if len(echoed) != len(reply.calls):
         return _refuse_repeats(reply)
-    names, ids, dropped = [], set(), set()
+    names, ids, made_ids, dropped = [], set(), set(), set()
     for place, (call, entry, is_repeat) in enumerate(zip(reply.calls, echoed, _repeats(reply), strict=True)):
         if is_repeat:
             dropped.add(id(entry.item))
             continue
         if call.id in ids if _has_id(call) else provider.needs_call_ids:
-            call = replace(call, id=make_call_id(reply.id, place))
-            entry.id_holder[entry.id_key] = call.id
+            made = entry.id_holder[entry.id_key] = make_call_id(reply.id, place)
+            call = replace(call, id=made)
+            made_ids.add(made)
         if _has_id(call):
             ids.add(call.id)
         mended.calls.append(call)
@@ -43,7 +44,7 @@ def mend_calls(provider: Provider, reply: Reply) -> Reply:
     if dropped:
         siblings = echoed[0].siblings
         siblings[:] = [item for item in siblings if id(item) not in dropped]
-    mended.written_names = names
+    mended.written_names, mended.made_ids = names, reply.made_ids | made_ids
     return mended
 
 

@@ -39,6 +39,8 @@ class Reply:
     """The names that the model called, when `calls` has other ones."""
     strict: bool | None = None
     """Whether the request's tool list was rendered with `strict`, if that is known."""
+    made_ids: frozenset[str] = frozenset()
+    """The call ids that toolrail made up. They are not stored."""
     id: str | None = None
     """The API's own id for the reply. This field and those below are handed on in the `Turn`."""
     usage: dict[str, Any] | None = None

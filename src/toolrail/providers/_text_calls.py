@@ -66,7 +66,8 @@ def check_text(provider: Provider, reply: Reply, is_tool: Callable[[str], bool],
     text, calls = read
     for place, call in enumerate(calls):
         call.id = make_call_id(reply.id, place) if provider.needs_call_ids else None
-    return replace(reply, echo=provider.model_turn(text, calls), calls=calls, text=text)
+    made_ids = frozenset(call.id for call in calls if call.id)
+    return replace(reply, echo=provider.model_turn(text, calls), calls=calls, text=text, made_ids=made_ids)
 
 
 def _holds_call(text: str, is_tool: Callable[[str], bool]) -> bool:
@@ -136,7 +137,8 @@ def _read_xml(name: str, text: str, position: int) -> _Found:
 
 def _read_python(name: str, text: str, position: int) -> _Found:
     """Llama's `name(key=literal)`, rewritten as a dict for the argument parser. Nothing is evaluated."""
-    pieces, depth = [], 1
+    pieces: list[str] = []
+    depth = 1
     for token in _PYTHON_TOKEN.finditer(text, position):
         depth += (token[0] == "(") - (token[0] == ")")
         if not depth:

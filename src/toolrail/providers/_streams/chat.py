@@ -129,7 +129,10 @@ class ChatCollector(Collector):
         message |= {key: _merge_parts(message[key]) for key in _PART_LISTS if key in message}
         message |= {"content": self._joined_content(), "tool_calls": [call.entry() for call in self._calls]}
         choice = {"message": message, "finish_reason": self._reason}
-        return self._provider.read({"id": self._id, "usage": self._usage, "choices": [choice]})
+        reply = self._provider.read({"id": self._id, "usage": self._usage, "choices": [choice]})
+        sent_ids = {call.sent_id for call in self._calls}
+        reply.made_ids = frozenset(call.id for call in self._calls if call.id not in sent_ids)
+        return reply
 
     def _joined_content(self) -> str | list[dict[str, Any]] | None:
         """Mistral streams its reasoning as lists of parts, and then the answer as strings."""

@@ -73,11 +73,12 @@ def _latest_snapshot(pieces: list[str]) -> str:
 
 def without_repeats(text: str) -> str:
     """One object, if `text` is that object several times or beside `{}`. Otherwise `text`."""
-    objects, position = {}, 0
+    objects: dict[str, str] = {}
+    position = 0
     try:
         while (start := text.find("{", position)) >= 0 and not text[position:start].strip():
             _, position = _DECODER.raw_decode(text, start)
-            objects[canonical_arguments(text[start:position])] = text[start:position]
+            objects.setdefault(canonical_arguments(text[start:position]), text[start:position])
     except (ValueError, RecursionError):
         return text
     if len(objects) > 1:
