@@ -1,7 +1,7 @@
 """A service, and the state that it leaves in a store.
 
-The files in format_1/ stand for the stores that users have. Once released, they are never written again.
-For a new format, run `python -m tests.stores.stored_shop FOLDER` and keep both.
+The files in format_1/ and format_2/ stand for the stores that users have. Once released, they are never
+written again. For a new format, run `python -m tests.stores.stored_shop FOLDER` and keep both.
 """
 
 import json
@@ -9,11 +9,13 @@ import re
 import sqlite3
 import sys
 import tempfile
-from contextlib import closing
+from collections import namedtuple
+from contextlib import closing, contextmanager
 from datetime import date
 from decimal import Decimal
 from pathlib import Path
 
+import redis
 from pydantic import BaseModel
 
 from tests.redis_server import DURABLE, RedisServer
@@ -25,6 +27,8 @@ AGES = 3e9
 
 ANN = ToolContext(run_id="chat-1", user="ann", state={"tenant": "acme"})
 
+Stored = namedtuple("Stored", "url ids server")
+
 
 class Receipt(BaseModel):
     invoice: int
@@ -32,7 +36,7 @@ class Receipt(BaseModel):
     on: date
 
 
-def shop(store):
+def shop(store, tenant="main"):
     """Give an executor, and the list of what it has run."""
     registry, ran = Registry(), []
 
@@ -59,7 +63,9 @@ def shop(store):
         Budget(calls=2, per="user", names="scan"),
         Budget(calls=3, per="all", window=AGES, names="quote"),
     ]
-    return Executor(registry, store=store, approval_ttl=AGES, budget=budgets), ran
+    return Executor(
+        registry, store=store, tenant=tenant, approval_ttl=AGES, retention=AGES, budget=budgets
+    ), ran
 
 
 def refund(invoice):
@@ -83,7 +89,9 @@ def fill(store):
         for n, call in enumerate(calls)
     ]
     reply = {"type": "message", "role": "assistant", "stop_reason": "tool_use", "content": blocks}
-    return ids | {"turn": executor.answer_sync("anthropic", reply, ANN).id}
+    ids["turn"] = executor.answer_sync("anthropic", reply, ANN).id
+    executor.history_sync()  # Writes the records that were left for later.
+    return ids
 
 
 def dump_sqlite(path):
@@ -94,6 +102,7 @@ def dump_sqlite(path):
         names = ("application_id", "user_version")
         pragmas = [f"PRAGMA {name} = {database.execute(f'PRAGMA {name}').fetchone()[0]};" for name in names]
         script = "\n".join([*pragmas, *database.iterdump(), ""])
+    script = re.sub(r"X'(?:00){4096}'", "zeroblob(4096)", script)
     return re.sub(r"X'(\w*)'", as_text, script.replace(",Inf)", ",9e999)"))
 
 
@@ -106,13 +115,32 @@ def dump_redis(server):
             commands.append(["SET", key, server.command("GET", key)])
         elif kind == "hash":
             commands += (["HSET", key, *item] for item in server.command("HGETALL", key).items())
+        elif kind == "set":
+            commands.append(["SADD", key, *sorted(server.command("SMEMBERS", key))])
         else:
             members = server.command("ZRANGE", key, 0, -1)
             commands += (["ZADD", key, server.command("ZSCORE", key, each), each] for each in members)
     return commands
 
 
-def write_files(folder):
+@contextmanager
+def restored(files, kind, folder):
+    """Gives the URL of a store that holds what `write_files` wrote, the ids in it, and its Redis if any."""
+    ids = json.loads((files / "ids.json").read_text())[kind]
+    if kind == "sqlite":
+        with closing(sqlite3.connect(folder / "tools.db")) as database:
+            database.executescript((files / "sqlite.sql").read_text("utf-8") + "PRAGMA journal_mode = WAL")
+        yield Stored(f"sqlite:///{folder}/tools.db", ids, None)
+    else:
+        with RedisServer(folder, *DURABLE) as server:
+            with redis.Redis.from_url(server.url) as client, client.pipeline() as commands:
+                for command in json.loads((files / "redis.json").read_text()):
+                    commands.execute_command(*command)
+                commands.execute()
+            yield Stored(server.url + "?socket_timeout=20", ids, server)
+
+
+def write_files(folder, fill=fill):
     with tempfile.TemporaryDirectory() as scratch, RedisServer(scratch, *DURABLE) as server:
         ids = {"sqlite": fill(f"sqlite:///{scratch}/tools.db"), "redis": fill(server.url)}
         commands = ",\n".join(map(json.dumps, dump_redis(server)))

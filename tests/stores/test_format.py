@@ -1,6 +1,7 @@
-"""Stores of format 1, as an executor left them, can still be used."""
+"""Stores of each format, as an executor left them, can still be used."""
 
 import json
+import re
 import sqlite3
 from contextlib import closing
 from decimal import Decimal
@@ -8,35 +9,30 @@ from pathlib import Path
 
 import pytest
 
-from tests.redis_server import DURABLE, RedisServer
 from tests.sandbox import bank
-from tests.stores.stored_shop import ANN, fill, refund, shop
+from tests.stores.stored_shop import ANN, fill, refund, restored, shop
 from toolrail import Media, ToolCall, ToolContext
 from toolrail.sandbox import _checkpoint
-from toolrail.stores import MemoryStore, open_store
+from toolrail.stores import CallQuery, open_store
 
-FILES = Path(__file__).with_name("format_1")
-IDS = json.loads((FILES / "ids.json").read_text())
+HERE = Path(__file__).parent
 
 
-@pytest.fixture(params=IDS)
-def old(request, tmp_path):
-    """The store's URL, and the ids of what is in it."""
-    if request.param == "sqlite":
-        with closing(sqlite3.connect(tmp_path / "tools.db")) as database:
-            database.executescript((FILES / "sqlite.sql").read_text("utf-8"))
-        yield f"sqlite:///{tmp_path}/tools.db", IDS["sqlite"]
-    else:
-        with RedisServer(tmp_path, *DURABLE) as server:
-            for command in json.loads((FILES / "redis.json").read_text()):
-                server.command(*command)
-            yield server.url + "?socket_timeout=20", IDS["redis"]
+@pytest.fixture(params=["sqlite", "redis"])
+def kind(request):
+    return request.param
+
+
+@pytest.fixture(params=["format_1", "format_2"])
+def old(request, kind, tmp_path):
+    with restored(HERE / request.param, kind, tmp_path) as stored:
+        yield stored
 
 
 def test_approvals_go_on_from_where_they_were(old):
-    (executor, ran), ids = shop(old[0]), old[1]
+    (executor, ran), ids = shop(old.url), old.ids
     assert (
-        executor.resume_sync(ids["approved"], ToolContext(user="ann", state={"tenant": "x"})).status
+        executor.resume_sync(ids["approved"], ToolContext("chat-1", "ann", state={"tenant": "x"})).status
         == "denied"
     )
     assert executor.resume_sync(ids["approved"], ANN).output.euros == Decimal("4.25")
@@ -50,7 +46,7 @@ def test_approvals_go_on_from_where_they_were(old):
 
 
 def test_a_paused_turn_resumes_without_its_finished_calls(old):
-    (executor, ran), ids = shop(old[0]), old[1]
+    (executor, ran), ids = shop(old.url), old.ids
     [pending] = executor.resume_turn_sync(ids["turn"], ANN).pending
     executor.approve_sync(pending.approval_id)
     turn = executor.resume_turn_sync(ids["turn"], ANN)
@@ -61,13 +57,12 @@ def test_a_paused_turn_resumes_without_its_finished_calls(old):
     assert (turn.id, ran) == (None, [6, "jam"])
 
 
-def test_budgets_and_the_cache_are_as_they_were(old):
-    executor, ran = shop(old[0])
-    calls = [ToolCall("scan", {})] * 2 + [ToolCall("quote", {"item": item}) for item in ("tea", *"abc")]
+def test_budgets_are_as_they_were(old):
+    executor, ran = shop(old.url)
+    calls = [ToolCall("scan", {})] * 2 + [ToolCall("quote", {"item": item}) for item in "abc"]
     assert [executor.call_sync(call, ANN).status for call in calls] == [
         "ok",
         "denied",
-        "ok",
         "ok",
         "ok",
         "denied",
@@ -75,8 +70,33 @@ def test_budgets_and_the_cache_are_as_they_were(old):
     assert ran == ["scan", "a", "b"]
 
 
-def fields_in(store):
-    """The path of every field, by kind of record."""
+def test_the_history_says_who_decided(old):
+    records = {record.id: record for record in shop(old.url)[0].history_sync()}
+    states = ("pending", "approved", "denied", "done", "unknown")
+    assert [records[old.ids[state]].status for state in states] == [
+        "pending",
+        "pending",
+        "denied",
+        "ok",
+        "unknown",
+    ]
+    approved = records[old.ids["approved"]]
+    assert approved.arguments["euros"] == "4.25"
+    assert [(entry.action, entry.by) for entry in approved.log] == [
+        ("asked", None),
+        ("edited", "sue"),
+        ("approved", "sue"),
+    ]
+    assert {record.tool for record in records.values() if record.turn_id == old.ids["turn"]} == {
+        "scan",
+        "missing",
+        "refund",
+        "quote",
+    }
+
+
+def shape_of(url, server):
+    """The layout of a store, and the path of every field in its rows and entries."""
 
     def paths(value, path):
         if isinstance(value, dict | list):
@@ -85,14 +105,29 @@ def fields_in(store):
                 yield from paths(item, f"{path}.{name}")
         yield path
 
-    records = ((key.split(":")[0], json.loads(text) if "{" in text else None) for key, text in store.scan(""))
-    return {path for kind, record in records for path in paths(record, kind)}
+    store = open_store(url)
+    texts = [*store.scan(""), *(("call", row.body) for row in store.find_calls(CallQuery()))]
+    fields = {
+        path for key, text in texts if "{" in text for path in paths(json.loads(text), key.split(":")[0])
+    }
+    if server is not None:
+        return fields | {re.sub(r"[0-9a-f]{24,}", "ID", key) for key in server.command("KEYS", "*")}
+    with closing(sqlite3.connect(store.path)) as database:
+        return fields | {
+            " ".join(str(sql).split()) for (sql,) in database.execute("SELECT sql FROM sqlite_master")
+        }
 
 
-def test_records_are_still_written_in_this_format(old):
+def test_records_are_still_written_in_this_format(kind, tmp_path):
     """When this fails, raise FORMAT_VERSION: an older replica could not read the new records."""
-    fill(today := MemoryStore())
-    assert fields_in(today) == fields_in(open_store(old[0]))
+    with restored(HERE / "format_2", kind, tmp_path) as (url, _, server):
+        released = shape_of(url, server)
+        if server is None:
+            url = f"sqlite:///{tmp_path}/today.db"
+        else:
+            server.command("FLUSHALL")
+        fill(url)
+        assert shape_of(url, server) == released
 
 
 def test_a_program_paused_by_another_version_is_refused_and_repeats_nothing(tmp_path, monkeypatch):

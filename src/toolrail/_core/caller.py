@@ -61,17 +61,19 @@ def carries_state(fn: Any) -> bool:
     return not inspect.isclass(fn)
 
 
+def why_stateful(spec: ToolSpec) -> str | None:
+    """Why a tool may have been made for one tenant, if it may."""
+    if carries_state(spec.interface.fn):
+        return "is a method, a callable object, a closure or a partial"
+    if any(map(carries_state, spec.inject.values())):
+        return "has an injector that is a method, a callable object, a closure or a partial"
+    return None if Canonical(dict(spec.fixed)).is_data else "has a fixed value with no JSON form"
+
+
 def require_tenant(spec: ToolSpec) -> None:
     """Registries that were each made for one tenant look alike in a store, unless they name it."""
-    if carries_state(spec.interface.fn):
-        holder = "is a method, a callable object, a closure or a partial"
-    elif any(map(carries_state, spec.inject.values())):
-        holder = "has an injector that is a method, a callable object, a closure or a partial"
-    elif not Canonical(dict(spec.fixed)).is_data:
-        holder = "has a fixed value with no JSON form"
-    else:
-        return
-    raise ToolDefinitionError(
-        f"Tool {spec.name!r} {holder}, so it may be one tenant's, in a store that others share. "
-        'Name the tenant: Executor(tenant="main") if there is only one, or tenant=lambda ctx: ...'
-    )
+    if holder := why_stateful(spec):
+        raise ToolDefinitionError(
+            f"Tool {spec.name!r} {holder}, so it may be one tenant's, in a store that others share. "
+            'Name the tenant: Executor(tenant="main") if there is only one, or tenant=lambda ctx: ...'
+        )

@@ -327,6 +327,13 @@ class Executor(Settings):
     def settle_sync(self, id: str, *, ran: bool, output: Any = None, by: str | None = None) -> Approval:
         return self._review.settle(id, ran, output, as_name(by, "by="))
 
+    async def assign(self, id: str, tenant: str, by: str | None = None) -> Approval:
+        """Say whose an approval from a store of format 1 is, where that can no longer be checked."""
+        return await self._on_store(self.assign_sync, id, tenant, by)
+
+    def assign_sync(self, id: str, tenant: str, by: str | None = None) -> Approval:
+        return self._review.assign(id, as_name(tenant, "The tenant"), as_name(by, "by="))
+
     async def prune(self, older_than: float) -> int:
         """Delete the records of calls that have ended and are older than so many seconds. Gives the count."""
         return await self._on_store(self.prune_sync, older_than)

@@ -8,6 +8,7 @@ from typing import Any
 from toolrail._core import resuming
 from toolrail._core.digests import Canonical, digest
 from toolrail._core.failures import log_failure
+from toolrail._core.ledger.format_1 import Unassigned
 from toolrail._core.ledger.ledger import Ledger
 from toolrail._core.pipeline import Pipeline
 from toolrail._core.settings import Settings
@@ -99,6 +100,8 @@ class PausedTurns:
             try:
                 await inject(call)
                 resuming.check_resume(call, call.record)
+            except Unassigned as error:
+                raise ApprovalError(str(error)) from None
             except Exception as error:
                 if not isinstance(error, CallError):
                     log_failure(call, "An injector", error)

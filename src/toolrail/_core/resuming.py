@@ -51,9 +51,10 @@ def request_of(record: Record) -> ToolCall:
 def check_resume(call: CallState, record: Record) -> None:
     """Raise unless `call` may go on from `record`, or be given its outcome."""
     _check_caller(call, record)
-    if record.format_1 is not None:
-        return format_1.check_binding(call, record)
-    check_binding(call, record)
+    if record.format_1 is None:
+        check_binding(call, record)
+    elif not format_1.is_bound_to(call, record):
+        raise not_the_callers()
 
 
 def check_key(call: CallState, record: Record) -> None:
@@ -92,8 +93,8 @@ def check_rebuilt(call: CallState, record: Record) -> None:
 
 def _check_caller(call: CallState, record: Record) -> None:
     caller = call.caller
-    if record.format_1 is not None:
-        return format_1.check_caller(call, record)
+    if record.format_1 is not None and format_1.is_callers(call, record):
+        return
     # A key belongs to a user, so its outcome can be collected in a later run. Only its own run can run it.
     is_other_run = caller.run_id != record.run_id and not (call.request.key and record.state in CLOSED)
     if (caller.tenant, caller.user) != (record.tenant, record.user) or is_other_run:

@@ -2,10 +2,16 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Sequence
+from hashlib import sha256
 from typing import ClassVar, NamedTuple
 
 FORMAT_VERSION = 2
 """Covers a store's layout and the records that toolrail keeps in it."""
+
+ONLY_TENANT = "main"
+"""Has the counters and migrated records of an executor with no tenant, so that naming it loses nothing."""
+
+_LONGEST_COLUMN = 300
 
 
 class Charge(NamedTuple):
@@ -56,6 +62,16 @@ class CallRow(NamedTuple):
     """From this time the row counts as absent, and the store frees it. None while the call is open."""
     pinned_until: float | None = None
     """`delete_calls` spares it until this time."""
+
+
+def column(text: str | None) -> str | None:
+    """Text as every database can hold and index it. Different texts stay different."""
+    if text is None or (len(text) <= _LONGEST_COLUMN and text.isprintable() and "\\" not in text):
+        return text
+    escaped = text.encode("unicode_escape").decode()
+    if len(escaped) <= _LONGEST_COLUMN:
+        return escaped
+    return f"{escaped[:200]}\\{sha256(escaped.encode()).hexdigest()}"
 
 
 class CallWrite(NamedTuple):

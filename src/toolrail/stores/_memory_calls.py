@@ -38,7 +38,9 @@ class MemoryCalls:
             ids = [*self._open, *(() if is_open else self._closed)]
         rows = [row for row in map(self.get, list(ids)) if row and _fits(row, query)]
         pick = nlargest if query.newest_first else nsmallest
-        return pick(len(rows) if query.limit is None else query.limit, rows, key=lambda row: (row.created, row.id))
+        return pick(
+            len(rows) if query.limit is None else query.limit, rows, key=lambda row: (row.created, row.id)
+        )
 
     def write(self, write: CallWrite) -> bool:
         row = write.row

@@ -4,6 +4,8 @@ import json
 import logging
 import secrets
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import closing
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -15,10 +17,12 @@ from toolrail.stores._base import FORMAT_VERSION, CallQuery, CallRow, CallWrite,
 from toolrail.stores._options import CACHE_BYTES, CACHE_ENTRIES, require_positive
 from toolrail.stores._redis_link import RedisLink, Unreachable, milliseconds
 from toolrail.stores._redis_server import check_server, identify, is_durable
+from toolrail.stores._redis_upgrade import UNFINISHED, upgrade
 
 logger = logging.getLogger("toolrail")
 
 _LARGEST_TOTAL = 2**63 - 1
+_UPGRADE_TIMEOUT = 30
 
 
 class RedisStore(Store):
@@ -38,7 +42,7 @@ class RedisStore(Store):
         cache_bytes: int = CACHE_BYTES,
     ) -> None:
         require_positive(timeout=timeout, cache_entries=cache_entries, cache_bytes=cache_bytes)
-        self._link = RedisLink(url, prefix, timeout, _greet)
+        self._link = RedisLink(url, prefix, timeout, partial(_greet, url))
         self._client = self._link.client
         self.prefix = self._link.prefix
         self._cache_bounds = (cache_entries, cache_bytes)
@@ -187,7 +191,7 @@ class RedisStore(Store):
         self._link.close()
 
 
-def _greet(prefix: str, connection: Any) -> None:
+def _greet(url: str, prefix: str, connection: Any) -> None:
     """Check each new connection, since the server behind an address can change."""
 
     def ask(*command: object) -> Any:
@@ -198,9 +202,14 @@ def _greet(prefix: str, connection: Any) -> None:
         connection.on_connect()
         check_server(dict(line.split(":", 1) for line in ask("INFO").splitlines() if ":" in line))
         key = f"{prefix}:format"
-        if ask("GET", key) is None:
+        if (version := ask("GET", key)) is None:
             ask("SET", key, FORMAT_VERSION, "NX")
-        if (version := ask("GET", key)) != str(FORMAT_VERSION):
+            version = ask("GET", key)
+        if version in UNFINISHED:
+            with closing(RedisLink(url, prefix, _UPGRADE_TIMEOUT, least_timeout=_UPGRADE_TIMEOUT)) as link:
+                upgrade(link)
+            version = ask("GET", key)
+        if version != str(FORMAT_VERSION):
             raise StoreError(
                 f"The Redis keys under {prefix!r} are of format {version!r:.20}, and this toolrail reads "
                 f"format {FORMAT_VERSION}. Upgrade toolrail, or use another prefix."

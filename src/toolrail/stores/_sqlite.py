@@ -16,20 +16,13 @@ from toolrail.stores._base import CallQuery, CallRow, CallWrite, Charge, Store
 from toolrail.stores._limiter import ConnectionLimiter
 from toolrail.stores._options import CACHE_BYTES, CACHE_ENTRIES, require_positive
 from toolrail.stores._sqlite_file import SQLiteFile
+from toolrail.stores._sqlite_layout import decode, encode
 
 T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
 
 _CHANGES_BETWEEN_SWEEPS = 128
 _ROWS_A_BATCH = 256
-
-
-def _encode(text: str) -> bytes:
-    return text.encode(errors="surrogatepass")
-
-
-def _decode(data: bytes) -> str:
-    return data.decode(errors="surrogatepass")
 
 
 def _expiry(now: float, ttl: float | None) -> float:
@@ -131,10 +124,10 @@ class SQLiteStore(Store, ForkAware):
             query = query._replace(after=after)
 
     def add_members(self, key: str, members: Collection[str], limit: int, ttl: float) -> None:
-        self._write(_add_members, _encode(key), members, limit, ttl)
+        self._write(_add_members, encode(key), members, limit, ttl)
 
     def has_members(self, key: str, members: Sequence[str]) -> list[bool]:
-        return self._read(_has_members, _encode(key), members)
+        return self._read(_has_members, encode(key), members)
 
     def get(self, key: str) -> str | None:
         return self._read(_text, "entries", key)
@@ -143,7 +136,7 @@ class SQLiteStore(Store, ForkAware):
         return self._write(_swap, key, old, new, ttl)
 
     def scan(self, prefix: str) -> Iterator[tuple[str, str]]:
-        return ((_decode(key), _decode(text)) for key, text in self._read(_scan, _encode(prefix)))
+        return ((decode(key), decode(text)) for key, text in self._read(_scan, encode(prefix)))
 
     def charge(self, charges: Sequence[Charge]) -> int | None:
         return self._write(_charge, charges)
@@ -152,7 +145,7 @@ class SQLiteStore(Store, ForkAware):
         return self._read(_text, "cached", key)
 
     def cache(self, key: str, text: str, ttl: float) -> None:
-        self._write(self._cache, _encode(key), _encode(text), ttl, durable=False)
+        self._write(self._cache, encode(key), encode(text), ttl, durable=False)
 
     def _cache(self, database: sqlite3.Connection, now: float, key: bytes, data: bytes, ttl: float) -> None:
         database.execute("DELETE FROM cached WHERE key = ?", (key,))
@@ -198,8 +191,8 @@ class SQLiteStore(Store, ForkAware):
 
 def _text(database: sqlite3.Connection, now: float, table: str, key: str) -> str | None:
     query = f"SELECT text FROM {table} WHERE key = ? AND expires > ?"
-    rows = database.execute(query, (_encode(key), now)).fetchall()
-    return _decode(rows[0][0]) if rows else None
+    rows = database.execute(query, (encode(key), now)).fetchall()
+    return decode(rows[0][0]) if rows else None
 
 
 def _swap(
@@ -208,10 +201,10 @@ def _swap(
     if _text(database, now, "entries", key) != old:
         return False
     if new is None:
-        database.execute("DELETE FROM entries WHERE key = ?", (_encode(key),))
+        database.execute("DELETE FROM entries WHERE key = ?", (encode(key),))
     else:
         database.execute(
-            "REPLACE INTO entries VALUES (?, ?, ?)", (_encode(key), _encode(new), _expiry(now, ttl))
+            "REPLACE INTO entries VALUES (?, ?, ?)", (encode(key), encode(new), _expiry(now, ttl))
         )
     return True
 
@@ -253,7 +246,7 @@ def _charge(database: sqlite3.Connection, now: float, charges: Sequence[Charge])
 
 def _apply(database: sqlite3.Connection, charge: Charge, now: float) -> bool:
     """Add one charge, and say whether it fits. The caller rolls back if it does not."""
-    name = (_encode(charge.key), charge.window is not None)
+    name = (encode(charge.key), charge.window is not None)
     rows = database.execute(
         "SELECT id, total, expires FROM totals WHERE key = ? AND sliding = ?", name
     ).fetchall()

@@ -4,8 +4,10 @@ import sqlite3
 from pathlib import Path
 
 from toolrail._data.errors import StoreError
-from toolrail.stores._base import FORMAT_VERSION
-from toolrail.stores._sqlite_calls import CALLS_LAYOUT
+from toolrail._runtime import clock
+from toolrail.stores._base import FORMAT_VERSION, CallWrite
+from toolrail.stores._format_1 import convert
+from toolrail.stores._sqlite_calls import CALLS_LAYOUT, index_recent, write_calls
 
 _APPLICATION_ID = int.from_bytes(b"TRAL")
 
@@ -41,6 +43,14 @@ _LAYOUT = (
 )
 
 
+def encode(text: str) -> bytes:
+    return text.encode(errors="surrogatepass")
+
+
+def decode(data: bytes) -> str:
+    return data.decode(errors="surrogatepass")
+
+
 def read_format(database: sqlite3.Connection, path: Path) -> int:
     """Give the store's format, or 0 for an empty database. Raise for a file that this toolrail cannot use."""
     [(application, version, tables)] = database.execute(
@@ -51,7 +61,7 @@ def read_format(database: sqlite3.Connection, path: Path) -> int:
         return 0
     if application != _APPLICATION_ID:
         raise StoreError(f"{path} is another program's database. Give the store a file of its own.")
-    if version != FORMAT_VERSION:
+    if version not in (1, FORMAT_VERSION):
         raise StoreError(
             f"{path} is a store of format {version}, and this toolrail reads format {FORMAT_VERSION}. "
             "Upgrade toolrail, or use another file."
@@ -61,6 +71,25 @@ def read_format(database: sqlite3.Connection, path: Path) -> int:
 
 def lay_out(database: sqlite3.Connection, path: Path) -> None:
     """Bring the file to today's format. The caller holds a write transaction."""
-    if read_format(database, path) != FORMAT_VERSION:
+    found = read_format(database, path)
+    if found != FORMAT_VERSION:
         for statement in _LAYOUT:
             database.execute(statement)
+    if found == 1:
+        _migrate(database, clock.now())
+
+
+def _migrate(database: sqlite3.Connection, now: float) -> None:
+    """No table keeps its name, so an old replica that is still connected can neither read nor write."""
+    old = database.execute("SELECT key, text, expires FROM records WHERE expires > ?", (now,)).fetchall()
+    rows, entries = convert({decode(key): (decode(text), expires) for key, text, expires in old}, now)
+    write_calls(database, now, [CallWrite(row) for row in rows])
+    index_recent(database)
+    database.executemany(
+        "INSERT INTO entries VALUES (?, ?, ?)",
+        [(encode(key), encode(text), expires) for key, (text, expires) in entries.items()],
+    )
+    database.execute("INSERT INTO totals SELECT * FROM counters")
+    database.execute("INSERT INTO amounts SELECT * FROM charges")
+    for table in ("records", "charges", "counters", "cache", "cache_size"):
+        database.execute(f"DROP TABLE {table}")

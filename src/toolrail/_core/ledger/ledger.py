@@ -25,6 +25,8 @@ class Ledger:
     def __init__(self, store: Store) -> None:
         self.store = store
         self.writer = Writer(store)
+        self.migrated_tools: frozenset[str] | None = None if store.shared else frozenset()
+        """The tools with open records from store format 1. None until the store has been asked."""
         self.watched: set[str] = set()
         """With no store: the tools that had an unknown outcome or were disabled. Others skip the ledger."""
 

@@ -10,13 +10,13 @@ A record that waits (pending, ready, held or paused) expires in the end.
 
 import json
 from collections.abc import Mapping, Sequence
-from hashlib import sha256
 from types import MappingProxyType
 from typing import Any, Literal, Self
 
 from toolrail._data.errors import StoreError
 from toolrail._runtime import clock
 from toolrail.stores import FORMAT_VERSION, CallRow
+from toolrail.stores._base import ONLY_TENANT, column
 
 State = Literal[
     "new", "pending", "ready", "held", "paused", "running", "unknown", "done", "denied", "expired", "alias"
@@ -59,7 +59,6 @@ MOVES: dict[str, tuple[tuple[State, ...], tuple[State, ...]]] = {
 }
 
 _STATUS: dict[State, str | None] = {**dict.fromkeys(WAITING, "pending"), "expired": "denied", "alias": None}
-_LONGEST_COLUMN = 300
 _NOTHING: Mapping[str, Any] = MappingProxyType({})
 
 _encode = json.JSONEncoder(check_circular=False, separators=(",", ":")).encode
@@ -153,6 +152,11 @@ class Record:
         return self.revision > 0
 
     @property
+    def listed_under(self) -> str | None:
+        """The tenant whose executor lists it. Naming the only tenant must not hide what was migrated."""
+        return ONLY_TENANT if self.tenant is None and self.format_1 is not None else self.tenant
+
+    @property
     def changed_at(self) -> float:
         return float(self.log[-1][0])
 
@@ -165,6 +169,10 @@ class Record:
         twin = object.__new__(type(self))
         twin.__dict__ = fields
         return twin
+
+    def noted(self, action: str, by: str | None, details: Any) -> Self:
+        """With an entry in its log that moves it nowhere."""
+        return self.changed(log=[*self.log, [clock.now(), action, by, details]])
 
     def moved(
         self, action: str, state: State, by: str | None = None, details: Any = None, **changes: Any
@@ -201,7 +209,7 @@ class Record:
             self.created,
             column(self.tool) or "",
             _encode({"format": FORMAT_VERSION, **self.__dict__}),
-            column(self.tenant),
+            column(self.listed_under),
             column(self.user),
             column(self.run_id),
             self.result_status,
@@ -225,16 +233,6 @@ class Record:
         if version != FORMAT_VERSION:
             raise StoreError(f"A record in the store has format {version}. Upgrade toolrail to read it.")
         return cls(**fields).changed(due=row.due)  # a renewed lease changes only the column
-
-
-def column(text: str | None) -> str | None:
-    """Text as every database can hold and index it. Different texts stay different."""
-    if text is None or (len(text) <= _LONGEST_COLUMN and text.isprintable() and "\\" not in text):
-        return text
-    escaped = text.encode("unicode_escape").decode()
-    if len(escaped) <= _LONGEST_COLUMN:
-        return escaped
-    return f"{escaped[:200]}\\{sha256(escaped.encode()).hexdigest()}"
 
 
 def _topic(record: Record, action: str, state: State) -> str | None:

@@ -5,9 +5,10 @@ from datetime import datetime
 from typing import Any, TypedDict, get_args
 
 from toolrail._core.caller import as_name
+from toolrail._core.ledger import format_1
 from toolrail._core.ledger.decisions import EditCheck, decided, settled
 from toolrail._core.ledger.ledger import Ledger
-from toolrail._core.ledger.record import Record, column
+from toolrail._core.ledger.record import Record
 from toolrail._core.ledger.views import (
     Approval,
     ApprovalStatus,
@@ -20,6 +21,7 @@ from toolrail._data.approvers import Decision
 from toolrail._data.errors import ApprovalError
 from toolrail._runtime import clock
 from toolrail.stores import ANY, CallQuery
+from toolrail.stores._base import column
 
 HISTORY_PAGE = 100
 
@@ -68,12 +70,14 @@ class Review:
         record = self._ledger.find(record_id)
         if record is not None and record.state == "alias":
             record = self._ledger.find(record.repeat_of or "")
-        if record is None or self._tenant not in (None, record.tenant):
+        if record is None or self._tenant not in (None, record.listed_under):
             raise ApprovalError(f"There is no approval {record_id!r} in the store.")
         return record
 
     def decide(self, record_id: str, decision: Decision, version: int | None = None) -> Approval:
         before = self.record(record_id)
+        if before.format_1 is not None and before.state == "paused":  # a program's id stood for its call's
+            before = self.record(before.waits_for or "")
         after = self._ledger.update(before, lambda now: decided(now, decision, version, self._check_edits))
         if after.state != before.state:
             self._on_decision(after)
@@ -83,6 +87,14 @@ class Review:
         return approval_of(
             self._ledger.update(self.record(record_id), lambda now: settled(now, ran, output, by))
         )
+
+    def assign(self, record_id: str, tenant: str | None, by: str | None) -> Approval:
+        if not tenant or self._tenant not in (None, tenant):
+            raise ApprovalError("assign() takes a tenant's name, and an executor of one tenant only its own.")
+        record = self._ledger.update(self.record(record_id), lambda now: format_1.assigned(now, tenant, by))
+        if record.parent is not None:
+            self.assign(record.parent, tenant, by)
+        return approval_of(record)
 
     def prune(self, older_than: float) -> int:
         self._ledger.catch_up()

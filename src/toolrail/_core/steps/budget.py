@@ -18,6 +18,7 @@ from toolrail._data.calls import ToolResult
 from toolrail._data.errors import BudgetExceeded, ToolDefinitionError
 from toolrail._tools.spec import ToolSpec
 from toolrail.stores import Charge, Store
+from toolrail.stores._base import ONLY_TENANT
 
 Scope = Literal["run", "user", "tenant", "tool", "all"]
 
@@ -25,8 +26,6 @@ UNITS_PER_COST = 1_000_000
 """Costs are counted in whole millionths, so that sums are exact."""
 MAX_LIMIT = 10**12
 RUN_IDLE_SECONDS = 30 * 86_400
-ONLY_TENANT = "main"
-"""Has the counters of an executor with no tenant, so that naming it starts no budget afresh."""
 
 _EXACT = Context(prec=40, traps=[])  # the thread's own context may round to a few digits
 

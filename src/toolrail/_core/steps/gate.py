@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 from toolrail._core import resuming
 from toolrail._core.failures import log_failure, policy_failure
 from toolrail._core.lease import poll_pauses
+from toolrail._core.ledger import format_1
 from toolrail._core.ledger.claim import Claim
 from toolrail._core.ledger.ledger import NEW_EPOCH
 from toolrail._core.ledger.outcomes import unpack_result
@@ -86,6 +87,10 @@ class Gate:
             raise call.invalid
         if self._switches.is_off(call):
             raise notices.disabled(call.name)
+        migrated = self._ledger.migrated_tools
+        if (migrated is None or call.name in migrated) and (self._screens or not self._idempotent):
+            with suppress(StoreError) if self._idempotent else nullcontext():
+                await self._stored(call, format_1.link_equal_calls, call, self._ledger)
         question = await self._approval.screen(call) if self._screens else None
         if call.stopped and not self._idempotent and (question is None or self._approval.approver is None):
             raise notices.skipped(call.name)
@@ -383,7 +388,7 @@ class Gate:
             "match": self._match(draft),
             "likeness": draft.likeness,
         }
-        return record.moved("started", "running", once=once, before=before, **ran)
+        return record.moved("started", "running", once=once, before=before, tenant=draft.tenant, **ran)
 
     def _match(self, draft: Record) -> str | None:
         return None if self._idempotent and not self._screens else draft.match
