@@ -29,9 +29,10 @@ def encode_writes(writes: Sequence[CallWrite]) -> list[str]:
     for row, check_match, ignore, _ in writes:
         columns = {name: value for name, value in zip(row._fields, row, strict=True) if value is not None}
         columns["position"] = position(row.created, row.id)
-        body, due = columns.pop("body"), columns.pop("due", "")
+        del columns["body"]
+        due = columns.pop("due", "")
         spared = _json(dict.fromkeys([row.id, *ignore], 1)) if check_match else ""
-        arguments += (_json(columns), str(due), body, spared)
+        arguments += (_json(columns), str(due), row.body, spared)
     return arguments
 
 

@@ -221,6 +221,7 @@ class StoreContract:
         rows = [
             _row(
                 f"{pick(range(16**6)):06x}{number}",
+                1,
                 created=pick(times),
                 tool=pick(["pay", "mail"]),
                 due=pick([None, *times]),
