@@ -83,3 +83,80 @@ def test_names_are_made_legal_without_collisions():
     for name in given:
         with pytest.raises(ToolDefinitionError, match="already has"):
             registry.wrap_schema(name, "d", {}, dict)
+
+
+def shown(body):
+    spec = raw({"properties": {"x": body}})
+    return spec.json_schema()["properties"]["x"], spec.notes
+
+
+@pytest.mark.parametrize(
+    ("written", "meant"),
+    [
+        ({"type": "int"}, {"type": "integer"}),
+        ({"type": "String"}, {"type": "string"}),
+        ({"type": ["float", None]}, {"type": ["number", "null"]}),
+        ({"type": "any"}, {}),
+        ("string", {"type": "string"}),
+        ([], {}),
+        ({"type": "object", "properties": [], "anyOf": []}, {"type": "object"}),
+        ({"description": None, "enum": None, "default": None}, {"default": None}),
+        ({"description": 7, "examples": {"a": 1}}, {}),
+        ({"maxLength": "10", "minimum": "-0.5"}, {"maxLength": 10, "minimum": -0.5}),
+        ({"additionalProperties": "false"}, {"additionalProperties": False}),
+        ({"required": "a"}, {"required": ["a"]}),
+        ({"required": ["a", "a"]}, {"required": ["a"]}),
+        (
+            {"properties": {"a": {"required": True}, "b": {"required": False}}},
+            {"properties": {"a": {}, "b": {}}, "required": ["a"]},
+        ),
+        ({"type": "array", "enum": ["a"]}, {"type": "array", "items": {"enum": ["a"]}}),
+        ({"pattern": r"^[\w-.]+$"}, {"pattern": r"^[\w\-.]+$"}),
+        ({"pattern": r"^{\d{2}}\Z"}, {"pattern": r"^\{\d{2}\}$"}),
+        ({"pattern": "/^a$/"}, {"pattern": "^a$"}),
+    ],
+)
+def test_a_mistake_with_one_reading_is_mended_with_a_note(written, meant):
+    schema, notes = shown(written)
+    assert schema == meant and notes
+    assert shown(meant) == (meant, ())
+
+
+@pytest.mark.parametrize("pattern", ["^/a/$", "/files/"])
+def test_a_pattern_is_not_mended_if_it_can_match(pattern):
+    assert shown({"pattern": pattern}) == ({"pattern": pattern}, ())
+
+
+@pytest.mark.parametrize(
+    "written", [{"minimum": "low"}, {"enum": "a,b"}, {"pattern": "*.txt"}, {"required": [1]}, {"$ref": 1}, 7]
+)
+def test_any_other_mistake_raises_at_definition(written):
+    with pytest.raises(ToolDefinitionError, match="Tool 'trip'"):
+        shown(written)
+
+
+def test_required_on_a_parameter_is_enforced():
+    spec = raw({"properties": {"user": {"required": True}, "query": {"required": False}}})
+    assert output(spec, {"user": "ola"}) == {"user": "ola"} and is_refused(spec, {"query": "a"})
+
+
+def test_the_normal_form():
+    written = {
+        "$schema": "http://json-schema.org/draft-07/schema#",
+        "properties": {"a": {"$ref": "#/components/schemas/A", "description": "Kept.", "maximum": 0}},
+        "components": {"schemas": {"A": {"$ref": "#/definitions/B"}}},
+        "definitions": {"B": {"type": "integer"}, "Unused": {"type": "no such type"}},
+    }
+    before = json.dumps(written)
+    assert raw(written).json_schema() == {
+        "type": "object",
+        "properties": {"a": {"$ref": "#/$defs/A", "description": "Kept."}},  # draft 7 ignores `maximum` here
+        "additionalProperties": False,
+        "$defs": {"A": {"$ref": "#/$defs/B"}, "B": {"type": "integer"}},
+    }
+    assert json.dumps(written) == before
+
+
+def test_an_invalid_result_schema_is_left_out_with_a_note():
+    spec = raw(fn=lambda **arguments: 1, result_schema={"$ref": "other.json"})
+    assert spec.result_schema() is None and "result schema is left out" in spec.notes[0]

@@ -1,15 +1,18 @@
 import datetime as dt
 import json
 import logging
+import subprocess
+import sys
 import uuid
 from collections import OrderedDict
 from decimal import Decimal
+from inspect import Parameter, Signature
 from types import MappingProxyType
 from typing import Annotated, Any, Literal
 
 import numpy as np
 import pytest
-from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, SecretStr, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, RootModel, SecretStr, model_validator
 
 from tests.values.models import (
     Card,
@@ -26,7 +29,7 @@ from tests.values.models import (
 )
 from tests.values.parsing import parse, parser_for, parser_of, refusal
 from toolrail import InvalidArguments, ToolError
-from toolrail._arguments.json_input import MAX_DEPTH, MAX_SIZE
+from toolrail._arguments.limits import MAX_DEPTH, MAX_SIZE
 
 DAY = dt.date(2031, 3, 9)
 PADDING = "x" * 10_000
@@ -47,6 +50,7 @@ def trains(line: str, count: int = 4, *, since: dt.date | None = None):
         (str, '{"a": 1}', '{"a": 1}'),
         (str, "NaN Infinity 1e999 true", "NaN Infinity 1e999 true"),
         (str | None, "null", "null"),
+        (dt.date | str | None, "None", "None"),
         (float | str | None, "null", "null"),
         (int | str, "40", "40"),
         (list[str] | str, '["a"]', '["a"]'),
@@ -83,7 +87,11 @@ def test_valid_input_passes_with_no_repair(annotation, given, expected, repair):
         (bool, "False", False),
         (int | None, "null", None),
         (dt.date | None, "null", None),
+        (dt.date | None, "None", None),
+        (dt.datetime | None, "NULL", None),
+        (list[dt.time | None], ["none"], [None]),
         (Decimal | None, "null", None),
+        (Decimal | None, "None", None),
         (list[uuid.UUID | None], ["null"], [None]),
         (list[int], "[4, 5]", [4, 5]),
         (list[int], "(4, 5,)", [4, 5]),
@@ -145,6 +153,8 @@ def test_one_reading_is_repaired_and_recorded(annotation, given, expected):
         (list[int], 4),
         (dt.datetime, "20310309"),
         (dt.datetime, ".5"),
+        (dt.datetime, "1.5e9"),
+        (dt.datetime, "-1.5E-3"),
         (list[dt.date], ["0"]),
         (dt.date, 86400),
         (Literal["kb", "KB"], "Kb"),
@@ -177,6 +187,68 @@ def test_a_number_that_is_not_finite_never_becomes_none(number, annotation):
 @pytest.mark.parametrize("key", ["nan", "inf", "-inf", "Infinity", "1e999"])
 def test_a_key_that_is_not_finite_is_refused(key):
     assert "the key should be a finite number" in refusal(parser_for(dict[float, int]), {"x": {key: 1}})
+
+
+@pytest.mark.parametrize("word", ["null", "None"])
+def test_a_null_word_for_a_date_with_a_default(word):
+    def tool(day: dt.date = DAY): ...
+
+    assert parse(parser_of(tool), {"day": word}) == ({}, ("day: took null to mean the default",))
+
+
+@pytest.mark.parametrize(
+    "given", ["tomorrow", "9/3/2031", "March 9, 2031", "2031-02-30", "", "None", "930", 930]
+)
+@pytest.mark.parametrize(
+    ("annotation", "form"),
+    [
+        (dt.date, "a date like 2031-03-09"),
+        (dt.datetime, "a date and time like 2031-03-09T14:30:00Z"),
+        (dt.time, "a time like 14:30:00"),
+        (dt.timedelta, "a duration like P1DT2H30M"),
+    ],
+)
+def test_a_bad_date_is_answered_with_the_form(annotation, form, given):
+    assert f"- x[0]: expected {form}" in refusal(parser_for(list[annotation]), {"x": [given]})
+
+
+@pytest.mark.parametrize("padding", ["", PADDING], ids=["short", "long"])
+@pytest.mark.parametrize(
+    "members",
+    [
+        '"a": 1, "a": 2',
+        r'"a": 1, "a": 2, "text": "\u003a"',
+        '"a": 1, "a": 2, "text": "a: \\"b\\""',
+        '"counts": {"1": 1, "1": 2}',
+        '"counts": {"1": 1, "01": 2}',
+        '"counts": {"1.000": 1}',
+        '"lines": [{"sku": "a", "sku": "b"}]',
+        '"a": 1, "a": 2, "ids": [7]',
+        r'"when": "\u0031\u0032"',
+    ],
+)
+def test_what_a_fast_parser_would_pass_over_is_refused(members, padding):
+    types = {"a": int, "text": str, "counts": dict[int, int], "lines": list[Line], "when": dt.datetime}
+    types |= {"ids": list[RootModel[int]], "padding": str}
+    text = f'{{{members}, "padding": "{padding}"}}'
+
+    def tool(**arguments): ...
+
+    tool.__signature__ = Signature(
+        [Parameter(name, Parameter.KEYWORD_ONLY, annotation=types[name]) for name in json.loads(text)]
+    )
+    assert "unknown name" not in refusal(parser_of(tool), text)
+
+
+def test_a_valid_call_loads_no_repair_code():
+    program = """
+import sys, toolrail
+def add(a: int, b: float): ...
+parse = toolrail.Registry().wrap(add).parser.parse
+assert parse('{"a": 1, "b": 2}') == parse({"a": 1, "b": 2})
+assert not [name for name in sys.modules if name.endswith((".review", ".repair", "jsonschema_rs"))]
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)
 
 
 def test_a_decimal_keeps_every_digit():

@@ -4,41 +4,27 @@ The reading is generous on purpose: a keyword that it does not follow allows any
 certainly invalid, and is safe to repair or refuse. The validator has the last word on everything else.
 """
 
-import re
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from itertools import chain, count, repeat
 from typing import Any
-from urllib.parse import unquote
+
+from toolrail._arguments.json_input import BARE_NUMBER
+from toolrail._arguments.traits import KEEPS_DIGITS, LEFT_UNREAD
+from toolrail._schema.inlining import merge_schemas
+from toolrail._schema.json_tree import JSON_TYPES, resolve_pointer
 
 Node = Mapping[str, Any]
 
-KINDS = frozenset({"null", "boolean", "integer", "number", "string", "array", "object"})
-KIND_OF_TYPE = {
-    type(None): "null",
-    bool: "boolean",
-    int: "integer",
-    float: "number",
-    str: "string",
-    list: "array",
-    dict: "object",
-}
-LEFT_UNREAD = "x-left-unread"
-"""Holds a function of an object, which gives the names in it that its class's own validators do not take."""
-FIND_LOSS = "x-find-loss"
-"""Holds a function of an object or array, which yields (key, problem) for what conversion would lose."""
-KEEPS_DIGITS = "x-keeps-digits"
-"""Marks a place that makes a Decimal of a number."""
+KINDS = frozenset(JSON_TYPES.values())
 
 _ANYTHING: Node = {}
-_NOT_JSON_IN_PYTHON = frozenset({"format", "prefixItems", "uniqueItems"})
 _MOST_ALTERNATIVES = 1000
-BARE_NUMBER = re.compile(r"[-+]?[\d.]+")
 
 
 def kind_of(value: Any) -> str | None:
     """The JSON type of a plain value, and None for any other Python object."""
-    return KIND_OF_TYPE.get(type(value)) or ("number" if isinstance(value, float) else None)
+    return JSON_TYPES.get(type(value)) or ("number" if isinstance(value, float) else None)
 
 
 class Expected:
@@ -91,12 +77,6 @@ class Expected:
     def doubts_digits(self, value: Any) -> bool:
         """Whether this is a float for a Decimal, and so long that it may have been rounded."""
         return type(value) is float and self.is_decimal and value != float(f"{value:.15g}")
-
-    @cached_property
-    def reads_better_as_text(self) -> bool:
-        """Whether strict mode treats JSON text and equal Python data differently here."""
-        rivals = any(len(self._of_kind(kind)) > 1 for kind in ("string", "array", "object"))
-        return rivals or any(not _NOT_JSON_IN_PYTHON.isdisjoint(node) for node in self.alternatives)
 
     def admits(self, value: Any) -> bool:
         """Whether the value is of a right kind or choice. Its members are not looked at."""
@@ -249,27 +229,14 @@ class _Document:
         ]
         for group in groups:
             if len(nodes) * len(group) <= _MOST_ALTERNATIVES:
-                nodes = [_merged(node, other) for node in nodes for other in group]
+                nodes = [merge_schemas(node, other) for node in nodes for other in group]
         return nodes
 
-    def _target(self, reference: str) -> Node | bool:
-        if reference != "#" and not reference.startswith("#/"):
+    def _target(self, reference: str) -> Any:
+        try:
+            return resolve_pointer(self._root, reference)
+        except LookupError:  # a custom type's schema may refer to anything
             return True
-        target: Any = self._root
-        for step in unquote(reference).split("/")[1:]:
-            if not isinstance(target, Mapping):
-                return True
-            target = target.get(step.replace("~1", "/").replace("~0", "~"), True)
-        return target if isinstance(target, Mapping | bool) else True
-
-
-def _merged(one: Node, other: Node) -> Node:
-    merged = {**one, **other}
-    if "properties" in one and "properties" in other:
-        merged["properties"] = {**other["properties"], **one["properties"]}
-    if "required" in one and "required" in other:
-        merged["required"] = list(dict.fromkeys(_required(one) + _required(other)))
-    return merged
 
 
 def _required(node: Node) -> list[str]:

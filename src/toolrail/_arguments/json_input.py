@@ -8,17 +8,13 @@ from collections.abc import Mapping
 from decimal import Decimal
 from typing import Any
 
-MAX_SIZE = 32 * 1024 * 1024
-"""Characters of JSON text."""
-LARGE_SIZE = 100_000
-"""Past this many values and characters, a refusal need not list everything that is wrong."""
-MAX_DEPTH = 200
-"""Arrays and objects around a value. It is the limit of pydantic-core's parser."""
-MAX_DIGITS = 4300
-"""Of an integer. It is the limit of both Python's parser and pydantic-core's."""
+from toolrail._arguments.limits import MAX_DEPTH, MAX_DIGITS, MAX_SIZE
 
 TOO_LARGE = f"they are larger than the limit of {MAX_SIZE:,} characters"
 TOO_DEEP = f"they are nested deeper than the limit of {MAX_DEPTH} levels"
+
+BARE_NUMBER = re.compile(r"[-+]?[\d.]+(?:[eE][-+]?\d+)?")
+THOUSANDS_OR_FRACTION = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
 
 _CONTAINERS = (dict, list, tuple, set, frozenset, Mapping)
 _FENCE_OPENING = re.compile(r"```[A-Za-z0-9_]*")
@@ -28,7 +24,7 @@ _JSON_WORDS = {"True": "true", "False": "false", "None": "null"}
 
 
 class Unreadable(Exception):
-    """The input is no JSON value. The text says why, of "the arguments"."""
+    """The input is not a JSON value. The message says why, and calls the arguments "they"."""
 
 
 class WrittenFloat(float):

@@ -21,9 +21,11 @@ from pydantic_core import (
     to_json,
 )
 
-from toolrail._arguments.expected import BARE_NUMBER, FIND_LOSS, KINDS, Expected
+from toolrail._arguments.expected import KINDS, Expected
+from toolrail._arguments.json_input import BARE_NUMBER, THOUSANDS_OR_FRACTION
 from toolrail._arguments.problems import Path, spelled
-from toolrail._arguments.repair import THOUSANDS_OR_FRACTION
+from toolrail._arguments.quick_check import count_names
+from toolrail._arguments.traits import FIND_LOSS
 from toolrail._data.core_nodes import Node, nodes_in
 
 Losses = Iterator[tuple[Any, str]]
@@ -40,6 +42,14 @@ def may_lose(whole: Any) -> bool:
         name: True for node in nodes for name in _TEXT_SETTINGS if node.get("config", {}).get(name)
     }
     return any(loss_finder(node, config, whole) for node in nodes)
+
+
+def only_merges_keys(whole: Any) -> bool:
+    """Whether every loss leaves a dict with fewer keys, apart from "1.000" for an integer."""
+    nodes = list(nodes_in(whole))
+    keys = {each["type"] for node in nodes if "keys_schema" in node for each in nodes_in(node["keys_schema"])}
+    has_sets = any(node["type"] in ("set", "frozenset") for node in nodes)
+    return not has_sets and keys <= {"int", "str", "any", "bool", "uuid", "enum", "literal"}
 
 
 def loss_finder(node: Node, config: CoreConfig, whole: Any) -> Callable[[Any], Losses] | None:
@@ -107,12 +117,17 @@ def _misreading(written: str, key: Any) -> str:
 class LossChecker:
     """A validator that also refuses what the finders in its schema report."""
 
-    def __init__(self, validator: Any, schema: Mapping[str, Any]) -> None:
+    def __init__(self, validator: Any, schema: Mapping[str, Any], counts_keys: bool = False) -> None:
+        """`counts_keys` says that `only_merges_keys` holds, and that the validator adds no names."""
         self._validator = validator
+        self._counts_keys = counts_keys
         self._expected = Expected.of(schema)
 
     def validate_json(self, text: Any, **options: Any) -> Any:
-        return self._checked(self._validator.validate_json(text, **options), from_json(text))
+        values = self._validator.validate_json(text, **options)
+        if self._counts_keys and _keeps_every_key(text if isinstance(text, str) else text.decode(), values):
+            return values
+        return self._checked(values, from_json(text))
 
     def validate_python(self, value: Any, **options: Any) -> Any:
         return self._checked(self._validator.validate_python(value, **options), value)
@@ -121,6 +136,12 @@ class LossChecker:
         if errors := list(_errors(given, self._expected, ())):
             raise ValidationError.from_exception_data("arguments", errors)
         return values
+
+
+def _keeps_every_key(text: str, values: dict[str, Any]) -> bool:
+    """Whether the values have a name for each colon in the text, and no key is written like "1.000"."""
+    names = len(values) + sum(map(count_names, values.values()))
+    return text.count(":") == names and "\\" not in text and text.rfind('.000"') < 0
 
 
 def _errors(value: Any, expected: Expected, path: Path) -> Iterator[InitErrorDetails]:

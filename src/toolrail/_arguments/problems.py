@@ -7,12 +7,10 @@ from typing import Any, NamedTuple
 from pydantic_core import ErrorDetails, ValidationError, from_json
 
 from toolrail._arguments.expected import KINDS, Expected, kind_of
+from toolrail._arguments.limits import MOST_PROBLEMS
 from toolrail._data.errors import InvalidArguments
 
 Path = tuple[Any, ...]
-
-MOST_PROBLEMS = 5000
-"""Past this many, nobody looks for more."""
 
 _MOST_LINES = 20
 _MOST_LINES_AN_ARGUMENT = 4
@@ -26,7 +24,19 @@ _KIND_WORDS = {
     "object": "an object",
     "null": "null",
 }
-_FORMAT_WORDS = {"date": "a date like 2031-03-09", "date-time": "a date and time like 2031-03-09T14:30:00Z"}
+_FORMAT_WORDS = {
+    "date": "a date like 2031-03-09",
+    "date-time": "a date and time like 2031-03-09T14:30:00Z",
+    "time": "a time like 14:30:00",
+    "duration": "a duration like P1DT2H30M",
+}
+_FORMAT_OF_ERROR = {
+    **dict.fromkeys(("date_type", "date_parsing"), "date"),
+    **dict.fromkeys(("date_from_datetime_parsing", "date_from_datetime_inexact"), "date"),
+    **dict.fromkeys(("datetime_type", "datetime_parsing", "datetime_from_date_parsing"), "date-time"),
+    **dict.fromkeys(("time_type", "time_parsing"), "time"),
+    **dict.fromkeys(("time_delta_type", "time_delta_parsing"), "duration"),
+}
 _WRONG_SHAPE = ("missing", "extra_forbidden", "literal_error", "enum", "is_instance_of", "none_required")
 
 
@@ -39,7 +49,7 @@ def unreadable(tool_name: str, reason: object) -> InvalidArguments:
     return InvalidArguments(f"Invalid arguments for {tool_name}: {reason}.")
 
 
-class Refusal(Exception):
+class ProblemsFound(Exception):
     """What is wrong with a call. Unless `is_whole`, much of the call was not looked at."""
 
     def __init__(self, problems: list[Problem], is_whole: bool = True) -> None:
@@ -167,7 +177,7 @@ def is_unknown(error: ErrorDetails) -> bool:
 
 
 def _reworded(error: ErrorDetails) -> str:
-    context = error.get("ctx", {})
+    context, is_key = error.get("ctx", {}), error["loc"][-1:] == ("[key]",)
     match error["type"]:
         case "assertion_error":  # its text is written for the developer
             return "not accepted"
@@ -177,11 +187,17 @@ def _reworded(error: ErrorDetails) -> str:
             text = f"{context['discriminator']} should be one of {context['expected_tags']}"
         case "unknown_names":
             return error["msg"]
+        case kind if kind in _FORMAT_OF_ERROR:
+            text = f"{'should be' if is_key else 'expected'} {_FORMAT_WORDS[_FORMAT_OF_ERROR[kind]]}"
+            if "range" in (reason := str(context.get("error"))):  # the form is right, as in 2031-02-30
+                text += f" ({reason})"
+        case "timezone_aware":
+            text = "should have a time zone, as 2031-03-09T14:30:00Z has"
         case "missing":
             text = "required"
         case _:
             text = "unknown name" if is_unknown(error) else error["msg"].removeprefix("Input ")
-    prefix = "the key " if error["loc"][-1:] == ("[key]",) else ""
+    prefix = "the key " if is_key else ""
     return prefix + shortened(text[:1].lower() + text[1:] if text[1:2].islower() else text, 300)
 
 

@@ -10,8 +10,9 @@ from typing import Any
 import jsonschema_rs
 from pydantic_core import InitErrorDetails, PydanticCustomError
 
-from toolrail._arguments.json_input import LARGE_SIZE, check_limits
-from toolrail._arguments.problems import MOST_PROBLEMS, Path, shortened, unknown_names
+from toolrail._arguments.json_input import check_limits
+from toolrail._arguments.limits import LARGE_SIZE, MOST_PROBLEMS
+from toolrail._arguments.problems import Path, shortened, unknown_names
 from toolrail._schema.json_tree import resolve_pointer
 from toolrail._schema.type_schemas import Schema
 
@@ -55,7 +56,10 @@ def errors_in(
     is_large = check_limits(data) > LARGE_SIZE
 
     def details(value: Any) -> list[InitErrorDetails]:
-        found = chain.from_iterable(map(_details, _errors(validator, value, is_large)))
+        errors = _errors(validator, value, is_large)
+        # When a part of the schema fails, the names that it declares count as unevaluated too.
+        errors = [each for each in errors if each.kind.name != "unevaluatedProperties"] or errors
+        found = chain.from_iterable(map(_details, errors))
         listed = list(islice(found, MOST_PROBLEMS + 1))
         if names and names_validator:
             listed += _unknown_names(_errors(names_validator, value, is_large), names, bool(listed))
@@ -74,10 +78,13 @@ def errors_in(
 
 def _errors(validator: jsonschema_rs.Validator, value: Any, only_first: bool) -> list[Error]:
     """`iter_errors` builds every error before it gives one, which is too slow for a large input."""
+    if not only_first:
+        return list(validator.iter_errors(value))
     try:
-        return (validator.validate(value) or []) if only_first else list(validator.iter_errors(value))
+        validator.validate(value)
     except Error as error:
         return [error]
+    return []
 
 
 def _details(error: Error) -> Iterator[InitErrorDetails]:
@@ -126,14 +133,16 @@ def _text(error: Error) -> str:
 
 def _unknown_names(errors: list[Error], names: Schema, is_invalid: bool) -> list[InitErrorDetails]:
     found: dict[Path, str] = {}
-    for error in sorted(errors[:MOST_PROBLEMS], key=lambda each: each.kind.name):
+    of_other_branch: dict[Path, list[Any]] = {}
+    for error in errors[:MOST_PROBLEMS]:
         path = tuple(error.instance_path)
         if error.kind.name == "additionalProperties":
             place = resolve_pointer(names, "/".join(["#", *map(str, error.schema_path[:-1])]))
             found[path] = unknown_names(error.kind.as_dict()["unexpected"], list(place["properties"]))
-        elif error.kind.name == "unevaluatedProperties" and not is_invalid:  # else no branch may have matched
-            text = unknown_names(error.kind.as_dict()["unexpected"], None)
-            found.setdefault(path, f"{text} for this form of the object")
+        elif not is_invalid:  # or the branch that was meant may have failed for another reason
+            of_other_branch.setdefault(path, []).append(error.schema_path[-2])
+    for path, strays in of_other_branch.items():
+        found.setdefault(path, f"{unknown_names(strays, None)} for this form of the object")
     return [_detail(path, text, "unknown_names") for path, text in found.items()]
 
 
@@ -153,6 +162,6 @@ def _plain(value: Any, path: Path, unreadable: list[Path]) -> Any:
         return value
     for kind, convert in ((str, str.__str__), (int, int), (float, float)):
         if isinstance(value, kind):
-            return convert(value)  # type: ignore[operator]
+            return convert(value)
     unreadable.append(path)
     return value

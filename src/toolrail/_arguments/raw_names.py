@@ -16,6 +16,7 @@ _DESCRIBING = {
     "object": ("properties", "patternProperties", *_OTHER_NAMES),
     "array": ("items", "prefixItems"),
 }
+_ALL_DESCRIBING = (*_DESCRIBING["object"], *_DESCRIBING["array"])
 
 
 def names_schema(schema: Schema) -> Schema | None:
@@ -28,6 +29,7 @@ class _Places:
         self._root = root
         self._names: dict[frozenset[int], str] = {}
         self._waiting: list[tuple[str, list[Schema], list[str]]] = []
+        self._branches: Schema = {}
         self._is_needed = False
 
     def run(self) -> Schema | None:
@@ -37,11 +39,11 @@ class _Places:
             parts = self._parts(schemas)
             definitions[name] = self._array(parts) if "array" in kinds else {}
             definitions[name] |= self._object(schemas, parts) if "object" in kinds else {}
-        return {**entry, "$defs": definitions} if self._is_needed else None
+        return {**entry, "$defs": definitions | self._branches} if self._is_needed else None
 
     def _place(self, applying: Iterable[Any]) -> Schema:
         """The schema for a value that some or all of `applying` describe."""
-        schemas = [{} if each is True else each for each in applying if each is not False]
+        schemas: list[Schema] = [{} if each is True else each for each in applying if each is not False]
         parts = [part for part in self._parts(schemas) if any(map(part.get, _ALL_DESCRIBING))]
         kinds = [
             kind
@@ -71,13 +73,27 @@ class _Places:
         if others := [other for part in parts for other in _other_members(part)]:
             return closed | {"additionalProperties": self._place(others)}
         listing = [part for part in parts if part.get("properties") or part.get("patternProperties")]
-        is_open = any(False not in map(part.get, _OTHER_NAMES) for part in listing)
-        self._is_needed |= is_open
-        if is_open and len(listing) > 1 and (len(schemas) > 1 or any(map(branches_of, parts))):
-            # A name counts only if a branch that the value matches declares it.
-            named = {"properties": mentioned, "anyOf": schemas, "unevaluatedProperties": False}
-            closed["allOf"] = [named]
+        if any(False not in map(part.get, _OTHER_NAMES) for part in listing):
+            self._is_needed = True
+            if not patterns and (by_name := self._branches_by_name(schemas, parts)):
+                closed["dependentSchemas"] = by_name
         return closed | {"additionalProperties": False}
+
+    def _branches_by_name(self, schemas: list[Schema], parts: list[Schema]) -> Schema:
+        """A name that only some branches of a union declare needs one of those to match."""
+        rivals = schemas if len(schemas) > 1 else []
+        branches = [*rivals, *(branch for part in parts for branch in _branches(part))]
+        common = set() if rivals else self._names_in(schemas[0])
+        by_name: dict[str, list[Schema]] = {}
+        for branch in branches:
+            self._branches[f"branch:{id(branch)}"] = branch
+            for name in self._names_in(branch) - common:
+                by_name.setdefault(name, []).append({"$ref": f"#/$defs/branch:{id(branch)}"})
+        return {name: {"anyOf": found} for name, found in by_name.items() if len(found) < len(branches)}
+
+    def _names_in(self, schema: Any) -> set[str]:
+        parts = self._parts([schema], with_branches=False) if isinstance(schema, dict) else []
+        return {name for part in parts for name in (*part.get("properties", ()), *_required(part))}
 
     def _array(self, parts: list[Schema]) -> Schema:
         layouts = [
@@ -94,13 +110,13 @@ class _Places:
         ]
         return {"prefixItems": first, "items": rest} if first else {"items": rest}
 
-    def _parts(self, schemas: list[Schema]) -> list[Schema]:
+    def _parts(self, schemas: list[Schema], with_branches: bool = True) -> list[Schema]:
         """The schemas, and all those in them that may apply to the same value."""
         found = {id(schema): schema for schema in schemas}
         waiting = list(found.values())
         for part in waiting:  # grows as it is read
             conditional = [part.get("if"), part.get("then"), part.get("else")]
-            conditional += [*part.get("anyOf", ()), *part.get("oneOf", ())]
+            conditional += _branches(part) if with_branches else []
             for inner in (*self._bases(part), *conditional, *part.get("dependentSchemas", {}).values()):
                 if isinstance(inner, dict) and id(inner) not in found:
                     found[id(inner)] = inner
@@ -124,7 +140,8 @@ class _Places:
         )
 
 
-_ALL_DESCRIBING = (*_DESCRIBING["object"], *_DESCRIBING["array"])
+def _branches(schema: Schema) -> list[Any]:
+    return [*schema.get("anyOf", ()), *schema.get("oneOf", ())]
 
 
 def _is_alias(schema: Schema) -> bool:

@@ -10,9 +10,9 @@ from typing import Any
 
 from pydantic_core import ValidationError
 
-from toolrail._arguments.expected import FIND_LOSS, KEEPS_DIGITS, LEFT_UNREAD
 from toolrail._arguments.losses import loss_finder
 from toolrail._arguments.problems import is_unknown
+from toolrail._arguments.traits import FIND_LOSS, KEEPS_DIGITS, LEFT_UNREAD
 from toolrail._data.core_nodes import Node, fields_of, is_record, nodes_in
 from toolrail._schema.adapters import ShownSchema
 from toolrail._schema.type_schemas import Schema

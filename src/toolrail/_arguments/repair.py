@@ -9,14 +9,14 @@ from typing import Any
 
 from toolrail._arguments.expected import KINDS, Expected, kind_of
 from toolrail._arguments.json_input import (
-    MAX_DIGITS,
+    THOUSANDS_OR_FRACTION,
     Unreadable,
     WrittenFloat,
     check_limits,
     read_leniently,
 )
+from toolrail._arguments.limits import MAX_DIGITS, MOST_PROBLEMS
 from toolrail._arguments.problems import (
-    MOST_PROBLEMS,
     Path,
     Problem,
     mismatch,
@@ -34,10 +34,9 @@ _FLAG_WORDS = {
     **dict.fromkeys(("true", "yes", "y", "on", "1", "t", "enabled"), True),
 }
 _SURROGATE = re.compile("[\ud800-\udfff]")
-THOUSANDS_OR_FRACTION = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
 
 
-class Review:
+class RepairPass:
     """One pass over a call's arguments. It builds new containers and leaves the caller's alone."""
 
     def __init__(
@@ -87,7 +86,7 @@ class Review:
         return self._number(value, expected, path) if kind in ("number", "integer") else value
 
     def _fits(self, value: Any, expected: Expected, path: Path) -> bool:
-        if value == "null" and path in self._refused and (expected.formats or expected.may_be_decimal):
+        if _is_null_word(value) and path in self._refused and (expected.formats or expected.may_be_decimal):
             return False  # the schema allows text here, but the word is no date, id or amount
         return expected.admits(value)
 
@@ -121,9 +120,9 @@ class Review:
         return members
 
     def _means_default(self, given: Any, member: Expected, parent: Expected, path: Path) -> bool:
-        is_null = given is None or (
-            type(given) is str and given == "null" and not self._fits(given, member, path)
-        )
+        # For a number, "none" may mean no limit, and for a choice, one that does not exist.
+        is_word = type(given) is str and (given == "null" or (bool(member.formats) and _is_null_word(given)))
+        is_null = given is None or (is_word and not self._fits(given, member, path))
         optional = is_null and path[-1] in parent.names and path[-1] not in parent.required
         return self._repair and optional and not member.admits(None)
 
@@ -210,7 +209,7 @@ class Guesses:
         """Change `arguments` in place, and say how."""
         repairs = []
         for name in self.misfits(arguments):
-            review = _GuessReview(True, {name})
+            review = _GuessPass(True, {name})
             mended = review.arguments({name: arguments[name]}, self._shown)
             if review.repairs and not review.problems:
                 del arguments[name]
@@ -219,7 +218,7 @@ class Guesses:
         return repairs
 
 
-class _GuessReview(Review):
+class _GuessPass(RepairPass):
     """Keeps what it cannot mend. As it may not refuse "no" for a boolean, which is truthy, it reads it."""
 
     def _unmended(self, value: Any, expected: Expected, path: Path) -> Any:
@@ -239,6 +238,10 @@ def _holds_misfit(value: Any, expected: Expected) -> bool:
     if type(value) not in (list, dict) or expected.kinds == KINDS:
         return False
     return any(_holds_misfit(member, inner) for _, member, inner in expected.beside(value))
+
+
+def _is_null_word(value: Any) -> bool:
+    return type(value) is str and len(value) < 20 and value.strip().casefold() in ("null", "none")
 
 
 def _flaw(value: Any) -> str:

@@ -13,10 +13,8 @@ from pydantic_core import (
     core_schema,
 )
 
-from toolrail._arguments.expected import KEEPS_DIGITS
-from toolrail._arguments.losses import LossChecker, may_lose
-from toolrail._arguments.record_names import AcceptedSchema, Forbidding
-from toolrail._data.core_nodes import Traits, is_record, nodes_in, traits_of
+from toolrail._arguments.traits import KEEPS_DIGITS, Traits, declared_traits, typed_traits
+from toolrail._data.core_nodes import is_record, nodes_in
 from toolrail._schema.adapters import adapter_for
 from toolrail._schema.properties import Property
 from toolrail._schema.type_forms import is_union, without_metadata
@@ -27,32 +25,54 @@ def typed_validator(
     shown: Mapping[str, Property], extras: Property | None, schema: Schema
 ) -> tuple[Any, Schema, Traits]:
     """The validator, the schema that it enforces where `schema` is shown, and its traits."""
+    config: CoreConfig = {"allow_inf_nan": False}
     try:
-        whole = _core_schema(shown, extras, None)
-        validator: Any = SchemaValidator(whole)
+        whole = _core_schema(shown, extras, config)
+        validator: Any = SchemaValidator(whole, config)
     except SchemaError:  # as in adapter_for
-        whole = _core_schema(shown, extras, {"regex_engine": "python-re"})
-        validator = SchemaValidator(whole)
-    drops_names, is_lossy = False, may_lose(whole)
-    if is_lossy or any(is_record(node) or node["type"] == "decimal" for node in nodes_in(whole)):
+        config["regex_engine"] = "python-re"
+        whole = _core_schema(shown, extras, config)
+        validator = SchemaValidator(whole, config)
+    nodes = list(nodes_in(whole))
+    drops_names, is_lossy = False, _may_lose(whole)
+    if is_lossy or any(is_record(node) or node["type"] == "decimal" for node in nodes):
+        from toolrail._arguments.record_names import AcceptedSchema, Forbidding
+
         writer = AcceptedSchema(whole)
         schema = writer.generate(whole)
         drops_names = not writer.forbids_all
         validator = validator if drops_names else Forbidding(validator)
     guessed = {name: _taking_anything(each) for name, each in shown.items() if each.is_guessed}
     schema = schema | {"properties": schema["properties"] | guessed}
-    traits = traits_of(whole, any(each.make_default for each in shown.values()), drops_names)
-    return LossChecker(validator, schema) if is_lossy else validator, schema, traits
+    has_defaults = any(each.make_default for each in shown.values())
+    traits = typed_traits(whole, schema, has_defaults, drops_names, bool(guessed))
+    if is_lossy:
+        from toolrail._arguments.losses import LossChecker, only_merges_keys
+
+        validator = LossChecker(validator, schema, only_merges_keys(whole) and not traits.adds_names)
+    return validator, schema, traits
 
 
-def declared_validator(schema: Schema, target: Any, is_open: bool) -> Any:
-    """For a declared schema. A pydantic model that is itself the tool converts its input later."""
+def declared_validator(schema: Schema, target: Any, is_open: bool) -> tuple[Any, Schema, Traits]:
+    """The same for a declared schema. A pydantic model that is itself the tool converts its input later."""
     from toolrail._arguments.raw import RawValidator
 
+    validator: Any = RawValidator(schema, is_open)
     whole = getattr(target, "__pydantic_core_schema__", None) if isinstance(target, type) else None
-    if whole is None or not may_lose(whole):
-        return RawValidator(schema, is_open)
-    return LossChecker(RawValidator(schema, is_open), AcceptedSchema(whole).generate(whole))
+    if whole is not None and _may_lose(whole):
+        from toolrail._arguments.losses import LossChecker
+        from toolrail._arguments.record_names import AcceptedSchema
+
+        validator = LossChecker(validator, AcceptedSchema(whole).generate(whole))
+    return validator, schema, declared_traits(schema)
+
+
+def _may_lose(whole: Any) -> bool:
+    if not any("keys_schema" in node or node["type"] in ("set", "frozenset") for node in nodes_in(whole)):
+        return False
+    from toolrail._arguments.losses import may_lose
+
+    return may_lose(whole)
 
 
 def _taking_anything(guessed: Property) -> Schema:
@@ -61,7 +81,7 @@ def _taking_anything(guessed: Property) -> Schema:
     return {KEEPS_DIGITS: True} if Decimal in members else {}
 
 
-def _core_schema(shown: Mapping[str, Property], extras: Property | None, config: CoreConfig | None) -> Any:
+def _core_schema(shown: Mapping[str, Property], extras: Property | None, config: CoreConfig) -> Any:
     definitions: dict[str, Any] = {}
 
     def schema_of(each: Property) -> Any:

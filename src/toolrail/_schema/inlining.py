@@ -1,27 +1,22 @@
-"""Inlines `$ref`, within a cap, and brings a schema's other spellings to one form."""
+"""Inlines `$ref` and merges `allOf`, within a cap, for those who show a schema to a model."""
 
 import re
+from collections.abc import Mapping
 from typing import Any
-from urllib.parse import unquote
 
-Schema = dict[str, Any]
+from toolrail._schema.drafts import upgraded
+from toolrail._schema.json_tree import branches_of, literals_of, map_subschemas, resolve_pointer, types_of
+from toolrail._schema.type_schemas import Schema
 
 MAX_INLINED_NODES = 2_000
 MAX_INLINED_DEPTH = 24
 _ENUM_VALUES_PER_NODE = 5
 
-_ONE_SCHEMA = (
-    "items additionalProperties not if then else contains propertyNames unevaluatedItems "
-    "unevaluatedProperties contentSchema"
-)
-ONE_SCHEMA = frozenset(_ONE_SCHEMA.split())
-SCHEMA_LISTS = frozenset({"anyOf", "oneOf", "allOf", "prefixItems"})
-SCHEMA_MAPS = frozenset({"properties", "patternProperties", "dependentSchemas"})
 _NOISE = frozenset(
-    {"$defs", "definitions", "$schema", "$id", "$comment", "$anchor", "title", "discriminator"}
+    {"$defs", "definitions", "$schema", "$id", "$comment", "$anchor", "title", "discriminator", "$ref"}
 )
+_STAY_BOOLEAN = frozenset({"additionalProperties", "unevaluatedProperties", "unevaluatedItems"})
 _ANNOTATIONS = frozenset({"description", "default", "examples"})
-_OLD_BOUNDS = {"exclusiveMinimum": "minimum", "exclusiveMaximum": "maximum"}
 
 
 def inline_refs(schema: Schema) -> tuple[Schema, dict[str, Schema]]:
@@ -56,21 +51,20 @@ class _Inliner:
             return {"not": {}} if node is False else {}
         if self._open:
             self._budget -= 1 + len(node.get("enum", ())) // _ENUM_VALUES_PER_NODE
-        out: Schema = {}
-        for key, value in _modern(node).items():
-            if key in SCHEMA_MAPS:
-                out[key] = {name: self._node(child) for name, child in value.items()}
-            elif key in SCHEMA_LISTS:
-                out[key] = [self._node(child) for child in value]
-            elif key in ONE_SCHEMA and not isinstance(value, bool):
-                out[key] = self._node(value)
-            elif key not in _NOISE and key != "$ref":
-                out[key] = value
+        node = upgraded(node)  # a custom type may bring a schema in any draft
+        out = map_subschemas({key: node[key] for key in node if key not in _NOISE}, self._node)
+        for key in _STAY_BOOLEAN.intersection(node):
+            if isinstance(node[key], bool):
+                out[key] = node[key]
+        if isinstance(node.get("items"), bool):  # APIs take only a schema there
+            del out["items"]
+            if not node["items"]:
+                out.setdefault("maxItems", len(node.get("prefixItems", ())))
         parts = out.pop("allOf", [])
         if "$ref" in node:
             parts.insert(0, self._reference(node["$ref"]))
         for part in reversed(parts):
-            out = _merge(part, out)
+            out = _combined(part, out)
         return out
 
     def _reference(self, pointer: str) -> Schema:
@@ -96,46 +90,44 @@ class _Inliner:
         return self._kept[pointer]
 
     def _target(self, pointer: str) -> Any:
-        """What a local JSON pointer names. Any other reference is shown as "any value"."""
-        if pointer != "#" and not pointer.startswith("#/"):
-            return None
-        node: Any = self._source
+        """None for a reference to something else, which is shown as "any value"."""
         try:
-            for step in unquote(pointer).split("/")[1:]:
-                step = step.replace("~1", "/").replace("~0", "~")
-                node = node[int(step)] if isinstance(node, list) else node[step]
-        except (LookupError, TypeError, ValueError):
+            return resolve_pointer(self._source, pointer)
+        except LookupError:
             return None
-        return node
 
 
-def _modern(node: Schema) -> Schema:
-    """`node` with older drafts' tuples and bounds spelt as in 2020-12, and `items` always a schema."""
-    if isinstance(node.get("items"), list):
-        node = {**node, "prefixItems": node["items"]}
-        node["items"] = node.pop("additionalItems", True)
-    if isinstance(node.get("items"), bool):
-        node = dict(node)
-        if not node.pop("items"):
-            node.setdefault("maxItems", len(node.get("prefixItems", ())))
-    for exclusive, inclusive in _OLD_BOUNDS.items():
-        if isinstance(node.get(exclusive), bool):
-            node = dict(node)
-            if node.pop(exclusive) and inclusive in node:
-                node[exclusive] = node.pop(inclusive)
-    return node
+def takes_null(node: Schema, definitions: Mapping[str, Schema], seen: tuple[str, ...] = ()) -> bool:
+    """Whether null is valid for a node of what `inline_refs` gave."""
+    if "$ref" in node:
+        name = node["$ref"]
+        return name not in seen and takes_null(definitions[name], definitions, (*seen, name))
+    if "type" in node and "null" not in types_of(node):
+        return False
+    if (literals := literals_of(node)) and None not in literals:
+        return False
+    branches = branches_of(node)
+    return not branches or any(takes_null(branch, definitions, seen) for branch in branches)
 
 
-def _merge(part: Schema, node: Schema) -> Schema:
+def merge_schemas(first: Mapping[str, Any], second: Mapping[str, Any]) -> Schema:
+    """One schema with the properties and required names of both. For any other keyword, `second` wins."""
+    merged = {**first, **second}
+    if "properties" in first and "properties" in second:
+        merged["properties"] = dict(first["properties"])
+        for name, body in second["properties"].items():
+            earlier = merged["properties"].get(name, body)
+            merged["properties"][name] = body if earlier == body else {"allOf": [earlier, body]}
+    if "required" in first and "required" in second:
+        merged["required"] = list(dict.fromkeys([*first["required"], *second["required"]]))
+    return merged
+
+
+def _combined(part: Schema, node: Schema) -> Schema:
     """One schema that means both, or `node` with `part` under its `allOf` where they clash."""
     if _clash(part, node):
         return {**node, "allOf": [*node.get("allOf", ()), part]}
-    merged = {**part, **node}
-    if "properties" in part and "properties" in node:
-        merged["properties"] = {**part["properties"], **node["properties"]}
-    if "required" in part and "required" in node:
-        merged["required"] = list(dict.fromkeys([*part["required"], *node["required"]]))
-    return merged
+    return merge_schemas(part, node)
 
 
 def _clash(first: Schema, second: Schema) -> bool:

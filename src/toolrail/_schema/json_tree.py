@@ -1,12 +1,12 @@
 """Copying and walking JSON data and JSON Schemas."""
 
+import marshal
 import math
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeVar
 
 Json = TypeVar("Json")
 
-_CONTAINERS = (dict, list)
 
 JSON_TYPES = {
     type(None): "null",
@@ -29,14 +29,13 @@ _HOLD_SCHEMAS = SCHEMA_MAPS | SCHEMA_LISTS | ONE_SCHEMA
 
 
 def copy_json(value: Json) -> Json:
-    """A deep copy, several times faster than `copy.deepcopy`."""
-    if not isinstance(value, _CONTAINERS):
-        return value
-    copied: Any = value.copy()
-    for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-        if isinstance(item, _CONTAINERS):
-            copied[key] = copy_json(item)
-    return copied  # type: ignore[no-any-return]
+    """`copy_containers`, several times quicker. Only for JSON data: it would turn a buffer into bytes."""
+    try:
+        # Formats after 2 would keep shared members shared.
+        copied: Json = marshal.loads(marshal.dumps(value, 2))  # type: ignore[arg-type]
+    except ValueError:  # it holds an enum or another subclass
+        copied = copy_containers(value)
+    return copied
 
 
 def copy_containers(value: Any, depth: int = -1) -> Any:

@@ -24,7 +24,7 @@ _TYPE_NAMES = {
     "none": "null",
 }
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,30})(\.[0-9]+)?")
-_REGEX_LITERAL = re.compile(r"/(\^.*|.*\$)/([gimsu]*)", re.S)
+_REGEX_LITERAL = re.compile(r"/(\^.*|.*[^\\]\$)/([gimsu]*)", re.S)
 _REGEX_TOKEN = re.compile(r"\\[pPu]\{[^}]*\}|\\.|\[(?:\\.|[^]\\])*\]|\{\d+(?:,\d*)?\}|.", re.S)
 _CLASS_TOKEN = re.compile(r"\\[pP]\{[^}]*\}|\\.|.", re.S)
 _PLAIN_TOKENS = {"{": r"\{", "}": r"\}", "]": r"\]", r"\A": "^", r"\Z": "$", r"\z": "$"}

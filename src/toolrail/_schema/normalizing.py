@@ -87,6 +87,7 @@ class _Normalizer:
 
     def run(self) -> Schema:
         schema: Schema = self._node(self._base, self._source, is_entered=True)
+        schema.pop("components", None)  # OpenAPI's `$defs`
         for name, target, base in self._waiting:  # grows as it is read
             schema.setdefault("$defs", {})[name] = self._node(base, target, is_entered=True)
         return schema

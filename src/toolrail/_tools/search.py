@@ -1,10 +1,11 @@
 """Finds the tools that fit a query, by keywords and, given an embedding function, by meaning too."""
 
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from itertools import chain, compress, islice
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from toolrail._schema.json_tree import subschemas
 from toolrail._tools.search_keywords import KeywordIndex
 from toolrail._tools.search_terms import spaced
 from toolrail._tools.spec import ToolSpec
@@ -81,8 +82,10 @@ class _Text(NamedTuple):
     @classmethod
     def of(cls, spec: ToolSpec) -> "_Text":
         labels, parameters = sorted(spec.policy.tags), []
-        for name, node in _nodes(spec.json_schema()):
-            parameters += [spaced(name), str(node.get("description", ""))]
+        nodes = list(subschemas(spec.json_schema()))
+        properties = {id(body) for _, node in nodes for body in node.get("properties", {}).values()}
+        for name, node in nodes:
+            parameters += [spaced(name) if id(node) in properties else "", str(node.get("description", ""))]
             labels += map(str, node.get("enum", ()))
         return cls(spec.name, spec.description, " ".join(labels), " ".join(filter(None, parameters)))
 
@@ -91,20 +94,3 @@ class _Text(NamedTuple):
 
     def prose(self) -> str:
         return f"{spaced(self.name)}: {self.description} {self.parameters} {self.labels}".rstrip()
-
-
-def _nodes(schema: Any, name: str = "") -> Iterator[tuple[str, Mapping[str, Any]]]:
-    """Each schema inside `schema`, with the name of the property that it is, if any."""
-    if isinstance(schema, list):
-        for member in schema:
-            yield from _nodes(member)
-    elif isinstance(schema, dict):
-        yield name, schema
-        for member_name, member in schema.get("properties", {}).items():
-            yield from _nodes(member, member_name)
-        for keyword in ("items", "prefixItems", "additionalProperties", "anyOf", "oneOf", "allOf"):
-            if keyword in schema:
-                yield from _nodes(schema[keyword])
-        for keyword in ("$defs", "definitions"):
-            if keyword in schema:
-                yield from _nodes(list(schema[keyword].values()))

@@ -76,13 +76,12 @@ class Shape:
     def parser(self, tool_name: str) -> "ArgumentParser":
         from toolrail._arguments.parser import ArgumentParser
         from toolrail._arguments.validators import NameChecker, declared_validator, typed_validator
-        from toolrail._data.core_nodes import Traits
 
         if self._interface.schema is None:
             validator, enforced, traits = typed_validator(self._shown, self._extras, self.schema)
         else:
-            validator = declared_validator(self.schema, self._interface.target, self._is_open)
-            enforced, traits = self.schema, Traits()
+            target = self._interface.target
+            validator, enforced, traits = declared_validator(self.schema, target, self._is_open)
         is_closed = self._interface.schema is None and not self._is_open
         reserved = frozenset(
             {*self._parameters, *self._withheld, *self._interface.bound} - self._shown.keys()
@@ -92,7 +91,7 @@ class Shape:
             reserved.allowed = {*self._shown, *self._exposed}
         if self._prerequisites or self._is_open or (reserved and not is_closed):
             validator = NameChecker(validator, reserved, self._prerequisites)
-        return ArgumentParser(tool_name, validator, traits, enforced, self.schema, *self.positions())
+        return ArgumentParser(tool_name, validator, enforced, traits, self.schema, *self.positions())
 
     def annotation_of(self, name: str) -> Any:
         shown = self._shown[name]

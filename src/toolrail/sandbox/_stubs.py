@@ -9,7 +9,9 @@ from textwrap import indent
 from typing import Annotated, Any, Literal, get_args, get_origin
 
 from toolrail._data.media import Media
-from toolrail._schema.inlining import Schema, inline_refs
+from toolrail._schema.inlining import inline_refs
+from toolrail._schema.json_tree import branches_of, literals_of
+from toolrail._schema.type_schemas import Schema
 from toolrail._tools.spec import ToolSpec
 from toolrail.sandbox._names import positions_of, python_names
 
@@ -81,9 +83,9 @@ class _Types:
             return "Any"
         if "$ref" in node:
             return self._alias(node["$ref"])
-        if values := [node["const"]] if "const" in node else node.get("enum"):
+        if values := literals_of(node):
             return f"Literal[{', '.join(map(repr, values))}]"
-        if (options := node.get("anyOf") or node.get("oneOf")) and "properties" not in node:
+        if (options := branches_of(node)) and "properties" not in node:
             return _union([self.of(option, hint) for option in options])
         kinds = node.get("type") or ("object" if "properties" in node else [])
         return _union(

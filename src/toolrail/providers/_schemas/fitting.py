@@ -1,12 +1,20 @@
-"""The one schema walker: fits a tool's JSON Schema to a provider's rules."""
+"""Fits a tool's JSON Schema to a provider's rules."""
 
 import re
 from dataclasses import dataclass, field
 from typing import Any
 
-from toolrail._schema.inlining import ONE_SCHEMA, SCHEMA_LISTS, SCHEMA_MAPS, Schema
+from toolrail._schema.inlining import takes_null
+from toolrail._schema.json_tree import (
+    ONE_SCHEMA,
+    SCHEMA_LISTS,
+    SCHEMA_MAPS,
+    branches_of,
+    literals_of,
+    types_of,
+)
+from toolrail._schema.type_schemas import Schema
 from toolrail.providers._rules import SchemaRules
-from toolrail.providers._schemas.nodes import branches_of, literals_of, takes_null, types_of
 from toolrail.providers._schemas.respelling import respell
 from toolrail.providers._schemas.strict import NotStrict, Tally, check_closable
 from toolrail.providers._wire import json_text

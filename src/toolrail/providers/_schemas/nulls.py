@@ -5,8 +5,13 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from toolrail._schema.inlining import Schema
-from toolrail.providers._schemas.nodes import branches_of, literals_of, takes_null, types_of
+from toolrail._schema.inlining import takes_null
+from toolrail._schema.json_tree import (
+    branches_of,
+    literals_of,
+    types_of,
+)
+from toolrail._schema.type_schemas import Schema
 
 
 @dataclass(eq=False)

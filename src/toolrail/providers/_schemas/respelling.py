@@ -1,7 +1,7 @@
 """Says the same of one schema node with the keywords that an API allows, where that is possible."""
 
-from toolrail._schema.inlining import Schema
-from toolrail.providers._schemas.nodes import literals_of, types_of
+from toolrail._schema.json_tree import literals_of, types_of
+from toolrail._schema.type_schemas import Schema
 
 
 def respell(node: Schema, keywords: frozenset[str] | None) -> Schema:

@@ -4,9 +4,13 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from toolrail._schema.inlining import Schema
+from toolrail._schema.json_tree import (
+    branches_of,
+    literals_of,
+    types_of,
+)
+from toolrail._schema.type_schemas import Schema
 from toolrail.providers._rules import SchemaRules
-from toolrail.providers._schemas.nodes import branches_of, literals_of, types_of
 
 _LONG_ENUM = 250
 

@@ -1,0 +1,188 @@
+"""The full review of a call that did not pass as it was sent. It is loaded when the first such call comes."""
+
+import logging
+from collections.abc import Mapping
+from functools import cached_property
+from itertools import islice
+from typing import Any, NoReturn
+
+from pydantic_core import ErrorDetails, ValidationError, to_json
+
+from toolrail._arguments import problems
+from toolrail._arguments.expected import Expected
+from toolrail._arguments.json_input import (
+    TOO_DEEP,
+    TOO_LARGE,
+    Unreadable,
+    check_limits,
+    read_json,
+    read_leniently,
+)
+from toolrail._arguments.limits import LARGE_SIZE, MAX_SIZE, MOST_PROBLEMS
+from toolrail._arguments.misreadings import Misreadings
+from toolrail._arguments.repair import Guesses, RepairPass
+from toolrail._arguments.traits import Traits, Validator
+from toolrail._data.errors import InvalidArguments, ToolError
+from toolrail._schema.json_tree import copy_containers
+
+_WRAPPER_KEYS = ("arguments", "args", "parameters", "params", "input", "kwargs", "properties")
+_SAMPLE_SIZE = 500
+
+logger = logging.getLogger("toolrail")
+
+
+class Reviewer:
+    """Reads one tool's arguments beside its schema, and repairs them or says what is wrong."""
+
+    def __init__(
+        self,
+        tool_name: str,
+        validator: Validator,
+        traits: Traits,
+        enforced: Mapping[str, Any],
+        shown: Mapping[str, Any],
+    ) -> None:
+        self._tool_name = tool_name
+        self._validator = validator
+        self._traits = traits
+        self._expected = Expected.of(enforced)
+        self.guesses = Guesses(self._expected, Expected.of(shown)) if traits.has_guesses else None
+
+    @cached_property
+    def misreadings(self) -> Misreadings:
+        return Misreadings(self._expected, self._traits)
+
+    def refuse(self, error: Exception) -> NoReturn:
+        """Raise what the model reads, for any error that came up while its arguments were parsed."""
+        if isinstance(error, InvalidArguments):
+            raise error
+        if isinstance(error, problems.ProblemsFound):
+            raise error.worded(self._tool_name) from None
+        if isinstance(error, Unreadable | ToolError):
+            raise problems.unreadable(self._tool_name, str(error).removesuffix(".")) from None
+        if isinstance(error, RecursionError):
+            raise problems.unreadable(self._tool_name, "they are nested too deeply to check") from error
+        logger.error("A validator of tool %r raised", self._tool_name, exc_info=error)
+        raise problems.unreadable(self._tool_name, "the tool's own check of them failed") from error
+
+    def unwrapped(self, arguments: Any, repair: bool) -> tuple[dict[str, Any], list[str]]:
+        data, repairs = self.as_mapping(arguments, repair)
+        if repair and (key := self._wrapper_key(data)):
+            data, inner_repairs = self.as_mapping(data[key], repair)
+            repairs += [f"took the arguments out of {key!r}", *inner_repairs]
+        return data, repairs
+
+    def review(
+        self, arguments: Any, repair: bool, has_many_errors: bool
+    ) -> tuple[dict[str, Any], tuple[str, ...]]:
+        data, repairs = self.unwrapped(arguments, repair)
+        is_large = check_limits(data) > LARGE_SIZE
+        if repair and self.guesses:
+            repairs += self.guesses.mend(data)
+        if has_many_errors or is_large:
+            self._refuse_by_sample(data, repair)
+        values, more_repairs = self._mended(data, repair, not isinstance(arguments, str), is_large)
+        return values, (*repairs, *more_repairs)
+
+    def _refuse_by_sample(self, data: dict[str, Any], repair: bool) -> None:
+        """Spare the review of a huge input, when its first items are wrong in themselves."""
+        cut: set[problems.Path] = set()
+        try:
+            self._mended(_sample(data, (), cut), repair)
+        except problems.ProblemsFound as refused:
+            if found := [each for each in refused.problems if _is_inside(each.path, cut)]:
+                raise problems.ProblemsFound(found, is_whole=False) from None
+
+    def _mended(
+        self, data: dict[str, Any], repair: bool, may_be_rounded: bool = False, is_large: bool = False
+    ) -> tuple[dict[str, Any], list[str]]:
+        # A first pass mends nothing. It finds the arguments that are in doubt, so that no other is changed.
+        distrusted: set[Any] = set(self.misreadings.in_arguments(data))
+        review = RepairPass(False, distrusted, (), may_be_rounded)
+        values, errors = self._validated(review.arguments(data, self._expected), review, strict=True)
+        if not (errors or review.problems or review.outsized):
+            return values, []
+
+        distrusted |= review.outsized
+        for error in errors:
+            distrusted.update(error["loc"][:1] or data)
+        if is_large or len(errors) > MOST_PROBLEMS:  # the errors of later arguments were not listed
+            distrusted.update(data)
+        review = RepairPass(repair, distrusted, problems.places_of(errors, data), may_be_rounded)
+        data = review.arguments(data, self._expected)
+        values, errors = self._validated(data, review, strict=True)
+        if errors:
+            # Strict mode also refuses much that is valid: a date's text once user code has seen it, or a
+            # tuple for a list. The review has ruled out the coercions that make lax mode unsafe.
+            values, errors = self._validated(data, review, strict=False)
+        if errors or review.problems:
+            raise problems.ProblemsFound(
+                review.problems + problems.from_validator(errors, data, review.problems)
+            )
+        return values, review.repairs
+
+    def _validated(
+        self, data: dict[str, Any], review: RepairPass, strict: bool
+    ) -> tuple[Any, list[ErrorDetails]]:
+        try:
+            if review.is_json:
+                return self._validator.validate_json(to_json(data), strict=strict), []
+            return self._validator.validate_python(copy_containers(data), strict=strict), []
+        except ValidationError as error:
+            errors = problems.first_errors(error)
+            if errors[0]["type"] == "json_invalid" and not errors[0]["loc"]:
+                raise Unreadable(TOO_DEEP) from None
+            return None, errors
+
+    def as_mapping(self, arguments: Any, repair: bool) -> tuple[dict[str, Any], list[str]]:
+        repairs: list[str] = []
+        if isinstance(arguments, str):
+            arguments, repairs = _read(arguments, repair)
+            if repair and isinstance(arguments, str) and arguments.lstrip().startswith("{"):
+                arguments = read_json(arguments)
+                repairs.append("decoded arguments that were encoded twice")
+            elif repair and arguments is None:
+                arguments = {}
+                repairs.append("took null to mean no arguments")
+        if not isinstance(arguments, Mapping):
+            names = problems.listed(list(self._expected.names))
+            raise Unreadable(
+                "they must be one JSON object" + (f", with names from: {names}" if names else "")
+            )
+        return dict(arguments), repairs
+
+    def _wrapper_key(self, data: dict[str, Any]) -> str | None:
+        """The lone key that holds the real arguments, if it cannot be an argument itself."""
+        if len(data) != 1 or self._expected.other_members.alternatives:
+            return None
+        [(key, inner)] = data.items()
+        holds_object = isinstance(inner, Mapping) or (
+            isinstance(inner, str) and inner.lstrip().startswith("{")
+        )
+        is_wrapper = key in (*_WRAPPER_KEYS, self._tool_name) and key not in self._expected.names
+        return key if is_wrapper and holds_object else None
+
+
+def _read(text: str, repair: bool) -> tuple[Any, list[str]]:
+    if len(text) > MAX_SIZE:
+        raise Unreadable(TOO_LARGE)
+    if not text.strip():
+        return {}, []
+    return read_leniently(text) if repair else (read_json(text), [])
+
+
+def _sample(value: Any, path: problems.Path, cut: set[problems.Path]) -> Any:
+    """The value with each long array and object cut short. `cut` gets their places."""
+    if type(value) not in (list, dict):
+        return value
+    if len(value) > _SAMPLE_SIZE:
+        cut.add(path)
+    members = islice(value.items() if type(value) is dict else enumerate(value), _SAMPLE_SIZE)
+    kept = {key: _sample(member, (*path, key), cut) for key, member in members}
+    return kept if type(value) is dict else list(kept.values())
+
+
+def _is_inside(path: problems.Path, cut: set[problems.Path]) -> bool:
+    """Whether a problem is with an item of what was cut, and so is not caused by a cut."""
+    is_around = any(place[: len(path)] == path for place in cut)
+    return not is_around and any(path[:length] in cut for length in range(len(path)))
