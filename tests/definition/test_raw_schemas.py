@@ -5,6 +5,7 @@ import pytest
 
 from tests.definition.calling import call, is_refused, output
 from toolrail import Registry, ToolContext, ToolDefinitionError
+from toolrail.sandbox._stubs import write_stubs
 
 SCHEMA = {
     "type": "object",
@@ -160,3 +161,8 @@ def test_the_normal_form():
 def test_an_invalid_result_schema_is_left_out_with_a_note():
     spec = raw(fn=lambda **arguments: 1, result_schema={"$ref": "other.json"})
     assert spec.result_schema() is None and "result schema is left out" in spec.notes[0]
+
+
+def test_names_declared_in_a_combinator_reach_the_stubs():
+    spec = raw({"allOf": [{"properties": {"a": {"type": "integer"}}}]})
+    assert "a: int = ..." in write_stubs({"trip": spec})

@@ -112,3 +112,40 @@ def test_a_raw_schema_gives_only_values_that_it_allows(first, second):
         assert error.__cause__ is None
     else:
         Draft202012Validator(schema).validate(values)
+
+
+LEAVES = [True, False, {}, {"type": "integer"}, {"enum": ["red", None]}, {"$ref": "#/$defs/tree"}]
+FEW_NAMES = st.sampled_from(["sku", "qty"])
+
+
+def composed(inner):
+    keywords = {
+        "type": st.sampled_from(["object", "array", ["object", "null"]]),
+        "properties": st.dictionaries(FEW_NAMES, inner),
+        "required": st.lists(FEW_NAMES, unique=True),
+        **dict.fromkeys(("items", "additionalProperties", "not", "if", "then"), inner),
+        **dict.fromkeys(("anyOf", "oneOf", "allOf", "prefixItems"), st.lists(inner, min_size=1, max_size=2)),
+    }
+    chosen = st.lists(st.sampled_from(sorted(keywords)), min_size=1, max_size=3)
+    return chosen.flatmap(lambda names: st.fixed_dictionaries({name: keywords[name] for name in names}))
+
+
+@seeded
+@given(
+    st.recursive(st.sampled_from(LEAVES), composed, max_leaves=5),
+    st.lists(trees(st.sampled_from([1, "red"]), FEW_NAMES), min_size=4, max_size=4),
+)
+def test_a_raw_schema_refuses_what_jsonschema_does_and_otherwise_only_names(body, values):
+    tree = {"properties": {"qty": {"$ref": "#/$defs/tree"}}}
+    schema = {"properties": {"x": body}, "$defs": {"tree": tree}}
+    closed, opened = (
+        Registry().wrap_schema("tool", "A tool.", schema, echo, open_kwargs=is_open).parser
+        for is_open in (False, True)
+    )
+    for arguments in ({"x": value} for value in values):
+        if Draft202012Validator(schema).is_valid(arguments):
+            assert parse(opened, arguments) == (arguments, ())
+            answer = outcome(closed, arguments)
+            assert answer == repr((arguments, ())) or "unknown name" in answer
+        else:
+            refusal(closed, arguments, repair=False)

@@ -1,7 +1,7 @@
 """What a JSON Schema expects at one place in the arguments.
 
-The reading is generous on purpose: a keyword that it does not follow allows anything. So what it rules out is
-certainly invalid, and is safe to repair or refuse. The validator has the last word on everything else.
+A keyword that is not read here allows anything. So a value that does not fit is certainly invalid, and is
+safe to repair or refuse. The validator decides about all other values.
 """
 
 from collections.abc import Iterable, Iterator, Mapping

@@ -1,4 +1,4 @@
-"""Words the refusal of a call: each wrong argument and what was expected, and never a value that was sent."""
+"""The message for invalid arguments. It says what was expected, and never repeats a value that was sent."""
 
 import json
 from collections.abc import Callable, Iterable, Mapping, Sequence

@@ -156,7 +156,7 @@ def _names_per_item(schema: Any, root: Mapping[str, Any]) -> int:
         item = resolve_pointer(root, array["items"]["$ref"]) if "$ref" in array["items"] else array["items"]
         is_list = types_of(array) in (["array"], ["array", "null"]) and "prefixItems" not in array
         return len(set(item["required"])) if is_list and item["type"] == "object" else 0
-    except (LookupError, TypeError, ValueError):  # it has another shape
+    except (AttributeError, LookupError, TypeError, ValueError):  # it has another shape
         return 0
 
 

@@ -46,7 +46,7 @@ class RepairPass:
         refused: Collection[Path] = (),
         may_be_rounded: bool = False,
     ) -> None:
-        """Only `distrusted` arguments are held to the schema. `refused` is where the validator complained.
+        """Only `distrusted` arguments are checked against the schema. `refused` is where validation failed.
 
         Numbers `may_be_rounded` if someone else, such as an SDK, has read them from the model's text.
         """

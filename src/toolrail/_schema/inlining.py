@@ -52,7 +52,7 @@ class _Inliner:
         if self._open:
             self._budget -= 1 + len(node.get("enum", ())) // _ENUM_VALUES_PER_NODE
         node = upgraded(node)  # a custom type may bring a schema in any draft
-        out = map_subschemas({key: node[key] for key in node if key not in _NOISE}, self._node)
+        out = map_subschemas(node if _NOISE.isdisjoint(node) else _without_noise(node), self._node)
         for key in _STAY_BOOLEAN.intersection(node):
             if isinstance(node[key], bool):
                 out[key] = node[key]
@@ -95,6 +95,10 @@ class _Inliner:
             return resolve_pointer(self._source, pointer)
         except LookupError:
             return None
+
+
+def _without_noise(node: Schema) -> Schema:
+    return {key: value for key, value in node.items() if key not in _NOISE}
 
 
 def takes_null(node: Schema, definitions: Mapping[str, Schema], seen: tuple[str, ...] = ()) -> bool:

@@ -20,7 +20,7 @@ class KeywordIndex:
         self._counts: defaultdict[str, dict[int, int]] = defaultdict(dict)
         self._terms: list[tuple[str, ...]] = []
         self._lengths: list[int] = []
-        self._dampers: list[float] = []
+        self._length_norms: list[float] = []
 
     def put(self, number: int, fields: Iterable[tuple[str, int]]) -> None:
         """Add the next document or replace one. A field is a text and how many times its words count."""
@@ -34,12 +34,12 @@ class KeywordIndex:
             self._counts[term][number] = count
         self._terms[number : number + 1] = [tuple(counts)]
         self._lengths[number : number + 1] = [counts.total()]
-        self._dampers = []
+        self._length_norms = []
 
     def scores(self, query: str) -> list[float]:
         """One score for each document, and 0 for those that share nothing with the query."""
         total = len(self._lengths)
-        dampers = self._dampers = self._dampers or self._compute_dampers()
+        length_norms = self._length_norms = self._length_norms or self._compute_length_norms()
         scores = [0.0] * total
         for term in dict.fromkeys(terms(query)):
             if counts := self._counts.get(term):
@@ -47,10 +47,10 @@ class KeywordIndex:
                 if term.endswith(PREFIX_MARK):
                     weight *= _PREFIX_WEIGHT
                 for number, count in counts.items():
-                    scores[number] += weight * count / (count + dampers[number])
+                    scores[number] += weight * count / (count + length_norms[number])
         return scores
 
-    def _compute_dampers(self) -> list[float]:
-        """A word says less about a long document."""
+    def _compute_length_norms(self) -> list[float]:
+        """BM25's length normalisation: a match counts for less in a long document."""
         per_length = _LENGTH_EFFECT * len(self._lengths) / (sum(self._lengths) or 1)
         return [_SATURATION * (1 - _LENGTH_EFFECT + length * per_length) for length in self._lengths]

@@ -7,6 +7,7 @@ from functools import cached_property
 from toolrail._data.calls import ToolCall
 from toolrail._data.errors import ToolDefinitionError
 from toolrail._schema.inlining import inline_refs
+from toolrail._schema.type_schemas import Schema
 from toolrail._tools.spec import ToolSpec
 from toolrail.providers._base import Declaration, Provider
 from toolrail.providers._schemas.fitting import Fitted, fit_schema
@@ -28,11 +29,14 @@ class ToolForm:
         self.spec = spec
         self.revision = spec.revision
         self._provider = provider
-        self._root, self._definitions = inline_refs(spec.json_schema())
+
+    def _inlined(self) -> tuple[Schema, dict[str, Schema]]:
+        """It is not kept: it is seldom needed twice, and a registry may have thousands of tools."""
+        return inline_refs(self.spec.json_schema())
 
     @cached_property
     def loose(self) -> Fitted:
-        return fit_schema(self._root, self._definitions, self._provider.rules)
+        return fit_schema(*self._inlined(), self._provider.rules)
 
     @cached_property
     def strict(self) -> Fitted | str:
@@ -40,7 +44,7 @@ class ToolForm:
         if self._provider.strict_rules is None:
             return f"{self._provider.name} has no strict mode"
         try:
-            return fit_schema(self._root, self._definitions, self._provider.strict_rules)
+            return fit_schema(*self._inlined(), self._provider.strict_rules)
         except NotStrict as reason:
             return str(reason)
 
@@ -67,7 +71,7 @@ class ToolForm:
         rules = self._provider.strict_rules
         if rules is None or not rules.all_required or isinstance(self.strict, str):
             return None
-        return ForcedNulls(self._root, self._definitions) or None
+        return ForcedNulls(*self._inlined()) or None
 
     def restore(self, call: ToolCall, strict: bool | None) -> ToolCall:
         """The call with its parameters' own names, and without the nulls that strict mode forced.

@@ -124,7 +124,8 @@ class _Types:
 
 
 def _function(name: str, spec: ToolSpec, records: _Records) -> str:
-    types = _Types(spec.json_schema(), records)
+    schema = spec.json_schema()
+    types = _Types(schema, records)
     properties: dict[str, Schema] = types.root.get("properties", {})
     positional, variadic = positions_of(spec)
     names, required = python_names(properties), types.root.get("required", ())
@@ -140,9 +141,8 @@ def _function(name: str, spec: ToolSpec, records: _Records) -> str:
             by_position = False
         default = "" if key in required else f" = {node['default']!r}" if "default" in node else " = ..."
         had_default = had_default or bool(default)
-        parameters.append(
-            f"{names[key]}: {types.of(node, _class_in(spec.annotation_of(key)) or key)}{default}"
-        )
+        hint = _class_in(spec.annotation_of(key)) if key in schema["properties"] else None  # else in `allOf`
+        parameters.append(f"{names[key]}: {types.of(node, hint or key)}{default}")
     if types.root.get("additionalProperties", False) is not False:
         parameters.append(f"**others: {types.of(types.root['additionalProperties'], 'others')}")
     remarks = [f"{names[key]}: {text}" for key, node in properties.items() if (text := _remark(node))]
