@@ -161,3 +161,13 @@ def test_a_simple_docstring_does_not_need_the_full_reader(monkeypatch):
     monkeypatch.delattr("toolrail._signature.docstring_styles.parse_any_style")
     doc = parse_docstring("Add.\n\n    Args:\n        a: The first.\n\n    Returns:\n        The sum.\n    ")
     assert (doc.description, doc.entries["a"].text) == ("Add.", "The first.")
+
+
+def test_entries_at_the_margin_may_run_over_several_lines():
+    doc = parse_docstring(
+        "Split.\n\nArguments:\n\ntext: What to\n    split.\n\nlimit: How often.\n\nGives a list."
+    )
+    assert {name: entry.text for name, entry in doc.entries.items()} == {
+        "text": "What to split.",
+        "limit": "How often.",
+    }

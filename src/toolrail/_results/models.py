@@ -28,6 +28,7 @@ from toolrail._results.result_types import registered
 from toolrail._results.walking import JSON_SCALARS, are_finite, by_type
 
 Convert = Callable[[Any], Any]
+ColumnReader = Callable[[list[Any]], list[Any]]
 Visit = Callable[[Any, Convert], Any]
 
 # pydantic writes these as their converters do.
@@ -65,31 +66,34 @@ def _writes_type(cls: Any) -> bool:
     if issubclass(cls, Iterator | Media | list) or is_mapped(cls) or query_reader(cls):
         return False
     if is_model(cls) or dataclasses.is_dataclass(cls):
-        return _getters(cls) is not None
+        return _column_readers(cls) is not None
     return issubclass(cls, _WRITTEN_ALIKE) or converter_for(cls) is None
 
 
 def _fields_to_check(cls: Any, group: list[Any]) -> list[list[Any]]:
-    return [list(map(getter, group)) for getter in _getters(cls) or ()]
+    return [read(group) for read in _column_readers(cls) or ()]
 
 
 @lru_cache(maxsize=1024)
-def _getters(cls: Any) -> list[Convert] | None:
-    """A getter for each field that may hold more than a JSON scalar. None if a computed field may."""
+def _column_readers(cls: Any) -> list[ColumnReader] | None:
+    """A reader for each field that may hold more than a JSON scalar. None if a computed field may."""
     if not is_model(cls):
-        return (
-            [attrgetter(field.name) for field in dataclasses.fields(cls)]
-            if dataclasses.is_dataclass(cls)
-            else []
-        )
-    if not all(
-        _is_scalar(_computed_type(each.info)) for each in cls.__pydantic_decorators__.computed_fields.values()
-    ):
+        fields = dataclasses.fields(cls) if dataclasses.is_dataclass(cls) else ()
+        return [_column_reader(field.name, Any) for field in fields]
+    computed = cls.__pydantic_decorators__.computed_fields.values()
+    if not all(_is_scalar(_computed_type(each.info)) for each in computed):
         return None
-    names = [name for name, field in cls.__pydantic_fields__.items() if not _is_scalar(field.annotation)]
+    annotations = {name: field.annotation for name, field in cls.__pydantic_fields__.items()}
     if getattr(cls, "model_config", {}).get("extra") == "allow":
-        names.append("__pydantic_extra__")
-    return list(map(attrgetter, names))
+        annotations["__pydantic_extra__"] = Any
+    return [_column_reader(name, each) for name, each in annotations.items() if not _is_scalar(each)]
+
+
+def _column_reader(name: str, annotation: Any) -> ColumnReader:
+    get = attrgetter(name)
+    if annotation is float:  # the sum is finite only if every value is
+        return lambda records: [sum(map(get, records))]
+    return lambda records: list(map(get, records))
 
 
 def _computed_type(info: Any) -> Any:

@@ -98,19 +98,20 @@ def _sections(lines: list[str]) -> Iterator[tuple[str, str, list[str]]]:
     """(style, title, lines) of each part, starting with the opening prose."""
     style, title, title_indent = "prose", "", 0
     body: list[str] = []
-    is_indented = False
+    is_indented = False  # whether the section's entries are, so that a line at the margin ends it
+    has_inline_entry = False
     for line, following in zip(lines, [*lines[1:], ""], strict=False):
         if not line:
             body.append(line)
         elif style != "prose" and line[: title_indent + 1].isspace():
-            is_indented = True
+            is_indented = is_indented or not any(body[has_inline_entry:])
             body.append(line)
         elif _is_underline(text := line.strip()):
             continue
         elif start := _section_start(text, following, style):
             yield style, title, body
             style, title, body = start
-            title_indent, is_indented = indent_of(line), False
+            title_indent, is_indented, has_inline_entry = indent_of(line), False, bool(body)
             body = [line] if style == "sphinx" else body
         elif style == "google" and is_indented:
             yield style, title, body
@@ -146,14 +147,17 @@ def _entries(
     """Each line that starts an entry, with the lines that go on from it."""
     found: list[tuple[re.Match[str], list[str]]] = []
     head_indent = 0
+    more: list[str] = []
     for line in lines:
         text = line.lstrip()
         indent = len(line) - len(text)
         if text and (not found or indent <= head_indent) and (head := match_head(text)):
-            found.append((head, []))
+            found.append((head, more := []))
             head_indent = indent
-        elif found:
-            found[-1][1].append(line)
+        elif text and indent <= head_indent and more[-1:] == [""]:
+            more = []  # a new paragraph belongs to no entry
+        else:
+            more.append(line)
     return found
 
 
