@@ -253,6 +253,8 @@ def test_expired_calls_leave_no_key_behind_as_the_store_is_used(server):
     store = open_store(server.url)
     columns = {"match": "m", "due": 1.0, "notify_at": 1.0, "keep_until": 1.0}
     store.write_calls([call_write(str(number), once=str(number), **columns) for number in range(50)])
+    for _ in range(5):
+        store.write_calls([])
     assert sorted(server.command("KEYS", "*")) == ["toolrail:epoch", "toolrail:format"]
 
 
@@ -262,6 +264,14 @@ def test_a_full_server_refuses_whole_calls(server):
     with pytest.raises(StoreError, match="maxmemory"):
         store.write_calls([call_write("a"), call_write("b")])
     assert store.find_calls(CallQuery()) == []
+
+
+def test_a_full_server_frees_its_expired_calls(server):
+    store = open_store(server.url)
+    store.write_calls([call_write("a", keep_until=1.0)])
+    server.command("CONFIG", "SET", "maxmemory", "1")
+    assert store.write_calls([call_write("b")]) == [True]
+    assert server.command("KEYS", "*:call:*") == ["toolrail:call:b"]
 
 
 def test_long_scans_and_queries_go_on_where_they_stopped(server):

@@ -167,10 +167,9 @@ end
 
 WRITE = f"""{WRITE_ROWS} {EPOCH_STATE}
 local epoch = read_epoch(ARGV[3], ARGV[4])
+free_expired(8 + #ARGV) -- First, so that a full Redis recovers as rows expire.
 local accepted = write_rows(5)
-local seen = count_write(epoch)
-free_expired(8 + 2 * #accepted)
-return {{seen, accepted}}
+return {{count_write(epoch), accepted}}
 """
 
 RENEW = f"""{_ROWS}

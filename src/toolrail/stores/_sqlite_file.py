@@ -19,6 +19,9 @@ if sys.platform != "win32":
 
 T = TypeVar("T")
 
+_MIGRATION_SECONDS = 300
+"""How long to wait for another process that is migrating the file."""
+
 # Closing any descriptor of a file drops all of the process's locks on it,
 # so no thread may connect while another still holds the file that it has just created.
 _creating = threading.Lock()
@@ -56,7 +59,9 @@ class SQLiteFile:
                 # The log stays for as long as any connection is open, and SQLite takes no locks on it.
                 self._log = os.open(f"{path}-wal", os.O_RDONLY)
             if found != FORMAT_VERSION:
+                self._timeout = max(timeout, _MIGRATION_SECONDS) if found else timeout
                 self.transact(lambda: lay_out(self.database, path), durable=True)
+                self._timeout = timeout
                 self.empty_log()
         except BaseException:
             self.close()

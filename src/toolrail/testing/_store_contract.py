@@ -173,6 +173,8 @@ class StoreContract:
     def test_an_expired_row_is_absent(self, store: Store, advance: Callable[[float], None]) -> None:
         end = clock.now() + _HOUR
         _put_all(store, [_row(id, match=id, once=id, due=1.0, status="ok", keep_until=end) for id in "abcd"])
+        # A store that frees a few expired rows at each write is kept busy with these.
+        _put_all(store, [_row(str(number), keep_until=end - 1) for number in range(100)])
         advance(2 * _HOUR)
         assert store.get_call("a") is None
         queries: list[dict[str, Any]] = [{}, {"match": "a"}, {"once": "a"}, {"due_by": 2.0}, {"status": "ok"}]
