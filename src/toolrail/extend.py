@@ -3,7 +3,10 @@
 A *front* turns some protocol into `ToolCall`s and decisions, through `Front`. A *store* subclasses `Store`.
 """
 
-from toolrail._core.caller import Caller, Tenant
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from toolrail._core.caller import Caller, Tenant, context_entries
 from toolrail._core.catalog import Catalog
 from toolrail._core.digests import Canonical, digest
 from toolrail._core.failures import ResultLost, logger
@@ -18,6 +21,9 @@ from toolrail._runtime.blocking import BLOCKING, run_blocking
 from toolrail._runtime.clock import now
 from toolrail._runtime.on_loop import ASYNC
 from toolrail._runtime.runtime import Runtime
+from toolrail._runtime.standard_streams import reserve_stdin, reserve_stdout
+from toolrail._schema.json_tree import subschemas
+from toolrail._tools.option_checks import near_name_hint, one_or_many
 from toolrail.stores import ANY, CallQuery, CallRow, CallWrite, Charge, Store, open_store
 
 __all__ = [
@@ -43,7 +49,9 @@ __all__ = [
     "Tenant",
     "ToolPaused",
     "Truncated",
+    "checker_for",
     "clip",
+    "context_entries",
     "describe",
     "digest",
     "escaped",
@@ -51,13 +59,25 @@ __all__ = [
     "idempotency_key_of",
     "is_visible",
     "logger",
+    "near_name_hint",
     "needs_extra",
     "now",
     "on_store",
+    "one_or_many",
     "open_store",
     "pause_of",
     "printable",
     "render",
+    "reserve_stdin",
+    "reserve_stdout",
     "run_blocking",
+    "subschemas",
     "to_plain",
 ]
+
+
+def checker_for(schema: Mapping[str, Any]) -> Callable[[Any], bool]:
+    """A test of whether JSON data is valid for a JSON Schema."""
+    from toolrail._schema import normalizing  # loads the validator
+
+    return normalizing.checker_for(schema)

@@ -1,12 +1,20 @@
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from tests.mcp.serving import HANDSHAKE, TOKENS, YES, Person, call, connected, text_of
-from toolrail import Executor, Guard, OutcomeUnknown, ToolCall, ToolContext, ToolDefinitionError
-from toolrail._data.errors import ToolPaused
-from toolrail.mcp import ToolServer, _state
+from toolrail import (
+    Approvers,
+    Executor,
+    Guard,
+    NeedsApproval,
+    OutcomeUnknown,
+    ToolContext,
+    ToolDefinitionError,
+)
+from toolrail.mcp import Caller, ToolServer
+from toolrail.mcp._server.approvals import Shown
+from toolrail.mcp._server.exchange import Exchange
 from toolrail.sandbox import code_mode
 
 FIVE = {"amount": 5}
@@ -26,7 +34,7 @@ def refunds(registry):
 
 @pytest.fixture
 def executor(registry, refunds, sqlite_url):
-    return Executor(registry, store=sqlite_url)
+    return Executor(registry, tenant="main", store=sqlite_url)
 
 
 def ask(url, user=None):
@@ -133,7 +141,9 @@ async def test_the_person_settles_an_unknown_call_if_nobody_else_can(
     serve, registry, attempts, sqlite_url, era, has_store
 ):
     person, counts = Person(), []
-    url = serve(Executor(registry, store=sqlite_url if has_store else None), client_approves=True)
+    url = serve(
+        Executor(registry, tenant="main", store=sqlite_url if has_store else None), client_approves=True
+    )
     async with connected(url, era, elicitation_callback=person) as client:
         for person.answer in YES, {"action": "decline"}, {"action": "cancel"}, YES:
             assert (await client.call_tool("wire", FIVE)).meta["toolrail/status"] == "unknown"
@@ -154,7 +164,7 @@ def test_a_second_yes_to_one_question_does_not_repeat_an_unknown_call(serve, reg
 def test_an_answer_counts_only_for_the_arguments_that_were_shown(serve, registry, refunds, sqlite_url):
     rate = [1]
     convert = Guard(before=lambda call: {"amount": call.arguments["amount"] * rate[0]})
-    url = serve(Executor(registry, store=sqlite_url, guards=convert), client_approves=True)
+    url = serve(Executor(registry, tenant="main", store=sqlite_url, guards=convert), client_approves=True)
     states = ask(url), ask(url)
     rate[0] = 100
     for state in states:
@@ -163,20 +173,72 @@ def test_an_answer_counts_only_for_the_arguments_that_were_shown(serve, registry
     assert refunds == []
 
 
-async def test_a_tool_that_pauses_goes_on_after_the_answer(serve, registry, executor, refunds, era):
-    awaited = []
+@pytest.mark.parametrize(
+    ("approvers", "user", "status", "questions"),
+    [
+        (Approvers(), "ann", "pending", 0),
+        (Approvers(), None, "pending", 0),
+        (Approvers(allow_self=True), "ann", "ok", 1),
+        (Approvers(allow_self=True), None, "pending", 0),
+        (Approvers(allow_self=True, roles="finance"), "ann", "pending", 0),
+        (Approvers(count=2, allow_self=True), "ann", "pending", 1),
+    ],
+)
+async def test_the_client_s_yes_is_that_of_the_call_s_own_user(
+    serve, registry, sqlite_url, era, approvers, user, status, questions
+):
+    registry.wrap(lambda: "paid", name="pay", require_approval=approvers)
+    executor, person = Executor(registry, store=sqlite_url), Person()
+    url = serve(
+        executor,
+        user and {"tokens": TOKENS},
+        client_approves=True,
+        context=lambda caller: ToolContext(user=caller.user and f"issuer|{caller.user}"),
+    )
+    async with connected(url, era, user, elicitation_callback=person) as client:
+        for _ in range(1 + (status == "pending")):
+            assert ((await client.call_tool("pay")).meta or {}).get("toolrail/status", "ok") == status
+    [approval] = await executor.approvals(None)
+    assert len(person.questions) == questions and approval.approved_by == ("issuer|ann",) * questions
 
-    @registry.tool(errors=ToolPaused)
-    async def script(ctx: ToolContext) -> str:
-        if awaited:
-            return f"then {(await executor.resume(awaited.pop(), ctx)).text}"
-        awaited.append((await executor.call(ToolCall("refund", FIVE), ctx)).approval_id)
-        raise ToolPaused("Paused.", awaited[0])
 
-    person = Person()
-    async with connected(serve(executor, client_approves=True), era, elicitation_callback=person) as client:
-        assert text_of(await client.call_tool("script")) == "then refunded 5"
-    assert refunds == [5] and person.questions[0].startswith("refund needs approval")
+async def test_a_state_that_the_client_makes_up_gains_it_nothing(serve, registry, sqlite_url):
+    paid = []
+    registry.wrap(lambda: paid.append(1), name="pay", require_approval=Approvers())
+    registry.wrap(lambda: paid.append(2), name="tip", require_approval=True)
+    url = serve(Executor(registry, store=sqlite_url, tenant="main"), {"tokens": TOKENS}, client_approves=True)
+
+    def forged(tool, owner, user):
+        approval_id = call(url, tool, user=owner)["result"]["_meta"]["toolrail/approvalId"]
+        state = Shown(approval_id, "pending", "1").to_state(Exchange(tool, {}, Caller(user)))
+        return call(url, tool, {}, user, True, requestState=state, inputResponses={"approval": YES})
+
+    assert forged("pay", "ann", "ann")["result"]["_meta"]["toolrail/status"] == "pending"
+    assert forged("tip", "ann", "bob")["error"]["code"] == -32602
+    assert paid == []
+
+
+async def test_a_guard_can_hold_any_tool(serve, registry, sqlite_url, era):
+    registry.wrap(lambda: "sent", name="send")
+    executor = Executor(registry, store=sqlite_url, guards=lambda call: NeedsApproval("It is Sunday."))
+    async with connected(serve(executor, client_approves=True), era, elicitation_callback=Person()) as client:
+        assert [tool.name for tool in (await client.list_tools()).tools] == ["send", "resume_call"]
+        assert text_of(await client.call_tool("send")) == "sent"
+
+
+async def test_a_notice_stays_out_of_structured_content(serve, registry, sqlite_url, era):
+    @registry.tool(require_approval=True)
+    def pay(amount: int) -> dict[str, int]:
+        return {"paid": amount}
+
+    executor = Executor(registry, store=sqlite_url)
+    async with connected(serve(executor), era) as client:
+        await executor.approve(
+            (await client.call_tool("pay", FIVE)).meta["toolrail/approvalId"], {"amount": 2}
+        )
+        result = await client.call_tool("pay", FIVE)
+    assert not result.is_error and result.structured_content == {"paid": 2}
+    assert "An approver changed the arguments" in text_of(result)
 
 
 async def test_a_program_in_code_mode_asks_for_each_call(serve, executor, refunds, era):
@@ -187,7 +249,7 @@ async def test_a_program_in_code_mode_asks_for_each_call(serve, executor, refund
     assert refunds == [1, 2] and len(person.questions) == 2
 
 
-def test_state_is_bound_to_its_call_and_caller_and_works_once(serve, executor, refunds):
+def test_state_is_bound_to_its_call_and_caller_and_runs_it_once(serve, executor, refunds):
     url = serve(executor, {"tokens": TOKENS}, client_approves=True)
     state = ask(url, "ann")
     for refused in (
@@ -199,8 +261,8 @@ def test_state_is_bound_to_its_call_and_caller_and_works_once(serve, executor, r
     assert refunds == []
     with ThreadPoolExecutor(6) as pool:
         replies = list(pool.map(lambda _: answer(url, state, "ann"), range(6)))
-    assert [text_of(reply) for reply in replies if "result" in reply] == ["refunded 5"]
-    assert sum("already used" in reply["error"]["message"] for reply in replies if "error" in reply) == 5
+    assert [text_of(reply).splitlines()[0] for reply in replies] == ["refunded 5"] * 6
+    assert sum("did not run again" in text_of(reply) for reply in replies) == 5
     assert refunds == [5]
 
 
@@ -208,17 +270,16 @@ def test_a_refusal_cannot_be_turned_round(serve, executor, refunds):
     url = serve(executor, client_approves=True)
     first, second = ask(url), ask(url)
     assert "denied" in text_of(answer(url, first, reply={"action": "decline"}))
-    assert "error" in answer(url, first)
+    assert "denied" in text_of(answer(url, first))
     assert "denied" in text_of(answer(url, second))
     assert refunds == []
 
 
-def test_state_expires(serve, executor, refunds, monkeypatch):
-    monkeypatch.setattr(_state, "ANSWER_SECONDS", 0.01)
+def test_state_expires_with_its_approval(serve, executor, refunds, clock):
     url = serve(executor, client_approves=True)
     state = ask(url)
-    time.sleep(0.02)
-    assert "expired" in answer(url, state)["error"]["message"] and refunds == []
+    clock.advance(executor.approval_ttl + 1)
+    assert "expired" in text_of(answer(url, state)) and refunds == []
 
 
 def test_an_answer_without_state_decides_nothing(serve, executor, refunds):

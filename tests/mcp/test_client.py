@@ -18,7 +18,8 @@ from tests.probes import eventually
 from tests.redis_server import free_port
 from toolrail import Budget, Executor, Media, Registry, ToolCall, ToolContext, ToolDefinitionError
 from toolrail._data.context import hearing_progress
-from toolrail.mcp import ConnectionFailed, MCPClient, ToolServer, _link
+from toolrail.mcp import ConnectionFailed, MCPClient, ToolServer
+from toolrail.mcp._client import link as _link
 
 
 @contextmanager

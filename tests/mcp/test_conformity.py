@@ -2,7 +2,7 @@ import jsonschema
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from toolrail.mcp._conformity import checker_of
+from toolrail.extend import checker_for
 
 NAMES = st.sampled_from("ab")
 TYPES = st.sampled_from(["string", "integer", "number", "boolean", "null", "array", "object"])
@@ -31,5 +31,5 @@ def schemas(inner):
 @given(schemas(st.recursive(st.sampled_from(LEAVES), schemas, max_leaves=4)), st.lists(VALUES, min_size=4))
 def test_the_quick_check_agrees_with_jsonschema(schema, values):
     schema = schema | {"$defs": {"tree": TREE}}
-    fits, reference = checker_of(schema), jsonschema.Draft202012Validator(schema)
+    fits, reference = checker_for(schema), jsonschema.Draft202012Validator(schema)
     assert [fits(value) for value in values] == [reference.is_valid(value) for value in values]

@@ -30,7 +30,8 @@ from tests.mcp.serving import (
     text_of,
 )
 from toolrail import Executor, Media, ToolContext, ToolDefinitionError
-from toolrail.mcp import ToolServer, _http_reply
+from toolrail.mcp import ToolServer
+from toolrail.mcp._server.http import reply as _http_reply
 
 ECHO = {"name": "echo", "arguments": {"value": 1}}
 ROUTING = {"mcp-protocol-version": MODERN, "mcp-method": "tools/call", "mcp-name": "echo"}

@@ -57,7 +57,7 @@ def test_a_question_from_one_is_answered_on_the_other(cluster):
     state = asked(first, 7)
     assert "another call or caller" in answered(second, 7, state, "bob")["error"]["message"]
     assert text_of(answered(second, 7, state)) == "refunded 7"
-    assert "already used" in answered(first, 7, state)["error"]["message"]
+    assert "did not run again" in text_of(answered(first, 7, state))
     assert cluster.runs(7) == 1
 
 
@@ -65,7 +65,7 @@ def test_answers_that_race_on_both_run_the_call_once(cluster):
     attempts = [(url, state) for state in (asked(url, 8) for url in cluster.urls) for url in cluster.urls * 2]
     with ThreadPoolExecutor(len(attempts)) as pool:
         replies = list(pool.map(lambda attempt: answered(attempt[0], 8, attempt[1]), attempts))
-    assert [text_of(reply).splitlines()[0] for reply in replies if "result" in reply] == ["refunded 8"] * 2
+    assert [text_of(reply).splitlines()[0] for reply in replies] == ["refunded 8"] * len(attempts)
     assert cluster.runs(8) == 1
 
 

@@ -6,19 +6,15 @@ from typing import Unpack
 import uvicorn
 from starlette.types import ASGIApp
 
-from toolrail._core.executor import Executor
-from toolrail._core.failures import logger
-from toolrail._data.errors import ToolDefinitionError
-from toolrail._runtime.standard_streams import reserve_stdin, reserve_stdout
-from toolrail._tools.option_checks import one_or_many
-from toolrail._tools.registry import Registry
-from toolrail.mcp._access import HttpOptions, is_loopback
-from toolrail.mcp._approvals import ClientApproves
-from toolrail.mcp._callers import ContextHook
-from toolrail.mcp._http import HttpApp
-from toolrail.mcp._protocol import sdk_server
-from toolrail.mcp._service import Service
-from toolrail.mcp._stdio import serve_streams, until_terminated
+from toolrail import Executor, Registry, ToolDefinitionError
+from toolrail.extend import logger, one_or_many, reserve_stdin, reserve_stdout
+from toolrail.mcp._server.approvals import ClientApproves
+from toolrail.mcp._server.callers import ContextHook
+from toolrail.mcp._server.http.access import HttpOptions, is_loopback
+from toolrail.mcp._server.http.app import HttpApp
+from toolrail.mcp._server.protocol import sdk_server
+from toolrail.mcp._server.service import Service
+from toolrail.mcp._server.stdio import serve_streams, until_terminated
 
 SHUTDOWN_SECONDS = 10
 """How long running calls get to finish when the server is asked to stop. Then they are cancelled."""

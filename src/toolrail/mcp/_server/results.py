@@ -6,30 +6,26 @@ from urllib.parse import quote
 
 from pydantic_core import from_json
 
-from toolrail._core.failures import logger
-from toolrail._data.calls import ToolResult
-from toolrail._data.media import Media
-from toolrail._results import to_plain
-from toolrail.mcp._listing import RESULT_KEY, Declaration
-
-STATUS_KEY = "toolrail/status"
-APPROVAL_KEY = "toolrail/approvalId"
+from toolrail import Media, ToolResult
+from toolrail.extend import logger, to_plain
+from toolrail.mcp._server.listing import ListedTool
+from toolrail.mcp._wire import APPROVAL_KEY, RESULT_KEY, STATUS_KEY
 
 _NO_DATA = object()
 _NOT_RUN_AGAIN = "This is the result of an earlier, equal call. The tool did not run again."
 
 
-def wire_result(result: ToolResult, tool: Declaration | None, max_chars: int) -> dict[str, Any]:
+def wire_result(result: ToolResult, tool: ListedTool | None, max_chars: int) -> dict[str, Any]:
     content = [_text(result.text)]
     content += [_attachment(item, number) for number, item in enumerate(result.media, 1)]
     if result.status != "ok":
         return _flagged(result, content)
-    if result.reused and not (tool and tool.spec.policy.cache_ttl):
+    if result.reused and not result.notice and not (tool and tool.spec.policy.cache_ttl):
         content.append(_text(_NOT_RUN_AGAIN))  # a run spans conversations, so the model may not know
     wire: dict[str, Any] = {"content": content, "isError": False}
     is_cut = len(result.text) > max_chars
     if tool is None or tool.output_schema is None:
-        if not is_cut and result.text.startswith("{") and isinstance(data := _data_of(result), dict):
+        if not is_cut and _body(result).startswith("{") and isinstance(data := _data_of(result), dict):
             wire["structuredContent"] = data
         return wire
     if not is_cut and (data := _data_of(result)) is not _NO_DATA:
@@ -49,9 +45,13 @@ def _data_of(result: ToolResult) -> Any:
     if isinstance(result.output, str):  # a string is its own text, and is redacted with it
         return to_plain(result.output)
     try:
-        return from_json(result.text)
+        return from_json(_body(result))
     except ValueError:
         return _NO_DATA
+
+
+def _body(result: ToolResult) -> str:
+    return result.text[len(result.notice) + 1 :] if result.notice else result.text
 
 
 def _flagged(result: ToolResult, content: list[dict[str, Any]]) -> dict[str, Any]:

@@ -1,31 +1,37 @@
 """Listing and calling tools, for every transport and revision."""
 
 import asyncio
+from contextlib import suppress
 from typing import Any
 
 from mcp import MCPError
 from mcp.types import INTERNAL_ERROR, INVALID_PARAMS
 
-from toolrail._core.executor import Executor
-from toolrail._core.failures import logger
-from toolrail._data.calls import ToolCall, ToolResult
-from toolrail._data.context import ToolContext
-from toolrail._data.errors import InvalidArguments, ToolDefinitionError, UnknownTool
-from toolrail._results import to_plain
-from toolrail._schema.type_schemas import Schema
-from toolrail.mcp._approvals import (
+from toolrail import (
+    ApprovalError,
+    Executor,
+    InvalidArguments,
+    ToolCall,
+    ToolContext,
+    ToolDefinitionError,
+    ToolResult,
+    ToolSpec,
+    UnknownTool,
+)
+from toolrail.extend import Front, ToolPaused, logger, to_plain
+from toolrail.mcp._server.approvals import (
     RESUME_TOOL,
     Approvals,
     ClientApproves,
     InputRequired,
-    may_wait,
+    invalid_state,
     resume_spec,
 )
-from toolrail.mcp._callers import Caller, ContextHook, Contexts
-from toolrail.mcp._exchange import Exchange
-from toolrail.mcp._listing import Declaration, Declarations, page_of
-from toolrail.mcp._progress import ProgressRelay
-from toolrail.mcp._results import wire_result
+from toolrail.mcp._server.callers import Caller, ContextHook, Contexts, collecting
+from toolrail.mcp._server.exchange import Exchange
+from toolrail.mcp._server.listing import ListedTool, Listing, Schema, page_of
+from toolrail.mcp._server.progress import ProgressRelay
+from toolrail.mcp._server.results import wire_result
 
 CACHING = {"ttlMs": 0, "cacheScope": "private"}
 """A list can depend on the caller, and the registry can grow."""
@@ -46,32 +52,30 @@ class Service:
     ) -> None:
         self.name = name
         self.instructions = instructions
-        has_own_store = executor.store is not None
         self.executor = executor = executor.pausable if client_approves else executor
-        self._contexts = Contexts(context, executor.tenant)
-        self._declarations = Declarations(executor.guard_list)
+        self._front = front = Front(executor)
+        self._contexts = Contexts(context, front)
+        self._listing = Listing(executor.guard_list)
         self._redactors = [guard.redact for guard in executor.guard_list if guard.redact]
         self._page_size = page_size
         self._running: set[asyncio.Task[Any] | None] = set()
-        self._client_approves = client_approves
-        pends = executor.store is not None and executor.approver is None
-        self._approvals = Approvals(executor, client_approves, has_own_store) if pends else None
-        self._resume_spec = resume_spec() if pends and has_own_store else None
+        self.may_ask_client = bool(client_approves)
+        pends = front.may_wait and executor.approver is None
+        self._approvals = Approvals(front, client_approves) if pends else None
+        self._resume_spec = resume_spec() if pends and executor.store is not None else None
         if self._resume_spec is not None and RESUME_TOOL in executor.registry:
             raise ToolDefinitionError(
                 f"Tool {RESUME_TOOL!r}: the server adds a tool of that name. Pass name=."
             )
 
-    async def list_tools(
-        self, caller: Caller, cursor: str | None
-    ) -> tuple[list[Declaration], dict[str, Any]]:
+    async def list_tools(self, caller: Caller, cursor: str | None) -> tuple[list[ListedTool], dict[str, Any]]:
         """A page of tools, and the field that leads to the next."""
         try:
             specs = self.executor.specs(await self._contexts.of(caller))
-            if self._resume_spec is not None and any(map(may_wait, specs)):
+            if self._resume_spec is not None and any(map(self._may_wait, specs)):
                 specs.append(self._resume_spec)
             page, following = page_of(specs, cursor, self._page_size)
-            tools = [self._declarations.of(spec) for spec in page]
+            tools = [self._listing.of(spec) for spec in page]
         except Exception as error:
             raise _for_client(error, "The tools could not be listed.") from None
         return tools, {} if following is None else {"nextCursor": following}
@@ -91,7 +95,7 @@ class Service:
                 return result
             if isinstance(result.error, UnknownTool):
                 raise MCPError(INVALID_PARAMS, to_plain(result.text))
-            return wire_result(result, self._declaration(exchange.name), self.executor.max_result_chars)
+            return wire_result(result, self._listed(exchange.name), self.executor.max_result_chars)
         except Exception as error:
             raise _for_client(error, "The call may have run.") from None
         finally:
@@ -103,22 +107,22 @@ class Service:
         if calls := [task for task in list(self._running) if task and task.get_loop() is loop]:
             await asyncio.wait(calls, timeout=CLEAN_UP_SECONDS)
 
-    def may_ask_client(self, name: str) -> bool:
-        spec = self.executor.registry.specs.get(name)
-        return bool(self._client_approves) and (spec is None or may_wait(spec))
-
     def header_schema(self, name: str) -> Schema | None:
-        tool = self._declaration(name)
+        tool = self._listed(name)
         return None if tool is None else tool.header_schema
 
-    def _declaration(self, name: str) -> Declaration | None:
-        spec = self.executor._pipeline.spec_named(name)
-        return None if spec is None else self._declarations.of(spec)
+    def _listed(self, name: str) -> ListedTool | None:
+        spec = self._front.spec_named(name)
+        return None if spec is None else self._listing.of(spec)
+
+    def _may_wait(self, spec: ToolSpec) -> bool:
+        is_guarded = any(guard.before and guard.selects(spec) for guard in self.executor.guard_list)
+        return spec.policy.may_ask or is_guarded or ToolPaused in spec.errors
 
     async def _answer(self, exchange: Exchange, ctx: ToolContext) -> ToolResult | InputRequired:
         if exchange.state is not None:
             if self._approvals is None:
-                raise MCPError(INVALID_PARAMS, "The requestState is not one that this server made.")
+                raise invalid_state()
             return await self._approvals.take_answer(exchange, ctx)
         call = ToolCall(exchange.name, exchange.arguments)
         if call.name == RESUME_TOOL and self._resume_spec is not None:
@@ -126,6 +130,8 @@ class Service:
                 arguments, _ = self._resume_spec.parser.parse(call.arguments)
             except InvalidArguments as error:
                 return ToolResult.of_error(call, error)
+            with suppress(ApprovalError):  # resuming says what is wrong with the id
+                ctx = collecting(ctx, (await self.executor.approval(arguments["approval_id"])).run_id)
             result = await self.executor.resume(arguments["approval_id"], ctx)
         else:
             result = await self.executor.call(call, ctx)

@@ -9,14 +9,14 @@ from starlette.requests import Request
 from starlette.routing import Router
 from starlette.types import Message, Receive, Scope, Send
 
-from toolrail._data.errors import ToolDefinitionError
-from toolrail._tools.option_checks import near_name_hint
-from toolrail.mcp._access import Access, HttpOptions
-from toolrail.mcp._direct import DirectPath
-from toolrail.mcp._protocol import sdk_server
-from toolrail.mcp._sdk_transport import SdkTransport
-from toolrail.mcp._service import Service
-from toolrail.mcp._sessions import Sessions, session_of
+from toolrail import ToolDefinitionError
+from toolrail.extend import near_name_hint
+from toolrail.mcp._server.http.access import Access, HttpOptions
+from toolrail.mcp._server.http.direct import DirectPath
+from toolrail.mcp._server.http.sdk_transport import SdkTransport
+from toolrail.mcp._server.http.sessions import Sessions, session_of
+from toolrail.mcp._server.protocol import sdk_server
+from toolrail.mcp._server.service import Service
 
 
 class HttpApp:

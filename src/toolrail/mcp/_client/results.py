@@ -15,12 +15,10 @@ from mcp.types import (
 )
 from pydantic_core import from_json
 
-from toolrail._core.failures import ResultLost
-from toolrail._data.errors import CallDenied, CallError, OutcomeUnknown, ToolError
-from toolrail._data.media import Media
+from toolrail import CallDenied, CallError, Media, OutcomeUnknown, ToolError
 from toolrail._schema.type_schemas import Schema
-from toolrail.mcp._listing import RESULT_KEY
-from toolrail.mcp._results import STATUS_KEY
+from toolrail.extend import ResultLost
+from toolrail.mcp._wire import RESULT_KEY, STATUS_KEY
 
 _ERROR_OF_STATUS: dict[str, type[CallError]] = {"denied": CallDenied, "unknown": OutcomeUnknown}
 

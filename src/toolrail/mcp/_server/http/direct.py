@@ -25,11 +25,11 @@ from pydantic_core import from_json
 from starlette.requests import Request
 from starlette.types import Send
 
-from toolrail.mcp._callers import caller_of
-from toolrail.mcp._exchange import Exchange, declares_forms
-from toolrail.mcp._http_reply import HttpReply
-from toolrail.mcp._service import CACHING, Service
-from toolrail.mcp._sessions import Sessions, session_of
+from toolrail.mcp._server.callers import caller_of
+from toolrail.mcp._server.exchange import Exchange, declares_forms
+from toolrail.mcp._server.http.reply import HttpReply
+from toolrail.mcp._server.http.sessions import Sessions, session_of
+from toolrail.mcp._server.service import CACHING, Service
 
 Message = Mapping[str, Any]
 
@@ -76,7 +76,7 @@ class DirectPath:
             params.get("_meta") or ()
         ):
             return False
-        if message["method"] == "tools/call" and self._service.may_ask_client(params["name"]):
+        if message["method"] == "tools/call" and self._service.may_ask_client:
             return False  # only the SDK's session can put a question to the client
         with self._sessions.running(session, message["id"], reply.cancel):
             await reply.give(

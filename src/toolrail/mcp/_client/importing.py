@@ -5,7 +5,7 @@ from typing import Any
 
 from mcp.types import CallToolResult, Tool
 
-from toolrail._data.errors import OutcomeUnknown, ToolDefinitionError
+from toolrail import OutcomeUnknown, ToolDefinitionError
 from toolrail._tools.option_checks import (
     check_options,
     naming_errors,
@@ -15,7 +15,7 @@ from toolrail._tools.option_checks import (
 )
 from toolrail._tools.registry import Registry
 from toolrail._tools.spec import ToolSpec
-from toolrail.mcp._foreign_results import output_of, wraps_result
+from toolrail.mcp._client.results import output_of, wraps_result
 
 Send = Callable[[str, dict[str, Any], float | None], Awaitable[CallToolResult]]
 

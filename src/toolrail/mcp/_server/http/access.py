@@ -19,8 +19,8 @@ from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Route
 from starlette.types import ASGIApp
 
-from toolrail._data.errors import ToolDefinitionError
-from toolrail._tools.option_checks import one_or_many
+from toolrail import ToolDefinitionError
+from toolrail.extend import one_or_many
 
 MIN_TOKEN_CHARS = 16
 

@@ -16,10 +16,10 @@ from mcp.types import (
     Tool,
 )
 
-from toolrail._core.failures import logger
-from toolrail._data.errors import OutcomeUnknown, ToolError
-from toolrail.mcp._connection import Connection, ConnectionFailed, cause_of
-from toolrail.mcp._transports import AccessRefused, Transport
+from toolrail import OutcomeUnknown, ToolError
+from toolrail.extend import logger
+from toolrail.mcp._client.connection import Connection, ConnectionFailed, cause_of
+from toolrail.mcp._client.transports import AccessRefused, Transport
 
 MAX_TOOLS = 20_000
 PROBE_SECONDS = 5.0

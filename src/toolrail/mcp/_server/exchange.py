@@ -6,8 +6,8 @@ from typing import Any
 
 from mcp.types import ElicitResult
 
-from toolrail.mcp._callers import Caller
-from toolrail.mcp._progress import Report
+from toolrail.mcp._server.callers import Caller
+from toolrail.mcp._server.progress import Report
 
 Elicit = Callable[[str, dict[str, Any]], Awaitable[ElicitResult]]
 

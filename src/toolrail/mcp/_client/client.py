@@ -15,17 +15,16 @@ import httpx2
 from mcp.types import CallToolResult
 from pydantic_core import to_jsonable_python
 
-from toolrail._data.context import ToolContext
-from toolrail._data.errors import ToolDefinitionError
+from toolrail import ToolContext, ToolDefinitionError
 from toolrail._runtime.forks import after_fork
 from toolrail._runtime.jobs import Job
 from toolrail._runtime.threads import start_job
 from toolrail._tools.options import SharedOptions, ToolOptions
 from toolrail._tools.registry import Registry
 from toolrail._tools.spec import ToolSpec
-from toolrail.mcp._importing import specs_of
-from toolrail.mcp._link import Link
-from toolrail.mcp._transports import Path, Transport, over_http, over_stdio
+from toolrail.mcp._client.importing import specs_of
+from toolrail.mcp._client.link import Link
+from toolrail.mcp._client.transports import Path, Transport, over_http, over_stdio
 
 T = TypeVar("T")
 

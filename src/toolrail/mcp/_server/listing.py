@@ -1,6 +1,6 @@
 """Tools as MCP declares them, in pages."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -9,18 +9,16 @@ from mcp import MCPError
 from mcp.types import INVALID_PARAMS
 from pydantic_core import to_json
 
-from toolrail._core.steps.guards import Guard
-from toolrail._schema.json_tree import subschemas
-from toolrail._schema.type_schemas import Schema
-from toolrail._tools.spec import ToolSpec
-from toolrail.mcp._conformity import Check, checker_of
+from toolrail import Guard, ToolSpec
+from toolrail.extend import checker_for, subschemas
+from toolrail.mcp._wire import RESULT_KEY
+
+Schema = dict[str, Any]
 
 READ_ONLY_TAG = "read_only"
-RESULT_KEY = "result"
-"""Handshake revisions take only an object as structured content, so other values go under this key."""
 
 
-class Declaration:
+class ListedTool:
     """One revision of one tool."""
 
     def __init__(self, spec: ToolSpec, guards: Sequence[Guard]) -> None:
@@ -36,9 +34,9 @@ class Declaration:
             self.output_schema = _wrapped(result) if self.wraps else {**result, "type": "object"}
 
     @cached_property
-    def fits(self) -> Check:
+    def fits(self) -> Callable[[Any], bool]:
         assert self.output_schema is not None
-        return checker_of(self.output_schema)
+        return checker_for(self.output_schema)
 
     @cached_property
     def entry(self) -> dict[str, Any]:
@@ -63,17 +61,17 @@ class Declaration:
         return schema if any("x-mcp-header" in inner for _, inner in subschemas(schema)) else None
 
 
-class Declarations:
-    """Keeps each tool's declaration until the tool is described anew."""
+class Listing:
+    """Keeps what is listed of each tool until the tool is described anew."""
 
     def __init__(self, guards: Sequence[Guard]) -> None:
         self._guards = guards
-        self._known: dict[str, Declaration] = {}
+        self._known: dict[str, ListedTool] = {}
 
-    def of(self, spec: ToolSpec) -> Declaration:
+    def of(self, spec: ToolSpec) -> ListedTool:
         known = self._known.get(spec.name)
         if known is None or known.spec is not spec or known.revision != spec.revision:
-            known = self._known[spec.name] = Declaration(spec, self._guards)
+            known = self._known[spec.name] = ListedTool(spec, self._guards)
         return known
 
 
@@ -89,7 +87,7 @@ def page_of(specs: list[ToolSpec], cursor: str | None, size: int) -> tuple[list[
 def _annotations(spec: ToolSpec) -> dict[str, bool]:
     """Only what the developer has said. Clients skip their own confirmation for a read-only tool."""
     policy = spec.policy
-    reads_only = READ_ONLY_TAG in policy.tags and not policy.require_approval
+    reads_only = READ_ONLY_TAG in policy.tags and not policy.may_ask
     return {
         "readOnlyHint": reads_only,
         "destructiveHint": not reads_only,

@@ -9,7 +9,7 @@ from mcp.server.auth.provider import principal_components
 from mcp.server.streamable_http_manager import DEFAULT_MAX_SESSIONS
 from starlette.requests import Request
 
-from toolrail.mcp._callers import caller_of
+from toolrail.mcp._server.callers import caller_of
 
 TRUST_SECONDS = 60
 """After this a request goes through the SDK again, which keeps the session from expiring as idle."""

@@ -9,9 +9,9 @@ from typing import Any
 import anyio
 from mcp import Client
 
-from toolrail._core.failures import logger
-from toolrail._data.errors import ToolrailError
-from toolrail.mcp._transports import AccessRefused, Transport
+from toolrail import ToolrailError
+from toolrail.extend import logger
+from toolrail.mcp._client.transports import AccessRefused, Transport
 
 
 class ConnectionFailed(ToolrailError):

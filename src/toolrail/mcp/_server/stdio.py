@@ -11,9 +11,7 @@ from mcp.server.lowlevel import Server
 from mcp.server.stdio import stdio_server
 from pydantic_core import from_json
 
-from toolrail._runtime.jobs import Job
-from toolrail._runtime.on_loop import ASYNC
-from toolrail._runtime.threads import start_job
+from toolrail.extend import ASYNC
 
 _HEAD_CHARS = 300
 
@@ -59,7 +57,7 @@ class _Pipes:
         self._answered = asyncio.Event()
 
     async def __aiter__(self) -> AsyncIterator[str]:
-        start_job(Job(self._read, asyncio.get_running_loop()))
+        threading.Thread(target=self._read, args=[asyncio.get_running_loop()], daemon=True).start()
         while line := await self._lines.get():
             if text := line.decode("utf-8-sig", errors="replace").strip():
                 self._note_incoming(text)
@@ -89,10 +87,10 @@ class _Pipes:
         pass
 
     def _read(self, loop: asyncio.AbstractEventLoop) -> None:
-        try:
-            for line in self._source:
-                loop.call_soon_threadsafe(self._lines.put_nowait, line)
-        finally:
+        with suppress(RuntimeError):  # the loop has closed
+            with suppress(OSError, ValueError):
+                for line in self._source:
+                    loop.call_soon_threadsafe(self._lines.put_nowait, line)
             loop.call_soon_threadsafe(self._lines.put_nowait, b"")
 
     def _note_incoming(self, text: str) -> None:

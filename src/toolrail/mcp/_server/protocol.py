@@ -12,14 +12,16 @@ from mcp.types import CallToolRequestParams, ElicitResult, PaginatedRequestParam
 from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 from pydantic import ValidationError
 
-from toolrail._core.failures import logger
-from toolrail.mcp._callers import Caller, caller_of
-from toolrail.mcp._exchange import Exchange, declares_forms
-from toolrail.mcp._service import CACHING, Service
-from toolrail.mcp._sessions import Sessions
-from toolrail.mcp._state import ANSWER_SECONDS
+from toolrail.extend import logger
+from toolrail.mcp._server.callers import Caller, caller_of
+from toolrail.mcp._server.exchange import Exchange, declares_forms
+from toolrail.mcp._server.http.sessions import Sessions
+from toolrail.mcp._server.service import CACHING, Service
 
 RequestContext = ServerRequestContext[Any, Any]
+
+ANSWER_SECONDS = 600
+"""How long a request of a handshake client stays open for a person's answer."""
 
 
 def sdk_server(service: Service, sessions: Sessions | None = None) -> Server[Any]:

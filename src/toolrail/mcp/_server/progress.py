@@ -8,10 +8,7 @@ from contextlib import suppress
 from contextvars import Context
 from typing import TypeVar
 
-from toolrail._core.failures import logger
-from toolrail._data.context import hearing_progress
-from toolrail._results import clip, to_plain
-from toolrail._runtime.on_loop import ASYNC
+from toolrail.extend import ASYNC, clip, hearing_progress, logger, to_plain
 
 T = TypeVar("T")
 Report = Callable[[float, float | None, str | None], Awaitable[None]]

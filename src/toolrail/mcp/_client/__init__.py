@@ -1,0 +1,1 @@
+"""Other servers' tools in a registry: client -> link (reconnects) -> connection -> transports."""
