@@ -48,6 +48,8 @@ if TYPE_CHECKING:
     from toolrail._data.errors import ToolTimeout as ToolTimeout
     from toolrail._data.errors import UnknownTool as UnknownTool
     from toolrail._data.media import Media as Media
+    from toolrail._data.notification import Notification as Notification
+    from toolrail._data.notification import Notify as Notify
     from toolrail._function_tool.expression import FunctionExpression as FunctionExpression
     from toolrail._function_tool.instance_names import (
         find_instance_name_from_self as find_instance_name_from_self,
@@ -71,6 +73,8 @@ if TYPE_CHECKING:
     from toolrail._tools.options import ToolOptions as ToolOptions
     from toolrail._tools.registry import Registry as Registry
     from toolrail._tools.spec import ToolSpec as ToolSpec
+    from toolrail._webhooks import SlackWebhook as SlackWebhook
+    from toolrail._webhooks import Webhook as Webhook
     from toolrail.providers import ReplyError as ReplyError
     from toolrail.sandbox import SandboxLimits as SandboxLimits
     from toolrail.sandbox import SandboxResult as SandboxResult
@@ -84,6 +88,8 @@ if TYPE_CHECKING:
 
 # Each name loads on first use, so a program pays only for the parts that it touches.
 _EXPORTS = {
+    "_data.notification": "Notification Notify",
+    "_webhooks": "SlackWebhook Webhook",
     "_core.ledger.views": "Approval ApprovalStatus CallRecord LogEntry RecordStatus",
     "_data.approvers": "Approvers Decision NeedsApproval",
     "_core.ledger.review": "Filters",

@@ -14,6 +14,7 @@ from pathlib import PurePath
 from typing import Any
 from uuid import UUID
 
+import orjson
 from pydantic import AnyUrl, Secret, SecretBytes, SecretStr
 
 SECRET_TYPES = (Secret, SecretBytes, SecretStr)
@@ -27,7 +28,23 @@ _sorted = json.JSONEncoder(check_circular=False, sort_keys=True).encode
 
 def digest(*parts: Any) -> str:
     """A digest of JSON values."""
-    return sha256(_in_order(parts).encode()).hexdigest()[:32]
+    return sha256(json_bytes(parts)).hexdigest()[:32]
+
+
+def json_bytes(value: Any) -> bytes:
+    """Compact JSON, in ASCII."""
+    try:
+        if (written := orjson.dumps(value, default=_as_list)).isascii():
+            return written
+    except TypeError:  # a lone surrogate, or an integer past 64 bits
+        pass
+    return json.dumps(value, separators=(",", ":")).encode()
+
+
+def _as_list(value: object) -> list[Any]:
+    if isinstance(value, tuple):
+        return list(value)
+    raise TypeError
 
 
 class Canonical:

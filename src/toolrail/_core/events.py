@@ -33,11 +33,16 @@ class Event:
 class Events:
     """Sends events to the application's hook. A hook that fails is logged, and never fails the call."""
 
-    def __init__(self, hook: Callable[[Event], object] | None) -> None:
+    def __init__(
+        self, hook: Callable[[Event], object] | None, on_approval: Callable[[], object] | None
+    ) -> None:
         self._hook = hook
+        self._on_approval = on_approval
 
     def approval(self, record: Record) -> None:
         status = record.approval_status
+        if self._on_approval is not None:
+            self._on_approval()
         logger.info("Approval %s of %s is %s", record.id, record.tool, status)
         about = (record.tool, record.call_id, record.run_id, record.user)
         self._emit(Event("approval", *about, status=status, approval_id=record.id))

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
-from typing import Any, Self, TypeVar, Unpack
+from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack
 
 from toolrail._core import resuming
 from toolrail._core.batch import Batches
@@ -46,6 +46,9 @@ from toolrail._tools.spec import ToolSpec
 from toolrail.providers import Provider
 from toolrail.stores import MemoryStore, open_store
 
+if TYPE_CHECKING:
+    from toolrail._core.ledger.outbox import Outbox
+
 T = TypeVar("T")
 Arguments = Mapping[str, Any] | str
 
@@ -71,7 +74,10 @@ class Executor(Settings):
         else:
             self._ledger = Ledger(MemoryStore() if self.store is None else open_store(self.store))
             self._switches = Switches(self._ledger)
-        may_wait, events = self.store is not None or self._waits_in_memory, Events(self.on_event)
+        self._own_tenant = self.tenant if isinstance(self.tenant, str) else None
+        self._outbox = self._outbox_from(origin) if self.notify else None
+        may_wait = self.store is not None or self._waits_in_memory
+        events = Events(self.on_event, self._outbox.wake if self._outbox else None)
         search = ToolSearch() if self.search is True else self.search or None
         pager = Pager(self._ledger.store, self.tenant, self.max_result_chars) if self.paging else None
         self._recorder = recorder = Recorder(self, self._ledger, may_wait)
@@ -84,8 +90,15 @@ class Executor(Settings):
         self._batches = Batches(self._pipeline, self.concurrency, may_wait)
         paused = PausedTurns(self, self._ledger, self._pipeline)
         self._turns = Turns(self._catalog, self._batches, paused, may_wait)
-        self._own_tenant = self.tenant if isinstance(self.tenant, str) else None
         self._review = Review(self._ledger, self._own_tenant, self._check_edits, events.approval)
+
+    def _outbox_from(self, origin: "Executor | None") -> "Outbox":
+        from toolrail._core.ledger.outbox import Outbox
+
+        shared: Outbox | None = origin and origin._outbox
+        if shared is not None and shared.serves(self._ledger, self._own_tenant, self.notify_list):
+            return shared
+        return Outbox(self._ledger, self._own_tenant, self.notify_list)
 
     def __repr__(self) -> str:
         return f"<Executor of {len(self.registry)} tools>"

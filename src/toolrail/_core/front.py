@@ -115,7 +115,7 @@ class Front:
         result = await self._execute(state)
         if state.claim is not None and not state.claim.has_ended and state.straggler is None:
             self.executor._recorder.finish(state, result.error or state.unguarded or result)
-            await on_store(state.runtime, self.store, state.claim.flush)
+            await state.claim.flush_from(state.runtime)
         return result
 
     async def run_many(

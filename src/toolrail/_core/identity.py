@@ -34,7 +34,7 @@ def identity_of(call: CallState) -> Identity:
     exact = ordered if ordered.is_data else Canonical(values, by_identity=True)
     arguments = digest(call.name, ordered.text)
     match = digest(call.caller, call.name, Canonical(values, sort_keys=True).text)
-    return Identity(arguments, match, digest(exact.text, hidden_values(call).text))
+    return Identity(arguments, match, digest(exact.text, _hidden_values(call)))
 
 
 def match_of(call: CallState) -> str:
@@ -57,15 +57,13 @@ def sent_digest(call: CallState) -> str:
     return digest(str(request.name), arguments, request.positional and Canonical(request.positional).text)
 
 
-def hidden_values(call: CallState) -> Canonical:
+def _hidden_values(call: CallState) -> str:
     """All that the tool gets besides its arguments."""
-    spec, values = call.spec, None
-    if spec.fixed or spec.inject or spec.takes_context:
-        values = [dict(spec.fixed), dict(call.injected), _context(call) if call.reads_context else None]
-    hidden = Canonical(values, by_identity=True)
-    if spec.inject:
-        hidden.text = _without_key(call, hidden.text)
-    return hidden
+    spec = call.spec
+    if not (spec.fixed or spec.inject or spec.takes_context):
+        return ""
+    values = [dict(spec.fixed), dict(call.injected), _context(call) if call.reads_context else None]
+    return _without_key(call, Canonical(values, by_identity=True).text)
 
 
 def binding_of(call: CallState) -> dict[str, str]:

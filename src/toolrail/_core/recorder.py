@@ -22,6 +22,8 @@ from toolrail._runtime import clock
 LONGEST_NAME = 200
 """Of the names and ids that a model makes up."""
 
+_SCALARS = frozenset({str, int, float, bool, type(None)})
+
 Ending = ToolResult | BaseException
 
 
@@ -32,32 +34,34 @@ class Recorder:
         self.may_wait = may_wait
         """Whether a call can be left to wait for a decision."""
         self._constants = {"ttl": settings.approval_ttl, "retention": settings.retention}
-        if settings.notify is not None:
+        if settings.notify:
             self._constants["notifies"] = True
 
     # New records
 
-    def blank(self, tool: object, **fields: Any) -> Record:
-        return Record(id=new_id(), created=_next_time(), tool=_short(tool), **self._constants).changed(
-            **fields
-        )
+    def blank(self, tool: object, id: str | None = None, **fields: Any) -> Record:
+        given = {name: value for name, value in fields.items() if value is not None}
+        return Record(id=id or new_id(), created=_next_time(), tool=_short(tool), **self._constants, **given)
 
-    def bare_draft(self, call: CallState) -> Record:
-        """For a call whose arguments may not be recorded. Only validation can tell which are secrets."""
+    def bare_draft(self, call: CallState, **fields: Any) -> Record:
+        """With no arguments, for a call that was not validated: only that can tell which are secrets."""
         request = call.request
-        record = self.blank(
+        fields["tenant"], fields["user"], fields["run_id"] = call.caller
+        return self.blank(
             call.name if hasattr(call, "spec") else request.name,
+            call.id,
             call_id=request.id and _short(request.id),
             turn_id=call.turn_id,
             parent=call.parent,
             sent=sent_digest(call) if request.key is not None else None,
+            **fields,
         )
-        return record.changed(id=call.id, **call.caller._asdict())
 
     def draft(self, call: CallState) -> Record:
         """The record of a valid call, as it now stands."""
         identity = call.identity = call.identity or identity_of(call)
-        return self.bare_draft(call).changed(
+        return self.bare_draft(
+            call,
             arguments=shown_arguments(call),
             idempotent=call.spec.policy.idempotent or None,
             digest=identity.arguments,
@@ -130,7 +134,7 @@ class Recorder:
             return claim.end(self._ended(call, ending, is_late=call.abandoned))
         self.watch(call)
         if call.straggler is None:
-            return claim.end(_unknown)
+            return claim.end(_unknown, is_unknown=True)
         claim.interrupt()
         call.straggler.when_set(lambda: self._finish_late(call, claim))
 
@@ -160,7 +164,7 @@ class Recorder:
             is_refused = not call.started and not isinstance(ending, ToolResult)
             if is_refused and (may_be_back or self.stays_usable(record)):
                 return _released(record)
-            if record.state in CLOSED and not call.started:
+            if record.state in CLOSED and (not call.started or record.log[-1][1] == "finished"):
                 return None
             # A late outcome keeps `match`, so that whoever was told "unknown" and asks again hears it.
             match, once = record.match if is_late else None, record.once if had_effect else None
@@ -196,7 +200,10 @@ class Recorder:
 def shown_arguments(call: CallState) -> dict[str, Any]:
     """As people see them: those that were sent, then the defaults, with secrets masked."""
     values = {**call.given, **call.arguments}
-    if not Canonical(values).is_data:  # reading an object may use it up, as it would an iterator
+    is_flat = _SCALARS.issuperset(map(type, values.values()))
+    if (
+        not is_flat and not Canonical(values).is_data
+    ):  # reading an object may use it up, as it would an iterator
         spare = call.spare_arguments() if _is_data(call.request) else {}
         for name, value in values.items():
             if not Canonical(value).is_data:

@@ -16,6 +16,7 @@ from toolrail._core.steps.policies import Policy
 from toolrail._core.tool_search import ToolSearch
 from toolrail._data.context import ToolContext
 from toolrail._data.errors import ToolDefinitionError
+from toolrail._data.notification import Notify
 from toolrail._tools.registry import Registry
 from toolrail._tools.spec import ToolSpec
 from toolrail.stores import Store
@@ -36,7 +37,8 @@ class Settings:
     """Seconds within which a pending call must be decided and resumed."""
     retention: float = 30 * 86_400
     """Seconds for which a call's record is kept after it has ended."""
-    notify: Any = None
+    notify: Notify | Iterable[Notify] | None = None
+    """Told of calls that are pending, decided, expired or unknown: a function, `Webhook` or `SlackWebhook`."""
     guards: GuardLike | Iterable[GuardLike] = ()
     """A plain function is a `before` hook on every tool."""
     budget: Budget | Iterable[Budget] | None = None
@@ -65,7 +67,12 @@ class Settings:
         if not isinstance(self.registry, Registry):
             raise ToolDefinitionError(f"Executor takes a Registry, not a {type(self.registry).__name__}.")
         guards = [g if isinstance(g, Guard) else Guard(before=g) for g in _several(self.guards)]
-        for name, value in ("guards", guards), ("budget", self.budget), ("policies", self.policies):
+        for name, value in (
+            ("guards", guards),
+            ("budget", self.budget),
+            ("policies", self.policies),
+            ("notify", self.notify),
+        ):
             object.__setattr__(self, name, _several(value))
         self._check_types()
         if len(self.registry):
@@ -79,7 +86,12 @@ class Settings:
     def budget_list(self) -> tuple[Budget, ...]:
         return _several(self.budget)
 
+    @property
+    def notify_list(self) -> tuple[Notify, ...]:
+        return _several(self.notify)
+
     def _check_types(self) -> None:
+        _require("notify", all(map(callable, self.notify_list)), "a function, a Webhook or a SlackWebhook")
         _require("budget", all(isinstance(b, Budget) for b in self.budget_list), "a Budget, or several")
         _require(
             "policies", all(map(_is_async, self.policies)), "`async def policy(call, proceed)` functions"

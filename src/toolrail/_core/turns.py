@@ -153,9 +153,9 @@ class Turns:
         for index, call in enumerate(calls):
             # A call that was cut off in a stream may still run when its reply is fetched whole.
             own_key = f"{key}/{index}" if call.request.refusal is None else f"{key}/{index}/refused"
-            call.request, call.turn_id = replace(call.request, key=own_key), turn_id
+            call.request.key, call.turn_id = own_key, turn_id
         for index, call in enumerate(begun):
-            if index < len(calls) and call.request == replace(calls[index].request, key=call.request.key):
+            if index < len(calls) and call.request == calls[index].request:
                 calls[index] = call
         if progress:
             progress.reply, progress.calls = reply, calls

@@ -8,19 +8,23 @@ import logging
 import threading
 from collections import defaultdict, deque
 from collections.abc import Callable
+from contextlib import suppress
 from time import monotonic
 
 from toolrail._core.lease import LEASE_SECONDS
 from toolrail._core.ledger.ledger import Change, Ledger
 from toolrail._core.ledger.record import MOVES, Record, State
-from toolrail._core.ledger.writer import RETRY_SECONDS
+from toolrail._core.ledger.writer import RETRY_SECONDS, QueuedWrite
 from toolrail._core.state import new_id
+from toolrail._core.storage import on_store
 from toolrail._data.errors import ApprovalError, StoreError
 from toolrail._runtime import clock
 from toolrail._runtime.forks import after_fork
 from toolrail._runtime.heartbeat import Heartbeat
-from toolrail._runtime.jobs import Job
+from toolrail._runtime.jobs import Job, Signal
+from toolrail._runtime.runtime import Runtime
 from toolrail._runtime.threads import STORE_THREADS
+from toolrail.stores import CallWrite
 
 logger = logging.getLogger("toolrail")
 
@@ -44,6 +48,7 @@ class Claim:
         self._is_certain = False
         """Whether `record` is known to have been written. A write that fails may have been applied."""
         self._ended_at: float | None = None
+        self._may_block = False
 
     @property
     def has_ended(self) -> bool:
@@ -51,9 +56,8 @@ class Claim:
 
     def take(self, stands_in_way: Callable[[Record], bool]) -> Record | None:
         """Write the claim, or give the record that stands in its way. Blocks."""
-        for earlier in list(_unwritten):  # it may be "unknown" in all but the store
-            if earlier is not self and self.record.match and earlier.record.match == self.record.match:
-                earlier._write_changes()
+        for earlier in self._equals_unwritten():
+            earlier._write_changes()
         with self._lock:
             if self.has_ended:  # its caller was cancelled
                 return self.record
@@ -61,17 +65,76 @@ class Claim:
             self.record, self._is_certain = self._ledger.admit(self.record, stands_in_way)
             if not self._is_certain:
                 return self.record
-            _alive.add(self)
-            _heartbeat.add(_beat)
+            self._started()
             return None
+
+    async def take_unopposed(self, runtime: Runtime) -> bool:
+        """An async caller's first try, which takes no thread of its own. If it is refused, use `take`."""
+        if runtime.blocks or not self._ledger.store.shared or self._equals_unwritten():
+            return False
+        _heartbeat.add(_beat)
+        self._lock.acquire()  # nobody else knows of this claim yet
+        return await self._submit(runtime, self.record, is_start=True)
+
+    async def flush_from(self, runtime: Runtime) -> None:
+        """`flush`, for a caller that must not block. The usual last write takes no thread of its own."""
+        if not runtime.blocks and self._ledger.store.shared and self._lock.acquire(blocking=False):
+            is_usual = self._is_certain and len(self._changes) == 1 and self.record.state == "running"
+            ended = self._changes[0](self.record) if is_usual else None
+            if ended is None or ended.state != "done":
+                self._lock.release()
+            else:
+                with suppress(StoreError):
+                    if await self._submit(runtime, ended, is_start=False):
+                        return
+        await on_store(runtime, self._ledger.store, self.flush)
+
+    async def _submit(self, runtime: Runtime, record: Record, is_start: bool) -> bool:
+        """Takes over the lock, and releases it once the write has ended, even if the caller has gone."""
+
+        def ended() -> None:
+            self._is_certain = queued.error is None and (queued.value or not is_start)
+            if queued.value:
+                self.record = record
+                self._started() if is_start else self._changes.popleft()
+                if not self._changes:
+                    _unwritten.discard(self)
+            self._lock.release()
+            done.set()
+
+        try:
+            record, done = record.changed(version=record.version + 1), Signal()
+            queued = QueuedWrite(
+                CallWrite(record.to_row(), is_start and bool(record.match), durable=is_start)
+            )
+            queued.when_set(ended)
+            self._ledger.writer.submit(queued)
+        except BaseException:
+            self._lock.release()
+            raise
+        await runtime.wait(done)
+        return bool(queued.result())
+
+    def _started(self) -> None:
+        if not self.has_ended:
+            _alive.add(self)
+        _heartbeat.add(_beat)
+
+    def _equals_unwritten(self) -> list["Claim"]:
+        """The claims of equal calls that may be "unknown" in all but the store."""
+        match = self.record.match
+        return [
+            other for other in list(_unwritten) if match and other.record.match == match and other._may_block
+        ]
 
     def interrupt(self) -> None:
         """Note that the caller was told "unknown" while the tool goes on. The lease shows that it does."""
         if not self.has_ended and self._state != "unknown":
-            self._state = "unknown"
+            self._state, self._may_block = "unknown", True
             self._queue(_interrupted)
 
-    def end(self, change: Change) -> None:
+    def end(self, change: Change, is_unknown: bool = False) -> None:
+        self._may_block |= is_unknown
         self._ended_at = monotonic()
         self._queue(change)
         _alive.discard(self)
@@ -135,13 +198,14 @@ def _interrupted(record: Record) -> Record | None:
 
 def _beat() -> None:
     by_ledger: defaultdict[Ledger, list[Claim]] = defaultdict(list)
-    for claim in _alive | _unwritten:
+    for claim in _alive.copy() | _unwritten.copy():
         by_ledger[claim._ledger].append(claim)
     for ledger, claims in by_ledger.items():
         try:
             _renew(ledger, [claim for claim in claims if claim in _alive])
             for claim in claims:
-                claim._write_changes()
+                if claim._changes:
+                    claim._write_changes()
         except StoreError as error:
             logger.warning("Running calls could not be recorded, and may read as unknown: %s", error)
             for claim in claims:

@@ -13,6 +13,7 @@ from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, Literal, Self
 
+from toolrail._core.digests import json_bytes
 from toolrail._data.errors import StoreError
 from toolrail._runtime import clock
 from toolrail.stores import FORMAT_VERSION, CallRow
@@ -60,8 +61,6 @@ MOVES: dict[str, tuple[tuple[State, ...], tuple[State, ...]]] = {
 
 _STATUS: dict[State, str | None] = {**dict.fromkeys(WAITING, "pending"), "expired": "denied", "alias": None}
 _NOTHING: Mapping[str, Any] = MappingProxyType({})
-
-_encode = json.JSONEncoder(check_circular=False, separators=(",", ":")).encode
 
 
 class Record:
@@ -139,7 +138,7 @@ class Record:
     pinned_until: float | None = None
     notifies: bool = False
     outbox: Sequence[Mapping[str, Any]] = ()
-    """The notifications that are still to be sent, each with the time of its next try in "at"."""
+    """The notifications still to be sent, in order. See `outbox`."""
 
     def __init__(self, **fields: Any) -> None:
         self.__dict__ = fields
@@ -208,7 +207,7 @@ class Record:
             self.version,
             self.created,
             column(self.tool) or "",
-            _encode({"format": FORMAT_VERSION, **self.__dict__}),
+            json_bytes({"format": FORMAT_VERSION, **self.__dict__}).decode(),
             column(self.listed_under),
             column(self.user),
             column(self.run_id),
@@ -218,7 +217,7 @@ class Record:
             self.state == "running" and not self.was_asked and self.before != "paused",
             self.once,
             self.due,
-            min(notice["at"] for notice in self.outbox) if self.outbox else None,
+            self.outbox[0]["at"] if self.outbox else None,
             None if is_open else max(self.changed_at + self.retention, self.pinned_until or 0),
             self.pinned_until,
         )

@@ -11,6 +11,8 @@ from time import monotonic
 from toolrail._data.errors import StoreError
 from toolrail._runtime.forks import ForkAware
 from toolrail._runtime.heartbeat import Heartbeat
+from toolrail._runtime.jobs import Job, Outcome
+from toolrail._runtime.threads import STORE_THREADS
 from toolrail.stores import CallWrite, Store
 
 MOST_LATE_WRITES = 20_000
@@ -24,13 +26,14 @@ _heartbeat = Heartbeat(0.2)
 _writers: "weakref.WeakSet[Writer]" = weakref.WeakSet()
 
 
-class _Queued:
-    __slots__ = ("accepted", "error", "write")
+class QueuedWrite(Outcome):
+    """Its result says whether the store accepted it."""
+
+    __slots__ = ("write",)
 
     def __init__(self, write: CallWrite) -> None:
+        super().__init__()
         self.write = write
-        self.accepted: bool | None = None
-        self.error: BaseException | None = None
 
 
 class Writer(ForkAware):
@@ -43,31 +46,58 @@ class Writer(ForkAware):
     def after_fork(self, in_child: bool) -> None:
         if in_child:  # what is queued is the parent's to write
             self._committing = threading.Lock()
+            self._draining = threading.Lock()
             self._flushing = threading.Lock()
-            self._queue: deque[_Queued] = deque()
+            self._queue: deque[QueuedWrite] = deque()
             self._late: deque[CallWrite] = deque()
             self._last_flush = monotonic()
 
     def write(self, write: CallWrite) -> bool:
         """Blocks, and says whether the store accepted it."""
-        queued = _Queued(write)
+        if not self._store.shared:
+            return self._store.write_calls([write])[0]
+        queued = QueuedWrite(write)
         self._queue.append(queued)
-        with self._committing:  # whoever holds this commits for all who have queued by then
-            if queued.accepted is None and queued.error is None:
-                self._commit([self._queue.popleft() for _ in range(len(self._queue))])
-        if queued.accepted is None:
-            raise StoreError(str(queued.error)) from queued.error
-        return queued.accepted
+        with self._committing:
+            if not queued.is_set:
+                self._commit()
+        return bool(queued.result())
 
-    def _commit(self, batch: list[_Queued]) -> None:
+    def submit(self, queued: QueuedWrite) -> None:
+        """For async callers, who then wait for it. However many there are, they take one thread."""
+        self._queue.append(queued)
+        if self._draining.acquire(blocking=False):
+            try:
+                STORE_THREADS.start(Job(self._drain))
+            except BaseException:
+                self._draining.release()
+                self._queue.remove(queued)
+                raise
+
+    def _drain(self) -> None:
+        while True:
+            with self._committing:
+                self._commit()
+            self._draining.release()
+            if not (self._queue and self._draining.acquire(blocking=False)):
+                return
+
+    def _commit(self) -> None:
+        """Whoever holds the lock commits for all who have queued by then."""
+        batch = [self._queue.popleft() for _ in range(len(self._queue))]
         try:
-            verdicts = self._store.write_calls([queued.write for queued in batch])
+            verdicts = self._store.write_calls([queued.write for queued in batch]) if batch else []
+            for queued, accepted in zip(batch, verdicts, strict=True):
+                queued.value = accepted
         except BaseException as error:
             for queued in batch:
-                queued.error = error
-            raise
-        for queued, accepted in zip(batch, verdicts, strict=True):
-            queued.accepted = accepted
+                queued.error = StoreError(str(error))
+                queued.error.__cause__ = error
+            if not isinstance(error, Exception):  # Ctrl-C is for this thread alone
+                raise
+        finally:
+            for queued in batch:
+                queued.set()
 
     def write_later(self, write: CallWrite) -> None:
         """Never blocks on the store."""

@@ -354,7 +354,8 @@ class Gate:
         waiting, once = call.record, await once_value(call)
         claim = Claim(self._ledger, self._running(call, once))
         try:
-            other = await self._stored(call, self._take, call, claim, waiting)
+            is_taken = waiting is None and await claim.take_unopposed(call.runtime)
+            other = None if is_taken else await self._stored(call, self._take, call, claim, waiting)
         except BaseException as error:  # the claim may have been written all the same
             call.claim = claim
             self._recorder.finish(call, error)
@@ -412,7 +413,7 @@ class Gate:
         if isinstance(ending, GeneratorExit):
             claim.flush_soon()
         else:
-            await self._stored(call, claim.flush)
+            await claim.flush_from(call.runtime)
         record = call.record = claim.record
         if not call.started:
             call.notice = ""
