@@ -101,9 +101,20 @@ def test_it_works_behind_a_transaction_pooler_and_leaves_its_sessions_as_they_we
         for _ in range(3):
             settings = "SELECT current_setting('synchronous_commit'), current_setting('lock_timeout')"
             assert server.sql(settings, url=pooled) == [("on", "0")]
+            assert server.sql("SELECT * FROM pg_prepared_statements", url=pooled) == []
         assert server.sql("SELECT * FROM pg_locks WHERE locktype = 'advisory'") == []
         pooler.restart()
         assert store.get("0") == "a"
+
+
+def test_a_direct_connection_prepares_its_writes_once(url, connect):
+    store = connect(url)
+    for _ in range(3):
+        put(store, row())
+    prepared = (
+        "SELECT generic_plans + custom_plans FROM pg_prepared_statements WHERE statement ~ 'write_calls'"
+    )
+    assert store._run(prepared) == [(3,)]
 
 
 def test_connections_are_bounded_and_closed(server, url, connect):

@@ -10,6 +10,8 @@ from math import ceil, inf
 from typing import Any
 from zlib import crc32
 
+import orjson
+
 from toolrail._data.errors import StoreError, ToolDefinitionError
 from toolrail._runtime import clock
 from toolrail.stores._base import ANY, FORMAT_VERSION, CallQuery, CallRow, CallWrite, Charge, Store
@@ -30,8 +32,6 @@ _SELECT_CALLS = (
     "WHERE (keep_until IS NULL OR keep_until > $1)"
 )
 _LIVE = "digest = $1 AND expires > @.clock()"
-
-_to_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
 
 class PostgresStore(Store):
@@ -118,7 +118,7 @@ class PostgresStore(Store):
             batch.append(fields)
         rows = self._run(
             "SELECT @.write_calls($1, $2)",
-            _to_json(batch),
+            orjson.dumps(batch).decode(),
             clock.now(),
             locks=locks,
             durable=any(write.durable for write in writes),
@@ -223,7 +223,7 @@ class PostgresStore(Store):
             for key, amount, limit, window, idle_ttl in charges
         ]
         locks = [charge.key for charge in charges]
-        rows = self._run("SELECT @.charge($1)", _to_json(wanted), locks=locks, writes=len(charges))
+        rows = self._run("SELECT @.charge($1)", json.dumps(wanted), locks=locks, writes=len(charges))
         refused: int | None = rows[0][0]
         return refused
 

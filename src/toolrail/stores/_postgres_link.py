@@ -1,6 +1,6 @@
 """Connections to a Postgres that fail in time, never repeat a statement and never show a password.
 
-Each transaction is sent whole, in one round trip, and leaves nothing in the session. So it can pass through
+Each transaction is sent whole, in one round trip, and needs nothing of the session. So it can pass through
 a pooler. It goes through `psycopg.pq`, because a cursor cannot stop waiting for a server that has hung.
 """
 
@@ -8,6 +8,7 @@ import re
 import selectors
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from itertools import accumulate, starmap
 from math import ceil
 from time import monotonic
 from typing import Any
@@ -66,22 +67,41 @@ class Connection:
         self._selector = selectors.DefaultSelector()
         self._selector.register(self._pq.socket, selectors.EVENT_READ)
         self._adapter = Transformer()
+        self._prepared: dict[object, bytes] | None = None
         self._last_used = monotonic()
+
+    def look_for_pooler(self) -> None:
+        """Allow prepared statements if the session is this connection's own. A pooler reports its own id."""
+        if self.transact(("SELECT pg_backend_pid()", ())) == [[(self._pq.backend_pid,)]]:
+            self._prepared = {}
 
     def transact(self, *statements: Statement) -> list[Rows]:
         """Run the statements in one transaction, and give the rows of each."""
         self._pq.enter_pipeline_mode()
         # Whatever the database's default is, a statement must see what was committed while it awaited a lock.
-        self._pq.send_query_params(b"BEGIN ISOLATION LEVEL READ COMMITTED", None)
-        for sql, values in statements:
-            dumped = self._adapter.dump_sequence(values, [PyFormat.AUTO] * len(values))
-            types, formats = self._adapter.types, self._adapter.formats
-            self._pq.send_query_params(sql.encode(), dumped, types, formats, pq.Format.BINARY)
-        self._pq.send_query_params(b"COMMIT", None)
+        everything = (("BEGIN ISOLATION LEVEL READ COMMITTED", ()), *statements, ("COMMIT", ()))
+        ends = list(accumulate(starmap(self._send, everything)))
         self._pq.pipeline_sync()
         results = self._receive(self._timeout)
         self._pq.exit_pipeline_mode()
-        return [self._load(result) for result in results[1:-1]]
+        return [self._load(results[end - 1]) for end in ends[1:-1]]
+
+    def _send(self, sql: str, values: Sequence[object]) -> int:
+        """Queue a statement, and say how many results it will have. Its own is the last."""
+        dumped = types = formats = None
+        if values:
+            dumped = self._adapter.dump_sequence(values, [PyFormat.AUTO] * len(values))
+            types, formats = self._adapter.types, self._adapter.formats
+        if self._prepared is None or " WHERE " in sql:  # The best plan for a search depends on its values.
+            self._pq.send_query_params(sql.encode(), dumped, types, formats, pq.Format.BINARY)
+            return 1
+        name = self._prepared.get((sql, types))
+        is_new = name is None
+        if name is None:
+            name = self._prepared[sql, types] = b"toolrail_%d" % len(self._prepared)
+            self._pq.send_prepare(name, sql.encode(), types)
+        self._pq.send_query_prepared(name, dumped, formats, pq.Format.BINARY)
+        return 1 + is_new
 
     def is_alive(self) -> bool:
         """Whether an idle connection can still be used."""
@@ -163,6 +183,7 @@ class PostgresLink(ForkAware):
                 try:
                     if idle is None:
                         self._greet(connection)
+                        connection.look_for_pooler()
                     yield connection
                 except BaseException:
                     connection.close()
