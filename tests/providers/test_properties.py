@@ -2,6 +2,7 @@
 
 import inspect
 import random
+import uuid
 from typing import Annotated, Literal, Union, get_args, get_origin
 
 import pytest
@@ -11,7 +12,7 @@ from pydantic_core import to_jsonable_python
 
 from tests.providers.dialects import calls
 from tests.providers.shop import Category, shop
-from toolrail import Executor
+from toolrail import Executor, ToolContext
 
 SEEDS = range(40)
 SCALARS = {
@@ -111,7 +112,8 @@ def assert_intact(sent, received, nullable=True, default=None):
 
 
 def run(executor, dialect, arguments):
-    [result] = executor.answer_sync(dialect.name, dialect.reply(calls(("tool", arguments)))).results
+    ctx = ToolContext(uuid.uuid4().hex)  # in one run, an equal reply would get the stored result
+    [result] = executor.answer_sync(dialect.name, dialect.reply(calls(("tool", arguments))), ctx).results
     assert (result.status, result.repairs) == ("ok", ()), result.text
     return result.output
 
@@ -139,7 +141,9 @@ def test_every_valid_call_can_be_written_under_the_rendered_schema(dialect):
         rng = random.Random(seed)
         tool, expected = random_tool(rng)
         executor = Executor(shop(tool), repair=False)
-        rendered = Draft202012Validator(dialect.shown(executor.tools(dialect.name))["tool"].schema)
+        rendered = Draft202012Validator(
+            dialect.shown(executor.tools(dialect.name, strict=True))["tool"].schema
+        )
         source = expected.model_json_schema()
         for _ in range(5):
             spelt_out = expected.model_validate(sample(source, source, rng)).model_dump()

@@ -21,7 +21,7 @@ def script(dialect, stream):
 def check_conversation(dialect, server, outcome, executor):
     assert (outcome.stop, outcome.text) == ("done", "It is in Utrecht.")
     assert [result.status for result in outcome.turns[0].results] == ["ok", "error", "ok"]
-    tools = executor.tools(dialect.name, strict=None)
+    tools = executor.tools(dialect.name)
     check_types(dialect.name, outcome.messages, tools)
 
     request = server.requests[1]

@@ -95,6 +95,11 @@ def test_markup_shows_a_call_of_an_unknown_tool_too(registry):
     assert answer(registry, READABLE["hermes"].replace("book", "reserve")).stop == "malformed"
 
 
+def test_a_hidden_tool_is_treated_as_unknown(registry):
+    assert answer(registry, CALL, visible=lambda spec, ctx: False).stop == "done"
+    assert answer(registry, CALL, visible=lambda spec, ctx: True).stop == "malformed"
+
+
 @pytest.mark.parametrize("text", ANSWERS)
 def test_an_answer_that_only_resembles_a_call_is_final(registry, text):
     turn = answer(registry, text)
@@ -106,7 +111,7 @@ def test_the_loop_asks_for_a_proper_call(registry, ran, dialect):
     model = ScriptedModel(dialect.name, [CALL, ToolCall("book", {"pier": "West"}), "Booked."])
     outcome = run_turns_sync(executor, dialect.name, model, [dialect.user("Book.")])
     assert (outcome.stop, outcome.text, ran) == ("done", "Booked.", [("West", 1)])
-    assert "proper tool call" in str(model.requests[1].messages[-1])
+    assert "the call did not run" in str(model.requests[1].messages[-1])
     check_types(dialect.name, outcome.messages, executor.tools(dialect.name))
 
 

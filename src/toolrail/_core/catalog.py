@@ -5,6 +5,7 @@ import pickle
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from toolrail._core.tool_search import (
@@ -118,13 +119,15 @@ class Catalog:
 
         `strict` is what `tools` was given for the request, if the caller knows.
         """
-        return self.restore_all(provider, self.read_as_written(provider, reply), strict)
+        return self.restore_all(provider, self.read_as_written(provider, reply, None), strict)
 
-    def read_as_written(self, provider: str | Provider, reply: Any) -> Reply:
+    def read_as_written(self, provider: str | Provider, reply: Any, ctx: ToolContext[Any] | None) -> Reply:
         """The reply with its calls as the model wrote them, those in its text included."""
         api = self._cache(provider).provider
         read = read_reply(api, reply)
-        return read if read.calls else read_reply(api, check_text(api, read, self._is_tool, self._text_calls))
+        if read.calls:
+            return read
+        return read_reply(api, check_text(api, read, partial(self._is_tool, ctx), self._text_calls))
 
     def restore_all(self, provider: str | Provider, read: Reply, strict: bool | None) -> Reply:
         """The reply with what the tool list did to each call undone."""
@@ -147,8 +150,14 @@ class Catalog:
             results = [self._with_found_tools(cache, result, strict) for result in results]
         return write_messages(cache.provider, reply, results)
 
-    def _is_tool(self, name: str) -> bool:
-        return name in self._registry or name in self.builtins or (name == CALL_TOOL and bool(self._pair))
+    def _is_tool(self, ctx: ToolContext[Any] | None, name: str) -> bool:
+        """A tool that is hidden from the caller is treated as if it did not exist."""
+        if (spec := self._registry.specs.get(name)) is None:
+            return name in self.builtins or (name == CALL_TOOL and bool(self._pair))
+        try:
+            return self._visible is None or bool(self._visible(spec, ctx or ToolContext()))
+        except Exception:  # the pipeline logs a rule that fails, and refuses the call
+            return False
 
     def _cache(self, provider: str | Provider) -> _Renderings:
         if isinstance(provider, str) and (cache := self._renderings.get(provider)):

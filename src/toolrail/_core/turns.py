@@ -71,7 +71,7 @@ class Turns:
         position: int | None = None,
         progress: Progress | None = None,
     ) -> Turn:
-        written = self._catalog.read_as_written(provider, raw)
+        written = self._catalog.read_as_written(provider, raw, ctx)
         return await self._run(runtime, provider, written, ctx, strict, position, {}, progress)
 
     async def answer_stream(
@@ -108,7 +108,7 @@ class Turns:
             collected = await collect(
                 provider, stream, runtime, on_chunk, begin if early else None, keep_unfinished
             )
-            written = self._catalog.read_as_written(provider, collected)
+            written = self._catalog.read_as_written(provider, collected, ctx)
             return await self._run(runtime, provider, written, ctx, strict, position, begun, progress)
         finally:
             await runtime.abandon(begun.values())

@@ -54,11 +54,11 @@ PROVIDER_NAMES = tuple(_BUILT_IN)
 # What reading data of the wrong shape raises.
 SHAPE_ERRORS = (AttributeError, LookupError, TypeError, ValueError, RecursionError)
 
-_ASK_FOR_A_CALL = (
-    "Your last message held a tool call that was not made through the tool-calling interface, so it did not "
-    "run. If you meant to call a tool, make a proper tool call now. If you were only describing a call, "
-    "give your answer in words. Do not repeat a call that already has a result."
+# A small model that is first told what went wrong apologises, so the instruction comes first.
+_AFTER_TEXT_CALL = (
+    "Use the tool with those arguments, if my request needs it. Written as text, the call did not run."
 )
+_AFTER_LOST_CALL = "Use the tool again, with valid arguments. The call could not be read, so it did not run."
 
 _registered: dict[str, Provider] = {}
 
@@ -122,7 +122,8 @@ def write_messages(provider: Provider, reply: Reply, results: Sequence[ToolResul
         return messages
     # Bedrock and many chat templates refuse two user messages in a row.
     echo = messages or provider.model_turn("(A tool call that could not be read.)")
-    return [*echo, *provider.user_turn(_ASK_FOR_A_CALL)]
+    was_lost = not reply.text or classify_finish(reply.stop_reason) == "malformed"
+    return [*echo, *provider.user_turn(_AFTER_LOST_CALL if was_lost else _AFTER_TEXT_CALL)]
 
 
 def _diagnose(raw: Any, problem: str) -> str:
