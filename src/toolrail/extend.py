@@ -11,6 +11,8 @@ from toolrail._core.catalog import Catalog
 from toolrail._core.digests import Canonical, digest
 from toolrail._core.failures import ResultLost, logger
 from toolrail._core.front import DerivedExecutor, Front, Pause, PreparedCall, idempotency_key_of, pause_of
+from toolrail._core.ledger.decisions import MASK
+from toolrail._core.ledger.export import export_history, iso_time, record_as_json, whole_history
 from toolrail._core.storage import on_store
 from toolrail._core.terminal import describe, escaped, is_visible, printable
 from toolrail._data.context import hearing_progress
@@ -30,6 +32,7 @@ __all__ = [
     "ANY",
     "ASYNC",
     "BLOCKING",
+    "MASK",
     "MAX_ITEMS",
     "CallQuery",
     "CallRow",
@@ -55,9 +58,11 @@ __all__ = [
     "describe",
     "digest",
     "escaped",
+    "export_history",
     "hearing_progress",
     "idempotency_key_of",
     "is_visible",
+    "iso_time",
     "logger",
     "near_name_hint",
     "needs_extra",
@@ -67,12 +72,14 @@ __all__ = [
     "open_store",
     "pause_of",
     "printable",
+    "record_as_json",
     "render",
     "reserve_stdin",
     "reserve_stdout",
     "run_blocking",
     "subschemas",
     "to_plain",
+    "whole_history",
 ]
 
 
