@@ -242,11 +242,13 @@ def test_what_a_fast_parser_would_pass_over_is_refused(members, padding):
 
 def test_a_valid_call_loads_no_repair_code():
     program = """
-import sys, toolrail
-def add(a: int, b: float): ...
+import sys, pydantic, toolrail
+class Line(pydantic.BaseModel):
+    price: float
+def add(a: int, b: Line): ...
 parse = toolrail.Registry().wrap(add).parser.parse
-assert parse('{"a": 1, "b": 2}') == parse({"a": 1, "b": 2})
-assert not [name for name in sys.modules if name.endswith((".review", ".repair", "jsonschema_rs"))]
+assert parse('{"a": 1, "b": {"price": 2}}') == parse({"a": 1, "b": {"price": 2}})
+assert not [name for name in sys.modules if name.endswith(("_arguments.problems", "jsonschema_rs"))]
 """
     subprocess.run([sys.executable, "-c", program], check=True)
 

@@ -265,3 +265,20 @@ def test_a_large_call_is_repaired_or_refused_like_a_small_one():
     assert parse(parser, given)[0] == given | {"days": 3, "unit": "C"}
     assert "- days: should be at most 7" in refusal(parser, given | {"days": 8})
     assert "places[0].lat" in refusal(parser, given | {"places": [{"lat": True}] * 50_000})
+
+
+def test_a_deep_call_to_a_recursive_union_is_refused_without_trying_every_branch():
+    def operator(name):
+        properties = {"op": {"const": name}, "of": {"$ref": "#/$defs/rule"}, name: {}}
+        return {"type": "object", "properties": properties, "required": ["op"]}
+
+    rule = {"oneOf": [operator("not"), operator("any"), operator("all"), {"type": "integer", "minimum": 1}]}
+    parser = parser_for({"$ref": "#/$defs/rule", "$defs": {"rule": rule}})
+
+    def nested(leaf, depth):
+        return {"op": "all", "all": 1, "of": nested(leaf, depth - 1)} if depth else leaf
+
+    assert takes(parser, nested(1, 60))
+    assert "- x.of.of: should be at least 1" in refusal(parser, {"x": nested(0, 2)})
+    assert "- x: should match one of the forms" in refusal(parser, {"x": nested(0, 60)})
+    assert "unknown name z" in refusal(parser, {"x": nested({"op": "not", "z": 1}, 60)})

@@ -1,7 +1,7 @@
 """Validates arguments against a declared JSON Schema."""
 
-from collections.abc import Mapping
-from typing import Any
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 from pydantic_core import ValidationError, from_json
 
@@ -9,12 +9,16 @@ from toolrail._arguments.raw_names import names_schema
 from toolrail._schema.normalizing import compile_schema
 from toolrail._schema.type_schemas import Schema
 
+if TYPE_CHECKING:
+    from toolrail._arguments.raw_errors import RawErrors
+
 
 class RawValidator:
     """A schema in normal form behind the interface of `pydantic_core.SchemaValidator`."""
 
     def __init__(self, schema: Schema, is_open: bool) -> None:
         """If `is_open`, only the schema's own keywords refuse an undeclared name."""
+        self._schema = schema
         self._validator = compile_schema(schema)
         self._names = None if is_open else names_schema(schema)
         self._names_validator = compile_schema(self._names) if self._names else None
@@ -33,7 +37,7 @@ class RawValidator:
         if not isinstance(data, dict):
             raise ValidationError.from_exception_data("arguments", [{"type": "dict_type", "input": None}])
         if not self._is_valid(data):
-            self._refuse(data)
+            self._errors.check(data)
         return dict(data)
 
     def _is_valid(self, data: dict[str, Any]) -> bool:
@@ -43,9 +47,8 @@ class RawValidator:
         except ValueError:  # it holds a Python value that the validator cannot read
             return False
 
-    def _refuse(self, data: Mapping[str, Any]) -> None:
-        """Raises, unless the data is valid once subclasses of the JSON types are read as those types."""
-        from toolrail._arguments.raw_errors import errors_in
+    @cached_property
+    def _errors(self) -> "RawErrors":
+        from toolrail._arguments.raw_errors import RawErrors
 
-        if errors := errors_in(data, self._validator, self._names_validator, self._names):
-            raise ValidationError.from_exception_data("arguments", errors)
+        return RawErrors(self._schema, self._validator, self._names, self._names_validator)

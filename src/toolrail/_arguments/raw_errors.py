@@ -4,20 +4,25 @@ import json
 from collections.abc import Iterator, Mapping
 from decimal import Decimal
 from enum import Enum
+from functools import cached_property
 from itertools import chain, islice
 from typing import Any
 
 import jsonschema_rs
-from pydantic_core import InitErrorDetails, PydanticCustomError
+from pydantic_core import InitErrorDetails, PydanticCustomError, ValidationError
 
 from toolrail._arguments.json_input import check_limits
 from toolrail._arguments.limits import LARGE_SIZE, MOST_PROBLEMS
 from toolrail._arguments.problems import Path, shortened, unknown_names
-from toolrail._schema.json_tree import resolve_pointer
+from toolrail._schema.inlining import inline_refs
+from toolrail._schema.json_tree import map_subschemas, resolve_pointer, types_of
+from toolrail._schema.normalizing import compile_schema
 from toolrail._schema.type_schemas import Schema
 
 Error = jsonschema_rs.ValidationError
+Validator = jsonschema_rs.Validator
 
+_DEEP = 8
 _TEXTS = {
     "minimum": "should be at least {}",
     "maximum": "should be at most {}",
@@ -46,37 +51,73 @@ _TEXTS = {
 }
 
 
-def errors_in(
-    data: Any,
-    validator: jsonschema_rs.Validator,
-    names_validator: jsonschema_rs.Validator | None,
-    names: Schema | None,
-) -> list[InitErrorDetails]:
-    """`names` is the schema from `raw_names`, and `names_validator` its validator."""
-    is_large = check_limits(data) > LARGE_SIZE
+class RawErrors:
+    def __init__(
+        self, schema: Schema, validator: Validator, names: Schema | None, names_validator: Validator | None
+    ) -> None:
+        """`names` is the schema from `raw_names`."""
+        self._schema = schema
+        self._validator = validator
+        self._names = names
+        self._names_validator = names_validator
 
-    def details(value: Any) -> list[InitErrorDetails]:
-        errors = _errors(validator, value, is_large)
+    def check(self, data: Any) -> None:
+        """Raise unless the data is valid, with subclasses of the JSON types read as those types."""
+        is_large = check_limits(data) > LARGE_SIZE
+        try:
+            errors = self._details(data, is_large)
+        except ValueError:
+            unreadable: list[Path] = []
+            try:
+                errors = self._details(_plain(data, (), unreadable), is_large)
+            except ValueError:
+                errors = [_detail(path, "is not a JSON value") for path in unreadable or [()]]
+        if errors:
+            raise ValidationError.from_exception_data("arguments", errors)
+
+    def _details(self, data: Any, is_large: bool) -> list[InitErrorDetails]:
+        validator = self._for_deep_data if _is_deep(data) else self._validator
+        errors = _errors(validator, data, is_large)
         # When a part of the schema fails, the names that it declares count as unevaluated too.
         errors = [each for each in errors if each.kind.name != "unevaluatedProperties"] or errors
-        found = chain.from_iterable(map(_details, errors))
-        listed = list(islice(found, MOST_PROBLEMS + 1))
-        if names and names_validator:
-            listed += _unknown_names(_errors(names_validator, value, is_large), names, bool(listed))
-        return listed
+        details = list(islice(chain.from_iterable(map(_details, errors)), MOST_PROBLEMS + 1))
+        if self._names and self._names_validator:
+            details += _unknown_names(
+                _errors(self._names_validator, data, is_large), self._names, bool(details)
+            )
+        return details
 
-    try:
-        return details(data)
-    except ValueError:
-        unreadable: list[Path] = []
-        plain = _plain(data, (), unreadable)
-    try:
-        return details(plain)
-    except ValueError:
-        return [_detail(path, "is not a JSON value") for path in unreadable or [()]]
+    @cached_property
+    def _for_deep_data(self) -> Validator:
+        """Listing the errors of every branch of a recursive union takes time exponential in the depth."""
+        _, recursive = inline_refs(self._schema)
+        return compile_schema(_with_plain_unions(self._schema)) if recursive else self._validator
 
 
-def _errors(validator: jsonschema_rs.Validator, value: Any, only_first: bool) -> list[Error]:
+def _is_deep(data: Any) -> bool:
+    level = [data]
+    for _ in range(_DEEP):
+        members = chain.from_iterable(each.values() if isinstance(each, dict) else each for each in level)
+        level = [each for each in members if isinstance(each, dict | list | tuple)]
+    return bool(level)
+
+
+def _with_plain_unions(schema: Any) -> Any:
+    """The schema, with one error for each union that has several branches for objects or arrays."""
+    if not isinstance(schema, dict):
+        return schema
+    schema = map_subschemas(schema, _with_plain_unions)
+    for keyword in ("anyOf", "oneOf"):
+        types = [types_of(branch) for branch in schema.get(keyword, ()) if isinstance(branch, dict)]
+        if sum(not each or "object" in each or "array" in each for each in types) > 1:
+            test = {keyword: schema[keyword]}
+            # `if` lists no errors, and still counts the names that a branch evaluated.
+            schema["allOf"] = [*schema.get("allOf", ()), {"if": test, "else": False}]
+            del schema[keyword]
+    return schema
+
+
+def _errors(validator: Validator, value: Any, only_first: bool) -> list[Error]:
     """`iter_errors` builds every error before it gives one, which is too slow for a large input."""
     if not only_first:
         return list(validator.iter_errors(value))
@@ -123,6 +164,8 @@ def _nearest_branch(union: Error) -> list[Error]:
 
 
 def _text(error: Error) -> str:
+    if error.kind.name == "falseSchema" and error.schema_path[-1:] == ["else"]:
+        return _TEXTS["anyOf"]
     if error.kind.name not in _TEXTS:
         return f"should satisfy the schema's {error.schema_path[-1]}"
     rule = next(iter(error.kind.as_dict().values()), None) if "{}" in _TEXTS[error.kind.name] else None

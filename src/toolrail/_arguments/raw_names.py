@@ -10,13 +10,13 @@ from typing import Any
 from toolrail._schema.json_tree import branches_of, resolve_pointer, types_of
 from toolrail._schema.type_schemas import Schema
 
-_MOST_PLACES = 20_000
+_MOST_PLACES = 5000
 _OTHER_NAMES = ("additionalProperties", "unevaluatedProperties")
 _DESCRIBING = {
     "object": ("properties", "patternProperties", *_OTHER_NAMES),
     "array": ("items", "prefixItems"),
 }
-_ALL_DESCRIBING = (*_DESCRIBING["object"], *_DESCRIBING["array"])
+_ANYTHING: Schema = {}
 
 
 def names_schema(schema: Schema) -> Schema | None:
@@ -27,37 +27,42 @@ def names_schema(schema: Schema) -> Schema | None:
 class _Places:
     def __init__(self, root: Schema) -> None:
         self._root = root
-        self._names: dict[frozenset[int], str] = {}
-        self._waiting: list[tuple[str, list[Schema], list[str]]] = []
+        self._places: dict[frozenset[int], Schema] = {}
+        self._waiting: list[tuple[str, list[Schema], list[Schema], list[str]]] = []
         self._branches: Schema = {}
         self._is_needed = False
 
     def run(self) -> Schema | None:
         entry = self._place([self._root])
         definitions = dict(self._root.get("$defs", {}))
-        for name, schemas, kinds in self._waiting:  # grows as it is read
-            parts = self._parts(schemas)
+        for name, schemas, parts, kinds in self._waiting:  # grows as it is read
             definitions[name] = self._array(parts) if "array" in kinds else {}
             definitions[name] |= self._object(schemas, parts) if "object" in kinds else {}
         return {**entry, "$defs": definitions | self._branches} if self._is_needed else None
 
     def _place(self, applying: Iterable[Any]) -> Schema:
         """The schema for a value that some or all of `applying` describe."""
-        schemas: list[Schema] = [{} if each is True else each for each in applying if each is not False]
-        parts = [part for part in self._parts(schemas) if any(map(part.get, _ALL_DESCRIBING))]
+        schemas: list[Schema] = [
+            _ANYTHING if each is True else each for each in applying if each is not False
+        ]
+        key = frozenset(id(resolve_pointer(self._root, s["$ref"]) if _is_alias(s) else s) for s in schemas)
+        if key not in self._places:
+            self._places[key] = self._new_place(schemas)
+        return self._places[key]
+
+    def _new_place(self, schemas: list[Schema]) -> Schema:
+        parts = self._parts(schemas)
         kinds = [
             kind
             for kind, keywords in _DESCRIBING.items()
             if any(part.get(keyword) for part in parts for keyword in keywords)
             and all(self._describes(each, kind) for each in schemas)
         ]
-        if not kinds or len(self._names) >= _MOST_PLACES:
+        if not kinds or len(self._waiting) >= _MOST_PLACES:
             return {}
-        key = frozenset(id(resolve_pointer(self._root, s["$ref"]) if _is_alias(s) else s) for s in schemas)
-        if key not in self._names:
-            self._names[key] = f"place:{len(self._names)}"  # no definition in normal form has a colon
-            self._waiting.append((self._names[key], schemas, kinds))
-        return {"$ref": f"#/$defs/{self._names[key]}"}
+        name = f"place:{len(self._waiting)}"  # no definition in normal form has a colon
+        self._waiting.append((name, schemas, parts, kinds))
+        return {"$ref": f"#/$defs/{name}"}
 
     def _object(self, schemas: list[Schema], parts: list[Schema]) -> Schema:
         declared = dict.fromkeys(name for part in parts for name in part.get("properties", ()))
@@ -89,7 +94,12 @@ class _Places:
             self._branches[f"branch:{id(branch)}"] = branch
             for name in self._names_in(branch) - common:
                 by_name.setdefault(name, []).append({"$ref": f"#/$defs/branch:{id(branch)}"})
-        return {name: {"anyOf": found} for name, found in by_name.items() if len(found) < len(branches)}
+        # `if` gives one error, where `anyOf` alone would list those of every branch.
+        return {
+            name: {"if": {"anyOf": found}, "else": False}
+            for name, found in by_name.items()
+            if len(found) < len(branches)
+        }
 
     def _names_in(self, schema: Any) -> set[str]:
         parts = self._parts([schema], with_branches=False) if isinstance(schema, dict) else []

@@ -11,7 +11,6 @@ from typing import Any
 from pydantic_core import ValidationError
 
 from toolrail._arguments.losses import loss_finder
-from toolrail._arguments.problems import is_unknown
 from toolrail._arguments.traits import FIND_LOSS, KEEPS_DIGITS, LEFT_UNREAD
 from toolrail._data.core_nodes import Node, fields_of, is_record, nodes_in
 from toolrail._schema.adapters import ShownSchema
@@ -121,6 +120,8 @@ def _keywords_of(cls: Any) -> list[str]:
 
 def _left_unread(cls: Any, value: Mapping[Any, Any]) -> set[Any]:
     """The names that are unknown still, once the class's own validators have had the value."""
+    from toolrail._arguments.problems import is_unknown
+
     try:
         cls.__pydantic_validator__.validate_python(copy.deepcopy(dict(value)), extra="forbid")
     except ValidationError as error:

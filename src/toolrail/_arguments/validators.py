@@ -47,7 +47,8 @@ def typed_validator(
     has_defaults = any(each.make_default for each in shown.values())
     traits = typed_traits(whole, schema, has_defaults, drops_names, bool(guessed))
     if is_lossy:
-        from toolrail._arguments.losses import LossChecker, only_merges_keys
+        from toolrail._arguments.loss_checker import LossChecker
+        from toolrail._arguments.losses import only_merges_keys
 
         validator = LossChecker(validator, schema, only_merges_keys(whole) and not traits.adds_names)
     return validator, schema, traits
@@ -60,7 +61,7 @@ def declared_validator(schema: Schema, target: Any, is_open: bool) -> tuple[Any,
     validator: Any = RawValidator(schema, is_open)
     whole = getattr(target, "__pydantic_core_schema__", None) if isinstance(target, type) else None
     if whole is not None and _may_lose(whole):
-        from toolrail._arguments.losses import LossChecker
+        from toolrail._arguments.loss_checker import LossChecker
         from toolrail._arguments.record_names import AcceptedSchema
 
         validator = LossChecker(validator, AcceptedSchema(whole).generate(whole))

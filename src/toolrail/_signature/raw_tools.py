@@ -1,0 +1,59 @@
+"""Reads a tool that is given as a JSON Schema and a function to run."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from toolrail._data.errors import ToolDefinitionError
+from toolrail._schema.normalizing import normalize_schema
+from toolrail._signature.callables import read_callable
+from toolrail._signature.declared import read_schema
+from toolrail._signature.docstrings import Docstring
+from toolrail._signature.interface import EMPTY, Interface, Kind, Parameter
+from toolrail._signature.scopes import Scope
+
+
+def read_raw_tool(
+    fn: Any, parameters: Mapping[str, Any], result_schema: Mapping[str, Any] | None
+) -> Interface:
+    """The interface of `fn(**arguments)`. Its own signature adds only what the model never sees."""
+    if not callable(fn):
+        raise ToolDefinitionError(f"fn must be callable, and a {type(fn).__name__} is not.")
+    try:
+        interface = read_callable(fn, guesses=False)
+    except ToolDefinitionError:  # it has no signature to compare with the schema
+        interface = Interface(fn, fn, fn, Scope(), Docstring(), kwargs=Parameter("kwargs", Kind.VAR_KEYWORD))
+    own = {each.name: each for each in interface.parameters if not each.is_variadic}
+    read_schema(interface, parameters)
+    _fit_to_function(interface, own)
+    if result_schema is not None:
+        _read_result_schema(interface, result_schema)
+    return interface
+
+
+def _read_result_schema(interface: Interface, declared: Mapping[str, Any]) -> None:
+    """It only describes the result, so the tool is still usable when it is invalid."""
+    try:
+        interface.result_schema, _ = normalize_schema(declared, "result_schema")
+    except ToolDefinitionError as error:
+        if not isinstance(declared, Mapping):
+            raise
+        interface.notes.append(f"its result schema is left out: {str(error).removesuffix('.')}")
+
+
+def _fit_to_function(interface: Interface, own: Mapping[str, Parameter]) -> None:
+    """Refuse a schema that allows calls which the function cannot take."""
+    declared = {each.name: each for each in interface.parameters if each.name not in interface.bound}
+    if interface.kwargs is None and (strays := [name for name in declared if name not in own]):
+        raise ToolDefinitionError(f"the schema declares {strays[0]!r}, which the function cannot take.")
+    for name, written in own.items():
+        if written.kind is Kind.POSITIONAL_ONLY:
+            raise ToolDefinitionError(f"the function must take {name!r} by keyword. Wrap it in a lambda.")
+        if written.is_context:
+            declared[name] = Parameter(name, Kind.KEYWORD_ONLY, is_context=True)
+        elif name not in declared:
+            interface.undeclared[name] = written
+        elif written.default is EMPTY and declared[name].default is not EMPTY:
+            interface.notes.append(f"{name!r} is made required, since the function has no default for it")
+            declared[name].default = EMPTY
+            (interface.schema or {}).setdefault("required", []).append(name)
+    interface.parameters = list(declared.values())
