@@ -48,9 +48,9 @@ class ArgumentParser:
         self._variadic = variadic
         self._check = QuickCheck(enforced, traits, lambda data: self._reviewer.misreadings.in_arguments(data))
         self._countable_size = _QUICK_TO_COUNT if self._check.checks_only_names else 0
-        self._takes_flat_data = takes_only_scalars(enforced) and not (
-            self._check.checks_values or traits.prefers_text
-        )
+        is_closed = enforced.get("additionalProperties") is False  # so the validator checks the names
+        is_plain = is_closed and not (self._check.checks_values or traits.prefers_text)
+        self._tries_scalars = is_plain and (traits.exposes_input or takes_only_scalars(enforced))
         self._guesses = self._reviewer.guesses if traits.has_guesses else None
         self.is_repeatable = traits.is_repeatable
 
@@ -93,7 +93,7 @@ class ArgumentParser:
 
     def _from_data(self, data: dict[str, Any]) -> Any:
         """Strict mode takes a date's text or an enum's value only from JSON, and objects only from Python."""
-        is_flat = self._takes_flat_data and holds_plain_scalars(data)
+        is_flat = self._tries_scalars and holds_plain_scalars(data)
         if is_flat:
             try:
                 return self._validate_python(data, strict=True)

@@ -143,7 +143,7 @@ def holds_plain_scalars(data: dict[str, Any]) -> bool:
 def takes_only_scalars(schema: Mapping[str, Any]) -> bool:
     bodies = [body if isinstance(body, dict) else {} for body in schema["properties"].values()]
     forms = [form for body in bodies for form in branches_of(body) or [body]]
-    return schema.get("additionalProperties") is False and all(
+    return all(
         isinstance(form, dict) and {"array", "object"}.isdisjoint(types_of(form) or ["object"])
         for form in forms
     )

@@ -11,6 +11,10 @@ COMMON_FORMATS = frozenset(
 )
 
 
+class NotStrict(Exception):
+    """Why a schema has no strict form."""
+
+
 @dataclass(frozen=True, slots=True)
 class SchemaRules:
     """The part of JSON Schema that an API takes in one mode. The defaults take nearly all of it."""

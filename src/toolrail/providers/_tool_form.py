@@ -3,17 +3,18 @@
 import re
 from collections.abc import Iterable
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from toolrail._data.calls import ToolCall
 from toolrail._data.errors import ToolDefinitionError
-from toolrail._schema.inlining import inline_refs
-from toolrail._schema.type_schemas import Schema
 from toolrail._tools.spec import ToolSpec
 from toolrail.providers._base import Declaration, Provider
-from toolrail.providers._schemas.fitting import Fitted, fit_schema
-from toolrail.providers._schemas.nulls import ForcedNulls
-from toolrail.providers._schemas.strict import NotStrict
+from toolrail.providers._rules import NotStrict, SchemaRules
 from toolrail.providers._wire import close_arguments, open_arguments
+
+if TYPE_CHECKING:  # a program that only calls tools never loads these
+    from toolrail.providers._schemas.fitting import Fitted
+    from toolrail.providers._schemas.nulls import ForcedNulls
 
 _MAX_ALIAS = 56
 
@@ -30,21 +31,22 @@ class ToolForm:
         self.revision = spec.revision
         self._provider = provider
 
-    def _inlined(self) -> tuple[Schema, dict[str, Schema]]:
-        """It is not kept: it is seldom needed twice, and a registry may have thousands of tools."""
-        return inline_refs(self.spec.json_schema())
+    def _fit(self, rules: SchemaRules) -> "Fitted":
+        from toolrail.providers._schemas.fitting import fit_schema
+
+        return fit_schema(self.spec.json_schema(), rules)
 
     @cached_property
-    def loose(self) -> Fitted:
-        return fit_schema(*self._inlined(), self._provider.rules)
+    def loose(self) -> "Fitted":
+        return self._fit(self._provider.rules)
 
     @cached_property
-    def strict(self) -> Fitted | str:
+    def strict(self) -> "Fitted | str":
         """The strict form, or why there is none."""
         if self._provider.strict_rules is None:
             return f"{self._provider.name} has no strict mode"
         try:
-            return fit_schema(*self._inlined(), self._provider.strict_rules)
+            return self._fit(self._provider.strict_rules)
         except NotStrict as reason:
             return str(reason)
 
@@ -52,10 +54,10 @@ class ToolForm:
     def aliases(self) -> dict[str, str]:
         """By parameter name, what is shown in place of a name that the provider refuses."""
         pattern = self._provider.parameter_names
-        fitted = self.strict if isinstance(self.strict, Fitted) else self.loose
+        fitted = self.loose if isinstance(self.strict, str) else self.strict
         return _aliases(fitted.schema["properties"], pattern) if pattern else {}
 
-    def declare(self, fitted: Fitted) -> Declaration:
+    def declare(self, fitted: "Fitted") -> Declaration:
         schema = fitted.schema
         if aliases := self.aliases:
             schema = {**schema, "properties": {aliases.get(k, k): v for k, v in schema["properties"].items()}}
@@ -67,11 +69,13 @@ class ToolForm:
         return Declaration(self.spec.name, description, schema, fitted is self.strict)
 
     @cached_property
-    def _nulls(self) -> ForcedNulls | None:
+    def _nulls(self) -> "ForcedNulls | None":
+        from toolrail.providers._schemas.nulls import ForcedNulls
+
         rules = self._provider.strict_rules
         if rules is None or not rules.all_required or isinstance(self.strict, str):
             return None
-        return ForcedNulls(*self._inlined()) or None
+        return ForcedNulls(self.spec.json_schema()) or None
 
     def restore(self, call: ToolCall, strict: bool | None) -> ToolCall:
         """The call with its parameters' own names, and without the nulls that strict mode forced.

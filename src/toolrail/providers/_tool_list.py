@@ -2,11 +2,14 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 from toolrail._data.errors import ToolDefinitionError
 from toolrail.providers._base import Declaration, Provider
-from toolrail.providers._schemas.fitting import Fitted
 from toolrail.providers._tool_form import ToolForm
+
+if TYPE_CHECKING:
+    from toolrail.providers._schemas.fitting import Fitted
 from toolrail.providers._wire import without
 
 
@@ -52,7 +55,7 @@ def check_count(count: int, provider: Provider) -> None:
 
 def _choose(
     forms: Iterable[ToolForm], provider: Provider, strict: bool
-) -> Iterator[tuple[ToolForm, Fitted, str | None]]:
+) -> Iterator[tuple[ToolForm, "Fitted", str | None]]:
     """Earlier tools get strict mode first, so a new tool never changes how the others are shown."""
     limits = provider.limits
     left = {

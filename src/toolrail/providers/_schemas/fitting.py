@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
-from toolrail._schema.inlining import takes_null
+from toolrail._schema.inlining import inline_refs, takes_null
 from toolrail._schema.json_tree import (
     ONE_SCHEMA,
     SCHEMA_LISTS,
@@ -14,9 +14,9 @@ from toolrail._schema.json_tree import (
     types_of,
 )
 from toolrail._schema.type_schemas import Schema
-from toolrail.providers._rules import SchemaRules
+from toolrail.providers._rules import NotStrict, SchemaRules
 from toolrail.providers._schemas.respelling import respell
-from toolrail.providers._schemas.strict import NotStrict, Tally, check_closable
+from toolrail.providers._schemas.strict import Tally, check_closable
 from toolrail.providers._wire import json_text
 
 _STRUCTURE = frozenset({"properties", "required"})
@@ -35,8 +35,9 @@ class Fitted:
     tally: Tally = field(repr=False)
 
 
-def fit_schema(root: Schema, definitions: dict[str, Schema], rules: SchemaRules) -> Fitted:
-    """Rewrite what `inline_refs` gave. Raises `NotStrict` when closed rules cannot express it."""
+def fit_schema(schema: Schema, rules: SchemaRules) -> Fitted:
+    """Raises `NotStrict` when closed rules cannot express the schema."""
+    root, definitions = inline_refs(schema)
     return _Walker(definitions, rules).run(root)
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from toolrail._schema.inlining import takes_null
+from toolrail._schema.inlining import inline_refs, takes_null
 from toolrail._schema.json_tree import (
     branches_of,
     literals_of,
@@ -40,7 +40,8 @@ class _Shape:
 class ForcedNulls:
     """The undoing of `all_required` for one tool. It is false when there is nothing to undo."""
 
-    def __init__(self, root: Schema, definitions: dict[str, Schema]) -> None:
+    def __init__(self, schema: Schema) -> None:
+        root, definitions = inline_refs(schema)
         self._definitions = definitions
         self._named = {name: _Shape(node) for name, node in definitions.items()}
         self._needed = False

@@ -10,7 +10,7 @@ from toolrail._schema.json_tree import (
     types_of,
 )
 from toolrail._schema.type_schemas import Schema
-from toolrail.providers._rules import SchemaRules
+from toolrail.providers._rules import NotStrict, SchemaRules
 
 _LONG_ENUM = 250
 
@@ -18,10 +18,6 @@ _LONG_ENUM = 250
 _CONDITIONS = frozenset(
     {"allOf", "not", "if", "patternProperties", "dependentSchemas", "dependentRequired", "dependencies"}
 )
-
-
-class NotStrict(Exception):
-    """Why a schema has no strict form."""
 
 
 def check_closable(node: Schema, rules: SchemaRules, path: str, is_root: bool) -> None:
