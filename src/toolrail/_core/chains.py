@@ -1,5 +1,7 @@
 """Builds each tool's chain of policies. A policy that is off is left out of it."""
 
+from typing import TYPE_CHECKING
+
 from toolrail._core.caller import require_tenant
 from toolrail._core.events import Events
 from toolrail._core.ledger.switches import Switches
@@ -19,6 +21,9 @@ from toolrail._core.steps.policies import applying
 from toolrail._core.steps.retries import retrying
 from toolrail._data.errors import ToolDefinitionError
 from toolrail._tools.spec import ToolSpec
+
+if TYPE_CHECKING:
+    from toolrail._core.steps.trust import Trust
 
 
 class Chains:
@@ -46,14 +51,25 @@ class Chains:
         handler = self._execution(spec, in_run)
         for policy in reversed(tuple(settings.policies)):
             handler = applying(policy, handler)
+        trust = self._trust(spec)
         if gated:
-            approval = ApprovalStep(self._recorder, settings.approver, guards, self._events)
+            check = trust.question if trust and spec.policy.destinations is not None else None
+            approval = ApprovalStep(self._recorder, settings.approver, guards, check, self._events)
             handler = Gate(
                 spec, self._recorder, self._switches, approval, self._screens(spec), in_run, handler
             )
         if any(guard.after or guard.redact for guard in guards):
             handler = filtering(guards, handler)
+        if trust and spec.policy.trusted:
+            handler = trust.vouching(handler)
         return injecting(handler) if spec.inject else handler
+
+    def _trust(self, spec: ToolSpec) -> "Trust | None":
+        if not spec.policy.trusted and spec.policy.destinations is None:
+            return None
+        from toolrail._core.steps.trust import Trust
+
+        return Trust(spec, self._store)
 
     def _screens(self, spec: ToolSpec) -> bool:
         is_guarded = any(guard.before and guard.selects(spec) for guard in self._settings.guard_list)

@@ -38,7 +38,7 @@ class Settings:
     retention: float = 30 * 86_400
     """Seconds for which a call's record is kept after it has ended."""
     notify: Notify | Iterable[Notify] | None = None
-    """Told of calls that are pending, decided, expired or unknown: a function, `Webhook` or `SlackWebhook`."""
+    """Told of calls that are pending, decided, expired or unknown. A function, or a webhook."""
     guards: GuardLike | Iterable[GuardLike] = ()
     """A plain function is a `before` hook on every tool."""
     budget: Budget | Iterable[Budget] | None = None

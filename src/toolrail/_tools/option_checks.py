@@ -95,6 +95,7 @@ _RULES: dict[str, tuple[Callable[[Any], Any], str]] = {
     ),
     "unknown_on": _EXCEPTIONS,
     "destinations": _TEXTS,
+    "trusted": (lambda value: _is_flag(value) or all(map(_is_text, value)), "True, False or field names"),
     "preview": _FUNCTION,
     "cost": (
         lambda value: _is_amount(value) or callable(value),
@@ -126,7 +127,8 @@ def check_options(options: Mapping[str, Any]) -> dict[str, Any]:
             raise ToolDefinitionError(f"there is no option {option!r}.{hint}")
         if given is None and option in _NONE_MEANS_UNSET:
             continue
-        value = one_or_many(given) if option in _ONE_OR_MANY else given
+        takes_many = option in _ONE_OR_MANY or (option == "trusted" and not _is_flag(given))
+        value = one_or_many(given) if takes_many else given
         is_valid, expected = _RULES[option]
         if not is_valid(value):
             # A mapping may hold credentials, which must stay out of logs.

@@ -54,6 +54,16 @@ class ToolSpec:
         self.interface = interface
         self._adopt(Shape(interface, options))
         self._unresolved = self._shape.unresolved
+        if self.policy.destinations or isinstance(self.policy.trusted, tuple):
+            self._check_labels()
+
+    def _check_labels(self) -> None:
+        from toolrail._schema.returns import ReturnType
+        from toolrail._tools.labels import check_paths
+
+        check_paths("destinations", self.policy.destinations or (), self._schema)
+        if isinstance(self.policy.trusted, tuple) and not self.result:
+            check_paths("trusted", self.policy.trusted, ReturnType(self.interface).schema or {})
 
     def _adopt(self, shape: Shape) -> None:
         self._shape = shape

@@ -1,6 +1,6 @@
 """Whether a call needs a person's approval, and whether the approval that it has still covers it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -21,16 +21,24 @@ from toolrail._data.approvers import Decision, NeedsApproval
 from toolrail._data.errors import ApprovalError, CallDenied, InvalidArguments
 from toolrail._runtime import clock
 
+Check = Callable[[CallState], Awaitable[NeedsApproval | None]]
+
 
 class ApprovalStep:
-    """One tool's guards and approval rule."""
+    """One tool's guards, approval rule and destinations."""
 
     def __init__(
-        self, recorder: Recorder, approver: Approver | None, guards: Sequence[Guard], events: Events
+        self,
+        recorder: Recorder,
+        approver: Approver | None,
+        guards: Sequence[Guard],
+        trust: Check | None,
+        events: Events,
     ) -> None:
         self.approver = approver
         self.events = events
         self._recorder = recorder
+        self._trust = trust
         self._guards = [guard for guard in guards if guard.before]
 
     async def screen(self, call: CallState, edits: Mapping[str, Any] | None = None) -> NeedsApproval | None:
@@ -44,6 +52,8 @@ class ApprovalStep:
                 apply_edits(call, edits)
             questions = await screen(call, self._guards) if self._guards else []
             if call.spec.policy.require_approval and (question := await ask_rule(call)):
+                questions.append(question)
+            if self._trust is not None and (question := await self._trust(call)):
                 questions.append(question)
             call.screened = (edits, strictest(questions) if questions else None)
         return call.screened[1]

@@ -1,0 +1,72 @@
+"""Finds destinations in text, and says when two spellings are the same one."""
+
+import re
+from collections.abc import Iterator
+
+_OPENING = "\"'`([{<*“‘«"  # noqa: RUF001
+_CLOSING = "\"'`)]}>*”’».,;:!?"  # noqa: RUF001
+
+_SEPARATOR = re.compile(r'[\s<>"]+|\]\(')
+_ADDRESS = re.compile(r"[A-Za-z0-9._%+'-]+@[A-Za-z0-9.-]+")
+_URL = re.compile(r"((?:[A-Za-z]+://|[Ww]{3}\.)[A-Za-z0-9.:-]+)([/?#].*)?", re.DOTALL)
+# Chat and mail programs also make a link of a bare name such as evil.com, or of any name that has a path.
+_LINK = re.compile(
+    r"//[^/]|\bwww\.|\b(?:mailto|tel|sms|data|javascript):.|.@[^@]*?[^@.]\.[^.]|\w\.(?:[^\W\d]{2,20}|\d{1,3})(?::\d+)?[/?#]"
+    r"|\w\.(?:com|net|org|edu|gov|info|biz|io|ai|app|dev|xyz|top|site|online|link|me|ly|co|us|uk|de|ru|cn)\b",
+    re.IGNORECASE,
+)
+_ENDS_WORD = re.compile(rf"(?:['’]s)?[{re.escape(_CLOSING)}]*(?:\s|$)")  # noqa: RUF001
+_LONGEST_PLAIN_WORD = 2000
+
+
+def links_in(text: str) -> Iterator[str]:
+    """Each whole word that holds a link or an e-mail address."""
+    if "." in text or ":" in text or "//" in text:
+        for word in _SEPARATOR.split(text):
+            if word.isalnum() or not (word := word.lstrip(_OPENING).rstrip(_CLOSING)):
+                continue
+            # A pattern could take long over a huge word, so one that has the marks of a link counts as one.
+            if ("." in word or "//" in word) if len(word) > _LONGEST_PLAIN_WORD else _LINK.search(word):
+                yield word
+
+
+def folded(value: str) -> str:
+    """The case of a host and of an e-mail address does not count. Nothing else is folded, and no Unicode."""
+    if "@" in value and _ADDRESS.fullmatch(value):
+        return value.lower()
+    if "." in value and (url := _URL.fullmatch(value)):
+        return url[1].lower() + ("" if url[2] in (None, "/") else url[2])
+    return value
+
+
+def is_said_in(value: str, text: str) -> bool:
+    """Whether a value is a run of whole words in a text. Punctuation around them is no part of them."""
+    if not value or value != value.strip() or value[0] in _OPENING or value[-1] in _CLOSING:
+        return False
+    wanted = folded(value)
+    can_fold = ("@" in value and _ADDRESS.fullmatch(value)) or ("." in value and _URL.fullmatch(value))
+    searched, sought = (_lowered(text), _lowered(wanted)) if can_fold else (text, value)
+    start = searched.find(sought)
+    while start >= 0:
+        end = start + len(sought)
+        if can_fold and text.startswith("/", end):
+            end += 1
+        if _starts_word(text, start) and _ENDS_WORD.match(text, end) and folded(text[start:end]) == wanted:
+            return True
+        start = searched.find(sought, start + 1)
+    return False
+
+
+def _lowered(text: str) -> str:
+    """Of the same length, which `lower` does not promise outside ASCII."""
+    return (
+        text.lower()
+        if text.isascii()
+        else text.encode(errors="surrogatepass").lower().decode(errors="surrogatepass")
+    )
+
+
+def _starts_word(text: str, start: int) -> bool:
+    while start and text[start - 1] in _OPENING:
+        start -= 1
+    return not start or text[start - 1].isspace()

@@ -1,0 +1,182 @@
+"""Trusted destinations: a call runs unasked only if each place where its effect lands has a trusted origin.
+
+A value is trusted if the user said it (`ctx.trusted`), the developer wrote it (a default or an enum), or a
+`trusted` field of an earlier result of this run gave it. Untrusted text is never read, so no new spelling of
+a value can pass. What a run has learned is a set of digests that only grows: losing it only adds questions.
+"""
+
+import json
+from collections.abc import Iterator
+from contextlib import suppress
+from decimal import Decimal
+from hashlib import blake2b
+from typing import Any
+
+from toolrail._core.digests import Canonical, digest
+from toolrail._core.failures import logger
+from toolrail._core.ledger.decisions import MASK
+from toolrail._core.recorder import shown_arguments
+from toolrail._core.state import CallState, Handler
+from toolrail._core.steps.destinations import folded, is_said_in, links_in
+from toolrail._core.storage import on_store
+from toolrail._data.approvers import NeedsApproval
+from toolrail._data.calls import ToolResult
+from toolrail._data.errors import InvalidArguments, StoreError
+from toolrail._results import to_plain
+from toolrail._schema.json_tree import literals_of, subschemas
+from toolrail._tools.labels import steps_of, values_at
+from toolrail._tools.spec import ToolSpec
+from toolrail.stores import Store
+
+MOST_TRUSTED_VALUES = 50_000
+"""For one run. Later values are not learned, and so ask."""
+KEEP_SECONDS = 86_400
+"""After the run last learned a value."""
+_MOST_NAMED = 3
+_LONGEST_SHOWN = 200
+_MOST_SEARCHES = 1000
+"""Of `ctx.trusted`, for one call. This keeps the time linear, and later values ask."""
+
+Choice = tuple[str, str]
+"""A parameter's name, and a value that the model chose for it."""
+
+
+class Trust:
+    """The labels of one tool."""
+
+    def __init__(self, spec: ToolSpec, store: Store) -> None:
+        schema, policy = spec.json_schema(), spec.policy
+        self._store = store
+        self._destinations = [steps_of(path, schema) for path in policy.destinations or ()]
+        paths = policy.trusted if isinstance(policy.trusted, tuple) else ()
+        self._fields = [path.split(".") for path in paths] if paths else [[]]
+        self._defaults = {k: json.dumps(v) for k, v in to_plain(dict(spec.defaults), is_result=False).items()}
+        nodes = [node for _, node in subschemas(schema)]
+        self._field_names = {name for node in nodes for name in node.get("properties", ())}
+        self._choices = {text for node in nodes for text in self._leaves(literals_of(node))}
+
+    async def question(self, call: CallState) -> NeedsApproval | None:
+        """Why a call needs approval, if one of its destinations is not trusted."""
+        choices: list[Choice] = []
+        for is_as_sent, arguments in enumerate(self._readings(call)):
+            for steps in self._destinations:
+                found = list(values_at(arguments, steps, self._field_names if is_as_sent else None))
+                choices += [(".".join(steps), text) for text in self._leaves(found)]
+            for name, value in arguments.items():
+                if [name] not in self._destinations:
+                    choices += [(name, link) for text in self._leaves(value) for link in links_in(text)]
+        untrusted = await self._untrusted(call, choices)
+        if not untrusted:
+            return None
+        has_secret = Canonical(call.given).has_secret
+        named = [
+            f"{'A value' if has_secret else _quoted(text)} in {name}"
+            for name, text in untrusted[:_MOST_NAMED]
+        ]
+        more = f" and {len(untrusted) - len(named)} more" if len(untrusted) > len(named) else ""
+        return NeedsApproval(
+            f"{', '.join(named)}{more} came neither from the user nor from a trusted source."
+        )
+
+    def vouching(self, proceed: Handler) -> Handler:
+        """Learn from whatever result the model is about to read: fresh, cached or stored."""
+
+        async def step(call: CallState) -> ToolResult:
+            if call.run_id is None:  # there is no later call that could share it
+                return await proceed(call)
+            # A look-up would launder a value that it only echoed, or found by an outsider's words.
+            readings = [] if call.invalid else self._readings(call)
+            choices = [(k, text) for each in readings for k, v in each.items() for text in self._leaves(v)]
+            call.renders = True
+            result = await proceed(call)
+            is_as_chosen = call.invalid is None and not (call.record and call.record.edits)
+            if is_as_chosen and not await self._untrusted(call, choices):
+                await self._learn(call, result)
+            return result
+
+        return step
+
+    def _readings(self, call: CallState) -> list[dict[str, Any]]:
+        """What the model chose, as JSON: as validated, and as sent if validation may have renamed fields."""
+        readings = [shown_arguments(call)]
+        if not _is_flat(call.given) and not Canonical(call.given).is_json:
+            with suppress(InvalidArguments):
+                sent = call.unvalidated()
+                readings += [to_plain(sent, is_result=False)] if Canonical(sent).is_data else []
+        defaults = self._defaults
+        return [
+            {k: v for k, v in each.items() if k in call.given and not (k in defaults and _is(v, defaults[k]))}
+            for each in readings
+        ]
+
+    async def _untrusted(self, call: CallState, choices: list[Choice]) -> list[Choice]:
+        said = call.ctx.trusted
+        texts = [said] if isinstance(said, str) else said or ()
+        left = []
+        for place, (name, value) in enumerate(dict.fromkeys(choices)):
+            is_said = place < _MOST_SEARCHES and any(is_said_in(value, str(text)) for text in texts)
+            if not (is_said or value in self._choices):
+                left.append((name, value))
+        if not left or call.run_id is None:
+            return left
+        try:
+            members = [_member(value) for _, value in left]
+            known = await on_store(call.runtime, self._store, self._store.has_members, _key(call), members)
+        except StoreError as error:
+            logger.warning("The trusted values of a run were not read, so %s may ask: %s", call.name, error)
+            return left
+        return [choice for choice, is_known in zip(left, known, strict=True) if not is_known]
+
+    async def _learn(self, call: CallState, result: ToolResult) -> None:
+        data: Any = result.text
+        if not isinstance(result.output, str):
+            try:
+                data = json.loads(result.text, parse_float=Decimal)
+            except ValueError:  # a policy's own words, in which no field can be told apart
+                return
+        found = [value for steps in self._fields for value in values_at(data, steps)]
+        members = [_member(text) for text in dict.fromkeys(self._leaves(found, keys=False)) if text != MASK]
+        try:
+            if members:
+                add, limits = self._store.add_members, (MOST_TRUSTED_VALUES, KEEP_SECONDS)
+                await on_store(call.runtime, self._store, add, _key(call), members, *limits)
+        except StoreError as error:
+            logger.warning("The trusted values that %s gave were not kept: %s", call.name, error)
+
+    def _leaves(self, value: Any, keys: bool = True) -> Iterator[str]:
+        """Each text and number in JSON data. A key that the schema does not name is a value too."""
+        pending = [value]
+        while pending:
+            value = pending.pop()
+            if isinstance(value, str):
+                if value:
+                    yield value
+            elif isinstance(value, list):
+                pending += reversed(value)
+            elif isinstance(value, dict):
+                pending += reversed(value.values())
+                pending += value.keys() - self._field_names if keys else ()
+            elif value is not None and not isinstance(value, bool):
+                yield str(value)
+
+
+def _is_flat(values: dict[str, Any]) -> bool:
+    return all(isinstance(value, str | int | float | None) for value in values.values())
+
+
+def _is(value: Any, written: str) -> bool:
+    return value is None or json.dumps(value) == written
+
+
+def _key(call: CallState) -> str:
+    return f"trusted:{digest(call.caller)}"
+
+
+def _member(value: str) -> str:
+    return blake2b(folded(value).encode(errors="surrogatepass"), digest_size=12).hexdigest()
+
+
+def _quoted(text: str) -> str:
+    return json.dumps(
+        text if len(text) <= _LONGEST_SHOWN else f"{text[:_LONGEST_SHOWN]}...", ensure_ascii=False
+    )

@@ -1,0 +1,75 @@
+"""The paths that `destinations=` and `trusted=` name, such as "message.to". A path goes through lists."""
+
+from collections.abc import Iterator, Mapping, Sequence, Set
+from typing import Any
+
+from toolrail._data.errors import ToolDefinitionError
+from toolrail._schema.json_tree import branches_of, resolve_pointer, types_of
+from toolrail._tools.option_checks import near_name_hint
+
+Schema = Mapping[str, Any]
+
+
+def check_paths(option: str, paths: Sequence[str], schema: Schema) -> None:
+    """Refuse a path that the schema rules out, since a misspelt one would silently label nothing."""
+    for path in paths:
+        nodes = list(_objects(schema, schema, set()))
+        for depth, step in enumerate(steps_of(path, schema)):
+            fields = [node.get("properties", {}) for node in nodes]
+            found = [each[step] for each in fields if step in each]
+            is_parameter = option == "destinations" and depth == 0
+            if not found and any(_is_open(node, is_parameter) for node in nodes):
+                break
+            if not found:
+                known = [name for each in fields for name in each]
+                hint = near_name_hint(step, known) or f" The names there are: {', '.join(known) or 'none'}."
+                what = "a parameter that the model sets" if is_parameter else "a field"
+                raise ToolDefinitionError(f"{option}= names {path!r}, but {step!r} is not {what}.{hint}")
+            nodes = [node for each in found for node in _objects(each, schema, set())]
+
+
+def steps_of(path: str, schema: Schema) -> list[str]:
+    """A parameter's own name may hold a dot."""
+    return [path] if path in schema.get("properties", ()) else path.split(".")
+
+
+def values_at(value: Any, steps: Sequence[str], names: Set[str] | None = None) -> Iterator[Any]:
+    """What a path leads to in JSON data.
+
+    With the schema's field `names`, a part that is not spelled as the schema says is given whole, as
+    validation may still find the field in it.
+    """
+    if not steps:
+        yield value
+    elif isinstance(value, list):
+        for item in value:
+            yield from values_at(item, steps, names)
+    elif names is not None and not (isinstance(value, dict) and value.keys() <= names):
+        yield value
+    elif isinstance(value, dict) and steps[0] in value:
+        yield from values_at(value[steps[0]], steps[1:], names)
+
+
+def _objects(node: Any, root: Schema, seen: set[int]) -> Iterator[Schema]:
+    """The schemas of the objects that a value may be, or be a list of."""
+    if node is True:
+        yield {}
+    if not isinstance(node, Mapping) or id(node) in seen:
+        return
+    seen.add(id(node))
+    inner = [*branches_of(node), *node.get("allOf", ()), *node.get("prefixItems", ())]
+    if "$ref" in node:
+        inner.append(resolve_pointer(root, node["$ref"]))
+    types = types_of(node)
+    if "array" in types and "prefixItems" not in node:
+        inner.append(node.get("items", True))
+    if "properties" in node or "object" in types or not (types or inner):
+        yield node
+    for each in inner:
+        yield from _objects(each, root, seen)
+
+
+def _is_open(node: Schema, is_parameter: bool) -> bool:
+    """Whether an object may have fields that its schema does not list."""
+    takes_more = node.get("additionalProperties", False) is not False or "patternProperties" in node
+    return takes_more or not (is_parameter or "properties" in node)
