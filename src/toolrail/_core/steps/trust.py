@@ -32,6 +32,7 @@ MOST_TRUSTED_VALUES = 50_000
 """For one run. Later values are not learned, and so ask."""
 KEEP_SECONDS = 86_400
 """After the run last learned a value."""
+_BETWEEN_TEXTS = " \0 "
 _MOST_NAMED = 3
 _LONGEST_SHOWN = 200
 _MOST_SEARCHES = 1000
@@ -111,10 +112,10 @@ class Trust:
 
     async def _untrusted(self, call: CallState, choices: list[Choice]) -> list[Choice]:
         said = call.ctx.trusted
-        texts = [said] if isinstance(said, str) else said or ()
+        text = said if isinstance(said, str) else _BETWEEN_TEXTS.join(map(str, said or ()))
         left = []
         for place, (name, value) in enumerate(dict.fromkeys(choices)):
-            is_said = place < _MOST_SEARCHES and any(is_said_in(value, str(text)) for text in texts)
+            is_said = place < _MOST_SEARCHES and "\0" not in value and is_said_in(value, text)
             if not (is_said or value in self._choices):
                 left.append((name, value))
         if not left or call.run_id is None:
