@@ -3,6 +3,7 @@
 python benchmarks/providers.py [lists] [answers] [large_arguments] [streams] [leaderboard]
 """
 
+import itertools
 import json
 import re
 import sys
@@ -24,7 +25,7 @@ from openai.types.responses import Response
 from pydantic import BaseModel
 from timing import Targets, best_times, show
 
-from toolrail import Executor, Registry, ToolCall
+from toolrail import Executor, Registry, ToolCall, ToolContext
 from toolrail.providers import get_provider
 
 sys.path.append(str(Path(__file__).resolve().parent.parent))
@@ -40,6 +41,7 @@ SDK_REPLIES = {
     "ollama": ChatResponse.model_validate,
 }
 ARGUMENTS = {"city": "Utrecht", "days": 3}
+RUNS = itertools.count()
 
 
 def forecast(city: str, days: int = 1, unit: str = "C") -> str:
@@ -58,6 +60,11 @@ def registry_of(count):
     for index in range(count):
         registry.wrap(forecast, name=f"forecast_{index}")
     return registry
+
+
+def anew(method, *args):
+    """The call in a new run each time. In one run, an equal reply would only get its stored results."""
+    return lambda: method(*args, ToolContext(f"run-{next(RUNS)}"))
 
 
 def seconds(work):
@@ -99,14 +106,14 @@ def answers(targets):
             arguments = json.dumps(ARGUMENTS) if dialect.text_arguments else ARGUMENTS
             plain = [ToolCall("forecast_0", arguments, f"call_{index}") for index in range(count)]
             contenders = {
-                "call_many": partial(executor.call_many_sync, plain),
-                "dict": partial(executor.answer_sync, name, reply),
+                "call_many": anew(executor.call_many_sync, plain),
+                "dict": anew(executor.answer_sync, name, reply),
             }
             if name in SDK_REPLIES:
-                contenders["SDK object"] = partial(executor.answer_sync, name, SDK_REPLIES[name](reply))
+                contenders["SDK object"] = anew(executor.answer_sync, name, SDK_REPLIES[name](reply))
             if dialect.text_arguments:
                 strict = dialect.reply(calls(*[("forecast_0", {**ARGUMENTS, "unit": None})] * count))
-                contenders["dict with forced nulls"] = partial(executor.answer_sync, name, strict)
+                contenders["dict with forced nulls"] = anew(executor.answer_sync, name, strict)
             times = {label: spent / count for label, spent in best_times(contenders, 11).items()}
             show(f"{name}, each of {count:,} calls", times)
             targets.at_most(f"{name}, {count:,}: µs added a call", times["dict"] - times["call_many"], 10)
@@ -135,7 +142,7 @@ def large_arguments(targets):
             )
             for label, form in forms.items()
         }
-        times = best_times({label: partial(answer, reply) for label, reply in replies.items()}, 11)
+        times = best_times({label: anew(answer, reply) for label, reply in replies.items()}, 11)
         show(f"{count:,} models in one call", times)
         spent.append(times["forced nulls"])
     targets.at_most("cost of ten times the forced nulls", spent[1] / spent[0], 12)
@@ -150,7 +157,7 @@ def streams(targets):
     for name, dialect in DIALECTS.items():
         sized = {size: stream_of(dialect, size) for size in (10_000, 100_000)}
         answer = partial(executor.answer_stream_sync, name)
-        times = best_times({f"{size:,} characters": partial(answer, sized[size]) for size in sized}, 7)
+        times = best_times({f"{size:,} characters": anew(answer, sized[size]) for size in sized}, 7)
         small, large = times.values()
         show(f"{name} stream", {**times, "each chunk": large / len(sized[100_000])})
         targets.at_most(f"{name}: cost of ten times the stream", large / small, 12)
@@ -162,7 +169,7 @@ def streams(targets):
         for chunk in chunks:
             state.handle_chunk(chunk)
 
-    ours = partial(executor.answer_stream_sync, "openai-chat", chunks)
+    ours = anew(executor.answer_stream_sync, "openai-chat", chunks)
     times = best_times({"toolrail": ours, "openai SDK": sdk_accumulates}, 5)
     show(f"{len(chunks):,} SDK chunks", times)
     targets.at_least("times faster than the SDK's collector", times["openai SDK"] / times["toolrail"], 2)
@@ -192,7 +199,7 @@ def leaderboard(targets):
 
 
 def checked_rendering(executor, dialect, source):
-    tools = executor.tools(dialect.name)
+    tools = executor.tools(dialect.name, strict=True)
     check_types(dialect.name, [], tools)
     [shown] = dialect.shown(tools).values()
     Draft202012Validator.check_schema(shown.schema)
