@@ -6,6 +6,7 @@ A *front* turns some protocol into `ToolCall`s and decisions, through `Front`. A
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from toolrail._arguments.json_input import Unreadable, read_json
 from toolrail._core.caller import Caller, Tenant, context_entries
 from toolrail._core.catalog import Catalog
 from toolrail._core.digests import Canonical, digest
@@ -21,11 +22,23 @@ from toolrail._data.extras import needs_extra
 from toolrail._results import MAX_ITEMS, NoJsonForm, Truncated, clip, render, to_plain
 from toolrail._runtime.blocking import BLOCKING, run_blocking
 from toolrail._runtime.clock import now
+from toolrail._runtime.jobs import Signal
 from toolrail._runtime.on_loop import ASYNC
 from toolrail._runtime.runtime import Runtime
 from toolrail._runtime.standard_streams import reserve_stdin, reserve_stdout
 from toolrail._schema.json_tree import subschemas
 from toolrail._tools.option_checks import near_name_hint, one_or_many
+from toolrail.providers._base import SEARCH_TOOL
+from toolrail.providers._media import (
+    MEGABYTE,
+    PDF,
+    WEB_IMAGES,
+    MediaSorter,
+    base64_of,
+    data_url,
+    family,
+    file_name,
+)
 from toolrail.stores import ANY, CallQuery, CallRow, CallWrite, Charge, Store, open_store
 
 __all__ = [
@@ -34,6 +47,10 @@ __all__ = [
     "BLOCKING",
     "MASK",
     "MAX_ITEMS",
+    "MEGABYTE",
+    "PDF",
+    "SEARCH_TOOL",
+    "WEB_IMAGES",
     "CallQuery",
     "CallRow",
     "CallWrite",
@@ -43,22 +60,29 @@ __all__ = [
     "Charge",
     "DerivedExecutor",
     "Front",
+    "MediaSorter",
     "NoJsonForm",
     "Pause",
     "PreparedCall",
     "ResultLost",
     "Runtime",
+    "Signal",
     "Store",
     "Tenant",
     "ToolPaused",
     "Truncated",
+    "Unreadable",
+    "base64_of",
     "checker_for",
     "clip",
     "context_entries",
+    "data_url",
     "describe",
     "digest",
     "escaped",
     "export_history",
+    "family",
+    "file_name",
     "hearing_progress",
     "idempotency_key_of",
     "is_visible",
@@ -72,6 +96,7 @@ __all__ = [
     "open_store",
     "pause_of",
     "printable",
+    "read_json",
     "record_as_json",
     "render",
     "reserve_stdin",

@@ -48,8 +48,20 @@ class Run:
     saved: Any = field(repr=False)
 
 
+class Signed(NamedTuple):
+    decision: Any
+    by: str
+    roles: Any = ()
+
+
+def signed(given):
+    return (
+        ({"by": given.by, "roles": given.roles}, given.decision) if isinstance(given, Signed) else ({}, given)
+    )
+
+
 class Harness:
-    """A decision is True, a reason to deny, or new arguments."""
+    """A decision is True, a reason to deny, or new arguments. It may be `Signed`."""
 
     def __init__(self, executor, script, **options):
         self.script = script
@@ -78,11 +90,16 @@ class PydanticAI(Harness):
 
     def resume(self, run, *decisions, given=None):
         history, ids = run.saved
-        approvals = dict(zip(ids, map(self.decision, decisions), strict=True))
+        given_for = dict(zip(ids, map(signed, decisions), strict=True))
+        results = pydantic_ai.DeferredToolResults(
+            approvals={id: self.decision(decision) for id, (_, decision) in given_for.items()},
+            metadata={id: person for id, (person, _) in given_for.items()},
+            answered_by={id: person["by"] for id, (person, _) in given_for.items() if person},
+        )
         return self.outcome(
             self.agent.run(
                 message_history=pydantic_ai.ModelMessagesTypeAdapter.validate_json(history),
-                deferred_tool_results=pydantic_ai.DeferredToolResults(approvals=approvals),
+                deferred_tool_results=results,
                 deps=given,
             )
         )
@@ -171,10 +188,10 @@ class LangChain(Harness):
 
     def resume(self, run, *decisions, given=None):
         config, ids = run.saved
-        answers = {
-            id: {"decisions": [self.decision(name, decision)]}
-            for id, (name, _), decision in zip(ids, run.waiting, decisions, strict=True)
-        }
+        answers = {id: {"decisions": []} for id in ids}
+        for id, (name, _), decision in zip(ids, run.waiting, decisions, strict=True):
+            person, decision = signed(decision)
+            answers[id]["decisions"].append(self.decision(name, decision) | person)
         return self.outcome(Command(resume=answers), config, given)
 
     @staticmethod
@@ -189,7 +206,11 @@ class LangChain(Harness):
         asked = state.get("__interrupt__", [])
         waiting = [(a["name"], a["args"]) for each in asked for a in each.value["action_requests"]]
         latest = self.graph.get_state({"configurable": {"thread_id": config["configurable"]["thread_id"]}})
-        return Run(answers, waiting, (latest.config, [each.id for each in asked]))
+        return Run(
+            answers,
+            waiting,
+            (latest.config, [each.id for each in asked for _ in each.value["action_requests"]]),
+        )
 
 
 class LangGraph(LangChain):

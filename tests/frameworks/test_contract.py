@@ -6,12 +6,14 @@ import time
 
 import pytest
 
-from tests.frameworks.harnesses import HARNESSES, Call, LangGraph, OpenAIAgents
+from tests.frameworks.harnesses import HARNESSES, Call, LangGraph, OpenAIAgents, Signed
 from toolrail import (
+    Approvers,
     Budget,
     Executor,
     Guard,
     Media,
+    NeedsApproval,
     Registry,
     StoreError,
     ToolContext,
@@ -80,7 +82,9 @@ def test_each_run_has_its_own_budget(framework, desk):
 def test_the_budget_holds_across_a_pause(framework, desk, sqlite_url, decision):
     deletes = [[Call(f"d{n}", "delete", {"path": str(n)})] for n in range(4)]
     script = [deletes[0], [REFUND], *deletes[1:]]
-    first, second = (Executor(desk.registry, store=sqlite_url, budget=Budget(calls=3)) for _ in range(2))
+    first, second = (
+        Executor(desk.registry, store=sqlite_url, tenant="main", budget=Budget(calls=3)) for _ in range(2)
+    )
     framework(second, script).resume(framework(first, script).run(), decision)
     assert len(desk.ran) == 3
 
@@ -97,7 +101,7 @@ def test_an_approved_call_resumed_twice_runs_once(framework, desk):
 
 def test_fresh_executors_on_one_store_run_it_once(framework, desk, sqlite_url):
     def fresh():
-        return framework(Executor(desk.registry, store=sqlite_url), [[REFUND]])
+        return framework(Executor(desk.registry, store=sqlite_url, tenant="main"), [[REFUND]])
 
     paused = fresh().run()
     for _ in range(2):
@@ -109,7 +113,7 @@ def test_an_executor_that_lost_its_memory_runs_nothing(framework, desk):
     paused = framework(Executor(desk.registry), [[REFUND]]).run()
     run = framework(Executor(desk.registry), [[REFUND]]).resume(paused, True)
     assert desk.ran == []
-    assert run.waiting or "not in the store" in run.answers["c1"]
+    assert run.waiting or "in the store" in run.answers["c1"]
 
 
 def test_an_approval_does_not_let_a_second_equal_call_through(framework, desk):
@@ -163,7 +167,7 @@ def test_the_neighbours_of_a_paused_call_run_once_and_in_order(framework, desk, 
     script = [[*before, REFUND, *after], [Call("d2", "delete", {"path": "c"})]]
 
     def fresh():
-        return framework(Executor(desk.registry, store=sqlite_url), script)
+        return framework(Executor(desk.registry, store=sqlite_url, tenant="main"), script)
 
     paused = fresh().run()
     assert desk.ran == [("pay", 1), ("delete", "a")]
@@ -174,11 +178,107 @@ def test_the_neighbours_of_a_paused_call_run_once_and_in_order(framework, desk, 
     assert len(desk.ran) == 7
 
 
-def test_a_denial_frees_the_calls_behind_it(framework, desk):
-    agent = framework(Executor(desk.registry), [[REFUND, Call("c2", "delete", {"path": "a"})]])
+@pytest.mark.parametrize("route", ["framework", "store", "approver"])
+def test_a_denial_stops_the_later_calls_of_its_message(framework, desk, route):
+    desk.registry.wrap(lambda: desk.ran.append("look"), name="look", idempotent=True)
+    later = [Call("c2", "delete", {"path": "a"}), Call("c3", "look", {}), Call("c4", "close_books", {})]
+    approver = (lambda approval: approval.tool != "refund") if route == "approver" else None
+    executor = Executor(desk.registry, approver=approver)
+    agent = framework(executor, [[REFUND, *later], [Call("c5", "delete", {"path": "b"})]])
+    run = agent.run()
+    if route == "store":
+        executor.pausable.deny_sync(executor.pausable.approvals_sync(tool="refund")[0].id)
+    if route != "approver":
+        run = agent.resume(run, *(name != "refund" or route == "store" or "no" for name, _ in run.waiting))
+    assert (run.waiting, desk.ran) == ([], ["look", ("close_books",), ("delete", "b")])
+    assert "an earlier call of this reply was not approved" in run.answers["c2"]
+
+
+def test_one_pause_asks_about_the_whole_message(framework, desk):
+    agent = framework(Executor(desk.registry), [[Call(f"c{n}", "refund", {"invoice": n}) for n in "ABC"]])
     paused = agent.run()
-    run = agent.resume(paused, *(name != "refund" or "no" for name, _ in paused.waiting))
-    assert (run.waiting, desk.ran) == ([], [("delete", "a")])
+    assert [arguments["invoice"] for _, arguments in paused.waiting] == list("ABC")
+    assert agent.resume(paused, True, True, True).waiting == []
+    assert desk.ran == [("refund", n) for n in "ABC"]
+
+
+def test_every_call_is_in_the_history_once(framework, desk, sqlite_url):
+    executor = Executor(desk.registry, store=sqlite_url, tenant="main")
+    calls = [
+        Call("c0", "delete", {"path": "a"}),
+        Call("w", "delete", {}),
+        REFUND,
+        Call("c2", "pay", {"amount": 1}),
+    ]
+    agent = framework(executor, [calls])
+    paused = agent.run(ToolContext(user="ann"))
+    for _ in range(2):
+        agent.resume(paused, *[True] * len(paused.waiting), given=ToolContext(user="ann"))
+    history = sorted((record.call_id, record.status) for record in executor.history_sync(user="ann"))
+    assert history == [("c0", "ok"), ("c1", "ok"), ("c2", "ok"), ("w", "error")]
+    assert len(desk.ran) == 3
+
+
+def test_a_yes_with_no_name_does_not_satisfy_approvers(framework, desk):
+    desk.registry.wrap(desk.refund, name="wire", require_approval=Approvers(count=2, roles="finance"))
+    executor = Executor(desk.registry).pausable
+    agent = framework(executor, [[REFUND._replace(name="wire")]])
+    paused = agent.run()
+    run = agent.resume(paused, True)
+    [approval] = executor.approvals_sync()
+    assert (desk.ran, approval.approved_by) == ([], ())
+    if framework is OpenAIAgents:  # whose answers carry no name
+        assert "waiting for a person's approval" in run.answers["c1"]
+        for name in "ann", "bob":
+            executor.approve_sync(approval.id, by=name, roles="finance")
+        agent.resume(paused, True)
+    else:
+        for name, role in ("ann", "finance"), ("ann", "finance"), ("cy", "sales"), ("bob", "finance"):
+            assert desk.ran == []
+            run = agent.resume(run, Signed(True, name, [role]))
+    assert (desk.ran, executor.approval_sync(approval.id).approved_by) == ([("refund", "A")], ("ann", "bob"))
+
+
+def test_a_yes_does_not_cover_an_edit_that_was_made_since(framework, desk):
+    desk.registry.wrap(desk.refund, name="wire", require_approval=Approvers(count=2))
+    executor = Executor(desk.registry).pausable
+    agent = framework(executor, [[REFUND._replace(name="wire")]])
+    paused = agent.run()
+    [approval] = executor.approvals_sync()
+    executor.approve_sync(approval.id, {"invoice": "Z"}, by="ann")
+    run = agent.resume(paused, True if framework is OpenAIAgents else Signed(True, "bob"))
+    assert desk.ran == []
+    if framework is not OpenAIAgents:
+        agent.resume(run, Signed(True, "bob"))
+        assert desk.ran == [("refund", "Z")]
+
+
+def test_a_no_in_the_framework_beats_a_yes_in_the_store(framework, desk):
+    executor = Executor(desk.registry).pausable
+    agent = framework(executor, [[REFUND]])
+    paused = agent.run()
+    executor.approve_sync(executor.approvals_sync()[0].id)
+    agent.resume(paused, "no")
+    assert (desk.ran, statuses(executor)) == ([], ["denied"])
+
+
+def test_a_guard_can_pause_calls_that_overlap(framework, desk):
+    desk.registry.wrap(lambda n: desk.ran.append(n), name="note", parallel_safe=True, idempotent=True)
+    executor = Executor(desk.registry, guards=lambda call: NeedsApproval("It looks odd."))
+    agent = framework(executor, [[Call(f"c{n}", "note", {"n": n}) for n in range(3)]])
+    paused = agent.run()
+    assert (len(paused.waiting), desk.ran) == (3, [])
+    agent.resume(paused, True, "no", True)
+    assert sorted(desk.ran) == [0, 2]
+
+
+def test_what_is_trusted_reaches_the_tool(framework, registry):
+    @registry.tool(require_approval=True)
+    def show(ctx: ToolContext):
+        return list(ctx.trusted)
+
+    agent, given = framework(Executor(registry), [[Call("c1", "show", {})]]), ToolContext(trusted=["a@b.c"])
+    assert agent.resume(agent.run(given), True, given=given).answers == {"c1": '["a@b.c"]'}
 
 
 def test_a_wrong_call_behind_a_paused_one_is_refused_without_a_question(framework, desk):
@@ -195,7 +295,7 @@ def test_an_answer_does_not_cover_arguments_that_have_changed_since(framework, s
 
         registry = Registry()
         registry.wrap(pay, require_approval=True)
-        return framework(Executor(registry, store=sqlite_url), [[Call("c1", "pay", {})]])
+        return framework(Executor(registry, store=sqlite_url, tenant="main"), [[Call("c1", "pay", {})]])
 
     paused = deployed(1).run()
     for _ in range(3):
@@ -221,7 +321,7 @@ def test_a_denial_is_recorded_and_final(framework, desk):
 
 
 def test_a_denial_in_the_store_beats_an_approval_in_the_framework(framework, desk, sqlite_url):
-    executor = Executor(desk.registry, store=sqlite_url)
+    executor = Executor(desk.registry, store=sqlite_url, tenant="main")
     agent = framework(executor, [[REFUND]])
     paused = agent.run()
     executor.deny_sync(executor.approvals_sync()[0].id, "fraud")
@@ -247,7 +347,8 @@ def test_edited_arguments_stand_in_place_of_the_old(framework, desk):
         executor.pausable.approve_sync(approval.id, {"invoice": "B", "notify": False})
         decision = True
     for _ in range(2):
-        assert agent.resume(paused, decision).answers["c1"] == "refunded B"
+        text = agent.resume(paused, decision).answers["c1"]
+        assert text.startswith("An approver changed the arguments") and text.endswith("refunded B")
     assert desk.ran == [("refund", "B")]
 
 
@@ -272,10 +373,10 @@ def test_an_approver_decides_without_a_pause(framework, desk):
 
 def test_a_store_that_fails_blocks_the_call(framework, desk):
     class Broken(MemoryStore):
-        def get(self, key):
+        def get_call(self, id):
             raise StoreError("the disk is gone")
 
-    run = framework(Executor(desk.registry, store=Broken()), [[REFUND]]).run()
+    run = framework(Executor(desk.registry, store=Broken(), tenant="main"), [[REFUND]]).run()
     assert "store is unavailable" in run.answers["c1"]
     assert desk.ran == []
 
@@ -321,7 +422,7 @@ def test_calls_run_alone_and_in_order(framework, registry, sqlite_url):
         time.sleep(0.001)
         log.append(n)
 
-    executor = Executor(registry, store=sqlite_url, budget=Budget(calls=99))
+    executor = Executor(registry, store=sqlite_url, tenant="main", budget=Budget(calls=99))
     framework(executor, [[Call(f"c{n}", "step", {"n": n}) for n in range(20)]]).run()
     assert log == [n for n in range(20) for _ in range(2)]
 
@@ -382,7 +483,7 @@ def test_a_registry_is_not_an_executor(framework, registry):
 
 def test_a_tool_that_pauses_twice_needs_two_answers(framework, desk, sqlite_url):
     program = Call("c1", "run_python", {"code": "refund(invoice='A')\nrefund(invoice='B')"})
-    executor = code_mode(Executor(desk.registry, store=sqlite_url))
+    executor = code_mode(Executor(desk.registry, store=sqlite_url, tenant="main"))
     agent = framework(executor, [[program]])
     first = agent.run()
     if framework is OpenAIAgents:  # which pauses only before a tool starts, so the executor finishes it

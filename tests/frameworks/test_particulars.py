@@ -1,6 +1,7 @@
 """What only some of the frameworks can do, or do in a way of their own."""
 
 import asyncio
+import json
 import operator
 import subprocess
 import sys
@@ -11,8 +12,16 @@ import agents
 import pydantic_ai
 import pytest
 from agents.testing import ScriptedModel, assistant_message, function_call
+from langchain.agents import create_agent
+from langchain.agents.middleware import AgentMiddleware
 from langchain_core.callbacks import BaseCallbackHandler
-from langchain_core.messages import AIMessage, AIMessageChunk, SystemMessage, message_chunk_to_message
+from langchain_core.messages import (
+    AIMessage,
+    AIMessageChunk,
+    SystemMessage,
+    ToolMessage,
+    message_chunk_to_message,
+)
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
@@ -22,7 +31,7 @@ from pydantic_ai.capabilities import AbstractCapability, HandleDeferredToolCalls
 from pydantic_ai.messages import ModelResponse, TextPart, ToolCallPart
 from pydantic_ai.models.function import FunctionModel
 
-from tests.frameworks.harnesses import GRAPHS, Call, LangChain, LangGraph, OpenAIAgents, PydanticAI
+from tests.frameworks.harnesses import GRAPHS, Call, ChatModel, LangChain, LangGraph, OpenAIAgents, PydanticAI
 from toolrail import Budget, Executor, ToolContext, ToolDefinitionError, code_mode
 from toolrail.frameworks import langchain, openai_agents
 from toolrail.frameworks.pydantic_ai import as_toolset
@@ -60,6 +69,14 @@ def test_the_models_own_text_is_what_is_read(framework, registry):
 def test_a_gated_call_never_runs_on_a_lossy_reading(framework, desk, text):
     framework(Executor(desk.registry), [[Call("c1", "pay", text)]]).run()
     assert desk.ran in ([], [("pay", Decimal(LONG))])
+
+
+@pytest.mark.parametrize(("amount", "runs"), [("150.50", True), ("150.000000000000000000001", False)])
+def test_openai_runs_an_approved_number_only_if_the_sdk_read_it_exactly(desk, amount, runs):
+    agent = OpenAIAgents(Executor(desk.registry), [[Call("c1", "pay", f'{{"amount": {amount}}}')]])
+    run = agent.resume(agent.run(), True)
+    assert desk.ran == [("pay", Decimal(amount))] * runs
+    assert runs or "as a string" in run.answers["c1"]
 
 
 @pytest.mark.parametrize("framework", [PydanticAI, *GRAPHS])
@@ -110,8 +127,8 @@ async def test_pydantic_ai_decides_inline_under_a_prefix(desk, decision, status)
     )
     [approval] = await executor.pausable.approvals(None)
     assert (approval.status, approval.user) == (status, "ann")
-    assert asked == [
-        {"approval_id": approval.id, "tool": "refund", "arguments": approval.arguments, "preview": None}
+    assert [(each["approval_id"], each["tool"], each["arguments"]) for each in asked] == [
+        (approval.id, "refund", approval.arguments)
     ]
 
 
@@ -160,7 +177,7 @@ def test_a_call_that_only_waits_can_be_refused(framework, desk):
     agent = framework(Executor(desk.registry), [[REFUND, DELETE]])
     paused = agent.run()
     agent.resume(paused, True, "not now")
-    assert "not now" in agent.resume(paused, True, True).answers["c2"]
+    assert "not run" in agent.resume(paused, True, True).answers["c2"]
     assert desk.ran == [("refund", "A")]
 
 
@@ -173,7 +190,7 @@ def test_pydantic_ai_does_not_run_a_waiting_call_with_arguments_that_were_replac
 def test_pydantic_ai_holds_a_call_while_the_one_before_it_pauses_again(desk, sqlite_url):
     first = Call("c1", "run_python", {"code": "refund(invoice='A')\nrefund(invoice='B')"})
     second = Call("c2", "run_python", {"code": "delete(path='a')"})
-    agent = PydanticAI(code_mode(Executor(desk.registry, store=sqlite_url)), [[first, second]])
+    agent = PydanticAI(code_mode(Executor(desk.registry, store=sqlite_url, tenant="main")), [[first, second]])
     run = agent.resume(agent.run(), True, True)
     assert desk.ran == [("refund", "A")]
     agent.resume(run, True, True)
@@ -216,11 +233,11 @@ def test_openai_always_approve_covers_later_calls_once_each(desk):
 
 
 def test_openai_goes_on_after_a_decision_in_the_store(desk, sqlite_url):
-    executor = Executor(desk.registry, store=sqlite_url)
+    executor = Executor(desk.registry, store=sqlite_url, tenant="main")
     agent = OpenAIAgents(executor, [[REFUND]])
     paused = agent.run()
     executor.approve_sync(executor.approvals_sync()[0].id, {"invoice": "B"})
-    assert agent.resume(paused, True).answers == {"c1": "refunded B"}
+    assert agent.resume(paused, True).answers["c1"].endswith("refunded B")
 
 
 async def test_openai_keeps_one_run_through_a_handoff_and_a_stream(desk):
@@ -277,12 +294,12 @@ def test_one_answer_in_a_shared_node_approves_one_call(desk):
 
 
 def test_a_langgraph_that_hides_whose_answer_it_has_runs_nothing_and_says_why(desk, monkeypatch):
-    agent = LangGraph(Executor(desk.registry), [[REFUND, REFUND_B]])
+    agent = LangGraph(Executor(desk.registry), [[REFUND]])
+    paused = agent.run()
     monkeypatch.delattr("langgraph._internal._constants.CONFIG_KEY_RESUME_MAP")
-    second = agent.resume(agent.run(), True)
     with pytest.raises(ToolDefinitionError, match="version of LangGraph"):
-        agent.resume(second, True)
-    assert desk.ran == [("refund", "A")]
+        agent.resume(paused, True)
+    assert desk.ran == []
 
 
 @pytest.mark.parametrize(
@@ -301,16 +318,120 @@ def test_a_parameter_may_have_a_name_that_langchain_uses(registry, name):
     assert LangGraph(Executor(registry), [[Call("c1", "echo", {name: 1})]]).run().answers == {"c1": "1"}
 
 
-def test_a_later_call_that_is_approved_first_waits_its_turn(desk):
-    agent = LangChain(Executor(desk.registry), [[REFUND, REFUND_B]])
+@pytest.mark.parametrize("framework", GRAPHS)
+def test_one_interrupt_takes_a_decision_for_each_call(framework, desk):
+    agent = framework(Executor(desk.registry), [[REFUND, DELETE._replace(id="d"), REFUND_B]])
     paused = agent.run()
-    ids = {
-        arguments["invoice"]: id for id, (_, arguments) in zip(paused.saved[1], paused.waiting, strict=True)
-    }
-    agent.outcome(Command(resume={ids["B"]: True}), thread_of(paused))
+    assert len(set(paused.saved[1])) == 1
+    [question] = agent.graph.get_state(thread_of(paused)).interrupts
+    assert [action["version"] for action in question.value["action_requests"]] == [1, 1]
+    agent.outcome(Command(resume=[True, False]), thread_of(paused))
+    assert desk.ran == [("refund", "A"), ("delete", "a")]
+
+
+class Screen(AgentMiddleware):
+    """Answers for one call in its tool's place, changes another, and asks its own question about a third."""
+
+    def wrap_tool_call(self, request, handler):
+        call = request.tool_call
+        if call["args"].get("path") == "blocked":
+            return ToolMessage("No.", tool_call_id=call["id"])
+        if call["args"].get("path") == "ask":
+            interrupt("Go on?")
+        if call["args"].get("path") == "move":
+            request = request.override(tool_call=call | {"args": {"path": "moved"}})
+        return handler(request)
+
+
+def screened(desk, calls, ours_first=True):
+    agent = LangChain(Executor(desk.registry), [calls])
+    middleware = [langchain.as_middleware(Executor(desk.registry)), Screen()]
+    middleware = middleware if ours_first else middleware[::-1]
+    agent.graph = create_agent(ChatModel(harness=agent), middleware=middleware, checkpointer=agent.saver)
+    return agent
+
+
+def deletes(*paths):
+    return [Call(path, "delete", {"path": path}) for path in paths]
+
+
+def test_other_middleware_may_block_or_change_a_call_on_either_side_of_a_pause(desk):
+    agent = screened(desk, [*deletes("blocked", "move"), REFUND, *deletes("b")])
+    assert agent.resume(agent.run(), True).answers["blocked"] == "No."
+    assert desk.ran == [("delete", "moved"), ("refund", "A"), ("delete", "b")]
+    agent = screened(desk, [REFUND, *deletes("blocked", "move")])
+    agent.resume(agent.run(), True)
+    assert desk.ran[3:] == [("refund", "A"), ("delete", "moved")]
+
+
+def test_other_middleware_may_pause_a_call_and_so_hold_the_later_ones(desk):
+    graph, thread = screened(desk, deletes("a", "ask", "b")).graph, {"configurable": {"thread_id": "held"}}
+    graph.invoke({"messages": ["go"]}, thread)
+    assert desk.ran == [("delete", "a")]
+    graph.invoke(Command(resume=True), thread)
+    assert desk.ran == [("delete", "a"), ("delete", "ask"), ("delete", "b")]
+
+
+def test_a_call_never_overtakes_one_that_toolrail_has_not_seen(desk, monkeypatch):
+    monkeypatch.setattr("toolrail.frameworks._graph_calls.PATIENCE_SECONDS", 0.01)
+    run = screened(desk, deletes("blocked", "b"), ours_first=False).run()
     assert desk.ran == []
-    agent.resume(agent.outcome(Command(resume={ids["A"]: True}), thread_of(paused)), True)
-    assert desk.ran == [("refund", "A"), ("refund", "B")]
+    assert "Send it again" in run.answers["b"]
+
+
+@pytest.mark.parametrize("framework", GRAPHS)
+def test_a_graph_that_runs_one_task_at_a_time_pauses_and_resumes(framework, desk):
+    agent = framework(Executor(desk.registry), [[*deletes("a"), REFUND, *deletes("b")]])
+    config = {"configurable": {"thread_id": framework.__name__}, "max_concurrency": 1}
+    agent.outcome({"messages": ["go"]}, config)
+    agent.outcome(Command(resume=True), config)
+    assert desk.ran == [("delete", "a"), ("refund", "A"), ("delete", "b")]
+
+
+@pytest.mark.parametrize("framework", [LangChain, LangGraph])
+@pytest.mark.parametrize("by_id", [False, True])
+def test_an_agent_inside_another_graph_pauses_for_each_message(framework, desk, by_id):
+    inner = framework(Executor(desk.registry), [[REFUND], [REFUND_B]]).graph.copy({"checkpointer": None})
+    builder = StateGraph(MessagesState).add_node("agent", inner).add_edge(START, "agent")
+    graph, thread = builder.compile(checkpointer=InMemorySaver()), {"configurable": {"thread_id": "t"}}
+    state = graph.invoke({"messages": ["go"]}, thread)
+    for runs in (1, 2):
+        [question] = state["__interrupt__"]
+        state = graph.invoke(Command(resume={question.id: True} if by_id else True), thread)
+        assert len(desk.ran) == runs
+
+
+def test_a_nodes_own_interrupt_does_not_get_the_answer_to_an_approval(desk):
+    [refund] = langchain.as_tools(Executor(desk.registry.subset("refund")))
+
+    def own(state):
+        return {"messages": [refund.invoke({"invoice": "A"}), interrupt("And then?")]}
+
+    builder = StateGraph(MessagesState).add_node(own).add_edge(START, "own")
+    graph, thread = builder.compile(checkpointer=InMemorySaver()), {"configurable": {"thread_id": "t"}}
+    graph.invoke({"messages": []}, thread)
+    assert graph.invoke(Command(resume=True), thread)["__interrupt__"][0].value == "And then?"
+    state = graph.invoke(Command(resume="stop"), thread)
+    assert [message.content for message in state["messages"]] == ["refunded A", "stop"]
+    assert len(desk.ran) == 1
+
+
+def test_pydantic_ai_resumes_a_history_that_a_ui_has_rebuilt(desk):
+    agent = PydanticAI(Executor(desk.registry), [[REFUND, DELETE]])
+    paused = agent.run()
+    history = json.loads(paused.saved[0])
+    history[1] |= {"metadata": None, "timestamp": "2030-01-01T00:00:00Z"}
+    paused.saved = (json.dumps(history), paused.saved[1])
+    for _ in range(2):
+        agent.resume(paused, True, True)
+    assert desk.ran == [("refund", "A"), ("delete", "a")]
+
+
+async def test_pydantic_ai_runs_a_call_that_reuses_an_id_in_a_history_that_was_cut(desk):
+    agent = pydantic_agent(as_toolset(Executor(desk.registry)), [DELETE])
+    for _ in range(2):
+        await agent.run("go", conversation_id="one")
+    assert len(desk.ran) == 2
 
 
 def test_an_answer_does_not_carry_over_to_a_call_that_was_changed(desk):
@@ -412,6 +533,11 @@ def paid(registry):
         ({"done_reason": "length"}, [5]),
         ({"status": "incomplete"}, [5]),
         ({"stop_reason": "refusal"}, []),
+        ({"finish_reason": "lengthlength"}, [5]),
+        ({"finish_reason": "tool_callstool_calls"}, [5, 12]),
+        ({"finish_reason": "SAFETY"}, []),
+        ({"finish_reason": "PROHIBITED_CONTENT"}, []),
+        ({"finish_reason": "MALFORMED_FUNCTION_CALL"}, []),
     ],
 )
 def test_a_cut_off_call_that_langchain_has_completed_does_not_run(registry, paid, ending, expected):
@@ -507,7 +633,7 @@ def test_a_fixed_list_says_what_its_view_needs(desk):
 
 
 def test_outside_a_graph_the_call_waits_in_the_store(desk, sqlite_url):
-    executor = Executor(desk.registry.subset("refund"), store=sqlite_url)
+    executor = Executor(desk.registry.subset("refund"), store=sqlite_url, tenant="main")
     [refund] = langchain.as_tools(executor)
     call = {"type": "tool_call", "id": "c1", "name": "refund", "args": {"invoice": "A"}}
     message = refund.invoke(call)

@@ -9,7 +9,7 @@ from toolrail._core.batch import Batches
 from toolrail._core.caller import Caller, caller_of
 from toolrail._core.executor import Executor
 from toolrail._core.invocation import Invocation
-from toolrail._core.ledger.views import Approval, approval_of
+from toolrail._core.ledger.views import Approval, CallRecord, approval_of
 from toolrail._core.state import CallState, key_id, new_id
 from toolrail._core.storage import on_store
 from toolrail._data.approvers import Decision
@@ -70,6 +70,10 @@ class Front:
 
     def caller(self, ctx: ToolContext[Any]) -> Caller:
         return caller_of(self.executor.tenant, ctx)
+
+    def id_of(self, key: str, ctx: ToolContext[Any]) -> str:
+        """The id that this caller's key gives a record."""
+        return key_id(self.caller(ctx), key)
 
     # Calls
 
@@ -148,11 +152,14 @@ class Front:
 
     async def find(self, runtime: Runtime, key: str, ctx: ToolContext[Any]) -> Approval | None:
         """The record that this caller's key names. Its `version` is 0 if nobody was asked about it."""
-        ledger, record_id = self.executor._ledger, key_id(self.caller(ctx), key)
+        ledger, record_id = self.executor._ledger, self.id_of(key, ctx)
         try:
             return approval_of(await on_store(runtime, self.store, resuming.follow_alias, ledger, record_id))
         except ApprovalError:
             return None
+
+    async def record(self, runtime: Runtime, record_id: str) -> CallRecord:
+        return await on_store(runtime, self.store, self.executor.record_sync, record_id)
 
     async def approval(self, runtime: Runtime, approval_id: str, ctx: ToolContext[Any]) -> Approval:
         """Raises `ApprovalError` unless the call was made for this tenant, user and run."""

@@ -1,191 +1,197 @@
-"""Approvals as LangGraph interrupts, in the shape that LangChain's own review middleware uses."""
+"""Approvals as LangGraph interrupts, in the shape that LangChain's own review middleware uses.
+
+`interrupt()` hands out a node's answers by position, so one call could take another's, and it does not say
+which question an answer is for. These interrupts have ids of their own instead, and an answer is matched with
+the interrupt in the checkpoint, which names each approval and the version that was shown.
+"""
 
 import threading
 from collections import Counter
-from collections.abc import Mapping
-from typing import Any, NoReturn
+from collections.abc import Container, Mapping, Sequence
+from typing import Any, NamedTuple
 
-from cachetools import LRUCache
+from cachetools import LRUCache, cached
+from langchain_core.messages import ToolMessage
 from langgraph.config import get_config
 from langgraph.errors import GraphInterrupt
 from langgraph.runtime import ExecutionInfo
-from langgraph.types import interrupt
+from langgraph.types import Interrupt
 
-from toolrail._core.failures import logger
-from toolrail._core.invocation import Invocation
-from toolrail._core.steps.approval.record import Approval, Decision
-from toolrail._core.steps.approval.terminal import describe
-from toolrail._core.steps.storage import unpack_error
-from toolrail._data.calls import ToolResult
-from toolrail._data.errors import ToolDefinitionError
-from toolrail.frameworks._bridge import Bridge, Ticket, pause_of, ticket_key
+from toolrail import Approval, Decision, Runtime, ToolDefinitionError
+from toolrail.extend import describe, digest, logger
+from toolrail.frameworks._bridge import person_in, shown
 
-MAX_RUNNING_TASKS = 4096
+MAX_OPEN = 16_384
+"""How many of a graph's runs, steps, tasks or messages are followed at once."""
+
+
+class Answer(NamedTuple):
+    approval_id: str
+    version: int
+    decision: Decision | None
+
+
+@cached(LRUCache(MAX_OPEN), lock=threading.Lock())
+def _bare_answers(invocation: object) -> dict[str, Any]:
+    """The answer of a `Command(resume=...)` that named no interrupt, by the checkpoint where it was taken."""
+    return {}
 
 
 class Task:
-    """One run of one node.
+    """One run of one node."""
 
-    LangGraph hands a node's answers to whoever asks first. Calls that share a node read them from here,
-    each at the position where it asked, so that none can take another's.
-    """
-
-    def __init__(self, info: ExecutionInfo) -> None:
+    def __init__(self, info: ExecutionInfo, invocation: object) -> None:
         self.info = info
-        self._answers: list[Any] = []
-        self._raised: GraphInterrupt | None = None
+        self._invocation = invocation
+        self._raised: Interrupt | None = None
+        self._ended: set[str] | None = None
         self._seen: Counter[str] = Counter()
         self._lock = threading.Lock()
 
     def occurrence(self, key: str) -> int:
-        """How many times this has been asked about the key."""
+        """How many calls with this key it has made."""
         with self._lock:
             self._seen[key] += 1
             return self._seen[key]
 
-    def answer_to(self, asked: Ticket, question: dict[str, Any]) -> Any:
-        """Pauses if there is none yet."""
+    def ask(self, tool: str, approvals: Sequence[Approval]) -> GraphInterrupt:
+        """The interrupt to raise for a call of `tool`. A task has room for one, so the first stands."""
+        actions = [
+            {"name": each.tool, "args": each.arguments, "description": describe(each), **shown(each)}
+            for each in approvals
+        ]
+        choices = ["approve", "edit", "reject"]
+        question = {
+            "action_requests": actions,
+            "review_configs": [
+                {"action_name": each.tool, "allowed_decisions": choices} for each in approvals
+            ],
+            "approval_id": approvals[0].id,
+            "preview": approvals[0].preview,
+            "asked_by": tool,
+            # LangGraph keeps an answer that names no interrupt, and would offer it again for this question.
+            "needs_id": self._bare_answer() is not None or bool(_resume_state().scratchpad.resume),
+        }
+        id = digest(self.info.task_id, [(each.id, each.version) for each in approvals])
         with self._lock:
-            while len(self._answers) <= asked.position:
-                self._read(question)
-            return self._answers[asked.position]
+            self._raised = self._raised or Interrupt(question, id)
+        return self.pause()
 
-    def ask(self, ticket: Ticket, question: dict[str, Any]) -> Ticket | None:
-        """Put a new question, and note on the ticket where. None if another is already open."""
-        with self._lock:
-            if self._raised is not None:
-                return None
-            try:
-                while True:  # the answers that there are were given before anyone saw this question
-                    self._read(question)
-            except GraphInterrupt as raised:
-                return ticket._replace(position=len(self._answers), question_id=raised.args[0][0].id)
+    def pause(self) -> GraphInterrupt:
+        """What to raise so that the node runs again when the graph is resumed. It asks nothing new."""
+        return GraphInterrupt([self._raised] if self._raised else ())
 
-    def pause(self) -> NoReturn:
-        """End the node here. It runs again when the graph is resumed."""
-        raise GraphInterrupt(self._raised.args[0] if self._raised else ())
+    async def answers(self, runtime: Runtime, tools: Container[str]) -> list[Answer]:
+        """If the graph is being resumed: what a call of one of `tools` asked here, with the decisions."""
+        state = _resume_state()
+        if not state.by_id and self._bare_answer() is None:
+            return []
+        asked = await self._open_interrupt(runtime)
+        question = asked.value if asked and isinstance(asked.value, dict) else {}
+        if asked is None or "approval_id" not in question or "review_configs" not in question:
+            return []
+        if "asked_by" in question and question["asked_by"] not in tools:
+            return []
+        if (answer := state.by_id.get(asked.id)) is None and not state.by_id:
+            answer = _bare_answers(self._invocation)[self.info.checkpoint_id] = self._bare_answer()
+            state.scratchpad.get_null_resume(True)  # or the node's next `interrupt()` would get it too
+            if question.get("needs_id", bool(state.scratchpad.resume)):
+                logger.warning("This question needs its answer as Command(resume={interrupt.id: answer}).")
+                answer = None
+        actions = question["action_requests"]
+        given = [] if answer is None else _decisions_in(answer, len(actions))
+        return [
+            Answer(
+                action.get("approval_id", question["approval_id"]),
+                action.get("version", 1),
+                _decision_of(given[index], action["name"]) if index < len(given) else None,
+            )
+            for index, action in enumerate(actions)
+        ]
 
-    def _read(self, question: dict[str, Any]) -> None:
-        if self._raised is not None:
-            self.pause()
-        try:
-            self._answers.append(interrupt(question))
-        except GraphInterrupt as raised:
-            self._raised = GraphInterrupt(raised.args[0])  # a copy, which keeps no frames alive
-            raise
+    async def has_ended_elsewhere(self, runtime: Runtime, call_id: str) -> bool:
+        """Whether another task of this step has answered the call. It does not run again after a pause."""
+        if self._ended is None:
+            written = [value for task, _, value in await self._writes(runtime) if task != self.info.task_id]
+            messages = [item for value in written for item in (value if isinstance(value, list) else [value])]
+            self._ended = {each.tool_call_id for each in messages if isinstance(each, ToolMessage)}
+        return call_id in self._ended
+
+    def _bare_answer(self) -> Any:
+        if taken := _bare_answers(self._invocation):
+            return taken.get(self.info.checkpoint_id)
+        return _resume_state().scratchpad.get_null_resume(False)
+
+    async def _open_interrupt(self, runtime: Runtime) -> Interrupt | None:
+        writes = await self._writes(runtime)
+        own = (
+            value
+            for task, channel, value in writes
+            if (task, channel) == (self.info.task_id, "__interrupt__")
+        )
+        return next((interrupts[0] for interrupts in own if interrupts), None)
+
+    async def _writes(self, runtime: Runtime) -> list[tuple[str, str, Any]]:
+        """What the tasks of this step have saved so far."""
+        info, checkpointer = self.info, _resume_state().checkpointer
+        if checkpointer is None:
+            return []
+        place = {"thread_id": info.thread_id, "checkpoint_id": info.checkpoint_id}
+        config = {"configurable": place | {"checkpoint_ns": info.checkpoint_ns.rpartition("|")[0]}}
+        saved = checkpointer.get_tuple(config) if runtime.blocks else await checkpointer.aget_tuple(config)
+        return (saved and saved.pending_writes) or []
 
 
-_tasks: LRUCache[int, Task] = LRUCache(MAX_RUNNING_TASKS)
+_tasks: LRUCache[int, Task] = LRUCache(MAX_OPEN)
 _tasks_lock = threading.Lock()
 
 
-def task_of(info: ExecutionInfo) -> Task:
+def task_of(info: ExecutionInfo, invocation: object) -> Task:
     """LangGraph makes a new `info` each time that it runs a node. A task holds its own, so ids are unique."""
     with _tasks_lock:
-        return _tasks.get(id(info)) or _tasks.setdefault(id(info), Task(info))
+        return _tasks.get(id(info)) or _tasks.setdefault(id(info), Task(info, invocation))
 
 
-class RecordedCall:
-    """A call that runs at most once however often its node does, and interrupts the graph for approval."""
+class _ResumeState(NamedTuple):
+    by_id: Mapping[str, Any]
+    scratchpad: Any
+    checkpointer: Any
 
-    def __init__(self, bridge: Bridge, call: Invocation, info: ExecutionInfo, message_id: str | None) -> None:
-        self._bridge = bridge
-        self._call = call
-        self._task = task_of(info)
-        request = call.request
-        key = ticket_key(
-            info.thread_id, message_id or info.task_id, request.id, request.name, request.arguments
+
+def _resume_state() -> _ResumeState:
+    try:  # nothing public says which question an answer is for
+        from langgraph._internal._constants import (
+            CONFIG_KEY_CHECKPOINTER,
+            CONFIG_KEY_RESUME_MAP,
+            CONFIG_KEY_SCRATCHPAD,
         )
-        self._key = ticket_key("langgraph", key, self._task.occurrence(key))
-
-    async def answer(self, held: bool) -> ToolResult:
-        """A call is `held` while an earlier one is paused. It may ask its question, but does not run."""
-        bridge, call = self._bridge, self._call
-        kept = await bridge.ticket(call.runtime, self._key)
-        for _ in range(1, self._task.info.node_attempt):  # a node's retry policy is for the calls that failed
-            if kept is None or not await self._has_failed(kept):
-                break
-            self._key = ticket_key(self._key, "retry")
-            kept = await bridge.ticket(call.runtime, self._key)
-        if kept is not None and kept.asks:
-            return await self._take_answer(kept, held)
-        ticket = kept or await bridge.reserve(call)
-        if not isinstance(ticket, Ticket):
-            return ticket
-        if ticket.asks:
-            await self._ask(ticket, None)
-        kept = kept or await bridge.keep(call.runtime, self._key, ticket)
-        if held:
-            self._task.pause()
-        return await self._conclude(kept, None)
-
-    async def _has_failed(self, kept: Ticket) -> bool:
-        """False for a call that a person approved through the graph, which was to run once."""
-        stored = None if kept.asks else (await self._bridge.record(self._call.runtime, kept)).result
-        return stored is not None and "error" in stored and unpack_error(stored).status == "error"
-
-    async def _take_answer(self, asked: Ticket, held: bool) -> ToolResult:
-        approval = await self._bridge.approval(self._call.runtime, asked)
-        answer = self._task.answer_to(asked, question_of(asked.approval_id, approval))
-        if held:
-            self._task.pause()
-        if is_meant_for(asked):
-            return await self._conclude(asked, decision_of(answer, approval, self._bridge))
-        if approval.status == "pending":
-            logger.warning("A node with several questions needs Command(resume={interrupt.id: answer}).")
-            await self._ask(asked, asked)
-        return await self._conclude(asked, None)
-
-    async def _conclude(self, kept: Ticket, decision: Decision | None) -> ToolResult:
-        result = await self._bridge.conclude(self._call, kept, decision)
-        if ticket := pause_of(result):  # the tool paused partway, or its arguments are no longer as approved
-            await self._ask(ticket, kept)
-        return result
-
-    async def _ask(self, ticket: Ticket, kept: Ticket | None) -> NoReturn:
-        runtime = self._call.runtime
-        approval = await self._bridge.approval(runtime, ticket)
-        if asked := self._task.ask(ticket, question_of(ticket.approval_id, approval)):
-            await self._bridge.keep(runtime, self._key, asked, kept)
-        self._task.pause()
-
-
-def is_meant_for(asked: Ticket) -> bool:
-    """Whether the answer at a ticket's position was really given to its question.
-
-    LangGraph gives a node's last answer to the node's next question too, when a resume is repeated or
-    carries no answer. So each answer after the first has to come under its interrupt's id.
-    """
-    if asked.position == 0:
-        return True
-    try:  # nothing public says how an answer came
-        from langgraph._internal._constants import CONFIG_KEY_RESUME_MAP
     except ImportError as error:
         raise ToolDefinitionError(
-            "This version of LangGraph does not show which of a node's questions an answer is for, so the "
-            "call was not run. Upgrade toolrail, or give each call a node of its own, as create_agent does."
+            "This version of LangGraph does not show which question an answer is for, so the call was not "
+            "run. Upgrade toolrail."
         ) from error
-    return asked.question_id in (get_config()["configurable"].get(CONFIG_KEY_RESUME_MAP) or ())
+    config = get_config()["configurable"]
+    by_id = config.get(CONFIG_KEY_RESUME_MAP) or {}
+    return _ResumeState(by_id, config[CONFIG_KEY_SCRATCHPAD], config.get(CONFIG_KEY_CHECKPOINTER))
 
 
-def question_of(approval_id: str, approval: Approval) -> dict[str, Any]:
-    action = {"name": approval.tool, "args": approval.arguments, "description": describe(approval)}
-    review = {"action_name": approval.tool, "allowed_decisions": ["approve", "edit", "reject"]}
-    own = {"approval_id": approval_id, "preview": approval.preview}
-    return {"action_requests": [action], "review_configs": [review], **own}
+def _decisions_in(answer: Any, most: int) -> Sequence[Any]:
+    """One for each action, in order. A single one is for the first, which may be all that a person saw."""
+    listed = answer.get("decisions") if isinstance(answer, Mapping) else answer
+    return listed if isinstance(listed, list) and 0 < len(listed) <= most else [answer]
 
 
-def decision_of(answer: Any, approval: Approval, bridge: Bridge) -> Decision:
+def _decision_of(answer: Any, tool: str) -> Decision:
     match answer:
         case bool():
             return Decision(answer)
-        case {"decisions": [only]}:
-            return decision_of(only, approval, bridge)
         case {"type": "approve"}:
-            return Decision(True)
+            return Decision(True, **person_in(answer))
         case {"type": "reject"}:
-            return Decision(False, str(answer.get("message") or "") or None)
-        case {"type": "edit", "edited_action": {"name": approval.tool, "args": Mapping() as arguments}}:
-            return bridge.replacing(approval, arguments)
-    logger.warning("The answer %.200r to approval %s is not a decision, so it denies.", answer, approval.id)
+            return Decision(False, str(answer.get("message") or "") or None, **person_in(answer))
+        case {"type": "edit", "edited_action": {"name": name, "args": Mapping() as arguments}} if (
+            name == tool
+        ):
+            return Decision(True, arguments=arguments, **person_in(answer))
+    logger.warning("The answer %.200r about %s is not a decision, so it denies.", answer, tool)
     return Decision(False, "the answer could not be read")

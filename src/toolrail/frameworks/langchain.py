@@ -2,48 +2,42 @@
 
 import secrets
 import threading
-from collections.abc import Awaitable, Callable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import partial
 from typing import Any, NamedTuple
 
 from cachetools import LRUCache, cached
 
-from toolrail._core.executor import Executor
-from toolrail._core.invocation import Invocation
-from toolrail._data.calls import ToolCall, ToolResult
-from toolrail._data.context import ToolContext
-from toolrail._data.errors import ToolDefinitionError
-from toolrail._data.extras import needs_extra
-from toolrail._data.media import Media
-from toolrail._runtime.blocking import BLOCKING, run_blocking
-from toolrail._runtime.on_loop import ASYNC
-from toolrail._runtime.runtime import Runtime
-from toolrail._tools.spec import ToolSpec
-from toolrail.frameworks._bridge import Bridge, answered, content_of, heed_ending
-from toolrail.frameworks._turn_order import TurnOrder, wait_for
-from toolrail.providers._media import base64_of, family, file_name
+from toolrail import (
+    Executor,
+    Media,
+    Runtime,
+    ToolCall,
+    ToolContext,
+    ToolDefinitionError,
+    ToolResult,
+    ToolSpec,
+)
+from toolrail.extend import ASYNC, BLOCKING, base64_of, family, file_name, needs_extra, run_blocking
+from toolrail.frameworks._bridge import Bridge, content_of
 
 with needs_extra("langchain"):
-    from langchain.agents.middleware import AgentMiddleware, ModelRequest
-    from langchain_core.messages import AIMessage, ToolMessage
+    from langchain.agents.middleware import AgentMiddleware, ModelRequest, ToolCallRequest
+    from langchain_core.messages import ToolMessage
     from langchain_core.tools import BaseTool
     from langgraph.errors import GraphInterrupt
     from langgraph.prebuilt import ToolRuntime
-    from langgraph.runtime import ExecutionInfo, RunControl, get_runtime
+    from langgraph.runtime import RunControl, get_runtime
     from langgraph.runtime import Runtime as Graph
 
-    from toolrail.frameworks._interrupts import RecordedCall
+    from toolrail.frameworks._graph_calls import GraphCall, Messages
+    from toolrail.frameworks._interrupts import MAX_OPEN
 
 __all__ = ["as_middleware", "as_tools"]
 
 ToContext = Callable[[Graph[Any]], ToolContext]
-
-MAX_OPEN_TURNS = 1024
-MAX_OPEN_RUNS = 16_384
-
-_ENDING_KEYS = ("finish_reason", "stop_reason", "stopReason", "done_reason", "status")
-"""Where each of LangChain's chat models says why a reply ended."""
 
 
 def as_tools(
@@ -62,7 +56,7 @@ def as_tools(
 
 def as_middleware(executor: Executor, *, context: ToContext | None = None) -> AgentMiddleware[Any, Any]:
     """For `create_agent(middleware=[...])`: adds every tool, and shows each caller those open to them."""
-    return _Views(_Export(Bridge(executor, context)))
+    return _Middleware(_Export(Bridge(executor, context)))
 
 
 class _Export:
@@ -71,79 +65,41 @@ class _Export:
     def __init__(self, bridge: Bridge) -> None:
         self.bridge = bridge
         self._specs: dict[str, ToolSpec] = {}
-        self._turns: LRUCache[tuple[Any, ...], tuple[TurnOrder, bool]] = LRUCache(MAX_OPEN_TURNS)
-        self._lock = threading.Lock()
+        self._messages = Messages(self._specs)
 
     def tool(self, spec: ToolSpec) -> BaseTool:
         self._specs[spec.name] = spec
-        schema = spec.json_schema()
+        answer = partial(self._answer, spec.name)
         return _Tool(
-            name=spec.name, description=spec.description, args_schema=schema, answer=self._answerer(spec)
+            name=spec.name, description=spec.description, args_schema=spec.json_schema(), answer=answer
         )
-
-    def _answerer(self, spec: ToolSpec) -> "_Answer":
-        async def answer(runtime: Runtime, arguments: Any, call_id: str | None, state: Any) -> ToolResult:
-            graph, messages = _current_graph(), _messages_in(state)
-            call = Invocation(ToolCall(spec.name, arguments, call_id), self.context(graph), runtime)
-            call.spec = spec
-            return await answered(call, self._answer_in_order(call, graph, messages))
-
-        return answer
 
     def context(self, graph: Graph[Any]) -> ToolContext:
         user = graph.server_info.user.identity if graph.server_info and graph.server_info.user else None
         return self.bridge.context(graph, graph.context, _run_id(graph), user)
 
-    async def _answer_in_order(self, call: Invocation, graph: Graph[Any], messages: list[Any]) -> ToolResult:
-        info, call_id = graph.execution_info, call.request.id
-        if info is None:  # outside a graph there is nothing to pause
-            return await self.bridge.executor._execute(call)
-        message = next((m for m in reversed(messages) if isinstance(m, AIMessage)), None)
-        message_id = message.id if message else None
-        if message is not None and call_id in (ids := [asked["id"] for asked in message.tool_calls]):
-            for reason in filter(None, map(message.response_metadata.get, _ENDING_KEYS)):
-                heed_ending(call.request, reason, is_last=call_id == ids[-1])
-        if message is None or not message_id or call_id is None:
-            # Nothing tells what else its node calls, and so whether the node will run again.
-            may_pause = info.thread_id is not None or self.bridge.may_pause(call.spec)
-            return await self._answer(call, info, message_id, may_pause, held=False)
-        if len(message.tool_calls) > 1:
-            order, may_pause = self._turn(info.thread_id, message, messages)
-            if call_id in order:
-                place, earlier = order.arrive(call_id, graph.control)
-                try:
-                    held = await wait_for(call.runtime, earlier)
-                    return await self._answer(call, info, message_id, may_pause, held)
-                except GraphInterrupt:
-                    place.paused = True
-                    raise
-                finally:
-                    place.left.set()
-        return await self._answer(call, info, message_id, self.bridge.may_pause(call.spec), held=False)
+    async def _answer(self, name: str, runtime: Runtime, given: "_Request") -> ToolResult:
+        graph, front = _current_graph(), self.bridge.front
+        request, ctx = ToolCall(name, given.arguments, given.call_id), self.context(graph)
+        if graph.execution_info is None:  # outside a graph there is nothing to pause or replay
+            return await front.run(front.prepare(request, ctx, runtime))
+        return await GraphCall(self.bridge, self._messages, graph, given.state, ctx, runtime).answer(request)
 
-    def _turn(self, thread: str | None, message: AIMessage, messages: list[Any]) -> tuple[TurnOrder, bool]:
-        """The order of a message's open calls, and whether one may pause, as any tool but ours may."""
-        key = (thread, message.id)
-        with self._lock:
-            if key not in self._turns:
-                calls = _open_calls(message, messages)
-                specs = {id: self._specs[name] for id, name in calls if name in self._specs}
-                pausing = {id for id, spec in specs.items() if self.bridge.may_pause(spec)}
-                overlaps = {id: spec.policy.parallel_safe and id not in pausing for id, spec in specs.items()}
-                others_may = thread is not None and len(specs) < len(calls)  # only a thread can be resumed
-                self._turns[key] = TurnOrder(overlaps), bool(pausing) or others_may
-            return self._turns[key]
-
-    async def _answer(
-        self, call: Invocation, info: ExecutionInfo, message_id: str | None, recorded: bool, held: bool
-    ) -> ToolResult:
-        """A node that pauses runs again from its start, so the calls that may share one are `recorded`."""
-        if not recorded:
-            return await self.bridge.executor._execute(call)
-        return await RecordedCall(self.bridge, call, info, message_id).answer(held)
-
-
-_Answer = Callable[[Runtime, Any, str | None, Any], Awaitable[ToolResult]]
+    @contextmanager
+    def watching(self, request: ToolCallRequest) -> Iterator[None]:
+        """Let the later calls go on, even if other middleware answers this one in its tool's place."""
+        _, places = self._messages.read(_current_graph(), request.state)
+        if (place := places.get(request.tool_call["id"] or "")) is None:
+            yield
+            return
+        place.arrived.set()
+        try:
+            yield
+        except GraphInterrupt:
+            place.paused = True
+            raise
+        finally:
+            place.left.set()
 
 
 class _Request(NamedTuple):
@@ -176,7 +132,7 @@ def _wants_node(toolrail_node: ToolRuntime[Any, Any]) -> None: ...
 
 
 class _Tool(BaseTool):
-    answer: _Answer
+    answer: Callable[[Runtime, _Request], Awaitable[ToolResult]]
 
     @property
     def func(self) -> Callable[..., Any]:
@@ -198,8 +154,8 @@ class _Tool(BaseTool):
         return await self._reply(ASYNC)
 
     async def _reply(self, runtime: Runtime) -> Any:
-        arguments, call_id, state = _request.get()
-        result = await self.answer(runtime, arguments, call_id, state)
+        request = _request.get()
+        result, call_id = await self.answer(runtime, request), request.call_id
         text, media = content_of(result)
         content: Any = [{"type": "text", "text": text}, *map(_block, media)] if media else text
         if call_id is None:
@@ -208,7 +164,7 @@ class _Tool(BaseTool):
         return ToolMessage(content, tool_call_id=call_id, name=self.name, status=status)
 
 
-class _Views(AgentMiddleware[Any, Any]):
+class _Middleware(AgentMiddleware[Any, Any]):
     def __init__(self, export: _Export) -> None:
         self._export = export
         self.tools = [export.tool(spec) for spec in export.bridge.specs()]
@@ -226,6 +182,14 @@ class _Views(AgentMiddleware[Any, Any]):
     ) -> Any:
         return await handler(self._narrowed(request))
 
+    def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Any]) -> Any:
+        with self._export.watching(request):
+            return handler(request)
+
+    async def awrap_tool_call(self, request: ToolCallRequest, handler: Callable[..., Awaitable[Any]]) -> Any:
+        with self._export.watching(request):
+            return await handler(request)
+
     def _narrowed(self, request: ModelRequest[Any]) -> ModelRequest[Any]:
         bridge = self._export.bridge
         if bridge.executor.visible is None:
@@ -235,7 +199,7 @@ class _Views(AgentMiddleware[Any, Any]):
         return request.override(tools=[t for t in request.tools if getattr(t, "name", None) not in hidden])
 
 
-@cached(LRUCache(MAX_OPEN_RUNS), lock=threading.Lock())
+@cached(LRUCache(MAX_OPEN), lock=threading.Lock())
 def _id_of(invocation: RunControl) -> str:
     return secrets.token_hex(12)
 
@@ -252,21 +216,6 @@ def _current_graph() -> Graph[Any]:
         return get_runtime() or Graph()
     except (RuntimeError, KeyError):  # there is no graph
         return Graph()
-
-
-def _messages_in(state: Any) -> list[Any]:
-    messages = state.get("messages") if isinstance(state, Mapping) else getattr(state, "messages", state)
-    return messages if isinstance(messages, list) else []
-
-
-def _open_calls(message: AIMessage, messages: list[Any]) -> list[tuple[str, str]]:
-    """The id and tool of each call that a middleware has not answered already."""
-    answered_ids = set()
-    for later in reversed(messages):
-        if later is message:
-            break
-        answered_ids.add(getattr(later, "tool_call_id", None))
-    return [(c["id"], c["name"]) for c in message.tool_calls if c["id"] and c["id"] not in answered_ids]
 
 
 def _block(media: Media) -> dict[str, Any]:

@@ -3,28 +3,39 @@
 import asyncio
 import json
 import secrets
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
 from dataclasses import fields
-from decimal import Decimal
-from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
-from toolrail._core.executor import Executor
-from toolrail._core.invocation import Invocation
-from toolrail._core.steps.approval.record import Decision
-from toolrail._core.steps.locking import holding
-from toolrail._data.calls import ToolCall, ToolResult
-from toolrail._data.context import ToolContext
-from toolrail._data.errors import ApprovalError, InvalidArguments, StoreError
-from toolrail._data.extras import needs_extra
-from toolrail._data.media import Media
-from toolrail._runtime.locks import EXCLUSIVE, SHARED
-from toolrail._runtime.on_loop import ASYNC
-from toolrail._tools.spec import ToolSpec
-from toolrail.frameworks._bridge import Bridge, Ticket, answered, content_of, ticket_key
-from toolrail.providers._media import data_url, family, file_name
+from toolrail import (
+    Approval,
+    ApprovalError,
+    CallDenied,
+    Decision,
+    Executor,
+    InvalidArguments,
+    Media,
+    StoreError,
+    ToolCall,
+    ToolContext,
+    ToolResult,
+    ToolSpec,
+)
+from toolrail.extend import (
+    ASYNC,
+    Unreadable,
+    data_url,
+    digest,
+    family,
+    file_name,
+    logger,
+    needs_extra,
+    read_json,
+)
+from toolrail.frameworks._bridge import Bridge, answered, content_of, has_not_run, not_on_record, overlaps
+from toolrail.frameworks._tickets import ticket_key, ticketed_id
 
 with needs_extra("openai-agents"):
     from agents import (
@@ -46,151 +57,196 @@ Run = RunContextWrapper[Any]
 
 _NOBODY: Agent[Any] = Agent(name="toolrail")
 _CONTEXT_FIELDS = {field.name for field in fields(ToolContext)}
-_PAUSED = "paused"
-"""The note that a call of the current turn has paused."""
-
-_asking: WeakValueDictionary[int, asyncio.Lock] = WeakValueDictionary()
 
 
 def as_tools(executor: Executor, *, context: Callable[[Run], ToolContext] | None = None) -> list[Tool]:
     """For `Agent(tools=...)`. A call that needs approval becomes one of the run's `interruptions`."""
     bridge = Bridge(executor, context)
     specs = bridge.specs()
-    pauses = any(_asks(bridge, spec) for spec in specs)
-    return [_Export(bridge, spec, pauses).tool() for spec in specs]
+    asks = any(spec.policy.may_ask for spec in specs)
+    return [_Export(bridge, spec, asks).tool() for spec in specs]
 
 
-def _asks(bridge: Bridge, spec: ToolSpec) -> bool:
-    """The SDK pauses only before a tool starts."""
-    return bridge.may_pause(spec) and bool(spec.policy.require_approval)
+class _Waiting(NamedTuple):
+    """A call that was listed among the run's interruptions."""
+
+    version: int
+    """Of its record then. 0 if it only waits for its turn."""
+    follows: list[str]
+    """The ids of the calls before it in its message that wait too."""
 
 
 class _Export:
-    def __init__(self, bridge: Bridge, spec: ToolSpec, pauses: bool) -> None:
-        """If any tool of the export `pauses`, this one may have to wait behind it."""
-        self._bridge = bridge
-        self._spec = spec
-        self._pauses = pauses
-        self._asks = _asks(bridge, spec)
+    def __init__(self, bridge: Bridge, spec: ToolSpec, asks: bool) -> None:
+        """If any tool of the export `asks`, this one may have to wait behind it."""
+        self._bridge, self._front, self._spec = bridge, bridge.front, spec
+        self._pauses = asks and bridge.executor.approver is None
+        self._follows_turns = asks or bridge.guards_may_ask
+        self._may_ask = spec.policy.may_ask or bridge.guards_may_ask
         self._is_builtin = spec not in bridge.executor.registry
-        self._waiting_note = f"waiting.{spec.name}"
 
     def tool(self) -> FunctionTool:
-        watches_turns = self._pauses or self._bridge.executor.visible is not None
+        is_watched = self._follows_turns or self._bridge.executor.visible is not None
         return FunctionTool(
             name=self._spec.name,
             description=self._spec.description,
             params_json_schema=self._spec.json_schema(),
             on_invoke_tool=self._invoke,
             strict_json_schema=False,  # the SDK's rewrite makes optional arguments required
-            is_enabled=self._is_enabled if watches_turns else True,
+            is_enabled=self._is_enabled if is_watched else True,
             needs_approval=self._needs_approval if self._pauses else False,
         )
 
     async def _is_enabled(self, run: Run, agent: AgentBase[Any]) -> bool:
         """The SDK asks this before each turn, and again before it runs the turn's calls."""
         ctx = self._context(run)
-        if _read_note(run, _PAUSED):
-            _write_note(run, _PAUSED, "")
-        await self._note_denials(run, agent, ctx)
+        for note in "paused", "stopped":
+            if _read_note(run, note):
+                _write_note(run, note, "")
+        # The SDK answers a rejected call itself, so this is the first that a tool hears of it.
+        for call_id in self._waiting(run):
+            if run.is_tool_approved(name := self._name_in(agent), call_id) is False:
+                await self._note_denial(run, ctx, call_id, run.get_rejection_message(name, call_id))
         visible = self._bridge.executor.visible
         return visible is None or self._is_builtin or bool(visible(self._spec, ctx))
 
-    async def _note_denials(self, run: Run, agent: AgentBase[Any], ctx: ToolContext) -> None:
-        """The SDK answers a rejected call itself, so the next listing is the first that a tool hears."""
-        for call_id in self._waiting(run):
-            name = self._name_in(agent)
-            if run.is_tool_approved(name, call_id) is False:
-                reason = run.get_rejection_message(name, call_id)
-                await self._bridge.note_denial(ASYNC, _key(run, call_id), reason, ctx)
-                others = [other for other in self._waiting(run) if other != call_id]
-                _write_note(run, self._waiting_note, json.dumps(others))
+    async def _note_denial(self, run: Run, ctx: ToolContext, call_id: str, reason: str | None) -> None:
+        try:
+            if found := await self._find(run, ctx, call_id):
+                await self._bridge.note_denial(ASYNC, ctx, found.id, Decision(False, reason))
+        except (ApprovalError, CallDenied):
+            pass  # it is someone else's
+        except StoreError:
+            logger.exception("A denial was not recorded. Its approval stays open until it expires.")
+        _write_note(run, f"rejected.{call_id}", "yes")
+        self._set_waiting(run, {id: each for id, each in self._waiting(run).items() if id != call_id})
 
     def _name_in(self, agent: AgentBase[Any]) -> str:
         """The application may have renamed the tool, or put it in a namespace."""
         ours = (t for t in agent.tools if isinstance(t, FunctionTool) and t.is_enabled == self._is_enabled)
         return next((tool.qualified_name for tool in ours), self._spec.name)
 
-    def _waiting(self, run: Run) -> list[str]:
-        call_ids: list[str] = json.loads(_read_note(run, self._waiting_note) or "[]")
-        return call_ids
-
     async def _needs_approval(self, run: Run, arguments: dict[str, Any], call_id: str) -> bool:
-        # The SDK asks about a turn's calls together. They queue here, so that each knows of those before it.
-        async with _asking.setdefault(id(run), asyncio.Lock()):
-            held = bool(_read_note(run, _PAUSED))
-            if not (held or self._asks) or not await self._must_wait(run, arguments, call_id, held):
+        """Record the call without running it, if it may have to wait. The SDK can pause only here."""
+        async with _in_order(f"asking {_run_id(run)}", overlaps=False):
+            paused: list[str] = json.loads(_read_note(run, "paused") or "[]")
+            if not (paused or self._may_ask):
                 return False
-            _write_note(run, _PAUSED, call_id)
-            if call_id not in (waiting := self._waiting(run)):
-                _write_note(run, self._waiting_note, json.dumps([*waiting, call_id]))
+            ctx = self._context(run)
+            request = ToolCall(self._spec.name, arguments, call_id, key=_key(run, call_id))
+            try:
+                result = await self._front.run(self._front.prepare(request, ctx, ASYNC, held=True))
+                question = await self._bridge.question(ASYNC, ctx, result)
+            except (ApprovalError, StoreError):
+                return False  # the executor still stands before the tool, and tells the model what is wrong
+            if question is None and not (paused and result.status == "pending"):
+                return False
+            waiting = _Waiting(question.version if question else 0, paused)
+            self._set_waiting(run, self._waiting(run) | {call_id: waiting})
+            _write_note(run, "paused", json.dumps([*paused, call_id]))
             return True
 
-    async def _must_wait(self, run: Run, arguments: dict[str, Any], call_id: str, held: bool) -> bool:
-        call = Invocation(ToolCall(self._spec.name, arguments, call_id), self._context(run), ASYNC)
-        try:
-            ticket = await self._bridge.ticket(ASYNC, _key(run, call_id)) or await self._reserve(run, call)
-            if not isinstance(ticket, Ticket):
-                return False
-            return held or (ticket.asks and (await self._bridge.approval(ASYNC, ticket)).status == "pending")
-        except (ApprovalError, StoreError):
-            return False  # the executor still stands before the tool, and tells the model what is wrong
-
-    async def _reserve(self, run: Run, call: Invocation) -> Ticket | ToolResult:
-        reserved = await self._bridge.reserve(call)
-        if isinstance(reserved, Ticket):
-            return await self._bridge.keep(ASYNC, _key(run, call.request.id), reserved)
-        return reserved
-
     async def _invoke(self, run: CallContext[Any], arguments: str) -> Any:
-        spec, ctx = self._spec, self._context(run)
-        call = Invocation(ToolCall(spec.name, arguments, run.tool_call_id), ctx, ASYNC)
-        call.spec = spec
-        recorded = self._asks or (self._pauses and run.tool_call_id in self._waiting(run))
-        proceed = partial(self._answer, run) if recorded else self._bridge.executor._execute
-        # The SDK starts a turn's calls together. They queue here, before any wait can change their order.
-        demand = SHARED if spec.policy.parallel_safe else EXCLUSIVE
-        result = await answered(call, holding(("openai-agents", _run_id(run)), demand, False, proceed, call))
+        request = ToolCall(self._spec.name, arguments, run.tool_call_id, key=_key(run, run.tool_call_id))
+        ctx, waiting = self._context(run), self._waiting(run).get(run.tool_call_id)
+        async with _in_order(_run_id(run), overlaps(self._spec) and waiting is None):
+            result = await answered(request, self._answer(run, ctx, request, waiting))
         text, media = content_of(result)
         return [ToolOutputText(text=text), *map(_attachment, media)] if media else text
 
-    async def _answer(self, run: CallContext[Any], call: Invocation) -> ToolResult:
-        approved = run.is_tool_approved(run.qualified_tool_name, run.tool_call_id) is True
-        ticket = await self._bridge.ticket(ASYNC, _key(run, run.tool_call_id))
-        if ticket is None:
-            if run.tool_call_id in self._waiting(run):
-                raise ApprovalError("Its approval is not in the store.")
-            # The SDK skips `needs_approval` after `always_approve`, and when it cannot read the arguments.
-            reserved = await self._reserve(run, call)
-            if not isinstance(reserved, Ticket):
-                return reserved
-            ticket = reserved
-        else:
-            _check_same_reading(call)
-        return await self._bridge.conclude(call, ticket, Decision(True) if approved else None)
+    async def _answer(
+        self, run: CallContext[Any], ctx: ToolContext, request: ToolCall, waiting: _Waiting | None
+    ) -> ToolResult:
+        stopped = self._follows_turns and bool(_read_note(run, "stopped"))
+        found = await self._find(run, ctx, run.tool_call_id) if self._pauses else None
+        if found is None and waiting is not None:
+            raise not_on_record()
+        for call_id in waiting.follows if waiting else ():
+            is_rejected = bool(_read_note(run, f"rejected.{call_id}"))
+            stopped = stopped or is_rejected or has_not_run(await self._find(run, ctx, call_id))
+        is_approved = self._pauses and run.is_tool_approved(run.qualified_tool_name, run.tool_call_id) is True
+        if found is not None:
+            request.arguments = self._as_the_sdk_read(str(request.arguments))
+        elif is_approved:  # after `always_approve`, or arguments that it cannot read, the SDK does not ask us
+            await self._front.run(self._front.prepare(request, ctx, ASYNC, held=True))
+            found = await self._find(run, ctx, run.tool_call_id)
+        if is_approved and found and found.version and (version := waiting.version if waiting else 1):
+            await self._bridge.decide(ASYNC, ctx, found.id, version, Decision(True))
+        call = self._front.prepare(request, ctx, ASYNC, stopped=stopped)
+        if found is not None:
+            await self._bridge.take_up(ASYNC, ctx, call, found)
+        result = await self._front.run(call)
+        if call.not_approved:
+            _write_note(run, "stopped", "yes")
+        return result
+
+    def _as_the_sdk_read(self, text: str) -> str | dict[str, Any]:
+        """The call was recorded from the SDK's reading of its text, which rounds and drops repeated keys."""
+        numbers: list[str] = []
+        try:
+            json.loads(text, parse_float=numbers.append)
+        except ValueError:  # what the SDK cannot read was recorded as text
+            return text
+        arguments, parser = json.loads(text), self._spec.parser
+        with suppress(Unreadable):
+            read_json(text)
+            if all(str(read_json(number)) == str(float(number)) for number in numbers):
+                return arguments if isinstance(arguments, dict) else text
+        if parser.parse(text)[0] != parser.parse(arguments)[0]:
+            raise InvalidArguments(
+                f"{self._spec.name} was not run: a number is too long. Send it as a string."
+            )
+        return arguments if isinstance(arguments, dict) else text
+
+    async def _find(self, run: Run, ctx: ToolContext, call_id: str) -> Approval | None:
+        if found := await self._bridge.find(ASYNC, ctx, _key(run, call_id)):
+            return found
+        if call_id not in self._waiting(run):
+            return None
+        old_id = await ticketed_id(ASYNC, self._front, ticket_key("openai-agents", _run_id(run), call_id))
+        return None if old_id is None else await self._bridge.find(ASYNC, ctx, "", old_id)
+
+    def _waiting(self, run: Run) -> dict[str, _Waiting]:
+        listed = json.loads((self._pauses and _read_note(run, f"waiting.{self._spec.name}")) or "{}")
+        if isinstance(listed, list):  # an older version kept only the ids
+            return dict.fromkeys(listed, _Waiting(1, []))
+        return {call_id: _Waiting(*each) for call_id, each in listed.items()}
+
+    def _set_waiting(self, run: Run, waiting: dict[str, _Waiting]) -> None:
+        _write_note(run, f"waiting.{self._spec.name}", json.dumps(waiting))
 
     def _context(self, run: Run) -> ToolContext:
         given = run.context
-        if isinstance(given, dict) and given.keys() == _CONTEXT_FIELDS:
+        if isinstance(given, dict) and given.keys() | {"trusted"} == _CONTEXT_FIELDS:
             given = ToolContext(**given)  # a saved state gives a dataclass back as a dict
         return self._bridge.context(run, given, _run_id(run))
 
 
-def _check_same_reading(call: Invocation) -> None:
-    """The call was recorded from the SDK's reading of its text, which rounds and drops repeated keys."""
-    text, parser = str(call.request.arguments), call.spec.parser
-    exact, _ = parser.parse(text)
-    numbers: list[str] = []
-    with suppress(ValueError):  # what the SDK cannot read was recorded as text
-        json.loads(text, parse_float=numbers.append)
-        rounded = any(Decimal(number) != Decimal(repr(float(number))) for number in numbers)
-        if rounded and parser.parse(json.loads(text))[0] != exact:
-            raise InvalidArguments(f"{call.name} was not run: a number is too long. Send it as a string.")
+class _Queue(dict[asyncio.Event, bool]):
+    """For each call that has not ended: the event of its end, and whether it may overlap."""
 
 
-def _key(run: Run, call_id: str | None) -> str:
+_queues: WeakValueDictionary[tuple[int, str], _Queue] = WeakValueDictionary()
+
+
+@asynccontextmanager
+async def _in_order(name: str, overlaps: bool) -> AsyncIterator[None]:
+    """The SDK starts a turn's calls together. They queue here, before any wait can change their order."""
+    queue = _queues.setdefault((id(asyncio.get_running_loop()), name), _Queue())
+    earlier = [end for end, other in queue.items() if not (other and overlaps)]
+    queue[ended := asyncio.Event()] = overlaps
+    try:
+        for end in earlier:
+            await end.wait()
+        yield
+    finally:
+        del queue[ended]
+        ended.set()
+
+
+def _key(run: Run, call_id: str) -> str:
     """The SDK sees to it that one id stands for one call within a run."""
-    return ticket_key("openai-agents", _run_id(run), call_id)
+    return digest("openai-agents", _run_id(run), call_id)
 
 
 def _run_id(run: Run) -> str:

@@ -3,29 +3,38 @@
 import copy
 import marshal
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
+from itertools import takewhile
 from typing import Any
 
 from pydantic_core import from_json
 
-from toolrail._core.executor import Executor
-from toolrail._core.invocation import Invocation
-from toolrail._core.steps.approval.record import Decision
-from toolrail._data.calls import ToolCall, ToolResult
-from toolrail._data.context import ToolContext
-from toolrail._data.errors import CallDenied
-from toolrail._data.extras import needs_extra
-from toolrail._runtime.on_loop import ASYNC
-from toolrail._tools.spec import ToolSpec
+from toolrail import (
+    Approval,
+    ApprovalError,
+    CallDenied,
+    Decision,
+    Executor,
+    StoreError,
+    ToolCall,
+    ToolContext,
+    ToolResult,
+    ToolSpec,
+)
+from toolrail.extend import ASYNC, Canonical, PreparedCall, digest, logger, needs_extra, to_plain
 from toolrail.frameworks._bridge import (
     Bridge,
-    Ticket,
     answered,
     content_of,
+    has_not_run,
     heed_ending,
-    pause_of,
-    ticket_key,
+    may_pause,
+    not_on_record,
+    overlaps,
+    person_in,
+    shown,
 )
+from toolrail.frameworks._tickets import ticket_key, ticketed_id
 
 with needs_extra("pydantic-ai"):
     from pydantic_ai import ApprovalRequired, BinaryContent, RunContext, ToolDefinition, ToolFailed
@@ -34,8 +43,8 @@ with needs_extra("pydantic-ai"):
 
 __all__ = ["as_toolset"]
 
-_QUESTIONS = "toolrail_questions"
-"""In a response's metadata: how many further questions each of its calls has asked."""
+_ASKED = "toolrail_asked"
+"""In a response's metadata: for each call that waits, the id and the version of the record that was shown."""
 
 
 def as_toolset(
@@ -94,14 +103,22 @@ class _PassThrough:
         return input
 
 
+@dataclass
+class _Batch:
+    """The calls that the framework makes together: a response's new ones, or those that have answers."""
+
+    seen: set[str | None] = field(default_factory=set)
+    paused: set[str | None] = field(default_factory=set)
+    stopped: bool = False
+
+
 class _Toolset(AbstractToolset[Any]):
     def __init__(self, bridge: Bridge, id: str | None) -> None:
         self._bridge = bridge
         self._id = id
         self._validator = _PassThrough()
         self._schemas: dict[str, tuple[tuple[ToolSpec, int], dict[str, Any]]] = {}
-        self._paused: dict[bool, str | None] = {}
-        """The step's first paused call, among its new calls (False) and among those with answers (True)."""
+        self._batches = {False: _Batch(), True: _Batch()}
 
     @property
     def id(self) -> str | None:
@@ -109,76 +126,31 @@ class _Toolset(AbstractToolset[Any]):
 
     async def for_run_step(self, ctx: RunContext[Any]) -> AbstractToolset[Any]:
         step = copy.copy(self)
-        step._paused = {}
+        step._batches = {False: _Batch(), True: _Batch()}
         return step
 
     async def get_tools(self, ctx: RunContext[Any]) -> dict[str, ToolsetTool[Any]]:
         caller = self._context(ctx)
         # The framework answers a denied call itself, so this is the first that a toolset hears of it.
         for denied in _latest_denials(ctx):
-            await self._bridge.note_denial(ASYNC, _key(ctx, denied.tool_call_id), str(denied.content), caller)
+            try:
+                await _Response(self._bridge, ctx, caller).note_denial(denied)
+            except (ApprovalError, CallDenied):
+                continue  # it is someone else's
+            except StoreError:
+                logger.exception("A denial was not recorded. Its approval stays open until it expires.")
         return {spec.name: self._tool(spec) for spec in self._bridge.specs(caller)}
 
     async def call_tool(
         self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]
     ) -> Any:
         request = ToolCall(name, _as_written(tool_args), ctx.tool_call_id)
-        if reply := next(
-            (m for m in reversed(ctx.messages) if isinstance(m, ModelResponse) and m.parts), None
-        ):
-            last = reply.parts[-1]
-            is_last = isinstance(last, ToolCallPart) and last.tool_call_id == request.id
-            heed_ending(request, reply.finish_reason, is_last)
-        call = Invocation(request, self._context(ctx), ASYNC)
-        result = await self._answer_in_order(call, ctx)
+        response = _Response(self._bridge, ctx, self._context(ctx))
+        result = await answered(request, response.answer(request, self._batches[ctx.tool_call_approved]))
         if result.status != "ok":
             raise ToolFailed(result.text)  # unlike ModelRetry, a few of these do not end the run
         text, media = content_of(result)
         return [text, *(BinaryContent(m.data, media_type=m.mime_type) for m in media)] if media else text
-
-    async def _answer_in_order(self, call: Invocation, ctx: RunContext[Any]) -> ToolResult:
-        """The framework goes on past a paused call, so the calls behind one have to pause too."""
-        executor, is_answered = self._bridge.executor, ctx.tool_call_approved
-        self._paused = {among: id for among, id in self._paused.items() if id != ctx.tool_call_id}
-        held, spec = is_answered in self._paused, executor.registry.specs.get(call.request.name)
-        if not (held or is_answered or (spec is not None and self._bridge.may_pause(spec))):
-            return await executor._execute(call)
-        try:
-            return await answered(call, self._answer_or_pause(call, ctx, held))
-        except ApprovalRequired:
-            self._paused.setdefault(is_answered, ctx.tool_call_id)
-            raise
-
-    async def _answer_or_pause(self, call: Invocation, ctx: RunContext[Any], held: bool) -> ToolResult:
-        bridge, call_id = self._bridge, ctx.tool_call_id
-        ticket = await bridge.ticket(ASYNC, _key(ctx, call_id, call.request))
-        if ticket is None or (ctx.tool_call_approved and not held):
-            outcome = await self._advance(call, ticket, held)
-            new = outcome if isinstance(outcome, Ticket) else pause_of(outcome)
-            if new is None or (ticket is not None and not _count_question(ctx, call_id)):
-                assert isinstance(outcome, ToolResult)
-                return outcome
-            ticket = await bridge.keep(ASYNC, _key(ctx, call_id, call.request), new)
-        approval = await bridge.approval(ASYNC, ticket)
-        shown = {"tool": approval.tool, "arguments": approval.arguments, "preview": approval.preview}
-        raise ApprovalRequired({"approval_id": ticket.approval_id if ticket.asks else None, **shown})
-
-    async def _advance(self, call: Invocation, ticket: Ticket | None, held: bool) -> Ticket | ToolResult:
-        if ticket is not None:
-            return await self._bridge.conclude(call, ticket, await self._decision(call, ticket))
-        return await (self._bridge.reserve(call) if held else self._bridge.executor._execute(call))
-
-    async def _decision(self, call: Invocation, ticket: Ticket) -> Decision:
-        """Arguments that differ from those on record come from `ToolApproved(override_args=...)`."""
-        record = await self._bridge.record(ASYNC, ticket)
-        arguments = _parsed(call.request.arguments)
-        if arguments == _parsed(record.request["arguments"]):
-            return Decision(True)
-        if record.waits_for:
-            raise CallDenied(f"{record.tool} has started, so its arguments cannot be changed.")
-        if not ticket.asks:
-            raise CallDenied(f"{record.tool} was not run: only a call that needs approval can be changed.")
-        return self._bridge.replacing(record, arguments)
 
     def _context(self, ctx: RunContext[Any]) -> ToolContext:
         # `run_id` changes at every resume. The conversation's id comes back with the message history.
@@ -192,41 +164,149 @@ class _Toolset(AbstractToolset[Any]):
             name=spec.name,
             description=spec.description or None,
             parameters_json_schema=known[1],
-            sequential=not spec.policy.parallel_safe,
+            sequential=not overlaps(spec),
         )
         return ToolsetTool(toolset=self, tool_def=definition, max_retries=1, args_validator=self._validator)
 
 
-def _find_calls(ctx: RunContext[Any], call_id: str | None) -> list[tuple[int, ToolCallPart]]:
-    """The calls of that id with their places in the history. Some servers give every call the same id."""
-    return [
-        (index, part)
-        for index, message in enumerate(ctx.messages)
-        for part in message.parts
-        if isinstance(part, ToolCallPart) and part.tool_call_id == call_id
-    ]
+class _Response:
+    """The model's last response, whose calls are being answered."""
 
+    def __init__(self, bridge: Bridge, run: RunContext[Any], ctx: ToolContext) -> None:
+        self._bridge, self._front, self._run, self._ctx = bridge, bridge.front, run, ctx
+        self._index, self._response = -1, ModelResponse([])
+        for index in reversed(range(len(run.messages))):
+            if isinstance(message := run.messages[index], ModelResponse) and message.parts:
+                self._index, self._response = index, message
+                break
+        self._parts = {p.tool_call_id: p for p in self._response.parts if isinstance(p, ToolCallPart)}
 
-def _key(ctx: RunContext[Any], call_id: str | None, request: ToolCall | None = None) -> str:
-    found, questions = _find_calls(ctx, call_id), 0
-    if found:
-        index, part = found[-1]
-        request = ToolCall(part.tool_name, part.args or {})
-        questions = (ctx.messages[index].metadata or {}).get(_QUESTIONS, {}).get(call_id, 0)
-    asked = request and (request.name, _parsed(request.arguments))
-    return ticket_key("pydantic-ai", ctx.conversation_id, call_id, len(found), questions, asked)
+    async def answer(self, request: ToolCall, batch: _Batch) -> ToolResult:
+        """The framework goes on past a call that pauses, so the calls behind it have to pause too."""
+        batch.seen.add(request.id)
+        batch.paused.discard(request.id)
+        request.key = self._key(request)
+        if part := self._parts.get(request.id or ""):
+            heed_ending(request, self._response.finish_reason, is_last=part is self._response.parts[-1])
+        if self._run.tool_call_approved:
+            call, result = await self._resume(request, batch)
+        else:
+            call = self._prepare(request, batch)
+            result = await self._front.run(call)
+        batch.stopped = batch.stopped or call.not_approved
+        if result.status != "pending" or call.record_id is None:
+            return result
+        batch.paused.add(request.id)
+        record = await self._front.approval(ASYNC, result.approval_id or call.record_id, self._ctx)
+        self._mark(request.id, record)
+        details = shown(record) | {"approval_id": result.approval_id}
+        raise ApprovalRequired({"tool": record.tool, "arguments": record.arguments, **details})
 
+    async def note_denial(self, denied: ToolReturnPart) -> None:
+        if found := await self._find(denied.tool_call_id):
+            approval_id, _ = self._asked(denied.tool_call_id) or (found.id, 1)
+            denial = Decision(False, str(denied.content), by=denied.answered_by)
+            await self._bridge.note_denial(ASYNC, self._ctx, approval_id, denial)
 
-def _count_question(ctx: RunContext[Any], call_id: str | None) -> bool:
-    """Mark the history, so that an answer that comes with an older copy cannot reach the new question."""
-    found = _find_calls(ctx, call_id)
-    if found:
-        index = found[-1][0]
-        metadata = ctx.messages[index].metadata or {}
-        counts = metadata.get(_QUESTIONS, {})
-        marked = metadata | {_QUESTIONS: counts | {call_id: counts.get(call_id, 0) + 1}}
-        ctx.messages[index] = replace(ctx.messages[index], metadata=marked)  # the caller may hold the old one
-    return bool(found)
+    async def _resume(self, request: ToolCall, batch: _Batch) -> tuple[PreparedCall, ToolResult]:
+        found, asked = await self._find(request.id), self._asked(request.id)
+        if found is None and asked is not None:
+            raise not_on_record()
+        for earlier in takewhile(lambda id: id != request.id, self._parts):
+            # Only the calls that were approved come back.
+            if earlier not in batch.seen and has_not_run(await self._find(earlier)):
+                batch.stopped = True
+        call = self._prepare(request, batch)
+        if found is not None:  # or else what was approved was another toolset's question
+            if found.status in ("pending", "approved"):
+                await self._decide(found, request, asked)
+            await self._bridge.take_up(ASYNC, self._ctx, call, found, as_recorded=True)
+        return call, await self._front.run(call)
+
+    async def _decide(self, found: Approval, request: ToolCall, asked: tuple[str, int] | None) -> None:
+        """Arguments that differ from those on record come from `ToolApproved(override_args=...)`."""
+        recorded = self._front.prepare(request, self._ctx, ASYNC, held=True)
+        await self._front.take_up(recorded, found.id, as_recorded=True)
+        if recorded.request.refusal is not None:
+            raise recorded.request.refusal
+        approval_id, version = asked or (await self._first_question(found, recorded), 1)
+        arguments = _parsed(request.arguments)
+        is_edited = to_plain(arguments) != _parsed(recorded.request.arguments)
+        if is_edited and approval_id != found.id:
+            raise CallDenied(f"{found.tool} has started, so its arguments cannot be changed.")
+        if is_edited and not found.version:
+            raise CallDenied(f"{found.tool} was not run: only a call that needs approval can be changed.")
+        if version and (found.version or approval_id != found.id):
+            person = person_in(self._run.tool_call_metadata)
+            decision = Decision(True, arguments=arguments if is_edited else None, **person)
+            await self._bridge.decide(ASYNC, self._ctx, approval_id, version, decision)
+
+    async def _first_question(self, found: Approval, held: PreparedCall) -> str:
+        """A history that has lost its metadata, as through a UI, can answer only what was asked first."""
+        log = (await self._front.record(ASYNC, found.id)).log
+        if found.version or sum(entry.action == "paused" for entry in log) != 1:
+            return found.id
+        return (await self._front.run(held)).approval_id or found.id  # the call that a program waits for
+
+    def _prepare(self, request: ToolCall, batch: _Batch) -> PreparedCall:
+        return self._front.prepare(request, self._ctx, ASYNC, held=bool(batch.paused), stopped=batch.stopped)
+
+    # What the history holds
+
+    def _asked(self, call_id: str | None) -> tuple[str, int] | None:
+        """The record that the answer is for. The application may hand the question's metadata back."""
+        given = self._run.tool_call_metadata if call_id == self._run.tool_call_id else None
+        if isinstance(given, Mapping) and given.get("approval_id") and "version" in given:
+            return given["approval_id"], given["version"]
+        asked = (self._response.metadata or {}).get(_ASKED, {}).get(call_id)
+        return asked and (asked[0], asked[1])
+
+    def _mark(self, call_id: str | None, record: Approval) -> None:
+        """An answer that comes with an older copy of the history then cannot reach a newer question."""
+        if self._index >= 0:
+            response = self._run.messages[self._index]
+            metadata = response.metadata or {}
+            asked = metadata.get(_ASKED, {}) | {call_id: [record.id, record.version]}
+            # The caller may hold the old message.
+            self._run.messages[self._index] = replace(response, metadata=metadata | {_ASKED: asked})
+
+    async def _find(self, call_id: str | None) -> Approval | None:
+        if (part := self._parts.get(call_id or "")) is None:
+            return None
+        if found := await self._bridge.find(ASYNC, self._ctx, self._lasting_key(part)):
+            return found
+        questions = (self._response.metadata or {}).get("toolrail_questions", {}).get(call_id, 0)
+        call = (self._uses_of(part), questions, (part.tool_name, _parsed(part.args)))
+        key = ticket_key("pydantic-ai", self._run.conversation_id, call_id, *call)
+        old_id = await ticketed_id(ASYNC, self._front, key)
+        return None if old_id is None else await self._bridge.find(ASYNC, self._ctx, "", old_id)
+
+    def _key(self, request: ToolCall) -> str | None:
+        """None for a call that the model did not make, as from another toolset's code."""
+        if (part := self._parts.get(request.id or "")) is None:
+            return None
+        if self._may_pause():
+            return self._lasting_key(part)
+        made = self._response.timestamp.isoformat()
+        return digest("pydantic-ai", self._run.conversation_id, part.tool_call_id, made, request.name)
+
+    def _lasting_key(self, part: ToolCallPart) -> str:
+        """Made of what a history keeps when a UI rebuilds it, which a timestamp is not."""
+        arguments = Canonical(_parsed(part.args), sort_keys=True).text
+        call = (part.tool_call_id, self._uses_of(part), part.tool_name, arguments)
+        return digest("pydantic-ai", self._run.conversation_id, *call)
+
+    def _uses_of(self, part: ToolCallPart) -> int:
+        """Some servers give every call the same id."""
+        parts = (other for message in self._run.messages for other in message.parts)
+        return sum(isinstance(p, ToolCallPart) and p.tool_call_id == part.tool_call_id for p in parts)
+
+    def _may_pause(self) -> bool:
+        if self._bridge.executor.approver is not None:
+            return False
+        specs = (self._front.spec_named(part.tool_name) for part in self._parts.values())
+        # A name that is not ours may be a wrapper's for one that is.
+        return self._bridge.guards_may_ask or any(spec is None or may_pause(spec) for spec in specs)
 
 
 def _latest_denials(ctx: RunContext[Any]) -> Iterator[ToolReturnPart]:
