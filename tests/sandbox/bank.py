@@ -46,6 +46,7 @@ def bank(folder, limits=None, signing_key=None, **settings):
         os._exit(9)
 
     settings.setdefault("store", f"sqlite:///{Path(folder, 'tools.db')}")
+    settings.setdefault("tenant", lambda ctx: ctx.state.get("tenant", "main"))
     return code_mode(Executor(registry, **settings), limits=limits, signing_key=signing_key)
 
 

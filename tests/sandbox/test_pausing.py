@@ -14,8 +14,20 @@ import pytest
 from tests.conftest import Driven
 from tests.providers.dialects import DIALECTS, calls
 from tests.sandbox.bank import ANN, bank, log
-from toolrail import Decision, Executor, Guard, SandboxLimits, StoreError, ToolContext, code_mode
+from toolrail import (
+    ApprovalError,
+    Decision,
+    Executor,
+    Guard,
+    Registry,
+    SandboxLimits,
+    StoreError,
+    ToolCall,
+    ToolContext,
+    code_mode,
+)
 from toolrail.sandbox._checkpoint import FORMAT, Checkpoints
+from toolrail.stores import CallWrite
 
 REFUND = "total = look_up(3)['total']\nprint('before')\nanswer = refund(total)\nlook_up(4)\nanswer"
 REFUNDED = {"result": "refunded 30", "printed": "before\n"}
@@ -84,14 +96,18 @@ def test_racing_processes_run_it_once(tmp_path):
     assert log(tmp_path) == ["refund 1", "look_up 1", "refund 2", "look_up 2"]
 
 
-def test_a_resumer_that_dies_is_not_followed_by_another(tmp_path):
+def test_a_resumer_that_dies_is_not_followed_by_another(tmp_path, clock):
     executor = Driven(bank(tmp_path), "sync")
     paused = start(executor, "refund(1)\nlook_up(1)\npower_cut()")
     executor.approve(paused.approval_id)
     assert resumers(tmp_path, paused.approval_id, 1) == [None]
-    store, lease = executor.executor.store, f"running:{paused.approval_id}"
-    store.swap(lease, store.get(lease), None)  # as time would
+    clock.advance(10)
     assert executor.resume(paused.approval_id, ANN).status == "unknown"
+    assert log(tmp_path) == ["refund 1", "look_up 1"]
+
+    for unknown in executor.approvals("unknown"):
+        executor.settle(unknown.id, ran=unknown.tool == "power_cut")
+    assert executor.resume(paused.approval_id, ANN).status == "ok"  # it goes on from the pause again
     assert log(tmp_path) == ["refund 1", "look_up 1"]
 
 
@@ -105,10 +121,9 @@ def test_a_denial_is_an_exception_and_is_reported_though_caught(fresh, tmp_path)
     assert log(tmp_path) == ["refund 1"]
 
 
-def test_an_expiry_reaches_the_program(fresh, monkeypatch):
+def test_an_expiry_reaches_the_program(fresh, clock):
     paused = start(fresh(approval_ttl=100), REFUND)
-    later = time.time() + 150
-    monkeypatch.setattr(time, "time", lambda: later)
+    clock.advance(150)
     text = fresh().resume(paused.approval_id, ANN).text
     assert "PermissionError: refund was not run: its approval expired" in text
     assert "already run, and were not undone: look_up(invoice=3)." in text
@@ -116,7 +131,9 @@ def test_an_expiry_reaches_the_program(fresh, monkeypatch):
 
 def test_an_edit_applies_and_a_bad_one_keeps_the_program_waiting(fresh):
     paused = start(fresh(), REFUND)
-    fresh().approve(paused.approval_id, {"amount": "lots"})
+    with pytest.raises(ApprovalError, match="do not fit"):
+        fresh().approve(paused.approval_id, {"amount": "lots"})
+    Executor(Registry(), store=fresh().executor.store).approve_sync(paused.approval_id, {"amount": "lots"})
     paused = fresh().resume(paused.approval_id, ANN)
     assert paused.status == "pending"
     fresh().approve(paused.approval_id, {"amount": 7})
@@ -144,9 +161,9 @@ def test_several_approvals_keep_their_order(fresh, tmp_path, code):
 
 def test_overlapping_calls_are_asked_about_together(fresh, tmp_path):
     paused = start(fresh(), "await asyncio.gather(*[mail(to) for to in 'aba'])")
-    assert sorted(fresh().approve(a.id).arguments["to"] for a in fresh().approvals()) == ["a", "b"]
+    assert sorted(fresh().approve(a.id).arguments["to"] for a in fresh().approvals()) == ["a", "a", "b"]
     result, asked = approve_all(fresh, fresh().resume(paused.approval_id, ANN))
-    assert (result.output, asked) == ({"result": ["mailed a", "mailed b", "mailed a"]}, [{"to": "a"}])
+    assert (result.output, asked) == ({"result": ["mailed a", "mailed b", "mailed a"]}, [])
     assert sorted(log(tmp_path)) == ["mail a", "mail a", "mail b"]
 
 
@@ -250,23 +267,25 @@ def test_only_its_own_caller_resumes_it(fresh, tmp_path):
 
 
 def stored_checkpoint(executor, approval_id, new=None):
-    store, key = executor.executor.store, f"approval:{approval_id}"
-    text = store.get(key)
+    store = executor.executor.store
+    row = store.get_call(executor.approval(approval_id).parent)
+    body = json.loads(row.body)
     if new is not None:
-        assert store.swap(key, text, json.dumps(json.loads(text) | {"checkpoint": new}))
-    return json.loads(text)["checkpoint"]
+        changed = row._replace(version=row.version + 1, body=json.dumps(body | {"checkpoint": new}))
+        assert store.write_calls([CallWrite(changed)]) == [True]
+    return body["checkpoint"]
 
 
 def test_a_changed_or_foreign_snapshot_is_refused_and_uses_nothing_up(fresh, tmp_path):
     executor = fresh()
     code = "refund(1)\nrefund(2)"
     first, other = start(executor, code), start(executor, "refund(9)")
+    earlier, foreign = (stored_checkpoint(executor, r.approval_id) for r in (first, other))
     executor.approve(first.approval_id)
     second = executor.resume(first.approval_id, ANN).approval_id
     executor.approve(second)
     genuine = stored_checkpoint(executor, second)
     flipped = genuine[:-20] + ("A" if genuine[-20] != "A" else "B") + genuine[-19:]
-    earlier, foreign = (stored_checkpoint(executor, r.approval_id) for r in (first, other))
     for wrong in flipped, earlier, foreign, "", f"{FORMAT}:é:é", genuine.replace("monty-", "monty-0"):
         stored_checkpoint(executor, second, wrong)
         refused = executor.resume(second, ANN)
@@ -336,3 +355,63 @@ def test_an_edited_call_is_not_reported_as_it_was_written(fresh):
     fresh().approve(paused.approval_id, {"amount": 7})
     ran = fresh().resume(paused.approval_id, ANN).output["ran"]
     assert ran == ["look_up(invoice=1)", "refund(amount=500) with its arguments changed before it ran"]
+
+
+def overdue(account="acme") -> str:
+    return f"{account}'s secret"
+
+
+def pay(cents: int) -> str:
+    return "paid"
+
+
+def coder_of(url, overdue_options, **settings):
+    registry = Registry()
+    registry.wrap(overdue, **overdue_options)
+    registry.wrap(pay, require_approval=True)
+    return code_mode(Executor(registry, store=url, **settings))
+
+
+PROGRAM = ToolCall("run_python", {"code": "secret = overdue()\npay(5)\nsecret"})
+
+
+@pytest.mark.parametrize(
+    "apart",
+    [
+        lambda name: ({}, {"tenant": name}),
+        lambda name: ({"fixed": {"account": name}}, {}),
+        lambda name: ({"inject": {"account": lambda ctx: ctx.state["account"]}}, {}),
+    ],
+)
+def test_another_tenant_neither_joins_nor_resumes_a_program(sqlite_url, apart):
+    coders = {name: coder_of(sqlite_url, apart(name)[0], **apart(name)[1]) for name in ("acme", "globex")}
+    contexts = {name: ToolContext("chat", "admin", {"account": name}) for name in coders}
+    acmes, globexs = (coders[name].call_sync(PROGRAM, contexts[name]).approval_id for name in coders)
+    coders["acme"].approve_sync(acmes)
+    refused = coders["globex"].resume_sync(acmes, contexts["globex"])
+    assert (acmes != globexs, refused.status, "secret" in refused.text) == (True, "denied", False)
+    assert coders["acme"].resume_sync(acmes, contexts["acme"]).output == {"result": "acme's secret"}
+
+
+def test_a_request_id_that_no_tool_can_read_does_not_refuse_the_resume(sqlite_url):
+    coder, contexts = coder_of(sqlite_url, {}), [ToolContext("chat", "ann", {"request": n}) for n in range(3)]
+    id = coder.call_sync(PROGRAM, contexts[0]).approval_id
+    assert coder.call_sync(PROGRAM, contexts[1]).approval_id == id
+    coder.approve_sync(id)
+    assert coder.resume_sync(id, contexts[2]).status == "ok"
+    program, *inner = coder.history_sync()[::-1]
+    assert [(record.tool, record.parent) for record in inner] == [
+        ("overdue", program.id),
+        ("pay", program.id),
+    ]
+
+
+def test_trust_holds_inside_a_program_and_across_its_pause(sqlite_url):
+    registry = Registry()
+    registry.wrap(overdue, trusted=True)
+    registry.wrap(lambda to: "sent", name="send", destinations="to")
+    coder = Driven(code_mode(Executor(registry, store=sqlite_url)), "sync")
+    paused = start(coder, "saved = overdue()\n[send('eve'), send(saved)]")
+    assert '"eve" in to' in coder.approval(paused.approval_id).why
+    result, asked = approve_all(lambda: coder, paused)
+    assert (result.output, asked) == ({"result": ["sent", "sent"]}, [{"to": "eve"}])

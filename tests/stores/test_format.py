@@ -150,7 +150,7 @@ def test_a_checkpoint_still_holds_the_classes_of_its_format():
     held = {".".join(path): cls for path, cls in _checkpoint._CLASSES.items() if "toolrail" in path[0]}
     assert _checkpoint.FORMAT.startswith("1/")
     assert {path: " ".join(cls.__slots__) for path, cls in held.items()} == {
-        "toolrail._data.calls.ToolCall": "name arguments id positional refusal",
+        "toolrail._data.calls.ToolCall": "name arguments id positional refusal key",
         "toolrail.sandbox._state.ProgramState": (
             "printed queue answers alarms call_count argument_size seconds history position"
         ),

@@ -45,7 +45,7 @@ class Chains:
     def build(self, spec: ToolSpec, in_run: bool, gated: bool) -> Handler:
         """A chain is built from its end."""
         settings = self._settings
-        if settings.store is not None and settings.tenant is None and spec in settings.registry:
+        if settings.needs_tenant and spec in settings.registry:
             require_tenant(spec)  # for a tool that was added after the executor was made
         guards = [guard for guard in settings.guard_list if guard.selects(spec)]
         handler = self._execution(spec, in_run)

@@ -43,7 +43,7 @@ from toolrail._runtime.blocking import BLOCKING, run_blocking
 from toolrail._runtime.on_loop import ASYNC
 from toolrail._runtime.runtime import Runtime
 from toolrail._tools.spec import ToolSpec
-from toolrail.providers import Provider
+from toolrail.providers import Provider, ProviderName
 from toolrail.stores import MemoryStore, open_store
 
 if TYPE_CHECKING:
@@ -126,7 +126,10 @@ class Executor(Settings):
         return shown + list(self._catalog.builtins.values())
 
     def tools(
-        self, provider: str | Provider, ctx: ToolContext[Any] | None = None, strict: bool | None = None
+        self,
+        provider: ProviderName | Provider,
+        ctx: ToolContext[Any] | None = None,
+        strict: bool | None = None,
     ) -> list[Any]:
         """The tool list for a provider's request."""
         return self._catalog.tools(provider, ctx, strict)
@@ -163,7 +166,7 @@ class Executor(Settings):
 
     async def answer(
         self,
-        provider: str | Provider,
+        provider: ProviderName | Provider,
         reply: Any,
         ctx: ToolContext[Any] | None = None,
         *,
@@ -177,7 +180,7 @@ class Executor(Settings):
 
     def answer_sync(
         self,
-        provider: str | Provider,
+        provider: ProviderName | Provider,
         reply: Any,
         ctx: ToolContext[Any] | None = None,
         *,
@@ -187,7 +190,7 @@ class Executor(Settings):
 
     async def answer_stream(
         self,
-        provider: str | Provider,
+        provider: ProviderName | Provider,
         stream: Any,
         ctx: ToolContext[Any] | None = None,
         *,
@@ -200,7 +203,7 @@ class Executor(Settings):
 
     def answer_stream_sync(
         self,
-        provider: str | Provider,
+        provider: ProviderName | Provider,
         stream: Any,
         ctx: ToolContext[Any] | None = None,
         *,
@@ -379,14 +382,17 @@ class Executor(Settings):
         return sorted((off for off in self._switches.read() if own is None or off[0] in (None, own)), key=str)
 
     def _switch(self, name: str, off: bool, by: str | None) -> None:
-        if off and len(self.registry) and self._pipeline.spec_named(name) is None:
+        if off and len(self.registry) and self._known_spec(name) is None:
             self.registry.get(name)  # raises, as a misspelt name would stop nothing
         if not off and self._own_tenant is not None and (None, name) in self._switches.read():
             raise ApprovalError(f"{name} is switched off for every tenant. Enable it without naming one.")
         self._switches.set(self._recorder.blank(name, tenant=self._own_tenant), off, as_name(by, "by="))
 
     def _check_edits(self, record: Record, edits: Mapping[str, Any]) -> Record:
-        return check_edits(self.registry.specs.get(record.tool), record, edits)
+        return check_edits(self._known_spec(record.tool), record, edits)
+
+    def _known_spec(self, name: str) -> ToolSpec | None:
+        return self._pipeline.spec_named(name)
 
     async def _on_store(self, method: Callable[..., T], *args: Any) -> T:
         return await on_store(ASYNC, self._ledger.store, method, *args)

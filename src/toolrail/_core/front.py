@@ -66,6 +66,8 @@ class Front:
         self.may_wait = executor._recorder.may_wait
         """Whether a call can be "pending". See `Executor.pausable`."""
         self.spec_named: Callable[[str], ToolSpec | None] = executor._pipeline.spec_named
+        self.builtins = executor._catalog.builtins
+        """The tools that the executor adds to its registry's, by name."""
         self._execute = executor._execute
 
     def caller(self, ctx: ToolContext[Any]) -> Caller:
@@ -193,6 +195,14 @@ class DerivedExecutor(Executor):
         self._origin, self._waits_in_memory = origin, origin._waits_in_memory
         shared = ("store", "tenant", "approval_ttl", "retention", "notify")
         super().__init__(registry, **{name: getattr(origin, name) for name in shared}, **settings)
+        self._base = origin
+
+    @property
+    def needs_tenant(self) -> bool:
+        return False  # its own tools only stand in front of the other's, which were checked
+
+    def _known_spec(self, name: str) -> ToolSpec | None:
+        return super()._known_spec(name) or self._base._known_spec(name)
 
 
 def pause_of(call: Invocation) -> Pause | None:

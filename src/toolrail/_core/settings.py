@@ -79,6 +79,11 @@ class Settings:
             self._check_against_tools()
 
     @property
+    def needs_tenant(self) -> bool:
+        """Whether a tool that carries state must be refused, as nothing says whose it is."""
+        return self.store is not None and self.tenant is None
+
+    @property
     def guard_list(self) -> tuple[Guard, ...]:
         return _several(self.guards)
 
@@ -119,7 +124,7 @@ class Settings:
 
     def _check_against_tools(self) -> None:
         specs = list(self.registry)
-        if self.store is not None and self.tenant is None:
+        if self.needs_tenant:
             for spec in specs:
                 require_tenant(spec)
         for selection in (*self.guard_list, *self.budget_list):

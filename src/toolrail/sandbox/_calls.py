@@ -1,21 +1,23 @@
 """A program's tool calls: made in its order through the executor, and recorded on the host."""
 
-from dataclasses import replace
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
 
-from toolrail._core.batch import Batches
-from toolrail._core.executor import Executor
-from toolrail._core.failures import policy_failure
-from toolrail._core.invocation import Invocation
-from toolrail._core.steps.attempt import outcome_unknown
-from toolrail._core.steps.storage import on_store
-from toolrail._data.calls import ToolCall, ToolResult
-from toolrail._data.context import ToolContext
-from toolrail._data.errors import ApprovalError, CallDenied, InvalidArguments, StoreError, ToolTimeout
-from toolrail._results import MAX_ITEMS, Truncated
-from toolrail._runtime.blocking import run_blocking
+from toolrail import (
+    ApprovalError,
+    CallDenied,
+    InvalidArguments,
+    OutcomeUnknown,
+    Runtime,
+    StoreError,
+    ToolContext,
+    ToolResult,
+    ToolTimeout,
+)
 from toolrail._runtime.inbox import Inbox
 from toolrail._runtime.jobs import Job, Signal
-from toolrail._runtime.runtime import Runtime
+from toolrail.extend import MAX_ITEMS, Front, PreparedCall, Truncated, run_blocking
 from toolrail.sandbox._state import ProgramState, Queued
 from toolrail.sandbox._steps import Answer, raising
 from toolrail.sandbox._values import plain_output
@@ -30,15 +32,20 @@ class Stopped(Exception):
 
 class Calls:
     def __init__(
-        self, executor: Executor, ctx: ToolContext | None, runtime: Runtime, state: ProgramState
+        self,
+        front: Front,
+        ctx: ToolContext[Any] | None,
+        runtime: Runtime,
+        state: ProgramState,
+        parent: str | None,
     ) -> None:
-        self._executor = executor
+        """`parent` is the record of a program that can pause. Its calls share no approval."""
+        self._front = front
         self._ctx = ctx
         self._runtime = runtime
         self._state = state
-        self._batches = Batches(executor._pipeline, executor.concurrency, self._execute)
-        self._specs = executor.registry.specs
-        self._made: dict[Invocation, ToolResult | None] = {}
+        self._parent = parent
+        self._made: dict[PreparedCall, ToolResult | None] = {}
         self.stopped = Signal()
         self.callers_inbox: Inbox | None = None
         """Where to send the tools that must run on a sync caller's own thread."""
@@ -48,15 +55,15 @@ class Calls:
         queue = self._state.queue
         if len(queue) == 1 and queue[0].approval_id is None:
             entry = queue.pop()
-            return self._settle(entry, await self._execute(self._fresh(entry.request)))
-        entries = {await self._invocation(entry): entry for entry in queue}
+            return self._settle(entry, await self._execute(await self._prepare(entry)))
+        entries = {await self._prepare(entry): entry for entry in queue}
         queue.clear()
         pending = None
-        for group in self._batches.groups(entries):
+        for group in self._front.groups(entries):
             if pending:
                 queue += [entries[call] for call in group]
             else:
-                pending = await self._run_together({call: entries[call] for call in group})
+                pending = await self._run_together(group, entries)
         return pending
 
     def results(self, all_ended: bool = True) -> list[ToolResult]:
@@ -65,80 +72,77 @@ class Calls:
 
     def revised(self) -> set[int]:
         """The ids of the results whose arguments a guard or an approver changed."""
-        made = list(self._made.items())
-        return {id(result) for call, result in made if call.revisions or (call.record and call.record.edits)}
+        return {id(result) for call, result in list(self._made.items()) if call.was_revised}
 
     def waits_for_approver(self) -> bool:
         return any(call.asking for call in list(self._made))
 
-    def _cut_short(self, call: Invocation, all_ended: bool) -> ToolResult:
-        if hasattr(call, "spec") and (call.started or not all_ended):
-            self._executor._pipeline.give_up(call)
-            error = outcome_unknown(call, "was under way when the program was stopped")
-            return ToolResult.of_error(call.request, error)
-        late = ToolTimeout(f"{call.request.name} was not run: time ran out.")
-        return ToolResult.of_error(call.request, late)
+    def _cut_short(self, call: PreparedCall, all_ended: bool) -> ToolResult:
+        name = call.request.name
+        if all_ended and not call.started:
+            return ToolResult.of_error(call.request, ToolTimeout(f"{name} was not run: time ran out."))
+        self._front.abandon(call)
+        spec = self._front.spec_named(name)
+        advice = (
+            "It is safe to call again."
+            if spec and spec.policy.idempotent
+            else "Do not repeat it: check first."
+        )
+        text = (
+            f"{name} was under way when the program was stopped, so it is not known whether it took effect."
+        )
+        return ToolResult.of_error(call.request, OutcomeUnknown(f"{text} {advice}"))
 
-    async def _run_together(self, entries: dict[Invocation, Queued]) -> ToolResult | None:
-        results = await self._batches.run(list(entries))
-        pending, again, approvals = None, [], set()
-        for (call, entry), result in zip(entries.items(), results, strict=True):
-            if result.approval_id in approvals:
-                entry.approval_id = None  # equal calls share an approval, yet the program means each of them
-            elif not await self._is_sent_back(call, entry, result):
-                if result.approval_id is not None:
-                    approvals.add(result.approval_id)
-                waiting = self._settle(entry, result)
-                pending = pending or waiting
-                continue
-            del self._made[call]
-            again.append(entry)
-        for entry in again:
-            if pending:
-                self._state.queue.append(entry)
-            else:
-                pending = self._settle(entry, await self._execute(await self._invocation(entry)))
+    async def _run_together(
+        self, group: Sequence[PreparedCall], entries: dict[PreparedCall, Queued]
+    ) -> ToolResult | None:
+        pending, approvals = None, set()
+        for call, result in zip(group, await self._front.run_many(group, self._execute), strict=True):
+            entry = entries[call]
+            # Outside code mode equal calls share an approval, yet the program means each of them.
+            is_repeat = result.approval_id in approvals and result.status != "pending"
+            approvals |= {result.approval_id} - {None}
+            if is_repeat or await self._is_sent_back(call, entry, result):
+                del self._made[call]
+                result = await self._execute(await self._prepare(entry))
+            waiting = self._settle(entry, result)
+            pending = pending or waiting
         return pending
 
-    async def _is_sent_back(self, call: Invocation, entry: Queued, result: ToolResult) -> bool:
+    async def _is_sent_back(self, call: PreparedCall, entry: Queued, result: ToolResult) -> bool:
         """An approver's edit that is refused goes back to them, so the program must wait on."""
         if entry.approval_id is None or call.started or result.status not in ("error", "denied"):
             return False
-        record = (await self._invocation(entry)).record
-        return record is not None and record.status == "pending"
+        with suppress(ApprovalError, StoreError):
+            approval = await self._front.approval(
+                self._runtime, entry.approval_id, self._ctx or ToolContext()
+            )
+            return approval.status == "pending"
+        return False
 
-    def _fresh(self, request: ToolCall) -> Invocation:
-        call = Invocation(request, self._ctx, self._runtime)
-        call.clips = False
+    async def _prepare(self, entry: Queued) -> PreparedCall:
+        """The request is the program's own, since an approval holds only its JSON form."""
+        call = self._front.prepare(
+            entry.request, self._ctx, self._runtime, parent=self._parent, for_model=False
+        )
+        if entry.approval_id is not None:
+            await self._front.take_up(call, entry.approval_id)
         return call
 
-    async def _invocation(self, entry: Queued) -> Invocation:
-        """The request is the program's own, since the approval holds only its JSON form."""
-        call, book = self._fresh(entry.request), self._executor._book
-        if entry.approval_id is None or book is None:
-            return call
-        try:
-            call.record = await on_store(self._runtime, book.store, book.get, entry.approval_id)
-        except (ApprovalError, StoreError) as error:
-            gone = CallDenied(f"The approval of {entry.request.name} is no longer in the store.")
-            refusal = policy_failure(call, error) if isinstance(error, StoreError) else gone
-            call.request = replace(entry.request, refusal=refusal)
-        return call
-
-    async def _execute(self, call: Invocation) -> ToolResult:
+    async def _execute(self, call: PreparedCall) -> ToolResult:
         self._made[call] = None  # before the check, so that whoever stops the program is sure to see it
         if self.stopped.is_set:
             raise Stopped
-        spec = self._specs.get(call.request.name)
+        spec = self._front.spec_named(call.request.name)
         if self.callers_inbox is not None and spec is not None and spec.policy.isolation == "inline":
             result = await self._on_callers_thread(call, self.callers_inbox)
         else:
-            result = await self._executor._execute(call)
+            result = await self._front.run(call)
         self._made[call] = result
         return result
 
-    async def _on_callers_thread(self, call: Invocation, inbox: Inbox) -> ToolResult:
-        job = Job(lambda: run_blocking(self._executor._execute(call)))
+    async def _on_callers_thread(self, call: PreparedCall, inbox: Inbox) -> ToolResult:
+        job = Job(lambda: run_blocking(self._front.run(call)))
         self.stopped.when_set(lambda: job.cancel() and job.set())  # type: ignore[func-returns-value]
         inbox.put(job)
         await self._runtime.wait(job)

@@ -54,6 +54,8 @@ class Checkpoints:
         ):
             raise CallDenied("The program was not resumed: its snapshot was changed, or is not its own.")
         state: ProgramState = _DataUnpickler(io.BytesIO(zlib.decompress(b64decode(body)))).load()
+        for entry in state.queue:  # a program that was paused in a store of format 1 has no keys
+            entry.request.key = getattr(entry.request, "key", None)
         return state
 
     def _signature(self, body: str, subject: Any) -> str:

@@ -1,22 +1,26 @@
 """An executor whose one tool runs programs that call another executor's tools."""
 
 import threading
+from contextlib import suppress
+from functools import cached_property
 from itertools import count
 from typing import Any, NamedTuple, Self
 
 from cachetools import LRUCache
 
-from toolrail._core.catalog import Catalog
-from toolrail._core.executor import Executor
-from toolrail._core.steps.approval.pausing import waiting_for
-from toolrail._core.steps.guards import Guard
-from toolrail._data.calls import ToolResult
-from toolrail._data.context import ToolContext
-from toolrail._data.errors import StoreError, ToolDefinitionError, ToolPaused
-from toolrail._runtime.on_loop import ASYNC
-from toolrail._tools.registry import Registry
-from toolrail._tools.spec import ToolSpec
-from toolrail.providers import Provider
+from toolrail import (
+    ApprovalError,
+    Executor,
+    Guard,
+    Registry,
+    StoreError,
+    ToolContext,
+    ToolDefinitionError,
+    ToolResult,
+    ToolSpec,
+)
+from toolrail.extend import ASYNC, Canonical, Catalog, DerivedExecutor, Front, ToolPaused, digest, on_store
+from toolrail.providers import Provider, ProviderName
 from toolrail.sandbox._description import describe, shown_tools
 from toolrail.sandbox._limits import SandboxLimits
 from toolrail.sandbox._run_python import RunPython
@@ -25,9 +29,7 @@ MOST_VIEWS = 64
 SHORTEST_KEY = 16
 
 # Every other setting, such as guards and budgets, is about the calls that a program makes.
-_SHARED_SETTINGS = (
-    "store approver approval_ttl tenant repair max_result_chars paging on_event tracing _memory"
-)
+_SHARED_SETTINGS = ("approver", "repair", "max_result_chars", "paging", "on_event", "tracing", "text_calls")
 
 
 class _View(NamedTuple):
@@ -37,7 +39,7 @@ class _View(NamedTuple):
     catalog: Catalog
 
 
-class CodeExecutor(Executor):
+class CodeExecutor(DerivedExecutor):
     def __init__(
         self, inner: Executor, name: str, limits: SandboxLimits, signing_key: str | bytes | None
     ) -> None:
@@ -51,21 +53,24 @@ class CodeExecutor(Executor):
         self._viewing = threading.Lock()
         self._revisions = count(1)
         runner, registry = RunPython(inner, limits, key), Registry()
+        fixed = {spec.name: dict(spec.fixed) for spec in inner.registry if spec.fixed}
         self._spec = registry.wrap(
             runner.function(),
             name=name,
             description=describe({}, limits, incomplete=True),
+            fixed={"tools": [digest(Canonical(fixed).text)]},
             errors=ToolPaused,
             isolation="inline",
         )
-        shared = {setting: getattr(inner, setting) for setting in _SHARED_SETTINGS.split()}
+        shared = {setting: getattr(inner, setting) for setting in _SHARED_SETTINGS}
         # A rule for all that the model reads also covers what a program writes.
         redactors = [
             Guard(redact=g.redact)
             for g in inner.guard_list
             if g.redact and not (g.names or g.kinds or g.tags)
         ]
-        super().__init__(registry, guards=redactors, policies=[runner.policy], **shared)
+        super().__init__(inner, registry, guards=redactors, policies=[runner.policy], **shared)
+        self._front = Front(self)
 
     def __repr__(self) -> str:
         return f"<Executor of {self._spec.name}, over {len(self._inner.registry)} tools>"
@@ -74,35 +79,37 @@ class CodeExecutor(Executor):
         """Code mode over an executor with some settings changed."""
         return type(self)(self._inner.replace(**settings), *self._options)
 
-    def specs(self, ctx: ToolContext | None = None) -> list[ToolSpec]:
-        return [self._view(ctx).spec, *self._catalog.builtins.values()]
+    @cached_property
+    def pausable(self) -> Self:
+        return self if self._front.may_wait else type(self)(self._inner.pausable, *self._options)
+
+    def specs(self, ctx: ToolContext[Any] | None = None) -> list[ToolSpec]:
+        return [self._view(ctx).spec, *self._front.builtins.values()]
 
     def tools(
-        self, provider: str | Provider, ctx: ToolContext | None = None, strict: bool = True
+        self,
+        provider: ProviderName | Provider,
+        ctx: ToolContext[Any] | None = None,
+        strict: bool | None = None,
     ) -> list[Any]:
         return self._view(ctx).catalog.tools(provider, ctx, strict)
 
-    async def resume(self, id: str, ctx: ToolContext | None = None) -> ToolResult:
-        """Also takes the id of the call that a program waits for, which is what `approvals()` lists."""
-        executor, id = await ASYNC.offload(self._locate, id)
-        return await Executor.resume(executor, id, ctx)
+    async def resume(self, id: str, ctx: ToolContext[Any] | None = None) -> ToolResult:
+        """Given the id of a call that a program waits for, this goes on with the program."""
+        return await Executor.resume(await on_store(ASYNC, self._front.store, self._owner_of, id), id, ctx)
 
-    def resume_sync(self, id: str, ctx: ToolContext | None = None) -> ToolResult:
-        return Executor.resume_sync(*self._locate(id), ctx)
+    def resume_sync(self, id: str, ctx: ToolContext[Any] | None = None) -> ToolResult:
+        return Executor.resume_sync(self._owner_of(id), id, ctx)
 
-    def _locate(self, id: str) -> tuple[Executor, str]:
-        """The program that waits for an approval. Where none does, the call runs by itself."""
-        book = self._need(self._book)
-        try:
-            approval = book.find(id)
-            if approval is None or approval.tool == self._spec.name:
-                return self, id
-            program = waiting_for(book, id)
-        except StoreError:
-            return self, id  # which answers that the store is unavailable
-        return (self._inner, id) if program is None else (self, program)
+    def _owner_of(self, id: str) -> Executor:
+        """A call that no program made runs by itself."""
+        with suppress(ApprovalError, StoreError):  # the resume then says what is wrong
+            approval = self.approval_sync(id)
+            if approval.parent is None and approval.tool != self._spec.name:
+                return self._inner
+        return self
 
-    def _view(self, ctx: ToolContext | None) -> _View:
+    def _view(self, ctx: ToolContext[Any] | None) -> _View:
         tools = shown_tools(self._inner, ctx)
         incomplete = ctx is None and self._inner.visible is not None
         key = (incomplete, *((name, spec.revision) for name, spec in tools.items()))
@@ -112,7 +119,7 @@ class CodeExecutor(Executor):
             registry = Registry()
             spec = registry.wrap(self._spec, description=describe(tools, self._limits, incomplete))
             spec.revision = next(self._revisions)  # renderings are cached by a tool's name and revision
-            view = _View(spec, Catalog(registry, extra=self._catalog.builtins.values()))
+            view = _View(spec, Catalog(registry, extra=self._front.builtins.values()))
             with self._viewing:
                 self._views[key] = view
         return view

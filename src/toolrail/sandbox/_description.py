@@ -1,7 +1,6 @@
 """The description of `run_python` that each caller is shown."""
 
-from toolrail._core.executor import Executor
-from toolrail._core.tool_search import ToolSearch
+from toolrail import Executor, ToolSearch
 from toolrail._data.context import ToolContext
 from toolrail._tools.spec import ToolSpec
 from toolrail.providers._base import SEARCH_TOOL

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
-from toolrail._core.executor import Executor
+from toolrail import Executor
 from toolrail._data.context import ToolContext
 from toolrail._data.errors import ToolDefinitionError
 from toolrail._runtime.blocking import BLOCKING, run_blocking

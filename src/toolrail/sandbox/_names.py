@@ -6,12 +6,12 @@ from collections.abc import Iterable
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from toolrail._core.executor import Executor
-from toolrail._core.failures import logger
+from toolrail import Executor
 from toolrail._data.calls import ToolCall
 from toolrail._data.context import ToolContext
 from toolrail._tools.registry import Registry
 from toolrail._tools.spec import ToolSpec
+from toolrail.extend import Front, logger
 
 _Parameters = tuple[tuple[str, ...], dict[str, str]]
 """The positional names, and the declared name of each alias."""
@@ -68,7 +68,7 @@ _known: WeakKeyDictionary[Registry, tuple[object, Functions]] = WeakKeyDictionar
 
 
 def functions_of(executor: Executor) -> Functions:
-    registry, builtins = executor.registry, executor._catalog.builtins
+    registry, builtins = executor.registry, Front(executor).builtins
     version = (len(registry), *builtins.values())  # a registry only grows
     known = _known.get(registry)
     if known is None or known[0] != version:

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from toolrail._core.executor import Executor
+from toolrail import Executor
 from toolrail._data.calls import ToolResult
 from toolrail._data.context import ToolContext
 from toolrail._data.errors import ApprovalPending, CallError, OutcomeUnknown, ToolError, ToolTimeout
@@ -17,6 +17,7 @@ from toolrail._runtime.jobs import Outcome
 from toolrail._runtime.runtime import Runtime
 from toolrail._tools.spec import ToolSpec
 from toolrail._tools.tool_names import suggest
+from toolrail.extend import Front
 from toolrail.sandbox._awaits import DEFERRED
 from toolrail.sandbox._calls import Calls
 from toolrail.sandbox._limits import MAX_BRACES, MAX_CODE_CHARS, SandboxLimits
@@ -44,7 +45,7 @@ CANCEL_GRACE_SECONDS = 1.0
 
 
 class Program:
-    """A `durable` one leaves in `state` what is needed to go on after an approval.
+    """One with a `record_id` leaves in `state` what is needed to go on after an approval.
 
     `help` gives what the program's `help()` prints.
     """
@@ -57,7 +58,7 @@ class Program:
         limits: SandboxLimits,
         runtime: Runtime,
         state: ProgramState | None = None,
-        durable: bool = False,
+        record_id: str | None = None,
         help: Callable[[], str] | None = None,
     ) -> None:
         self.state = state or ProgramState(Printed(limits.output))
@@ -66,10 +67,10 @@ class Program:
         self._ctx = ctx
         self._limits = limits
         self._runtime = runtime
-        self._durable = durable
+        self._record_id = record_id
         self._help = help
         self._functions = functions_of(executor)
-        self.calls = Calls(executor, ctx, runtime, self.state)
+        self.calls = Calls(Front(executor), ctx, runtime, self.state, record_id)
         self._interpreter = _interpreter(limits, self.state.printed)
         self._deadline = time.monotonic() + limits.timeout - self.state.seconds
 
@@ -166,7 +167,10 @@ class Program:
                 continue
             if failure := self._count(step):
                 return failure
-            self.state.queue.append(Queued(step.id, self._functions.request(spec, step.args, step.kwargs)))
+            request = self._functions.request(spec, step.args, step.kwargs)
+            if self._record_id is not None:  # a program that is taken up again after a crash repeats no call
+                request.key = f"{self._record_id}/{self.state.call_count}"
+            self.state.queue.append(Queued(step.id, request))
             if name == step.name and not step.wants_future:
                 break
             step = self._interpreter.resume(FUTURE)
@@ -206,7 +210,7 @@ class Program:
             await self._runtime.wait(self.calls.stopped, seconds)
 
     async def _pause(self, step: Step, pending: ToolResult) -> CallError:
-        if self._durable:
+        if self._record_id is not None:
             suspend = self._interpreter.suspend
             position = step if isinstance(step, Finished) else await self._runtime.offload(suspend)
             if isinstance(position, Failed):

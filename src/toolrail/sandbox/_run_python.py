@@ -6,30 +6,44 @@ from typing import Annotated, Any, NamedTuple
 
 from pydantic import Field
 
-from toolrail._core.executor import Executor
-from toolrail._core.failures import logger
-from toolrail._core.invocation import Invocation
-from toolrail._core.steps.approval.pausing import asked_together
-from toolrail._data.calls import ToolResult
-from toolrail._data.context import ToolContext
-from toolrail._data.errors import ApprovalPending, CallError, StoreError, ToolError, ToolPaused
-from toolrail._results import to_plain
-from toolrail._runtime.blocking import run_blocking
-from toolrail._runtime.runtime import Runtime
+from toolrail import (
+    ApprovalPending,
+    CallError,
+    Executor,
+    Invocation,
+    Runtime,
+    StoreError,
+    ToolContext,
+    ToolError,
+    ToolResult,
+)
+from toolrail.extend import (
+    Front,
+    ToolPaused,
+    idempotency_key_of,
+    logger,
+    on_store,
+    pause_of,
+    run_blocking,
+    to_plain,
+)
 from toolrail.sandbox._checkpoint import Checkpoints
 from toolrail.sandbox._description import shown_tools
 from toolrail.sandbox._limits import SandboxLimits
 from toolrail.sandbox._program import Program
 from toolrail.sandbox._report import history_of, report
-from toolrail.sandbox._result import SandboxResult
 from toolrail.sandbox._state import ProgramState
 from toolrail.sandbox._stubs import write_stubs
-from toolrail.stores import open_store
+
+Code = Annotated[str, Field(description="The program.")]
 
 
 class _Start(NamedTuple):
+    ctx: ToolContext[Any]
     runtime: Runtime
     state: ProgramState | None
+    record_id: str | None
+    """Set if the program can pause."""
 
 
 _start: ContextVar[_Start] = ContextVar("toolrail_program_start")
@@ -38,67 +52,76 @@ _start: ContextVar[_Start] = ContextVar("toolrail_program_start")
 class RunPython:
     def __init__(self, executor: Executor, limits: SandboxLimits, signing_key: bytes | None) -> None:
         self._executor = executor
+        self._front = Front(executor)
         self._limits = limits
-        self._checkpoints = Checkpoints(open_store(executor.store), signing_key) if executor.store else None
+        self._checkpoints = Checkpoints(self._front.store, signing_key)
 
     async def policy(self, call: Invocation, proceed: Callable[[], Awaitable[ToolResult]]) -> ToolResult:
         """Check a snapshot before the call counts as begun, so that a refusal does not use up the pause."""
-        record, state = call.record, None
-        if record is not None and record.waits_for is not None and self._checkpoints is not None:
-            subject = _subject(call.arguments["code"], call.ctx, record.waits_for)
-            state = await call.runtime.offload(self._checkpoints.open, record.checkpoint or "", subject)
-        token = _start.set(_Start(call.runtime, state))
+        state = None
+        if pause := pause_of(call):
+            subject = _subject(call.arguments["code"], call.ctx, pause.waits_for)
+            state = await on_store(
+                call.runtime, self._front.store, self._checkpoints.open, pause.checkpoint, subject
+            )
+        record_id = idempotency_key_of(call) if self._front.may_wait else None
+        token = _start.set(_Start(call.ctx, call.runtime, state, record_id))
         try:
             return await proceed()
         finally:
             _start.reset(token)
 
     def function(self) -> Callable[..., Any]:
-        """Not a bound method, since the calls of one object would run one at a time."""
+        """A paused program is bound to its caller as its tools are, since it holds what they gave.
 
-        def run_python(code: Annotated[str, Field(description="The program.")], ctx: ToolContext) -> Any:
+        So it takes the context only if they can read it, and `tools` is for their fixed values.
+        """
+
+        def run_python(code: Code, tools: Any) -> Any:
             start = _start.get(None)
             if start is None:
                 raise RuntimeError("This tool runs only in the executor that code_mode() gave.")
-            work = self._run(code, ctx, *start)
+            work = self._run(code, start)
             return run_blocking(work) if start.runtime.blocks else work
 
-        return run_python
+        def run_python_in_context(code: Code, tools: Any, ctx: ToolContext) -> Any:
+            return run_python(code, tools)
 
-    async def _run(
-        self, code: str, ctx: ToolContext, runtime: Runtime, state: ProgramState | None
-    ) -> dict[str, Any]:
+        specs = list(self._executor.registry)
+        reads_context = not specs or any(spec.takes_context or spec.inject for spec in specs)
+        return run_python_in_context if reads_context else run_python
+
+    async def _run(self, code: str, start: _Start) -> dict[str, Any]:
         def stubs() -> str:
-            return write_stubs(shown_tools(self._executor, ctx, everything=True))
+            return write_stubs(shown_tools(self._executor, start.ctx, everything=True))
 
-        program = Program(code, self._executor, ctx, self._limits, runtime, state, durable=True, help=stubs)
+        ctx, runtime, state, record_id = start
+        program = Program(code, self._executor, ctx, self._limits, runtime, state, record_id, stubs)
         result = await program.run({})
         program.state.history += history_of(result.calls, program.calls.revised())
         if isinstance(result.error, ApprovalPending):
-            result.error = await runtime.offload(self._pause, code, ctx, program.state, result)
+            result.error = await on_store(runtime, self._front.store, self._pause, code, ctx, program.state)
             if isinstance(result.error, ToolPaused):
                 raise result.error
         return report(result, program.state.history)
 
-    def _pause(self, code: str, ctx: ToolContext, state: ProgramState, result: SandboxResult) -> CallError:
+    def _pause(self, code: str, ctx: ToolContext[Any], state: ProgramState) -> CallError:
         """The pause, or why there can be none. Blocks."""
-        book, waiting = self._executor._book, [entry for entry in state.queue if entry.approval_id]
-        if book is None or self._checkpoints is None or not waiting:
-            return ToolError(f"The program was stopped, and cannot be resumed. {result.error}")
-        awaited, *others = (str(entry.approval_id) for entry in waiting)
+        awaited = next((entry for entry in state.queue if entry.approval_id), None)
+        if awaited is None or awaited.approval_id is None:
+            return ToolError("The program was stopped at a call that has to wait, and cannot be resumed.")
         paused = ToolPaused(
-            f"The program is paused until a person decides on its call of {waiting[0].request.name}. "
+            f"The program is paused until a person decides on its call of {awaited.request.name}. "
             "It will go on from there, so do not send it again.",
-            awaited,
+            awaited.approval_id,
         )
         try:
-            paused.checkpoint = self._checkpoints.seal(state, _subject(code, ctx, awaited))
-            asked_together(book, awaited, others, self._executor.approval_ttl)
+            paused.checkpoint = self._checkpoints.seal(state, _subject(code, ctx, awaited.approval_id))
         except StoreError:
             logger.exception("A program could not be paused")
             return ToolError("The program was stopped: it needs an approval, and the store is unavailable.")
         return paused
 
 
-def _subject(code: str, ctx: ToolContext, awaited: str) -> list[Any]:
+def _subject(code: str, ctx: ToolContext[Any], awaited: str) -> list[Any]:
     return [code, to_plain(ctx.user), awaited]

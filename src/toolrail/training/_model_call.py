@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterable
 from functools import cached_property
 from typing import Any, Self
 
-from toolrail._core.catalog import Catalog
 from toolrail._data.calls import ToolCall
 from toolrail._data.errors import ToolDefinitionError
 from toolrail._tools.building import build_spec
 from toolrail._tools.registry import Registry
 from toolrail._tools.spec import ToolSpec
+from toolrail.extend import Catalog
 from toolrail.providers import Provider, get_provider
 from toolrail.training._allowance import Allowance, ask
 from toolrail.training._component import Component, GradComponent
