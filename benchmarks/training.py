@@ -1,83 +1,99 @@
-"""Trains three vague tool descriptions against a real model, and scores it on requests it never saw.
+"""Trains vague tool descriptions and prompts with real models, and scores them on requests they never saw.
 
-    python benchmarks/training.py http://127.0.0.1:8080/v1 MODEL
+    python benchmarks/training.py http://127.0.0.1:11434/v1 MODEL REFLECTION_MODEL [TASK ...]
 
-The server must speak OpenAI's Chat Completions. The same model chooses tools and reflects. There is no
-target: the figures say more about the model than about toolrail. The examples are model-labelled.
+The server must speak OpenAI's Chat Completions. A task takes a minute or two with small models on two cores.
 """
 
 import argparse
 import os
+import sys
+import time
+from statistics import fmean
 
 from openai import OpenAI
+from training_tasks import PROMPTS, TOOL_SETS
 
 from toolrail import Registry
-from toolrail.training import optimize_descriptions, score_choices
+from toolrail.training import ModelCall, optimize, optimize_descriptions, score_choices
 
-TRAIN = [
-    ("I want my money back for order 12.", "order_rv"),
-    ("Where is the parcel of order 31?", "order_st"),
-    ("Send me the invoice for order 47.", "order_dc"),
-]
-VALIDATION = [
-    ("Refund order 58, please.", "order_rv"),
-    ("Has order 64 been delivered yet?", "order_st"),
-    ("I need a copy of the invoice of order 73.", "order_dc"),
-]
-HELD_OUT = [
-    ("Order 85 arrived broken, so give me a refund.", "order_rv"),
-    ("Track the parcel for order 96.", "order_st"),
-    ("My accountant wants the invoice for order 20.", "order_dc"),
-]
-
-registry = Registry()
+BUDGET = 90
+TARGET = 0.75
+TRAIN, VALIDATION, UNSEEN = (0, 1), (2, 3), (4, 5, 6, 7)
 
 
-@registry.tool
-def order_st(order_id: int):
-    """Handles an order."""
+def examples(requests, rows):
+    return [
+        (texts[row].format(11 + 7 * row + n), answer)
+        for row in rows
+        for n, (answer, texts) in enumerate(requests.items())
+    ]
 
 
-@registry.tool
-def order_rv(order_id: int):
-    """Legacy entry point."""
+def train_descriptions(tools, chat, **options):
+    def tool(number: int): ...
+
+    def choose(prompt, request, tools):
+        return chat(request, tools=tools, max_tokens=40)
+
+    registry, requests = Registry(), {name: texts for (name, _), texts in tools.items()}
+    for name, description in tools:
+        registry.wrap(tool, name=name, description=description)
+    before = score_choices(registry, choose, examples(requests, UNSEEN))
+    report = optimize_descriptions(
+        registry, choose, examples(requests, TRAIN), validation=examples(requests, VALIDATION), **options
+    )
+    return before, score_choices(registry, choose, examples(requests, UNSEEN)), report
 
 
-@registry.tool
-def order_dc(order_id: int):
-    """Back-office routine."""
+def train_prompt(prompt, requests, chat, **options):
+    def answer(prompt, request):
+        return chat(request, system=prompt, max_tokens=12).choices[0].message.content
+
+    def loss(output, expected):
+        return output.strip(" \n.\"'").lower() == expected, f"The answer should be exactly: {expected}"
+
+    def score():
+        return fmean(loss(llm(request), expected)[0] for request, expected in examples(requests, UNSEEN))
+
+    llm = ModelCall(answer, prompt)
+    before = score()
+    report = optimize(
+        llm, examples(requests, TRAIN), loss=loss, validation=examples(requests, VALIDATION), **options
+    )
+    return before, score(), report
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("url")
     parser.add_argument("model")
-    parser.add_argument("--max-model-calls", type=int, default=24)
-    options = parser.parse_args()
-    client = OpenAI(base_url=options.url, api_key=os.environ.get("MODEL_API_KEY", "none"), max_retries=0)
+    parser.add_argument("reflection_model")
+    parser.add_argument("tasks", nargs="*", default=[*TOOL_SETS, *PROMPTS])
+    args = parser.parse_args()
+    client = OpenAI(base_url=args.url, api_key=os.environ.get("MODEL_API_KEY", "none"), max_retries=0)
 
-    def chat(text, **more):
-        messages = [{"role": "user", "content": text}]
-        return client.chat.completions.create(
-            model=options.model, messages=messages, temperature=0, max_tokens=80, **more
-        )
-
-    def choose(prompt, request, tools):
-        return chat(request, tools=tools)
+    def chat(text, system="", model=args.model, **more):
+        messages = [{"role": "system", "content": system}] * bool(system) + [
+            {"role": "user", "content": text}
+        ]
+        return client.chat.completions.create(model=model, messages=messages, temperature=0, **more)
 
     def reflect(prompt):
-        answer = chat(prompt).choices[0].message.content
-        print(f"Proposed: {answer!r}", flush=True)
-        return answer
+        return chat(prompt, model=args.reflection_model, max_tokens=120).choices[0].message.content
 
-    before = score_choices(registry, choose, HELD_OUT)
-    budget = options.max_model_calls
-    print(
-        optimize_descriptions(
-            registry, choose, TRAIN, validation=VALIDATION, reflect=reflect, max_model_calls=budget
-        )
-    )
-    print(f"Held-out score {before:.3f} -> {score_choices(registry, choose, HELD_OUT):.3f}")
+    options = {"reflect": reflect, "max_model_calls": BUDGET, "progress": False}
+    missed = []
+    for task in args.tasks:
+        start = time.monotonic()
+        if task in TOOL_SETS:
+            before, after, report = train_descriptions(TOOL_SETS[task], chat, **options)
+        else:
+            before, after, report = train_prompt(*PROMPTS[task], chat, **options)
+        seconds = time.monotonic() - start
+        print(f"{task}: unseen {before:.2f} -> {after:.2f}, target {TARGET}, in {seconds:.0f} s\n{report}\n")
+        missed += [task] * (after < TARGET)
+    sys.exit(f"missed: {', '.join(missed)}" if missed else 0)
 
 
 if __name__ == "__main__":
