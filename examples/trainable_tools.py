@@ -1,7 +1,7 @@
-"""A help desk whose retriever and writer are tools, trained together with the pipeline round them.
+"""A help desk whose retriever and writer are tools, trained together with the pipeline around them.
 
 The three models are small stand-ins that act on the text they are shown, so this runs with no key.
-Put calls to your own model in their place. Needs `pip install 'toolrail[train]'`.
+Put calls to your own model in their place. Needs `pip install ".[train]"`.
 """
 
 import re

@@ -27,17 +27,18 @@ def current_text(prompt):
     return re.search(r"<current>\n(.*?)\n</current>", prompt, re.DOTALL)[1]
 
 
+def listed_under(heading, prompt):
+    found = re.search(rf"{heading}.*:\n((?:- .*\n)+)", prompt)
+    return found[1] if found else ""
+
+
 def reflector(prompt):
     """Gives a tool the words of the requests that should have reached it, and takes away the others'."""
-    tool = re.search(r"the tool (\w+)\.", prompt)[1]
     kept = words(current_text(prompt))
-    for request, feedback in re.findall(r"Example: (.*)\n(?:.*\n)*?Feedback: (.*)", prompt):
-        if "the parameter" in prompt:
-            kept |= {"cents"} if re.search(r"should be (\d+)00, not \1\.", feedback) else set()
-        elif f"should have called {tool}." in feedback:
-            kept |= words(request)
-        elif f"should not have called {tool}." in feedback:
-            kept -= words(request)
+    if "the parameter" in prompt:
+        kept |= {"cents"} if re.search(r"-> (\d+)00, not \1\n", prompt) else set()
+    kept -= words(listed_under("the wrong tool", prompt))
+    kept |= words(listed_under("the right tool", prompt))
     return f"Here it is.\n<new>{' '.join(sorted(kept))}</new>"
 
 

@@ -1,3 +1,5 @@
+import itertools
+import re
 import runpy
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -49,6 +51,35 @@ def test_the_tools_at_fault_are_found_among_many():
         registry.wrap(lambda number: 0, name=f"other_{number}", description="Unrelated.")
     report = improve(registry, max_model_calls=40)
     assert report.after > report.before and set(report.changes) <= {"tool:op_a", "tool:op_b"}
+
+
+def test_a_rewrite_is_shown_only_the_training_requests_that_concern_its_tool():
+    registry, prompts = shop(), []
+    registry.wrap(lambda number: 0, name="op_c", description="Routine.")
+    examples = [*TRAIN, ("send the invoice for 11", "op_c")]
+    improve(registry, examples=examples, reflect=lambda prompt: prompts.append(prompt) or reflector(prompt))
+    for tool in "op_b", "op_c":
+        prompt = next(prompt for prompt in prompts if f"the tool {tool}." in prompt)
+        assert {request for request, _ in examples if request in prompt} == {
+            request for request, right in examples if right == tool
+        }
+        assert re.findall(r"op_\w", prompt) == [tool]
+    assert not any(request in prompt for request, _ in VALIDATION for prompt in prompts)
+
+
+def test_no_example_runs_twice_on_the_same_texts_and_no_rewrite_is_asked_for_in_the_same_way():
+    runs, prompts, rewrites = [], [], itertools.cycle("abc")
+    llm = ModelCall(lambda prompt, request: runs.append((prompt, request)), "p")
+    optimize(llm, PAIRS, reflect=lambda p: prompts.append(p) or next(rewrites), max_model_calls=20, **EXACT)
+    assert len(runs) == len(set(runs)) == 5
+    assert len(set(prompts[:3])) == 3
+
+
+def test_feedback_that_names_a_tool_leaves_the_other_descriptions_alone():
+    llm, prompts = ModelCall(chooser, Parameter("", trainable=False), shop()), []
+    options = {"loss": lambda *_: (0, "Call op_b."), "max_model_calls": 10, "progress": False}
+    optimize(llm, TRAIN, reflect=lambda prompt: prompts.append(prompt) or "New.", **options)
+    assert prompts and all("the tool op_b." in prompt for prompt in prompts)
 
 
 def test_a_parameters_description_is_trained(registry):

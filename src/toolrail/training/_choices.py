@@ -1,5 +1,6 @@
 """Scores a model's choice of calls, without running them, and improves a registry's descriptions by it."""
 
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from statistics import fmean
@@ -12,14 +13,20 @@ from toolrail._runtime.blocking import BLOCKING, run_blocking
 from toolrail._tools.registry import Registry
 from toolrail._tools.tool_names import repair_name
 from toolrail.providers import Provider
+from toolrail.training._descriptions import descriptions_of
+from toolrail.training._evidence import MAX_REQUEST_CHARS, Evidence, Trial
 from toolrail.training._model_call import ModelCall
-from toolrail.training._optimize import Options, Report, optimize, pairs_in
+from toolrail.training._optimize import Options, Report, optimize_with, pairs_in
 from toolrail.training._parameter import Parameter, quote
 
 Expected = ToolCall | str | Sequence[ToolCall | str] | None
 """The calls that a request should produce. A bare name takes any valid arguments, and None means no call."""
 
 SCORE_OF_THE_RIGHT_TOOL = 0.5
+
+_RIGHT_FOR = "It is the right tool for requests like these:"
+_WRONG_FOR = "It is the wrong tool for requests like these:"
+_VALUES = "These are some requests, and the value that it must have for each:"
 
 
 class Choice(NamedTuple):
@@ -44,7 +51,8 @@ def optimize_descriptions(
     if (validation := options.get("validation")) is not None:
         options["validation"] = _prepared(registry, validation)
     pairs = _prepared(registry, examples)
-    return optimize(chooser, pairs, loss=partial(_judge, registry, chooser), **options)
+    explain, loss = partial(_explain, registry, chooser), partial(_loss, registry, chooser)
+    return optimize_with(explain, chooser, pairs, loss, options)
 
 
 def score_choices(
@@ -60,7 +68,7 @@ def score_choices(
     if not pairs:
         raise ToolDefinitionError("There are no examples to score.")
     replies = ((run_blocking(BLOCKING.call(chooser, request)), wanted) for request, wanted in pairs)
-    return fmean(_judge(registry, chooser, reply, wanted)[0] for reply, wanted in replies)
+    return fmean(_loss(registry, chooser, reply, wanted)[0] for reply, wanted in replies)
 
 
 def _chooser(
@@ -99,22 +107,53 @@ def _choice(registry: Registry, call: ToolCall | str) -> Choice:
         return Choice(name, fault=str(error))
 
 
-def _judge(registry: Registry, chooser: ModelCall, reply: Any, wanted: list[Choice]) -> tuple[float, str]:
+def _pair_up(
+    registry: Registry, chooser: ModelCall, reply: Any, wanted: list[Choice]
+) -> tuple[list[tuple[Choice, Choice | None]], list[Choice]]:
+    """Each expected call with the model's call of that tool, if any; and the calls left over."""
     made = [_choice(registry, call) for call in chooser.calls_in(reply)]
-    most = max(len(made), len(wanted))
     # Exact matches pair off first, so that the order of parallel calls does not matter.
-    exact_first = sorted(wanted, key=lambda choice: choice.arguments is None)
-    unmet = [choice for choice in exact_first if _take(made, choice, _meets) is None]
-    points: float = len(wanted) - len(unmet)
-    remarks = []
-    for choice in unmet:
-        if near := _take(made, choice, lambda one, other: one.tool == other.tool):
-            points += SCORE_OF_THE_RIGHT_TOOL
-            remarks.append(f"{choice.tool} was the right tool. {near.fault or _differences(near, choice)}")
-        else:
-            remarks.append(f"The model should have called {choice.tool}.")
-    remarks += [f"The model should not have called {choice.tool}." for choice in made]
-    return points / most if most else 1.0, " ".join(remarks) or "The model chose well."
+    wanted = sorted(wanted, key=lambda choice: choice.arguments is None)
+    exact = [_take(made, choice, _meets) for choice in wanted]
+    pairs = [
+        (choice, match or _take(made, choice, lambda one, other: one.tool == other.tool))
+        for choice, match in zip(wanted, exact, strict=True)
+    ]
+    return pairs, made
+
+
+def _loss(registry: Registry, chooser: ModelCall, reply: Any, wanted: list[Choice]) -> tuple[float, str]:
+    pairs, extra = _pair_up(registry, chooser, reply, wanted)
+    points = [1 if _meets(made, choice) else SCORE_OF_THE_RIGHT_TOOL for choice, made in pairs if made]
+    most = max(len(wanted), len(points) + len(extra))
+    return sum(points) / most if most else 1.0, ""
+
+
+def _explain(registry: Registry, chooser: ModelCall, trial: Trial) -> dict[Parameter, Evidence]:
+    """A tool's description is shown the requests that it is for, and a parameter's the values it needs."""
+    pairs, extra = _pair_up(registry, chooser, trial.output, trial.expected)
+    request = f"- {quote(trial.request, MAX_REQUEST_CHARS)}"
+    found: dict[Parameter, Evidence] = {}
+    for choice in extra:
+        if choice.tool in registry:
+            # Shown many of these, a small model describes them and not the tool.
+            found[descriptions_of(registry.get(choice.tool))[0]] = Evidence(request, 0.5, _WRONG_FOR, 2)
+    for choice, made in pairs:
+        of_tool, *of_parameters = descriptions_of(registry.get(choice.tool))
+        found[of_tool] = Evidence(request, float(made is None), _RIGHT_FOR)
+        for text in of_parameters:
+            name = text.parameter or ""
+            if choice.arguments is not None:
+                is_wrong = made is not None and name in _wrong_arguments(made, choice)
+                line = f"{request} -> {_shown(choice.arguments, name)}"
+                if made and is_wrong and made.arguments is not None:
+                    line += f", not {_shown(made.arguments, name)}"
+                found[text] = Evidence(line, float(is_wrong), _VALUES)
+            elif made and name in _wrong_arguments(made, choice):
+                found[text] = Evidence(
+                    f"{request} -> {made.fault}", 1, "These requests led to invalid calls:"
+                )
+    return found
 
 
 def _take(made: list[Choice], wanted: Choice, fits: Callable[[Choice, Choice], bool]) -> Choice | None:
@@ -123,18 +162,20 @@ def _take(made: list[Choice], wanted: Choice, fits: Callable[[Choice, Choice], b
 
 
 def _meets(made: Choice, wanted: Choice) -> bool:
-    return made.tool == wanted.tool and not made.fault and not _differences(made, wanted)
+    return made.tool == wanted.tool and not _wrong_arguments(made, wanted)
 
 
-def _differences(made: Choice, wanted: Choice) -> str:
+def _wrong_arguments(made: Choice, wanted: Choice) -> set[str]:
+    if made.fault:  # the error names the parameters at fault
+        return set(re.findall(r"[\w-]+", made.fault))
     if wanted.arguments is None:
-        return ""
+        return set()
     given, expected = made.arguments or {}, wanted.arguments
-    return " ".join(
-        f"{name} should be {_shown(expected, name)}, not {_shown(given, name)}."
-        for name in {**expected, **given}
+    return {
+        name
+        for name in {*expected, *given}
         if name not in given or name not in expected or not _same(given[name], expected[name])
-    )
+    }
 
 
 def _same(one: Any, other: Any) -> bool:

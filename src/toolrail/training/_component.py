@@ -8,13 +8,13 @@ from typing import Any, Self
 
 from toolrail._tools.registry import Registry
 from toolrail._tools.spec import ToolSpec
-from toolrail.training._copying import Memo, rebound
+from toolrail.training._copying import Copyable, Memo, rebound
 from toolrail.training._descriptions import Description, descriptions_of
 from toolrail.training._parameter import Parameter
 from toolrail.training._step import Step, for_caller, plain
 
 
-class Component:
+class Component(Copyable):
     """Holds parameters, tools and other components in its attributes, also inside lists and dicts.
 
     Write `call`. In training mode the components that it calls give it `Parameter`s.
@@ -106,12 +106,12 @@ class FunGradComponent(GradComponent):
         functools.update_wrapper(self, fn, updated=())
 
     def __deepcopy__(self, memo: Memo) -> Self:
-        twin = memo[id(self)] = copy.copy(self)
+        clone = memo[id(self)] = copy.copy(self)
         fn = rebound(self.fn, memo)
         if fn is not self.fn:  # one that is not rebound still reads the originals
             rest = {name: value for name, value in vars(self).items() if value is not self.fn}
-            vars(twin).update(copy.deepcopy(rest, memo), fn=fn, __wrapped__=fn)
-        return twin
+            vars(clone).update(copy.deepcopy(rest, memo), fn=fn, __wrapped__=fn)
+        return clone
 
     def call(self, /, *args: Any, **kwargs: Any) -> Any:
         return self.fn(*args, **kwargs)

@@ -13,21 +13,23 @@ from toolrail.training._parameter import Parameter, put_texts
 Memo = dict[int, Any]
 
 
+class Copyable:
+    """The base of `Component`. A deep copy follows a callable to such objects, and to parameters."""
+
+
 def rebound(value: Any, memo: Memo, within: tuple[Any, ...] = ()) -> Any:
     """A callable that uses the copies of the components and parameters that `value` is bound to.
 
     All else is shared: a second copy of a client or a ledger would take the calls meant for the first.
     """
-    from toolrail.training._component import Component
-
-    if isinstance(value, Component | Parameter) or (
-        isinstance(value, types.MethodType) and isinstance(value.__self__, Component)
+    if isinstance(value, Copyable | Parameter) or (
+        isinstance(value, types.MethodType) and isinstance(value.__self__, Copyable)
     ):
         return copy.deepcopy(value, memo)
     if isinstance(value, ToolSpec):
-        twin = spec_from(value.interface, {**value.options, "name": value.name})
-        copy_texts(value, twin)
-        return twin
+        clone = spec_from(value.interface, {**value.options, "name": value.name})
+        copy_texts(value, clone)
+        return clone
     if isinstance(value, functools.partial):
         return _partial(value, memo, within)
     if isinstance(value, types.FunctionType) and value not in within:
@@ -48,11 +50,11 @@ def _partial(fn: "functools.partial[Any]", memo: Memo, within: tuple[Any, ...]) 
     if all(new is old for new, old in zip(copies, parts, strict=True)):
         return fn
     count = 1 + len(fn.args)
-    twin = functools.partial(
+    clone = functools.partial(
         copies[0], *copies[1:count], **dict(zip(fn.keywords, copies[count:], strict=True))
     )
-    vars(twin).update(vars(fn))
-    return twin
+    vars(clone).update(vars(fn))
+    return clone
 
 
 def _closure(fn: types.FunctionType, memo: Memo, within: tuple[Any, ...]) -> Any:
@@ -60,11 +62,11 @@ def _closure(fn: types.FunctionType, memo: Memo, within: tuple[Any, ...]) -> Any
     cells = tuple(_cell(cell, memo, within) for cell in old_cells)
     if all(new is old for new, old in zip(cells, old_cells, strict=True)):
         return fn
-    twin = types.FunctionType(fn.__code__, fn.__globals__, fn.__name__, fn.__defaults__, cells)
+    clone = types.FunctionType(fn.__code__, fn.__globals__, fn.__name__, fn.__defaults__, cells)
     for name in (*functools.WRAPPER_ASSIGNMENTS, "__kwdefaults__"):
-        setattr(twin, name, getattr(fn, name))
-    vars(twin).update(vars(fn))
-    return twin
+        setattr(clone, name, getattr(fn, name))
+    vars(clone).update(vars(fn))
+    return clone
 
 
 def _cell(cell: types.CellType, memo: Memo, within: tuple[Any, ...]) -> types.CellType:
@@ -72,5 +74,5 @@ def _cell(cell: types.CellType, memo: Memo, within: tuple[Any, ...]) -> types.Ce
         held = cell.cell_contents
     except ValueError:  # the variable has no value yet
         return cell
-    twin = rebound(held, memo, within)
-    return cell if twin is held else types.CellType(twin)
+    clone = rebound(held, memo, within)
+    return cell if clone is held else types.CellType(clone)

@@ -1,17 +1,17 @@
-"""Draws a trace."""
+"""Draws a graph as a Mermaid flowchart."""
 
-from toolrail.training._parameter import Parameter, quote
+from collections.abc import Iterable
 
 LABEL_LENGTH = 60
 
 
-def draw(last: Parameter) -> str:
-    ids = {node: f"n{number}" for number, node in enumerate(reversed(last.trace()))}
+def flowchart(nodes: Iterable[tuple[Iterable[str], bool]], edges: Iterable[tuple[int, int]]) -> str:
+    """A node is the lines of its label, and whether it has round ends. An edge joins two nodes by index."""
     lines = ["flowchart TD"]
-    for node, name in ids.items():
-        label = "<br>".join(_escaped(part) for part in (node.role, quote(node.data)) if part) or " "
-        lines.append(f'    {name}(["{label}"])' if node.trainable else f'    {name}["{label}"]')
-    lines += [f"    {ids[earlier]} --> {name}" for node, name in ids.items() for earlier in node.predecessors]
+    for number, (parts, is_round) in enumerate(nodes):
+        label = "<br>".join(_escaped(part) for part in parts if part) or " "
+        lines.append(f'    n{number}(["{label}"])' if is_round else f'    n{number}["{label}"]')
+    lines += [f"    n{start} --> n{end}" for start, end in edges]
     return "\n".join(lines)
 
 

@@ -12,7 +12,7 @@ from toolrail._tools.registry import Registry
 from toolrail._tools.spec import ToolSpec
 from toolrail.extend import Catalog
 from toolrail.providers import Provider, get_provider
-from toolrail.training._allowance import Allowance, ask
+from toolrail.training._budget import CallBudget, ask
 from toolrail.training._component import Component, GradComponent
 from toolrail.training._copying import Memo, rebound
 from toolrail.training._parameter import Parameter
@@ -25,7 +25,7 @@ class ModelCall(GradComponent):
     descriptions of every tool offered, chosen or not.
     """
 
-    _allowance: Allowance | None = None
+    _budget: CallBudget | None = None
     """Set by `optimize`, so that calls count even on a thread that has lost its context."""
 
     def __init__(
@@ -43,18 +43,18 @@ class ModelCall(GradComponent):
         self.prompt = prompt if isinstance(prompt, Parameter) else Parameter(prompt, role="prompt of a model")
         self.provider = get_provider(provider)
         self._offered = tools if tools is None or isinstance(tools, Registry) else [*map(_as_offered, tools)]
-        self._catalog  # noqa: B018  (refuses now what cannot be offered)
+        self._catalog  # noqa: B018  (raises now if a tool is invalid)
 
     def __deepcopy__(self, memo: Memo) -> Self:
         if isinstance(self._offered, Registry):
             raise TypeError("A ModelCall over a Registry cannot be copied. Give it a list of tools.")
-        twin = memo[id(self)] = copy.copy(self)
-        vars(twin).pop("_catalog", None)
-        twin.model = rebound(self.model, memo)
-        twin._offered = self._offered and [rebound(tool, memo) for tool in self._offered]
+        clone = memo[id(self)] = copy.copy(self)
+        vars(clone).pop("_catalog", None)
+        clone.model = rebound(self.model, memo)
+        clone._offered = self._offered and [rebound(tool, memo) for tool in self._offered]
         rest = {name: value for name, value in vars(self).items() if name not in _NOT_DEEP_COPIED}
-        vars(twin).update(copy.deepcopy(rest, memo))
-        return twin
+        vars(clone).update(copy.deepcopy(rest, memo))
+        return clone
 
     @cached_property
     def _catalog(self) -> Catalog:
@@ -69,7 +69,7 @@ class ModelCall(GradComponent):
     def call(self, request: Any) -> Any:
         """Ask the model, and give its reply."""
         tools = () if self._offered is None else (self._catalog.tools(self.provider),)
-        return ask(self._allowance, self.model, self.prompt.data, request, *tools)
+        return ask(self._budget, self.model, self.prompt.data, request, *tools)
 
     def calls_in(self, reply: Any) -> list[ToolCall]:
         """The tool calls in a reply: the provider's own, a `ToolCall`, a list of them, or text (none)."""
@@ -81,7 +81,7 @@ class ModelCall(GradComponent):
         return list(self._catalog.read(self.provider, reply).calls)
 
 
-_NOT_DEEP_COPIED = ("model", "provider", "_offered", "_catalog", "_allowance")
+_NOT_DEEP_COPIED = ("model", "provider", "_offered", "_catalog", "_budget")
 
 
 def _as_offered(tool: Any) -> Any:

@@ -9,12 +9,14 @@ from typing import Any, Required, TypedDict, Unpack
 from toolrail._data.errors import ToolDefinitionError
 from toolrail._data.extras import needs_extra
 from toolrail._runtime.blocking import BLOCKING, run_blocking
-from toolrail.training._allowance import Allowance
+from toolrail.training._budget import CallBudget
 from toolrail.training._component import Component
+from toolrail.training._evidence import Explain, from_feedback
 from toolrail.training._model_call import ModelCall
 from toolrail.training._parameter import Loss, Parameter
 from toolrail.training._reflection import Reflect
 from toolrail.training._reflection import ReflectionError as ReflectionError
+from toolrail.training._search import Search
 from toolrail.training._step import snapshot
 
 Judge = Callable[[Any, Any], Any]
@@ -65,32 +67,38 @@ def optimize(
     An example is `(request, expected)`. It runs as `component(request)`, and `loss(output, expected)` gives
     its score from 0 to 1 and feedback in words.
     """
+    return optimize_with(from_feedback, component, examples, loss, options)
+
+
+def optimize_with(
+    explain: Explain, component: Component, examples: Iterable[tuple[Any, Any]], loss: Judge, options: Options
+) -> Report:
     with needs_extra("train"):
         from tqdm.auto import tqdm
-    from toolrail.training._search import Search
 
     _check(component, loss, options)
     train, validation = _split(examples, options.get("validation"))
-    budget = options.get("max_model_calls", DEFAULT_BUDGET)
-    if type(budget) is not int or budget < len(validation):
-        raise _too_small(budget, validation)
-    bar = tqdm(total=budget, desc="optimize", unit="call", disable=not options.get("progress", True))
-    allowance = Allowance(budget, bar.update)
-    with bar, _training(component, allowance):
+    limit = options.get("max_model_calls", DEFAULT_BUDGET)
+    if type(limit) is not int or limit < len(validation):
+        raise _too_small(limit, validation)
+    parameters = _trainable_texts(component)
+    old = {name: each.data for name, each in parameters.items()}
+    bar = tqdm(total=limit, desc="optimize", unit="call", disable=not options.get("progress", True))
+    budget = CallBudget(limit, bar.update)
+    with bar, _training(component, budget):
         search = Search(
-            _trainable_texts(component),
+            parameters.values(),
             lambda example: _judged(component, loss, *example),
+            explain,
             options["reflect"],
-            allowance,
+            budget,
             lambda score: bar.set_postfix_str(f"validation {score:.3f}"),
         )
         search.run(train, validation, options.get("seed", 0))
     if not search.scores:
-        raise _too_small(budget, validation)
-    changes = {
-        name: (old, search.best[name]) for name, old in search.first.items() if old != search.best[name]
-    }
-    return Report(search.scores[0], search.scores[-1], changes, allowance.spent)
+        raise _too_small(limit, validation)
+    changes = {name: (old[name], each.data) for name, each in parameters.items() if each.data != old[name]}
+    return Report(search.scores[0], search.scores[-1], changes, budget.spent)
 
 
 def pairs_in(examples: Iterable[tuple[Any, Any]]) -> list[tuple[Any, Any]]:
@@ -141,19 +149,19 @@ def _trainable_texts(component: Component) -> dict[str, Parameter]:
 
 
 @contextmanager
-def _training(component: Component, allowance: Allowance) -> Iterator[None]:
+def _training(component: Component, budget: CallBudget) -> Iterator[None]:
     modes = [(part, part.training) for part in component.components()]
     model_calls = [part for part, _ in modes if isinstance(part, ModelCall)]
     try:
         component.train()
         for model_call in model_calls:
-            model_call._allowance = allowance
+            model_call._budget = budget
         yield
     finally:
         for part, mode in modes:
             part.training = mode
         for model_call in model_calls:
-            model_call._allowance = None
+            model_call._budget = None
 
 
 def _judged(component: Component, loss: Judge, request: Any, expected: Any) -> Loss:

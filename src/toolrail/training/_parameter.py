@@ -6,6 +6,7 @@ from numbers import Real
 from typing import Any
 
 from toolrail._results import clip, register_result_type, render
+from toolrail.training._mermaid import flowchart
 
 MAX_QUOTED = 2000
 """How many characters of a step's input or output a gradient quotes."""
@@ -13,7 +14,7 @@ MAX_QUOTED = 2000
 
 @dataclass(frozen=True, slots=True)
 class Gradient:
-    """What one loss has to say to one parameter."""
+    """The feedback from one loss on one parameter."""
 
     feedback: str
     score: float
@@ -62,9 +63,11 @@ class Parameter:
 
     def to_mermaid(self) -> str:
         """The trace as a Mermaid flowchart. Trainable parameters have round ends."""
-        from toolrail.training._mermaid import draw
-
-        return draw(self)
+        index = {node: number for number, node in enumerate(reversed(self.trace()))}
+        return flowchart(
+            [((node.role, quote(node.data)), node.trainable) for node in index],
+            [(index[earlier], index[node]) for node in index for earlier in node.predecessors],
+        )
 
     def _gradients(self, feedback: str, score: float) -> dict["Parameter", Gradient]:
         nodes = self.trace()
@@ -100,7 +103,7 @@ class Loss(Parameter):
 
 
 def put_texts(texts: Mapping[Parameter, str]) -> None:
-    """Give each parameter its text. A tool's text also reaches the tools made from it, so look again."""
+    """Set the texts, repeatedly if need be: a tool's text is inherited by the tools made from it."""
     stale: list[Parameter] = []
     while stale != (stale := [each for each, text in texts.items() if each.data != text]):
         for parameter in stale:
@@ -124,5 +127,5 @@ def _without_streams(value: Any, depth: int = 8) -> Any:
     return value
 
 
-# A component left in training mode hands a Parameter to the tool round it. Guards and models read its data.
+# A component left in training mode returns a Parameter to its tool. Guards and models read its data.
 register_result_type(Parameter, lambda parameter: parameter.data)

@@ -1,44 +1,65 @@
 """Asks a model for a better text, given the feedback on the present one."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from toolrail._data.errors import ToolrailError
 from toolrail._runtime.blocking import BLOCKING, run_blocking
+from toolrail.training._descriptions import Description
+from toolrail.training._evidence import Evidence
 from toolrail.training._parameter import Parameter
 
 Reflect = Callable[[str], Any]
 """Takes a prompt and gives the model's text, or an awaitable of it."""
 
 _PROMPT = """\
-A program shows the text below to a language model. It is the {role}.
-
+This is the {role}.
 <current>
 {text}
 </current>
 
-The program was tried on some examples. A score of 1 is right and 0 is wrong.
+{evidence}
 
-{cases}
-
-Rewrite the text so that the wrong examples come out right and the right ones stay right. Say what holds in \
-general, without quoting the examples. Keep whatever is true in the text, and any placeholders.{limit}
-Answer with only the new text, between <new> and </new>."""
+{task}{limit} Answer with only the new text."""
+# Attempts at one text take these in turn, or a model at temperature 0 would repeat a rewrite that failed.
+_TOOL_TASKS = (
+    "Write a better description, in a sentence or two. Start with a verb, and say what the tool does for "
+    "such requests. Keep any specific facts from the current one, and drop what is vague or wrong.",
+    "Write a description that says when to use the tool, in the words that such requests use, and their "
+    "synonyms. Be brief, and keep any specific facts from the current one.",
+    "Say what the tool does, in as few words as you can.",
+)
+_PARAMETER_TASKS = (
+    "Write a better description, in a sentence or two. Say what the value is, and its unit or format. "
+    "Keep any specific facts from the current one.",
+    "Write a short description that says how to get the value from a request, with one example.",
+)
+_TEXT_TASKS = (
+    "Rewrite it as a brief instruction that gets every answer right. Name the task in one sentence. End with "
+    'a sentence that starts "Answer with exactly" and gives the form of the answer, or its allowed values. '
+    "Give no examples. Keep any placeholders and rules.",
+    "Repeat the text, and add a sentence or two that say what the answer must be. Give no examples.",
+    "Rewrite it as a short instruction, followed by a few short examples of an input and its right answer. "
+    "Keep any placeholders and rules.",
+)
 
 
 class ReflectionError(ToolrailError):
     """The reflection model raised (see `__cause__`), or gave no text."""
 
 
-def propose(reflect: Reflect, parameter: Parameter, text: str, cases: Sequence[Mapping[str, Any]]) -> str:
+def propose(
+    reflect: Reflect, parameter: Parameter, text: str, evidence: Sequence[Evidence], attempt: int
+) -> str:
     """The model's new text, or `text` if its answer was cut off or is too long to use."""
-    limit = parameter.max_length
+    limit, tasks = parameter.max_length, _tasks_for(parameter)
     prompt = _PROMPT.format(
         role=parameter.role or "instruction",
         text=text,
-        cases="\n\n".join("\n".join(f"{k}: {v}" for k, v in case.items() if v != "") for case in cases),
-        limit=f" Use at most {limit} characters." if limit else "",
+        evidence=_listed(evidence),
+        task=tasks[attempt % len(tasks)],
+        limit=f" Use at most {limit} characters." if limit and len(text) > limit / 2 else "",
     )
     try:
         answer = run_blocking(BLOCKING.call(reflect, prompt))
@@ -48,6 +69,21 @@ def propose(reflect: Reflect, parameter: Parameter, text: str, cases: Sequence[M
         raise ReflectionError(f"The reflection model must give text, and gave {answer!r:.80}.")
     proposal = _new_text_in(answer)
     return proposal if proposal and len(proposal) <= (limit or len(proposal)) else text
+
+
+def _tasks_for(parameter: Parameter) -> tuple[str, ...]:
+    if not isinstance(parameter, Description):
+        return _TEXT_TASKS
+    return _TOOL_TASKS if parameter.parameter is None else _PARAMETER_TASKS
+
+
+def _listed(evidence: Sequence[Evidence]) -> str:
+    groups: dict[str, list[str]] = {}
+    for each in sorted(evidence, key=lambda each: -each.blame):
+        texts = groups.setdefault(each.heading, [])
+        if len(texts) < each.max_listed:
+            texts.append(each.text)
+    return "\n\n".join("\n".join([heading, *texts]).strip() for heading, texts in groups.items())
 
 
 def _new_text_in(answer: str) -> str:

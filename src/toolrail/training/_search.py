@@ -1,245 +1,188 @@
-"""The adapter through which gepa runs a component and rewrites its texts."""
+"""The search: rewrite the texts that the errors point to, and keep a rewrite if it scores better.
+
+Each round runs a batch of training examples, asks for new texts, and tries those on the same batch. Only
+if they do better there are they run on the validation examples. No example runs twice on the same texts.
+"""
 
 import logging
 import random
-import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from statistics import fmean
+from itertools import cycle
 from typing import Any, NamedTuple
 
 from toolrail._data.errors import ToolDefinitionError
-from toolrail._data.extras import needs_extra
-from toolrail.training._allowance import Allowance
-from toolrail.training._descriptions import Description
-from toolrail.training._parameter import Gradient, Loss, Parameter, put_texts, quote
+from toolrail.training._budget import CallBudget
+from toolrail.training._evidence import Evidence, Explain, Trial
+from toolrail.training._parameter import Loss, Parameter, put_texts
 from toolrail.training._reflection import Reflect, propose
 
-with needs_extra("train"):
-    from gepa import api
-    from gepa.core.adapter import EvaluationBatch
-    from gepa.strategies.candidate_selector import ParetoCandidateSelector
-
-Texts = dict[str, str]
 Example = tuple[Any, Any]
-Feedback = Sequence[Mapping[str, Any]]
+Texts = tuple[str, ...]
+"""A text for each parameter, in order."""
 
-BATCH_SIZE = 3
-MOST_REWRITTEN_AT_ONCE = 3
-WEIGHT_OF_A_MENTION = 4
+MAX_BATCH_SIZE = 12
+MAX_REWRITES_PER_ROUND = 6
+_TOLERANCE = 1e-9
 
 logger = logging.getLogger("toolrail")
 
 
-class Stop(BaseException):
-    """Leaves gepa at once. It would catch an `Exception`, log it and carry on."""
-
-
-class Trial(NamedTuple):
-    """One example's run."""
-
-    request: Any
+class Outcome(NamedTuple):
     score: float
-    gradients: dict[Parameter, Gradient]
+    evidence: Mapping[Parameter, Evidence]
 
 
-@dataclass(frozen=True)
-class Case:
-    example: Example
-    validates: bool
+class _OutOfBudget(Exception):
+    pass
 
 
 class Search:
-    """Tries texts on examples, and remembers the ones with the best validation score.
-
-    gepa calls the public methods other than `run`, through its adapter and selector protocols.
-    """
-
     def __init__(
         self,
-        parameters: Mapping[str, Parameter],
+        parameters: Iterable[Parameter],
         run: Callable[[Example], Loss],
+        explain: Explain,
         reflect: Reflect,
-        allowance: Allowance,
+        budget: CallBudget,
         on_best: Callable[[float], object],
     ) -> None:
-        self._parameters = parameters
+        self._parameters = list(parameters)
         self._run = run
+        self._explain = explain
         self._reflect = reflect
-        self._allowance = allowance
+        self._budget = budget
         self._on_best = on_best
-        self._rewrites: Counter[str] = Counter()
-        self._rounds = 0
+        self._examples: list[Example] = []
+        self._outcomes: defaultdict[Texts, dict[int, Outcome]] = defaultdict(dict)
+        self._attempts: Counter[Parameter] = Counter()
+        self._rejected: set[Parameter] = set()
         self._logged: set[type] = set()
-        self._failure: Exception | None = None
-        self._solved: defaultdict[tuple[str, ...], set[int]] = defaultdict(set)
-        """The training cases that each candidate gets right."""
-        self.first: Texts = {name: parameter.data for name, parameter in parameters.items()}
-        self.best = self.first
+        self._first = self._current = self._best = tuple(each.data for each in self._parameters)
         self.scores: list[float] = []
-        """The validation score of the first texts, and of each that beat all before it."""
+        """The validation score of the first texts, and then of each that was kept."""
 
     def run(self, train: Sequence[Example], validation: Sequence[Example], seed: int) -> None:
-        """Search until the budget is spent or nothing is left to mend, and leave the best texts in place."""
-        self._case_count = len(train)
-        self._pareto = ParetoCandidateSelector(random.Random(seed))
-        batch_size = min(BATCH_SIZE, len(train))
-        cheapest_gain = 2 * batch_size + 1 + len(validation)
-
-        def is_over(gepa_state: Any) -> bool:
-            left = self._allowance.limit - self._allowance.spent
-            return self.scores[-1] >= 1 or self._is_solved(self.best) or left < cheapest_gain
-
-        adapter: Any = self
+        """Search until the budget is spent or no error is left, and leave the best texts in place."""
+        self._examples = [*train, *validation]
+        self._validation = range(len(train), len(self._examples))
+        self._random = random.Random(seed)
+        order = self._random.sample(range(len(train)), len(train))
+        size = max(1, min(MAX_BATCH_SIZE, (self._budget.limit - 2 * len(validation)) // 4))
+        count = -(-len(order) // size)
         try:
-            with suppress(Stop):
-                api.optimize(
-                    seed_candidate=dict(self.first),
-                    trainset=[Case(example, False) for example in train],
-                    valset=[Case(example, True) for example in validation],
-                    adapter=adapter,
-                    candidate_selection_strategy=self,
-                    module_selector=self.choose,
-                    reflection_minibatch_size=batch_size,
-                    stop_callbacks=is_over,
-                    logger=_DebugLog(),
-                    seed=seed,
-                )
+            with suppress(_OutOfBudget):
+                self._keep(self._first)
+                self._search([order[start::count] for start in range(count)])
         finally:
-            self._apply(self.best)
-        if self._failure is not None:
-            raise self._failure
+            self._apply(self._best)
 
-    def evaluate(self, batch: Sequence[Case], candidate: Texts, capture_traces: bool = False) -> Any:
-        self._apply(candidate)
-        trials = [self._trial(case, is_rewritten=candidate != self.first) for case in batch]
-        scores = [trial.score for trial in trials]
-        if batch[0].validates:
-            self._keep_if_best(candidate, fmean(scores))
+    def _search(self, batches: list[list[int]]) -> None:
+        idle = 0
+        for batch in cycle(batches):
+            left = self._budget.limit - self._budget.spent
+            if self.scores[-1] >= 1 or idle == len(batches) or left <= len(batch) + len(self._validation):
+                return
+            idle = 0 if self._round(batch) else idle + 1
+
+    def _round(self, batch: list[int]) -> bool:
+        """Say whether there was anything to rewrite."""
+        outcomes = [self._outcome(self._current, index) for index in batch]
+        room = self._budget.limit - self._budget.spent - len(batch) - len(self._validation)
+        chosen = self._most_to_blame(outcomes)[: max(0, min(room, MAX_REWRITES_PER_ROUND))]
+        rewrites = {each: self._rewrite(each, outcomes) for each in chosen}
+        texts = tuple(rewrites.get(each, text) for each, text in self._pairs(self._current))
+        # A tie will do only where the batch has no error to mend.
+        margin = _TOLERANCE if any(outcome.score < 1 for outcome in outcomes) else -_TOLERANCE
+        if (
+            texts != self._current
+            and self._beats(texts, batch, margin)
+            and self._beats(texts, self._validation, -margin)
+        ):
+            self._keep(texts)
         else:
-            right = [id(case) for case, score in zip(batch, scores, strict=True) if score >= 1]
-            self._solved[_key(candidate)].update(right)
-        return EvaluationBatch(scores, scores, trials if capture_traces else None)
+            self._rejected.update(chosen)
+        return bool(chosen)
 
-    def make_reflective_dataset(
-        self, candidate: Texts, eval_batch: Any, components_to_update: list[str]
-    ) -> Mapping[str, Feedback]:
-        return {name: self._feedback(name, eval_batch.trajectories) for name in components_to_update}
+    def _most_to_blame(self, outcomes: list[Outcome]) -> list[Parameter]:
+        """Validation errors count too, but a text is rewritten only from training examples."""
+        blame: defaultdict[Parameter, float] = defaultdict(float)
+        explained = {parameter for outcome in outcomes for parameter in outcome.evidence}
+        for outcome in [*outcomes, *(self._outcome(self._current, index) for index in self._validation)]:
+            for parameter, evidence in outcome.evidence.items():
+                blame[parameter] += evidence.blame
+        suspects = [each for each in self._parameters if each in explained and blame[each]]
+        suspects.sort(key=lambda each: -blame[each] / (1 + self._attempts[each]))
+        # Swapped descriptions only improve together, but one bad rewrite can sink several good ones.
+        return suspects[:1] if suspects and suspects[0] in self._rejected else suspects
 
-    def propose_new_texts(
-        self, candidate: Texts, reflective_dataset: Mapping[str, Feedback], components_to_update: list[str]
-    ) -> Texts:
-        new = {
-            name: self._rewrite(name, candidate[name], reflective_dataset[name])
-            for name in components_to_update
-        }
-        return {name: text for name, text in new.items() if text != candidate[name]}
+    def _rewrite(self, parameter: Parameter, outcomes: list[Outcome]) -> str:
+        evidence = [each.evidence[parameter] for each in outcomes if parameter in each.evidence]
+        self._random.shuffle(evidence)
+        attempt = self._attempts[parameter]
+        self._attempts[parameter] += 1
+        self._budget.spend()
+        text = self._current[self._parameters.index(parameter)]
+        return propose(self._reflect, parameter, text, evidence, attempt)
 
-    def select_candidate_idx(self, state: Any) -> int:
-        """gepa's own pick, unless that has no failure left to learn from: it would be picked for ever."""
-        index: int = self._pareto.select_candidate_idx(state)
-        candidates: list[Texts] = state.program_candidates
-        return candidates.index(self.best) if self._is_solved(candidates[index]) else index
+    def _beats(self, texts: Texts, indexes: Iterable[int], margin: float) -> bool:
+        """Whether the total score is over the current one by `margin`. Stops once it cannot be."""
+        old = {index: self._outcome(self._current, index).score for index in indexes}
+        may_lose = len(old) - sum(old.values()) - margin
+        for index in sorted(old, key=old.__getitem__):
+            may_lose -= 1 - self._outcome(texts, index).score
+            if may_lose < 0:
+                return False
+        return True
 
-    def choose(
-        self,
-        state: Any,
-        trajectories: list[Any],
-        subsample_scores: list[float],
-        candidate_idx: int,
-        candidate: Texts,
-    ) -> list[str]:
-        """The texts to rewrite: those most to blame for the failures, and least often tried."""
-        blame = {name: self._blame(name, trajectories) / (1 + self._rewrites[name]) for name in candidate}
-        ranked = sorted(filter(blame.__getitem__, blame), key=blame.__getitem__, reverse=True)
-        # Two swapped descriptions only improve together, while a good rewrite can be sunk by a bad one.
-        self._rounds += 1
-        chosen = ranked[: MOST_REWRITTEN_AT_ONCE if self._rounds % 2 else 1]
-        chosen = [name for name in chosen if blame[name] > blame[ranked[0]] / 2]
-        self._rewrites.update(chosen)
-        return chosen
-
-    def _is_solved(self, texts: Texts) -> bool:
-        return len(self._solved[_key(texts)]) == self._case_count
-
-    def _keep_if_best(self, texts: Texts, score: float) -> None:
-        if not self.scores or score > self.scores[-1] + 1e-9:
-            self.best = dict(texts)
+    def _keep(self, texts: Texts) -> None:
+        score = sum(self._outcome(texts, index).score for index in self._validation) / len(self._validation)
+        self._current = texts
+        self._rejected.clear()
+        if not self.scores or score > self.scores[0] + _TOLERANCE:
+            self._best = texts
             self.scores.append(score)
             self._on_best(score)
 
-    def _feedback(self, name: str, trials: Sequence[Trial]) -> Feedback:
-        return [
-            {
-                "Example": quote(trial.request),
-                "What happened": gradient.context,
-                "Score": f"{gradient.score:g}",
-                "Feedback": gradient.feedback,
-            }
-            for trial in trials
-            if (gradient := trial.gradients.get(self._parameters[name]))
-        ]
+    def _outcome(self, texts: Texts, index: int) -> Outcome:
+        known = self._outcomes[texts]
+        if index not in known:
+            self._apply(texts)
+            request, expected = example = self._examples[index]
+            loss = self._loss(example, is_rewritten=texts != self._first)
+            gradients = loss._gradients(loss.feedback, loss.score)
+            trial = Trial(request, expected, loss.predecessors[0].data, gradients)
+            known[index] = Outcome(loss.score, self._explain(trial))
+        return known[index]
 
-    def _rewrite(self, name: str, text: str, cases: Feedback) -> str:
+    def _loss(self, example: Example, is_rewritten: bool) -> Loss:
+        budget = self._budget
+        if (spent := budget.spent) >= budget.limit:
+            raise _OutOfBudget
         try:
-            self._allowance.spend()
-            return propose(self._reflect, self._parameters[name], text, cases)
-        except Exception as error:
-            self._failure = None if self._allowance.ran_out else error
-            raise Stop from None
-
-    def _trial(self, case: Case, is_rewritten: bool) -> Trial:
-        allowance = self._allowance
-        if (spent := allowance.spent) >= allowance.limit:
-            raise Stop
-        try:
-            with allowance.counting():
-                loss = self._run(case.example)
+            with budget.counting():
+                loss = self._run(example)
         except Exception as error:
             # A rewrite that breaks the program, as by changing the format of an answer, is just a bad one.
             is_a_verdict = is_rewritten and not isinstance(error, ToolDefinitionError)
-            if not (is_a_verdict or allowance.ran_out or allowance.failures):
+            if not (is_a_verdict or budget.ran_out or budget.failures):
                 raise
-            if not (allowance.ran_out or allowance.failures or type(error) in self._logged):
+            if not (budget.ran_out or budget.failures or type(error) in self._logged):
                 self._logged.add(type(error))
                 logger.warning("An example failed under a rewrite, and scores 0.", exc_info=True)
-            everything = Parameter(None, trainable=False, predecessors=self._parameters.values())
+            everything = Parameter(None, trainable=False, predecessors=self._parameters)
             loss = Loss(everything, 0, f"The program failed with {type(error).__name__}.")
-        for failure in allowance.failures.values():
+        for failure in budget.failures.values():
             raise failure
-        if allowance.ran_out:  # the run was cut short, so its score means nothing
-            raise Stop
-        if allowance.spent == spent:  # it reaches its model in a way of its own
-            allowance.spend()
-        gradients = {} if case.validates else loss._gradients(loss.feedback, loss.score)
-        return Trial(case.example[0], loss.score, gradients)
+        if budget.ran_out:  # the run was cut short, so its score means nothing
+            raise _OutOfBudget
+        if budget.spent == spent:  # it called its model without a ModelCall
+            budget.spend()
+        return loss
 
-    def _blame(self, name: str, trials: Sequence[Trial]) -> float:
-        parameter = self._parameters[name]
-        gradients = [trial.gradients[parameter] for trial in trials if parameter in trial.gradients]
-        return sum((1 - each.score) * _weight(parameter, each.feedback) for each in gradients)
+    def _pairs(self, texts: Texts) -> Iterable[tuple[Parameter, str]]:
+        return zip(self._parameters, texts, strict=True)
 
     def _apply(self, texts: Texts) -> None:
-        put_texts({self._parameters[name]: text for name, text in texts.items()})
-
-
-def _key(texts: Texts) -> tuple[str, ...]:
-    return tuple(texts[name] for name in sorted(texts))
-
-
-def _weight(parameter: Parameter, feedback: str) -> float:
-    """Of a hundred tools on offer, those that the feedback names are the ones to look at."""
-    if not isinstance(parameter, Description):
-        return WEIGHT_OF_A_MENTION
-    words = set(re.findall(r"\w+", feedback))
-    weight = WEIGHT_OF_A_MENTION if parameter.tool in words else 1
-    if parameter.parameter is None:
-        return weight
-    return weight * (1.5 if parameter.parameter in words else 1 / WEIGHT_OF_A_MENTION)
-
-
-class _DebugLog:
-    def log(self, message: str) -> None:
-        logger.debug("gepa: %s", message)
+        put_texts(dict(self._pairs(texts)))

@@ -1,7 +1,7 @@
 """Records one step of a trace.
 
 The code inside a step is ordinary code: it gets plain values, and the components that it calls give it plain
-values too. Their outputs are noted on the side, and become predecessors of the step's own.
+values too. Their outputs are recorded, and become predecessors of the step's own.
 """
 
 from collections.abc import Iterable, Mapping, Sequence

@@ -10,17 +10,17 @@ from typing import Any
 from toolrail._data.errors import BudgetExceeded
 from toolrail.training._parameter import quote
 
-_current: ContextVar["Allowance | None"] = ContextVar("toolrail_allowance", default=None)
+_current: ContextVar["CallBudget | None"] = ContextVar("toolrail_call_budget", default=None)
 
 
-class Allowance:
+class CallBudget:
     def __init__(self, limit: int, on_spend: Callable[[], object]) -> None:
         self.limit = limit
         self.spent = 0
         self.ran_out = False
         """Whether a call was refused. A tool turns the refusal into a result, so it may never be raised."""
         self.failures: dict[str, Exception] = {}
-        """What models raised, by request. A tool hides that too, but an outage says nothing about a text."""
+        """What models raised, by request. Kept here because a tool would turn an outage into a low score."""
         self._on_spend = on_spend
         self._lock = threading.Lock()
 
@@ -34,7 +34,7 @@ class Allowance:
 
     @contextmanager
     def watching(self, request: Any) -> Iterator[None]:
-        """Note a model's failure. It is forgiven once the same request gets an answer."""
+        """Note a model's failure. It is dropped once the same request gets an answer."""
         try:
             yield
         except Exception as error:
@@ -45,7 +45,7 @@ class Allowance:
 
     @contextmanager
     def counting(self) -> Iterator[None]:
-        """Charge it for each `ModelCall` in the block."""
+        """Count each `ModelCall` in the block."""
         token = _current.set(self)
         try:
             yield
@@ -53,16 +53,16 @@ class Allowance:
             _current.reset(token)
 
 
-def ask(own: Allowance | None, model: Callable[..., Any], prompt: str, request: Any, *tools: Any) -> Any:
-    """Call a model, at the cost of the running `optimize` if there is one."""
-    if (allowance := own or _current.get()) is None:
+def ask(own: CallBudget | None, model: Callable[..., Any], prompt: str, request: Any, *tools: Any) -> Any:
+    """Call a model, and count the call if an `optimize` is running."""
+    if (budget := own or _current.get()) is None:
         return model(prompt, request, *tools)
-    allowance.spend()
-    with allowance.watching(request):
+    budget.spend()
+    with budget.watching(request):
         reply = model(prompt, request, *tools)
-    return _watched(allowance, request, reply) if isawaitable(reply) else reply
+    return _watched(budget, request, reply) if isawaitable(reply) else reply
 
 
-async def _watched(allowance: Allowance, request: Any, reply: Awaitable[Any]) -> Any:
-    with allowance.watching(request):
+async def _watched(budget: CallBudget, request: Any, reply: Awaitable[Any]) -> Any:
+    with budget.watching(request):
         return await reply
