@@ -318,6 +318,7 @@ def in_swedish(component, request="Ada", **options):
             "<new>Swedish. Reason between <think> and </think>.</new>",
             "Swedish. Reason between <think> and </think>.",
         ),
+        ("<response>\nSwedish.</response>", "Swedish."),
         ("```text\nSwedish.\n```", "Swedish."),
     ],
 )

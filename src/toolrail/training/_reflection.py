@@ -22,6 +22,9 @@ This is the {role}.
 {evidence}
 
 {task}{limit} Answer with only the new text."""
+# Having read <current>, a model may put its whole answer in a tag of its own.
+_TAGGED = re.compile(r"[<\u2329\u3008](\w+)\W(.*)[<\u2329\u3008]/\1\W", re.DOTALL)
+
 # Attempts at one text take these in turn, or a model at temperature 0 would repeat a rewrite that failed.
 _TOOL_TASKS = (
     "Write a better description, in a sentence or two. Start with a verb, and say what the tool does for "
@@ -68,6 +71,8 @@ def propose(
     if not isinstance(answer, str) or not answer.strip():
         raise ReflectionError(f"The reflection model must give text, and gave {answer!r:.80}.")
     proposal = _new_text_in(answer)
+    if (tagged := _TAGGED.fullmatch(proposal)) and f"<{tagged[1]}>" not in text:
+        proposal = tagged[2].strip()
     return proposal if proposal and len(proposal) <= (limit or len(proposal)) else text
 
 
