@@ -1,6 +1,7 @@
 """Run the example, the tests, the checks or a benchmark in the project's own environment.
 
     python scripts/dev.py demo                  the support desk example; needs no API key
+    python scripts/dev.py console               the web console over a support desk; needs no API key
     python scripts/dev.py test [PYTEST ARGS]
     python scripts/dev.py lint                  ruff, mypy and import-linter
     python scripts/dev.py bench NAME [ARGS]     benchmarks/NAME.py
@@ -27,10 +28,10 @@ def run(program: str, *arguments: str) -> None:
         sys.exit(status)
 
 
-def install(*groups: str) -> None:
-    """The package alone, or with every extra and these dependency groups."""
+def install(*groups: str, extra: str = "") -> None:
+    """The package alone or with one extra, or else with every extra and these dependency groups."""
     project = (ROOT / "pyproject.toml").read_text(encoding="utf-8")
-    stamp = ENVIRONMENT / "-".join(["installed", *groups])
+    stamp = ENVIRONMENT / "-".join(filter(None, ["installed", extra, *groups]))
     if stamp.exists() and stamp.read_text(encoding="utf-8") == project:
         return
     print(f"Installing into {ENVIRONMENT.name} ...", file=sys.stderr)
@@ -38,7 +39,9 @@ def install(*groups: str) -> None:
         venv.create(ENVIRONMENT, with_pip=True)
     run("python", "-m", "pip", "install", "--quiet", "--disable-pip-version-check", "pip>=25.1")
     config = tomllib.loads(project)["project"]
-    extras = config["optional-dependencies"] if groups else {}
+    extras = {
+        name: lines for name, lines in config["optional-dependencies"].items() if groups or name == extra
+    }
     wanted = [f".[{','.join(extras)}]" if extras else ".", *(f"--group={group}" for group in groups)]
     if LOWEST:
         declared = [*config["dependencies"], *(line for lines in extras.values() for line in lines)]
@@ -51,6 +54,9 @@ def main(command: str = "", *arguments: str) -> None:
     if command == "demo":
         install()
         run("python", "examples/support_desk.py")
+    elif command == "console":
+        install(extra="console")
+        run("python", "examples/console_demo", *arguments)
     elif command == "test":
         install("test")
         run("pytest", "--numprocesses=auto", "--maxprocesses=4", *arguments)

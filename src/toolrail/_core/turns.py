@@ -161,7 +161,7 @@ class Turns:
             progress.reply, progress.calls = reply, calls
         results = await self._watched(progress).run(calls, True, begun)
         for call, result in zip(calls, results, strict=True):
-            if not has_ids and call.is_replay and result.reused:
+            if not written.id and call.is_replay and result.reused:
                 result.text, result.notice = (
                     f"{_SAME_REPLY} {result.text}",
                     f"{_SAME_REPLY} {result.notice}".strip(),

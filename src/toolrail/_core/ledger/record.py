@@ -231,7 +231,7 @@ class Record:
             raise StoreError(f"The record {row.id} in the store is damaged.") from error
         if version != FORMAT_VERSION:
             raise StoreError(f"A record in the store has format {version}. Upgrade toolrail to read it.")
-        return cls(**fields).changed(due=row.due)  # a renewed lease changes only the column
+        return cls(**fields).changed(version=row.version, due=row.due)  # the store's own columns
 
 
 def _topic(record: Record, action: str, state: State) -> str | None:
