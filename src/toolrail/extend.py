@@ -6,8 +6,8 @@ A *front* turns some protocol into `ToolCall`s and decisions, through `Front`. A
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from toolrail._arguments.json_input import Unreadable, read_json
-from toolrail._core.caller import Caller, Tenant, context_entries
+from toolrail._arguments.json_input import Unreadable, find_rounded, read_json
+from toolrail._core.caller import Caller, Tenant, context_entries, why_stateful
 from toolrail._core.catalog import Catalog
 from toolrail._core.digests import Canonical, digest
 from toolrail._core.failures import ResultLost, logger
@@ -25,9 +25,10 @@ from toolrail._runtime.clock import now
 from toolrail._runtime.jobs import Signal
 from toolrail._runtime.on_loop import ASYNC
 from toolrail._runtime.runtime import Runtime
-from toolrail._runtime.standard_streams import reserve_stdin, reserve_stdout
+from toolrail._runtime.standard_streams import discard_stdout, reserve_stdin, reserve_stdout
 from toolrail._schema.json_tree import subschemas
 from toolrail._tools.option_checks import near_name_hint, one_or_many
+from toolrail.providers import read_reply
 from toolrail.providers._base import SEARCH_TOOL
 from toolrail.providers._media import (
     MEGABYTE,
@@ -39,6 +40,7 @@ from toolrail.providers._media import (
     family,
     file_name,
 )
+from toolrail.providers._wire import close_arguments
 from toolrail.stores import ANY, CallQuery, CallRow, CallWrite, Charge, Store, open_store
 
 __all__ = [
@@ -75,14 +77,17 @@ __all__ = [
     "base64_of",
     "checker_for",
     "clip",
+    "close_arguments",
     "context_entries",
     "data_url",
     "describe",
     "digest",
+    "discard_stdout",
     "escaped",
     "export_history",
     "family",
     "file_name",
+    "find_rounded",
     "hearing_progress",
     "idempotency_key_of",
     "is_visible",
@@ -97,6 +102,7 @@ __all__ = [
     "pause_of",
     "printable",
     "read_json",
+    "read_reply",
     "record_as_json",
     "render",
     "reserve_stdin",
@@ -105,6 +111,7 @@ __all__ = [
     "subschemas",
     "to_plain",
     "whole_history",
+    "why_stateful",
 ]
 
 

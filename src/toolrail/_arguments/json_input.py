@@ -42,6 +42,13 @@ def read_json(text: str) -> Any:
     return _decode(text, strict=True)
 
 
+def find_rounded(text: str) -> str | None:
+    """The first number in valid JSON text that a float would round, as it is written."""
+    numbers: list[str] = []
+    json.loads(text, parse_float=numbers.append)
+    return next((digits for digits in numbers if isinstance(_number(digits), WrittenFloat)), None)
+
+
 def read_leniently(text: str) -> tuple[Any, list[str]]:
     """Parse text that may be almost JSON, and say what was mended. It never completes what was cut off."""
     repairs = []

@@ -42,7 +42,10 @@ def target_options(command: Command) -> Command:
 store_option = click.option(
     "--store",
     metavar="URL",
-    help="Keep approvals and budgets here, not in the executor's own store: sqlite:///tools.db, redis://...",
+    help="Use this store, not the executor's own: sqlite:///tools.db, postgresql://..., redis://...",
+)
+tenant_option = click.option(
+    "--tenant", metavar="NAME", help="The tenant that the calls belong to, if the executor names none."
 )
 
 
@@ -55,14 +58,27 @@ def import_tools(target: str) -> Any:
     return found.executor
 
 
-def load_executor(target: str, include: Sequence[str] = (), store: str | None = None) -> "Executor":
+def load_executor(
+    target: str, include: Sequence[str] = (), store: str | None = None, tenant: str | None = None
+) -> "Executor":
     """The target's own executor, or one with the default settings."""
-    from toolrail._core.executor import Executor
+    from toolrail import Executor, ToolDefinitionError
 
     found = import_tools(target)
-    if isinstance(found, Executor) and not include:
-        return found if store is None else found.replace(store=store)
-    return Executor(registry_of(found, target, include), store=store)
+    given: dict[str, Any] = {k: v for k, v in (("store", store), ("tenant", tenant)) if v is not None}
+    is_own = isinstance(found, Executor) and not include
+    # Its tools would act for one tenant while the calls were recorded under another.
+    if is_own and tenant is not None and found.tenant not in (None, tenant):
+        source = "reads it from --user or --state" if callable(found.tenant) else f"names {found.tenant!r}"
+        raise Mistake(f"--tenant cannot replace the tenant of {target}, which {source}.")
+    try:
+        if is_own:
+            return found.replace(**given) if given else found  # type: ignore[no-any-return]
+        return Executor(registry_of(found, target, include), **given)
+    except ToolDefinitionError as error:
+        if "Executor(tenant=" not in str(error) or tenant is not None:
+            raise
+        raise Mistake(f"{error}\nOn the command line, give --tenant NAME.") from error
 
 
 def registry_of(found: object, target: str, include: Sequence[str]) -> "Registry":

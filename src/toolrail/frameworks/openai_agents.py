@@ -30,6 +30,7 @@ from toolrail.extend import (
     digest,
     family,
     file_name,
+    find_rounded,
     logger,
     needs_extra,
     read_json,
@@ -182,15 +183,14 @@ class _Export:
 
     def _as_the_sdk_read(self, text: str) -> str | dict[str, Any]:
         """The call was recorded from the SDK's reading of its text, which rounds and drops repeated keys."""
-        numbers: list[str] = []
         try:
-            json.loads(text, parse_float=numbers.append)
+            arguments = json.loads(text)
         except ValueError:  # what the SDK cannot read was recorded as text
             return text
-        arguments, parser = json.loads(text), self._spec.parser
+        parser = self._spec.parser
         with suppress(Unreadable):
             read_json(text)
-            if all(str(read_json(number)) == str(float(number)) for number in numbers):
+            if find_rounded(text) is None:
                 return arguments if isinstance(arguments, dict) else text
         if parser.parse(text)[0] != parser.parse(arguments)[0]:
             raise InvalidArguments(
