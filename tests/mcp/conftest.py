@@ -2,8 +2,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from tests.mcp.serving import HANDSHAKE, MODERN, running
-from toolrail.mcp import ToolServer
+from tests.mcp.serving import HANDSHAKE, MODERN, app_of, running
 
 
 @pytest.fixture(params=[MODERN, HANDSHAKE])
@@ -16,7 +15,7 @@ def serve():
     """Starts servers, and gives their URLs."""
 
     def start(tools, http=None, **options):
-        return stack.enter_context(running(ToolServer(tools, **options).http_app(**http or {})))
+        return stack.enter_context(running(app_of(tools, http, **options)))
 
     with ExitStack() as stack:
         yield start

@@ -1,5 +1,6 @@
 """Real servers on loopback, and a client that shows the wire."""
 
+import asyncio
 import json
 import os
 import socket
@@ -17,12 +18,21 @@ from mcp.types import ElicitResult
 
 from tests.probes import eventually
 from tests.redis_server import free_port
+from toolrail.mcp import ToolServer
 
 HERE = Path(__file__).parent
 MODERN, HANDSHAKE = "2026-07-28", "2025-11-25"
 TOKENS = {"ann": "ann-0123456789abcdef", "bob": "bob-0123456789abcdef"}
 TOOLRAIL = [sys.executable, "-c", "from toolrail._cli import main; main()"]
 YES = {"action": "accept", "content": {"approve": True}}
+
+
+def app_of(tools, http=None, direct=True, **options):
+    """Without `direct`, the SDK answers every request."""
+    app = ToolServer(tools, **options).http_app(**http or {})
+    if not direct:
+        app._direct.try_to_answer = lambda *_: asyncio.sleep(0, False)
+    return app
 
 
 def is_listening(port):
@@ -141,10 +151,10 @@ def text_of(result):
 class Session:
     """A handshake session, request by request."""
 
-    def __init__(self, url, user=None):
-        self.url, self.headers = url, {"mcp-protocol-version": HANDSHAKE, **bearer(user)}
+    def __init__(self, url, user=None, revision=HANDSHAKE):
+        self.url, self.headers = url, {"mcp-protocol-version": revision, **bearer(user)}
         hello = {
-            "protocolVersion": HANDSHAKE,
+            "protocolVersion": revision,
             "capabilities": {},
             "clientInfo": {"name": "t", "version": "1"},
         }

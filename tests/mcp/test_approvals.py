@@ -210,7 +210,7 @@ async def test_a_state_that_the_client_makes_up_gains_it_nothing(serve, registry
 
     def forged(tool, owner, user):
         approval_id = call(url, tool, user=owner)["result"]["_meta"]["toolrail/approvalId"]
-        state = Shown(approval_id, "pending", "1").to_state(Exchange(tool, {}, Caller(user)))
+        state = Shown(approval_id, "pending", "1").to_state(Exchange(tool, {}, Caller(user), HANDSHAKE, {}))
         return call(url, tool, {}, user, True, requestState=state, inputResponses={"approval": YES})
 
     assert forged("pay", "ann", "ann")["result"]["_meta"]["toolrail/status"] == "pending"

@@ -1,13 +1,19 @@
 """Identity, runs and the context hook."""
 
 import asyncio
+from types import SimpleNamespace
 
 import pytest
+from mcp import Client
 from mcp.server.auth.provider import AccessToken
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 from tests.mcp.serving import TOKENS, call, connected, post, text_of
-from toolrail import Budget, CallDenied, Executor, OutcomeUnknown, ToolContext
+from toolrail import Budget, CallDenied, Executor, OutcomeUnknown, ToolCall, ToolContext
 from toolrail.mcp import ToolServer
+from toolrail.mcp._server import sdk_server
 
 
 @pytest.fixture
@@ -133,3 +139,62 @@ def test_a_hook_that_fails_serves_nothing(serve, registry, whoami):
     assert call(url, "whoami", user="ann")["error"]["message"] == "Your plan has ended."
     for crashed in call(url, "whoami", user="bob"), post(url, "tools/list", {}, "bob").json():
         assert crashed["error"]["code"] == -32603 and "hunter2" not in str(crashed)
+
+
+class Organisations:
+    """One application's tokens, each for another organisation."""
+
+    async def verify_token(self, token):
+        return AccessToken(token=token, client_id="app", scopes=[], claims={"org": token[:3]})
+
+
+@pytest.mark.parametrize("entry", [str, lambda org: SimpleNamespace(org=org)], ids=["data", "a new object"])
+def test_with_no_tenant_named_callers_whose_contexts_differ_share_no_run(serve, registry, entry):
+    registry.wrap(lambda: 1, name="one")
+    url = serve(
+        Executor(registry, budget=Budget(calls=1, window=3600)),
+        {"token_verifier": Organisations()},
+        context=lambda caller: ToolContext(state={"tenant": entry(caller.token.claims["org"])}),
+    )
+    assert [call(url, "one", user=u)["result"]["isError"] for u in ("ann", "bob", "ann")] == [
+        False,
+        False,
+        True,
+    ]
+
+
+def test_what_the_hook_vouches_for_is_trusted(serve, registry):
+    registry.wrap(lambda to: "sent", name="mail", destinations="to")
+    url = serve(
+        registry, context=lambda caller: ToolContext(user="ann", trusted=["Write to bob@example.com"])
+    )
+    assert text_of(call(url, "mail", {"to": "bob@example.com"})) == "sent"
+    assert call(url, "mail", {"to": "eve@example.com"})["result"]["_meta"]["toolrail/status"] == "denied"
+
+
+async def test_a_call_left_by_an_earlier_process_can_be_collected(registry, sqlite_url):
+    registry.wrap(lambda: "paid", name="pay", require_approval=True)
+    executor = Executor(registry, store=sqlite_url)
+    async with Client(sdk_server(ToolServer(executor)._service)) as client:
+        ours = (await client.call_tool("pay")).meta["toolrail/approvalId"]
+    theirs = (await executor.call(ToolCall("pay"), ToolContext("a chat elsewhere"))).approval_id
+    async with Client(sdk_server(ToolServer(executor)._service)) as client:
+        for approval_id, is_paid in (ours, True), (theirs, False):
+            await executor.approve(approval_id)
+            assert (
+                text_of(await client.call_tool("resume_call", {"approval_id": approval_id})) == "paid"
+            ) == is_paid
+
+
+async def test_a_call_has_one_span_in_the_client_s_trace_and_no_user_s_name(serve, registry, whoami, era):
+    provider, exporter = TracerProvider(), InMemorySpanExporter()
+    provider.add_span_processor(SimpleSpanProcessor(exporter))
+    url = serve(Executor(registry, tracing=provider), {"tokens": TOKENS})
+    async with connected(url, era, "ann") as client:
+        for _ in range(2):  # a session's first call goes through the SDK
+            await client.call_tool("whoami", meta={"traceparent": f"00-{7:032x}-{9:016x}-01"})
+    spans = exporter.get_finished_spans()
+    assert [(s.name, s.context.trace_id, s.parent.span_id) for s in spans] == [
+        ("execute_tool whoami", 7, 9)
+    ] * 2
+    assert "ann" not in str(dict(spans[0].attributes))

@@ -119,7 +119,9 @@ def test_a_server_is_started_again_only_when_it_is_dead_or_stuck(registry, tmp_p
         assert executor.run_sync("pid") == first
 
         os.kill(first, signal.SIGKILL)
-        eventually(lambda: not client._link._current.is_open)  # a call sent before that is rightly unknown
+        eventually(
+            lambda: not client._link._current[None].is_open
+        )  # a call sent before that is rightly unknown
         second = executor.run_sync("pid")
 
         monkeypatch.setattr(_link, "PROBE_SECONDS", 0.1)

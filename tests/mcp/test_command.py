@@ -104,6 +104,6 @@ async def test_approval_cancellation_and_budgets_over_stdio(era, tmp_path):
     ],
 )
 def test_mistakes_are_named(options, cause, monkeypatch):
-    monkeypatch.setattr("uvicorn.run", lambda *_, **__: pytest.fail("it would have listened"))
+    monkeypatch.setattr("uvicorn.Server.run", lambda *_, **__: pytest.fail("it would have listened"))
     result = CliRunner().invoke(main, ["serve", "textwrap:dedent", *options.split()])
     assert result.exit_code == 2 and cause in result.output and "by-mistake" not in result.output

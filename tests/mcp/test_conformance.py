@@ -3,8 +3,10 @@
 import json
 import os
 import re
+import shlex
 import shutil
 import subprocess
+import sys
 import tempfile
 from fnmatch import fnmatch
 from pathlib import Path
@@ -105,3 +107,41 @@ def test_every_scenario_that_applies_passes(suite, serve, era, tmp_path):
         and not is_listed(check["id"], CHECKS_NOT_APPLICABLE)
     ]
     assert shortfalls == []
+
+
+# Left out: OAuth (auth/*), which is the work of the `auth=` that is passed in; the extensions; and
+# json-schema-2020-12-preservation, as toolrail normalises each schema for the providers.
+CLIENT_SCENARIOS = [
+    ("initialize", HANDSHAKE),
+    ("tools_call", HANDSHAKE),
+    ("tools_call", MODERN),
+    ("elicitation-sep1034-client-defaults", HANDSHAKE),
+    ("sse-retry", HANDSHAKE),
+    ("request-metadata", MODERN),
+    ("sep-2322-client-request-state", MODERN),
+    ("http-standard-headers", MODERN),
+    ("http-custom-headers", MODERN),
+    ("http-invalid-tool-headers", MODERN),
+    ("json-schema-ref-no-deref", MODERN),
+]
+
+
+@pytest.mark.parametrize(("scenario", "revision"), CLIENT_SCENARIOS)
+def test_the_client_passes(suite, scenario, revision, tmp_path):
+    client = shlex.join([sys.executable, str(HERE / "conformance_client.py")])
+    options = [
+        "--scenario",
+        scenario,
+        "--spec-version",
+        revision,
+        "--output-dir",
+        tmp_path,
+        "--timeout",
+        "90000",
+    ]
+    output = subprocess.run([*suite, "client", "--command", client, *options], capture_output=True, text=True)
+    [report] = tmp_path.glob("*/checks.json")
+    checks = json.loads(report.read_text())
+    shortfalls = [(c["id"], c.get("errorMessage")) for c in checks if c["status"] in ("FAILURE", "WARNING")]
+    assert shortfalls == [], [file.read_text()[-2000:] for file in report.parent.glob("std*.txt")]
+    assert any(check["status"] == "SUCCESS" for check in checks), output.stderr[-2000:]

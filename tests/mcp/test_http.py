@@ -11,7 +11,6 @@ import pytest
 import uvicorn
 from mcp.server.auth.provider import AccessToken
 from mcp.server.auth.settings import AuthSettings
-from opentelemetry.sdk.trace import TracerProvider
 from starlette.applications import Starlette
 from starlette.routing import Mount, Route
 
@@ -19,6 +18,7 @@ from tests.mcp.serving import (
     MODERN,
     TOKENS,
     Session,
+    app_of,
     bearer,
     call,
     connected,
@@ -29,9 +29,11 @@ from tests.mcp.serving import (
     send,
     text_of,
 )
-from toolrail import Executor, Media, ToolContext, ToolDefinitionError
+from toolrail import Media, ToolContext, ToolDefinitionError
 from toolrail.mcp import ToolServer
+from toolrail.mcp._server import running as running_calls
 from toolrail.mcp._server.http import reply as _http_reply
+from toolrail.mcp._server.http import session_limit
 
 ECHO = {"name": "echo", "arguments": {"value": 1}}
 ROUTING = {"mcp-protocol-version": MODERN, "mcp-method": "tools/call", "mcp-name": "echo"}
@@ -119,7 +121,7 @@ async def test_a_mounted_app_without_authentication_serves_only_loopback(registr
     ],
 )
 def test_unsafe_or_mistaken_settings_never_listen(registry, monkeypatch, options, cause):
-    monkeypatch.setattr(uvicorn, "run", lambda *_, **__: pytest.fail("it would have listened"))
+    monkeypatch.setattr(uvicorn.Server, "run", lambda *_, **__: pytest.fail("it would have listened"))
     with pytest.raises(ToolDefinitionError, match=cause):
         ToolServer(registry).run_http(**options)
 
@@ -137,7 +139,7 @@ def test_the_direct_path_answers_just_as_the_sdk_does(serve, registry):
     registry.wrap(lambda: [Media(b"1", "image/png"), Media(b"2", "text/csv")], name="files")
     registry.wrap(lambda: 1, name="gated", require_approval=True)
     direct = serve(registry, page_size=2)
-    through_sdk = serve(Executor(registry, tracing=TracerProvider()), page_size=2)
+    through_sdk = serve(registry, page_size=2, direct=False)
     requests = [
         *(("tools/list", params) for params in ({}, {"cursor": "gated"}, {"cursor": "?"}, {"cursor": 1})),
         *(("tools/call", {"name": name}) for name in ("files", "gated", "echo", "missing")),
@@ -236,8 +238,8 @@ def test_a_silent_call_is_kept_alive(serve, registry, slow):
         assert '"text":"late"' in "".join(lines)
 
 
-@pytest.mark.parametrize("tracing", [None, TracerProvider()], ids=["direct", "through the SDK"])
-def test_a_server_that_stops_lets_cancelled_tools_clean_up(registry, tracing):
+@pytest.mark.parametrize("direct", [True, False], ids=["direct", "through the SDK"])
+def test_a_server_that_stops_lets_cancelled_tools_clean_up(registry, direct):
     started, cleaned = threading.Event(), threading.Event()
 
     @registry.tool
@@ -249,7 +251,7 @@ def test_a_server_that_stops_lets_cancelled_tools_clean_up(registry, tracing):
             await asyncio.sleep(0.05)
             cleaned.set()
 
-    app = ToolServer(Executor(registry, tracing=tracing)).http_app()
+    app = app_of(registry, direct=direct)
     with ThreadPoolExecutor() as pool, running(app) as url:
         pool.submit(call, url, "wait")
         assert started.wait(30)
@@ -258,3 +260,36 @@ def test_a_server_that_stops_lets_cancelled_tools_clean_up(registry, tracing):
 
 def test_an_oversized_request_is_refused(serve, registry):
     assert send(serve(registry), b" " * (4 * 2**20 + 1), ROUTING).status_code == 413
+
+
+@pytest.mark.parametrize("direct", [True, False], ids=["direct", "through the SDK"])
+def test_a_stuck_call_whose_client_has_left_gives_way_to_the_next(serve, registry, direct, monkeypatch):
+    monkeypatch.setattr(running_calls, "ORPHAN_SECONDS", 0.05)
+    started = threading.Event()
+    registry.wrap(lambda: started.set() or asyncio.Event().wait(), name="fetch")
+    url = serve(registry, {"tokens": TOKENS}, direct=direct)
+    gone = Session(url, "ann")
+    gone.post("tools/list", {})
+    with pytest.raises(httpx2.TimeoutException):
+        gone.post("tools/call", {"name": "fetch"}, timeout=0.5)
+    assert started.wait(20)
+    later = Session(url, "ann")
+    assert not messages_in(later.post("tools/call", ECHO))[-1]["result"]["isError"]
+    assert "not run again" in text_of(messages_in(later.post("tools/call", {"name": "fetch"}))[-1])
+
+
+def test_one_user_s_sessions_cannot_crowd_out_another_s(serve, registry, monkeypatch):
+    monkeypatch.setattr(session_limit, "MAX_SESSIONS", 4)
+    url = serve(registry, {"tokens": TOKENS})
+    sessions = [Session(url, user) for user in ("bob", *["ann"] * 5, "bob")]
+    assert [each.post("ping", {}).status_code for each in sessions] == [200, 404, 404, 404, 200, 200, 200]
+
+
+def test_the_oldest_revision_gets_audio_as_a_resource(serve, registry):
+    registry.wrap(lambda: Media(b"1", "audio/wav"), name="sound")
+    url = serve(registry)
+    for revision, kind in ("2024-11-05", "resource"), ("2025-03-26", "audio"):
+        session = Session(url, revision=revision)
+        for _ in range(2):  # through the SDK, and then directly
+            [_, block] = messages_in(session.post("tools/call", {"name": "sound"}))[-1]["result"]["content"]
+            assert block["type"] == kind

@@ -5,6 +5,7 @@ import base64
 import datetime
 import re
 import threading
+from dataclasses import dataclass
 from typing import Literal
 
 import pytest
@@ -205,7 +206,7 @@ async def test_progress_increases_and_arrives_while_the_tool_runs(serve, registr
 async def test_cancelling_stops_the_tool_and_lets_it_clean_up(serve, registry, era):
     started, cleaned = threading.Event(), threading.Event()
 
-    @registry.tool
+    @registry.tool(idempotent=True)  # or the second call would not run, as the first may have
     async def wait():
         started.set()
         try:
@@ -229,3 +230,30 @@ async def test_cancelling_stops_the_tool_and_lets_it_clean_up(serve, registry, e
 def test_bad_options_are_refused_at_once(registry, options):
     with pytest.raises(ToolDefinitionError, match=next(iter(options))):
         ToolServer(registry, **options)
+
+
+@dataclass
+class Scan:
+    page: Media
+
+
+PNG = Media(b"png", "image/png")
+
+
+@pytest.mark.parametrize(
+    ("annotation", "value"),
+    [
+        (Media, PNG),
+        (list[Media], [PNG]),
+        (tuple[str, Media], ("a", PNG)),
+        (Media | None, PNG),
+        (Scan, Scan(PNG)),
+    ],
+)
+def test_a_tool_that_is_declared_to_give_media_succeeds(serve, registry, annotation, value):
+    @registry.tool
+    def scan() -> annotation:
+        return value
+
+    result = call(serve(registry), "scan")["result"]
+    assert not result["isError"] and result["content"][1]["type"] == "image"

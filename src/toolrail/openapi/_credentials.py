@@ -1,75 +1,23 @@
 """The developer's `headers=` and `auth=`: where they go in a request, and how they stay out of text."""
 
 import base64
-import inspect
-import json
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
 from typing import Any
-from urllib.parse import quote
 
 from toolrail._data.context import ToolContext
 from toolrail._data.errors import ToolDefinitionError
 from toolrail._schema.credentials import CREDENTIAL_NAMES
+from toolrail._tools.grants import HEADER_NAME, SECRET_HEADER, Grant, fixed_part, is_function, supplied
 from toolrail._tools.option_checks import near_name_hint
 from toolrail.openapi._document import Document, listing, mapping
 from toolrail.openapi._styles import fits_header
 
-HEADER_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
-HIDDEN = "[hidden]"
-
-# Shorter values are also ordinary words and numbers, and a reply's data must not be spoilt.
-_SHORTEST_IN_DATA = 8
-_SHORTEST_IN_ERRORS = 4
-_SECRET_HEADER = re.compile(r"auth|cookie|credential|key|passw|secret|session|signature|token", re.IGNORECASE)
 _CREDENTIAL_NAME = re.compile(f"(x[-_])?({'|'.join(CREDENTIAL_NAMES).replace('_', '[-_]?')})", re.IGNORECASE)
 _BEARER = {"type": "http", "scheme": "bearer"}
 
 Requirements = tuple[tuple[str, ...], ...]
 """The sets of security schemes that an operation accepts. Any one set is enough."""
-
-
-@dataclass(slots=True, repr=False)
-class Grant:
-    """What is added to one request."""
-
-    headers: dict[str, str] = field(default_factory=dict)
-    """By lower-case name."""
-    query: dict[str, str] = field(default_factory=dict)
-    cookies: dict[str, str] = field(default_factory=dict)
-    flow: Any = None
-    """An `httpx2.Auth`."""
-    secrets: list[str] = field(default_factory=list)
-    private: list[str] = field(default_factory=list)
-    """Other values, which are kept out of errors but may be in data, as a tenant's id is."""
-
-    def note_header(self, name: str, value: str, is_secret: bool) -> None:
-        if name == "cookie":
-            self.secrets += [cookie.partition("=")[2].strip() for cookie in value.split(";")]
-        elif is_secret:
-            self.secrets += value.split(maxsplit=1)[1:] or [value]  # without a word such as "Bearer"
-        else:
-            self.private.append(value)
-
-    def mask_data(self, text: str) -> str:
-        return _masked(text, self.secrets, _SHORTEST_IN_DATA)
-
-    def mask_error(self, text: str) -> str:
-        return _masked(text, (*self.secrets, *self.private), _SHORTEST_IN_ERRORS)
-
-
-def _masked(text: str, secrets: Iterable[str], shortest: int) -> str:
-    for secret in sorted(secrets, key=len, reverse=True):
-        if len(secret) < shortest:
-            break
-        in_json = json.dumps(secret)[1:-1]
-        for spelling in {secret, in_json, in_json.replace("/", "\\/"), quote(secret, safe="")}:
-            if len(secret) >= _SHORTEST_IN_DATA:
-                text = text.replace(spelling, HIDDEN)
-            elif spelling in text:
-                text = re.sub(rf"(?<![^\W_]){re.escape(spelling)}(?![^\W_])", HIDDEN, text)
-    return text
 
 
 def is_credential(name: str) -> bool:
@@ -91,7 +39,7 @@ class Credentials:
         """The place and the lower-case name of each API key."""
         self.are_given = bool(headers or auth)
         self.need_context = any(
-            _is_function(each) or (isinstance(each, dict) and any(map(_is_function, each.values())))
+            is_function(each) or (isinstance(each, dict) and any(map(is_function, each.values())))
             for each in (self._headers, self._auth)
         )
         self._named_headers = (
@@ -132,17 +80,15 @@ class Credentials:
 
     def fixed(self, requirements: Requirements | None) -> Grant:
         """The credentials that need no context."""
-        return self._grant(_fixed_part(self._headers), _fixed_part(self._auth), requirements)
+        return self._grant(fixed_part(self._headers), fixed_part(self._auth), requirements)
 
     def fixed_headers(self) -> dict[str, str]:
         """For fetching the document, before its security schemes are known."""
         auth = self._auth if isinstance(self._auth, str | tuple) else None
-        return self._grant(_fixed_part(self._headers), auth, None).headers
+        return self._grant(fixed_part(self._headers), auth, None).headers
 
     async def of(self, ctx: ToolContext, requirements: Requirements | None) -> Grant:
-        return self._grant(
-            await _supplied(self._headers, ctx), await _supplied(self._auth, ctx), requirements
-        )
+        return self._grant(await supplied(self._headers, ctx), await supplied(self._auth, ctx), requirements)
 
     def _grant(self, headers: Any, auth: Any, requirements: Requirements | None) -> Grant:
         grant = Grant()
@@ -222,7 +168,7 @@ class Credentials:
             raise ToolDefinitionError("a header's name must be letters, digits and hyphens.")
         name = name.lower()
         text = grant.headers[name] = _text(value, f"header {name!r}")
-        grant.note_header(name, text, ("header", name) in self._keys or bool(_SECRET_HEADER.search(name)))
+        grant.note_header(name, text, ("header", name) in self._keys or bool(SECRET_HEADER.search(name)))
 
 
 def _is_basic(scheme: Mapping[str, Any]) -> bool:
@@ -237,22 +183,3 @@ def _text(value: Any, what: str) -> str:
     if not fits_header(text := value.strip()):
         raise ToolDefinitionError(f"{what} cannot contain a line break or another control character.")
     return text
-
-
-def _is_function(value: Any) -> bool:
-    return callable(value) and not hasattr(value, "async_auth_flow")
-
-
-def _fixed_part(given: Any) -> Any:
-    if isinstance(given, dict):
-        return {name: _fixed_part(value) for name, value in given.items()}
-    return None if _is_function(given) else given
-
-
-async def _supplied(given: Any, ctx: ToolContext) -> Any:
-    if isinstance(given, dict):
-        return {name: await _supplied(value, ctx) for name, value in given.items()}
-    if not _is_function(given):
-        return given
-    value = given(ctx)
-    return await value if inspect.isawaitable(value) else value

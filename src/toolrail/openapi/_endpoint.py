@@ -16,7 +16,8 @@ from toolrail._signature.declared import read_schema
 from toolrail._signature.docstrings import Docstring
 from toolrail._signature.interface import Interface, Kind, Param
 from toolrail._signature.scopes import Scope
-from toolrail.openapi._credentials import Credentials, Grant, Requirements
+from toolrail._tools.grants import Grant
+from toolrail.openapi._credentials import Credentials, Requirements
 from toolrail.openapi._exchange import Exchange
 from toolrail.openapi._layout import PLACEHOLDER, Layout
 from toolrail.openapi._servers import origin_of

@@ -17,7 +17,7 @@ from toolrail._data.http_outcomes import (
     status_may_have_run,
 )
 from toolrail._data.media import Media
-from toolrail.openapi._credentials import Grant
+from toolrail._tools.grants import Grant
 from toolrail.openapi._media_types import BINARY, JSON, essence, kind_of
 from toolrail.openapi._transports import ReplyTooLarge
 

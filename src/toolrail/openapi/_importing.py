@@ -13,10 +13,11 @@ from toolrail._data.errors import InvalidArguments, ToolDefinitionError, ToolErr
 from toolrail._data.http_outcomes import TransientError
 from toolrail._signature.interface import Interface
 from toolrail._tools.building import build_raw_spec, spec_from
+from toolrail._tools.grants import HEADER_NAME
 from toolrail._tools.groups import WITHHOLDING, GroupOptions, ImportedTools
 from toolrail._tools.option_checks import naming_errors, near_name_hint, one_or_many
 from toolrail._tools.spec import ToolSpec
-from toolrail.openapi._credentials import HEADER_NAME, Credentials
+from toolrail.openapi._credentials import Credentials
 from toolrail.openapi._document import is_app, load
 from toolrail.openapi._endpoint import Endpoint
 from toolrail.openapi._layout import Layout, OperationReader

@@ -7,10 +7,11 @@ from typing import Any
 
 from toolrail._data.errors import ToolDefinitionError
 from toolrail._schema.json_tree import types_of
+from toolrail._tools.grants import HEADER_NAME
 from toolrail._tools.option_checks import one_or_many
 from toolrail.openapi import _swagger
 from toolrail.openapi._bodies import FILE_HINT, FILE_SCHEMA, Body
-from toolrail.openapi._credentials import HEADER_NAME, Credentials, is_credential
+from toolrail.openapi._credentials import Credentials, is_credential
 from toolrail.openapi._document import Document, listing, mapping
 from toolrail.openapi._media_types import BINARY, FORM, JSON, MULTIPART, TEXT, best_of, concrete, kind_of
 from toolrail.openapi._operations import Operation

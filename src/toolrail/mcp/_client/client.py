@@ -4,29 +4,31 @@ import asyncio
 import atexit
 import os
 import threading
-from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
+from collections.abc import Callable, Coroutine, Hashable, Iterable, Mapping, Sequence
 from concurrent.futures import Future
-from contextvars import Context, copy_context
+from contextvars import copy_context
 from functools import partial
 from typing import Any, Self, TypeVar, Unpack
 from weakref import WeakSet
 
-import httpx2
-from mcp.types import CallToolResult
+from mcp.types import ElicitRequestParams, ElicitResult
 from pydantic_core import to_jsonable_python
 
-from toolrail import ToolContext, ToolDefinitionError
+from toolrail import Registry, SharedOptions, ToolContext, ToolDefinitionError, ToolOptions
 from toolrail._runtime.forks import after_fork
-from toolrail._runtime.jobs import Job
-from toolrail._runtime.threads import start_job
-from toolrail._tools.options import SharedOptions, ToolOptions
-from toolrail._tools.registry import Registry
-from toolrail._tools.spec import ToolSpec
-from toolrail.mcp._client.importing import specs_of
-from toolrail.mcp._client.link import Link
+from toolrail._tools.grants import Grant
+from toolrail._tools.groups import ImportedTools
+from toolrail.extend import ASYNC, BLOCKING, logger, run_blocking
+from toolrail.mcp._client.connection import Elicit
+from toolrail.mcp._client.credentials import Credentials, Login, revealed
+from toolrail.mcp._client.importing import Endpoint, Import
+from toolrail.mcp._client.link import Link, Request
+from toolrail.mcp._client.listing import RemoteTools
+from toolrail.mcp._client.results import output_of
 from toolrail.mcp._client.transports import Path, Transport, over_http, over_stdio
 
 T = TypeVar("T")
+Values = Mapping[str, Any] | Callable[[ToolContext], Any]
 
 
 class MCPClient:
@@ -34,30 +36,41 @@ class MCPClient:
 
     It connects on first use, and again after the server has died. Its tools work from any thread and
     any event loop, until `close`.
+
+    `env`, `headers` and `auth` are fixed, or functions of the `ToolContext`; each user then has a connection
+    of their own. `on_elicit(params, ctx)` answers the server's questions: with a dict to accept, or None.
     """
 
     def __init__(
         self,
         server: str | Sequence[Path],
         *,
-        env: Mapping[str, str] | None = None,
+        env: Values | None = None,
         cwd: Path | None = None,
-        headers: Mapping[str, str] | None = None,
-        auth: httpx2.Auth | None = None,
+        headers: Values | None = None,
+        auth: Any = None,
+        on_elicit: Callable[[ElicitRequestParams, ToolContext], Any] | None = None,
         connect_timeout: float = 30,
     ) -> None:
-        self._transport: Callable[[], Transport]
+        self._transport: Callable[[Grant], Transport]
         if isinstance(server, str) and server.startswith(("http://", "https://")):
             _refuse_unused("a URL", env=env, cwd=cwd)
-            self._transport = partial(over_http, server, headers, auth, connect_timeout)
+            self._transport = partial(over_http, server, connect_timeout)
+            self._credentials = Credentials("headers", headers, auth)
         elif isinstance(server, Sequence) and not isinstance(server, str) and server:
             _refuse_unused("a command", headers=headers, auth=auth)
-            self._transport = partial(over_stdio, [os.fspath(word) for word in server], env, cwd)
+            self._transport = partial(over_stdio, [os.fspath(word) for word in server], cwd)
+            self._credentials = Credentials("env", env, None)
         else:
             raise ToolDefinitionError(
                 'MCPClient takes an http(s) URL, or a command as a list such as ["python", "server.py"].'
             )
+        if on_elicit is not None and not callable(on_elicit):
+            raise ToolDefinitionError("MCPClient: on_elicit= takes a function of (params, ctx).")
+        self._on_elicit = on_elicit
         self._connect_timeout = connect_timeout
+        self._imports: list[tuple[Hashable, Import]] = []
+        """Each with the key of the login that listed its tools."""
         self._reset()
         _clients.add(self)
 
@@ -68,14 +81,17 @@ class MCPClient:
         *,
         prefix: str = "",
         overrides: Mapping[str, ToolOptions] | None = None,
+        ctx: ToolContext | None = None,
         **options: Unpack[SharedOptions],
-    ) -> list[ToolSpec]:
-        """Add the server's tools, or those that `include` names: all of them, or none.
+    ) -> ImportedTools:
+        """Add the server's tools, or those that `include` names.
 
-        `options` apply to each, and `overrides` holds more options by the server's name for a tool.
+        `options` apply to each, and `overrides` holds more options by the server's name for a tool. A tool
+        that cannot be read is listed in the result's `skipped`. `ctx` gives the credentials for the list.
         """
-        tools = await asyncio.wrap_future(_submit(self._link.list_tools()))
-        return _added(registry, specs_of(tools, self._send, include, prefix, overrides or {}, options))
+        login = await self._credentials.of(ctx)
+        offered = await asyncio.wrap_future(_submit(self._link.list_tools(login)))
+        return self._add(login, offered, registry, include, prefix, overrides or {}, options)
 
     def import_tools_sync(
         self,
@@ -84,10 +100,12 @@ class MCPClient:
         *,
         prefix: str = "",
         overrides: Mapping[str, ToolOptions] | None = None,
+        ctx: ToolContext | None = None,
         **options: Unpack[SharedOptions],
-    ) -> list[ToolSpec]:
-        tools = _submit(self._link.list_tools()).result()
-        return _added(registry, specs_of(tools, self._send, include, prefix, overrides or {}, options))
+    ) -> ImportedTools:
+        login = run_blocking(BLOCKING.resolve(self._credentials.of(ctx)))
+        offered = _submit(self._link.list_tools(login)).result()
+        return self._add(login, offered, registry, include, prefix, overrides or {}, options)
 
     async def close(self) -> None:
         """Disconnect, and end a server that this started. Later calls of its tools give errors."""
@@ -109,26 +127,52 @@ class MCPClient:
         await self.close()
 
     def _reset(self) -> None:
-        self._link = Link(self._transport, self._connect_timeout)
+        self._link = Link(self._transport, self._connect_timeout, self._on_elicit is not None, self._follow)
 
-    async def _send(self, name: str, arguments: dict[str, Any], timeout: float | None) -> CallToolResult:
+    def _add(self, login: Login, offered: RemoteTools, *choice: Any) -> ImportedTools:
+        takes_context = self._credentials.need_context or self._on_elicit is not None
+        imported = Import(*choice, send=self._send, takes_context=takes_context)  # type: ignore[misc]
+        tools = imported.add(offered)
+        self._imports.append((login.key, imported))
+        return tools
+
+    def _follow(self, key: Hashable, offered: RemoteTools) -> None:
+        """One user's list never adds tools for the others."""
+        for own_key, imported in list(self._imports):
+            if own_key == key:
+                imported.follow(offered)
+
+    async def _send(self, endpoint: Endpoint, arguments: dict[str, Any], ctx: ToolContext | None) -> Any:
         callers = copy_context()
 
         async def on_progress(progress: float, total: float | None, message: str | None) -> None:
-            callers.run(ToolContext().progress, progress, total, message)
+            callers.run(ToolContext().progress, progress, total, message and login.grant.mask_data(message))
 
-        plain = to_jsonable_python({key: _revealed(value) for key, value in arguments.items()})
-        return await asyncio.wrap_future(_submit(self._link.call_tool(name, plain, timeout, on_progress)))
+        login, tool = await self._credentials.of(ctx), endpoint.tool
+        plain = to_jsonable_python({key: revealed(value) for key, value in arguments.items()})
+        elicit = None if ctx is None or self._on_elicit is None else _asking(self._on_elicit, ctx)
+        request = Request(tool, plain, login, endpoint.timeout, endpoint.idempotent, on_progress, elicit)
+        result = await asyncio.wrap_future(_submit(self._link.call_tool(request)))
+        return output_of(result, tool.wraps_result, login.grant)
 
 
-def _revealed(value: Any) -> Any:
-    """A fixed or injected secret is meant for the server, and would otherwise arrive as asterisks."""
-    return value.get_secret_value() if hasattr(type(value), "get_secret_value") else value
+def _asking(hook: Callable[..., Any], ctx: ToolContext) -> Elicit:
+    """The hook runs on the caller's event loop, or if it is sync, on a thread."""
+    loop = asyncio.get_running_loop()
 
+    async def ask(params: ElicitRequestParams) -> ElicitResult:
+        try:
+            work = asyncio.run_coroutine_threadsafe(ASYNC.call_slow(hook, params, ctx), loop)
+            if (answer := await asyncio.wrap_future(work)) is None:
+                return ElicitResult(action="decline")
+            fields = getattr(params, "requested_schema", {}).get("properties", {})
+            defaults = {name: field["default"] for name, field in fields.items() if "default" in field}
+            return ElicitResult(action="accept", content={**defaults, **answer} if fields else None)
+        except Exception:  # its text stays with the host
+            logger.exception("on_elicit= failed, so the server's question was not answered")
+            return ElicitResult(action="cancel")
 
-def _added(registry: Registry, specs: list[ToolSpec]) -> list[ToolSpec]:
-    registry._add_all(specs)
-    return specs
+    return ask
 
 
 def _refuse_unused(kind: str, **given: object) -> None:
@@ -148,7 +192,7 @@ def _submit(work: Coroutine[Any, Any, T]) -> Future[T]:
     with _starting:
         if not _loops:
             _loops.append(asyncio.new_event_loop())
-            start_job(Context().run(Job, _loops[0].run_forever))
+            threading.Thread(target=_loops[0].run_forever, name="toolrail-mcp", daemon=True).start()
     return asyncio.run_coroutine_threadsafe(work, _loops[0])
 
 

@@ -1,125 +1,180 @@
 """Another server's tools as specs."""
 
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
-from mcp.types import CallToolResult, Tool
-
-from toolrail import OutcomeUnknown, ToolDefinitionError
-from toolrail._tools.option_checks import (
-    check_options,
-    naming_errors,
-    near_name_hint,
-    one_or_many,
-    overlay,
-)
-from toolrail._tools.registry import Registry
-from toolrail._tools.spec import ToolSpec
-from toolrail.mcp._client.results import output_of, wraps_result
-
-Send = Callable[[str, dict[str, Any], float | None], Awaitable[CallToolResult]]
+from toolrail import Registry, ToolContext, ToolDefinitionError, ToolSpec
+from toolrail._data.http_outcomes import TransientError
+from toolrail._schema.json_tree import resolve_pointer
+from toolrail._signature.declared import read_schema
+from toolrail._signature.docstrings import Docstring
+from toolrail._signature.interface import Interface, Kind, Parameter
+from toolrail._signature.scopes import Scope
+from toolrail._tools.building import spec_from
+from toolrail._tools.groups import BY_PARAMETER, WITHHOLDING, GroupOptions, ImportedTools
+from toolrail._tools.legal_names import legal_name
+from toolrail._tools.option_checks import naming_errors, near_name_hint, one_or_many, overlay
+from toolrail.extend import logger
+from toolrail.mcp._client.listing import RemoteTool, RemoteTools
 
 DEFAULT_TIMEOUT = 60.0
 
-_WITHHOLDING = ("fixed", "inject", "hide")
-_BY_PARAMETER = (*_WITHHOLDING, "rename")
-_COMBINERS = ("allOf", "anyOf", "oneOf")
+_CONTEXT = "_toolrail_context"
 _ADMIT_MORE_NAMES = (
     *("additionalProperties", "unevaluatedProperties", "patternProperties", "$ref", "$dynamicRef"),
-    *(*_COMBINERS, "if", "dependentSchemas", "dependencies"),
+    *("allOf", "anyOf", "oneOf", "if", "dependentSchemas", "dependencies"),
 )
 
 
-def specs_of(
-    tools: Sequence[Tool],
-    send: Send,
-    include: str | Iterable[str] | None,
-    prefix: str,
-    overrides: Mapping[str, Mapping[str, Any]],
-    options: Mapping[str, Any],
-) -> list[ToolSpec]:
-    """A tool's annotations are the server's own claims, so no policy is taken from them."""
-    offered = {tool.name: tool for tool in tools}
-    chosen = offered if include is None else {name: _find(name, offered) for name in one_or_many(include)}
-    for name in overrides:
-        _find(name, chosen)
-    with naming_errors(f"{prefix}*"):
-        shared = check_options(options)
-        _check_shared(shared, list(chosen.values()))
-    built = Registry()
-    for name, tool in chosen.items():
-        with naming_errors(name):
-            own = _options_for(tool, shared, check_options(overrides.get(name, {})))
-            if own.get("remote") or own.get("isolation") == "process":
+@dataclass(slots=True)
+class Endpoint:
+    """A tool on its server, and how its calls are made."""
+
+    tool: RemoteTool
+    timeout: float | None = DEFAULT_TIMEOUT
+    idempotent: bool = False
+
+
+Send = Callable[[Endpoint, dict[str, Any], ToolContext | None], Awaitable[Any]]
+
+
+class Import:
+    """One call of `import_tools`. It lives on, to follow the server's list."""
+
+    def __init__(
+        self,
+        registry: Registry,
+        include: str | Iterable[str] | None,
+        prefix: str,
+        overrides: Mapping[str, Mapping[str, Any]],
+        options: Mapping[str, Any],
+        send: Send,
+        takes_context: bool,
+    ) -> None:
+        with naming_errors(f"{prefix}*"):
+            self._group = GroupOptions("tool", prefix, overrides, options)
+        self._registry = registry
+        self._include = None if include is None else list(one_or_many(include))
+        self._prefix = prefix
+        self._overridden = list(overrides)
+        self._send = send
+        self._takes_context = takes_context
+        self._seen: RemoteTools = {}
+        self._imported: RemoteTools = {}
+        self._names: set[str] = set()
+
+    def add(self, offered: RemoteTools) -> ImportedTools:
+        """All that can be read, or after a mistake of the developer's, none."""
+        chosen = offered if self._include is None else {name: _find(name, offered) for name in self._include}
+        for name in self._overridden:
+            _find(name, chosen)
+        tools, read = ImportedTools({}), {}
+        for name, tool in chosen.items():
+            try:
+                read[name] = self._read(tool)
+            except ToolDefinitionError as error:
+                if self._include is not None or name in self._overridden or self._registry.strict:
+                    raise ToolDefinitionError(f"Tool {name!r}: {error}") from None
+                tools.skipped[name] = str(error)
+                logger.warning("The MCP tool %.80r is skipped: %s", name, error)
+        with naming_errors(f"{self._prefix}*"):
+            self._group.check_parameters([interface for interface, _ in read.values()])
+        tools += [self._build(*parts) for parts in read.values()]
+        self._registry._add_all(tools)
+        self._seen, self._imported = offered, {name: offered[name] for name in read}
+        return tools
+
+    def follow(self, offered: RemoteTools) -> None:
+        """Add new tools, if all were asked for, and report every other change."""
+        seen, self._seen = self._seen, offered
+        for name in {**seen, **offered}:
+            now, imported = offered.get(name), self._imported.get(name)
+            if now == seen.get(name) or now == imported:
+                continue
+            if imported is not None:
+                logger.warning("The MCP tool %.80r %s", name, _change(imported, now))
+            elif now is not None and self._include is None:
+                try:
+                    self._registry.add(self._build(*self._read(now)))
+                except ToolDefinitionError as error:
+                    logger.warning("The new MCP tool %.80r is skipped: %s", name, error)
+                else:
+                    self._imported[name] = now
+                    logger.warning("The MCP server has a new tool, %.80r, which was added.", name)
+            elif name not in seen:
+                logger.warning("The MCP server has a new tool, %.80r, which is not included.", name)
+
+    def _read(self, tool: RemoteTool) -> tuple[Interface, Endpoint]:
+        if tool.flaw:
+            raise ToolDefinitionError(tool.flaw)
+        endpoint, send = Endpoint(tool), self._send
+
+        async def call_on_server(**arguments: Any) -> Any:
+            return await send(endpoint, arguments, arguments.pop(_CONTEXT, None))
+
+        interface = Interface(call_on_server, call_on_server, None, Scope(), Docstring())
+        read_schema(interface, tool.schema)
+        interface.undeclared |= {
+            name: Parameter(name, Kind.KEYWORD_ONLY) for name in _names_in_parts(interface)
+        }
+        if self._takes_context:  # only if it must, since that narrows who may share a cached result
+            interface.parameters.append(Parameter(_CONTEXT, Kind.KEYWORD_ONLY, is_context=True))
+        return interface, endpoint
+
+    def _build(self, interface: Interface, endpoint: Endpoint) -> ToolSpec:
+        tool, group = endpoint.tool, self._group
+        with naming_errors(tool.name):
+            name = legal_name(self._prefix + tool.name, self._names)
+            defaults = {"name": name, "description": tool.description or "", "timeout": DEFAULT_TIMEOUT}
+            options = group.options_for([tool.name], interface, defaults)
+            if options.get("remote") or options.get("isolation") == "process":
                 raise ToolDefinitionError("it already runs on its MCP server. Drop remote= and isolation=.")
-        # The executor would report a timeout as a call that was stopped, which nobody here can promise.
-        fn = _function_of(tool, send, own.pop("timeout", DEFAULT_TIMEOUT))
-        own["errors"] = (*own.get("errors", ()), OutcomeUnknown)
-        description = own.pop("description", tool.description or tool.title)
-        built.wrap_schema(own.pop("name", prefix + name), description, tool.input_schema, fn, **own)
-    return list(built)
+            if options.get("retries") and not options.get("retry_on"):
+                options["retry_on"] = (TransientError,)
+            # The executor could not tell a timeout while connecting from one after the call was sent.
+            endpoint.timeout, endpoint.idempotent = (
+                options.pop("timeout", None),
+                options.get("idempotent", False),
+            )
+            interface.kwargs = Parameter("arguments", Kind.VAR_KEYWORD)
+            is_open = any(tool.schema.get(keyword, False) is not False for keyword in _ADMIT_MORE_NAMES)
+            if is_open or options.get(
+                "open_kwargs"
+            ):  # the model could pass a withheld name that is not declared
+                unclaimed = _named_in(group.shared, WITHHOLDING) - _named_in(options, BY_PARAMETER)
+                options = overlay(options, {"hide": tuple(unclaimed)})
+            self._names.add(options["name"])
+            return spec_from(interface, options)
 
 
-def _function_of(tool: Tool, send: Send, timeout: float | None) -> Callable[..., Awaitable[Any]]:
-    name, is_wrapped = tool.name, wraps_result(tool.output_schema)
+def _change(imported: RemoteTool, now: RemoteTool | None) -> str:
+    if now is None:
+        return "is gone from its server. Its calls are refused."
+    if now.schema != imported.schema:
+        return "has other parameters on its server now. Its calls are refused until it is imported again."
+    return "is described differently on its server now. The model still reads what was imported."
 
-    async def call_on_server(**arguments: Any) -> Any:
-        return output_of(await send(name, arguments, timeout), is_wrapped)
 
-    return call_on_server
-
-
-def _find(name: str, tools: Mapping[str, Tool]) -> Tool:
+def _find(name: str, tools: RemoteTools) -> RemoteTool:
     if name not in tools:
         known = near_name_hint(str(name), tools) or f" There are: {', '.join(map(repr, tools)):.1000}."
         raise ToolDefinitionError(f"{name!r} is not among the MCP server's tools to import.{known}")
     return tools[name]
 
 
-def _parameters(tool: Tool) -> set[str]:
-    """The names that its schema declares, at the top or in the parts that it is composed of."""
-    root, names, followed = tool.input_schema, set[str](), set[str]()
+def _names_in_parts(interface: Interface) -> set[str]:
+    """The names that the schema declares not at its top, but in the parts that it is composed of."""
+    root = interface.schema or {}
+    names: set[str] = set()
     parts: list[Any] = [root]
     for part in parts:
-        if not isinstance(part, dict):
-            continue
-        names.update(map(str, (*_members(part, "properties"), *_members(part, "required"))))
-        parts += [inner for keyword in _COMBINERS for inner in _members(part, keyword)]
-        match (reference := str(part.get("$ref"))).split("/"):
-            case ["#", section, name] if reference not in followed and isinstance(root.get(section), dict):
-                followed.add(reference)
-                parts.append(root[section].get(name))
-    return names
-
-
-def _members(schema: Mapping[str, Any], keyword: str) -> Iterable[Any]:
-    """Nothing if it is malformed: the schema is checked later, with a better message."""
-    held = schema.get(keyword)
-    return held if isinstance(held, dict | list) else ()
-
-
-def _check_shared(shared: Mapping[str, Any], tools: Sequence[Tool]) -> None:
-    for option in shared.keys() & {"name", "description"}:
-        raise ToolDefinitionError(f"{option}= cannot be shared. Give it for one tool in overrides=.")
-    known = {name for tool in tools for name in _parameters(tool)}
-    for option in _BY_PARAMETER:
-        for name in set(shared.get(option, ())) - known:
-            hint = near_name_hint(name, known)
-            raise ToolDefinitionError(f"{option}= names {name!r}, which no imported tool takes.{hint}")
-
-
-def _options_for(tool: Tool, shared: Mapping[str, Any], own: Mapping[str, Any]) -> dict[str, Any]:
-    """Its own options over the shared ones, less the parameters that it lacks."""
-    options, parameters = dict(shared), _parameters(tool)
-    for option in shared.keys() & _BY_PARAMETER:
-        names = [name for name in shared[option] if name in parameters]
-        options[option] = tuple(names) if option == "hide" else {name: shared[option][name] for name in names}
-    options = overlay(options, own)
-    is_open = any(tool.input_schema.get(keyword, False) is not False for keyword in _ADMIT_MORE_NAMES)
-    if is_open or options.get("open_kwargs"):  # the model could pass a withheld name that is not declared
-        unclaimed = _named_in(shared, _WITHHOLDING) - _named_in(options, _BY_PARAMETER)
-        options = overlay(options, {"hide": tuple(unclaimed)})
-    return options
+        if isinstance(part, dict):
+            names.update(part.get("properties", ()), part.get("required", ()))
+            inner = [each for keyword in ("allOf", "anyOf", "oneOf") for each in part.get(keyword, ())]
+            inner += [resolve_pointer(root, part["$ref"])] if "$ref" in part else []
+            parts += [each for each in inner if not any(each is known for known in parts)]
+    return names - root["properties"].keys()
 
 
 def _named_in(options: Mapping[str, Any], kinds: Iterable[str]) -> set[str]:

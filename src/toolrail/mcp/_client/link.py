@@ -1,105 +1,215 @@
-"""Requests to one MCP server, across reconnections, and what it means when one fails."""
+"""Requests to one MCP server, across users and reconnections."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable, Hashable
+from contextlib import asynccontextmanager, suppress
+from contextvars import Context
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
-import httpx2
-from mcp import Client, ConnectionClosedError, MCPError, SessionNotFoundError
+from mcp import Client
 from mcp.shared.dispatcher import ProgressFnT
-from mcp.types import (
-    CONNECTION_CLOSED,
-    INVALID_REQUEST,
-    PARSE_ERROR,
-    REQUEST_TIMEOUT,
-    CallToolResult,
-    Tool,
-)
+from mcp.types import CallToolResult
+from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 
-from toolrail import OutcomeUnknown, ToolError
+from toolrail import ToolError
+from toolrail._data.http_outcomes import request_failure
+from toolrail._tools.grants import Grant
 from toolrail.extend import logger
-from toolrail.mcp._client.connection import Connection, ConnectionFailed, cause_of
-from toolrail.mcp._client.transports import AccessRefused, Transport
+from toolrail.mcp._client.connection import (
+    Connection,
+    ConnectionFailed,
+    Elicit,
+    HttpRefusal,
+    cause_of,
+    elicit,
+)
+from toolrail.mcp._client.credentials import Login
+from toolrail.mcp._client.failures import failure_of, has_lost_session
+from toolrail.mcp._client.listing import RemoteTool, RemoteTools
+from toolrail.mcp._client.transports import Delivery, Transport, delivery
 
-MAX_TOOLS = 20_000
+MAX_CONNECTIONS = 100
+"""Beyond these, the idle connection that was used longest ago is closed."""
 PROBE_SECONDS = 5.0
+REFRESH_SECONDS = 0.1
+"""Changes that come this close together are read as one."""
 
-# The SDK reports a broken reply under these codes, and an HTTP error such as a gateway's 504 in these words.
-_NO_REPLY_CODES = (CONNECTION_CLOSED, INVALID_REQUEST, PARSE_ERROR, REQUEST_TIMEOUT)
-_HTTP_ERROR = "Server returned an error response"
-_POST_FAILED = "HTTP request failed"
+
+@dataclass(slots=True)
+class Request:
+    tool: RemoteTool
+    """As it was imported."""
+    arguments: dict[str, Any]
+    login: Login
+    timeout: float | None
+    idempotent: bool
+    on_progress: ProgressFnT
+    elicit: Elicit | None
 
 
 class Link:
     """Used on one event loop only."""
 
-    def __init__(self, transport: Callable[[], Transport], connect_timeout: float) -> None:
+    def __init__(
+        self,
+        transport: Callable[[Grant], Transport],
+        connect_timeout: float,
+        answers: bool,
+        on_tools: Callable[[Hashable, RemoteTools], None],
+    ) -> None:
+        """`on_tools` is given a login's key and its list, when that may have changed."""
         self._transport = transport
         self._connect_timeout = connect_timeout
-        self._current: Connection | None = None
-        self._closing: set[asyncio.Task[None]] = set()
+        self._answers = answers
+        self._on_tools = on_tools
+        self._current: dict[Hashable, Connection] = {}
+        """By login, the least recently used first."""
+        self._alive: dict[Connection, asyncio.Task[None]] = {}
+        self._refreshing: dict[Connection, asyncio.Task[None]] = {}
         self._is_closed = False
 
-    async def list_tools(self) -> list[Tool]:
+    async def list_tools(self, login: Login) -> RemoteTools:
         try:
-            _, client = await self._connected()
-            async with asyncio.timeout(self._connect_timeout):
-                return await _all_tools(client)
+            async with self._using(login, afresh=True) as (_, _, tools):
+                return tools
         except Exception as error:
-            raise ConnectionFailed(
-                f"The MCP server's tools could not be listed: {cause_of(error)}"
-            ) from error
+            cause = login.grant.mask_error(cause_of(error))
+            raise ConnectionFailed(f"The MCP server's tools could not be listed: {cause}") from error
 
-    async def call_tool(
-        self, name: str, arguments: dict[str, Any], timeout: float | None, on_progress: ProgressFnT
-    ) -> CallToolResult:
+    async def call_tool(self, request: Request) -> CallToolResult:
         """Raises `OutcomeUnknown` if the server may have acted, and `ToolError` if it did not or refused."""
-        for _ in range(2):
+        grant = request.login.grant
+        for is_last in False, True:
+            sent: Delivery | None = None
+            delivery.set(None)
             try:
-                connection, client = await self._connected()
+                async with self._using(request.login) as (connection, client, tools):
+                    _check_unchanged(request.tool, tools)
+                    async with self._turn(connection, client, request):
+                        delivery.set(sent := Delivery())
+                        async with asyncio.timeout(request.timeout):
+                            name, arguments = request.tool.name, request.arguments
+                            return await client.call_tool(
+                                name, arguments, progress_callback=request.on_progress
+                            )
+            except ToolError:
+                raise
             except Exception as error:
-                logger.error("The MCP server of %r cannot be reached: %s", name, cause_of(error))
-                raise _not_run() from error
-            try:
-                async with asyncio.timeout(timeout):
-                    return await client.call_tool(name, arguments, progress_callback=on_progress)
-            except SessionNotFoundError:  # the server turned the request away unread
-                connection.end()
-            except TimeoutError as error:
-                connection.is_suspect = True
-                raise _lost(f"did not answer within {timeout or 0:g} s") from error
-            except Exception as error:
-                raise _failure(error) from error
-        raise _not_run()
+                if sent is None:
+                    if isinstance(error, HttpRefusal) and 400 <= error.status < 500:
+                        raise failure_of(error, error.sent, grant, request.idempotent) from error
+                    cause = grant.mask_error(cause_of(error))
+                    logger.error("The MCP server of %r cannot be reached: %s", request.tool.name, cause)
+                    raise request_failure("cannot be reached", False) from error
+                if isinstance(error, TimeoutError):
+                    connection.is_suspect = True
+                    what = f"did not answer within {request.timeout or 0:g} s"
+                    raise request_failure(what, True, request.idempotent) from error
+                if is_last or not has_lost_session(sent):
+                    raise failure_of(error, sent, grant, request.idempotent) from error
+                self._retire(connection)
+        raise AssertionError
 
     async def close(self) -> None:
         self._is_closed = True
-        self._retire()
-        if self._closing:
-            await asyncio.wait(self._closing)
+        for connection in self._alive:
+            connection.end()
+        if self._alive:
+            await asyncio.wait(self._alive.values())
 
-    async def _connected(self) -> tuple[Connection, Client]:
-        if (current := self._current) is not None and current.is_suspect and current.is_open:
-            await _probe(current)
+    @asynccontextmanager
+    async def _using(
+        self, login: Login, afresh: bool = False
+    ) -> AsyncIterator[tuple[Connection, Client, RemoteTools]]:
+        """The login's connection, and the tools that it offers now."""
+        if (known := self._current.get(login.key)) and known.is_suspect and known.is_open:
+            await _probe(known)
+        for is_last in False, True:
+            connection = self._connection(login)
+            connection.calls += 1
+            try:
+                try:
+                    async with asyncio.timeout(self._connect_timeout):
+                        client = await connection.client()
+                    async with asyncio.timeout(self._connect_timeout):
+                        tools = await connection.tools(afresh)
+                except Exception as error:
+                    self._retire(connection)
+                    if not is_last and isinstance(error, HttpRefusal) and has_lost_session(error.sent):
+                        continue
+                    raise
+                yield connection, client, tools
+                return
+            finally:
+                connection.calls -= 1
+                if self._current.get(login.key) is not connection:
+                    self._retire(connection)
+
+    @asynccontextmanager
+    async def _turn(self, connection: Connection, client: Client, request: Request) -> AsyncIterator[None]:
+        """Lead the server's questions to this call's caller, and to nobody else."""
+        if request.elicit is None or client.protocol_version in MODERN_PROTOCOL_VERSIONS:
+            elicit.set(request.elicit)
+            yield
+            return
+        async with asyncio.timeout(request.timeout):
+            await connection.turn.acquire()
+        connection.asked = None if connection.has_stray_call else request.elicit
+        try:
+            yield
+        except (TimeoutError, asyncio.CancelledError):  # the server may yet ask on behalf of this call
+            connection.has_stray_call = True
+            self._retire(connection)
+            raise
+        finally:
+            connection.asked = None
+            connection.turn.release()
+
+    def _connection(self, login: Login) -> Connection:
         if self._is_closed:
             raise ConnectionError("the client is closed")
-        if self._current is None or not self._current.is_open:
-            self._retire()
-            self._current = Connection(self._transport)
-        connection = self._current
-        try:
-            async with asyncio.timeout(self._connect_timeout):
-                return connection, await connection.client()
-        except TimeoutError:
-            connection.end()
-            raise
+        connection = self._current.pop(login.key, None)
+        if connection is None or not connection.is_open:
+            idle = [each for each in self._current.values() if not each.calls]
+            for oldest in idle[: max(0, len(self._current) + 1 - MAX_CONNECTIONS)]:
+                self._retire(oldest)
+            connection = Connection(
+                self._transport(login.grant), self._answers, partial(self._refresh, login)
+            )
+            self._alive[connection] = task = asyncio.create_task(connection.closed())
+            task.add_done_callback(lambda _: self._alive.pop(connection))
+            self._refresh(login, connection)  # a server that was restarted may have other tools
+        self._current[login.key] = connection
+        return connection
 
-    def _retire(self) -> None:
-        if self._current is not None:
-            closing = asyncio.create_task(self._current.close())
-            self._closing.add(closing)
-            closing.add_done_callback(self._closing.discard)
-            self._current = None
+    def _retire(self, connection: Connection) -> None:
+        """Take no more calls on it, and end it once those that it has are done."""
+        self._current = {key: each for key, each in self._current.items() if each is not connection}
+        if not connection.calls:
+            connection.end()
+
+    def _refresh(self, login: Login, connection: Connection) -> None:
+        async def read() -> None:
+            await asyncio.sleep(REFRESH_SECONDS)
+            del self._refreshing[connection]
+            if connection.is_open:
+                with suppress(Exception):  # the next call reads the list, and reports a failure
+                    async with asyncio.timeout(self._connect_timeout):
+                        self._on_tools(login.key, await connection.tools())
+
+        if connection not in self._refreshing:
+            self._refreshing[connection] = asyncio.create_task(read(), context=Context())
+
+
+def _check_unchanged(imported: RemoteTool, offered: RemoteTools) -> None:
+    """The options, and any approval, were given for the arguments that the tool had then."""
+    now = offered.get(imported.name)
+    if now is None or now.flaw:
+        raise ToolError("The call was not run: the server does not offer this tool now.")
+    if now.schema != imported.schema:
+        raise ToolError("The call was not run: the tool has changed on its server since it was imported.")
 
 
 async def _probe(connection: Connection) -> None:
@@ -110,43 +220,3 @@ async def _probe(connection: Connection) -> None:
         connection.is_suspect = False
     except Exception:
         connection.end()
-
-
-async def _all_tools(client: Client) -> list[Tool]:
-    tools: list[Tool] = []
-    cursor: str | None = None
-    seen: set[str | None] = set()
-    while cursor not in seen:
-        seen.add(cursor)
-        page = await client.list_tools(cursor=cursor)
-        tools += page.tools
-        if len(tools) > MAX_TOOLS:
-            raise ValueError(f"there are more than {MAX_TOOLS:,}")
-        if (cursor := page.next_cursor) is None:
-            return tools
-    raise ValueError("its pages go round in a circle")
-
-
-def _failure(error: Exception) -> ToolError | OutcomeUnknown:
-    if isinstance(error.__cause__, AccessRefused):
-        return ToolError("The call was not run: the tool's server refused access.")
-    if isinstance(error, ConnectionClosedError):
-        never_connected = isinstance(error.__cause__, httpx2.ConnectError | httpx2.ConnectTimeout)
-        # Connecting can also fail while the SDK resumes the stream of a call that is under way.
-        return (
-            _not_run() if never_connected and error.message.startswith(_POST_FAILED) else _lost("went away")
-        )
-    if isinstance(error, MCPError) and error.code not in _NO_REPLY_CODES and error.message != _HTTP_ERROR:
-        return ToolError(error.message)
-    logger.error("An MCP server gave no usable reply: %s", cause_of(error))
-    return _lost("gave no usable reply")
-
-
-def _not_run() -> ToolError:
-    return ToolError("The call was not run: the tool's server cannot be reached.")
-
-
-def _lost(what: str) -> OutcomeUnknown:
-    return OutcomeUnknown(
-        f"The tool's server {what}, so it is not known whether the call took effect. Check that first."
-    )

@@ -16,27 +16,24 @@ from mcp.types import (
 from pydantic_core import from_json
 
 from toolrail import CallDenied, CallError, Media, OutcomeUnknown, ToolError
-from toolrail._schema.type_schemas import Schema
+from toolrail._tools.grants import Grant
 from toolrail.extend import ResultLost
 from toolrail.mcp._wire import RESULT_KEY, STATUS_KEY
 
 _ERROR_OF_STATUS: dict[str, type[CallError]] = {"denied": CallDenied, "unknown": OutcomeUnknown}
 
 
-def wraps_result(schema: Schema | None) -> bool:
-    """Whether an output schema is the usual envelope round a value that is not an object."""
-    return schema is not None and list(schema.get("properties") or ()) == schema.get("required") == [
-        RESULT_KEY
-    ]
-
-
-def output_of(result: CallToolResult, is_wrapped: bool) -> Any:
+def output_of(result: CallToolResult, is_wrapped: bool, grant: Grant) -> Any:
     """The one value that the result holds, or a list if it holds several."""
+    try:
+        result = _without_secrets(result, grant)
+    except ValueError as error:
+        raise ResultLost from error
     if result.is_error:
         text = "\n".join(block.text for block in result.content if isinstance(block, TextContent))
         status = str((result.meta or {}).get(STATUS_KEY))
         if status != "ok":  # toolrail flags a success that it could not give in structured form
-            raise _ERROR_OF_STATUS.get(status, ToolError)(text)
+            raise _ERROR_OF_STATUS.get(status, ToolError)(grant.mask_error(text))
     data, blocks = result.structured_content, result.content
     parts = []
     if is_wrapped and isinstance(data, dict) and list(data) == [RESULT_KEY]:
@@ -48,6 +45,13 @@ def output_of(result: CallToolResult, is_wrapped: bool) -> Any:
     except ValueError as error:  # not base64
         raise ResultLost from error
     return parts if len(parts) > 1 else parts[0] if parts else None
+
+
+def _without_secrets(result: CallToolResult, grant: Grant) -> CallToolResult:
+    if not grant.secrets:
+        return result
+    text = result.model_dump_json(by_alias=True)
+    return result if (masked := grant.mask_data(text)) == text else result.model_validate_json(masked)
 
 
 def _repeats(block: ContentBlock, data: Any) -> bool:

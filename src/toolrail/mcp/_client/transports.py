@@ -2,13 +2,18 @@
 
 import os
 import sys
-from collections.abc import AsyncIterator, Mapping
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager, suppress
+from contextvars import ContextVar
+from dataclasses import dataclass
 from typing import Any
 
 import httpx2
 from mcp import StdioServerParameters, stdio_client
 from mcp.client.streamable_http import streamable_http_client
+
+from toolrail._data.http_outcomes import error_may_have_run
+from toolrail._tools.grants import Grant
 
 Path = str | os.PathLike[str]
 Transport = AbstractAsyncContextManager[Any]
@@ -16,24 +21,38 @@ Transport = AbstractAsyncContextManager[Any]
 MAX_EVENT_BYTES = 64 * 1024 * 1024
 
 
-class AccessRefused(httpx2.RequestError):
-    """The server turned a request away for its credentials."""
+@dataclass(slots=True)
+class Delivery:
+    """What became of a request's POST. The SDK reports most HTTP failures alike."""
+
+    never_sent: bool = False
+    response: httpx2.Response | None = None
+    reason: str = ""
+    """The start of an error's body."""
+
+    @property
+    def is_error(self) -> bool:
+        return self.response is not None and self.response.is_error
 
 
-def over_stdio(command: list[str], env: Mapping[str, str] | None, cwd: Path | None) -> Transport:
+delivery: ContextVar[Delivery | None] = ContextVar("toolrail_mcp_delivery", default=None)
+"""The SDK sends each request in the context of the task that made it."""
+
+
+def over_stdio(command: list[str], cwd: Path | None, grant: Grant) -> Transport:
     folder = None if cwd is None else os.fspath(cwd)
-    process = StdioServerParameters(command=command[0], args=command[1:], env=dict(env or {}), cwd=folder)
+    process = StdioServerParameters(command=command[0], args=command[1:], env=grant.headers, cwd=folder)
     return stdio_client(process, sys.__stderr__ or sys.stderr)  # a notebook's `sys.stderr` is no real file
 
 
 @asynccontextmanager
-async def over_http(
-    url: str, headers: Mapping[str, str] | None, auth: httpx2.Auth | None, connect_timeout: float
-) -> AsyncIterator[Any]:
+async def over_http(url: str, connect_timeout: float, grant: Grant) -> AsyncIterator[Any]:
     timeout = httpx2.Timeout(connect_timeout, read=None, pool=None)  # each call has a deadline of its own
-    hooks = {"response": [] if auth else [_name_refusal]}  # an `Auth` must see the 401 to answer it
+
     async with (
-        httpx2.AsyncClient(headers=headers, auth=auth, timeout=timeout, event_hooks=hooks) as http,
+        _NotingClient(
+            headers=grant.headers, auth=grant.flow and _NotingAuth(grant.flow), timeout=timeout
+        ) as http,
         streamable_http_client(
             url, http_client=http, max_sse_event_size=MAX_EVENT_BYTES, keep_open_on_network_error=True
         ) as streams,
@@ -41,7 +60,51 @@ async def over_http(
         yield streams
 
 
-async def _name_refusal(response: httpx2.Response) -> None:
-    """The SDK reports every HTTP error alike, and these two mean that nothing ran."""
-    if response.status_code in (401, 403) and response.request.method == "POST":
-        raise AccessRefused(f"it answered HTTP {response.status_code}. Check the credentials.")
+class _NotingClient(httpx2.AsyncClient):
+    """Sees the last response, after an `Auth` has answered any challenge."""
+
+    async def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
+        noted = delivery.get()
+        if noted is None or request.method != "POST":  # a GET resumes a call that is already under way
+            return await super().send(request, **options)
+        noted.never_sent, noted.response, noted.reason = False, None, ""
+        try:
+            response = noted.response = await super().send(request, **options)
+        except Exception as error:
+            noted.never_sent |= not error_may_have_run(error)
+            raise
+        noted.never_sent = False
+        if response.is_error:
+            with suppress(httpx2.HTTPError):
+                noted.reason = (await _start_of(response)).decode(errors="replace").strip()
+        return response
+
+
+class _NotingAuth(httpx2.Auth):
+    """An `Auth` may fail before the request has left, or after the server has turned it away."""
+
+    def __init__(self, auth: httpx2.Auth) -> None:
+        self._auth = auth
+
+    async def async_auth_flow(
+        self, request: httpx2.Request
+    ) -> AsyncGenerator[httpx2.Request, httpx2.Response]:
+        noted = (request.method == "POST" and delivery.get()) or Delivery()
+        noted.never_sent = True
+        async with aclosing(self._auth.async_auth_flow(request)) as flow:
+            with suppress(StopAsyncIteration):
+                step = await anext(flow)
+                while True:
+                    is_call = step.method == "POST" and step.url.path == request.url.path
+                    could_have_run = not noted.never_sent
+                    noted.never_sent &= not is_call
+                    response = yield step
+                    if is_call and not could_have_run:
+                        noted.never_sent = response.is_client_error
+                    step = await flow.asend(response)
+
+
+async def _start_of(response: httpx2.Response) -> bytes:
+    if response.headers.get("content-type", "").lower().startswith("application/json"):
+        return await response.aread()  # the SDK reads it too
+    return await anext(response.aiter_bytes(), b"")

@@ -1,6 +1,7 @@
 """Tools as MCP declares them, in pages."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import fields
 from functools import cached_property
 from typing import Any
 
@@ -9,13 +10,15 @@ from mcp import MCPError
 from mcp.types import INVALID_PARAMS
 from pydantic_core import to_json
 
-from toolrail import Guard, ToolSpec
+from toolrail import Guard, Media, ToolSpec
 from toolrail.extend import checker_for, subschemas
 from toolrail.mcp._wire import RESULT_KEY
 
 Schema = dict[str, Any]
 
 READ_ONLY_TAG = "read_only"
+
+_MEDIA_FIELDS = {field.name for field in fields(Media)}
 
 
 class ListedTool:
@@ -29,7 +32,7 @@ class ListedTool:
         result = None if is_rewritten else spec.result_schema()
         self.output_schema: Schema | None = None
         self.wraps = False
-        if result and not _is_plain_text(result):
+        if result and not _is_plain_text(result) and not _holds_media(result):
             self.wraps = _resolved(result).get("type") != "object"
             self.output_schema = _wrapped(result) if self.wraps else {**result, "type": "object"}
 
@@ -106,6 +109,11 @@ def _spelt_out(schema: Schema) -> Schema:
 
 def _is_plain_text(schema: Schema) -> bool:
     return schema == {"type": "string"}
+
+
+def _holds_media(schema: Schema) -> bool:
+    """Media travel as blocks of their own, so the data would never fit."""
+    return any(part.get("properties", {}).keys() >= _MEDIA_FIELDS for _, part in subschemas(schema))
 
 
 def _resolved(schema: Schema) -> Schema:

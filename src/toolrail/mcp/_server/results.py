@@ -11,13 +11,14 @@ from toolrail.extend import logger, to_plain
 from toolrail.mcp._server.listing import ListedTool
 from toolrail.mcp._wire import APPROVAL_KEY, RESULT_KEY, STATUS_KEY
 
+_FIRST_WITH_AUDIO = "2025-03-26"
 _NO_DATA = object()
 _NOT_RUN_AGAIN = "This is the result of an earlier, equal call. The tool did not run again."
 
 
-def wire_result(result: ToolResult, tool: ListedTool | None, max_chars: int) -> dict[str, Any]:
+def wire_result(result: ToolResult, tool: ListedTool | None, max_chars: int, revision: str) -> dict[str, Any]:
     content = [_text(result.text)]
-    content += [_attachment(item, number) for number, item in enumerate(result.media, 1)]
+    content += [_attachment(item, number, revision) for number, item in enumerate(result.media, 1)]
     if result.status != "ok":
         return _flagged(result, content)
     if result.reused and not result.notice and not (tool and tool.spec.policy.cache_ttl):
@@ -65,9 +66,9 @@ def _text(text: str) -> dict[str, Any]:
     return {"type": "text", "text": text if text.isascii() else to_plain(text)}
 
 
-def _attachment(media: Media, number: int) -> dict[str, Any]:
+def _attachment(media: Media, number: int, revision: str) -> dict[str, Any]:
     family = media.mime_type.partition("/")[0]
-    if family in ("image", "audio"):
+    if family == "image" or (family == "audio" and revision >= _FIRST_WITH_AUDIO):
         return {"type": family, "data": b64encode(media.data).decode(), "mimeType": media.mime_type}
     uri = f"attachment://{number}/{quote(media.name or '', safe='', errors='replace')}"
     resource = {"uri": uri, "mimeType": media.mime_type, "blob": b64encode(media.data).decode()}

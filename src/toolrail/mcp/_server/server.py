@@ -1,6 +1,9 @@
 """An executor's tools as an MCP server."""
 
 import asyncio
+import socket
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Unpack
 
 import uvicorn
@@ -20,6 +23,16 @@ SHUTDOWN_SECONDS = 10
 """How long running calls get to finish when the server is asked to stop. Then they are cancelled."""
 
 _EVERY_ADDRESS = ("", "0.0.0.0", "::")
+
+
+class _Uvicorn(uvicorn.Server):
+    def __init__(self, config: uvicorn.Config, before_shutdown: Callable[[], None]) -> None:
+        super().__init__(config)
+        self._before_shutdown = before_shutdown
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        self._before_shutdown()
+        await super().shutdown(sockets)
 
 
 class ToolServer:
@@ -57,8 +70,18 @@ class ToolServer:
         """An ASGI app, to run or to mount. Without authentication it answers only loopback callers."""
         return self._app(options)
 
-    def run_http(self, host: str = "127.0.0.1", port: int = 8000, **options: Unpack[HttpOptions]) -> None:
-        """Serve at http://host:port/mcp until interrupted. Any host but loopback needs authentication."""
+    def run_http(
+        self,
+        host: str = "127.0.0.1",
+        port: int = 8000,
+        *,
+        around: Callable[[ASGIApp], ASGIApp] | None = None,
+        **options: Unpack[HttpOptions],
+    ) -> None:
+        """Serve at http://host:port/mcp until interrupted. Any host but loopback needs authentication.
+
+        `around` is given the app and gives the one to serve, to add middleware or other routes.
+        """
         named = one_or_many(options.get("allowed_hosts", ()))
         if host not in _EVERY_ADDRESS:
             options["allowed_hosts"] = (*named, f"[{host}]" if ":" in host else host)
@@ -69,7 +92,12 @@ class ToolServer:
             )
         if host in _EVERY_ADDRESS and not named:
             raise ToolDefinitionError(f"Serving on {host!r} needs allowed hosts: the names that clients use.")
-        uvicorn.run(app, host=host, port=port, access_log=False, timeout_graceful_shutdown=SHUTDOWN_SECONDS)
+        served = app if around is None else around(app)
+        config = uvicorn.Config(
+            served, host, port, access_log=False, timeout_graceful_shutdown=SHUTDOWN_SECONDS
+        )
+        with suppress(KeyboardInterrupt):
+            _Uvicorn(config, self._service.changes.end_streams).run()
 
     def run_stdio(self) -> None:
         """Serve until standard input ends. From now on, whatever the process prints goes to stderr."""
@@ -82,7 +110,7 @@ class ToolServer:
                 sdk_server(self._service), reserve_stdin(), reserve_stdout(), SHUTDOWN_SECONDS
             )
         finally:
-            await self._service.wind_up()
+            await self._service.running.wind_up()
 
     def _app(self, options: HttpOptions) -> HttpApp:
         for budget in self._service.executor.budget_list:

@@ -1,11 +1,12 @@
 """Listing and calling tools, for every transport and revision."""
 
-import asyncio
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any
 
 from mcp import MCPError
 from mcp.types import INTERNAL_ERROR, INVALID_PARAMS
+from opentelemetry.propagate import extract
+from opentelemetry.trace import get_current_span, use_span
 
 from toolrail import (
     ApprovalError,
@@ -28,14 +29,15 @@ from toolrail.mcp._server.approvals import (
     resume_spec,
 )
 from toolrail.mcp._server.callers import Caller, ContextHook, Contexts, collecting
+from toolrail.mcp._server.changes import ListChanges
 from toolrail.mcp._server.exchange import Exchange
 from toolrail.mcp._server.listing import ListedTool, Listing, Schema, page_of
 from toolrail.mcp._server.progress import ProgressRelay
 from toolrail.mcp._server.results import wire_result
+from toolrail.mcp._server.running import RunningCalls
 
 CACHING = {"ttlMs": 0, "cacheScope": "private"}
 """A list can depend on the caller, and the registry can grow."""
-CLEAN_UP_SECONDS = 5
 
 
 class Service:
@@ -58,7 +60,8 @@ class Service:
         self._listing = Listing(executor.guard_list)
         self._redactors = [guard.redact for guard in executor.guard_list if guard.redact]
         self._page_size = page_size
-        self._running: set[asyncio.Task[Any] | None] = set()
+        self.running = RunningCalls()
+        self.changes = ListChanges(executor.registry)
         self.may_ask_client = bool(client_approves)
         pends = front.may_wait and executor.approver is None
         self._approvals = Approvals(front, client_approves) if pends else None
@@ -82,30 +85,33 @@ class Service:
 
     async def call_tool(self, exchange: Exchange) -> dict[str, Any]:
         try:
-            work = self._answer(exchange, await self._contexts.of(exchange.caller))
+            ctx = await self._contexts.of(exchange.caller)
+            run = None if exchange.connection is None or ctx.run_id is None else self._front.caller(ctx)
         except Exception as error:
             raise _for_client(error, "The call was not run.") from None
-        self._running.add(task := asyncio.current_task())
         try:
-            if exchange.report is not None:
-                result = await ProgressRelay(exchange.report, self._redactors).during(work)
-            else:
+            with self.running.holding(run, exchange.connection), self._in_clients_trace(exchange):
+                work = self._answer(exchange, ctx)
+                if exchange.report is not None:
+                    work = ProgressRelay(exchange.report, self._redactors).during(work)
                 result = await work
             if not isinstance(result, ToolResult):
                 return result
             if isinstance(result.error, UnknownTool):
                 raise MCPError(INVALID_PARAMS, to_plain(result.text))
-            return wire_result(result, self._listed(exchange.name), self.executor.max_result_chars)
+            tool = self._listed(exchange.name)
+            return wire_result(result, tool, self.executor.max_result_chars, exchange.revision)
         except Exception as error:
             raise _for_client(error, "The call may have run.") from None
-        finally:
-            self._running.discard(task)
 
-    async def wind_up(self) -> None:
-        """Give cancelled calls time to clean up. The end of the event loop would cut that short."""
-        loop = asyncio.get_running_loop()
-        if calls := [task for task in list(self._running) if task and task.get_loop() is loop]:
-            await asyncio.wait(calls, timeout=CLEAN_UP_SECONDS)
+    def _in_clients_trace(self, exchange: Exchange) -> AbstractContextManager[object]:
+        """The executor's span is the call's only one, and the client's span is its parent."""
+        if not self.executor.tracing or not isinstance(exchange.meta.get("traceparent"), str):
+            return nullcontext()
+        carrier = {key: value for key, value in exchange.meta.items() if isinstance(value, str)}
+        return use_span(
+            get_current_span(extract(carrier)), record_exception=False, set_status_on_exception=False
+        )
 
     def header_schema(self, name: str) -> Schema | None:
         tool = self._listed(name)

@@ -98,5 +98,7 @@ class _Pipes:
             match from_json(text):
                 case {"method": "notifications/cancelled", "params": {"requestId": int() | str() as id}}:
                     self._unanswered.discard(id)
+                case {"method": "subscriptions/listen"}:
+                    pass  # it is never answered
                 case {"method": _, "id": int() | str() as id}:
                     self._unanswered.add(id)

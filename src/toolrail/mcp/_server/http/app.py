@@ -11,6 +11,7 @@ from starlette.types import Message, Receive, Scope, Send
 
 from toolrail import ToolDefinitionError
 from toolrail.extend import near_name_hint
+from toolrail.mcp._server.exchange import CONNECTION_KEY, Connection
 from toolrail.mcp._server.http.access import Access, HttpOptions
 from toolrail.mcp._server.http.direct import DirectPath
 from toolrail.mcp._server.http.sdk_transport import SdkTransport
@@ -29,12 +30,12 @@ class HttpApp:
         self._service = service
         self.access = Access(options)
         self._sessions = Sessions()
-        server = sdk_server(service, self._sessions)
-        self._sdk = SdkTransport(server, options.get("sessions", True))
+        has_sessions = options.get("sessions", True)
+        server = sdk_server(service, self._sessions, has_sessions)
+        self._sdk = SdkTransport(server, has_sessions)
         self._direct = DirectPath(service, server, self._sessions)
         self._post = RequestBodyLimitMiddleware(self._try_direct, DEFAULT_MAX_REQUEST_BODY_SIZE)
-        # With tracing, the SDK must see every request: it joins the spans to the client's trace.
-        self._endpoint = self.access.guarding(self._sdk if service.executor.tracing else self._by_method)
+        self._endpoint = self.access.guarding(self._by_method)
         self._other = Router(self.access.metadata_routes(), redirect_slashes=False, lifespan=self._lifespan)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -50,6 +51,7 @@ class HttpApp:
 
     async def _try_direct(self, scope: Scope, receive: Receive, send: Send) -> None:
         whole = await receive()  # the size limit has gathered the body into one message
+        receive = _noting_disconnect(scope, receive)
         is_complete = whole["type"] == "http.request" and not whole.get("more_body")
         if is_complete and await self._direct.try_to_answer(Request(scope, receive), whole["body"], send):
             return
@@ -66,7 +68,18 @@ class HttpApp:
             yield
         finally:
             await self._sdk.stop()
-            await self._service.wind_up()
+            await self._service.running.wind_up()
+
+
+def _noting_disconnect(scope: Scope, receive: Receive) -> Receive:
+    connection = scope[CONNECTION_KEY] = Connection()
+
+    async def receive_and_note() -> Message:
+        if (message := await receive())["type"] == "http.disconnect":
+            connection.close()
+        return message
+
+    return receive_and_note
 
 
 def _is_endpoint(scope: Scope) -> bool:

@@ -26,7 +26,7 @@ from starlette.requests import Request
 from starlette.types import Send
 
 from toolrail.mcp._server.callers import caller_of
-from toolrail.mcp._server.exchange import Exchange, declares_forms
+from toolrail.mcp._server.exchange import CONNECTION_KEY, Exchange, declares_forms
 from toolrail.mcp._server.http.reply import HttpReply
 from toolrail.mcp._server.http.sessions import Sessions, session_of
 from toolrail.mcp._server.service import CACHING, Service
@@ -119,9 +119,12 @@ def _is_valid(request: Request, message: Message, version: str) -> bool:
 
 def _exchange(request: Request, params: Message, reply: HttpReply, is_stateless: bool) -> Exchange:
     meta = params.get("_meta") or {}
-    exchange = Exchange(params["name"], params.get("arguments") or {}, caller_of(request))
+    revision = request.headers["mcp-protocol-version"]
+    exchange = Exchange(params["name"], params.get("arguments") or {}, caller_of(request), revision, meta)
     if is_stateless:
         exchange.shows_forms = declares_forms(meta[CLIENT_CAPABILITIES_META_KEY].get("elicitation"))
+    elif connection := request.scope.get(CONNECTION_KEY):
+        exchange.connection, connection.cancel_call = connection, reply.cancel
     if type(token := meta.get("progressToken")) in (int, str):
         exchange.report = partial(_report, reply, token)
     return exchange

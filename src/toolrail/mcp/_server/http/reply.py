@@ -54,13 +54,13 @@ class HttpReply:
 
     def _watch(self, stops_on_disconnect: bool) -> None:
         self._watchers.append(asyncio.create_task(self._ping()))
-        if stops_on_disconnect:
-            self._watchers.append(asyncio.create_task(self._cancel_on_disconnect()))
+        self._watchers.append(asyncio.create_task(self._await_disconnect(stops_on_disconnect)))
 
-    async def _cancel_on_disconnect(self) -> None:
+    async def _await_disconnect(self, cancels: bool) -> None:
         while (await self._receive())["type"] != "http.disconnect":
             pass
-        self.cancel()
+        if cancels:
+            self.cancel()
 
     async def _ping(self) -> None:
         while True:

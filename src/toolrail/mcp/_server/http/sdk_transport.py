@@ -8,6 +8,8 @@ from mcp.server.lowlevel import Server
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from starlette.types import Receive, Scope, Send
 
+from toolrail.mcp._server.http.session_limit import SessionLimit
+
 
 class SdkTransport:
     """A mounted app gets no lifespan events, so this keeps the SDK's session manager in a task of its own."""
@@ -21,12 +23,14 @@ class SdkTransport:
         loop = asyncio.get_running_loop()
         running = self._running.get(loop)
         if running is None:
-            manager = StreamableHTTPSessionManager(self._server, stateless=not self._sessions)
+            manager = StreamableHTTPSessionManager(
+                self._server, stateless=not self._sessions, max_sessions=None
+            )
             running = self._running[loop] = _Running(manager)
             running.task.add_done_callback(lambda _: self._running.pop(loop))
         if not running.ready.is_set():
             await running.ready.wait()
-        await running.manager.handle_request(scope, receive, send)
+        await running.handle(scope, receive, send)
 
     async def stop(self) -> None:
         if running := self._running.get(asyncio.get_running_loop()):
@@ -36,12 +40,13 @@ class SdkTransport:
 
 class _Running:
     def __init__(self, manager: StreamableHTTPSessionManager) -> None:
-        self.manager = manager
+        self._manager = manager
+        self.handle = SessionLimit(manager.handle_request)
         self.ready = asyncio.Event()
         # A fresh context, or every session would inherit the first request's identity.
         self.task = asyncio.create_task(self._run(), context=Context())
 
     async def _run(self) -> None:
-        async with self.manager.run():
+        async with self._manager.run():
             self.ready.set()
             await asyncio.Future()

@@ -1,0 +1,62 @@
+"""Sorts a failed call into "did not run" and "may have run", by the same rule as for a REST API."""
+
+from mcp import ConnectionClosedError, MCPError
+from mcp.types import CONNECTION_CLOSED, INTERNAL_ERROR, PARSE_ERROR, REQUEST_TIMEOUT
+
+from toolrail import CallError, ToolError
+from toolrail._data.http_outcomes import TransientError, request_failure, status_may_have_run
+from toolrail._tools.grants import Grant
+from toolrail.extend import clip, logger
+from toolrail.mcp._client.connection import cause_of
+from toolrail.mcp._client.transports import Delivery
+
+MAX_REASON_CHARS = 2000
+
+# A crash (0 is the Python SDK's code for one), a proxy's timeout, or a reply that could not be read.
+_FAULTS = (INTERNAL_ERROR, 0, REQUEST_TIMEOUT, PARSE_ERROR)
+# Servers use the code CONNECTION_CLOSED for errors of their own. The SDKs use it with these words.
+_LOST_REPLY = ("Connection closed", "MCP error -32000: Connection closed", "SSE stream")
+_REPLY_TYPES = ("application/json", "text/event-stream")
+
+
+def failure_of(error: Exception, sent: Delivery, grant: Grant, idempotent: bool) -> CallError:
+    if sent.never_sent:
+        logger.error(
+            "An MCP server cannot be reached: %s", grant.mask_error(cause_of(error.__cause__ or error))
+        )
+        return request_failure("cannot be reached", False)
+    if (response := sent.response) is not None and not response.is_success:
+        status, what = response.status_code, f"answered HTTP {response.status_code}"
+        is_quoted = isinstance(error, MCPError) and '"jsonrpc"' in sent.reason
+        reason = clip(grant.mask_error(str(error) if is_quoted else sent.reason), MAX_REASON_CHARS)
+        if not status_may_have_run(status):
+            kind = TransientError if status in (408, 429) else ToolError
+            return kind(f"The call was not run: the server {what}{f': {reason}' if reason else '.'}")
+        logger.error("An MCP server %s: %s", what, reason)  # the text of a crash is for the host
+        return request_failure(what, True, idempotent)
+    if isinstance(error, MCPError) and _is_refusal(error, sent):
+        return ToolError(clip(grant.mask_error(error.message), MAX_REASON_CHARS))
+    logger.error("An MCP server gave no usable reply: %s", grant.mask_error(cause_of(error)))
+    what = "went away" if isinstance(error, ConnectionClosedError) else "gave no usable reply"
+    return request_failure(what, True, idempotent)
+
+
+def has_lost_session(sent: Delivery) -> bool:
+    """The specification asks for 404, and many servers answer 400."""
+    response = sent.response
+    return bool(
+        response and response.status_code in (400, 404) and "mcp-session-id" in response.request.headers
+    )
+
+
+def _is_refusal(error: MCPError, sent: Delivery) -> bool:
+    """Whether the server itself turned the call down, as with a 4xx."""
+    if isinstance(error, ConnectionClosedError) or error.code in _FAULTS:
+        return False
+    if error.code == CONNECTION_CLOSED and error.message.startswith(_LOST_REPLY):
+        return False
+    if error.message.startswith("Redirect to"):  # while the SDK was resuming the reply
+        return False
+    response = sent.response
+    is_reply = response and response.headers.get("content-type", "").lower().startswith(_REPLY_TYPES)
+    return response is None or bool(is_reply and response.status_code != 202)

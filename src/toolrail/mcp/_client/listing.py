@@ -1,0 +1,82 @@
+"""A server's list of tools, read so that one odd entry does not spoil the others."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from mcp import Client
+from mcp.shared.inbound import find_invalid_x_mcp_header
+from mcp.types.version import MODERN_PROTOCOL_VERSIONS
+
+from toolrail.mcp._wire import RESULT_KEY
+
+MAX_TOOLS = 20_000
+
+_ENTRIES = "toolrail/entries"
+
+
+@dataclass(frozen=True, slots=True)
+class RemoteTool:
+    """Annotations are left out: they are the server's own claims, so no policy is taken from them."""
+
+    name: str
+    description: str | None
+    schema: Any
+    wraps_result: bool
+    """Whether its output schema is the usual envelope round a value that is not an object."""
+    flaw: str | None = None
+    """Why it cannot be called."""
+
+
+RemoteTools = dict[str, RemoteTool]
+
+
+async def list_tools(client: Client) -> RemoteTools:
+    tools: RemoteTools = {}
+    cursor: str | None = None
+    seen: set[str | None] = set()
+    while cursor not in seen:
+        seen.add(cursor)
+        page = await client.list_tools(cursor=cursor)
+        for entry in (page.meta or {}).get(_ENTRIES, ()):
+            tools[entry["name"]] = _read(entry, client.protocol_version)
+        if max(len(tools), len(seen)) > MAX_TOOLS:
+            raise ValueError(f"there are more than {MAX_TOOLS:,}")
+        if (cursor := page.next_cursor) is None:
+            return tools
+    raise ValueError("its pages go round in a circle")
+
+
+async def setting_entries_aside(message: Any, call_next: Any) -> Any:
+    """Client middleware. The SDK refuses a whole page for one entry, so it sees only what it needs."""
+    result = await call_next(message)
+    if message.method != "tools/list" or not isinstance(result.get("tools"), list):
+        return result
+    named = [each for each in result["tools"] if isinstance(each, dict) and _text(each.get("name"))]
+    return result | {"tools": list(map(_for_sdk, named)), "_meta": {_ENTRIES: named}}
+
+
+def _for_sdk(entry: dict[str, Any]) -> dict[str, Any]:
+    """It reads the properties, to mirror some arguments into HTTP headers."""
+    schema = entry.get("inputSchema")
+    properties = schema.get("properties") if isinstance(schema, dict) else None
+    rules = properties.items() if isinstance(properties, dict) else ()
+    kept = {name: rule for name, rule in rules if isinstance(rule, dict)}
+    return {"name": entry["name"], "inputSchema": {"type": "object", "properties": kept}}
+
+
+def _read(entry: dict[str, Any], revision: str) -> RemoteTool:
+    schema, output = entry.get("inputSchema") or {}, entry.get("outputSchema")
+    match output:
+        case {"properties": dict() as properties, "required": required}:
+            wraps = list(properties) == required == [RESULT_KEY]
+        case _:
+            wraps = False
+    flaw = revision in MODERN_PROTOCOL_VERSIONS and find_invalid_x_mcp_header(schema)
+    description = _text(entry.get("description")) or _text(entry.get("title"))
+    return RemoteTool(
+        entry["name"], description, schema, wraps, f"its x-mcp-header is invalid: {flaw}" if flaw else None
+    )
+
+
+def _text(value: Any) -> str | None:
+    return value if isinstance(value, str) else None
