@@ -14,7 +14,7 @@ from django.db import connection, models, transaction
 from django.test import TestCase
 
 from tests.probes import eventually
-from toolrail import Executor, OwnerThread, Registry, ToolCall, ToolError
+from toolrail import Executor, OwnerThread, Registry, ToolCall, ToolError, sandbox_exec
 
 URL = urlsplit(os.environ["DATABASE_URL"])
 DATABASE = {"NAME": URL.path[1:], "USER": URL.username, "HOST": URL.hostname, "PORT": URL.port}
@@ -137,6 +137,17 @@ def test_a_timeout_is_refused_in_a_transaction_unless_the_tool_may_leave(fn, cal
         assert "was not run" in refused.text and 'isolation="thread"' in refused.text
         assert ask(executor_of(fn, timeout=30, isolation="thread")).status == "ok"
         assert committed() == [1]
+
+
+def test_a_programs_calls_and_nested_calls_stay_in_the_transaction():
+    async def delegating(invoice: int):
+        return await executor_of(refund).run("refund", {"invoice": invoice})
+
+    program = "import asyncio\nawait asyncio.gather(refund(invoice=1), refund(invoice=2))"
+    with transaction.atomic():
+        assert sandbox_exec(program, executor_of(refund, parallel_safe=True)).output == [1, 2]
+        assert executor_of(delegating).call_sync(call(3)).output == 3
+        assert (Refund.objects.count(), committed()) == (3, [])
 
 
 def test_a_database_error_does_not_break_the_callers_transaction():

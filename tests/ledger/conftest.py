@@ -1,7 +1,9 @@
+import uuid
 from functools import partial
 
 import pytest
 
+from tests.postgres_server import shared_postgres
 from tests.stores.conftest import make_store, shared_redis, store  # noqa: F401
 from toolrail import OutcomeUnknown, ToolContext, ToolError
 
@@ -29,10 +31,11 @@ def ann():
     return ToolContext("chat", "ann", {"tenant": "acme"})
 
 
-@pytest.fixture
-def replica(driven, registry, sqlite_url):
+@pytest.fixture(params=["sqlite", "postgres"])
+def replica(request, driven, registry, sqlite_url):
     """Makes executors that share nothing but a store."""
-    return partial(driven, registry, store=sqlite_url, tenant=lambda ctx: ctx.state["tenant"])
+    url = sqlite_url if request.param == "sqlite" else f"{shared_postgres().url}?schema={uuid.uuid4().hex}"
+    return partial(driven, registry, store=url, tenant=lambda ctx: ctx.state["tenant"])
 
 
 @pytest.fixture(params=["no store", "store"])

@@ -8,6 +8,7 @@ import sys
 import threading
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Executor, Future
+from contextvars import ContextVar
 from typing import Any, TypeVar
 
 from toolrail._runtime.jobs import Job
@@ -15,6 +16,8 @@ from toolrail._runtime.jobs import Job
 logger = logging.getLogger("toolrail")
 
 T = TypeVar("T")
+
+_has_sync_thread = ContextVar("toolrail_has_sync_thread", default=False)
 
 
 def is_loaded() -> bool:
@@ -70,6 +73,7 @@ class SyncThread(Executor):
         self._asgiref.AsyncToSync.executors.current = None
         self._asgiref.SyncToAsync.thread_sensitive_context.set(context)
         self._asgiref.SyncToAsync.context_to_thread_executor[context] = self
+        _has_sync_thread.set(True)
         return await awaitable
 
     def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
@@ -101,5 +105,6 @@ class SyncThread(Executor):
 
 
 def is_under_sync_thread() -> bool:
-    """Whether this async code runs inside `async_to_sync`, whose caller may be in a transaction."""
-    return getattr(sys.modules["asgiref.sync"].AsyncToSync.executors, "current", None) is not None
+    """Whether this async code was called by sync code, which may be in a transaction."""
+    executors = sys.modules["asgiref.sync"].AsyncToSync.executors
+    return _has_sync_thread.get() or getattr(executors, "current", None) is not None

@@ -1,5 +1,6 @@
 """A program's tool calls: made in its order through the executor, and recorded on the host."""
 
+import threading
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
@@ -49,6 +50,9 @@ class Calls:
         self.stopped = Signal()
         self.callers_inbox: Inbox | None = None
         """Where to send the tools that must run on a sync caller's own thread."""
+        self.in_transaction = False
+        """Whether that thread is in a Django transaction, so that every tool must run on it."""
+        self._callers_thread = threading.Lock()
 
     async def run_queued(self) -> ToolResult | None:
         """Run the queue as far as the first call that waits for approval, and give that call's result."""
@@ -134,8 +138,10 @@ class Calls:
         if self.stopped.is_set:
             raise Stopped
         spec = self._front.spec_named(call.request.name)
-        if self.callers_inbox is not None and spec is not None and spec.policy.isolation == "inline":
-            result = await self._on_callers_thread(call, self.callers_inbox)
+        stays = self.in_transaction or (spec is not None and spec.policy.isolation == "inline")
+        if self.callers_inbox is not None and stays:
+            with self._callers_thread:
+                result = await self._on_callers_thread(call, self.callers_inbox)
         else:
             result = await self._front.run(call)
         self._made[call] = result

@@ -12,6 +12,7 @@ from toolrail import Executor
 from toolrail._data.calls import ToolResult
 from toolrail._data.context import ToolContext
 from toolrail._data.errors import ApprovalPending, CallError, OutcomeUnknown, ToolError, ToolTimeout
+from toolrail._runtime.django import open_transactions
 from toolrail._runtime.inbox import Inbox, this_thread
 from toolrail._runtime.jobs import Outcome
 from toolrail._runtime.runtime import Runtime
@@ -79,6 +80,7 @@ class Program:
             return await self._supervise(variables)
         own_inbox = this_thread.inbox
         self.calls.callers_inbox = this_thread.inbox = own_inbox or Inbox()
+        self.calls.in_transaction = bool(open_transactions())
         try:
             return await self._supervise(variables)
         finally:
