@@ -41,9 +41,10 @@ async def inject_each(
         if _is_manager_class(injector):
             scopes[name] = Scope(injector)
             continue
-        value: object = injector(ctx)
+        value = injector(ctx)
+        cls: type = type(value)
         # An object that comes back a second time is shared, so it is not this call's to enter.
-        if _is_only_for_entering(type(value)) and injector(ctx) is not value:
+        if _is_only_for_entering(cls) and injector(ctx) is not value:
             scopes[name] = Scope(injector)
         else:
             values[name] = await settle(value) if isawaitable(value) else value
