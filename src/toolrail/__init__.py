@@ -7,10 +7,10 @@ if TYPE_CHECKING:
     from toolrail._core.events import Event as Event
     from toolrail._core.executor import Executor as Executor
     from toolrail._core.invocation import Invocation as Invocation
-    from toolrail._core.ledger.review import Filters as Filters
     from toolrail._core.ledger.views import Approval as Approval
     from toolrail._core.ledger.views import ApprovalStatus as ApprovalStatus
     from toolrail._core.ledger.views import CallRecord as CallRecord
+    from toolrail._core.ledger.views import Filters as Filters
     from toolrail._core.ledger.views import LogEntry as LogEntry
     from toolrail._core.ledger.views import RecordStatus as RecordStatus
     from toolrail._core.loop import LoopOptions as LoopOptions
@@ -19,11 +19,11 @@ if TYPE_CHECKING:
     from toolrail._core.loop import run_turns_sync as run_turns_sync
     from toolrail._core.settings import Approver as Approver
     from toolrail._core.settings import GuardLike as GuardLike
+    from toolrail._core.settings import ToolSearch as ToolSearch
     from toolrail._core.steps.budget import Budget as Budget
     from toolrail._core.steps.guards import Guard as Guard
     from toolrail._core.steps.policies import Policy as Policy
     from toolrail._core.terminal import ask_in_terminal as ask_in_terminal
-    from toolrail._core.tool_search import ToolSearch as ToolSearch
     from toolrail._data.approvers import Approvers as Approvers
     from toolrail._data.approvers import Decision as Decision
     from toolrail._data.approvers import NeedsApproval as NeedsApproval
@@ -90,10 +90,9 @@ if TYPE_CHECKING:
 _EXPORTS = {
     "_data.notification": "Notification Notify",
     "_webhooks": "SlackWebhook Webhook",
-    "_core.ledger.views": "Approval ApprovalStatus CallRecord LogEntry RecordStatus",
+    "_core.ledger.views": "Approval ApprovalStatus CallRecord Filters LogEntry RecordStatus",
     "_data.approvers": "Approvers Decision NeedsApproval",
-    "_core.ledger.review": "Filters",
-    "_core.settings": "Approver GuardLike",
+    "_core.settings": "Approver GuardLike ToolSearch",
     "_core.steps.policies": "Policy",
     "_runtime.runtime": "Runtime",
     "_tools.options": "PolicyOptions SharedOptions ToolOptions",
@@ -124,7 +123,6 @@ _EXPORTS = {
     "_runtime.on_loop": "is_running_in_event_loop",
     "_runtime.owner_thread": "OwnerThread",
     "_core.loop": "LoopOptions LoopResult run_turns run_turns_sync",
-    "_core.tool_search": "ToolSearch",
     "providers": "ReplyError",
     "sandbox": "SandboxLimits SandboxResult code_mode sandbox_exec sandbox_exec_async",
     "_results.result_types": "register_result_type",

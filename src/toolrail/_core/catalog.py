@@ -8,9 +8,9 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from toolrail._core.settings import ToolSearch
 from toolrail._core.tool_search import (
     CALL_TOOL,
-    ToolSearch,
     Visibility,
     call_spec,
     check_names,

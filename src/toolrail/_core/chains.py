@@ -1,5 +1,6 @@
-"""Builds each tool's chain of policies. A policy that is off is left out of it."""
+"""Builds each tool's chain of policies. A policy that is off is left out, and the large ones are not loaded."""
 
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 from toolrail._core.caller import require_tenant
@@ -8,11 +9,8 @@ from toolrail._core.ledger.switches import Switches
 from toolrail._core.recorder import Recorder
 from toolrail._core.settings import Settings
 from toolrail._core.state import Handler
-from toolrail._core.steps.approval import ApprovalStep
 from toolrail._core.steps.attempt import attempting
 from toolrail._core.steps.budget import charging, meters_of
-from toolrail._core.steps.cache import ResultCache
-from toolrail._core.steps.gate import Gate
 from toolrail._core.steps.guards import filtering
 from toolrail._core.steps.injection import injecting
 from toolrail._core.steps.locking import behind_own_thread, capped, one_at_a_time
@@ -23,6 +21,7 @@ from toolrail._data.errors import ToolDefinitionError
 from toolrail._tools.spec import ToolSpec
 
 if TYPE_CHECKING:
+    from toolrail._core.steps.cache import ResultCache
     from toolrail._core.steps.trust import Trust
 
 
@@ -36,7 +35,6 @@ class Chains:
         self._events = events
         self._store = recorder.ledger.store
         self._meters = meters_of(settings.budget_list, list(settings.registry), settings.tenant is not None)
-        self._cache = ResultCache(self._store)
 
     def needs_gate(self, spec: ToolSpec) -> bool:
         """Whether every call of a tool has to pass the gate, even with no store, key or run."""
@@ -53,6 +51,9 @@ class Chains:
             handler = applying(policy, handler)
         trust = self._trust(spec)
         if gated:
+            from toolrail._core.steps.approval import ApprovalStep
+            from toolrail._core.steps.gate import Gate
+
             check = trust.question if trust and spec.policy.destinations is not None else None
             approval = ApprovalStep(self._recorder, settings.approver, guards, check, self._events)
             handler = Gate(
@@ -63,6 +64,12 @@ class Chains:
         if trust and spec.policy.trusted:
             handler = trust.vouching(handler)
         return injecting(handler) if spec.inject else handler
+
+    @cached_property
+    def _cache(self) -> "ResultCache":
+        from toolrail._core.steps.cache import ResultCache
+
+        return ResultCache(self._store)
 
     def _trust(self, spec: ToolSpec) -> "Trust | None":
         if not spec.policy.trusted and spec.policy.destinations is None:

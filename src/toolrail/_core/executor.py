@@ -5,35 +5,27 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack
 
-from toolrail._core import resuming
-from toolrail._core.batch import Batches
 from toolrail._core.caller import as_name
-from toolrail._core.catalog import Catalog
 from toolrail._core.chains import Chains
 from toolrail._core.events import Events
 from toolrail._core.lease import poll_pauses
 from toolrail._core.ledger.ledger import Ledger
 from toolrail._core.ledger.record import Record
-from toolrail._core.ledger.review import Filters, Review
 from toolrail._core.ledger.switches import Switches
 from toolrail._core.ledger.views import (
     Approval,
     ApprovalStatus,
     CallRecord,
+    Filters,
     RecordStatus,
     approval_of,
     call_record_of,
 )
-from toolrail._core.paging import Pager
-from toolrail._core.paused_turns import PausedTurns
 from toolrail._core.pipeline import Pipeline
 from toolrail._core.recorder import Recorder
-from toolrail._core.settings import Settings
+from toolrail._core.settings import Settings, ToolSearch
 from toolrail._core.state import CallState
-from toolrail._core.steps.edits import check_edits
 from toolrail._core.storage import on_store
-from toolrail._core.tool_search import ToolSearch
-from toolrail._core.turns import Turns
 from toolrail._data.approvers import Decision
 from toolrail._data.calls import ToolCall, ToolResult, Turn
 from toolrail._data.context import ToolContext
@@ -43,11 +35,17 @@ from toolrail._runtime.blocking import BLOCKING, run_blocking
 from toolrail._runtime.on_loop import ASYNC
 from toolrail._runtime.runtime import Runtime
 from toolrail._tools.spec import ToolSpec
-from toolrail.providers import Provider, ProviderName
 from toolrail.stores import MemoryStore, open_store
 
 if TYPE_CHECKING:
+    # A plain call needs none of these, so each is loaded where it is first used.
+    from toolrail._core.batch import Batches
+    from toolrail._core.catalog import Catalog
     from toolrail._core.ledger.outbox import Outbox
+    from toolrail._core.ledger.review import Review
+    from toolrail._core.paging import Pager
+    from toolrail._core.turns import Turns
+    from toolrail.providers import Provider, ProviderName
 
 T = TypeVar("T")
 Arguments = Mapping[str, Any] | str
@@ -76,21 +74,54 @@ class Executor(Settings):
             self._switches = Switches(self._ledger)
         self._own_tenant = self.tenant if isinstance(self.tenant, str) else None
         self._outbox = self._outbox_from(origin) if self.notify else None
-        may_wait = self.store is not None or self._waits_in_memory
-        events = Events(self.on_event, self._outbox.wake if self._outbox else None)
-        search = ToolSearch() if self.search is True else self.search or None
-        pager = Pager(self._ledger.store, self.tenant, self.max_result_chars) if self.paging else None
-        self._recorder = recorder = Recorder(self, self._ledger, may_wait)
-        self._catalog = Catalog(
-            self.registry, self.visible, search, [pager.spec] if pager else (), self.text_calls
+        self._events = Events(self.on_event, self._outbox.wake if self._outbox else None)
+        self._recorder = Recorder(
+            self, self._ledger, may_wait=self.store is not None or self._waits_in_memory
         )
-        chains = Chains(self, recorder, self._switches, events)
-        self._pipeline = Pipeline(self, chains, recorder, events, self._catalog.builtins, pager)
+        builtins = self._catalog.builtins if self.search or self.paging else {}
+        chains = Chains(self, self._recorder, self._switches, self._events)
+        self._pipeline = Pipeline(self, chains, self._recorder, self._events, builtins, self._pager)
         self._execute = self._pipeline.execute
-        self._batches = Batches(self._pipeline, self.concurrency, may_wait)
+
+    @cached_property
+    def _pager(self) -> "Pager | None":
+        if not self.paging:
+            return None
+        from toolrail._core.paging import Pager
+
+        return Pager(self._ledger.store, self.tenant, self.max_result_chars)
+
+    @cached_property
+    def _catalog(self) -> "Catalog":
+        from toolrail._core.catalog import Catalog
+
+        search = ToolSearch() if self.search is True else self.search or None
+        extra = [self._pager.spec] if self._pager else []
+        return Catalog(self.registry, self.visible, search, extra, self.text_calls)
+
+    @cached_property
+    def _batches(self) -> "Batches":
+        from toolrail._core.batch import Batches
+
+        return Batches(self._pipeline, self.concurrency, self._recorder.may_wait)
+
+    @cached_property
+    def _turns(self) -> "Turns":
+        from toolrail._core.paused_turns import PausedTurns
+        from toolrail._core.turns import Turns
+
         paused = PausedTurns(self, self._ledger, self._pipeline)
-        self._turns = Turns(self._catalog, self._batches, paused, may_wait)
-        self._review = Review(self._ledger, self._own_tenant, self._check_edits, events.approval)
+        return Turns(self._catalog, self._batches, paused, self._recorder.may_wait)
+
+    @cached_property
+    def _review(self) -> "Review":
+        from toolrail._core.ledger.review import Review
+        from toolrail._core.steps.edits import check_edits
+
+        def check(record: Record, edits: Mapping[str, Any]) -> Record:
+            return check_edits(self._known_spec(record.tool), record, edits)
+
+        return Review(self._ledger, self._own_tenant, check, self._events.approval)
 
     def _outbox_from(self, origin: "Executor | None") -> "Outbox":
         from toolrail._core.ledger.outbox import Outbox
@@ -123,11 +154,11 @@ class Executor(Settings):
         """The tools that this caller may call."""
         ctx, visible = ctx or ToolContext(), self.visible
         shown = [spec for spec in self.registry if visible is None or visible(spec, ctx)]
-        return shown + list(self._catalog.builtins.values())
+        return shown + list(self._pipeline.builtins.values())
 
     def tools(
         self,
-        provider: ProviderName | Provider,
+        provider: "ProviderName | Provider",
         ctx: ToolContext[Any] | None = None,
         strict: bool | None = None,
     ) -> list[Any]:
@@ -166,7 +197,7 @@ class Executor(Settings):
 
     async def answer(
         self,
-        provider: ProviderName | Provider,
+        provider: "ProviderName | Provider",
         reply: Any,
         ctx: ToolContext[Any] | None = None,
         *,
@@ -180,7 +211,7 @@ class Executor(Settings):
 
     def answer_sync(
         self,
-        provider: ProviderName | Provider,
+        provider: "ProviderName | Provider",
         reply: Any,
         ctx: ToolContext[Any] | None = None,
         *,
@@ -190,7 +221,7 @@ class Executor(Settings):
 
     async def answer_stream(
         self,
-        provider: ProviderName | Provider,
+        provider: "ProviderName | Provider",
         stream: Any,
         ctx: ToolContext[Any] | None = None,
         *,
@@ -203,7 +234,7 @@ class Executor(Settings):
 
     def answer_stream_sync(
         self,
-        provider: ProviderName | Provider,
+        provider: "ProviderName | Provider",
         stream: Any,
         ctx: ToolContext[Any] | None = None,
         *,
@@ -231,6 +262,8 @@ class Executor(Settings):
 
     async def _loaded(self, runtime: Runtime, id: str, ctx: ToolContext[Any] | None) -> CallState:
         """The call of a record. For one that a program of this executor waits for, it is the program."""
+        from toolrail._core import resuming
+
         call = CallState(ToolCall("resume"), ctx, runtime)
         call.tenant = self.tenant
         await resuming.load(call, self._ledger, id)
@@ -387,9 +420,6 @@ class Executor(Settings):
         if not off and self._own_tenant is not None and (None, name) in self._switches.read():
             raise ApprovalError(f"{name} is switched off for every tenant. Enable it without naming one.")
         self._switches.set(self._recorder.blank(name, tenant=self._own_tenant), off, as_name(by, "by="))
-
-    def _check_edits(self, record: Record, edits: Mapping[str, Any]) -> Record:
-        return check_edits(self._known_spec(record.tool), record, edits)
 
     def _known_spec(self, name: str) -> ToolSpec | None:
         return self._pipeline.spec_named(name)

@@ -66,7 +66,7 @@ class Front:
         self.may_wait = executor._recorder.may_wait
         """Whether a call can be "pending". See `Executor.pausable`."""
         self.spec_named: Callable[[str], ToolSpec | None] = executor._pipeline.spec_named
-        self.builtins = executor._catalog.builtins
+        self.builtins = executor._pipeline.builtins
         """The tools that the executor adds to its registry's, by name."""
         self._execute = executor._execute
 

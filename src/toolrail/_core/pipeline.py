@@ -3,12 +3,12 @@
 from asyncio import CancelledError
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from toolrail._arguments.parser import ArgumentParser
 from toolrail._core.chains import Chains
 from toolrail._core.events import Events
 from toolrail._core.failures import log_failure, logger, policy_failure
-from toolrail._core.paging import Pager
 from toolrail._core.recorder import Recorder
 from toolrail._core.settings import Settings
 from toolrail._core.state import CallState, Handler
@@ -18,6 +18,9 @@ from toolrail._results import clip
 from toolrail._results.plain import encodable
 from toolrail._tools.spec import ToolSpec
 from toolrail._tools.tool_names import repair_name, suggest
+
+if TYPE_CHECKING:
+    from toolrail._core.paging import Pager
 
 LONGEST_NAME_SHOWN = 80
 
@@ -32,10 +35,10 @@ class Pipeline:
         recorder: Recorder,
         events: Events,
         builtins: Mapping[str, ToolSpec],
-        pager: Pager | None,
+        pager: "Pager | None",
     ) -> None:
         self._specs = settings.registry.specs
-        self._builtins = builtins
+        self.builtins = builtins
         self._visible = settings.visible
         self._repair = settings.repair
         self._limit = settings.max_result_chars
@@ -57,7 +60,7 @@ class Pipeline:
             self.execute = tracing(settings.tracing, self.execute)
 
     def spec_named(self, name: str) -> ToolSpec | None:
-        return self._specs.get(name) or self._builtins.get(name)
+        return self._specs.get(name) or self.builtins.get(name)
 
     async def _execute(self, call: CallState) -> ToolResult:
         request = call.request
@@ -122,7 +125,7 @@ class Pipeline:
     def _near(self, call: CallState) -> ToolSpec:
         """The tool that a mangled name must mean. A hidden tool is treated as if it did not exist."""
         name = str(call.request.name)
-        shown = {s.name: s for s in (*self._specs.values(), *self._builtins.values()) if self._shows(s, call)}
+        shown = {s.name: s for s in (*self._specs.values(), *self.builtins.values()) if self._shows(s, call)}
         if self._repair and not call.resumes and (meant := repair_name(name, shown)):
             return shown[meant]
         near = suggest(name, shown)
@@ -130,7 +133,7 @@ class Pipeline:
         raise UnknownTool(f"There is no tool named {name[:LONGEST_NAME_SHOWN]!r}.{hint}")
 
     def _shows(self, spec: ToolSpec, call: CallState) -> bool:
-        if self._visible is None or self._builtins.get(spec.name) is spec:
+        if self._visible is None or self.builtins.get(spec.name) is spec:
             return True
         try:
             return bool(self._visible(spec, call.ctx))

@@ -13,17 +13,41 @@ from toolrail._core.steps.attempt import Remote
 from toolrail._core.steps.budget import Budget
 from toolrail._core.steps.guards import Guard
 from toolrail._core.steps.policies import Policy
-from toolrail._core.tool_search import ToolSearch
 from toolrail._data.context import ToolContext
 from toolrail._data.errors import ToolDefinitionError
 from toolrail._data.notification import Notify
-from toolrail._tools.registry import Registry
+from toolrail._tools.registry import Embed, Registry
 from toolrail._tools.spec import ToolSpec
 from toolrail.stores import Store
 
 Approver = Callable[[Approval], Any]
 """Gives a bool or a `Decision`, or an awaitable of one."""
 GuardLike = Guard | Callable[[Invocation], Any]
+
+
+@dataclass(frozen=True, slots=True)
+class ToolSearch:
+    """The settings of `Executor(search=)`."""
+
+    always: Iterable[str] = ()
+    """The tools that are listed from the start."""
+    limit: int = 5
+    """How many tools one search gives."""
+    embed: Embed | None = None
+    """Turns a list of texts into vectors, for hybrid ranking. The default is the registry's."""
+    native: bool = True
+    """Whether to use the provider's own deferred loading, where it has one."""
+
+    def __post_init__(self) -> None:
+        always = (self.always,) if isinstance(self.always, str) else self.always
+        names = tuple(always) if isinstance(always, Iterable) else (always,)
+        if not all(isinstance(name, str) for name in names):
+            raise ToolDefinitionError("ToolSearch(always=) takes the names of tools.")
+        if type(self.limit) is not int or self.limit < 1:
+            raise ToolDefinitionError(f"ToolSearch(limit=) takes a positive integer, not {self.limit!r}.")
+        if self.embed is not None and not callable(self.embed):
+            raise ToolDefinitionError("ToolSearch(embed=) takes a function from a list of texts to vectors.")
+        object.__setattr__(self, "always", names)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -1,14 +1,14 @@
 """Lets a model start with a few tools and find the rest."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from typing import Any
 
+from toolrail._core.settings import ToolSearch
 from toolrail._data.calls import ToolCall
 from toolrail._data.context import ToolContext
 from toolrail._data.errors import InvalidArguments, ToolDefinitionError
 from toolrail._tools.option_checks import near_name_hint
-from toolrail._tools.registry import Embed, Registry
+from toolrail._tools.registry import Registry
 from toolrail._tools.spec import ToolSpec
 from toolrail.providers._base import SEARCH_TOOL
 from toolrail.providers._wire import close_arguments, make_call, open_arguments
@@ -16,31 +16,6 @@ from toolrail.providers._wire import close_arguments, make_call, open_arguments
 CALL_TOOL = "call_tool"
 
 Visibility = Callable[[ToolSpec, ToolContext], bool]
-
-
-@dataclass(frozen=True, slots=True)
-class ToolSearch:
-    """The settings of `Executor(search=)`."""
-
-    always: Iterable[str] = ()
-    """The tools that are listed from the start."""
-    limit: int = 5
-    """How many tools one search gives."""
-    embed: Embed | None = None
-    """Turns a list of texts into vectors, for hybrid ranking. The default is the registry's."""
-    native: bool = True
-    """Whether to use the provider's own deferred loading, where it has one."""
-
-    def __post_init__(self) -> None:
-        always = (self.always,) if isinstance(self.always, str) else self.always
-        names = tuple(always) if isinstance(always, Iterable) else (always,)
-        if not all(isinstance(name, str) for name in names):
-            raise ToolDefinitionError("ToolSearch(always=) takes the names of tools.")
-        if type(self.limit) is not int or self.limit < 1:
-            raise ToolDefinitionError(f"ToolSearch(limit=) takes a positive integer, not {self.limit!r}.")
-        if self.embed is not None and not callable(self.embed):
-            raise ToolDefinitionError("ToolSearch(embed=) takes a function from a list of texts to vectors.")
-        object.__setattr__(self, "always", names)
 
 
 def check_names(setting: str, names: Iterable[str], registry: Registry) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from datetime import datetime
-from typing import Any, TypedDict, get_args
+from typing import Any, get_args
 
 from toolrail._core.caller import as_name
 from toolrail._core.ledger import format_1
@@ -13,6 +13,7 @@ from toolrail._core.ledger.views import (
     Approval,
     ApprovalStatus,
     CallRecord,
+    Filters,
     RecordStatus,
     approval_of,
     call_record_of,
@@ -24,21 +25,6 @@ from toolrail.stores import ANY, CallQuery
 from toolrail.stores._base import column
 
 HISTORY_PAGE = 100
-
-
-class Filters(TypedDict, total=False):
-    """The keywords of `history` and `approvals`. None is the same as leaving one out."""
-
-    tool: str | None
-    tenant: str | None
-    user: str | None
-    run_id: str | None
-    since: datetime | float | None
-    """A `datetime`, or seconds since the epoch. `since` is included and `until` is not."""
-    until: datetime | float | None
-    limit: int | None
-    after: str | None
-    """The id of the last one on the page before."""
 
 
 class Review:

@@ -2,7 +2,8 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal, cast
+from datetime import datetime
+from typing import Any, Literal, TypedDict, cast
 
 from toolrail._core.ledger.record import Record
 from toolrail._data.approvers import Approvers
@@ -11,6 +12,21 @@ from toolrail._data.context import ToolContext
 ApprovalStatus = Literal["pending", "approved", "denied", "expired", "running", "done", "unknown"]
 RecordStatus = Literal["ok", "error", "denied", "pending", "unknown", "running", "disabled", "enabled"]
 """A result's status, or "running". The last two mark the use of a tool's off switch."""
+
+
+class Filters(TypedDict, total=False):
+    """The keywords of `history` and `approvals`. None is the same as leaving one out."""
+
+    tool: str | None
+    tenant: str | None
+    user: str | None
+    run_id: str | None
+    since: datetime | float | None
+    """A `datetime`, or seconds since the epoch. `since` is included and `until` is not."""
+    until: datetime | float | None
+    limit: int | None
+    after: str | None
+    """The id of the last one on the page before."""
 
 
 @dataclass(frozen=True, slots=True)
