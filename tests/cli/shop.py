@@ -40,6 +40,12 @@ def refund(invoice: str, crash: bool = False) -> str:
     return f"refunded {invoice}"
 
 
+@registry.tool(destinations="to")
+def mail(to: str) -> str:
+    """Send a letter."""
+    return f"sent to {to}"
+
+
 @registry.tool
 def fail(why: str) -> None:
     """Crash."""

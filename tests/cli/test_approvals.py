@@ -3,6 +3,8 @@ import json
 import pytest
 
 from tests.cli.replies import openai_reply
+from toolrail import Executor, Registry
+from toolrail.testing import Clock
 
 STORE = ("--store", "sqlite:///tools.db")
 
@@ -24,7 +26,7 @@ def test_approve_with_an_edit_then_prune(toolrail):
 
     toolrail("approvals", "approve", id, "--arguments", '{"invoice": "B"}', "--by", "cy", *STORE)
     assert toolrail.ledger == []
-    assert refund(toolrail, 0, invoice="A\x1b[2J")["text"] == "refunded B"
+    assert refund(toolrail, 0, invoice="A\x1b[2J")["text"].endswith('{"invoice": "B"}. refunded B')
     [done] = toolrail.json("approvals", "list", "--status", "all", "--json", env={"TOOLRAIL_STORE": STORE[1]})
     assert (done["status"], done["decided_by"]) == ("done", "cy")
     assert "it is done" in toolrail.mistake("approvals", "deny", id, *STORE, code=1)
@@ -67,23 +69,101 @@ def test_a_paused_turn_is_resumed_twice_and_runs_once(toolrail):
 
 
 def test_a_call_whose_process_died_is_settled(toolrail):
-    from toolrail.stores import SQLiteStore
-
     id = refund(toolrail, 4, invoice="A", crash=True)["approval_id"]
     toolrail("approvals", "approve", id, *STORE)
     refund(toolrail, 9, invoice="A", crash=True)
-    store = SQLiteStore(toolrail.folder / "tools.db")
-    store.swap(f"running:{id}", store.get(f"running:{id}"), None)  # as if its lease had run out
-    store.close()
+    with Clock() as clock:
+        clock.advance(10)  # past its lease
+        Executor(Registry(), store=f"sqlite:///{toolrail.folder}/tools.db").approvals_sync()
     assert [a["status"] for a in toolrail.json("approvals", "list", "--json", *STORE)] == ["unknown"]
     assert "--did-not-run" in toolrail.mistake("approvals", "settle", id, *STORE)
     assert "is done" in toolrail("approvals", "settle", id, "--ran", "--output", '"paid"', *STORE).stdout
+
+
+BANK = """import shop, toolrail
+registry = toolrail.Registry()
+registry.wrap(shop.refund, require_approval=toolrail.Approvers(2, "finance"))
+def wire(cents: int) -> str:
+    shop.refund(str(cents))
+    raise TimeoutError
+registry.wrap(wire)
+class Desk:
+    def greet(self) -> str:
+        return "hello"
+desk = Desk()
+acme = toolrail.Executor(registry, tenant="acme", store="sqlite:///tools.db")
+firms = toolrail.Executor(registry, tenant=lambda ctx: ctx.state["firm"])
+"""
+
+
+def test_two_people_with_a_role_approve_the_version_that_they_saw(toolrail):
+    toolrail.write("bank.py", BANK)
+    call = ("call", "bank:acme", "refund", '{"invoice": "A"}', "--user", "ann", "--json")
+    id = toolrail.json(*call, code=4)["approval_id"]
+    approve = ("approvals", "approve", id, *STORE)
+    assert "role finance" in toolrail.mistake(*approve, "--by", "bo", code=1)
+    approve += ("--role", "finance")
+    assert "other than ann" in toolrail(*approve, "--by", "bo", "--version", "1").stderr
+
+    edit = (*approve, "bank:acme", "--by", "cy", "--arguments")
+    assert "do not fit" in toolrail.mistake(*edit, '{"invoice": []}', code=1)
+    toolrail(*edit, '{"invoice": "B"}')
+    shown = dict(
+        line.split(":", 1) for line in toolrail("approvals", "show", id, *STORE).stdout.splitlines()[3:]
+    )
+    assert (shown["version"].strip(), shown["approved_by"].strip()) == ("2", "cy") and shown["why"]
+    assert shown["approvers"].strip() == "2 people with the role finance, other than ann"
+
+    assert "has changed" in toolrail.mistake(*approve, "--by", "bo", "--version", "1", code=1)
+    assert "no tool 'refund'" in toolrail.mistake(*approve, "textwrap:dedent")
+    assert "is approved" in toolrail(*approve, "--by", "bo", "--version", "2").stdout
+    toolrail(*call)
+    assert toolrail.ledger == ["B"]
+
+
+def test_an_unapproved_call_is_settled_and_then_made_again(toolrail):
+    toolrail.write("bank.py", BANK)
+    call = ("call", "bank:acme", "wire", '{"cents": 5}', "--run", "r")
+    said = toolrail(*call, code=5).stderr
+    [unknown] = toolrail.json("approvals", "list", "--json", *STORE)
+    assert f"approvals settle {unknown['id']}" in said
+    toolrail(*call, code=5)
+    assert toolrail.ledger == ["5"]
+    toolrail("approvals", "settle", unknown["id"], "--did-not-run", "--by", "cy", *STORE)
+    toolrail(*call, code=5)
+    assert toolrail.ledger == ["5", "5"]
+    assert "settled by cy" in toolrail("history", *STORE).stdout
+
+
+def test_a_tenant_lists_and_decides_only_its_own(toolrail):
+    call = ("call", "shop:registry", "refund", '{"invoice": "A"}', "--json", *STORE, "--tenant")
+    ours, theirs = (toolrail.json(*call, tenant, code=4)["approval_id"] for tenant in ("acme", "zeta"))
+    acme = ("approvals", "--tenant", "acme", *STORE)
+    assert [a["id"] for a in toolrail.json(*acme, "list", "--json")] == [ours]
+    assert "no approval" in toolrail.mistake(*acme, "approve", theirs, code=1)
+    assert f"--after {ours}" in toolrail("approvals", "list", "--limit", "1", *STORE).stderr
+    assert [a["id"] for a in toolrail.json("approvals", "list", "--json", "--after", ours, *STORE)] == [
+        theirs
+    ]
+
+
+def test_the_tenant_is_named_where_it_must_be_and_never_replaced(toolrail):
+    toolrail.write("bank.py", BANK)
+    assert "--tenant: 'greet' is a method" in toolrail("check", "bank:desk.greet").stdout
+    greet = ("call", "bank:desk.greet", "greet", *STORE)
+    assert "--tenant NAME" in toolrail.mistake(*greet)
+    assert toolrail(*greet, "--tenant", "acme").stdout == "hello\n"
+    for executor in ("bank:acme", "bank:firms"):
+        assert "cannot replace" in toolrail.mistake("call", executor, "wire", "--tenant", "zeta")
+    assert "`tenant` rule" in toolrail.mistake("call", "bank:firms", "wire")
 
 
 @pytest.mark.parametrize(
     ("arguments", "said"),
     [
         (["list", "--store", "sqlite:///typo.db"], "There is no store at"),
+        (["list", "--store", "SQLite+aiosqlite:///typo.db"], "There is no store at"),
+        (["list", "--since", "last week", *STORE], "an age such as"),
         (["list", "--store", "memory://"], "its own process"),
         (["list", "--store", "tools.db"], "sqlite:///relative"),
         (["list"], "--store URL"),

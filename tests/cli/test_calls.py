@@ -16,6 +16,8 @@ def test_schema_is_plain_or_a_providers(toolrail):
     [plain] = toolrail.json("schema", "shop:echo")
     assert (plain["description"], plain["parameters"]["required"]) == ("Say it back.", ["text"])
     assert toolrail.json("schema", SHOP, "-p", "anthropic")[0]["input_schema"]["required"] == ["text"]
+    assert "strict" not in toolrail.json("schema", SHOP, "-p", "anthropic")[0]
+    assert toolrail.json("schema", SHOP, "-p", "anthropic", "--strict")[0]["strict"]
     assert not toolrail.json("schema", SHOP, "-p", "openai-chat", "--no-strict")[0]["function"].get("strict")
 
 
@@ -113,6 +115,10 @@ class TestAtATerminal:
         prose = "\U0001f469\u200d\U0001f4bb 10\xa0€ 你好\u3000世界 م\u200cخ"
         shown = at_terminal(toolrail, "call", SHOP, "echo", json.dumps({"text": NASTY + "\r" + prose}))
         assert r"a\x1b[2J\x9b\u202eb\r" + prose in shown
+
+    def test_invisible_characters_are_spelled_out(self, toolrail):
+        shown = at_terminal(toolrail, "call", SHOP, "echo", json.dumps({"text": "a\u200db\u3164é\U000e0041"}))
+        assert r"a\u200db\u3164é\U000e0041" in shown
 
     @pytest.mark.parametrize(
         ("typing", "code", "ledger"),
@@ -221,6 +227,17 @@ def test_check_shows_notes_and_strictness(toolrail):
     assert "'extra' has no annotation" in printed and "not strict: labels" in printed
     toolrail("check", "loose:tag", "--no-notes", code=1)
     assert "0 failed" in toolrail("check", "shop:executor").stdout
+
+
+def test_check_shows_which_effects_nothing_checks(toolrail):
+    options = {"a": "", "b": "idempotent=True", "c": "destinations='to'", "d": "require_approval=True"}
+    tools = "".join(f"r.wrap(send, name={name!r}, {option})\n" for name, option in options.items())
+    toolrail.write(
+        "mail.py", f"import toolrail\nr = toolrail.Registry()\ndef send(to: str): 'Send.'\n{tools}"
+    )
+    _, *rows, count, _ = toolrail("check", "mail:r").stdout.splitlines()
+    assert [row.split()[3] for row in rows] == ["unchecked", "idempotent", "destinations", "approval"]
+    assert count.startswith("1 unchecked")
 
 
 def test_check_lists_every_member_that_cannot_be_built(toolrail):

@@ -26,6 +26,14 @@ def test_a_conversation_shows_calls_and_asks_for_approval(toolrail):
     assert said == ["Be brief.", "Refund both", "谢谢"]
 
 
+def test_a_destination_that_the_user_typed_needs_no_approval(toolrail):
+    letters = openai_reply(("mail", {"to": "ann@example.com"}), ("mail", {"to": "eve@example.com"}))
+    script = [openai_reply(text="And?"), letters, openai_reply(text="Done.")]
+    done, _ = chat(toolrail, script, "I am ann@example.com\nWrite to me\n")
+    assert "sent to ann@" in done.stderr and "sent to eve@" not in done.stderr
+    assert done.stderr.count("Run it?") == 1
+
+
 def test_a_piped_message_is_not_skipped_on_the_way_to_a_yes(toolrail):
     script = [
         openai_reply(("refund", {"invoice": "A"})),

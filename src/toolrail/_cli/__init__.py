@@ -7,7 +7,14 @@ import click
 
 from toolrail._cli.exits import EXIT_CODES, reporting_mistakes
 
-_COMMANDS = ("schema", "check", "call", "answer", "chat", "approvals", "serve", "worker")
+_COMMANDS = {
+    **{name: name for name in ("schema", "check", "call", "answer", "chat", "approvals", "history")},
+    "disable": "switches",
+    "enable": "switches",
+    "serve": "serve",
+    "worker": "worker",
+}
+"""The module of each command."""
 
 
 class _Toolrail(click.Group):
@@ -17,7 +24,7 @@ class _Toolrail(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _COMMANDS:
             return None
-        command: click.Command = getattr(import_module(f"{__name__}.{cmd_name}"), cmd_name)
+        command: click.Command = getattr(import_module(f"{__name__}.{_COMMANDS[cmd_name]}"), cmd_name)
         return command
 
     def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:

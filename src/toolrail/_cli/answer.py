@@ -8,22 +8,20 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from toolrail._cli.call import summary_of
-from toolrail._cli.callers import asking_if_possible, caller_options, check_view, provider_option
+from toolrail._cli.callers import asking_if_possible, caller_options, check_caller, provider_option
 from toolrail._cli.exits import EXIT_CODE_OF, Mistake, harmless
 from toolrail._cli.streams import parse_json_object, read_stdin, tell, write_json
-from toolrail._cli.targets import TARGET_HELP, load_executor, store_option, target_options
-from toolrail._runtime.standard_streams import reserve_stdout
+from toolrail._cli.targets import TARGET_HELP, load_executor, store_option, target_options, tenant_option
 
 if TYPE_CHECKING:
-    from toolrail._core.executor import Executor
-    from toolrail._data.calls import Turn
-    from toolrail._data.context import ToolContext
+    from toolrail import Executor, ToolContext, Turn
 
 
 @click.command(epilog=TARGET_HELP, short_help="Turn a model's reply into the messages to append.")
 @target_options
 @provider_option("The API that the reply came from")
 @caller_options
+@tenant_option
 @store_option
 @click.option("--resume", metavar="TURN", help="Finish this paused turn instead of reading a reply.")
 @click.option(
@@ -36,6 +34,7 @@ def answer(
     user: str | None,
     run: str | None,
     state: dict[str, Any],
+    tenant: str | None,
     store: str | None,
     resume: str | None,
     full: bool,
@@ -48,13 +47,14 @@ def answer(
     \b
       toolrail answer tools.py:registry --provider anthropic < reply.json
     """
-    from toolrail._data.context import ToolContext
+    from toolrail import ToolContext
+    from toolrail.extend import reserve_stdout
 
     if provider is None and resume is None:
         raise click.UsageError("Missing option '--provider'.")
     out, ctx = reserve_stdout(), ToolContext(run, user, state)
-    executor = load_executor(target, include, store)
-    check_view(executor, ctx)
+    executor = load_executor(target, include, store, tenant)
+    check_caller(executor, ctx)
     if resume is None:
         turn = _answer_stdin(executor, str(provider), ctx)
     elif executor.store is None:
@@ -71,8 +71,8 @@ def answer(
 
 
 def _answer_stdin(executor: "Executor", provider: str, ctx: "ToolContext") -> "Turn":
-    from toolrail.providers import ReplyError, get_provider, read_reply
-    from toolrail.providers._wire import close_arguments
+    from toolrail.extend import close_arguments, read_reply
+    from toolrail.providers import ReplyError, get_provider
 
     known = get_provider(provider)  # a misspelt name should not have to wait for the input
     text = read_stdin()
@@ -87,4 +87,4 @@ def _answer_stdin(executor: "Executor", provider: str, ctx: "ToolContext") -> "T
             with suppress(ValueError):  # NaN and infinity would become null, and the parser must see them
                 json.dumps(call.arguments, allow_nan=False)
                 call.arguments = close_arguments(call.arguments)
-    return asking_if_possible(executor).answer_sync(provider, reply, ctx)
+    return asking_if_possible(executor).answer_sync(known, reply, ctx)

@@ -1,6 +1,7 @@
 """The options that say who is calling and through which API, and who is asked for approvals."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -10,8 +11,7 @@ from toolrail._cli.streams import listen_to_terminal, parse_json_object
 from toolrail._cli.targets import Command
 
 if TYPE_CHECKING:
-    from toolrail._core.executor import Executor
-    from toolrail._data.context import ToolContext
+    from toolrail import Executor, ToolContext
 
 
 def _read_state(_ctx: click.Context, _option: click.Parameter, given: Sequence[str]) -> dict[str, Any]:
@@ -47,19 +47,39 @@ def provider_option(purpose: str) -> Callable[[Command], Command]:
     return click.option("--provider", "-p", metavar="NAME", help=f"{purpose}: {names}.")
 
 
+strict_option = click.option(
+    "--strict/--no-strict",
+    default=None,
+    help="Use strict mode where a tool fits.  [default: the provider's own]",
+)
+
+
 def check_view(executor: "Executor", ctx: "ToolContext") -> None:
-    """A `visible` rule often reads something that the command line did not supply."""
-    try:
+    """The `visible` and `tenant` rules often read something that the command line did not supply."""
+    with _explaining("visible"):
         executor.specs(ctx)
+
+
+def check_caller(executor: "Executor", ctx: "ToolContext") -> None:
+    check_view(executor, ctx)
+    if callable(executor.tenant):
+        with _explaining("tenant"):
+            executor.tenant(ctx)
+
+
+@contextmanager
+def _explaining(rule: str) -> Iterator[None]:
+    try:
+        yield
     except Exception as error:
         raise Mistake(
-            f"The executor's `visible` rule raised {error!r}. Does it need --user or --state?"
+            f"The executor's `{rule}` rule raised {error!r}. Does it need --user or --state?"
         ) from error
 
 
 def asking_if_possible(executor: "Executor") -> "Executor":
     """Ask at the terminal for approvals that have nowhere else to go."""
-    from toolrail._core.steps.approval.terminal import ask_in_terminal
+    from toolrail import ask_in_terminal
     from toolrail.stores import MemoryStore
 
     if executor.approver is not None or not isinstance(executor.store, MemoryStore | None):

@@ -11,23 +11,17 @@ from urllib.parse import urlsplit
 
 import click
 
-from toolrail._cli.callers import caller_options, check_view
+from toolrail._cli.callers import caller_options, check_caller, strict_option
 from toolrail._cli.exits import FAILED, Mistake, harmless
-from toolrail._cli.streams import stdin_is_terminal, tell, write_text
-from toolrail._cli.targets import TARGET_HELP, load_executor, store_option, target_options
-from toolrail._data.extras import needs_extra
-from toolrail._runtime.standard_streams import reserve_stdout
+from toolrail._cli.streams import cell, stdin_is_terminal, tell, write_text
+from toolrail._cli.targets import TARGET_HELP, load_executor, store_option, target_options, tenant_option
 
 if TYPE_CHECKING:
-    from toolrail._data.calls import Turn
+    from toolrail import Turn
 
 KEY_VARIABLE = "TOOLRAIL_API_KEY"
 MAX_CHARACTERS_SHOWN = 400
-_WHY_STOPPED = {
-    "cut": "The reply was cut off.",
-    "max_steps": "The model was still calling tools at the last step. See --max-steps.",
-    "pending": "A call waits for approval in the store.",
-}
+_AT_MAX_STEPS = "The model was still calling tools at the last step. See --max-steps."
 
 
 @click.command(epilog=TARGET_HELP, short_help="Talk to a model that can call the tools.")
@@ -43,8 +37,9 @@ _WHY_STOPPED = {
 @click.option(
     "--max-steps", type=click.IntRange(1), default=20, show_default=True, help="Requests for each message."
 )
-@click.option("--strict/--no-strict", default=True, help="Use strict mode where a tool fits.")
+@strict_option
 @caller_options
+@tenant_option
 @store_option
 def chat(
     target: str,
@@ -54,35 +49,36 @@ def chat(
     api_key_env: str | None,
     system: str | None,
     max_steps: int,
-    strict: bool,
+    strict: bool | None,
     user: str | None,
     run: str | None,
     state: dict[str, Any],
+    tenant: str | None,
     store: str | None,
 ) -> None:
     """Talk to a model that can call the tools, over the OpenAI chat API.
 
     Each line is a message. Calls are shown, and approvals are asked for. End with Ctrl-D.
     """
-    from toolrail._core.loop import run_turns_sync
-    from toolrail._core.steps.approval.terminal import ask_in_terminal
-    from toolrail._data.context import ToolContext
-    from toolrail.providers import ReplyError
+    from toolrail import ReplyError, ToolContext, ask_in_terminal, run_turns_sync
+    from toolrail.extend import reserve_stdout
 
     out, ask = reserve_stdout(), partial(_ask, _client(base_url, api_key_env), model)
-    executor = load_executor(target, include, store)
+    executor = load_executor(target, include, store, tenant)
     # Reading on in a pipe would skip messages, and might find a "yes" that was meant for another call.
     prompt = partial(ask_in_terminal, ask_again=stdin_is_terminal())
     executor = executor.replace(approver=executor.approver or prompt)
-    ctx = ToolContext(run or os.urandom(8).hex(), user, state)
-    check_view(executor, ctx)
+    typed: list[str] = []
+    ctx = ToolContext(run or os.urandom(8).hex(), user, state, trusted=typed)
+    check_caller(executor, ctx)
     messages = [] if system is None else [{"role": "system", "content": system}]
     converse = partial(run_turns_sync, max_steps=max_steps, strict=strict, on_turn=partial(_show, out))
     for line in _lines():
         messages.append({"role": "user", "content": line})
+        typed.append(line)
         try:
-            stop = converse(executor, "openai-chat", ask, messages, ctx).stop
-            problem = _WHY_STOPPED.get(stop)
+            ended = converse(executor, "openai-chat", ask, messages, ctx)
+            problem = _AT_MAX_STEPS if ended.stop == "max_steps" else ended.reason
         except (_RequestFailed, ReplyError) as error:
             problem = str(error)
         if problem is not None:
@@ -96,6 +92,8 @@ class _RequestFailed(Exception):
 
 
 def _client(base_url: str, key_variable: str | None) -> Any:
+    from toolrail.extend import needs_extra
+
     try:
         parts = urlsplit(base_url)
         is_url = parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
@@ -160,5 +158,5 @@ def _show(out: BinaryIO, turn: "Turn") -> None:
 
 def _shortened(text: str) -> str:
     """On one line, so that it cannot pass for a line of ours."""
-    line = " ".join(text[:MAX_CHARACTERS_SHOWN].splitlines())
+    line = cell(" ".join(text[:MAX_CHARACTERS_SHOWN].splitlines()))
     return line if len(text) <= MAX_CHARACTERS_SHOWN else f"{line}... ({len(text):,} characters)"

@@ -9,17 +9,18 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 
 import click
 
+from toolrail import ToolDefinitionError
 from toolrail._cli.callers import provider_option
 from toolrail._cli.exits import FAILED, Mistake
 from toolrail._cli.importing import users_lines
 from toolrail._cli.streams import tell, write_table, write_text
 from toolrail._cli.targets import TARGET_HELP, import_tools, is_executor, registry_of, target_options
-from toolrail._data.errors import ToolDefinitionError
-from toolrail._runtime.standard_streams import reserve_stdout
 
 if TYPE_CHECKING:
-    from toolrail._tools.spec import ToolSpec
+    from toolrail import ToolSpec
     from toolrail.providers import ToolFit
+
+_UNCHECKED = "unchecked"
 
 
 @click.command(epilog=TARGET_HELP, short_help="List notes and sizes, and fail if a tool cannot be built.")
@@ -31,6 +32,8 @@ def check(
     target: str, include: tuple[str, ...], provider: str | None, no_notes: bool, past_failures: bool
 ) -> None:
     """List the tools with their notes and sizes, and fail if one cannot be built."""
+    from toolrail.extend import reserve_stdout
+
     out = reserve_stdout()
     failures: list[str] = []
     if past_failures:
@@ -52,6 +55,10 @@ def check(
     fits = _fits(specs, provider, searches, failures) if provider else {}
     if specs:
         write_table(out, _table(specs, fits))
+    if unchecked := sum(_effects(spec) == _UNCHECKED for spec in specs):
+        write_text(out, f"{unchecked} unchecked: not idempotent, with no destinations= or require_approval=")
+    if not (is_executor(found) and found.tenant is not None) and (advice := _why_name_tenant(specs)):
+        write_text(out, advice)
     noted = sum(bool(spec.notes) for spec in specs)
     write_text(out, "\n".join([*failures, f"{len(specs)} built, {noted} with notes, {len(failures)} failed"]))
     if not specs and not failures:
@@ -74,8 +81,8 @@ def _check_past_failures(out: BinaryIO, target: str, include: Iterable[str], pro
 
 def _collect_failures(failures: list[str]) -> None:
     """From now on, every registry in this process notes a tool that it cannot build, and goes on."""
-    from toolrail._tools.option_checks import one_or_many
-    from toolrail._tools.registry import Registry
+    from toolrail import Registry
+    from toolrail.extend import one_or_many
 
     def note(error: ToolDefinitionError) -> None:
         stack = traceback.extract_stack()
@@ -151,13 +158,32 @@ def _fits(
     return {spec.name: check_tools([spec], known)[0] for spec in specs}
 
 
+def _effects(spec: "ToolSpec") -> str:
+    """What the tool's own options put between the model and its effects."""
+    policy = spec.policy
+    checks = {"approval": policy.require_approval, "destinations": policy.destinations is not None}
+    names = ",".join(name for name, is_on in checks.items() if is_on)
+    return names or ("idempotent" if policy.idempotent else _UNCHECKED)
+
+
+def _why_name_tenant(specs: list["ToolSpec"]) -> str | None:
+    from toolrail.extend import why_stateful
+
+    reasons = [f"{spec.name!r} {why}" for spec in specs if (why := why_stateful(spec))]
+    if not reasons:
+        return None
+    others = f", and {len(reasons) - 1} more may hold one tenant's state" if reasons[1:] else ""
+    return f"With a store, name the tenant in Executor(tenant=) or --tenant: {reasons[0]}{others}"
+
+
 def _table(specs: list["ToolSpec"], fits: dict[str, "ToolFit"]) -> list[list[str]]:
-    rows = [["TOOL", "PARAMETERS", "BYTES", *(["STRICT"] if fits else []), "NOTES"]]
+    rows = [["TOOL", "PARAMETERS", "BYTES", "EFFECTS", *(["STRICT"] if fits else []), "NOTES"]]
     for spec in specs:
         parameters = spec.json_schema()
         shown = {"name": spec.name, "description": spec.description, "parameters": parameters}
         size = len(json.dumps(shown, separators=(",", ":"), ensure_ascii=False).encode(errors="replace"))
-        cells, notes = [spec.name, str(len(parameters["properties"])), f"{size:,}"], list(spec.notes)
+        cells = [spec.name, str(len(parameters["properties"])), f"{size:,}", _effects(spec)]
+        notes = list(spec.notes)
         if fit := fits.get(spec.name):
             cells.append("yes" if fit.strict else "no")
             notes += [f"not strict: {fit.reason}"] if fit.reason else []

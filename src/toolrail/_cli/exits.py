@@ -6,8 +6,7 @@ from contextlib import contextmanager
 
 import click
 
-from toolrail._data.errors import ToolDefinitionError, ToolrailError
-from toolrail._runtime.standard_streams import discard_stdout
+from toolrail import ToolDefinitionError, ToolrailError
 
 FAILED = 1
 INTERRUPTED = 130
@@ -25,8 +24,10 @@ Exit codes:
   130  interrupted
   141  the reader of the output left early"""
 
-# Control characters but tab and line feed, the marks that reorder text, and halves of surrogate pairs.
-_HARMFUL = r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
+_NOT_PLAIN = r"[^\t\n -~]+"
+# Emoji and several scripts need one joiner or variation selector after a character.
+_JOINER = "\ufe0f\u200d|[\u200c\u200d\ufe0f]"
+_SPACES = "\xa0\u2009\u202f\u3000"
 
 
 class Mistake(click.ClickException):
@@ -36,8 +37,17 @@ class Mistake(click.ClickException):
 
 
 def harmless(text: str) -> str:
-    """Text that cannot move a terminal's cursor or reorder its lines. Line ends and tabs are kept."""
-    return re.sub(_HARMFUL, lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
+    """Prose with its invisible and control characters spelled out. Line ends and tabs are kept."""
+    return re.sub(_NOT_PLAIN, _spell_out, text.replace("\r\n", "\n"))
+
+
+def _spell_out(run: re.Match[str]) -> str:
+    from toolrail.extend import escaped, is_visible
+
+    def spelled(found: re.Match[str]) -> str:
+        return found[0] if is_visible(found[1]) or found[0] in _SPACES else escaped(found[0])
+
+    return run[0] if is_visible(run[0]) else re.sub(f"(.)(?:{_JOINER})?", spelled, run[0])
 
 
 def _escape_logs() -> None:
@@ -62,6 +72,8 @@ def reporting_mistakes() -> Iterator[None]:
     except ToolrailError as error:
         raise click.ClickException(harmless(str(error))) from error
     except BrokenPipeError:  # not FAILED, since the call may well have run
+        from toolrail.extend import discard_stdout
+
         discard_stdout()  # or Python would complain as it flushes at exit
         raise click.exceptions.Exit(OUTPUT_CLOSED) from None
     except OSError as error:

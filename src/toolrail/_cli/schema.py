@@ -4,28 +4,28 @@ from typing import Any
 
 import click
 
-from toolrail._cli.callers import caller_options, check_view, provider_option
+from toolrail._cli.callers import caller_options, check_view, provider_option, strict_option
 from toolrail._cli.streams import write_json
 from toolrail._cli.targets import TARGET_HELP, import_tools, is_executor, registry_of, target_options
-from toolrail._runtime.standard_streams import reserve_stdout
 
 
 @click.command(epilog=TARGET_HELP)
 @target_options
 @provider_option("Print what this API's `tools` takes")
-@click.option("--strict/--no-strict", default=True, help="Use the provider's strict mode where a tool fits.")
+@strict_option
 @caller_options
 def schema(
     target: str,
     include: tuple[str, ...],
     provider: str | None,
-    strict: bool,
+    strict: bool | None,
     user: str | None,
     run: str | None,
     state: dict[str, Any],
 ) -> None:
     """Print the tools as a model sees them, in JSON."""
-    from toolrail._data.context import ToolContext
+    from toolrail import ToolContext
+    from toolrail.extend import reserve_stdout
 
     out, ctx = reserve_stdout(), ToolContext(run, user, state)
     found = import_tools(target)
@@ -36,7 +36,10 @@ def schema(
         specs = found.specs(ctx) if is_executor(found) else registry
         tools = [{"name": s.name, "description": s.description, "parameters": s.json_schema()} for s in specs]
     else:
-        from toolrail._core.catalog import Catalog
+        from toolrail.extend import Catalog
+        from toolrail.providers import get_provider
 
-        tools = (found if is_executor(found) else Catalog(registry)).tools(provider, ctx, strict)
+        tools = (found if is_executor(found) else Catalog(registry)).tools(
+            get_provider(provider), ctx, strict
+        )
     write_json(out, tools, indent=True)

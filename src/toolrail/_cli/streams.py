@@ -26,18 +26,29 @@ def write_text(out: BinaryIO, text: str) -> None:
 
 def write_json(out: BinaryIO, value: Any, indent: bool = False) -> None:
     text = json.dumps(value, ensure_ascii=False, indent=2 if indent or out.isatty() else None, default=_plain)
-    write_text(
-        out, _NOT_ASCII.sub(lambda run: run[0] if run[0].isprintable() else json.dumps(run[0])[1:-1], text)
-    )
+    write_text(out, _NOT_ASCII.sub(_visible_json, text))
+
+
+def _visible_json(run: re.Match[str]) -> str:
+    from toolrail.extend import is_visible
+
+    return run[0] if is_visible(run[0]) else json.dumps(run[0])[1:-1]
 
 
 def _plain(value: Any) -> Any:
     """Some SDKs take bytes where their API's JSON has base64."""
     from base64 import b64encode
 
-    from toolrail._results import to_plain
+    from toolrail.extend import to_plain
 
     return b64encode(value).decode() if isinstance(value, bytes) else to_plain(value)
+
+
+def cell(value: Any) -> str:
+    """A value on one line, with every invisible character spelled out."""
+    from toolrail.extend import escaped, printable
+
+    return "-" if value is None else escaped(value) if isinstance(value, str) else printable(value)
 
 
 def write_table(out: BinaryIO, rows: Sequence[Sequence[str]]) -> None:
@@ -65,11 +76,7 @@ def read_stdin() -> str:
 
 def parse_json(text: str, what: str, keeps_digits: bool = False) -> Any:
     """Read as a call's own text is. Unless the caller `keeps_digits`, a float must hold every number."""
-    from toolrail._arguments.json_input import Unreadable, WrittenFloat, read_json
-
-    def refuse_rounding(digits: str) -> None:
-        if isinstance(read_json(digits), WrittenFloat):
-            raise Mistake(f"{what} has a number that would be rounded: {digits:.40}. Write it in quotes.")
+    from toolrail.extend import Unreadable, find_rounded, read_json
 
     try:
         parsed = read_json(text)
@@ -77,8 +84,8 @@ def parse_json(text: str, what: str, keeps_digits: bool = False) -> Any:
         if error.__cause__ is not None:
             raise Mistake(f"{what} is not JSON: {error.__cause__}.") from None
         raise Mistake(f"{what} has values that cannot be read: {error}.") from None
-    if not keeps_digits:
-        json.loads(text, parse_float=refuse_rounding)
+    if not keeps_digits and (digits := find_rounded(text)):
+        raise Mistake(f"{what} has a number that would be rounded: {digits:.40}. Write it in quotes.")
     return parsed
 
 

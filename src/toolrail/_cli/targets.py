@@ -26,17 +26,19 @@ def _split_names(_ctx: click.Context, _option: click.Parameter, given: Sequence[
     return tuple(dict.fromkeys(",".join(given).replace(",", " ").split()))
 
 
+include_option = click.option(
+    "--include",
+    "-i",
+    multiple=True,
+    metavar="NAMES",
+    callback=_split_names,
+    help="The members of a module or an object to make tools of. Repeat it, or use commas.",
+)
+
+
 def target_options(command: Command) -> Command:
     """Give a command the parameters `target` and `include`."""
-    include = click.option(
-        "--include",
-        "-i",
-        multiple=True,
-        metavar="NAMES",
-        callback=_split_names,
-        help="The members of a module or an object to make tools of. Repeat it, or use commas.",
-    )
-    return click.argument("target")(include(command))
+    return click.argument("target")(include_option(command))
 
 
 store_option = click.option(
