@@ -232,14 +232,6 @@ def test_a_process_tool_enters_its_scope_in_the_worker(driven, registry):
     assert driven(registry).ask("where", ToolContext(user="bob")).text == "not committed"
 
 
-def test_a_remote_tool_with_a_scope_is_refused_with_the_fix(driven, registry, journal):
-    class Unreached:
-        async def run(self, call): ...
-
-    registry.wrap(lambda db: db, name="pay", inject={"db": journal.generator}, remote=True)
-    assert "Open it inside the tool" in driven(registry, remote=Unreached()).ask("pay").text
-
-
 async def test_invoke_enters_scopes_too(registry, injector, journal):
     spec = registry.wrap(lambda db: db, name="pay", inject={"db": injector})
     assert (await spec.invoke({}, ann), journal) == ("db-of-ann", ["enter", "commit"])

@@ -54,7 +54,7 @@ def kill(process):
 
 
 def order(replica, orders):
-    """Each order is an approval's id to resume, or a tool's name and arguments."""
+    """Each order is an approval's id to resume, or a tool's name, arguments and key."""
     print(json.dumps(orders), file=replica.stdin, flush=True)
 
 

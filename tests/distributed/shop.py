@@ -150,6 +150,26 @@ def crash_once(name: str):
     return "survived"
 
 
+def transaction(ctx):
+    note("transaction", ctx.state["tenant"], "begin", os.getpid())
+    if ctx.user == "stranger":
+        raise ConnectionResetError
+    try:
+        yield Session(ctx.state["tenant"])
+    except Exception:
+        note("transaction", ctx.state["tenant"], "rollback", os.getpid())
+        raise
+    note("transaction", ctx.state["tenant"], "commit", os.getpid())
+
+
+def book(db, how: str = ""):
+    return fail(how) if how else db.tenant
+
+
+def keys(ctx: ToolContext, key, session):
+    return [ctx.idempotency_key, key, session.tenant, list(ctx.trusted)]
+
+
 def fan_out():
     child = subprocess.Popen(["sleep", "5"])
     child.send_signal(signal.SIGINT)
@@ -171,6 +191,11 @@ def remote_tools():
         stumble, errors=ValidationError, retries=1, retry_on=ConnectionError, backoff=0.01, **shared
     )
     registry.wrap(fail, errors=Declined, **shared)
+    registry.wrap(fail, name="unsure", unknown_on=Declined, **shared)
+    registry.wrap(flaky, name="reset", **shared)
+    registry.wrap(book, inject={"db": transaction}, **shared)
+    made = {"key": lambda ctx: ctx.idempotency_key, "session": lambda ctx: Session(ctx.idempotency_key)}
+    registry.wrap(keys, inject=made, **shared)
     registry.wrap(flaky, retries=1, retry_on=ConnectionError, backoff=0.01, **shared)
     registry.wrap(work, name="timed_work", timeout=1.5, **shared)
     registry.wrap(work, name="approved_work", require_approval=True, **shared)
@@ -195,15 +220,22 @@ def replica_executor(url):
     registry = Registry()
     registry.wrap(lambda: note("budgeted"), name="budgeted")
     registry.wrap(lambda: note("rated"), name="rated")
-    registry.wrap(lambda: note("free"), name="free")
+    registry.wrap(lambda: note("free"), name="free", idempotent=True)
+    registry.wrap(pay, name="pay", parallel_safe=True)
     registry.wrap(pay, name="refund", require_approval=True)
-    registry.wrap(pay, name="quote", cache_ttl=600)
+    registry.wrap(pay, name="quote", cache_ttl=600, idempotent=True)
     registry.wrap(capped, kind="scarce", parallel_safe=True)
     budgets = [
         Budget(calls=1000, per="all", names="budgeted"),
         Budget(calls=50, window=600, per="all", names="rated"),
     ]
-    return Executor(registry, store=url + "?socket_timeout=20", budget=budgets, caps={"scarce": 2})
+    return Executor(
+        registry, store=url + "?socket_timeout=20", tenant="main", budget=budgets, caps={"scarce": 2}
+    )
+
+
+def _call_of(name, arguments="", key=None):
+    return ToolCall(name, arguments, key=key)
 
 
 def replica(url):
@@ -214,7 +246,7 @@ def replica(url):
         for line in sys.stdin:
             results = []
             for number, order in enumerate(json.loads(line)):
-                verb, order = ("resume", order) if isinstance(order, str) else ("call", ToolCall(*order))
+                verb, order = ("resume", order) if isinstance(order, str) else ("call", _call_of(*order))
                 if number % 2:
                     results.append(runner.run(getattr(executor, verb)(order)))
                 else:
@@ -243,7 +275,7 @@ def own_app(url, *options):
 
     from toolrail.remote import attach_worker
 
-    app = Celery("shop", broker=url, backend=url)
+    app = Celery("shop", broker=url, backend=url, **json.loads(os.environ.get("SHOP_SETTINGS", "{}")))
 
     @app.task(name="own")
     def own():

@@ -3,6 +3,7 @@
 import asyncio
 import inspect
 import multiprocessing
+import os
 import signal
 import threading
 from datetime import date
@@ -24,7 +25,6 @@ from toolrail import (
     ToolCall,
     ToolContext,
     ToolDefinitionError,
-    ToolTimeout,
 )
 from toolrail._data.context import hearing_progress
 from toolrail.remote import CeleryRemote, _dispatch, attach_worker, run_worker
@@ -39,7 +39,10 @@ def cluster(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def executor(cluster):
-    return Executor(remote_tools(), remote=CeleryRemote(cluster.redis.url + "?socket_timeout=9"))
+    remote = CeleryRemote(
+        cluster.redis.url + "?socket_timeout=9", state=["tenant", "plan", "dry_run", "lock"]
+    )
+    return Executor(remote_tools(), remote=remote, tenant="main")
 
 
 @pytest.fixture(params=["call", "call_sync"])
@@ -98,12 +101,43 @@ def test_hidden_values_and_the_context_reach_the_tool(call, cluster, executor):
     assert call("whoami", ctx, narrow, peek="plan").status == "error"
 
 
-def test_state_that_the_tool_does_not_name_cannot_pass_for_absent(call, cluster, executor, caplog):
-    ctx = ToolContext(state={"tenant": "acme", "dry_run": True})
-    assert call("whoami", ctx, peek="dry_run").status == call("dump_state", ctx).status == "error"
-    assert "ctx.state['dry_run'] stayed with the caller" in caplog.text
+def test_state_that_is_not_named_cannot_pass_for_absent(call, cluster, executor, caplog):
+    ctx = ToolContext(state={"tenant": "acme", "test_mode": True})
+    assert call("whoami", ctx, peek="test_mode").status == call("dump_state", ctx).status == "error"
+    assert "ctx.state['test_mode'] stayed with the caller" in caplog.text
     wide = executor.replace(remote=CeleryRemote(cluster.redis.url, state=ctx.state))
     assert call("dump_state", ctx, wide).output == ctx.state
+
+
+def test_no_state_travels_by_default_whatever_the_code_spells_out(call, cluster, executor, caplog):
+    plain = executor.replace(remote=CeleryRemote(cluster.redis.url))
+    assert call("ship", shop.ShopContext(), plain).status == "error"
+    assert "ctx.dry_run stayed with the caller" in caplog.text and "CeleryRemote(state=" in caplog.text
+    assert "ctx.state['tenant'] stayed" in call("whoami", ToolContext(state={"tenant": "a"}), plain).text
+
+
+def test_the_idempotency_key_travels_and_trusted_text_does_not(cluster, executor):
+    stored = executor.replace(store="memory://", remote=CeleryRemote(cluster.redis.url, state="trusted"))
+    output = stored.run_sync("keys", {}, ToolContext(trusted=["typed"]))
+    [record] = stored.history_sync()
+    assert output == [record.id] * 3 + [[]]
+
+
+def test_a_scoped_injector_is_entered_on_the_worker(call, name):
+    ctx = ToolContext(state={"tenant": name})
+    assert call("book", ctx).output == name
+    assert call("book", ctx, how="tool").text == "no such order"
+    refused = call("book", ToolContext(user="stranger", state=ctx.state))
+    assert refused.status == "error" and "was not run" in refused.text
+    steps, pids = zip(*noted("transaction", name), strict=True)
+    assert steps == ("begin", "commit", "begin", "rollback", "begin") and str(os.getpid()) not in pids
+
+
+def test_an_exception_that_leaves_the_outcome_open_is_unknown_and_not_repeated(call, name):
+    ctx = ToolContext(run_id=name)
+    assert call("unsure", ctx, how="listed").status == "unknown"
+    assert [call("reset", ctx, name=name).status for _ in range(2)] == ["unknown"] * 2
+    assert len(noted("flaky", name)) == 1
 
 
 def test_a_context_subclass_arrives_as_itself(call):
@@ -164,9 +198,9 @@ def test_an_exception_is_answered_and_retried_as_a_local_one_is(call, name, how)
     local.wrap(shop.stumble, **remote_tools().get("stumble").options | {"remote": False})
     there = call("stumble", name=name, how=how)
     here = call("stumble", on=Executor(local), name=name + "2", how=how)
-    assert there.status == here.status == "error"
+    assert there.status == here.status == ("unknown" if how == "cancelled" else "error")
     assert len(noted("stumble", name)) == len(noted("stumble", name + "2")) == 1 + (how == "chained")
-    assert how == "cancelled" or there.text == here.text
+    assert there.text == here.text
 
 
 def test_a_call_that_was_announced_in_spite_of_an_error_is_not_killed(cluster, name):
@@ -195,7 +229,7 @@ def test_retry_on_matches_an_exception_raised_on_the_worker(call, name):
 
 def test_a_timeout_kills_the_call_and_its_children(call, name):
     result = call("timed_work", name=name, seconds=600)
-    assert isinstance(result.error, ToolTimeout) and "was stopped" in result.text
+    assert result.status == "unknown" and "was stopped" in result.text
     until_ended(*noted("began", name)[0])
 
 
@@ -230,6 +264,13 @@ def test_a_worker_refuses_a_tool_that_it_does_not_share(executor, fn, tool, argu
     registry.wrap(fn, name=tool, remote=True)
     result = Executor(registry, remote=executor.remote).call_sync(ToolCall(tool, arguments))
     assert result.status == "error" and "was not run" in result.text and reason in result.text
+
+
+def test_a_worker_refuses_a_tool_whose_exceptions_mean_something_else(executor):
+    registry = Registry()
+    registry.wrap(shop.fail, remote=True, unknown_on=KeyError)
+    result = Executor(registry, remote=executor.remote).call_sync(ToolCall("fail", {"how": "crash"}))
+    assert "definition of it differs" in result.text
 
 
 def test_a_reworded_description_is_the_same_definition(executor, name):
@@ -285,6 +326,7 @@ def test_mistakes_in_the_set_up_are_named(cluster):
     for mistake, reason in [
         (lambda: CeleryRemote("memory://"), "need a Redis"),
         (lambda: CeleryRemote(Celery(broker="memory://", set_as_current=False)), "redis_url"),
+        (lambda: CeleryRemote(Celery(broker=url, broker_use_ssl=True, set_as_current=False)), "take a dict"),
         (lambda: CeleryRemote(url, queue_timeout=0), "queue_timeout"),
         (lambda: run_worker(Registry(), url), "no tool is marked"),
         (lambda: run_worker(remote_tools(), url, kinds=["gpu"]), "'gpu'.*batch, tool"),
@@ -301,6 +343,14 @@ def test_a_tool_can_use_multiprocessing_and_interrupt_its_children(call):
 def test_a_short_socket_timeout_meant_for_the_store_loses_no_call(cluster, call, name):
     remote = CeleryRemote(cluster.redis.url + "?socket_timeout=0.1", lost_after=2)
     assert call("work", on=Executor(remote_tools(), remote=remote), name=name, seconds=2.5).output == name
+
+
+def test_a_url_may_end_in_two_slashes_as_celerys_do(cluster, call, name):
+    url = cluster.redis.url.removesuffix("0") + "/"
+    for broker in url, Celery(broker=url, set_as_current=False):
+        assert (
+            call("work", on=Executor(remote_tools(), remote=CeleryRemote(broker)), name=name).output == name
+        )
 
 
 def test_a_tls_url_may_be_spelled_as_celery_documents_it():

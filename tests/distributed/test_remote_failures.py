@@ -4,6 +4,7 @@ import json
 import os
 import signal
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import pytest
 from celery import Celery
@@ -12,7 +13,7 @@ from tests.distributed.cluster import kill, running_cluster
 from tests.distributed.shop import noted, remote_tools
 from tests.probes import eventually, until_ended
 from tests.redis_server import DURABLE
-from toolrail import Executor, ToolCall, ToolTimeout
+from toolrail import ApprovalError, Executor, ToolCall, ToolTimeout
 from toolrail.remote import CeleryRemote
 
 
@@ -91,6 +92,42 @@ def test_a_killed_worker_gives_unknown_and_its_calls_are_not_run_again(cluster):
     until_ended(*(pid for _, *pids in noted("began") for pid in pids))
     assert start("work", name="slow", seconds=2.5).result().output == "slow"
     assert began() == ["slow", "timed", "untimed"]
+
+
+def test_a_call_whose_worker_is_not_heard_from_is_not_settled_as_not_run(cluster):
+    worker = cluster.worker()
+    remote = CeleryRemote(cluster.redis.url, lost_after=30)
+    executor = Executor(remote_tools(), remote=remote, store="memory://", tenant="main")
+    running = ThreadPoolExecutor().submit(
+        executor.call_sync, ToolCall("timed_work", {"name": "a", "seconds": 600})
+    )
+    eventually(began)
+    os.killpg(worker.pid, signal.SIGSTOP)
+    assert running.result().status == "unknown"
+    [unknown] = executor.approvals_sync("unknown")
+    with pytest.raises(ApprovalError, match="still running"):
+        executor.settle_sync(unknown.id, ran=False)
+    os.killpg(worker.pid, signal.SIGCONT)
+
+    def settles():
+        with suppress(ApprovalError):
+            return executor.settle_sync(unknown.id, ran=False)
+
+    eventually(settles)
+    until_ended(*noted("began", "a")[0])
+
+
+def test_an_answer_that_comes_after_the_deadline_is_recorded(cluster):
+    cluster.worker()
+    remote = CeleryRemote(cluster.redis.url + "?socket_timeout=30", lost_after=30)
+    executor = Executor(remote_tools(), remote=remote, store="memory://", tenant="main")
+    running = ThreadPoolExecutor().submit(
+        executor.call_sync, ToolCall("timed_work", {"name": "a", "seconds": 0.5})
+    )
+    eventually(began)
+    with cluster.redis.frozen():
+        assert running.result().status == "unknown"
+    eventually(lambda: executor.history_sync(status="ok"))
 
 
 def test_a_call_in_flight_outlives_a_restart_of_a_durable_redis(tmp_path):

@@ -10,18 +10,13 @@ from tests.distributed.shop import note, noted, replica_executor
 from tests.probes import eventually
 from tests.redis_server import DURABLE
 from toolrail import ToolCall
+from toolrail.testing import Clock
 
 
 def approved(executor, **arguments):
     approval_id = executor.call_sync(ToolCall("refund", arguments)).approval_id
     executor.approve_sync(approval_id)
     return approval_id
-
-
-def hasten_lapse(cluster, approval_id):
-    lease = f"toolrail:record:running:{approval_id}"
-    assert cluster.redis.command("TTL", lease) in (-2, *range(9))
-    cluster.redis.command("PEXPIRE", lease, 200)
 
 
 def statuses(results):
@@ -50,6 +45,12 @@ class TestRacing:
         assert race(replicas, ids) == [[["ok", number] for number in range(200)]] * 4
         assert [len(noted("paid", str(number))) for number in range(200)] == [1] * 200
 
+    def test_a_call_with_a_key_runs_once_and_everyone_gets_the_result(self, replicas):
+        numbers = range(300, 350)
+        orders = [["pay", {"number": number}, f"key-{number}"] for number in numbers]
+        assert race(replicas, orders) == [[["ok", number] for number in numbers]] * 4
+        assert [len(noted("paid", str(number))) for number in numbers] == [1] * 50
+
     def test_a_rate_limit_is_shared(self, replicas):
         assert statuses(race(replicas, [["rated"]] * 30)) == {"ok": 50, "denied": 70}
 
@@ -70,8 +71,9 @@ def test_a_replica_killed_mid_call_leaves_an_unknown_outcome(tmp_path):
         order(replica, [approval_id])
         eventually(lambda: noted("paid"))
         kill(replica)
-        hasten_lapse(cluster, approval_id)
-        assert [executor.resume_sync(approval_id).status for _ in range(2)] == ["unknown"] * 2
+        with Clock() as clock:
+            clock.advance(10)  # past its lease
+            assert [executor.resume_sync(approval_id).status for _ in range(2)] == ["unknown"] * 2
         assert noted("paid") == [["1"]]
 
 
@@ -90,8 +92,8 @@ def test_while_redis_is_down_only_the_calls_that_need_it_fail(tmp_path):
 
         cluster.redis.start()
         assert race([replica], [waiting, ["budgeted"]]) == [[["ok", 2], ["ok", None]]]
-        hasten_lapse(cluster, running)
-        assert executor.resume_sync(running).status == "unknown"
+        eventually(lambda: executor.record_sync(running).status == "ok")  # the replica writes it again
+        assert executor.resume_sync(running).output == 1
         assert noted("paid") == [["1"], ["4"], ["2"]]
 
 

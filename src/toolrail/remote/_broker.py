@@ -1,5 +1,6 @@
 """The Celery app and the Redis that a caller and its workers share."""
 
+from collections.abc import Mapping, Sequence
 from typing import Any
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
@@ -7,7 +8,7 @@ from celery import Celery
 from kombu import Exchange, Queue
 
 from toolrail._data.errors import ToolDefinitionError
-from toolrail.remote._board import TICK_SECONDS, Board
+from toolrail.remote._channel import TICK_SECONDS, CallChannel
 from toolrail.stores._redis_link import RedisLink
 
 TIMEOUT_SECONDS = 2.0
@@ -17,16 +18,14 @@ class Broker:
     def __init__(self, broker: Any, prefix: str | None, redis_url: str | None = None) -> None:
         if not isinstance(broker, str | Celery):
             raise ToolDefinitionError(f"Give a Redis URL or a Celery app, not a {type(broker).__name__}.")
-        urls = (
-            [broker]
-            if isinstance(broker, str)
-            else [broker.conf.broker_write_url, broker.conf.result_backend]
-        )
-        url = _first_redis([redis_url] if redis_url else urls)
+        servers = [(broker, None)] if isinstance(broker, str) else _servers_of(broker)
+        url = _first_redis([redis_url] if redis_url else [url for url, _ in servers])
         # The wait for a notice lasts a tick, which a URL that the store shares may not allow.
-        link = RedisLink(url, prefix, TIMEOUT_SECONDS, least_timeout=4 * TICK_SECONDS)
+        link = RedisLink(
+            url, prefix, TIMEOUT_SECONDS, least_timeout=4 * TICK_SECONDS, options=_tls_for(url, servers)
+        )
         self.app: Any = _own_app(_celery_url(broker.strip())) if isinstance(broker, str) else broker
-        self.board = Board(link)
+        self.channel = CallChannel(link)
         self.prefix = link.prefix
         self.task_name = f"{self.prefix}.call"
         self._queues: dict[str, Any] = {}
@@ -59,10 +58,44 @@ class Broker:
         )
 
 
+def _servers_of(app: Any) -> list[tuple[Any, Any]]:
+    """The URL and the TLS setting of an app's broker and of its result backend."""
+    conf = app.conf
+    servers = [
+        (conf.broker_write_url, conf.broker_use_ssl),
+        (conf.result_backend, conf.get("redis_backend_use_ssl")),
+    ]
+    for url, tls in servers:
+        # With Redis, Celery ignores broker_use_ssl=True and connects in clear.
+        if (
+            _is_redis(url)
+            and tls
+            and not (isinstance(tls, Mapping) and any(k.startswith("ssl_") for k in tls))
+        ):
+            raise ToolDefinitionError(
+                "With Redis, broker_use_ssl and redis_backend_use_ssl take a dict, such as "
+                '{"ssl_cert_reqs": ssl.CERT_REQUIRED}. Anything else does not turn TLS on.'
+            )
+    return servers
+
+
+def _tls_for(url: str, servers: Sequence[tuple[Any, Any]]) -> Any:
+    """The TLS setting that the app has for this server."""
+    known = (tls for other, tls in servers if tls and _is_redis(other) and _address(other) == _address(url))
+    return next(known, None)
+
+
+def _address(url: str) -> str:
+    return urlsplit(url.strip()).netloc.rpartition("@")[2].lower().removesuffix(":6379")
+
+
+def _is_redis(url: Any) -> bool:
+    return isinstance(url, str) and url.strip().startswith(("redis://", "rediss://"))
+
+
 def _first_redis(urls: list[Any]) -> str:
-    for url in urls:
-        if isinstance(url, str) and url.strip().startswith(("redis://", "rediss://")):
-            return url.strip()
+    for url in filter(_is_redis, urls):
+        return str(url).strip()
     raise ToolDefinitionError(
         "Remote tools need a Redis: give a redis:// or rediss:// URL, a Celery app whose broker or result "
         "backend is one, or CeleryRemote(app, redis_url=...)."

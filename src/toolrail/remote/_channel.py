@@ -1,4 +1,4 @@
-"""The state of each remote call in Redis, where a caller and a worker meet.
+"""The state of each remote call in Redis, which its caller and its worker share.
 
 A call is a hash whose `state` goes from "queued" to "running", and perhaps to "cancelled". Its `until` is
 when that state lapses, by Redis's clock. The caller renews a queued call, and the worker a running one, so
@@ -20,7 +20,7 @@ TICK_SECONDS = 0.25
 """How often a worker looks for a cancellation, and a caller for lapsed calls."""
 
 Kind = Literal["progress", "answer", "refused", "timeout", "unstarted", "lost"]
-Wish = Literal["keep", "unqueue", "cancel"]
+Action = Literal["keep", "unqueue", "cancel"]
 """What a caller wants done with a call. Only "cancel" stops one that is running."""
 
 _COMMON = f"""{CLOCK}
@@ -70,21 +70,21 @@ if ARGV[2] == '1' then redis.call('DEL', KEYS[1]) end
 _REVIEW = f"""{_COMMON}
 local inbox, here, queued = KEYS[1], this_server(), {{}}
 for index = 2, #KEYS do
-    local call, wish = KEYS[index], ARGV[index - 1]
+    local call, action = KEYS[index], ARGV[index - 1]
     local state, server, lapses, lease, start_by = unpack(
         redis.call('HMGET', call, 'state', 'server', 'until', 'lease', 'start_by'))
     if not state or (state == 'queued' and server ~= here) then
         redis.call('DEL', call)
         notify(inbox, call, 'lost ')
     elseif state == 'queued' then
-        if wish ~= 'keep' or now >= tonumber(lapses) then
+        if action ~= 'keep' or now >= tonumber(lapses) then
             redis.call('DEL', call)
             notify(inbox, call, 'unstarted ')
         else
             hold(call, math.min(start_by - now, lease))
             table.insert(queued, string.sub(call, -{ID_LENGTH}))
         end
-    elseif wish == 'cancel' and state == 'running' then
+    elseif action == 'cancel' and state == 'running' then
         redis.call('HSET', call, 'state', 'cancelled')
     elseif server ~= here then  -- its worker could not renew while Redis was away
         redis.call('HSET', call, 'server', here)
@@ -97,14 +97,14 @@ return queued
 """
 
 
-class Offer(NamedTuple):
+class NewCall(NamedTuple):
     id: str
     request: str
     start_within: float
     timeout: float | None
 
 
-class Claim(NamedTuple):
+class ClaimedCall(NamedTuple):
     id: str
     request: str
     inbox: str
@@ -117,7 +117,7 @@ class Notice(NamedTuple):
     body: str = ""
 
 
-class Board:
+class CallChannel:
     """Each method is one round trip, and raises `StoreError` when it fails."""
 
     def __init__(self, link: RedisLink) -> None:
@@ -132,17 +132,19 @@ class Board:
     def _inbox_key(self, inbox: str) -> str:
         return f"{self._link.prefix}:inbox:{inbox}"
 
-    def offer(self, inbox: str, lease: float, offers: Sequence[Offer]) -> None:
+    def offer(self, inbox: str, lease: float, offers: Sequence[NewCall]) -> None:
         arguments = [inbox, milliseconds(lease)]
         for offer in offers:
             arguments += (offer.request, milliseconds(offer.start_within), milliseconds(offer.timeout))
         with self._link.reaching():
             self._offer([self._call_key(offer.id) for offer in offers], arguments)
 
-    def review(self, inbox: str, wishes: Mapping[str, Wish]) -> list[str]:
+    def review(self, inbox: str, actions: Mapping[str, Action]) -> list[str]:
         """End the lapsed and unwanted calls. Renew those left in the queue, and give their ids."""
         with self._link.reaching():
-            return list(self._review([self._inbox_key(inbox), *map(self._call_key, wishes)], wishes.values()))
+            return list(
+                self._review([self._inbox_key(inbox), *map(self._call_key, actions)], actions.values())
+            )
 
     def next_notice(self, inbox: str) -> tuple[str, Notice] | None:
         """Wait for at most a tick, and give a call's id and what has become of it."""
@@ -153,21 +155,21 @@ class Board:
         call_id, kind, body = popped[1].split(" ", 2)
         return call_id, Notice(kind, body)
 
-    def claim(self, call_id: str) -> Claim | None:
+    def claim(self, call_id: str) -> ClaimedCall | None:
         """Take a call, unless it has been taken or withdrawn, or has expired."""
         with self._link.reaching():
             claimed = self._claim([self._call_key(call_id)])
         if not claimed:
             return None
         request, inbox, lease, time_left = claimed
-        return Claim(call_id, request, inbox, lease / 1000, time_left / 1000 or None)
+        return ClaimedCall(call_id, request, inbox, lease / 1000, time_left / 1000 or None)
 
-    def renew(self, claim: Claim) -> bool:
+    def renew(self, claim: ClaimedCall) -> bool:
         """Show that the worker lives, and say whether the call is still wanted."""
         with self._link.reaching():
             return bool(self._renew([self._call_key(claim.id)]) != "cancelled")
 
-    def notify(self, claim: Claim, kind: Kind, body: str = "") -> None:
+    def notify(self, claim: ClaimedCall, kind: Kind, body: str = "") -> None:
         keys = [self._call_key(claim.id), self._inbox_key(claim.inbox)]
         with self._link.reaching():
             self._notify(keys, [f"{kind} {body}", int(kind != "progress")])

@@ -14,8 +14,8 @@ from toolrail._data.context import ToolContext
 from toolrail._data.errors import StoreError
 from toolrail._runtime.jobs import Job, Outcome
 from toolrail._runtime.threads import start_job
-from toolrail.remote._board import ID_LENGTH, TICK_SECONDS, Notice, Offer, Wish
 from toolrail.remote._broker import Broker
+from toolrail.remote._channel import ID_LENGTH, TICK_SECONDS, Action, NewCall, Notice
 
 _MOST_IN_A_BATCH = 100
 _MOST_TEXT_IN_A_BATCH = 2**20
@@ -23,16 +23,16 @@ _FIRST_REMINDER_SECONDS = 2.0
 _MOST_REMINDERS_A_REVIEW = 8
 
 
-class Ticket(Outcome):
+class PendingCall(Outcome):
     """One call in flight. Its `value` is the `Notice` that ended it, and `error` is why it was not sent."""
 
     def __init__(self, request: str, kind: str, start_within: float, timeout: float | None) -> None:
         super().__init__()
         self.id = secrets.token_hex(ID_LENGTH // 2)
-        self.offer = Offer(self.id, request, start_within, timeout)
+        self.offer = NewCall(self.id, request, start_within, timeout)
         self.kind = kind
         self.context = copy_context()
-        self.wish: Wish = "keep"
+        self.action: Action = "keep"
         self.announced = False
         """Whether a worker may have heard of it. Until then it is sure not to run."""
         self.submitted_at = time.monotonic()
@@ -43,45 +43,45 @@ class Dispatcher:
     def __init__(self, broker: Broker, lost_after: float) -> None:
         self.pid = os.getpid()
         self._broker = broker
-        self._board = broker.board
+        self._channel = broker.channel
         self._lost_after = lost_after
         self._review_every = min(1.0, lost_after / 4)
         self._inbox = secrets.token_hex(16)
         self._producer: Any = None
         self._lock = threading.Lock()
-        self._tickets: dict[str, Ticket] = {}
-        self._outbox: list[Ticket] = []
+        self._pending: dict[str, PendingCall] = {}
+        self._outbox: list[PendingCall] = []
         self._sending = self._listening = False
 
-    def submit(self, ticket: Ticket) -> None:
+    def submit(self, pending: PendingCall) -> None:
         with self._lock:
-            self._tickets[ticket.id] = ticket
+            self._pending[pending.id] = pending
             if not self._listening:
                 start_job(Job(self._listen))
                 self._listening = True
-            self._post(ticket)
+            self._post(pending)
 
-    def withdraw(self, ticket: Ticket) -> None:
-        """Keep the call from starting, or have it killed. The ticket is set once that is known."""
+    def withdraw(self, pending: PendingCall) -> None:
+        """Keep the call from starting, or have it killed. `pending` is set once that is known."""
         with self._lock:
-            ticket.wish = "cancel"
-            if ticket.announced:
-                self._post(ticket)
+            pending.action = "cancel"
+            if pending.announced:
+                self._post(pending)
                 return
-        self._end(ticket.id, Notice("unstarted"))
+        self._end(pending.id, Notice("unstarted"))
 
-    def _post(self, ticket: Ticket) -> None:
-        self._outbox.append(ticket)
+    def _post(self, pending: PendingCall) -> None:
+        self._outbox.append(pending)
         if not self._sending:
             start_job(Job(self._send))
             self._sending = True
 
     def _end(self, call_id: str, notice: Notice) -> None:
         with self._lock:
-            ticket = self._tickets.pop(call_id, None)
-        if ticket is not None:
-            ticket.value = notice
-            ticket.set()
+            pending = self._pending.pop(call_id, None)
+        if pending is not None:
+            pending.value = notice
+            pending.set()
 
     def _send(self) -> None:
         while batch := self._next_batch():
@@ -90,57 +90,57 @@ class Dispatcher:
             except Exception as error:  # Celery's transports each have errors of their own.
                 self._fail(batch, error)
 
-    def _next_batch(self) -> list[Ticket]:
+    def _next_batch(self) -> list[PendingCall]:
         with self._lock:
             count = size = 0
-            for ticket in self._outbox[:_MOST_IN_A_BATCH]:
+            for pending in self._outbox[:_MOST_IN_A_BATCH]:
                 if size < _MOST_TEXT_IN_A_BATCH:
-                    count, size = count + 1, size + len(ticket.offer.request)
+                    count, size = count + 1, size + len(pending.offer.request)
             batch, self._outbox[:count] = self._outbox[:count], []
             self._sending = bool(batch)
             return batch
 
-    def _send_batch(self, batch: list[Ticket]) -> None:
+    def _send_batch(self, batch: list[PendingCall]) -> None:
         wanted, unwanted = [], {}
-        for ticket in batch:
-            if ticket.wish == "keep":
-                wanted.append(ticket)
-            elif ticket.announced:
-                unwanted[ticket.id] = ticket.wish
+        for pending in batch:
+            if pending.action == "keep":
+                wanted.append(pending)
+            elif pending.announced:
+                unwanted[pending.id] = pending.action
         if unwanted:
-            self._board.review(self._inbox, unwanted)
-        if offers := [ticket.offer for ticket in wanted if not ticket.announced]:
-            self._board.offer(self._inbox, self._lost_after, offers)
-        for ticket in wanted:
-            self._announce(ticket)
+            self._channel.review(self._inbox, unwanted)
+        if offers := [pending.offer for pending in wanted if not pending.announced]:
+            self._channel.offer(self._inbox, self._lost_after, offers)
+        for pending in wanted:
+            self._announce(pending)
 
-    def _announce(self, ticket: Ticket) -> None:
+    def _announce(self, pending: PendingCall) -> None:
         with self._lock:
-            if ticket.wish != "keep":  # It was withdrawn while Redis took the offer.
+            if pending.action != "keep":  # It was withdrawn while Redis took the offer.
                 return
-            ticket.announced = True
+            pending.announced = True
         try:
             self._producer = self._producer or self._broker.connect()
             # In the caller's context, so that Celery's tracing hooks see its span.
-            ticket.context.copy().run(self._broker.announce, self._producer, ticket.id, ticket.kind)
+            pending.context.copy().run(self._broker.announce, self._producer, pending.id, pending.kind)
         except Exception as error:
             # The message may have arrived all the same. If the call has started, it goes on.
             with self._lock:
-                ticket.error = error
-                ticket.wish = "unqueue" if ticket.wish == "keep" else ticket.wish
+                pending.error = error
+                pending.action = "unqueue" if pending.action == "keep" else pending.action
             producer, self._producer = self._producer, None
             with suppress(Exception):
                 producer.connection.collect()
             raise
 
-    def _fail(self, batch: list[Ticket], error: Exception) -> None:
+    def _fail(self, batch: list[PendingCall], error: Exception) -> None:
         """Fail all that waits to be sent, or each batch would sit through a timeout of its own."""
         with self._lock:
             waiting, self._outbox = self._outbox, []
-        for ticket in batch + waiting:
-            if not ticket.announced:
-                ticket.error = error
-                self._end(ticket.id, Notice("unstarted"))
+        for pending in batch + waiting:
+            if not pending.announced:
+                pending.error = error
+                self._end(pending.id, Notice("unstarted"))
 
     def _listen(self) -> None:
         heard = reviewed = time.monotonic()
@@ -149,44 +149,46 @@ class Dispatcher:
                 if time.monotonic() - reviewed >= self._review_every:
                     self._review()
                     reviewed = time.monotonic()
-                if news := self._board.next_notice(self._inbox):
+                if news := self._channel.next_notice(self._inbox):
                     self._hear(*news)
                 heard = time.monotonic()
             except Exception as error:
                 if not isinstance(error, StoreError):
                     logger.exception("A notice about a remote call could not be read")
-                for ticket in self._announced():
-                    if time.monotonic() - max(heard, ticket.submitted_at) >= self._lost_after:
-                        self._end(ticket.id, Notice("lost", str(error)))
+                for pending in self._announced():
+                    if time.monotonic() - max(heard, pending.submitted_at) >= self._lost_after:
+                        self._end(pending.id, Notice("lost", str(error)))
                 time.sleep(TICK_SECONDS)
 
     def _is_needed(self) -> bool:
         with self._lock:
-            self._listening = bool(self._tickets)
+            self._listening = bool(self._pending)
             return self._listening
 
-    def _announced(self) -> list[Ticket]:
+    def _announced(self) -> list[PendingCall]:
         with self._lock:
-            return [ticket for ticket in self._tickets.values() if ticket.announced]
+            return [pending for pending in self._pending.values() if pending.announced]
 
     def _review(self) -> None:
-        if wishes := {ticket.id: ticket.wish for ticket in self._announced()}:
-            self._remind(self._board.review(self._inbox, wishes))
+        if actions := {pending.id: pending.action for pending in self._announced()}:
+            self._remind(self._channel.review(self._inbox, actions))
 
     def _remind(self, queued: list[str]) -> None:
         """Announce the oldest waiting calls again: a busy or dead worker may hold their messages."""
         now = time.monotonic()
         with self._lock:
-            due = [ticket for ticket in map(self._tickets.get, queued) if ticket and ticket.remind_at <= now]
-            for ticket in due[:_MOST_REMINDERS_A_REVIEW]:
-                ticket.remind_at = now + (now - ticket.submitted_at)
-                self._post(ticket)
+            due = [
+                pending for pending in map(self._pending.get, queued) if pending and pending.remind_at <= now
+            ]
+            for pending in due[:_MOST_REMINDERS_A_REVIEW]:
+                pending.remind_at = now + (now - pending.submitted_at)
+                self._post(pending)
 
     def _hear(self, call_id: str, notice: Notice) -> None:
         if notice.kind != "progress":
             self._end(call_id, notice)
-        elif ticket := self._tickets.get(call_id):
+        elif pending := self._pending.get(call_id):
             try:
-                ticket.context.run(ToolContext().progress, *json.loads(notice.body))
+                pending.context.run(ToolContext().progress, *json.loads(notice.body))
             except Exception:
                 logger.exception("A progress listener failed")

@@ -9,19 +9,22 @@ from celery.signals import worker_process_init
 from kombu.utils.compat import detect_environment
 
 from toolrail._core.failures import logger
+from toolrail._core.ledger.outcomes import pack_result
+from toolrail._core.state import CallState
 from toolrail._core.steps.attempt import respond
+from toolrail._core.steps.injection import ScopedCall
 from toolrail._core.steps.output import evaluate
-from toolrail._core.steps.storage import pack_result
+from toolrail._data.calls import ToolResult
 from toolrail._data.errors import StoreError
 from toolrail._runtime.heartbeat import Heartbeat
 from toolrail._runtime.jobs import Signal
 from toolrail._runtime.processes import CallNotSent, Worker, WorkerLost, WorkerPool, WorkerTimeout
 from toolrail._runtime.worker_process import ForkedWorkerProcess
 from toolrail._tools.registry import Registry
-from toolrail.remote._board import TICK_SECONDS, Board, Claim, Kind
+from toolrail.remote._channel import TICK_SECONDS, CallChannel, ClaimedCall, Kind
 from toolrail.remote._failures import pack_failure
 from toolrail.remote._request import read_request
-from toolrail.remote._values import Refusal
+from toolrail.remote._values import CallRefused
 
 _IDLE_SECONDS = 30 * 86_400  # A child may hold a loaded model, so it is kept as Celery keeps its own.
 
@@ -31,8 +34,8 @@ _registries: dict[int, Registry] = {}
 
 
 class Runner:
-    def __init__(self, board: Board, registry: Registry) -> None:
-        self._board = board
+    def __init__(self, channel: CallChannel, registry: Registry) -> None:
+        self._channel = channel
         self._registry_id = id(registry)
         _registries[self._registry_id] = registry
         # Celery apps reopen their connections on this signal, which a new child needs just as much.
@@ -41,37 +44,37 @@ class Runner:
 
     def run(self, call_id: str) -> None:
         if (environment := detect_environment()) != "default":  # A fork would copy every greenlet.
-            if claim := self._board.claim(call_id):
+            if claim := self._channel.claim(call_id):
                 self._report(claim, "refused", f"Its pool is {environment}. Use prefork, threads or solo.")
             return
         child = self._children.lease()  # Before the claim, which would lapse during a slow start.
         try:
-            if claim := self._board.claim(call_id):
+            if claim := self._channel.claim(call_id):
                 self._report(claim, *self._supervise(claim, child))
             else:
                 logger.info("Dropped the call %s: it has expired, or was withdrawn or taken.", call_id)
         finally:
             child.release()
 
-    def _supervise(self, claim: Claim, child: Worker) -> tuple[Kind, str]:
+    def _supervise(self, claim: ClaimedCall, child: Worker) -> tuple[Kind, str]:
         cancelled = Signal()
         cancelled.when_set(child.kill)
 
         def renew() -> None:
             with suppress(StoreError):  # An outage is no reason to stop a call halfway.
-                if not self._board.renew(claim):
+                if not self._channel.renew(claim):
                     cancelled.set()
 
         def relay(*report: object) -> None:
             with suppress(StoreError):
-                self._board.notify(claim, "progress", json.dumps(report, default=str))
+                self._channel.notify(claim, "progress", json.dumps(report, default=str))
 
         _heartbeat.add(renew)
         try:
             return "answer", child.run(
                 _answer, (self._registry_id, claim.request), {}, claim.time_left, relay
             )
-        except (Refusal, CallNotSent) as refusal:
+        except (CallRefused, CallNotSent) as refusal:
             logger.error("Refused the call %s. %s", claim.id, refusal)
             return "refused", str(refusal)
         except WorkerTimeout:
@@ -84,12 +87,12 @@ class Runner:
         finally:
             _heartbeat.discard(renew)
 
-    def _report(self, claim: Claim, kind: Kind, body: str) -> None:
+    def _report(self, claim: ClaimedCall, kind: Kind, body: str) -> None:
         """Keep trying for as long as the caller would wait. It heeds only the first notice."""
         give_up = time.monotonic() + claim.lease
         while True:
             try:
-                return self._board.notify(claim, kind, body)
+                return self._channel.notify(claim, kind, body)
             except StoreError:
                 if time.monotonic() > give_up:
                     raise
@@ -100,14 +103,21 @@ def _answer(registry_id: int, request: str) -> str:
     """Runs in the child. Policies were decided at the caller, so only the function is left."""
     try:
         call = read_request(request, _registries[registry_id])
-    except Refusal:
+    except CallRefused:
         raise
     except Exception as error:
-        raise Refusal(f"The worker could not read it: {type(error).__name__}.") from None
-    spec = call.spec
+        raise CallRefused(f"The worker could not read it: {type(error).__name__}.") from None
+    call.started = True
     try:
-        args, kwargs = spec.bind(call.given, call.injected, call.ctx)
-        packed = pack_result(respond(call, evaluate(spec.fn, spec.result, *args, **kwargs)))
+        packed = pack_result(_invoke(call))
     except BaseException as error:  # Nothing but the tool raises here: this process is only ever killed.
         packed = pack_failure(call, error)
     return json.dumps(packed)
+
+
+def _invoke(call: CallState) -> ToolResult:
+    if call.scopes:
+        return ToolResult(call.request, "ok", *ScopedCall.of(call).run_blocking())
+    spec = call.spec
+    args, kwargs = spec.bind(call.given, call.injected, call.tools_context() if spec.takes_context else None)
+    return respond(call, evaluate(spec.fn, spec.result, *args, **kwargs))

@@ -19,7 +19,7 @@ _READERS = {cls.__name__: read for cls, read in _FROM_TEXT.items()}
 _DEEPEST = 40
 
 
-class Refusal(ToolrailError):
+class CallRefused(ToolrailError):
     """Why a call cannot go to a worker, or why a worker will not start it."""
 
 

@@ -10,7 +10,7 @@ from kombu.utils.compat import detect_environment
 from toolrail._data.errors import ToolDefinitionError
 from toolrail._tools.registry import Registry
 from toolrail.remote._broker import Broker
-from toolrail.remote._caller import CeleryRemote
+from toolrail.remote._client import CeleryRemote
 from toolrail.remote._runner import Runner
 
 
@@ -88,7 +88,7 @@ def _add_task(registry: Registry, broker: Broker) -> None:
     if broker.prefix in vars(broker.app).setdefault("toolrail_prefixes", set()):
         raise ToolDefinitionError(f"This Celery app already serves {broker.prefix!r}. Give another prefix=.")
     broker.app.toolrail_prefixes.add(broker.prefix)
-    runner = Runner(broker.board, registry)
+    runner = Runner(broker.channel, registry)
 
     def call(call_id: str) -> None:
         runner.run(call_id)

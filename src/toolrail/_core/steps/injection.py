@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from toolrail._core.failures import NotEntered, ResultLost, misconfigured
+from toolrail._core.failures import NotEntered, ResultLost
 from toolrail._core.state import CallState, Handler
 from toolrail._core.steps.output import Draining, Later, Transform, conclude, with_queries_read
 from toolrail._data.calls import ToolResult
@@ -30,12 +30,6 @@ _Resolve = Callable[[Awaitable[Any]], Awaitable[Any]]
 async def inject(call: CallState) -> None:
     call.injected, scopes = await inject_each(call.spec.inject, call.tools_context(), call.runtime.resolve)
     if scopes:
-        if call.spec.policy.remote:
-            raise misconfigured(
-                call,
-                f"The injector of {next(iter(scopes))!r} is a generator or a context manager, which a remote "
-                "tool cannot have. Open it inside the tool.",
-            )
         # Their values do not exist yet, so approvals and the cache go by what they will be made from.
         call.scopes, call.reads_context = scopes, True
 
