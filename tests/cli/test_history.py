@@ -85,7 +85,7 @@ def test_a_call_with_a_key_runs_once(toolrail):
 def test_a_tool_is_switched_off_and_on_in_postgres(toolrail):
     store = ("--store", shared_postgres().new_database())
     call = ("call", "shop:registry", "who", *store, "--tenant")
-    assert "Did you mean" in toolrail.mistake("disable", "whoo", "shop:registry", *store)
+    assert "Did you mean" in toolrail.mistake("disable", "whoo", "shop:registry", *store, code=1)
     assert "spelling" in toolrail("disable", "who", "--tenant", "acme", "--by", "cy", *store).stderr
     toolrail(*call, "acme", code=3)
     toolrail(*call, "zeta")

@@ -162,12 +162,12 @@ async def test_no_secret_travels_and_an_unserved_kind_waits_in_its_own_queue(clu
     ctx = shop.ShopContext(state={"bearer": "b-private", "plan": "gold"}, token="t-private")
     waiting = asyncio.create_task(executor.call(ToolCall("signed", {"text": name}), ctx))
     await asyncio.to_thread(eventually, lambda: cluster.redis.command("LLEN", "toolrail.batch"))
-    calls = [cluster.redis.command("HGETALL", key) for key in cluster.redis.command("KEYS", "*:call:*")]
+    calls = [cluster.redis.command("HGETALL", key) for key in cluster.redis.command("KEYS", "*:remote:*")]
     assert name in str(calls) and "gold" in str(calls)
     assert "private" not in str(calls) and shop.API_KEY not in str(calls)
     waiting.cancel()
     await asyncio.wait([waiting])
-    assert cluster.redis.command("KEYS", "*:call:*") == []
+    assert cluster.redis.command("KEYS", "*:remote:*") == []
 
 
 def test_progress_is_relayed_and_a_generator_is_drained(call):
@@ -219,7 +219,7 @@ def test_a_call_that_was_announced_in_spite_of_an_error_is_not_killed(cluster, n
 def test_calls_leave_no_keys_behind(cluster, call, name):
     assert call("work", name=name).status == "ok"
     keys = cluster.redis.command("KEYS", "toolrail:*")
-    assert [key for key in keys if ":call:" in key] == []
+    assert [key for key in keys if ":remote:" in key] == []
     assert all(cluster.redis.command("TTL", key) != -1 for key in keys if ":inbox:" in key)
 
 

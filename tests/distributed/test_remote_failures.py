@@ -39,7 +39,7 @@ def test_an_expired_or_repeated_message_starts_nothing(cluster):
     for expired in [start("timed_work", name="timed"), impatient("work", name="impatient")]:
         assert isinstance(expired.result().error, ToolTimeout) and "was not run" in expired.result().text
     waiting = start("work", name="once", seconds=0.2)
-    eventually(lambda: redis.command("KEYS", "*:call:*") and redis.command("LLEN", "toolrail.tool") >= 3)
+    eventually(lambda: redis.command("KEYS", "*:remote:*") and redis.command("LLEN", "toolrail.tool") >= 3)
     redis.command("LPUSH", "toolrail.tool", *redis.command("LRANGE", "toolrail.tool", 0, -1))
     cluster.worker()
     assert (waiting.result().output, start("work", name="last").result().output) == ("once", "last")
@@ -53,7 +53,7 @@ def test_a_queued_call_never_starts_once_its_caller_has_died_or_given_up(cluster
     kill(caller)
     given_up = starter(redis.url, lost_after=1)("work", name="given-up")
     eventually(
-        lambda: len(redis.command("KEYS", "*:call:*")) == 2 and redis.command("LLEN", "toolrail.tool") > 1
+        lambda: len(redis.command("KEYS", "*:remote:*")) == 2 and redis.command("LLEN", "toolrail.tool") > 1
     )
     with redis.frozen():
         assert given_up.result().status == "unknown"
@@ -69,7 +69,7 @@ def test_a_call_that_a_busy_worker_holds_goes_to_a_free_one(cluster):
     eventually(lambda: len(began()) == 2)
     held = start("work", name="held")
     eventually(
-        lambda: len(redis.command("KEYS", "*:call:*")) == 3 and not redis.command("LLEN", "toolrail.tool")
+        lambda: len(redis.command("KEYS", "*:remote:*")) == 3 and not redis.command("LLEN", "toolrail.tool")
     )
     cluster.worker()
     assert held.result().output == "held"

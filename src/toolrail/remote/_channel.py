@@ -127,7 +127,7 @@ class CallChannel:
         )
 
     def _call_key(self, call_id: str) -> str:
-        return f"{self._link.prefix}:call:{call_id}"
+        return f"{self._link.prefix}:remote:{call_id}"
 
     def _inbox_key(self, inbox: str) -> str:
         return f"{self._link.prefix}:inbox:{inbox}"
