@@ -7,12 +7,13 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from toolrail._arguments.json_input import Unreadable, find_rounded, read_json
-from toolrail._core.caller import Caller, Tenant, context_entries, why_stateful
+from toolrail._core.caller import Caller, Tenant, caller_of, context_entries, why_stateful
 from toolrail._core.catalog import Catalog
 from toolrail._core.digests import Canonical, digest
 from toolrail._core.failures import ResultLost, logger
 from toolrail._core.front import DerivedExecutor, Front, Pause, PreparedCall, idempotency_key_of, pause_of
 from toolrail._core.ledger.decisions import MASK
+from toolrail._core.ledger.decisions import _why_not as why_not_approver
 from toolrail._core.ledger.export import export_history, iso_time, record_as_json, whole_history
 from toolrail._core.storage import on_store
 from toolrail._core.terminal import describe, escaped, is_visible, printable
@@ -75,6 +76,7 @@ __all__ = [
     "Truncated",
     "Unreadable",
     "base64_of",
+    "caller_of",
     "checker_for",
     "clip",
     "close_arguments",
@@ -111,6 +113,7 @@ __all__ = [
     "subschemas",
     "to_plain",
     "whole_history",
+    "why_not_approver",
     "why_stateful",
 ]
 

@@ -1,0 +1,100 @@
+"""What the console says of a tool: its policies, and figures on its latest calls."""
+
+import math
+from bisect import bisect_right
+from collections import Counter
+from dataclasses import dataclass
+from datetime import datetime, tzinfo
+
+from toolrail import Approvers, CallRecord, Executor, ToolSpec
+from toolrail.console._text import duration
+
+SAMPLE = 1000
+"""The figures cover this many of the latest calls, so a page costs the same however long the history is."""
+
+CHARTED = ("ok", "error", "denied", "unknown", "pending", "running")
+
+_MOST_COLUMNS = 36
+_STEPS = {60: "minute", 300: "5 minutes", 900: "15 minutes", 3600: "hour", 21600: "6 hours", 86400: "day"}
+_BOUNDS = (0.01, 0.1, 1, 10)
+_BANDS = ("Under 10 ms", "10 to 100 ms", "0.1 to 1 s", "1 to 10 s", "Over 10 s")
+
+
+@dataclass(frozen=True)
+class Figures:
+    counts: dict[str, int]
+    """Of calls by status."""
+    seconds: list[float]
+    """How long each call that ran took, in order."""
+
+    @classmethod
+    def of(cls, records: list[CallRecord]) -> "Figures":
+        counts: Counter[str] = Counter(record.status for record in records)
+        seconds = sorted(record.seconds for record in records if record.seconds is not None)
+        return cls({status: counts[status] for status in CHARTED if counts[status]}, seconds)
+
+    @property
+    def total(self) -> int:
+        return sum(self.counts.values())
+
+    def percentile(self, percent: int) -> float | None:
+        return self.seconds[math.ceil(len(self.seconds) * percent / 100) - 1] if self.seconds else None
+
+    @property
+    def bands(self) -> dict[str, int]:
+        counts = Counter(bisect_right(_BOUNDS, seconds) for seconds in self.seconds)
+        return {label: counts[index] for index, label in enumerate(_BANDS)}
+
+
+def over_time(records: list[CallRecord], zone: tzinfo) -> tuple[str, list[tuple[float, Figures]]]:
+    """The name of a step of time, and the start and figures of each step. `records` are newest first."""
+    first, last = records[-1].created, records[0].created
+    needed = (last - first) / (_MOST_COLUMNS - 1)
+    step = next((step for step in _STEPS if step >= needed), math.ceil(needed / 86400) * 86400)
+    midnight = (
+        datetime.fromtimestamp(last, zone).replace(hour=0, minute=0, second=0, microsecond=0).timestamp()
+    )
+    groups: dict[int, list[CallRecord]] = {}
+    for record in records:
+        groups.setdefault(int((record.created - midnight) // step), []).append(record)
+    indexes = range(min(min(groups), max(groups) - 11), max(groups) + 1)
+    columns = [(midnight + index * step, Figures.of(groups.get(index, []))) for index in indexes]
+    return _STEPS.get(step, f"{step // 86400} days"), columns
+
+
+def policies_of(spec: ToolSpec, executor: Executor) -> dict[str, str]:
+    """Each policy that applies to a tool, in a sentence."""
+    policy = spec.policy
+    rule = policy.require_approval
+    if isinstance(rule, Approvers):
+        approval = f"Always, by {rule}"
+    else:
+        approval = (
+            "When its rule asks for it"
+            if callable(rule)
+            else "Always"
+            if rule
+            else "Not asked for by the tool"
+        )
+    once = "Once for each value of its rule" if callable(policy.once) else "Once in a run for equal arguments"
+    guards = sum(guard.selects(spec) for guard in executor.guard_list)
+    budgets = sum(budget.selects(spec) for budget in executor.budget_list)
+    cap = executor.caps.get(policy.kind)
+    said = {
+        "Approval": approval,
+        "Destinations": policy.destinations and f"Asks unless trusted: {', '.join(policy.destinations)}",
+        "Repeats": once if policy.once else "Safe to repeat" if policy.idempotent else "Not safe to repeat",
+        "Order": "May overlap other calls" if policy.parallel_safe else "One call at a time in a run",
+        "Time limit": policy.timeout and duration(policy.timeout),
+        "Retries": policy.retries and f"Up to {policy.retries}",
+        "Cache": policy.cache_ttl and f"Results are kept for {duration(policy.cache_ttl)}",
+        "Cost": "Set by its rule" if callable(policy.cost) else policy.cost and f"{policy.cost:g} a call",
+        "Guards": guards,
+        "Budgets": budgets,
+        "Cap": cap and f"{cap} calls of the kind {policy.kind} at once",
+        "Runs": "On a remote worker"
+        if policy.remote
+        else policy.isolation == "process" and "In its own process",
+        "Tags": ", ".join(sorted(policy.tags)),
+    }
+    return {name: str(text) for name, text in said.items() if text}
