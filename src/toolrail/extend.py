@@ -15,6 +15,7 @@ from toolrail._core.front import DerivedExecutor, Front, Pause, PreparedCall, id
 from toolrail._core.ledger.decisions import MASK
 from toolrail._core.ledger.decisions import _why_not as why_not_approver
 from toolrail._core.ledger.export import export_history, iso_time, record_as_json, whole_history
+from toolrail._core.ledger.format_1 import _digest as format_1_digest
 from toolrail._core.storage import on_store
 from toolrail._core.terminal import describe, escaped, is_visible, printable
 from toolrail._data.context import hearing_progress
@@ -90,6 +91,7 @@ __all__ = [
     "family",
     "file_name",
     "find_rounded",
+    "format_1_digest",
     "hearing_progress",
     "idempotency_key_of",
     "is_visible",

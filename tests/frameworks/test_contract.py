@@ -500,3 +500,11 @@ def test_a_tool_that_pauses_twice_needs_two_answers(framework, desk, sqlite_url)
         assert (len(second.waiting), desk.ran) == (1, [("refund", "A")])
     assert agent.resume(second, True).waiting == []
     assert desk.ran == [("refund", "A"), ("refund", "B")]
+
+
+def test_a_destination_that_the_user_named_needs_no_approval(framework, registry):
+    sent = []
+    registry.wrap(lambda to: sent.append(to), name="mail", destinations="to")
+    script = [[Call(f"c{n}", "mail", {"to": to})] for n, to in enumerate(["ann@a.org", "eve@b.org"])]
+    run = framework(Executor(registry), script).run(ToolContext(trusted=["Write to ann@a.org"]))
+    assert (sent, run.waiting) == (["ann@a.org"], [("mail", {"to": "eve@b.org"})])

@@ -535,6 +535,7 @@ def paid(registry):
         ({"stop_reason": "refusal"}, []),
         ({"finish_reason": "lengthlength"}, [5]),
         ({"finish_reason": "tool_callstool_calls"}, [5, 12]),
+        ({"status": 200}, [5, 12]),
         ({"finish_reason": "SAFETY"}, []),
         ({"finish_reason": "PROHIBITED_CONTENT"}, []),
         ({"finish_reason": "MALFORMED_FUNCTION_CALL"}, []),
@@ -653,3 +654,31 @@ def test_callbacks_see_the_models_arguments_alone(desk):
     agent = LangChain(Executor(desk.registry), [[Call("c1", "delete", {"path": "a"})]])
     agent.invoke({"messages": ["go"]}, {"callbacks": [Spy()], "configurable": {"thread_id": "spied"}})
     assert seen == [{"path": "a"}]
+
+
+@pytest.mark.parametrize("framework", [PydanticAI])
+def test_a_denial_inside_a_program_is_recorded_and_stops_what_follows(framework, desk):
+    codes = enumerate(["refund(invoice='A')", "delete(path='a')"])
+    executor = Executor(desk.registry).pausable
+    agent = framework(
+        code_mode(executor), [[Call(f"c{n}", "run_python", {"code": code}) for n, code in codes]]
+    )
+    paused = agent.run()
+    agent.resume(paused, "no", *[True] * (len(paused.waiting) - 1))
+    assert [approval.status for approval in executor.approvals_sync(None)] == ["denied"]
+    assert desk.ran == []
+
+
+async def test_openai_keeps_what_is_trusted_through_a_saved_state(registry):
+    seen = []
+
+    @registry.tool(require_approval=True)
+    def refund(invoice: str, ctx: ToolContext):
+        seen.extend(ctx.trusted)
+
+    agent = OpenAIAgents(Executor(registry), [[REFUND]]).agent
+    paused = await agents.Runner.run(agent, "go", context=ToolContext(trusted=["typed"]))
+    state = await agents.RunState.from_string(agent, paused.to_state().to_string())
+    state.approve(state.get_interruptions()[0])
+    await agents.Runner.run(agent, state)
+    assert seen == ["typed"]

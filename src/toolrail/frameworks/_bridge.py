@@ -1,6 +1,7 @@
 """What every export needs of an executor: its tools, a context, and a way to record decisions."""
 
 import copy
+import json
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import replace
 from typing import Any
@@ -31,9 +32,11 @@ from toolrail.extend import (
     MediaSorter,
     PreparedCall,
     ToolPaused,
+    format_1_digest,
     logger,
+    on_store,
 )
-from toolrail.providers import Reply
+from toolrail.providers import Reply, classify_finish
 
 Context = ToolContext[Any]
 
@@ -80,14 +83,22 @@ class Bridge:
         ctx.user = user if given.user is None else given.user
         return ctx
 
-    async def find(
-        self, runtime: Runtime, ctx: Context, key: str, old_id: str | None = None
-    ) -> Approval | None:
-        """The record of a key, or the one with the id that an older version gave the call."""
+    async def find(self, runtime: Runtime, ctx: Context, key: str) -> Approval | None:
         self._check_caller(ctx)
-        if old_id is not None:
-            return await self.front.approval(runtime, old_id, ctx)
         return await self.front.find(runtime, key, ctx)
+
+    async def find_ticketed(self, runtime: Runtime, ctx: Context, *identity: Any) -> Approval | None:
+        """The record of a call that was paused under store format 1, where a ticket named it."""
+        if (store := self.front.store) is not self.executor.store:
+            return None
+        ticket = await on_store(runtime, store, store.get, ticket_key(*identity))
+        return (
+            None if ticket is None else await self.approval(runtime, ctx, json.loads(ticket)["approval_id"])
+        )
+
+    async def approval(self, runtime: Runtime, ctx: Context, approval_id: str) -> Approval:
+        self._check_caller(ctx)
+        return await self.front.approval(runtime, approval_id, ctx)
 
     async def take_up(
         self, runtime: Runtime, ctx: Context, call: PreparedCall, found: Approval, as_recorded: bool = False
@@ -110,8 +121,7 @@ class Bridge:
 
         A framework's edited arguments stand in place of the old ones.
         """
-        self._check_caller(ctx)
-        approval = await self.front.approval(runtime, approval_id, ctx)
+        approval = await self.approval(runtime, ctx, approval_id)
         if approval.status not in ("pending", "approved"):
             return
         try:
@@ -135,8 +145,6 @@ class Bridge:
         await self.front.run(call)
 
     def _as_edits(self, approval: Approval, arguments: Mapping[str, Any]) -> dict[str, Any]:
-        if approval.parent is not None and approval.tool not in self.executor.registry:
-            return dict(arguments)  # a program's call, whose defaults are not known here
         spec = self.front.spec_named(approval.tool)
         defaults = spec.defaults if spec else {}
         dropped = [name for name in approval.arguments if name not in arguments]
@@ -150,6 +158,10 @@ class Bridge:
         except Exception as error:
             logger.exception("The caller could not be named.")
             raise CallDenied("The call was not run: its tenant could not be worked out.") from error
+
+
+def ticket_key(*identity: Any) -> str:
+    return f"framework:{format_1_digest(*identity)}"
 
 
 def may_pause(spec: ToolSpec) -> bool:
@@ -211,7 +223,7 @@ def not_on_record() -> CallDenied:
 
 def heed_ending(request: ToolCall, reason: object, is_last: bool) -> None:
     """Frameworks run the calls of a reply that ended early, after they or an SDK have closed its JSON."""
-    if reason:
+    if classify_finish(reason) != "unknown":  # a framework's metadata may hold anything under these names
         call = ToolCall(request.name, {})
         Reply([], [call]).end(reason, ends_in_call=is_last)
         request.refusal = request.refusal or call.refusal

@@ -7,6 +7,7 @@ first call that has to wait for a person asks about the rest of the message too.
 import threading
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from cachetools import LRUCache
@@ -16,9 +17,16 @@ from langgraph.runtime import Runtime as Graph
 
 from toolrail import Approval, CallDenied, Runtime, ToolCall, ToolResult, ToolSpec
 from toolrail.extend import Canonical, Signal, digest, logger
-from toolrail.frameworks._bridge import Bridge, Context, answered, heed_ending, overlaps
+from toolrail.frameworks._bridge import (
+    Bridge,
+    Context,
+    answered,
+    heed_ending,
+    may_pause,
+    overlaps,
+    ticket_key,
+)
 from toolrail.frameworks._interrupts import MAX_OPEN, task_of
-from toolrail.frameworks._tickets import ticket_key, ticketed_id
 
 PATIENCE_SECONDS = 10.0
 """When a call gives up on an earlier one that never reaches toolrail. It is then refused, not run."""
@@ -46,6 +54,10 @@ class Messages:
         self.specs = specs
         self._places: LRUCache[tuple[Any, ...], dict[str, Place]] = LRUCache(MAX_OPEN)
         self._lock = threading.Lock()
+
+    @cached_property
+    def may_pause(self) -> bool:
+        return any(map(may_pause, self.specs.values()))
 
     def read(self, graph: Graph[Any], state: Any) -> tuple[AIMessage | None, dict[str, Place]]:
         """The model's last message, and by id the places of our calls that nobody has answered."""
@@ -87,6 +99,9 @@ class GraphCall:
         self._tools = messages.specs
         self._task = task_of(graph.execution_info, graph.control or object())
         self._message, self._places = messages.read(graph, state)
+        # With none of these, nothing would ask for a result again, and it would only fill the memory.
+        has_thread, has_store = self._task.info.thread_id is not None, bridge.executor.store is not None
+        self._is_keyed = has_thread or has_store or bridge.guards_may_ask or messages.may_pause
         self._scope = (self._message and self._message.id) or self._task.info.task_id
 
     async def answer(self, request: ToolCall) -> ToolResult:
@@ -104,8 +119,10 @@ class GraphCall:
 
     async def _answer(self, request: ToolCall, place: Place) -> ToolResult:
         place.not_approved = True  # unless the executor is reached, and says otherwise
-        occurrence = self._task.occurrence(key := self._key(request))
-        request.key = f"{key}/{occurrence}"
+        occurrence = 1
+        if self._is_keyed:
+            occurrence = self._task.occurrence(key := self._key(request))
+            request.key = f"{key}/{occurrence}"
         earlier = self._before(place)
         ahead = {id: other for id, other in earlier.items() if not (other.overlaps and place.overlaps)}
         try:
@@ -130,8 +147,8 @@ class GraphCall:
     ) -> ToolResult:
         stopped = any(other.not_approved for other in ahead.values())
         call = self._front.prepare(request, self._ctx, self._runtime, stopped=stopped)
-        if old_id := await self._ticketed_id(request, occurrence):
-            await self._front.take_up(call, old_id)
+        if old := await self._ticketed(request, occurrence):
+            await self._front.take_up(call, old.id)
         result = await self._front.run(call)
         place.not_approved = call.not_approved
         return result
@@ -141,7 +158,7 @@ class GraphCall:
             return
         for approval_id, version, decision in await self._task.answers(self._runtime, self._tools):
             if decision is None:  # this still refuses a caller who is not the one that was asked
-                await self._bridge.find(self._runtime, self._ctx, "", approval_id)
+                await self._bridge.approval(self._runtime, self._ctx, approval_id)
             else:
                 await self._bridge.decide(self._runtime, self._ctx, approval_id, version, decision)
 
@@ -151,7 +168,7 @@ class GraphCall:
         stopped = any(place.not_approved for place in self._places.values() if place.left.is_set)
         for id in ids[ids.index(asking.id) + 1 :] if asking.id in ids else ():
             request = self._as_written(id)
-            if await self._ticketed_id(request, 1) is None:
+            if await self._ticketed(request, 1) is None:
                 call = self._front.prepare(request, self._ctx, self._runtime, held=True, stopped=stopped)
                 if question := await self._bridge.question(
                     self._runtime, self._ctx, await self._front.run(call)
@@ -202,8 +219,8 @@ class GraphCall:
         """A call that has a task of its own, and ended before the graph paused, does not come again."""
         if await self._task.has_ended_elsewhere(self._runtime, id):
             request = self._as_written(id)
-            old_id = await self._ticketed_id(request, 1)
-            found = await self._bridge.find(self._runtime, self._ctx, str(request.key), old_id)
+            found = await self._bridge.find(self._runtime, self._ctx, str(request.key))
+            found = found or await self._ticketed(request, 1)
             if not place.arrived.is_set:
                 place.not_approved = found is not None and found.status in ("denied", "expired")
                 place.arrived.set()
@@ -212,16 +229,10 @@ class GraphCall:
     # Keys
 
     def _key(self, request: ToolCall) -> str:
+        # Without a thread nothing is resumed, so an equal message in another `invoke` is a new one.
+        thread = str(self._task.info.thread_id or self._task.info.checkpoint_id)
         arguments = Canonical(request.arguments, sort_keys=True).text
-        return digest(
-            "langgraph", str(self._ctx.run_id), self._run_scope, request.id, request.name, arguments
-        )
-
-    @property
-    def _run_scope(self) -> list[str | None]:
-        """Without a thread nothing is resumed, so an equal message in another `invoke` is a new one."""
-        info = self._task.info
-        return [str(info.thread_id or info.checkpoint_id), self._scope]
+        return digest("langgraph", thread, self._scope, request.id, request.name, arguments)
 
     def _as_written(self, call_id: str) -> ToolCall:
         assert self._message is not None
@@ -231,11 +242,11 @@ class GraphCall:
         self._heed_ending(request)
         return request
 
-    async def _ticketed_id(self, request: ToolCall, occurrence: int) -> str | None:
+    async def _ticketed(self, request: ToolCall, occurrence: int) -> Approval | None:
         if self._bridge.executor.store is None or (thread := self._task.info.thread_id) is None:
             return None
         call = ticket_key(thread, self._scope, request.id, request.name, request.arguments)
-        return await ticketed_id(self._runtime, self._front, ticket_key("langgraph", call, occurrence))
+        return await self._bridge.find_ticketed(self._runtime, self._ctx, "langgraph", call, occurrence)
 
     def _heed_ending(self, request: ToolCall) -> None:
         message = self._message

@@ -4,7 +4,7 @@ import asyncio
 import json
 import secrets
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from dataclasses import fields
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
@@ -36,7 +36,6 @@ from toolrail.extend import (
     read_json,
 )
 from toolrail.frameworks._bridge import Bridge, answered, content_of, has_not_run, not_on_record, overlaps
-from toolrail.frameworks._tickets import ticket_key, ticketed_id
 
 with needs_extra("openai-agents"):
     from agents import (
@@ -148,7 +147,11 @@ class _Export:
             return True
 
     async def _invoke(self, run: CallContext[Any], arguments: str) -> Any:
-        request = ToolCall(self._spec.name, arguments, run.tool_call_id, key=_key(run, run.tool_call_id))
+        request = ToolCall(self._spec.name, arguments, run.tool_call_id)
+        if (
+            self._follows_turns or self._bridge.executor.store is not None
+        ):  # else it would only fill the memory
+            request.key = _key(run, run.tool_call_id)
         ctx, waiting = self._context(run), self._waiting(run).get(run.tool_call_id)
         async with _in_order(_run_id(run), overlaps(self._spec) and waiting is None):
             result = await answered(request, self._answer(run, ctx, request, waiting))
@@ -185,26 +188,23 @@ class _Export:
         """The call was recorded from the SDK's reading of its text, which rounds and drops repeated keys."""
         try:
             arguments = json.loads(text)
-        except ValueError:  # what the SDK cannot read was recorded as text
+        except ValueError:
+            arguments = None
+        if not isinstance(arguments, dict):  # what the SDK cannot read was recorded as text
             return text
         parser = self._spec.parser
-        with suppress(Unreadable):
-            read_json(text)
-            if find_rounded(text) is None:
-                return arguments if isinstance(arguments, dict) else text
-        if parser.parse(text)[0] != parser.parse(arguments)[0]:
+        if not _is_read_exactly(text) and parser.parse(text)[0] != parser.parse(arguments)[0]:
             raise InvalidArguments(
                 f"{self._spec.name} was not run: a number is too long. Send it as a string."
             )
-        return arguments if isinstance(arguments, dict) else text
+        return arguments
 
     async def _find(self, run: Run, ctx: ToolContext, call_id: str) -> Approval | None:
         if found := await self._bridge.find(ASYNC, ctx, _key(run, call_id)):
             return found
         if call_id not in self._waiting(run):
             return None
-        old_id = await ticketed_id(ASYNC, self._front, ticket_key("openai-agents", _run_id(run), call_id))
-        return None if old_id is None else await self._bridge.find(ASYNC, ctx, "", old_id)
+        return await self._bridge.find_ticketed(ASYNC, ctx, "openai-agents", _run_id(run), call_id)
 
     def _waiting(self, run: Run) -> dict[str, _Waiting]:
         listed = json.loads((self._pauses and _read_note(run, f"waiting.{self._spec.name}")) or "{}")
@@ -242,6 +242,15 @@ async def _in_order(name: str, overlaps: bool) -> AsyncIterator[None]:
     finally:
         del queue[ended]
         ended.set()
+
+
+def _is_read_exactly(text: str) -> bool:
+    """Whether `json.loads` reads the text as toolrail does, which keeps all of a number's digits."""
+    try:
+        read_json(text)
+    except Unreadable:
+        return False
+    return find_rounded(text) is None
 
 
 def _key(run: Run, call_id: str) -> str:

@@ -4,6 +4,7 @@ import copy
 import marshal
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import takewhile
 from typing import Any
 
@@ -34,7 +35,6 @@ from toolrail.frameworks._bridge import (
     person_in,
     shown,
 )
-from toolrail.frameworks._tickets import ticket_key, ticketed_id
 
 with needs_extra("pydantic-ai"):
     from pydantic_ai import ApprovalRequired, BinaryContent, RunContext, ToolDefinition, ToolFailed
@@ -110,6 +110,7 @@ class _Batch:
     seen: set[str | None] = field(default_factory=set)
     paused: set[str | None] = field(default_factory=set)
     stopped: bool = False
+    may_pause: bool | None = None
 
 
 class _Toolset(AbstractToolset[Any]):
@@ -179,15 +180,21 @@ class _Response:
             if isinstance(message := run.messages[index], ModelResponse) and message.parts:
                 self._index, self._response = index, message
                 break
-        self._parts = {p.tool_call_id: p for p in self._response.parts if isinstance(p, ToolCallPart)}
+
+    @cached_property
+    def _parts(self) -> dict[str, ToolCallPart]:
+        return {part.tool_call_id: part for part in self._response.parts if isinstance(part, ToolCallPart)}
 
     async def answer(self, request: ToolCall, batch: _Batch) -> ToolResult:
         """The framework goes on past a call that pauses, so the calls behind it have to pause too."""
         batch.seen.add(request.id)
         batch.paused.discard(request.id)
-        request.key = self._key(request)
-        if part := self._parts.get(request.id or ""):
-            heed_ending(request, self._response.finish_reason, is_last=part is self._response.parts[-1])
+        if batch.may_pause is None:
+            batch.may_pause = self._run.tool_call_approved or self._may_pause()
+        if batch.may_pause or self._bridge.executor.store is not None:  # or a key would only fill the memory
+            request.key = self._key(request, batch.may_pause)
+        if (reason := self._response.finish_reason) and (last := self._response.parts[-1]):
+            heed_ending(request, reason, isinstance(last, ToolCallPart) and last.tool_call_id == request.id)
         if self._run.tool_call_approved:
             call, result = await self._resume(request, batch)
         else:
@@ -277,15 +284,13 @@ class _Response:
             return found
         questions = (self._response.metadata or {}).get("toolrail_questions", {}).get(call_id, 0)
         call = (self._uses_of(part), questions, (part.tool_name, _parsed(part.args)))
-        key = ticket_key("pydantic-ai", self._run.conversation_id, call_id, *call)
-        old_id = await ticketed_id(ASYNC, self._front, key)
-        return None if old_id is None else await self._bridge.find(ASYNC, self._ctx, "", old_id)
+        identity = ("pydantic-ai", self._run.conversation_id, call_id, *call)
+        return await self._bridge.find_ticketed(ASYNC, self._ctx, *identity)
 
-    def _key(self, request: ToolCall) -> str | None:
-        """None for a call that the model did not make, as from another toolset's code."""
-        if (part := self._parts.get(request.id or "")) is None:
+    def _key(self, request: ToolCall, may_pause: bool) -> str | None:
+        if (part := self._parts.get(request.id or "")) is None:  # another toolset's code made the call
             return None
-        if self._may_pause():
+        if may_pause:
             return self._lasting_key(part)
         made = self._response.timestamp.isoformat()
         return digest("pydantic-ai", self._run.conversation_id, part.tool_call_id, made, request.name)
