@@ -29,7 +29,7 @@ _LABEL = "the tool's "
 _MASK = "**********"
 _WAITING = ("pending", "ready", "held", "paused")
 # The pointers become fields of the rows. MCP's sealed states last minutes, and end with their key.
-_DROPPED = ("open:", "waiting:", "beside:", "running:", "framework:", "mcp:")
+_DROPPED = ("open:", "waiting:", "beside:", "running:", "mcp:")
 _DAMAGE = (ValueError, LookupError, TypeError, AttributeError)
 
 
@@ -46,8 +46,7 @@ def convert(entries: Entries, now: float) -> tuple[list[CallRow], Entries]:
     """Give the rows and the entries of format 2. An entry that cannot be read is kept as it is."""
     records: dict[str, Fields] = {}
     kept = {key: entry for key, entry in entries.items() if not key.startswith(_DROPPED)}
-    ticketed = set()
-    for kind in ("approval:", "turn:", "framework:"):
+    for kind in ("approval:", "turn:"):
         for key in [key for key in entries if key.startswith(kind)]:
             (text, expires), id = entries[key], key.removeprefix(kind)
             try:
@@ -55,14 +54,11 @@ def convert(entries: Entries, now: float) -> tuple[list[CallRow], Entries]:
                 if kind == "approval:":
                     records[id] = _record(old, now)
                     del kept[key]
-                elif kind == "turn:":
-                    kept[key] = (_turn(id, old, records), expires)
                 else:
-                    ticketed.add(old["approval_id"])
+                    kept[key] = (_turn(id, old, records), expires)
             except _DAMAGE:
                 logger.warning("The entry %s is damaged, so it was not upgraded.", key)
     _link_programs(records, entries)
-    _guard_replays([records[id] for id in ticketed if id in records])
     rows = [_row(record) for record in records.values()]
     if matched := [record for record in records.values() if record.get("match")]:
         # A person may settle an unknown call at any time.
@@ -204,14 +200,6 @@ def _link_programs(records: dict[str, Fields], entries: Entries) -> None:
         if record["state"] == "alias" and record.get("revision") and (newest := _newest(records, id)):
             newest["log"][:0] = record["log"]  # An alias is in no history, and who allowed it must be.
             record["revision"] = 0
-
-
-def _guard_replays(ticketed: list[Fields]) -> None:
-    """A framework may replay the finished calls of a run that is paused. Each gets its stored result."""
-    paused = {(record["user"], record["run_id"]) for record in ticketed if record["state"] in _WAITING}
-    for record in ticketed:
-        if record["state"] == "done" and (record["user"], record["run_id"]) in paused:
-            record |= {"match": record["format_1"]["match"], "was_unknown": True}
 
 
 def _row(record: Fields) -> CallRow:
