@@ -96,7 +96,12 @@ def ran():
 
 
 @pytest.fixture
-def executor(ran):
+def settings():
+    return {}
+
+
+@pytest.fixture
+def executor(ran, settings):
     def pay(cents: int, tenant: str, key: str, region: str, force: bool = False, **options):
         ran.append((tenant, key, region, force, options))
         return "paid"
@@ -115,6 +120,7 @@ def executor(ran):
         guards=lambda call: call.name != "guarded",
         budget=Budget(calls=1, per="all", names="metered"),
         visible=lambda spec, ctx: spec.name != "unseen",
+        **settings,
     )
 
 
@@ -145,8 +151,21 @@ def test_no_policy_is_skipped(send, ran):
         assert name in send(name, {"amount": 1})
     assert ran == []
     assert "paid" in send("metered", {"amount": 1})
-    assert "budget" in send("metered", {"amount": 1})
+    assert "budget" in send("metered", {"amount": 2})
     assert len(ran) == 1
+
+
+@pytest.mark.parametrize("settings", [{"store": "memory://", "tenant": "ours"}])
+def test_every_call_is_in_the_history_without_hidden_values(send, executor):
+    for name, amount in ("pay", 1), ("pay", "many"), ("guarded", 2):
+        send(name, {"amount": amount})
+    records = [record for record in executor.history_sync() if record.tool != "run_python"]
+    assert [(record.tool, record.status, record.arguments) for record in reversed(records)] == [
+        ("pay", "ok", {"amount": 1}),
+        ("pay", "error", {}),
+        ("guarded", "denied", {"amount": 2}),
+    ]
+    assert {record.tenant for record in records} == {"ours"} and SECRET not in repr(records)
 
 
 def test_a_crash_is_answered_without_its_text(send):
