@@ -23,9 +23,10 @@ def split_target(target: str) -> tuple[str, str]:
     return (source, name) if colon and not is_path else (target, "")
 
 
-def import_target(target: str) -> Any:
+def import_target(target: str, folder: Path | None = None) -> Any:
+    """Modules and files are looked for in `folder`, or else in the working directory."""
     source, name = split_target(target)
-    found: Any = _import(source)
+    found: Any = _import(source, folder or Path.cwd())
     for attribute in name.split(".") if name else ():
         try:
             found = getattr(found, attribute)
@@ -38,15 +39,15 @@ def import_target(target: str) -> Any:
     return found
 
 
-def _import(source: str) -> ModuleType:
+def _import(source: str, folder: Path) -> ModuleType:
     is_file = source.endswith(".py")
-    if is_file and not os.path.isfile(source):
+    if is_file and not os.path.isfile(folder / source):
         raise Mistake(f"There is no file {source}.")
     if not is_file and not re.fullmatch(r"[\w-]+(\.[\w-]+)*", source):
         raise Mistake(f"{source!r} is not a module or a .py file. A TARGET is module:name or file.py:name.")
-    _search_first(Path.cwd())
+    _search_first(folder)
     try:
-        return _import_file(Path(os.path.abspath(source))) if is_file else importlib.import_module(source)
+        return _import_file(Path(os.path.abspath(folder / source))) if is_file else importlib.import_module(source)
     except (Exception, SystemExit) as error:
         if isinstance(error, ModuleNotFoundError) and f"{source}.".startswith(f"{error.name}."):
             raise Mistake(f"There is no module {error.name!r} here. {_other_spelling(source)}") from None

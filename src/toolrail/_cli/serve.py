@@ -1,7 +1,7 @@
 """`toolrail serve`: a TARGET as an MCP server."""
 
 import os
-from collections.abc import Container, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import click
@@ -9,13 +9,24 @@ from click.core import ParameterSource
 
 from toolrail._cli.exits import Mistake
 from toolrail._cli.importing import import_target
-from toolrail._cli.targets import TARGET_HELP, load_executor, store_option, target_options
-from toolrail._runtime.standard_streams import reserve_stdin, reserve_stdout
+from toolrail._cli.targets import (
+    TARGET_HELP,
+    is_gateway,
+    load_executor,
+    store_option,
+    target_options,
+    tenant_option,
+)
+from toolrail.extend import reserve_stdin, reserve_stdout
+
+_ANY_TRANSPORT = ("name", "instructions", "client_approves", "context")
+_IMPORTED = ("context", "token_verifier", "auth")
 
 
 @click.command(epilog=TARGET_HELP)
 @target_options
 @store_option
+@tenant_option
 @click.option("--name", default="toolrail", show_default=True, help="The server's name, as clients show it.")
 @click.option("--instructions", metavar="TEXT", help="What clients tell the model about this server.")
 @click.option("--client-approves", is_flag=True, help="Let the person at the client decide approvals.")
@@ -39,54 +50,34 @@ from toolrail._runtime.standard_streams import reserve_stdin, reserve_stdout
     help="Turn sessions off for replicas behind a balancer that does not keep a client on one.",
 )
 def serve(
-    target: str,
-    include: Sequence[str],
-    store: str | None,
-    name: str,
-    instructions: str | None,
-    client_approves: bool,
-    context: str | None,
-    http: bool,
-    **http_options: Any,
+    target: str, include: Sequence[str], store: str | None, tenant: str | None, http: bool, **flags: Any
 ) -> None:
-    """Serve TARGET's tools over MCP."""
+    """Serve TARGET's tools over MCP. A flag takes the place of the same key in a gateway's file."""
     from toolrail.mcp import ToolServer
 
+    ctx = click.get_current_context()
+    given = {k: v for k, v in flags.items() if ctx.get_parameter_source(k) is not ParameterSource.DEFAULT}
     if not http:
-        _refuse_given(http_options)
+        for option in ctx.command.params:
+            if option.name in given and option.name not in _ANY_TRANSPORT:
+                raise Mistake(f"{option.opts[0]} does nothing without --http.")
         reserve_stdout()  # before TARGET is imported, which may print or read
         reserve_stdin()
-    server = ToolServer(
-        load_executor(target, include, store),
-        name=name,
-        instructions=instructions,
-        client_approves=client_approves,
-        context=None if context is None else import_target(context),
-    )
+    if "token_env" in given:
+        given["tokens"] = _tokens(given.pop("token_env"))
+    given |= {name: import_target(given[name]) for name in _IMPORTED if name in given}
+    own = {name: given.pop(name) for name in _ANY_TRANSPORT if name in given}
+    if is_gateway(target):
+        from toolrail._cli.gateway import Gateway
+
+        gateway = Gateway(target)
+        own |= gateway.server_options(own)
+        given |= gateway.http_options(given) if http else {}
+    server = ToolServer(load_executor(target, include, store, tenant), **own)
     if http:
-        server.run_http(**_resolved(**http_options))
+        server.run_http(**given)
     else:
         server.run_stdio()
-
-
-def _refuse_given(http_options: Container[str | None]) -> None:
-    ctx = click.get_current_context()
-    for option in ctx.command.params:
-        if (
-            option.name in http_options
-            and ctx.get_parameter_source(option.name) is not ParameterSource.DEFAULT
-        ):
-            raise Mistake(f"{option.opts[0]} does nothing without --http.")
-
-
-def _resolved(token_env: Sequence[str], token_verifier: str | None, auth: str | None, **options: Any) -> Any:
-    if token_env:
-        options["tokens"] = _tokens(token_env)
-    if token_verifier is not None:
-        options["token_verifier"] = import_target(token_verifier)
-    if auth is not None:
-        options["auth"] = import_target(auth)
-    return options
 
 
 def _tokens(entries: Sequence[str]) -> dict[str, str]:

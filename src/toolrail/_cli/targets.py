@@ -18,7 +18,8 @@ Command = TypeVar("Command", bound=Callable[..., Any])
 
 TARGET_HELP = (
     "TARGET is module:name or file.py:name, and names a registry, an executor or one callable. "
-    "With --include it names a module or an object. Importing it runs its code."
+    "With --include it names a module or an object. It can also be a gateway's .toml file. "
+    "Loading it runs its code."
 )
 
 
@@ -51,8 +52,16 @@ tenant_option = click.option(
 )
 
 
+def is_gateway(target: str) -> bool:
+    return target.lower().endswith(".toml")
+
+
 def import_tools(target: str) -> Any:
     """What a TARGET names. A `FunctionTool` stands for its executor, which holds its policies."""
+    if is_gateway(target):
+        from toolrail._cli.gateway import Gateway
+
+        return Gateway(target).executor()
     found = import_target(target)
     if not _is_a(found, "toolrail._function_tool.tool", "FunctionTool"):
         return found

@@ -15,6 +15,8 @@ def read_schema(interface: Interface, declared: Mapping[str, Any]) -> None:
     schema, notes = normalize_schema(declared, "parameters")
     schema = _with_root_in_place(schema)
     interface.notes += notes
+    if not notes and "/2020-12/" in str(declared.get("$schema")) and declared.get("type") == "object":
+        interface.written_schema = copy_json(dict(declared))
     if schema.get("type") in (["object"], ["object", "null"], ["null", "object"]):
         schema["type"] = "object"
     if schema.setdefault("type", "object") != "object":

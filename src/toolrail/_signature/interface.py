@@ -79,6 +79,8 @@ class Interface:
     notes: list[str] = field(default_factory=list)
     schema: dict[str, Any] | None = None
     """The JSON Schema of the arguments, when that declares them instead of annotations."""
+    written_schema: dict[str, Any] | None = None
+    """`schema` before it was normalised, if it named its dialect as 2020-12 and needed no mending."""
     result_schema: dict[str, Any] | None = None
     undeclared: dict[str, Param] = field(default_factory=dict)
     """The function's own parameters that this schema does not list."""

@@ -28,6 +28,7 @@ from toolrail.mcp._client.results import output_of
 from toolrail.mcp._client.transports import Path, Transport, over_http, over_stdio
 
 T = TypeVar("T")
+Overrides = Mapping[str, ToolOptions] | Callable[[str], ToolOptions]
 Values = Mapping[str, Any] | Callable[[ToolContext], Any]
 
 
@@ -80,14 +81,15 @@ class MCPClient:
         include: str | Iterable[str] | None = None,
         *,
         prefix: str = "",
-        overrides: Mapping[str, ToolOptions] | None = None,
+        overrides: Overrides | None = None,
         ctx: ToolContext | None = None,
         **options: Unpack[SharedOptions],
     ) -> ImportedTools:
         """Add the server's tools, or those that `include` names.
 
-        `options` apply to each, and `overrides` holds more options by the server's name for a tool. A tool
-        that cannot be read is listed in the result's `skipped`. `ctx` gives the credentials for the list.
+        `options` apply to each, and `overrides` holds more options by the server's name for a tool, or is
+        a function from the name that a tool gets here to its options. A tool that cannot be read is listed
+        in the result's `skipped`. `ctx` gives the credentials for the list.
         """
         login = await self._credentials.of(ctx)
         offered = await asyncio.wrap_future(_submit(self._link.list_tools(login)))
@@ -99,7 +101,7 @@ class MCPClient:
         include: str | Iterable[str] | None = None,
         *,
         prefix: str = "",
-        overrides: Mapping[str, ToolOptions] | None = None,
+        overrides: Overrides | None = None,
         ctx: ToolContext | None = None,
         **options: Unpack[SharedOptions],
     ) -> ImportedTools:

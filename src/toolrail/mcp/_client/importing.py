@@ -47,11 +47,12 @@ class Import:
         registry: Registry,
         include: str | Iterable[str] | None,
         prefix: str,
-        overrides: Mapping[str, Mapping[str, Any]],
+        overrides: Mapping[str, Mapping[str, Any]] | Callable[[str], Mapping[str, Any]],
         options: Mapping[str, Any],
         send: Send,
         takes_context: bool,
     ) -> None:
+        self._options_by_name, overrides = (overrides, {}) if callable(overrides) else (None, overrides)
         with naming_errors(f"{prefix}*"):
             self._group = GroupOptions("tool", prefix, overrides, options)
         self._registry = registry
@@ -126,6 +127,10 @@ class Import:
         tool, group = endpoint.tool, self._group
         with naming_errors(tool.name):
             name = legal_name(self._prefix + tool.name, self._names)
+            if self._options_by_name is not None:
+                group = GroupOptions(
+                    "tool", self._prefix, {tool.name: self._options_by_name(name)}, group.shared
+                )
             defaults = {"name": name, "description": tool.description or "", "timeout": DEFAULT_TIMEOUT}
             options = group.options_for([tool.name], interface, defaults)
             if options.get("remote") or options.get("isolation") == "process":
@@ -144,7 +149,7 @@ class Import:
             ):  # the model could pass a withheld name that is not declared
                 unclaimed = _named_in(group.shared, WITHHOLDING) - _named_in(options, BY_PARAMETER)
                 options = overlay(options, {"hide": tuple(unclaimed)})
-            self._names.add(options["name"])
+            self._names.add(name)
             return spec_from(interface, options)
 
 

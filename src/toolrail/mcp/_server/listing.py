@@ -47,7 +47,7 @@ class ListedTool:
         entry = {
             "name": spec.name,
             "description": spec.description,
-            "inputSchema": _spelt_out(spec.json_schema()),
+            "inputSchema": _spelt_out(_input_schema(spec)),
         }
         if self.output_schema is not None:
             entry["outputSchema"] = _spelt_out(self.output_schema)
@@ -85,6 +85,12 @@ def page_of(specs: list[ToolSpec], cursor: str | None, size: int) -> tuple[list[
         raise MCPError(INVALID_PARAMS, "That cursor is not valid. List the tools from the start.")
     end = start + size
     return specs[start:end], specs[end].name if end < len(specs) else None
+
+
+def _input_schema(spec: ToolSpec) -> Schema:
+    """MCP asks that a schema reach the client as it was written. It does, unless the tool has reshaped it."""
+    schema, interface = spec.json_schema(), spec.interface
+    return interface.written_schema if interface.written_schema and schema == interface.schema else schema
 
 
 def _annotations(spec: ToolSpec) -> dict[str, bool]:

@@ -1,0 +1,126 @@
+"""The keys of a gateway's file. Each is the Python keyword of the same name."""
+
+import dataclasses
+import inspect
+import os
+import re
+from typing import Any
+
+from toolrail import (
+    Approvers,
+    Budget,
+    Executor,
+    Guard,
+    Registry,
+    SlackWebhook,
+    ToolOptions,
+    ToolSearch,
+    Webhook,
+)
+from toolrail._cli.gateway.tables import (
+    Place,
+    Reader,
+    by_name,
+    data,
+    each,
+    flag,
+    imported,
+    made,
+    number,
+    read_table,
+    text,
+)
+
+
+def _fields(cls: Any, **special: Reader) -> dict[str, Reader]:
+    return {field.name: data for field in dataclasses.fields(cls)} | special
+
+
+def _store(given: Any, place: Place) -> Any:
+    """A SQLite file is found from the gateway's folder, so that every command opens the same one."""
+    url = data(given, place)
+    if isinstance(url, str) and (sqlite := re.fullmatch(r"(?i)(sqlite:///)([^:].*)", url.strip())):
+        return f"{sqlite[1]}{place.folder / os.path.expanduser(sqlite[2])}"
+    return url
+
+
+def _notify(given: Any, place: Place) -> Any:
+    shared = {"console_url": text, "include_arguments": flag}
+    if not isinstance(given, dict) or list(given) == ["function"]:
+        return imported(given, place)
+    is_slack = "slack" in given
+    own = {"slack": text} if is_slack else {"webhook": text, "slack": text, "secret": text}
+    options = read_table(given, place, own | shared)
+    if not is_slack and not {"webhook", "secret"} <= options.keys():
+        raise place.mistake("give slack, or webhook and secret.")
+    with place.naming_errors():
+        return (
+            SlackWebhook(options.pop("slack"), **options)
+            if is_slack
+            else Webhook(options.pop("webhook"), **options)
+        )
+
+
+def _auth(given: Any, place: Place) -> Any:
+    value = data(given, place)
+    if isinstance(value, dict):
+        return {scheme: tuple(held) if isinstance(held, list) else held for scheme, held in value.items()}
+    return tuple(value) if isinstance(value, list) else value
+
+
+TOOL: dict[str, Reader] = {
+    **dict.fromkeys(ToolOptions.__annotations__, data),
+    **dict.fromkeys(("result", "once", "preview", "cost"), imported),
+    **dict.fromkeys(("errors", "unknown_on", "retry_on"), each(imported)),
+    "inject": by_name(imported),
+    "require_approval": made(Approvers, _fields(Approvers)),
+}
+_SHARED = {key: read for key, read in TOOL.items() if key not in ("name", "description")}
+_SHARED |= {"include": each(text), "prefix": text}
+_OPENAPI = inspect.signature(Registry.wrap_openapi).parameters.values()
+
+SOURCES: dict[str, dict[str, Reader]] = {
+    "python": {"python": imported} | _SHARED,
+    "openapi": {
+        "openapi": data,
+        **{
+            each.name: data
+            for each in _OPENAPI
+            if each.kind is each.KEYWORD_ONLY and each.name != "overrides"
+        },
+        **{"headers": imported, "auth": _auth, "transport": imported},
+        **_SHARED,
+    },
+    "mcp": {
+        **{"mcp": data, "cwd": text, "connect_timeout": number, "auth": data},
+        **dict.fromkeys(("env", "headers", "on_elicit", "ctx"), imported),
+        **_SHARED,
+    },
+}
+
+EXECUTOR = _fields(
+    Executor,
+    store=_store,
+    notify=each(_notify),
+    budget=each(made(Budget, _fields(Budget))),
+    guards=each(made(Guard, _fields(Guard, before=imported, after=imported, redact=imported))),
+    search=made(ToolSearch, _fields(ToolSearch, embed=imported, native=flag)),
+    policies=each(imported),
+    **dict.fromkeys(("approver", "visible", "on_event", "tracing", "remote"), imported),
+    **{field.name: flag for field in dataclasses.fields(Executor) if field.type is bool},
+)
+del EXECUTOR["registry"]
+
+SERVER: dict[str, Reader] = {
+    **{"name": text, "instructions": text, "page_size": number},
+    **{"client_approves": imported, "context": imported},
+}
+HTTP: dict[str, Reader] = {
+    **{"host": text, "port": number, "sessions": flag, "tokens": by_name(text)},
+    **{"allowed_hosts": each(text), "allowed_origins": each(text)},
+    **{"token_verifier": imported, "auth": imported},
+}
+CONSOLE: dict[str, Reader] = {
+    **dict.fromkeys(("login_url", "switch_role", "try_role", "title"), text),
+    **{"auth": imported, "context": imported},
+}

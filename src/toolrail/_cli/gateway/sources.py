@@ -1,0 +1,106 @@
+"""Adds a gateway's sources to its registry, with the options that its `tools` tables give."""
+
+import logging
+from collections.abc import Mapping
+from fnmatch import fnmatchcase
+from typing import Any
+
+from toolrail import Executor, Registry, ToolDefinitionError
+from toolrail._cli.gateway.keys import SOURCES, TOOL
+from toolrail._cli.gateway.tables import Place, by_name, check_keys, read_table
+from toolrail._tools.option_checks import check_options, overlay
+from toolrail.extend import logger, near_name_hint
+
+_CLIENT_KEYS = ("env", "cwd", "headers", "auth", "on_elicit", "connect_timeout")
+
+
+class ToolRules:
+    """Options by a tool's name or a pattern. Later patterns lie over earlier ones, and a name over all."""
+
+    def __init__(self, given: Any, place: Place) -> None:
+        self._place = place
+        tables = by_name(_read_options)(given, place)
+        self._tables = dict(sorted(tables.items(), key=lambda item: item[0].isidentifier()))
+        self._names: set[str] = set()
+
+    def __bool__(self) -> bool:
+        return bool(self._tables)
+
+    def options_for(self, name: str) -> dict[str, Any]:
+        self._names.add(name)
+        options: dict[str, Any] = {}
+        for pattern, table in self._tables.items():
+            if fnmatchcase(name, pattern):
+                options = overlay(options, table)
+        return options
+
+    def check_all_matched(self) -> None:
+        """A misspelt name would silently protect nothing."""
+        for pattern in self._tables:
+            if not any(fnmatchcase(name, pattern) for name in self._names):
+                known = f" The tools are: {', '.join(sorted(self._names)):.1000}."
+                hint = near_name_hint(pattern, self._names) or known
+                raise (self._place / pattern).mistake(f"it matches no tool.{hint}")
+
+
+def _read_options(given: Any, place: Place) -> dict[str, Any]:
+    with place.naming_errors():
+        return check_options(read_table(given, place, TOOL))
+
+
+class Source:
+    def __init__(self, given: Any, place: Place) -> None:
+        """Only reads. Nothing is started or fetched before `add_to`."""
+        self._place = place
+        check_keys(given, place, {key: read for keys in SOURCES.values() for key, read in keys.items()})
+        kinds = [kind for kind in SOURCES if kind in given]
+        if len(kinds) != 1:
+            raise place.mistake(f"a source needs exactly one of the keys {', '.join(SOURCES)}.")
+        self._kind = kinds[0]
+        self._options = read_table(given, place, SOURCES[self._kind])
+
+    def add_to(self, registry: Registry, rules: ToolRules) -> None:
+        add = {"python": self._add_python, "openapi": self._add_openapi, "mcp": self._add_mcp}[self._kind]
+        options = dict(self._options)
+        with self._place.naming_errors():
+            add(registry, rules, options.pop(self._kind), options)
+
+    def _add_python(self, registry: Registry, rules: ToolRules, found: Any, options: dict[str, Any]) -> None:
+        if isinstance(found, Executor) or isinstance(getattr(found, "executor", None), Executor):
+            raise ToolDefinitionError("an executor's own policies would be lost here. Name its registry.")
+        include, prefix, own = options.pop("include", None), options.pop("prefix", ""), Registry()
+        if isinstance(found, Registry):
+            own = found.subset(include)
+        elif include is not None:
+            own.wrap_object(found, include, **options)
+            options = {}
+        elif callable(found):
+            own.wrap(found)
+        else:
+            raise ToolDefinitionError("name a registry or a callable, or list the members in include.")
+        for spec in own:
+            name = prefix + spec.name
+            registry.wrap(spec, **overlay(check_options({"name": name, **options}), rules.options_for(name)))
+
+    def _add_openapi(self, registry: Registry, rules: ToolRules, spec: Any, options: dict[str, Any]) -> None:
+        if isinstance(spec, str) and not spec.lower().startswith(("http://", "https://")):
+            spec = self._place.folder / spec
+        overrides: Mapping[str, Any] = {}
+        if rules:  # overrides go by name, and only an import tells the names
+            level = logger.level
+            logger.setLevel(logging.ERROR)  # or each skipped operation would be reported twice
+            try:
+                named = Registry().wrap_openapi(spec, **{k: v for k, v in options.items() if k not in TOOL})
+            finally:
+                logger.setLevel(level)
+            overrides = {tool.name: own for tool in named if (own := rules.options_for(tool.name))}
+        registry.wrap_openapi(spec, overrides=overrides, **options)
+
+    def _add_mcp(self, registry: Registry, rules: ToolRules, server: Any, options: dict[str, Any]) -> None:
+        from toolrail.mcp import MCPClient
+
+        settings = {key: options.pop(key) for key in _CLIENT_KEYS if key in options}
+        if isinstance(server, list):
+            settings["cwd"] = self._place.folder / settings.get("cwd", "")
+        overrides: Any = rules.options_for
+        MCPClient(server, **settings).import_tools_sync(registry, overrides=overrides, **options)

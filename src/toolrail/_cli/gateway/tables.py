@@ -1,0 +1,149 @@
+"""Reads the tables of a TOML file into keyword arguments. Every mistake names its place."""
+
+import json
+import os
+import re
+import tomllib
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from toolrail import ToolrailError
+from toolrail._cli.exits import Mistake, harmless
+from toolrail._cli.importing import import_target
+from toolrail.extend import near_name_hint
+
+_VARIABLE = re.compile(r"\$(\$?)\{([^}]*)\}")
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where a value is written."""
+
+    file: Path
+    path: str = ""
+
+    def __truediv__(self, key: str | int) -> "Place":
+        if isinstance(key, int):
+            return Place(self.file, f"{self.path}[{key + 1}]")
+        key = key if re.fullmatch(r"[\w-]+", key) else json.dumps(key)
+        return Place(self.file, f"{self.path}.{key}" if self.path else key)
+
+    @property
+    def folder(self) -> Path:
+        return self.file.absolute().parent
+
+    def mistake(self, what: str) -> Mistake:
+        return Mistake(harmless(f"{self.file}: {self.path}: {what}" if self.path else f"{self.file}: {what}"))
+
+    @contextmanager
+    def naming_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except (ToolrailError, TypeError, ValueError) as error:  # a constructor was given the wrong type
+            raise self.mistake(str(error)) from None
+
+
+Reader = Callable[[Any, Place], Any]
+
+
+def parse(place: Place) -> dict[str, Any]:
+    try:
+        return tomllib.loads(place.file.read_text("utf-8-sig"))
+    except OSError as error:
+        raise place.mistake(f"it cannot be read: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise place.mistake("it is not UTF-8, as TOML must be. Save it as UTF-8.") from None
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise place.mistake(f"it is not valid TOML: {error}") from None
+
+
+def check_keys(given: Any, place: Place, readers: Mapping[str, Reader]) -> dict[str, Any]:
+    for key in (table := _table(given, place)):
+        if key not in readers:
+            hint = near_name_hint(key, readers) or f" The keys here are: {', '.join(readers)}."
+            raise (place / key).mistake(f"there is no such key.{hint}")
+    return table
+
+
+def read_table(given: Any, place: Place, readers: Mapping[str, Reader]) -> dict[str, Any]:
+    return {key: readers[key](value, place / key) for key, value in check_keys(given, place, readers).items()}
+
+
+def data(given: Any, place: Place) -> Any:
+    """The value, with each ${NAME} replaced from the environment, and each {function = ...} imported."""
+
+    def variable(found: re.Match[str]) -> str:
+        if found[1]:
+            return found[0][1:]
+        if not os.environ.get(found[2]):
+            raise place.mistake(f"the environment variable {found[2]} is not set.")
+        return os.environ[found[2]]
+
+    match given:
+        case str():
+            return _VARIABLE.sub(variable, given)
+        case list():
+            return [data(item, place / number) for number, item in enumerate(given)]
+        case {"function": name} if len(given) == 1:
+            return imported(name, place)
+        case dict():
+            return {key: data(value, place / key) for key, value in given.items()}
+    return given
+
+
+def imported(given: Any, place: Place) -> Any:
+    """The object that "module:name" or "file.py:name" names. Any other value is read as data."""
+    if not isinstance(given, str):
+        return data(given, place)
+    target = data(given, place)
+    try:
+        return import_target(target, place.folder)
+    except Mistake as mistake:
+        raise place.mistake(mistake.message) from None
+
+
+def typed(kind: type, what: str) -> Reader:
+    def read(given: Any, place: Place) -> Any:
+        if type(value := data(given, place)) is not kind:
+            raise place.mistake(f"it must be {what}.")
+        return value
+
+    return read
+
+
+text, flag, number = typed(str, "a string"), typed(bool, "true or false"), typed(int, "a whole number")
+
+
+def each(read: Reader) -> Reader:
+    """For one value or an array of them."""
+    return lambda given, place: (
+        [read(item, place / n) for n, item in enumerate(given)]
+        if isinstance(given, list)
+        else [read(given, place)]
+    )
+
+
+def by_name(read: Reader) -> Reader:
+    """For a table whose keys are the user's own."""
+    return lambda given, place: {key: read(value, place / key) for key, value in _table(given, place).items()}
+
+
+def made(make: Callable[..., Any], readers: Mapping[str, Reader]) -> Reader:
+    """For a table of a constructor's keywords, or the name of an object."""
+
+    def read(given: Any, place: Place) -> Any:
+        if not isinstance(given, dict) or list(given) == ["function"]:
+            return imported(given, place)
+        with place.naming_errors():
+            return make(**read_table(given, place, readers))
+
+    return read
+
+
+def _table(given: Any, place: Place) -> dict[str, Any]:
+    if not isinstance(given, dict):
+        raise place.mistake("it must be a table.")
+    return given
