@@ -2,17 +2,16 @@ openapi: 3.1.0
 info: { title: Billing, version: "1" }
 security: [{ key: [] }]
 paths:
-  /invoices/{number}:
+  /invoices:
     get:
-      operationId: get_invoice
-      summary: Look up an invoice.
-      parameters: [{ $ref: "#/components/parameters/number" }]
-      responses: { "200": { description: The invoice. } }
+      operationId: list_invoices
+      summary: List the invoices.
+      responses: { "200": { description: The invoices. } }
   /invoices/{number}/refunds:
     post:
       operationId: refund
       summary: Pay back part of an invoice.
-      parameters: [{ $ref: "#/components/parameters/number" }]
+      parameters: [{ name: number, in: path, required: true, schema: { type: integer } }]
       requestBody:
         required: true
         content:
@@ -23,7 +22,5 @@ paths:
               properties: { cents: { type: integer, minimum: 1 } }
       responses: { "200": { description: The invoice after the refund. } }
 components:
-  parameters:
-    number: { name: number, in: path, required: true, schema: { type: integer } }
   securitySchemes:
     key: { type: http, scheme: bearer }

@@ -12,18 +12,16 @@ from starlette.routing import Route
 INVOICES = {7: {"number": 7, "email": "ola@example.com", "cents": 4900, "refunded": 0}}
 
 
-async def invoice(request: Request) -> JSONResponse:
+async def invoices(request: Request) -> JSONResponse:
     if request.headers.get("authorization") != f"Bearer {os.environ['BILLING_KEY']}":
         return JSONResponse({"error": "The key is wrong."}, 401)
+    if request.method == "GET":
+        return JSONResponse(list(INVOICES.values()))
     if (found := INVOICES.get(request.path_params["number"])) is None:
         return JSONResponse({"error": "There is no such invoice."}, 404)
-    if request.method == "POST":
-        found["refunded"] += (await request.json())["cents"]
+    found["refunded"] += (await request.json())["cents"]
     return JSONResponse(found)
 
 
-routes = [
-    Route("/invoices/{number:int}", invoice),
-    Route("/invoices/{number:int}/refunds", invoice, methods=["POST"]),
-]
+routes = [Route("/invoices", invoices), Route("/invoices/{number:int}/refunds", invoices, methods=["POST"])]
 uvicorn.run(Starlette(routes=routes), port=int(sys.argv[1]), log_level="warning")

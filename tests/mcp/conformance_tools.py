@@ -79,3 +79,5 @@ registry.wrap_schema(
     },
     lambda **contact: contact,
 )
+
+add("trigger_tool_change", lambda: registry.get("test_simple_text").describe("simple text, anew"))

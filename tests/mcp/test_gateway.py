@@ -79,13 +79,13 @@ async def test_the_example_serves_two_servers_and_an_api(tmp_path):
         with process_on_port(*TOOLRAIL, "serve", file, "--http", "--port", env=env) as gateway:
             async with connected(gateway.url, MODERN, "ann") as client:
                 names = [tool.name for tool in (await client.list_tools()).tools]
-                assert names == ["stock_count", "mail_send", "get_invoice", "refund", "resume_call"]
+                assert names == ["stock_count", "mail_send", "list_invoices", "refund", "resume_call"]
                 assert text_of(await client.call_tool("stock_count", {"item": "kettle"})) == "12"
                 assert (
                     await client.call_tool("stock_count", {"item": "kettle", "warehouse": "south"})
                 ).is_error
 
-                email = (await client.call_tool("get_invoice", {"number": 7})).structured_content["email"]
+                email = json.loads(text_of(await client.call_tool("list_invoices")))[0]["email"]
                 assert "Message 1" in text_of(
                     await client.call_tool("mail_send", {"to": email, "text": "Hi"})
                 )
@@ -148,7 +148,11 @@ def test_notifications_go_to_urls_from_the_environment(load, monkeypatch):
             f"""
             store = "memory://"
             tenant = "main"
-            notify = [{{ slack = "${{HOOKS}}/slack" }}, {{ webhook = "${{HOOKS}}/own", secret = "${{SECRET}}" }}]
+            [[notify]]
+            slack = "${{HOOKS}}/slack"
+            [[notify]]
+            webhook = "${{HOOKS}}/own"
+            secret = "${{SECRET}}"
             {PYTHON}require_approval = true
             """
         )

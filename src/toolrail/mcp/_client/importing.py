@@ -52,7 +52,8 @@ class Import:
         send: Send,
         takes_context: bool,
     ) -> None:
-        self._options_by_name, overrides = (overrides, {}) if callable(overrides) else (None, overrides)
+        self._options_by_name = overrides if callable(overrides) else None
+        overrides = {} if callable(overrides) else overrides
         with naming_errors(f"{prefix}*"):
             self._group = GroupOptions("tool", prefix, overrides, options)
         self._registry = registry
@@ -179,7 +180,7 @@ def _names_in_parts(interface: Interface) -> set[str]:
             inner = [each for keyword in ("allOf", "anyOf", "oneOf") for each in part.get(keyword, ())]
             inner += [resolve_pointer(root, part["$ref"])] if "$ref" in part else []
             parts += [each for each in inner if not any(each is known for known in parts)]
-    return names - root["properties"].keys()
+    return names.difference(root["properties"])
 
 
 def _named_in(options: Mapping[str, Any], kinds: Iterable[str]) -> set[str]:
