@@ -57,10 +57,12 @@ def running(app, port=0):
 
 
 @contextmanager
-def process_on_port(*command, env=None):
+def process_on_port(*command, env=None, **options):
     """Run a command with a free port as its last word, and give the process with its `url`."""
     port = free_port()
-    with subprocess.Popen([*map(str, command), str(port)], env=os.environ | (env or {})) as process:
+    with subprocess.Popen(
+        [*map(str, command), str(port)], env=os.environ | (env or {}), **options
+    ) as process:
         try:
             eventually(lambda: process.poll() is not None or is_listening(port), 90)
             assert process.poll() is None

@@ -10,7 +10,17 @@ import pytest
 from click.testing import CliRunner
 from mcp import Client, StdioServerParameters
 
-from tests.mcp.serving import HANDSHAKE, HERE, MODERN, TOOLRAIL, Person, message_of, text_of
+from tests.mcp.serving import (
+    HANDSHAKE,
+    HERE,
+    MODERN,
+    TOOLRAIL,
+    Person,
+    connected,
+    message_of,
+    process_on_port,
+    text_of,
+)
 from toolrail._cli import main
 
 SERVE = [*TOOLRAIL, "serve", f"{HERE / 'bank.py'}:executor"]
@@ -107,3 +117,11 @@ def test_mistakes_are_named(options, cause, monkeypatch):
     monkeypatch.setattr("uvicorn.Server.run", lambda *_, **__: pytest.fail("it would have listened"))
     result = CliRunner().invoke(main, ["serve", "textwrap:dedent", *options.split()])
     assert result.exit_code == 2 and cause in result.output and "by-mistake" not in result.output
+
+
+async def test_a_listening_client_does_not_hold_up_a_server_that_is_stopping():
+    with process_on_port(*TOOLRAIL, "serve", f"{HERE / 'bank.py'}:registry", "--http", "--port") as server:
+        async with connected(server.url, MODERN) as client, client.listen(tools_list_changed=True) as changes:
+            server.send_signal(signal.SIGINT)
+            assert [change async for change in changes] == []  # a stream that is cut off raises
+        assert server.wait(30) == 0

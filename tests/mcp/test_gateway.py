@@ -7,13 +7,24 @@ import subprocess
 import sys
 from pathlib import Path
 
+import httpx2
 import pytest
 from click import ClickException
 from starlette.applications import Starlette
 from starlette.responses import Response
 from starlette.routing import Route
 
-from tests.mcp.serving import HERE, MODERN, TOKENS, TOOLRAIL, connected, process_on_port, running, text_of
+from tests.mcp.serving import (
+    HERE,
+    MODERN,
+    TOKENS,
+    TOOLRAIL,
+    bearer,
+    connected,
+    process_on_port,
+    running,
+    text_of,
+)
 from tests.probes import eventually
 from toolrail import Approvers, Budget, Registry, ToolCall, ToolContext
 from toolrail._cli.targets import load_executor
@@ -76,7 +87,9 @@ async def test_the_example_serves_two_servers_and_an_api(tmp_path):
 
     with process_on_port(sys.executable, file.parent / "billing_api.py", env=env) as api:
         env |= {"BILLING_URL": api.url.removesuffix("/mcp"), "ANN_TOKEN": TOKENS["ann"]}
-        with process_on_port(*TOOLRAIL, "serve", file, "--http", "--port", env=env) as gateway:
+        with process_on_port(
+            *TOOLRAIL, "serve", file, "--http", "--port", env=env, stderr=subprocess.PIPE
+        ) as gateway:
             async with connected(gateway.url, MODERN, "ann") as client:
                 names = [tool.name for tool in (await client.list_tools()).tools]
                 assert names == ["stock_count", "mail_send", "list_invoices", "refund", "resume_call"]
@@ -95,9 +108,17 @@ async def test_the_example_serves_two_servers_and_an_api(tmp_path):
                 refund = {"number": 7, "cents": 900}
                 approval_id = (await client.call_tool("refund", refund)).meta["toolrail/approvalId"]
                 operator("approvals", "approve", approval_id, "--by", "ann", code=1)
-                operator("approvals", "approve", approval_id, "--by", "bob")
+                link = next(line for line in gateway.stderr if b"Sign in as bob" in line).split()[-1].decode()
+                approve = f"{link.partition('/sign-in')[0]}/api/calls/{approval_id}/approve"
+                with httpx2.Client(verify=False, follow_redirects=True, timeout=30) as browser:
+                    assert (
+                        browser.post(approve, json={"version": 1}, headers=bearer("ann")).status_code == 401
+                    )
+                    assert approval_id in browser.get(link).text
+                    assert browser.post(approve, json={"version": 1}).is_success
                 for name, arguments in ("resume_call", {"approval_id": approval_id}), ("refund", refund):
                     assert (await client.call_tool(name, arguments)).structured_content["refunded"] == 900
+    assert "bob" in operator("history", "--format", "jsonl")
     assert env["BILLING_KEY"].encode() not in b"".join(
         f.read_bytes() for f in file.parent.glob("gateway.db*")
     )

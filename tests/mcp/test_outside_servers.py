@@ -132,7 +132,6 @@ def test_another_toolrail_s_refusal_of_a_caller_is_read(serve, registry):
     with MCPClient(serve(served, context=context)) as client:
         client.import_tools_sync(registry)
         executor = Executor(registry)
-        eventually(lambda: executor.run_sync("pay") and not client._link._refreshing)
         refusals.append("Your plan has ended.")
         result = executor.call_sync(ToolCall("pay"))
     assert (result.status, result.text) == ("error", "Your plan has ended.")

@@ -17,7 +17,6 @@ from toolrail._cli.targets import (
     target_options,
     tenant_option,
 )
-from toolrail.extend import reserve_stdin, reserve_stdout
 
 _ANY_TRANSPORT = ("name", "instructions", "client_approves", "context")
 _IMPORTED = ("context", "token_verifier", "auth")
@@ -49,10 +48,16 @@ _IMPORTED = ("context", "token_verifier", "auth")
     default=True,
     help="Turn sessions off for replicas behind a balancer that does not keep a client on one.",
 )
+@click.option(
+    "--console/--no-console",
+    default=None,
+    help="Serve the web console at /console.  [default: for a gateway's file with a store]",
+)
 def serve(
     target: str, include: Sequence[str], store: str | None, tenant: str | None, http: bool, **flags: Any
 ) -> None:
     """Serve TARGET's tools over MCP. A flag takes the place of the same key in a gateway's file."""
+    from toolrail.extend import reserve_stdin, reserve_stdout
     from toolrail.mcp import ToolServer
 
     ctx = click.get_current_context()
@@ -67,17 +72,24 @@ def serve(
         given["tokens"] = _tokens(given.pop("token_env"))
     given |= {name: import_target(given[name]) for name in _IMPORTED if name in given}
     own = {name: given.pop(name) for name in _ANY_TRANSPORT if name in given}
+    has_console, gateway = given.pop("console", None), None
     if is_gateway(target):
         from toolrail._cli.gateway import Gateway
 
         gateway = Gateway(target)
         own |= gateway.server_options(own)
         given |= gateway.http_options(given) if http else {}
-    server = ToolServer(load_executor(target, include, store, tenant), **own)
-    if http:
-        server.run_http(**given)
-    else:
-        server.run_stdio()
+    executor = load_executor(target, include, store, tenant)
+    server = ToolServer(executor, **own)
+    if not http:
+        return server.run_stdio()
+    if has_console is None:
+        has_console = gateway is not None and executor.store is not None
+    if has_console:
+        from toolrail._cli.serve_console import beside_console
+
+        given["around"] = beside_console(executor, gateway.console_options() if gateway else {}, given)
+    server.run_http(**given)
 
 
 def _tokens(entries: Sequence[str]) -> dict[str, str]:

@@ -11,7 +11,7 @@ from toolrail._cli.exits import Mistake
 from toolrail._cli.importing import import_target
 
 if TYPE_CHECKING:
-    from toolrail._core.executor import Executor
+    from toolrail import Executor
     from toolrail._tools.registry import Registry
 
 Command = TypeVar("Command", bound=Callable[..., Any])

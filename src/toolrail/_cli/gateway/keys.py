@@ -122,5 +122,5 @@ HTTP: dict[str, Reader] = {
 }
 CONSOLE: dict[str, Reader] = {
     **dict.fromkeys(("login_url", "switch_role", "try_role", "title"), text),
-    **{"auth": imported, "context": imported},
+    **{"auth": imported, "context": imported, "people": by_name(each(text))},
 }

@@ -7,7 +7,7 @@ from toolrail import CallError, ToolError
 from toolrail._data.http_outcomes import TransientError, request_failure, status_may_have_run
 from toolrail._tools.grants import Grant
 from toolrail.extend import clip, logger
-from toolrail.mcp._client.connection import cause_of
+from toolrail.mcp._client.connection import HttpRefusal, cause_of
 from toolrail.mcp._client.transports import Delivery
 
 MAX_REASON_CHARS = 2000
@@ -21,9 +21,7 @@ _REPLY_TYPES = ("application/json", "text/event-stream")
 
 def failure_of(error: Exception, sent: Delivery, grant: Grant, idempotent: bool) -> CallError:
     if sent.never_sent:
-        logger.error(
-            "An MCP server cannot be reached: %s", grant.mask_error(cause_of(error.__cause__ or error))
-        )
+        logger.error("An MCP server cannot be reached: %s", grant.mask_error(cause_of(error)))
         return request_failure("cannot be reached", False)
     if (response := sent.response) is not None and not response.is_success:
         status, what = response.status_code, f"answered HTTP {response.status_code}"
@@ -39,6 +37,14 @@ def failure_of(error: Exception, sent: Delivery, grant: Grant, idempotent: bool)
     logger.error("An MCP server gave no usable reply: %s", grant.mask_error(cause_of(error)))
     what = "went away" if isinstance(error, ConnectionClosedError) else "gave no usable reply"
     return request_failure(what, True, idempotent)
+
+
+def failure_to_connect(error: Exception, grant: Grant) -> CallError:
+    """The handshake or the list failed, so the call was never sent."""
+    if isinstance(error, HttpRefusal) and not status_may_have_run(error.status):
+        return failure_of(error, error.sent, grant, False)
+    is_refused = isinstance(error, MCPError) and _is_refusal(error, Delivery())
+    return failure_of(error, Delivery(never_sent=not is_refused), grant, False)
 
 
 def has_lost_session(sent: Delivery) -> bool:

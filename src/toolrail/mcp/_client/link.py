@@ -16,7 +16,6 @@ from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 from toolrail import ToolError
 from toolrail._data.http_outcomes import request_failure
 from toolrail._tools.grants import Grant
-from toolrail.extend import logger
 from toolrail.mcp._client.connection import (
     Connection,
     ConnectionFailed,
@@ -26,7 +25,7 @@ from toolrail.mcp._client.connection import (
     elicit,
 )
 from toolrail.mcp._client.credentials import Login
-from toolrail.mcp._client.failures import failure_of, has_lost_session
+from toolrail.mcp._client.failures import failure_of, failure_to_connect, has_lost_session
 from toolrail.mcp._client.listing import RemoteTool, RemoteTools
 from toolrail.mcp._client.transports import Delivery, Transport, delivery
 
@@ -98,11 +97,7 @@ class Link:
                 raise
             except Exception as error:
                 if sent is None:
-                    if isinstance(error, HttpRefusal) and 400 <= error.status < 500:
-                        raise failure_of(error, error.sent, grant, request.idempotent) from error
-                    cause = grant.mask_error(cause_of(error))
-                    logger.error("The MCP server of %r cannot be reached: %s", request.tool.name, cause)
-                    raise request_failure("cannot be reached", False) from error
+                    raise failure_to_connect(error, grant) from error
                 if isinstance(error, TimeoutError):
                     connection.is_suspect = True
                     what = f"did not answer within {request.timeout or 0:g} s"
