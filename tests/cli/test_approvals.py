@@ -1,8 +1,11 @@
 import json
+from pathlib import Path
 
 import pytest
 
 from tests.cli.replies import openai_reply
+from tests.stores.stored_shop import restored
+from tests.stores.stored_tenants import caller, labelled
 from toolrail import Executor, Registry
 from toolrail.testing import Clock
 
@@ -145,6 +148,14 @@ def test_a_tenant_lists_and_decides_only_its_own(toolrail):
     assert [a["id"] for a in toolrail.json("approvals", "list", "--json", "--after", ours, *STORE)] == [
         theirs
     ]
+
+
+def test_an_approval_from_an_older_store_is_assigned_its_tenant(toolrail, tmp_path):
+    with restored(Path(__file__).parents[1] / "stores/format_1/tenants", "sqlite", tmp_path) as old:
+        id, store = old.ids["labels"], ("--store", old.url)
+        assert "belongs to acme" in toolrail("approvals", "assign", id, "acme", "--by", "sue", *store).stdout
+        assert "assigned by sue" in toolrail("history", "--tenant", "acme", *store).stdout
+        assert labelled(old.url, "acme", tenant="acme").resume_sync(id, caller()).status == "ok"
 
 
 def test_the_tenant_is_named_where_it_must_be_and_never_replaced(toolrail):

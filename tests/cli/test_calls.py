@@ -1,15 +1,26 @@
 """`schema`, `call`, `answer` and `check`."""
 
 import json
+import re
 import subprocess
 
 import pytest
+from click.testing import CliRunner
 
 from tests.cli.replies import anthropic_reply, openai_reply
 from tests.cli.terminal import at_terminal, needs_terminal
+from toolrail._cli import main
 
 SHOP = "shop:registry"
 NASTY = "a\x1b[2J\x9b\u202eb"
+
+
+def test_every_command_in_the_help_loads():
+    listed = CliRunner().invoke(main, ["--help"]).output.split("Commands:\n")[1].split("\n\n")[0]
+    names = re.findall(r"^  (\w+)", listed, re.MULTILINE)
+    assert {"history", "disable", "console"} <= set(names)
+    for name in names:
+        assert f" {name} [OPTIONS]" in CliRunner().invoke(main, [name, "--help"]).output
 
 
 def test_schema_is_plain_or_a_providers(toolrail):

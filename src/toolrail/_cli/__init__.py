@@ -8,13 +8,20 @@ import click
 from toolrail._cli.exits import EXIT_CODES, reporting_mistakes
 
 _COMMANDS = {
-    **{name: name for name in ("schema", "check", "call", "answer", "chat", "approvals", "history")},
-    "disable": "switches",
-    "enable": "switches",
-    "serve": "serve",
-    "worker": "worker",
+    "schema": ("schema", "Print the tools as a model sees them."),
+    "check": ("check", "List effects, notes and sizes, and fail if a tool cannot be built."),
+    "call": ("call", "Call one tool through every policy."),
+    "answer": ("answer", "Turn a model's reply into the messages to append."),
+    "chat": ("chat", "Talk to a model that can call the tools."),
+    "approvals": ("approvals", "List and decide the approvals that wait in a store."),
+    "history": ("history", "List or export the recorded calls."),
+    "disable": ("switches", "Switch a tool off on every replica."),
+    "enable": ("switches", "Switch a disabled tool on again."),
+    "console": ("console", "Serve the web console on this machine."),
+    "serve": ("serve", "Serve the tools over MCP."),
+    "worker": ("worker", "Run the remote tools on a Celery worker."),
 }
-"""The module of each command."""
+"""Each command's module and summary. The summaries are here so that `--help` imports no command."""
 
 
 class _Toolrail(click.Group):
@@ -24,8 +31,14 @@ class _Toolrail(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _COMMANDS:
             return None
-        command: click.Command = getattr(import_module(f"{__name__}.{_COMMANDS[cmd_name]}"), cmd_name)
+        module, summary = _COMMANDS[cmd_name]
+        command: click.Command = getattr(import_module(f"{__name__}.{module}"), cmd_name)
+        command.short_help = summary
         return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl([(name, summary) for name, (_, summary) in _COMMANDS.items()])
 
     def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
         if args[0] not in _COMMANDS and not ctx.resilient_parsing:  # click suggests only loaded commands

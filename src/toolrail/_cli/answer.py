@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from toolrail import Executor, ToolContext, Turn
 
 
-@click.command(epilog=TARGET_HELP, short_help="Turn a model's reply into the messages to append.")
+@click.command(epilog=TARGET_HELP)
 @target_options
 @provider_option("The API that the reply came from")
 @caller_options

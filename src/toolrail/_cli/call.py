@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from toolrail import ToolResult
 
 
-@click.command(epilog=f"{TARGET_HELP}\n\n{EXIT_CODES}", short_help="Call one tool through every policy.")
+@click.command(epilog=f"{TARGET_HELP}\n\n{EXIT_CODES}")
 @target_options
 @click.argument("tool")
 @click.argument("arguments", metavar="[JSON]", required=False)

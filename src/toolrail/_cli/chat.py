@@ -24,7 +24,7 @@ MAX_CHARACTERS_SHOWN = 400
 _AT_MAX_STEPS = "The model was still calling tools at the last step. See --max-steps."
 
 
-@click.command(epilog=TARGET_HELP, short_help="Talk to a model that can call the tools.")
+@click.command(epilog=TARGET_HELP)
 @target_options
 @click.option("--base-url", metavar="URL", required=True, help="Such as http://localhost:11434/v1.")
 @click.option("--model", metavar="NAME", required=True, help="The model, as the server names it.")

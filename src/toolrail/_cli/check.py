@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 _UNCHECKED = "unchecked"
 
 
-@click.command(epilog=TARGET_HELP, short_help="List notes and sizes, and fail if a tool cannot be built.")
+@click.command(epilog=TARGET_HELP)
 @target_options
 @provider_option("Also say which tools lose strict mode, and why, with this API")
 @click.option("--no-notes", is_flag=True, help="Also fail when anything was guessed or left out.")
@@ -31,7 +31,7 @@ _UNCHECKED = "unchecked"
 def check(
     target: str, include: tuple[str, ...], provider: str | None, no_notes: bool, past_failures: bool
 ) -> None:
-    """List the tools with their notes and sizes, and fail if one cannot be built."""
+    """List the tools with their effects, notes and sizes, and fail if one cannot be built."""
     from toolrail.extend import reserve_stdout
 
     out = reserve_stdout()

@@ -47,7 +47,11 @@ def _import(source: str, folder: Path) -> ModuleType:
         raise Mistake(f"{source!r} is not a module or a .py file. A TARGET is module:name or file.py:name.")
     _search_first(folder)
     try:
-        return _import_file(Path(os.path.abspath(folder / source))) if is_file else importlib.import_module(source)
+        return (
+            _import_file(Path(os.path.abspath(folder / source)))
+            if is_file
+            else importlib.import_module(source)
+        )
     except (Exception, SystemExit) as error:
         if isinstance(error, ModuleNotFoundError) and f"{source}.".startswith(f"{error.name}."):
             raise Mistake(f"There is no module {error.name!r} here. {_other_spelling(source)}") from None

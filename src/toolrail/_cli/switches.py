@@ -6,7 +6,7 @@ from toolrail._cli.records import by_option, open_executor, optional_target, sto
 from toolrail._cli.streams import cell, tell, write_text
 
 
-@click.command(short_help="Switch a tool off on every replica.")
+@click.command()
 @click.argument("name")
 @optional_target
 @store_options
