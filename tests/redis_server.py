@@ -70,6 +70,10 @@ class RedisServer:
         self.kill()
         self.start()
 
+    def drop_connections(self, url):
+        """End every client's connection. It takes a URL so as to match `PostgresServer`."""
+        self.command("CLIENT", "KILL", "TYPE", "normal")
+
     @contextmanager
     def frozen(self):
         """Keep its connections open, but answer nothing."""
