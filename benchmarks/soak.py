@@ -14,7 +14,6 @@ import os
 import random
 import shutil
 import signal
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -42,7 +41,7 @@ MISHAPS = {"kill": 15, "restart": 10, "dropped connections": 6, "long outage": 1
 LONG_SECONDS = 11
 """Longer than a lease."""
 MOST_GROWTH = {"peak memory, MB": 1.1, "Python's memory blocks": 1.05, "threads": 1.5, "open files": 1.5}
-"""From the second quarter of the run to the last. Pools grow and shrink with the bursts after an outage."""
+"""Of the lowest reading, from the second quarter of the run to the last. Only a leak raises that."""
 
 
 @contextmanager
@@ -171,7 +170,7 @@ def report(evidence: Evidence, targets: Targets) -> bool:
     quarter = len(usage) // 4
     for name, most in MOST_GROWTH.items():
         early, late = (
-            statistics.median(sample[name] for sample in samples)
+            min(sample[name] for sample in samples)
             for samples in (usage[quarter : 2 * quarter], usage[-quarter:])
         )
         targets.at_most(f"{name}: {late:.0f} / {early:.0f}", late / early, most)
