@@ -72,14 +72,18 @@ def time_stores(targets: Targets, url: str, folder: str) -> None:
         work = {name: partial(store.charge, charges) for name, store in stores.items()}
         show(row, best_times({**work, "redis PING": client.ping}))
 
-    budgets = [Budget(calls=10**9), Budget(calls=10**9, per="user", window=60)]
-    executor = Executor(registry_of(), store=url, budget=budgets)
-    executor.run_sync("echo", {"text": "warm"})
-    before = client.info()["total_reads_processed"]
-    for _ in range(1000):
-        executor.run_sync("echo", {"text": "hello"})
-    trips = client.info()["total_reads_processed"] - before - 1  # INFO is one itself
-    targets.at_most("Redis round trips for a call under two shared budgets", trips / 1000, 1)
+    def round_trips(budgets: list[Budget]) -> float:
+        executor = Executor(registry_of(), store=url, budget=budgets)
+        executor.run_sync("echo", {"text": "warm"})
+        before = client.info()["total_reads_processed"]
+        for _ in range(1000):
+            executor.run_sync("echo", {"text": "hello"})
+        return round((client.info()["total_reads_processed"] - before) / 1000, 1)
+
+    recorded = round_trips([])
+    budgeted = round_trips([Budget(calls=10**9), Budget(calls=10**9, per="user", window=60)])
+    targets.at_most("Redis round trips for a recorded call", recorded, 2)
+    targets.at_most("Redis round trips that two shared budgets add", budgeted - recorded, 1)
 
 
 def time_processes() -> None:

@@ -161,12 +161,12 @@ def settle(id: str, ran: bool | None, output: str | None, by: str | None) -> Non
 
 @approvals.command(short_help="Name the tenant of an approval from an older store.")
 @click.argument("id")
-@click.argument("tenant")
+@click.argument("owner", metavar="TENANT")
 @store_options
 @by_option
-def assign(id: str, tenant: str, by: str | None) -> None:
+def assign(id: str, owner: str, by: str | None) -> None:
     """Name the tenant of an approval that was made in a store of format 1."""
-    _report(open_executor().assign_sync(id, tenant, by), f"belongs to {tenant}")
+    _report(open_executor().assign_sync(id, owner, by), f"belongs to {owner}")
 
 
 @approvals.command()
