@@ -1,5 +1,6 @@
 """Who may approve, what they approve, and what a denial stops."""
 
+import asyncio
 import threading
 from functools import partial
 
@@ -10,8 +11,10 @@ from toolrail import (
     ApprovalError,
     Approvers,
     Decision,
+    Executor,
     NeedsApproval,
     Registry,
+    ToolCall,
     ToolDefinitionError,
 )
 
@@ -149,3 +152,58 @@ class TestWhatFollowsADenial:
         make().answer("anthropic", reply, ann)
         [held] = make().history(tool="note")
         assert (make().resume(held.id, ann).status, paid) == ("pending", [])
+
+
+def test_a_refused_edit_brings_back_the_approvers_and_the_preview(driven, registry, sqlite_url, ann, paid):
+    def large(args, ctx):
+        return Approvers(2, "finance") if args["cents"] > 500 else True
+
+    registry.wrap(
+        lambda cents=0: paid.append(cents), name="pay", require_approval=large, preview=lambda cents: cents
+    )
+    executor = driven(
+        registry, store=sqlite_url, tenant="main", guards=lambda call: call.arguments["cents"] > 9
+    )
+    id = executor.ask("pay", ann, cents=9000).approval_id
+    executor.approve(id, {"cents": 5}, by="sue", roles="finance")
+    assert executor.resume(id, ann).status == "denied"
+    approval = executor.approval(id)
+    assert (approval.approvers, approval.preview, paid) == (Approvers(2, "finance"), 9000, [])
+
+
+def test_a_call_needs_the_approvers_that_are_asked_for_when_it_runs(driven, tools, sqlite_url, ann, paid):
+    make = partial(driven, tools, store=sqlite_url, tenant="main")
+    id = make().ask("refund", ann, cents=5).approval_id
+    make().approve(id, by="sue")
+    flagged = make(guards=lambda call: NeedsApproval("The account is flagged.", Approvers(2)))
+    assert (flagged.resume(id, ann).status, paid) == ("pending", [])
+    flagged.approve(id, by="tom")
+    assert flagged.resume(id, ann).status == "ok"
+
+
+def test_a_refused_resume_is_in_the_log(driven, tools, sqlite_url, ann):
+    executor = driven(tools, store=sqlite_url, tenant="main")
+    id = executor.ask("refund", ann, cents=5).approval_id
+    executor.approve(id)
+    for _ in range(2):
+        driven(tools, store=sqlite_url, tenant="main", guards=lambda call: False).resume(id, ann)
+    assert [entry.action for entry in executor.record(id).log] == ["asked", "approved", "refused"]
+
+
+async def test_switching_off_stops_the_calls_that_wait_for_a_cap(registry, sqlite_url, paid):
+    running, go = asyncio.Event(), asyncio.Event()
+
+    @registry.tool(kind="bank", parallel_safe=True)
+    async def pay(cents: int):
+        paid.append(cents)
+        running.set()
+        await go.wait()
+
+    executor = Executor(registry, store=sqlite_url, tenant="main", caps={"bank": 1})
+    calls = asyncio.gather(*(executor.call(ToolCall("pay", {"cents": cents})) for cents in range(3)))
+    await running.wait()
+    while len(await executor.history(status="running")) < 3:
+        await asyncio.sleep(0.01)
+    await executor.disable("pay")
+    go.set()
+    assert (sorted(result.status for result in await calls), len(paid)) == (["denied", "denied", "ok"], 1)

@@ -1,10 +1,13 @@
+import threading
 from dataclasses import replace
 from functools import partial
 
 import pytest
+from pydantic import SecretStr
 
 from tests.probes import anthropic_reply, at_once
-from toolrail import ApprovalError, Budget, Guard, ToolContext
+from toolrail import ApprovalError, Budget, Guard, NeedsApproval, StoreError, ToolContext
+from toolrail.stores import SQLiteStore
 
 
 @pytest.fixture
@@ -121,3 +124,74 @@ def test_a_long_result_is_stored_whole(make, tools, ann):
     turn = executor.answer("anthropic", anthropic_reply(("rows", {}), ("refund", {"cents": 1})), ann)
     again = executor.resume_turn(turn, ann).results[0]
     assert (again.output, again.text) == (list(range(500)), turn.results[0].text)
+
+
+REFUND_AND_NOTE = anthropic_reply(("refund", {"cents": 1}), ("note", {"text": "We have refunded you"}))
+
+
+@pytest.mark.parametrize("way", ["resume", "answer"])
+@pytest.mark.parametrize("hindrance", ["hidden", "off", "blocked", "store"])
+def test_a_held_call_never_runs_without_the_one_that_it_waited_for(
+    make, ann, paid, monkeypatch, way, hindrance
+):
+    turn = make().answer("anthropic", REFUND_AND_NOTE, ann)
+    settings = {
+        "hidden": {"visible": lambda spec, ctx: spec.name != "refund"},
+        "blocked": {"guards": lambda call: call.name != "refund"},
+    }
+    executor = make(**settings.get(hindrance, {}))
+    (executor.deny if hindrance == "store" else executor.approve)(turn.pending[0].approval_id)
+    if hindrance == "off":
+        executor.disable("refund")
+    if hindrance == "store":
+        write, failures = SQLiteStore.write_calls, [StoreError("down")]
+
+        def fail_once(store, writes):
+            if failures:
+                raise failures.pop()
+            return write(store, writes)
+
+        monkeypatch.setattr(SQLiteStore, "write_calls", fail_once)
+    again = (
+        executor.resume_turn(turn, ann)
+        if way == "resume"
+        else executor.answer("anthropic", REFUND_AND_NOTE, ann)
+    )
+    assert (again.results[1].status, paid) == ("denied", [])
+
+
+@pytest.mark.parametrize(("asks", "expected"), [(True, ["pending", "pending"]), (False, ["ok", "ok"])])
+def test_parallel_calls_overlap_once_no_guard_can_hold_them(
+    driven, registry, sqlite_url, ann, asks, expected
+):
+    both = threading.Barrier(2, timeout=20)
+    for name in "refund", "note":
+        registry.wrap(lambda cents=0, text="": both.wait(), name=name, parallel_safe=True)
+
+    def guard(call):
+        return NeedsApproval("It is large.") if asks and call.name == "refund" else None
+
+    executor = driven(registry, store=sqlite_url, tenant="main", guards=guard)
+    assert statuses(executor.answer("anthropic", REFUND_AND_NOTE, ann)) == expected
+
+
+@pytest.mark.parametrize("way", ["resume", "answer"])
+def test_the_secret_of_an_invalid_call_goes_with_its_turn(make, tools, ann, way):
+    @tools.tool
+    def log_in(pin: SecretStr, tries: int): ...
+
+    reply, executor = anthropic_reply(("log_in", {"pin": "hunter2"}), ("refund", {"cents": 1})), make()
+    turn = executor.answer("anthropic", reply, ann)
+    executor.approve(turn.pending[0].approval_id)
+    executor.resume_turn(turn, ann) if way == "resume" else executor.answer("anthropic", reply, ann)
+    assert list(executor.executor.store.scan("turn:")) == []
+
+
+def test_a_turn_is_pruned_with_its_calls(clock, make, ann):
+    executor = make()
+    turn = executor.answer("anthropic", REFUND_AND_NOTE, ann)
+    executor.prune(0)
+    assert [key for key, _ in executor.executor.store.scan("turn:")] == [f"turn:{turn.id}"]
+    clock.advance(2 * 86_400)
+    executor.prune(0)
+    assert list(executor.executor.store.scan("turn:")) == []

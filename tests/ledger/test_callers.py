@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 
 import pytest
+from pydantic import SecretStr
 
 from toolrail import ApprovalError, Budget, Executor, Registry, ToolCall, ToolContext, ToolDefinitionError
 
@@ -136,3 +137,25 @@ def test_naming_the_only_tenant_keeps_the_counts_and_others_have_their_own(regis
         make(tenant=t).call_sync(ToolCall("refund", {"invoice": 1}), ann) for t in (None, "main", "acme")
     ]
     assert [result.status for result in results] == ["ok", "denied", "ok"]
+
+
+def test_a_hidden_default_keeps_registries_apart(sqlite_url):
+    def executor_of(account, **options):
+        def balance(account=account):
+            return str(account)
+
+        registry = Registry()
+        registry.wrap(balance, hide=["account"], **options)
+        return Executor(registry, store=sqlite_url)
+
+    names = ["acme", "globex"]
+    assert [executor_of(name, cache_ttl=60).run_sync("balance") for name in names] == names
+    with pytest.raises(ToolDefinitionError, match="Name the tenant"):
+        executor_of(object())
+
+
+@pytest.mark.parametrize("tenant", [SecretStr("acme"), None, ""])
+def test_a_tenant_that_has_no_name_of_its_own_is_refused(registry, pay, sqlite_url, ran, tenant):
+    registry.wrap(pay)
+    executor = Executor(registry, store=sqlite_url, tenant=lambda ctx: tenant)
+    assert (executor.call_sync(ToolCall("pay", {"invoice": 7})).status, ran) == ("error", [])

@@ -3,10 +3,12 @@
 import json
 import threading
 from dataclasses import replace
+from decimal import Decimal
 from functools import partial
+from uuid import UUID
 
 import pytest
-from pydantic import FilePath
+from pydantic import BaseModel, FilePath, field_validator
 
 from tests.probes import anthropic_reply, at_once
 from toolrail import Budget, Executor, Guard, ToolCall, ToolContext, ToolError
@@ -246,3 +248,93 @@ class TestOnce:
 def test_recording_a_call_does_not_use_up_its_arguments(replica, registry, ann):
     registry.wrap(lambda numbers: json.dumps(list(numbers)), name="total")
     assert replica().run("total", {"numbers": iter([1, 2])}, ann) == "[1, 2]"
+
+
+class Payment(BaseModel):
+    cents: int
+    currency: str = "EUR"
+
+    @field_validator("cents")
+    @classmethod
+    def is_positive(cls, cents):
+        assert cents > 0
+        return cents
+
+
+@pytest.mark.parametrize(
+    ("kind", "spellings", "other"),
+    [
+        (Decimal, [10, "10.00", 10.0, "1E1"], "10.01"),
+        (
+            Payment,
+            [{"cents": 5}, {"currency": "EUR", "cents": 5}, {"cents": "5"}],
+            {"cents": 5, "currency": "USD"},
+        ),
+        (dict[UUID, Decimal], [{UUID(int=1).hex: 2}, {str(UUID(int=1)): "2.0"}], {UUID(int=2).hex: 2}),
+    ],
+)
+def test_equal_arguments_are_equal_however_they_are_spelled(
+    executor_of, registry, ann, ran, kind, spellings, other
+):
+    @registry.tool(once=True)
+    def pay(what: kind):
+        ran.append(what)
+
+    executor = executor_of()
+    for spelling in [*spellings, other]:
+        executor.ask("pay", ann, what=spelling)
+    assert len(ran) == 2
+
+
+@pytest.mark.parametrize("inject", [{}, {"who": lambda ctx: ctx.user}])
+def test_a_once_result_stays_with_its_user_if_the_tool_can_tell_users_apart(
+    executor_of, registry, ann, ran, inject
+):
+    def by_context(invoice: int, ctx: ToolContext):
+        ran.append(invoice)
+        return f"{ctx.user}'s IBAN"
+
+    def by_injection(invoice: int, who: str):
+        ran.append(invoice)
+        return f"{who}'s IBAN"
+
+    tool = by_injection if inject else by_context
+    registry.wrap(tool, name="refund", inject=inject, once=lambda args, ctx: args["invoice"])
+    executor = executor_of()
+    executor.ask("refund", ann, invoice=7)
+    assert executor.ask("refund", replace(ann, run_id="later"), invoice=7).output == "ann's IBAN"
+    bobs = executor.ask("refund", replace(ann, user="bob"), invoice=7)
+    assert (bobs.status, "IBAN" in bobs.text, ran) == ("error", False, [7])
+
+
+def test_in_memory_the_oldest_once_calls_keep_their_values_and_lose_their_results(registry, ran, monkeypatch):
+    @registry.tool(once=lambda args, ctx: args["invoice"])
+    def refund(invoice: int):
+        ran.append(invoice)
+        return "x" * 10_000
+
+    monkeypatch.setattr("toolrail._core.ledger.ledger.MOST_ONCE_BYTES", 25_000)
+    executor = Executor(registry)
+    statuses = [executor.call_sync(ToolCall("refund", {"invoice": n})).status for n in (1, 2, 3, 1, 3)]
+    assert (statuses, ran) == (["ok", "ok", "ok", "error", "ok"], [1, 2, 3])
+
+
+def test_a_model_that_sends_no_ids_can_poll(executor_of, registry, ann):
+    counts = iter(range(9))
+    registry.wrap(lambda: next(counts), name="poll", idempotent=True)
+    content = {"role": "model", "parts": [{"functionCall": {"name": "poll", "args": {}}}]}
+    reply = {"candidates": [{"finishReason": "STOP", "content": content}]}
+    executor = executor_of()
+    assert [executor.answer("gemini", reply, ann).results[0].output for _ in range(2)] == [0, 1]
+
+
+def test_a_replay_in_its_own_run_outlasts_a_changed_token(replica, registry, ann, ran):
+    @registry.tool(inject={"token": lambda ctx: ctx.state["token"]})
+    def pay(token: str):
+        ran.append(token)
+        return "paid"
+
+    for token in "old", "new":
+        ctx = replace(ann, state={**ann.state, "token": token})
+        assert replica().answer("anthropic", anthropic_reply(("pay", {})), ctx).results[0].output == "paid"
+    assert ran == ["old"]

@@ -10,7 +10,7 @@ import httpx
 import pytest
 
 from tests.probes import anthropic_reply, eventually
-from toolrail import ApprovalError, Executor, StoreError, ToolCall, ToolContext
+from toolrail import ApprovalError, CallError, Executor, Guard, StoreError, ToolCall, ToolContext, ToolError
 from toolrail._core.ledger import claim
 from toolrail.stores import SQLiteStore
 
@@ -201,3 +201,63 @@ def test_with_the_store_down_only_an_idempotent_call_runs(driven, registry, pay,
         ("read", "ok"),
         ("pay", "error"),
     ]
+
+
+async def with_a_deadline(call, proceed):
+    return await asyncio.wait_for(proceed(), 0.05)
+
+
+async def with_kind_words(call, proceed):
+    try:
+        return await proceed()
+    except CallError as error:
+        raise ToolError("The bank is slow, sorry.") from error
+
+
+async def with_a_fallback(call, proceed):
+    try:
+        return await proceed()
+    except CallError:
+        return "Try later."
+
+
+@pytest.mark.parametrize("has_store", [False, True])
+@pytest.mark.parametrize("once", [False, True])
+@pytest.mark.parametrize(
+    ("policy", "timeout"), [(with_a_deadline, None), (with_kind_words, 0.05), (with_a_fallback, 0.05)]
+)
+async def test_no_policy_hides_it(registry, sqlite_url, ran, has_store, once, policy, timeout):
+    @registry.tool(once=once, timeout=timeout)
+    async def pay():
+        ran.append(1)
+        await asyncio.Event().wait()
+
+    executor = Executor(registry, store=sqlite_url if has_store else None, tenant="main", policies=[policy])
+    await executor.call(ToolCall("pay"))
+    again = await executor.call(ToolCall("pay"))
+    assert (again.status, ran, len(await executor.approvals("unknown"))) == ("unknown", [1], 1)
+
+
+async def test_a_result_that_its_cancelled_caller_never_got_is_not_made_again(registry, sqlite_url, pay, ran):
+    scanning = asyncio.Event()
+
+    async def scan(call, output):
+        scanning.set()
+        await asyncio.Event().wait()
+
+    registry.wrap(pay)
+    executor, call = Executor(registry, store=sqlite_url, tenant="main"), ToolCall("pay", {"invoice": 7})
+    task = asyncio.create_task(executor.replace(guards=Guard(after=scan)).call(call))
+    await scanning.wait()
+    task.cancel()
+    await asyncio.wait([task])
+    assert ("not run again" in (await executor.call(call)).text, ran) == (True, [7])
+
+
+def test_an_edited_call_blocks_both_what_was_sent_and_what_ran(replica, registry, pay, ann, ran):
+    registry.wrap(pay, require_approval=lambda args, ctx: args["cents"] > 50)
+    id = replica().ask("pay", ann, invoice=7, cents=90).approval_id
+    replica().approve(id, {"cents": -2})
+    assert replica().resume(id, ann).status == "unknown"
+    assert [replica().ask("pay", ann, invoice=7, cents=cents).status for cents in (90, -2)] == ["unknown"] * 2
+    assert (ran, len(replica().approvals("unknown"))) == ([7], 1)

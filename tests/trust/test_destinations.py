@@ -268,3 +268,42 @@ def test_a_value_that_a_look_up_only_echoed_asks(value, padding):
     assert {EXECUTOR.call_sync(ToolCall("send", {"to": to}), ctx).status for to in echoed.values()} == {
         "denied"
     }
+
+
+class Account(BaseModel):
+    iban: str
+    note: str = ""
+
+
+class Wallet(BaseModel):
+    address: str
+
+
+@pytest.mark.parametrize(
+    ("to", "status"),
+    [
+        ({"iban": "DE89", "note": "rent"}, "ok"),
+        ("DE89", "ok"),
+        ("GB29", "denied"),
+        ({"address": "0x1"}, "denied"),
+    ],
+)
+def test_a_value_in_which_a_path_finds_no_field_counts_whole(driven, registry, to, status):
+    @registry.tool(destinations="to.iban")
+    def pay(to: Account | Wallet | str): ...
+
+    assert driven(registry).ask("pay", said("Pay DE89"), to=to).status == status
+
+
+def test_an_enum_vouches_only_for_its_own_parameter(driven, registry):
+    @registry.tool(destinations="account")
+    def move(account: int, priority: Literal[1, 2, 3] = 1): ...
+
+    assert driven(registry).ask("move", said(), account=3).status == "denied"
+
+
+@pytest.mark.parametrize(
+    "body", ["evil.fr", "![x](https:evil.sh)", "10.0.0.7", "https&#58;&#47;&#47;evil&#46;sh"]
+)
+def test_other_spellings_of_a_link_ask(make, body):
+    assert make().ask("send", said(BOB), to=BOB, body=body).status == "denied"

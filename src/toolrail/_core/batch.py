@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping, Sequence
 from functools import partial
-from itertools import groupby
+from itertools import groupby, takewhile
 from types import MappingProxyType
 from typing import Any
 
@@ -11,7 +11,8 @@ from toolrail._core.pipeline import Pipeline
 from toolrail._core.state import CallState, Handler
 from toolrail._data.calls import ToolResult
 from toolrail._runtime.django import open_transactions
-from toolrail._runtime.jobs import Outcome
+from toolrail._runtime.jobs import Outcome, Signal
+from toolrail._tools.spec import ToolSpec
 
 
 class Batches:
@@ -39,42 +40,25 @@ class Batches:
             return [await self._execute(calls[0])]
         results: list[ToolResult] = []
         held = stopped = False
-        for group in self.groups(calls, in_reply):
+        for group in self.groups(calls):
             for call in group if held or stopped else ():
                 if call not in begun:
                     call.held, call.stopped = held, stopped
             if len(group) == 1 and not begun:
                 answered = [await self._execute(group[0])]
             else:
-                answered = await self._together(group, begun)
+                answered = await self._together(group, begun, in_reply)
             if in_reply:
                 held = held or (self._may_wait and any(result.status == "pending" for result in answered))
                 stopped = stopped or any(call.not_approved for call in group)
             results += answered
         return results
 
-    def groups(self, calls: Iterable[CallState], in_reply: bool = False) -> Iterator[list[CallState]]:
+    def groups(self, calls: Iterable[CallState]) -> Iterator[list[CallState]]:
         """The calls in order, with those that may overlap together."""
         for overlaps, members in groupby(calls, self._overlaps):
             neighbours = list(members)
-            if not overlaps:
-                yield from ([call] for call in neighbours)
-            else:
-                yield from self._split_at_approvals(neighbours) if in_reply else [neighbours]
-
-    def _split_at_approvals(self, calls: list[CallState]) -> Iterator[list[CallState]]:
-        """A call that a denial would stop cannot start beside one that may be denied."""
-        group: list[CallState] = []
-        may_be_denied = False
-        for call in calls:
-            spec = self._pipeline.spec_named(call.request.name)
-            assert spec is not None
-            if may_be_denied and not spec.policy.idempotent:
-                yield group
-                group, may_be_denied = [], False
-            group.append(call)
-            may_be_denied = may_be_denied or spec.policy.may_ask
-        yield group
+            yield from [neighbours] if overlaps else ([call] for call in neighbours)
 
     def begin_early(self, call: CallState, begun: Iterable[Outcome]) -> Outcome | None:
         """Start a call before its reply has ended, if no harm is done should the reply then be cut off."""
@@ -85,6 +69,16 @@ class Batches:
             return None
         return call.runtime.spawn(self._execute, call)
 
+    def may_repeat(self, call: CallState) -> bool:
+        """Whether a call is safe to make again, and nobody would be asked about it again."""
+        spec = self._pipeline.spec_named(call.request.name)
+        return spec is not None and spec.policy.idempotent and not self._pipeline.may_ask(spec)
+
+    def _spec_of(self, call: CallState) -> ToolSpec:
+        spec = self._pipeline.spec_named(call.request.name)
+        assert spec is not None, "only the calls of known tools overlap"
+        return spec
+
     def _overlaps(self, call: CallState) -> bool:
         spec = self._pipeline.spec_named(call.request.name)
         if spec is None or not spec.policy.parallel_safe:
@@ -93,9 +87,24 @@ class Batches:
         # are outside the caller's Django transaction too.
         return not (call.runtime.blocks and (spec.policy.isolation == "inline" or open_transactions()))
 
-    async def _together(self, group: list[CallState], begun: Mapping[CallState, Outcome]) -> list[ToolResult]:
+    async def _together(
+        self, group: list[CallState], begun: Mapping[CallState, Outcome], in_reply: bool
+    ) -> list[ToolResult]:
         runtime, queue = group[0].runtime, deque(group)
         results: dict[CallState, ToolResult] = {}
+        for call in group[:-1] if in_reply else ():
+            if call not in begun and self._pipeline.may_ask(self._spec_of(call)):
+                call.cleared = Signal()
+        askers = {call: call.cleared for call in group if call.cleared}
+
+        async def follow_askers(call: CallState) -> None:
+            """A call that a denial would stop starts only once those before it cannot be denied."""
+            for earlier in takewhile(lambda each: each is not call, group):
+                if cleared := askers.get(earlier):
+                    await runtime.wait(cleared)
+                    is_pending = earlier in results and results[earlier].status == "pending"
+                    call.held = call.held or (is_pending and self._may_wait)
+                    call.stopped = call.stopped or earlier.not_approved
 
         async def lane() -> None:
             while True:
@@ -105,8 +114,17 @@ class Batches:
                     return
                 if call in begun:
                     [results[call]] = await runtime.join([begun[call]])
-                else:
+                    continue
+                try:
+                    if askers and not self._spec_of(call).policy.idempotent:
+                        await follow_askers(call)
                     results[call] = await self._execute(call)
+                except BaseException:
+                    call.not_approved = not call.started
+                    raise
+                finally:
+                    if call.cleared:
+                        call.cleared.set()
 
         try:
             if len(group) == 1:

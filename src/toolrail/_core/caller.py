@@ -4,7 +4,9 @@ import dataclasses
 import inspect
 import json
 from collections.abc import Callable, Mapping
+from enum import Enum
 from typing import Any, NamedTuple
+from uuid import UUID
 
 from toolrail._core.digests import Canonical
 from toolrail._data.context import ToolContext
@@ -35,7 +37,9 @@ def as_name(value: Any, what: str) -> str | None:
     """A number or a UUID names the same caller as its text."""
     if value is None or type(value) is str:
         return value
-    if not Canonical(value).is_data:
+    if not (
+        isinstance(value, UUID | Enum) or Canonical(value).is_json
+    ):  # the shown form of others may lose much
         raise ToolDefinitionError(f"{what} must be text, a number or a UUID, not a {type(value).__name__}.")
     plain = to_plain(value)
     return plain if isinstance(plain, str) else json.dumps(plain)
@@ -61,13 +65,20 @@ def carries_state(fn: Any) -> bool:
     return not inspect.isclass(fn)
 
 
+def fixed_values(spec: ToolSpec) -> dict[str, Any]:
+    """What the developer chose for the parameters that the model does not see."""
+    hidden = spec.options.get("hide", ())
+    defaults = {each.name: each.default for each in spec.interface.parameters if each.name in hidden}
+    return defaults | dict(spec.fixed)
+
+
 def why_stateful(spec: ToolSpec) -> str | None:
     """Why a tool may have been made for one tenant, if it may."""
     if carries_state(spec.interface.fn):
         return "is a method, a callable object, a closure or a partial"
     if any(map(carries_state, spec.inject.values())):
         return "has an injector that is a method, a callable object, a closure or a partial"
-    return None if Canonical(dict(spec.fixed)).is_data else "has a fixed value with no JSON form"
+    return None if Canonical(fixed_values(spec)).is_data else "has a fixed or hidden value with no JSON form"
 
 
 def require_tenant(spec: ToolSpec) -> None:

@@ -6,8 +6,9 @@ import secrets
 import threading
 import weakref
 from collections.abc import Mapping
+from contextlib import suppress
 from datetime import date, time, timedelta
-from decimal import Decimal
+from decimal import MAX_EMAX, MAX_PREC, MIN_EMIN, Context, Decimal
 from enum import Enum
 from hashlib import sha256
 from pathlib import PurePath
@@ -15,12 +16,13 @@ from typing import Any
 from uuid import UUID
 
 import orjson
-from pydantic import AnyUrl, Secret, SecretBytes, SecretStr
+from pydantic import AnyUrl, BaseModel, Secret, SecretBytes, SecretStr
 
 SECRET_TYPES = (Secret, SecretBytes, SecretStr)
 
-_SCALARS = frozenset({str, int, float, bool, type(None)})
-_TEXT_TYPES = (str, int, float, bytes, Decimal, UUID, PurePath, date, time, timedelta, AnyUrl)
+_NOT_WRITTEN = (TypeError, ValueError, RecursionError)
+_EXACT = Context(MAX_PREC, Emin=MIN_EMIN, Emax=MAX_EMAX)
+_TEXT_TYPES = (bytes, Decimal, UUID, PurePath, date, time, timedelta, AnyUrl)
 
 _in_order = json.JSONEncoder(check_circular=False).encode
 _sorted = json.JSONEncoder(check_circular=False, sort_keys=True).encode
@@ -51,7 +53,7 @@ class Canonical:
     """A value as text that is equal only for equal data. A secret counts by its content.
 
     An object that is not data counts by its type alone. With `by_identity` it counts as itself, and equals
-    nothing in another process.
+    nothing in another process. With `sort_keys`, neither the order of keys counts nor a decimal's last zeros.
     """
 
     is_json = True
@@ -63,41 +65,61 @@ class Canonical:
         self._by_identity = by_identity
         try:
             self.text = _sorted(value) if sort_keys else _in_order(value)
-        except (TypeError, ValueError, RecursionError):
+        except _NOT_WRITTEN:
             self.is_json = False
-            try:
-                self.text = _in_order(self._form(value))
-            except (ValueError, RecursionError):  # a cycle, or an integer too long to write
-                self.text = _in_order(self._opaque(value))
+            self.text = self._written(value)
+
+    def _written(self, value: Any) -> str:
+        encode = json.JSONEncoder(check_circular=False, sort_keys=self._sort_keys, default=self._form).encode
+        try:
+            return encode(value)
+        except TypeError:  # a dict with keys that JSON does not allow
+            with suppress(*_NOT_WRITTEN):
+                return encode(self._paired(value))
+        except _NOT_WRITTEN:  # a cycle, or an integer too long to write
+            pass
+        return encode(self._opaque(value))
+
+    def _paired(self, value: Any) -> Any:
+        """With each dict as a list of pairs."""
+        if value is None or isinstance(value, str | int | float):
+            return value
+        if isinstance(value, list | tuple):
+            return list(map(self._paired, value))
+        if not isinstance(value, dict):
+            return self._paired(self._form(value))
+        pairs = [self._paired(pair) for pair in value.items()]
+        return {"\0map": sorted(pairs, key=_in_order) if self._sort_keys else pairs}
 
     def _form(self, value: Any) -> Any:
+        """The outer level of a value that is not JSON, marked so that no JSON is mistaken for it."""
         cls = type(value)
-        if cls in _SCALARS:
-            return value
-        if issubclass(cls, list | tuple):
-            return [self._form(item) for item in value]
+        if issubclass(cls, BaseModel):
+            fields = value.__dict__
+            if len(fields) != len(cls.__pydantic_fields__):  # a cached property is no part of its data
+                fields = {name: fields.get(name) for name in cls.__pydantic_fields__}
+            return ["\0", cls.__name__, fields, value.__pydantic_extra__, value.__pydantic_private__]
         if issubclass(cls, Mapping):
-            pairs = [[self._form(key), self._form(item)] for key, item in value.items()]
-            return {"map": sorted(pairs, key=_in_order) if self._sort_keys else pairs}
+            return dict(value)
         if issubclass(cls, set | frozenset):
-            return {"set": sorted(map(self._form, value), key=_in_order)}
+            return ["\0set", *sorted(map(self._written, value))]
         if issubclass(cls, SECRET_TYPES):
             self.has_secret = True
-            return {"secret": self._form(value.get_secret_value())}
+            return ["\0secret", value.get_secret_value()]
         if issubclass(cls, Enum):
-            return {cls.__name__: value.name}
+            return ["\0", cls.__name__, value.name]
+        if self._sort_keys and issubclass(cls, Decimal) and value.is_finite():
+            value = value.normalize(_EXACT)
         if issubclass(cls, _TEXT_TYPES):
-            return {cls.__name__: str(value)}
-        if hasattr(cls, "__pydantic_fields__") and not dataclasses.is_dataclass(cls):
-            return {cls.__name__: self._form([dict(value), getattr(value, "__pydantic_private__", None)])}
+            return ["\0", cls.__name__, str(value)]
         if dataclasses.is_dataclass(cls):
             fields = {field.name: getattr(value, field.name, None) for field in dataclasses.fields(cls)}
-            return {cls.__name__: self._form(fields)}
+            return ["\0", cls.__name__, fields]
         return self._opaque(value)
 
     def _opaque(self, value: Any) -> Any:
         self.is_data = False
-        return {"object": _token_of(value) if self._by_identity else type(value).__name__}
+        return ["\0object", _token_of(value) if self._by_identity else type(value).__name__]
 
 
 _tokens: dict[int, str] = {}

@@ -126,7 +126,7 @@ class Executor(Settings):
     def _outbox_from(self, origin: "Executor | None") -> "Outbox":
         from toolrail._core.ledger.outbox import Outbox
 
-        shared: Outbox | None = origin and origin._outbox
+        shared = origin._outbox if origin else None
         if shared is not None and shared.serves(self._ledger, self._own_tenant, self.notify_list):
             return shared
         return Outbox(self._ledger, self._own_tenant, self.notify_list)

@@ -82,6 +82,13 @@ def outcome_unknown(call: CallState, why: str) -> OutcomeUnknown:
     return OutcomeUnknown(f"{call.name} {why}, so it is not known whether it took effect. {advice}")
 
 
+def leaves_unknown(call: CallState, error: BaseException) -> bool:
+    """Whether an error leaves it open if the tool took effect."""
+    if isinstance(error, OutcomeUnknown):
+        return call.started
+    return call.straggler is not None or (call.started and not isinstance(error, Exception))
+
+
 def misconfigured(call: CallState, problem: str) -> CallError:
     """Refuse a call for a mistake of the developer's that could not be seen at definition."""
     failure = ToolCrashed(f"{call.name} was not run. {problem}")
@@ -108,7 +115,8 @@ def policy_failure(call: CallState, error: BaseException) -> CallError:
     what = "its state store is unavailable" if isinstance(error, StoreError) else "of an internal error"
     log_failure(call, "The store" if isinstance(error, StoreError) else "A policy", error)
     name = call.request.name
-    if call.started and not isinstance(error, Exception) and not call.spec.policy.idempotent:
+    is_cut_short = call.effect == "unknown" or not isinstance(error, Exception)
+    if call.started and is_cut_short and not call.spec.policy.idempotent:
         return outcome_unknown(call, "was cancelled from inside")
     failure = ToolCrashed(
         f"{name} ran, but its result is missing because {what}."

@@ -1,10 +1,20 @@
-"""When two calls are the same call, and what a waiting call is bound to."""
+"""When two calls are the same call, and what a waiting call is bound to. A record keeps these digests:
+
+id        the tenant, the user and the key    The same key gives the same record.
+sent      the request as it was spelled       A key may come back only with this,
+digest    the validated arguments, in order   or with these.
+match     the caller and equal arguments      An unknown outcome blocks such calls.
+likeness  all that the tool can see           Such a call may stand for a resume.
+binding   the injected values, by name        They must be the same at a resume.
+once      `match`, or the rule's value        Only one call takes effect.
+"""
 
 from collections.abc import Mapping
 from contextlib import suppress
+from decimal import Decimal, InvalidOperation
 from typing import Any, NamedTuple
 
-from toolrail._core.caller import context_entries
+from toolrail._core.caller import context_entries, fixed_values
 from toolrail._core.digests import Canonical, digest
 from toolrail._core.state import CallState
 from toolrail._data.errors import InvalidArguments
@@ -12,40 +22,56 @@ from toolrail._tools.spec import ToolSpec
 
 
 class Identity(NamedTuple):
-    """The digests of one validated call."""
-
     arguments: str
-    """Of the tool and its arguments, in the order sent."""
     match: str
-    """Of the caller, the tool and the arguments in any order. An unknown outcome blocks these calls."""
     likeness: str
-    """Of all that the tool can see. Such a call may stand for a resume."""
 
 
 def identity_of(call: CallState) -> Identity:
     values = dict(call.spec.defaults) | (call.parse_again() if call.started else call.sent)
-    ordered = Canonical(values)
+    ordered, loose = Canonical(values), values
     if not (ordered.is_data and call.spec.parser.is_repeatable):
         # Validation may give other values each time, so the call counts as it was sent.
         with suppress(InvalidArguments):
             sent = call.spec.parser.unvalidated(call.request.arguments, call.request.positional)
-            values = dict(sorted({**call.spec.defaults, **sent}.items()))
-            ordered = Canonical(values)
+            values, validated = dict(sorted({**call.spec.defaults, **sent}.items())), values
+            ordered, loose = Canonical(values), _respelled(values, validated)
     exact = ordered if ordered.is_data else Canonical(values, by_identity=True)
     arguments = digest(call.name, ordered.text)
-    match = digest(call.caller, call.name, Canonical(values, sort_keys=True).text)
-    return Identity(arguments, match, digest(exact.text, _hidden_values(call)))
+    return Identity(arguments, _match(call, loose), digest(exact.text, _hidden_values(call)))
 
 
 def match_of(call: CallState) -> str:
     """As `Identity.match`, for the arguments after guards and edits."""
-    match = (call.identity or identity_of(call)).match
     if not call.revisions:
-        return match
-    values = (
-        call.arguments if call.spec.parser.is_repeatable else {**call.spec.defaults, **call.unvalidated()}
-    )
-    return digest(call.caller, call.name, Canonical(dict(values), sort_keys=True).text)
+        return (call.identity or identity_of(call)).match
+    values = dict(call.arguments)
+    if not call.spec.parser.is_repeatable:
+        values = _respelled({**call.spec.defaults, **call.unvalidated()}, values)
+    return _match(call, values)
+
+
+def _match(call: CallState, values: dict[str, Any]) -> str:
+    return digest(call.caller, call.name, Canonical(values, sort_keys=True).text)
+
+
+def _respelled(sent: Any, validated: Any) -> Any:
+    """What was sent, with each number spelled one way and no field that only repeats its default."""
+    if type(validated) in (int, float, Decimal):
+        with suppress(InvalidOperation):
+            return Decimal(str(sent))
+    if isinstance(sent, list | tuple) and isinstance(validated, list | tuple) and len(sent) == len(validated):
+        return list(map(_respelled, sent, validated))
+    if not isinstance(sent, dict):
+        return sent
+    if isinstance(validated, dict):
+        return {name: _respelled(value, validated.get(name)) for name, value in sent.items()}
+    fields = getattr(type(validated), "__pydantic_fields__", {})
+    return {
+        name: _respelled(value, getattr(validated, name, None)) if name in fields else value
+        for name, value in sent.items()
+        if name not in fields or value != fields[name].default
+    }
 
 
 def sent_digest(call: CallState) -> str:
@@ -60,9 +86,9 @@ def sent_digest(call: CallState) -> str:
 def _hidden_values(call: CallState) -> str:
     """All that the tool gets besides its arguments."""
     spec = call.spec
-    if not (spec.fixed or spec.inject or spec.takes_context):
+    if not _has_hidden_values(spec):
         return ""
-    values = [dict(spec.fixed), dict(call.injected), _context(call) if call.reads_context else None]
+    values = [fixed_values(spec), dict(call.injected), _context(call) if call.reads_context else None]
     return _without_key(call, Canonical(values, by_identity=True).text)
 
 
@@ -73,21 +99,19 @@ def binding_of(call: CallState) -> dict[str, str]:
     tells tenants apart, so they count too.
     """
     spec = call.spec
-    if not (spec.inject or spec.fixed or spec.takes_context or "hide" in spec.options):
+    if not _has_hidden_values(spec):
         return {}
     values = {f"the injected {name}": value for name, value in call.injected.items()}
     if call.caller.tenant is None:
-        values |= {f"the fixed {name}": value for name, value in _fixed(call.spec).items()}
+        values |= {f"the fixed {name}": value for name, value in fixed_values(spec).items()}
         if call.reads_context or not Canonical(dict(call.injected)).is_data:
             values |= {f"ctx.{name}": value for name, value in context_entries(call.ctx).items()}
     forms = {name: Canonical(value, sort_keys=True) for name, value in values.items()}
     return {name: digest(_without_key(call, form.text)) for name, form in forms.items()}
 
 
-def _fixed(spec: ToolSpec) -> dict[str, Any]:
-    hidden = spec.options.get("hide", ())
-    defaults = {each.name: each.default for each in spec.interface.parameters if each.name in hidden}
-    return defaults | dict(spec.fixed)
+def _has_hidden_values(spec: ToolSpec) -> bool:
+    return bool(spec.inject or spec.fixed or spec.takes_context or "hide" in spec.options)
 
 
 def _context(call: CallState) -> list[Any]:

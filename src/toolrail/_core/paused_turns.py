@@ -13,6 +13,7 @@ from toolrail._core.ledger.ledger import Ledger
 from toolrail._core.pipeline import Pipeline
 from toolrail._core.settings import Settings
 from toolrail._core.state import CallState
+from toolrail._core.steps.edits import secret_names
 from toolrail._core.steps.injection import inject
 from toolrail._core.storage import on_store
 from toolrail._data.calls import ToolCall
@@ -52,12 +53,13 @@ class PausedTurns:
 
         await on_store(calls[0].runtime, self._store, write)
 
-    async def resumed(self, turn_id: str, calls: list[CallState], is_paused: bool) -> None:
+    async def ended(self, turn_id: str, calls: list[CallState]) -> None:
         def drop() -> None:
             self._store.swap(f"turn:{turn_id}", self._store.get(f"turn:{turn_id}"), None)
 
-        if not is_paused and _hold_secrets(calls):
-            await on_store(calls[0].runtime, self._store, drop)
+        if _hold_secrets(calls):
+            with suppress(StoreError):  # calls have run, so their results must still reach the caller
+                await on_store(calls[0].runtime, self._store, drop)
 
     async def load(
         self, runtime: Runtime, turn_id: str, ctx: ToolContext[Any] | None
@@ -115,4 +117,6 @@ class PausedTurns:
 
 
 def _hold_secrets(calls: list[CallState]) -> bool:
-    return any(hasattr(call, "sent") and Canonical(call.sent).has_secret for call in calls)
+    """An invalid call has no values to look at, so its schema is asked too."""
+    known = [call for call in calls if hasattr(call, "sent")]
+    return any(Canonical(call.sent).has_secret or secret_names(call.spec, {}) for call in known)

@@ -13,7 +13,7 @@ from toolrail._core.recorder import Recorder
 from toolrail._core.settings import Settings
 from toolrail._core.state import CallState, Handler
 from toolrail._data.calls import ToolCall, ToolResult
-from toolrail._data.errors import CallError, InvalidArguments, UnknownTool
+from toolrail._data.errors import CallError, InvalidArguments, StoreError, UnknownTool
 from toolrail._results import clip
 from toolrail._results.plain import encodable
 from toolrail._tools.spec import ToolSpec
@@ -94,6 +94,8 @@ class Pipeline:
         if not is_plain:
             if call.record is None and (self._recorder.records_all or request.key is not None):
                 await self._recorder.record_answer(call, result)
+            if result.error is not None and result.status != "pending" and not call.started:
+                call.not_approved = self._lacks_approval(call, result.error)
             if call.notice and call.for_model:
                 result = replace(result, text=f"{call.notice} {result.text}", notice=call.notice)
         if repairs:
@@ -101,6 +103,18 @@ class Pipeline:
         if len(result.text) > self._limit and call.for_model:
             result = await self._shorten(call, result)
         return result
+
+    def may_ask(self, spec: ToolSpec) -> bool:
+        return self._chains.may_ask(spec)
+
+    def _lacks_approval(self, call: CallState, error: CallError) -> bool:
+        """Whether a call that did not start is one that needed approval, and has never run."""
+        record = call.out_of_reach or call.record
+        if record is not None and (record.was_asked or record.state == "expired"):
+            return not record.has_run
+        if call.screened is not None:
+            return call.screened[1] is not None
+        return isinstance(error.__cause__, StoreError) and hasattr(call, "spec") and self.may_ask(call.spec)
 
     def _route(self, call: CallState) -> tuple[Route, bool]:
         """The call's chain, and whether that is a plain one."""
@@ -152,6 +166,7 @@ class Pipeline:
         ):
             if call.record is None and self._recorder.records_all:
                 await self._recorder.record_answer(call, error)
+            self._recorder.note_unheard(call)
             raise error
         failure = error if isinstance(error, CallError) else policy_failure(call, error)
         if failure.status == "unknown" and call.record is not None:

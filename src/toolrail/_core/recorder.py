@@ -3,9 +3,9 @@
 from contextlib import suppress
 from typing import Any
 
-from toolrail._core.digests import Canonical
-from toolrail._core.failures import ResultLost, log_failure, tool_failure
-from toolrail._core.identity import binding_of, identity_of, sent_digest
+from toolrail._core.digests import Canonical, digest
+from toolrail._core.failures import ResultLost, leaves_unknown, log_failure, tool_failure
+from toolrail._core.identity import binding_of, identity_of, match_of, sent_digest
 from toolrail._core.ledger.claim import Claim
 from toolrail._core.ledger.ledger import NEW_EPOCH, Change, Ledger
 from toolrail._core.ledger.outcomes import pack_error, pack_result
@@ -13,7 +13,6 @@ from toolrail._core.ledger.record import CLOSED, MOVES, Record
 from toolrail._core.settings import Settings
 from toolrail._core.state import CallState, new_id
 from toolrail._core.steps.attempt import late_result
-from toolrail._core.storage import on_store
 from toolrail._data.calls import ToolCall, ToolResult
 from toolrail._data.errors import CallError, InvalidArguments, OutcomeUnknown, StoreError, ToolPaused
 from toolrail._results import to_plain
@@ -70,6 +69,13 @@ class Recorder:
             binding=binding_of(call) or None,
         )
 
+    def alias_as_edited(self, call: CallState, record: Record) -> Record:
+        """The model is told the edited arguments, so an unknown outcome must block a call of those too."""
+        alias = self.blank(
+            record.tool, digest("edited", record.id, record.revision)[:24], tenant=record.tenant
+        )
+        return alias.moved("joined", "alias", repeat_of=record.id, match=match_of(call))
+
     # Calls that were never claimed
 
     async def record_answer(self, call: CallState, ending: Ending) -> None:
@@ -82,15 +88,16 @@ class Recorder:
                         call.record = await self._add(call, record)
                         if call.record is not None:
                             return
+                        call.out_of_reach = await self.ledger.reach(call, self.ledger.read, record.id)
                 record = record.changed(id=new_id())  # its key is taken, or must stay free for another try
             self.ledger.add_later(record)
             if self.ledger.writer.is_behind and isinstance(ending, ToolResult):
-                await on_store(call.runtime, self.ledger.store, self.ledger.writer.flush)
+                await self.ledger.reach(call, self.ledger.writer.flush)
         except Exception as error:
             log_failure(call, "Recording the call", error)
 
     async def _add(self, call: CallState, record: Record) -> Record | None:
-        return await on_store(call.runtime, self.ledger.store, self.ledger.add, record, False)
+        return await self.ledger.reach(call, self.ledger.add, record, False)
 
     def _answered(self, call: CallState, ending: Ending) -> Record:
         try:
@@ -130,13 +137,26 @@ class Recorder:
         """Queue the move that ends a claim. The caller flushes it."""
         claim = call.claim
         assert claim is not None
-        if not (isinstance(ending, BaseException) and _is_unknown(call, ending)):
+        if not _is_unknown(call, ending):
             return claim.end(self._ended(call, ending, is_late=call.abandoned))
         self.watch(call)
         if call.straggler is None:
             return claim.end(_unknown, is_unknown=True)
         claim.interrupt()
         call.straggler.when_set(lambda: self._finish_late(call, claim))
+
+    def note_unheard(self, call: CallState) -> None:
+        """The caller was cancelled after the tool had ended, so the next equal call must not repeat it."""
+        claim = call.claim
+        if claim is None or not (claim.has_ended and call.started) or call.spec.policy.idempotent:
+            return
+
+        def unheard(record: Record) -> Record | None:
+            return record.changed(was_unknown=True, match=claim.match) if record.status == "ok" else None
+
+        self.watch(call)
+        claim.end(unheard, is_unknown=True)
+        claim.flush_soon()
 
     def watch(self, call: CallState) -> None:
         if not self.records_all and not call.spec.policy.idempotent:
@@ -146,7 +166,7 @@ class Recorder:
         assert call.straggler is not None
         error = call.straggler.error
         ending = late_result(call) if error is None else tool_failure(call, error)
-        call.succeeded = error is None
+        call.effect = "succeeded" if error is None else "failed"
         is_known = ending is not None and not isinstance(ending, OutcomeUnknown)
         claim.end(self._ended(call, ending, is_late=True) if ending is not None and is_known else _unknown)
         claim.flush_soon()
@@ -158,7 +178,7 @@ class Recorder:
         seconds = clock.now() - call.claim.record.changed_at if call.started and not is_late else None
         fields = self.outcome_fields(call, ending, keep=is_late or call.claim.record.was_asked)
         may_be_back = call.is_keyed and not isinstance(ending, CallError | ToolResult)
-        had_effect = call.succeeded or isinstance(ending, ResultLost)
+        had_effect = call.effect == "succeeded" or isinstance(ending, ResultLost)
 
         def ended(record: Record) -> Record | None:
             is_refused = not call.started and not isinstance(ending, ToolResult)
@@ -236,11 +256,11 @@ def _is_data(request: ToolCall) -> bool:
     return Canonical(_parts(request)).is_data
 
 
-def _is_unknown(call: CallState, error: BaseException) -> bool:
-    """Whether a call that ended in this error may have taken effect."""
-    if isinstance(error, OutcomeUnknown):
+def _is_unknown(call: CallState, ending: Ending) -> bool:
+    """Whether a call that ended so may have taken effect, for all that anyone knows."""
+    if call.effect == "unknown" and not call.spec.policy.idempotent:
         return call.started
-    return call.straggler is not None or (call.started and not isinstance(error, Exception))
+    return isinstance(ending, BaseException) and leaves_unknown(call, ending)
 
 
 def _unknown(record: Record) -> Record | None:

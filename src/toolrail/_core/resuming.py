@@ -1,14 +1,17 @@
-"""Taking up a recorded call again, in any process. Every reason to refuse a resume is in this file."""
+"""Taking up a recorded call again, in any process: every check that it is this caller's, and this very call.
+
+Whether it may then run is for the gate to say, as for a new call.
+"""
 
 from typing import Any
 
+from toolrail._core.digests import Canonical
 from toolrail._core.failures import logger, policy_failure
 from toolrail._core.identity import binding_of, identity_of, sent_digest
 from toolrail._core.ledger import format_1
 from toolrail._core.ledger.ledger import Ledger
 from toolrail._core.ledger.record import CLOSED, Record
 from toolrail._core.state import CallState, new_id
-from toolrail._core.storage import on_store
 from toolrail._data.calls import ToolCall
 from toolrail._data.context import ToolContext
 from toolrail._data.errors import ApprovalError, CallDenied, CallError, ToolError
@@ -20,7 +23,7 @@ async def load(call: CallState, ledger: Ledger, record_id: str, request: ToolCal
     `request` is the call as it was first made, where the caller still has it.
     """
     try:
-        record = await on_store(call.runtime, ledger.store, follow_alias, ledger, record_id)
+        record = await ledger.reach(call, follow_alias, ledger, record_id)
         if call.known_ctx is None:
             call.known_ctx, call.run_id = ToolContext(record.run_id), record.run_id
         _check_caller(call, record)
@@ -51,9 +54,32 @@ def request_of(record: Record) -> ToolCall:
 def check_resume(call: CallState, record: Record) -> None:
     """Raise unless `call` may go on from `record`, or be given its outcome."""
     _check_caller(call, record)
-    if record.format_1 is None:
-        check_binding(call, record)
-    elif not format_1.is_bound_to(call, record):
+    # This very run was given that outcome before, so a token that has changed since hides nothing.
+    is_own_run = (
+        record.tenant is not None and record.run_id is not None and record.run_id == call.caller.run_id
+    )
+    if not (is_own_run and record.state == "done" and not record.was_asked):
+        _check_bound(call, record)
+
+
+def may_read(call: CallState, other: Record, is_once: bool) -> bool:
+    """Whether `call` may be given the outcome of another call."""
+    if is_once and other.tenant is not None:  # its value outlasts the run and the context
+        sees_caller = call.reads_context or not Canonical(dict(call.injected)).is_data
+        return other.user == call.caller.user or (not sees_caller and binding_of(call) == other.binding)
+    try:
+        _check_caller(call, other)
+        _check_bound(call, other)
+    except CallError:
+        return False
+    return True
+
+
+def _check_bound(call: CallState, record: Record) -> None:
+    is_bound = _is_bound(call, record) if record.format_1 is None else format_1.is_bound_to(call, record)
+    if not is_bound and record.has_run:
+        raise CallDenied(f"{call.name} was not run again: this call ran earlier, in another context.")
+    if not is_bound:
         raise not_the_callers()
 
 
@@ -67,9 +93,9 @@ def check_key(call: CallState, record: Record) -> None:
     raise ToolError(f"{call.name} was not run: its key was already used for a call with other arguments.")
 
 
-def check_binding(call: CallState, record: Record) -> None:
+def _is_bound(call: CallState, record: Record) -> bool:
     if record.digest is None:  # it was refused before anything was injected
-        return
+        return True
     now, then = binding_of(call), record.binding
     # The earlier calls of a turn may have added to the context of those that nobody was asked about.
     is_exact = record.was_asked or record.turn_id is None or record.checkpoint is not None
@@ -79,7 +105,7 @@ def check_binding(call: CallState, record: Record) -> None:
         logger.warning(
             "%s was not resumed: it was made with another value of %s.%s", call.name, changed, advice
         )
-        raise not_the_callers()
+    return not changed
 
 
 def check_rebuilt(call: CallState, record: Record) -> None:

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Coroutine, Mapping
 from contextlib import suppress
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from toolrail._core.caller import Caller, Tenant, caller_of
 from toolrail._core.digests import digest
@@ -12,7 +12,7 @@ from toolrail._data.approvers import NeedsApproval
 from toolrail._data.calls import ToolCall, ToolResult
 from toolrail._data.context import ToolContext, for_call
 from toolrail._data.errors import InvalidArguments
-from toolrail._runtime.jobs import Outcome
+from toolrail._runtime.jobs import Outcome, Signal
 from toolrail._runtime.locks import innermost_hold
 from toolrail._runtime.runtime import Runtime
 from toolrail._tools.scopes import Scope
@@ -51,8 +51,8 @@ class CallState:
     """Whether an approver is being asked right now."""
     straggler: Outcome | None = None
     """The thread that still runs the tool, after the caller has stopped waiting for it."""
-    succeeded: bool = False
-    """Whether the tool ran to its end. Only set for a tool with `once`."""
+    effect: Literal["unknown", "failed", "succeeded"] | None = None
+    """What became of the tool itself, whatever a policy then made of it. See `noting_effect`."""
     abandoned: bool = False
     """Whether its caller was told "unknown" while it was still running."""
 
@@ -65,6 +65,8 @@ class CallState:
     parent: str | None = None
     """The record of the program that makes this call."""
     record: "Record | None" = None
+    out_of_reach: "Record | None" = None
+    """The record under its key, if it was refused before it could go on from that."""
     claim: "Claim | None" = None
     draft: "Record | None" = None
     """The record that it would have, made before the tool can change its arguments."""
@@ -91,7 +93,9 @@ class CallState:
     """Whether the question on its record was made from this very call."""
     has_asked: bool = False
     not_approved: bool = False
-    """Whether it needed an approval and did not get it, which stops the calls after it."""
+    """Whether it needed an approval and did not run, which stops the calls after it."""
+    cleared: Signal | None = None
+    """Set once it can no longer be held or denied, for the calls that would overlap with it."""
 
     _id: str | None = None
     _caller: Caller | None = None

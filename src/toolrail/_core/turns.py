@@ -123,8 +123,8 @@ class Turns:
         provider, reply, calls = await self._paused.load(runtime, turn_id, ctx)
         results = await self._batches.run(calls, in_reply=True)
         is_paused = any(result.status == "pending" for result in results)
-        with suppress(StoreError):  # calls have run, so their results must still reach the caller
-            await self._paused.resumed(turn_id, calls, is_paused)
+        if not is_paused:
+            await self._paused.ended(turn_id, calls)
         return self._turn(provider, reply, results, turn_id if is_paused else None)
 
     async def _run(
@@ -153,6 +153,8 @@ class Turns:
         for index, call in enumerate(calls):
             # A call that was cut off in a stream may still run when its reply is fetched whole.
             own_key = f"{key}/{index}" if call.request.refusal is None else f"{key}/{index}/refused"
+            if not has_ids and self._batches.may_repeat(call):  # a model that polls sends equal replies
+                own_key = new_id()
             call.request.key, call.turn_id = own_key, turn_id
         for index, call in enumerate(begun):
             if index < len(calls) and call.request == calls[index].request:
@@ -172,6 +174,8 @@ class Turns:
                 return self._turn(provider, reply, results, turn_id)
             except StoreError:  # calls have run, so their results must still reach the caller
                 logger.exception("A paused turn was not stored. Answer its reply again to go on.")
+        elif any(call.record and call.record.was_asked for call in calls):
+            await self._paused.ended(turn_id, calls)
         return self._turn(provider, reply, results, None)
 
     def _watched(self, progress: Progress | None) -> Batches:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence, Set
 from typing import Any
 
 from toolrail._data.errors import ToolDefinitionError
-from toolrail._schema.json_tree import branches_of, resolve_pointer, types_of
+from toolrail._schema.json_tree import branches_of, literals_of, resolve_pointer, subschemas, types_of
 from toolrail._tools.option_checks import near_name_hint
 
 Schema = Mapping[str, Any]
@@ -33,21 +33,47 @@ def steps_of(path: str, schema: Schema) -> list[str]:
     return [path] if path in schema.get("properties", ()) else path.split(".")
 
 
-def values_at(value: Any, steps: Sequence[str], names: Set[str] | None = None) -> Iterator[Any]:
-    """What a path leads to in JSON data.
-
-    With the schema's field `names`, a part that is not spelled as the schema says is given whole, as
-    validation may still find the field in it.
-    """
+def values_at(value: Any, steps: Sequence[str]) -> Iterator[Any]:
+    """What a path leads to in JSON data."""
     if not steps:
         yield value
     elif isinstance(value, list):
         for item in value:
-            yield from values_at(item, steps, names)
-    elif names is not None and not (isinstance(value, dict) and value.keys() <= names):
-        yield value
+            yield from values_at(item, steps)
     elif isinstance(value, dict) and steps[0] in value:
-        yield from values_at(value[steps[0]], steps[1:], names)
+        yield from values_at(value[steps[0]], steps[1:])
+
+
+def destinations_in(
+    value: Any, paths: Sequence[Sequence[str]], names: Set[str] | None, at: tuple[str, ...]
+) -> Iterator[tuple[tuple[str, ...], Any]]:
+    """What the rest of some paths leads to, from the value `at` their start, each with its own path.
+
+    A value in which no path finds its field counts whole, as another branch of a union would. With the
+    schema's field `names`, so does one that is spelled otherwise: validation may still find the field in it.
+    """
+    if all(paths) and isinstance(value, list):
+        for item in value:
+            yield from destinations_in(item, paths, names, at)
+        return
+    is_followed = all(paths) and isinstance(value, dict) and (names is None or value.keys() <= names)
+    fields = dict.fromkeys(path[0] for path in paths if path[0] in value) if is_followed else {}
+    if not fields:
+        yield at, value
+    for field in fields:
+        rests = [path[1:] for path in paths if path[0] == field]
+        yield from destinations_in(value[field], rests, names, (*at, field))
+
+
+def literals_in(node: Any, root: Schema) -> Iterator[Any]:
+    """The values of each enum in a schema, and in those that it refers to."""
+    pending, seen = [node], set()
+    while pending:
+        for _, each in subschemas(pending.pop()):
+            yield from literals_of(each)
+            if isinstance(target := each.get("$ref"), str) and target not in seen:
+                seen.add(target)
+                pending.append(resolve_pointer(root, target))
 
 
 def _objects(node: Any, root: Schema, seen: set[int]) -> Iterator[Schema]:

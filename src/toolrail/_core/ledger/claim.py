@@ -2,6 +2,9 @@
 
 Without a renewed lease, others read the record as "unknown". The holder knows better for as long as nobody
 else has claimed the record: it retakes a lapsed lease, and its outcome wins.
+
+A sync caller writes on its own thread. An async one hands its two usual writes to the ledger's writer, to
+spare a thread. The claim's lock goes with the write, and the writer releases it: the caller may be cancelled.
 """
 
 import logging
@@ -40,6 +43,7 @@ class Claim:
 
     def __init__(self, ledger: Ledger, running: Record) -> None:
         self.record = running.changed(holder=new_id(), due=clock.now() + LEASE_SECONDS)
+        self.match = running.match
         self._ledger = ledger
         self._holder = self.record.holder
         self._state: State = "running"
@@ -122,9 +126,8 @@ class Claim:
 
     def _equals_unwritten(self) -> list["Claim"]:
         """The claims of equal calls that may be "unknown" in all but the store."""
-        match = self.record.match
         return [
-            other for other in list(_unwritten) if match and other.record.match == match and other._may_block
+            each for each in list(_unwritten) if self.match and each.match == self.match and each._may_block
         ]
 
     def interrupt(self) -> None:

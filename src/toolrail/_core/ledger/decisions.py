@@ -128,6 +128,7 @@ def _edited(record: Record, changes: dict[str, Any], by: str | None, check: Edit
     """An edit is a new version, which nobody has approved."""
     request = dict(record.request or {})
     request.setdefault("unedited", record.arguments)
+    request.setdefault("unedited_question", {"approvers": record.approvers, "preview": record.preview})
     edits = request["edits"] = request.get("edits", {}) | changes
     shown = {k: MASK if k in record.secrets else v for k, v in changes.items()}
     edited = record.moved(

@@ -1,12 +1,17 @@
 """Reads and writes records. Every write is a compare-and-swap, so of any racing processes one makes a move.
 
-Every method blocks on the store.
+Every method but `reach` blocks on the store.
 """
 
-from collections.abc import Callable, Iterable
+import threading
+from collections import deque
+from collections.abc import Callable, Coroutine, Iterable
+from typing import Any, TypeVar
 
 from toolrail._core.ledger.record import CLOSED, WAITING, Record
 from toolrail._core.ledger.writer import Writer
+from toolrail._core.state import CallState
+from toolrail._core.storage import on_store
 from toolrail._data.errors import ApprovalError
 from toolrail._runtime import clock
 from toolrail.stores import CallQuery, CallWrite, Store
@@ -14,9 +19,12 @@ from toolrail.stores import CallQuery, CallWrite, Store
 UNKNOWN_SECONDS_WITHOUT_RUN = 900
 """How long an unknown call that names no run blocks its equals. Later ones are another conversation's."""
 
+MOST_ONCE_BYTES = 32 << 20
+
 _SWEEP_PAGE = 500
 _SWEPT_EPOCH = "ledger:swept-epoch"
 
+T = TypeVar("T")
 Change = Callable[[Record], Record | None]
 """Gives what a record should become, or None to leave it. It runs again if another writer came first."""
 
@@ -29,6 +37,13 @@ class Ledger:
         """The tools with open records from store format 1. None until the store has been asked."""
         self.watched: set[str] = set()
         """With no store: the tools that had an unknown outcome or were disabled. Others skip the ledger."""
+        self._once_sizes: deque[tuple[str, int]] = deque()
+        self._once_bytes = 0
+        self._once_lock = threading.Lock()
+
+    def reach(self, call: CallState, method: Callable[..., T], *args: Any) -> Coroutine[Any, Any, T]:
+        """Use a method that blocks on the store, in the way that the call's runtime allows."""
+        return on_store(call.runtime, self.store, method, *args)
 
     # Reading
 
@@ -104,11 +119,17 @@ class Ledger:
                 return holder, False
             for other in self.query(CallQuery(match=record.match)) if record.match else ():
                 if other.id != record.id and other.id not in ignore:
-                    other = self.update(self.current(other), _unblocked)
-                    if other.match and stands_in_way(other):
-                        return other, False
+                    blocker = self._blocker(other)
+                    if blocker and blocker.id != record.id and stands_in_way(blocker):
+                        return blocker, False
                     ignore.append(other.id)
         return written, True
+
+    def _blocker(self, matched: Record) -> Record | None:
+        """The record that has a `match`, or that an alias stands for, unless it blocks nothing any more."""
+        record = self.read(matched.repeat_of or "") if matched.state == "alias" else matched
+        record = record and self.update(self.current(record), _unblocked)
+        return record if record and record.match else None
 
     def holder_of(self, once: str) -> Record | None:
         """The call that has run or is running under a `once` value."""
@@ -129,11 +150,22 @@ class Ledger:
         record = record.changed(version=record.version + 1)
         if record.state in WAITING and record.epoch == NEW_EPOCH:
             record = record.changed(epoch=self.store.epoch())
-        return (
-            record
-            if self.writer.write(CallWrite(record.to_row(), check_match, tuple(ignore), durable))
-            else None
-        )
+        if not self.writer.write(CallWrite(row := record.to_row(), check_match, tuple(ignore), durable)):
+            return None
+        if record.once and record.outcome and not self.store.shared:
+            self._bound_once_results(record.id, len(row.body))
+        return record
+
+    def _bound_once_results(self, newest: str, size: int) -> None:
+        """In memory, the oldest `once` calls give up their results. They keep their values."""
+        with self._once_lock:
+            self._once_sizes.append((newest, size))
+            self._once_bytes += size
+            while self._once_bytes > MOST_ONCE_BYTES:
+                oldest, size = self._once_sizes.popleft()
+                self._once_bytes -= size
+                if record := self.read(oldest):
+                    self.update(record, lambda now: now.changed(outcome=None) if now.outcome else None)
 
     def _reread(self, record: Record) -> Record:
         stored = self.read(record.id)

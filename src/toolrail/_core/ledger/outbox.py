@@ -12,7 +12,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from toolrail._core.ledger.ledger import Ledger
-from toolrail._core.ledger.record import Record, column
+from toolrail._core.ledger.record import Record
 from toolrail._data.errors import ApprovalError, StoreError, ToolrailError
 from toolrail._data.notification import Notification, Notify
 from toolrail._runtime import clock
@@ -21,6 +21,7 @@ from toolrail._runtime.forks import ForkAware
 from toolrail._runtime.jobs import Job
 from toolrail._runtime.threads import ThreadPool
 from toolrail.stores import CallQuery
+from toolrail.stores._base import column
 
 POLL_SECONDS = 1.0
 SENDERS = 4

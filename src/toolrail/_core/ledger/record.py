@@ -30,7 +30,7 @@ paused    has run in part, and waits for a call that it made
 running   one process holds a lease on it
 unknown   may have taken effect
 done      has its outcome, which may be an error
-alias     is a second key for the open record in `repeat_of`
+alias     is a second key, or a second `match`, for the record in `repeat_of`
 """
 
 WAITING: tuple[State, ...] = ("pending", "ready", "held", "paused")
@@ -149,6 +149,13 @@ class Record:
     @property
     def was_asked(self) -> bool:
         return self.revision > 0
+
+    @property
+    def has_run(self) -> bool:
+        """Whether its tool has begun, or may have."""
+        if self.state == "done":
+            return self.status == "ok" or self.seconds is not None or self.was_unknown
+        return self.state in ("running", "unknown")
 
     @property
     def listed_under(self) -> str | None:

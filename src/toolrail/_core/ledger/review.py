@@ -1,6 +1,8 @@
 """What people do with the ledger: list, decide, settle and prune. Every method blocks on the store."""
 
+import json
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import datetime
 from typing import Any, get_args
 
@@ -85,7 +87,12 @@ class Review:
     def prune(self, older_than: float) -> int:
         self._ledger.catch_up()
         store = self._ledger.store
-        return store.delete_calls(clock.now() - older_than, column(self._tenant)) + store.prune()
+        deleted = store.delete_calls(clock.now() - older_than, column(self._tenant))
+        for key, text in list(store.scan("turn:")):  # a turn holds its calls' arguments
+            with suppress(ValueError, LookupError):
+                if not any(map(self._ledger.read, json.loads(text)["calls"])):
+                    store.swap(key, text, None)
+        return deleted + store.prune()
 
     def _select(self, query: CallQuery, filters: Filters) -> list[Record]:
         if unknown := filters.keys() - Filters.__annotations__.keys():

@@ -5,8 +5,9 @@ from contextlib import suppress
 
 from toolrail._core.ledger.ledger import Ledger
 from toolrail._core.ledger.record import Record
-from toolrail._core.state import CallState
-from toolrail._data.errors import StoreError
+from toolrail._core.state import CallState, Handler
+from toolrail._data.calls import ToolResult
+from toolrail._data.errors import CallDenied, StoreError
 from toolrail._runtime import clock
 
 FRESH_SECONDS = 0.5
@@ -30,6 +31,19 @@ class Switches:
     def is_off(self, call: CallState) -> bool:
         off = self._off
         return bool(off) and ((None, call.name) in off or (call.caller.tenant, call.name) in off)
+
+    async def is_off_now(self, call: CallState) -> bool:
+        if self.is_stale:
+            await self._ledger.reach(call, self.refresh)
+        return self.is_off(call)
+
+    def unless_off(self, proceed: Handler) -> Handler:
+        async def step(call: CallState) -> ToolResult:
+            if await self.is_off_now(call):
+                raise switched_off(call)
+            return await proceed(call)
+
+        return step
 
     def refresh(self) -> None:
         """Blocks. While the store is down, the last reading stands."""
@@ -55,6 +69,10 @@ class Switches:
         self._off = after
         action = "disabled" if off else "enabled"
         self._ledger.add(draft.moved(action, "done", by, status=action))
+
+
+def switched_off(call: CallState) -> CallDenied:
+    return CallDenied(f"{call.name} was not run: it has been switched off.")
 
 
 def _parsed(text: str | None) -> frozenset[Switch]:

@@ -16,7 +16,6 @@ from toolrail._core.state import CallState
 from toolrail._core.steps.edits import apply_edits, is_as_shown, secret_names
 from toolrail._core.steps.guards import Guard, screen
 from toolrail._core.steps.questions import ask_rule, preview_of, strictest
-from toolrail._core.storage import on_store
 from toolrail._data.approvers import Decision, NeedsApproval
 from toolrail._data.errors import ApprovalError, CallDenied, InvalidArguments
 from toolrail._runtime import clock
@@ -94,18 +93,15 @@ class ApprovalStep:
                 call.is_final = True
             raise
         if not record.was_asked:
-            is_due = question is not None and record.checkpoint is None
-            return (
-                await self._move(call, record, await self.asking(call, question))
-                if question and is_due
-                else None
-            )
+            if question is None or record.checkpoint is not None:
+                return None
+            return await self._move(call, record, await self.asking(call, question))
         if record.checkpoint is None and not (call.is_shown or is_as_shown(call, record)):
             same_people = NeedsApproval(record.why or "", approvers_of(record))
             return await self._move(call, record, await self.asking(call, question or same_people))
         if record.state == "pending":
             return await self._ask_approver(call, record)
-        if edits and question is not None and not is_satisfied(record, question.approvers):
+        if question and record.checkpoint is None and not is_satisfied(record, question.approvers):
             return await self._move(call, record, _needing_more(question))
         return None
 
@@ -139,7 +135,7 @@ class ApprovalStep:
             return change(now) if is_same or not only_from else None
 
         ledger = self._recorder.ledger
-        moved = await on_store(call.runtime, ledger.store, ledger.update, record, guarded)
+        moved = await ledger.reach(call, ledger.update, record, guarded)
         if moved.state != record.state:
             self.events.approval(moved)
         return moved
@@ -153,6 +149,7 @@ def _without_edits(record: Record) -> Record:
         "pending",
         details={"why": "The edit was refused."},
         arguments=request.pop("unedited", record.arguments),
+        **request.pop("unedited_question", {}),
         request=request,
         edits=None,
         votes=None,

@@ -55,9 +55,7 @@ class ResultCache:
             if hit := self._recall(call, key):
                 return hit
             # Other registries use the store, and may give the name to another function.
-            stored_key = (
-                digest(key, code, Canonical(dict(spec.fixed)).text) if code and seen.is_data else None
-            )
+            stored_key = digest(key, code, _unseen(spec)) if code and seen.is_data else None
             fill = partial(self._fill, key, stored_key, ttl, proceed, monotonic())
             return await holding(("cache", id(self), key), _SINGLE_FLIGHT, False, fill, call)
 
@@ -123,6 +121,11 @@ def _what_the_tool_sees(call: CallState) -> Canonical:
     state = sorted(context_entries(call.ctx).items()) if tenant is None or call.reads_context else None
     seen = [dict(call.arguments), tenant, user, dict(call.injected), state, call.reads_context and run_id]
     return Canonical(seen, by_identity=True)
+
+
+def _unseen(spec: ToolSpec) -> str:
+    """What the tool gets that no call sets: the fixed values, and every parameter's default."""
+    return Canonical([dict(spec.fixed), [each.default for each in spec.interface.parameters]]).text
 
 
 def _code_name(spec: ToolSpec) -> list[str] | None:

@@ -1,5 +1,6 @@
 """Finds destinations in text, and says when two spellings are the same one."""
 
+import html
 import re
 from collections.abc import Iterator
 
@@ -11,16 +12,20 @@ _ADDRESS = re.compile(r"[A-Za-z0-9._%+'-]+@[A-Za-z0-9.-]+")
 _URL = re.compile(r"((?:[A-Za-z]+://|[Ww]{3}\.)[A-Za-z0-9.:-]+)([/?#].*)?", re.DOTALL)
 # Chat and mail programs also make a link of a bare name such as evil.com, or of any name that has a path.
 _LINK = re.compile(
-    r"//[^/]|\bwww\.|\b(?:mailto|tel|sms|data|javascript):.|.@[^@]*?[^@.]\.[^.]|\w\.(?:[^\W\d]{2,20}|\d{1,3})(?::\d+)?[/?#]"
-    r"|\w\.(?:com|net|org|edu|gov|info|biz|io|ai|app|dev|xyz|top|site|online|link|me|ly|co|us|uk|de|ru|cn)\b",
+    r"//[^/]|\bwww\.|\b(?:https?|ftp|mailto|tel|sms|data|javascript):.|.@[^@]*?[^@.]\.[^.]|\w\.(?:[^\W\d]{2,20}|\d{1,3})(?::\d+)?[/?#]"
+    r"|\w\.(?:com|net|org|edu|gov|info|biz|io|ai|app|dev|xyz|top|site|online|link|me|ly|shop|store|cloud)\b"
+    r"|\w\.(?:co|us|uk|de|fr|nl|it|es|ch|eu|ca|au|br|jp|ru|cn|tv|cc|gg|tk)\b|\b\d{1,3}(?:\.\d{1,3}){3}\b",
     re.IGNORECASE,
 )
 _ENDS_WORD = re.compile(rf"(?:['’]s)?[{re.escape(_CLOSING)}]*(?:\s|$)")  # noqa: RUF001
+_REFERENCE = re.compile(r"&#[xX]?[0-9A-Fa-f]{1,8};?|&[A-Za-z]{1,32};")
 _LONGEST_PLAIN_WORD = 2000
 
 
 def links_in(text: str) -> Iterator[str]:
     """Each whole word that holds a link or an e-mail address."""
+    if "&" in text:  # as a browser or a Markdown viewer would read it
+        text = _REFERENCE.sub(lambda found: html.unescape(found[0]), text)
     if "." in text or ":" in text or "//" in text:
         for word in _SEPARATOR.split(text):
             if word.isalnum() or not (word := word.lstrip(_OPENING).rstrip(_CLOSING)):

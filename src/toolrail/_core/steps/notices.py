@@ -39,7 +39,8 @@ def not_approved(record: Record, gives_reason: bool) -> CallDenied:
     if record.waits_for:
         text = f"{record.tool} was paused for too long to go on. What it did before the pause was not undone."
         return CallDenied(text, record.id)
-    return CallDenied(f"{record.tool} was not run: its approval expired.", record.id)
+    why = "its approval expired" if record.was_asked else "it was left waiting for too long"
+    return CallDenied(f"{record.tool} was not run: {why}.", record.id)
 
 
 def may_have_run(record: Record) -> OutcomeUnknown:
@@ -60,7 +61,3 @@ def repeats_unknown(tool: str, record_id: str | None) -> OutcomeUnknown:
 
 def ran_before(tool: str) -> ToolError:
     return ToolError(f"{tool} was not run again: an earlier call has already done this. Check its effect.")
-
-
-def disabled(tool: str) -> CallDenied:
-    return CallDenied(f"{tool} was not run: it has been switched off.")

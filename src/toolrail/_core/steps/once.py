@@ -3,8 +3,7 @@
 from toolrail._core.digests import Canonical, digest
 from toolrail._core.failures import log_failure
 from toolrail._core.identity import match_of
-from toolrail._core.state import CallState, Handler
-from toolrail._data.calls import ToolResult
+from toolrail._core.state import CallState
 from toolrail._data.errors import CallDenied
 
 
@@ -21,14 +20,3 @@ async def once_value(call: CallState) -> str | None:
         log_failure(call, "The `once` rule", error)
         raise CallDenied(f"{call.name} was not run: its `once` rule failed.") from error
     return digest("once", call.caller.tenant, call.name, Canonical(value, sort_keys=True).text)
-
-
-def noting_success(attempts: Handler) -> Handler:
-    """Only a call whose tool ran to its end uses up its value, whatever a policy then makes of the result."""
-
-    async def step(call: CallState) -> ToolResult:
-        result = await attempts(call)
-        call.succeeded = True
-        return result
-
-    return step

@@ -1,9 +1,10 @@
-"""The step that runs a policy of the user's own."""
+"""The step that runs a policy of the user's own, and the one that keeps the truth from under it."""
 
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from typing import Any
 
+from toolrail._core.failures import leaves_unknown
 from toolrail._core.invocation import Invocation
 from toolrail._core.state import CallState, Handler
 from toolrail._core.steps.attempt import respond
@@ -56,6 +57,25 @@ def applying(policy: Policy, proceed: Handler) -> Handler:
             call.has_own_text = True
             return replace(result, call=call.request)
         return replace(respond(call, output), reused=result.reused)  # it may have changed the output
+
+    return step
+
+
+def noting_effect(attempts: Handler, on_unknown: Callable[[CallState, BaseException], None]) -> Handler:
+    """The record follows what the tool did. A policy changes only what the model reads."""
+
+    async def step(call: CallState) -> ToolResult:
+        call.effect = "unknown"  # as it is if a policy stops waiting
+        try:
+            result = await attempts(call)
+        except BaseException as error:
+            if leaves_unknown(call, error):
+                on_unknown(call, error)
+            else:
+                call.effect = "failed"
+            raise
+        call.effect = "succeeded"
+        return result
 
     return step
 

@@ -23,8 +23,8 @@ from toolrail._data.approvers import NeedsApproval
 from toolrail._data.calls import ToolResult
 from toolrail._data.errors import InvalidArguments, StoreError
 from toolrail._results import to_plain
-from toolrail._schema.json_tree import literals_of, subschemas
-from toolrail._tools.labels import steps_of, values_at
+from toolrail._schema.json_tree import subschemas
+from toolrail._tools.labels import destinations_in, literals_in, steps_of, values_at
 from toolrail._tools.spec import ToolSpec
 from toolrail.stores import Store
 
@@ -38,8 +38,8 @@ _LONGEST_SHOWN = 200
 _MOST_SEARCHES = 1000
 """Of `ctx.trusted`, for one call. This keeps the time linear, and later values ask."""
 
-Choice = tuple[str, str]
-"""A parameter's name, and a value that the model chose for it."""
+Choice = tuple[tuple[str, ...], str]
+"""A place in the arguments, and a value that the model chose for it."""
 
 
 class Trust:
@@ -52,27 +52,31 @@ class Trust:
         paths = policy.trusted if isinstance(policy.trusted, tuple) else ()
         self._fields = [path.split(".") for path in paths] if paths else [[]]
         self._defaults = {k: json.dumps(v) for k, v in to_plain(dict(spec.defaults), is_result=False).items()}
-        nodes = [node for _, node in subschemas(schema)]
-        self._field_names = {name for node in nodes for name in node.get("properties", ())}
-        self._choices = {text for node in nodes for text in self._leaves(literals_of(node))}
+        self._field_names = {name for _, node in subschemas(schema) for name in node.get("properties", ())}
+        self._enums = {
+            name: set(self._leaves(list(literals_in(node, schema))))
+            for name, node in schema.get("properties", {}).items()
+        }
 
     async def question(self, call: CallState) -> NeedsApproval | None:
         """Why a call needs approval, if one of its destinations is not trusted."""
         choices: list[Choice] = []
         for is_as_sent, arguments in enumerate(self._readings(call)):
-            for steps in self._destinations:
-                found = list(values_at(arguments, steps, self._field_names if is_as_sent else None))
-                choices += [(".".join(steps), text) for text in self._leaves(found)]
+            names = self._field_names if is_as_sent else None
+            for name, value in arguments.items():
+                if rests := [steps[1:] for steps in self._destinations if steps[0] == name]:
+                    found = destinations_in(value, rests, names, (name,))
+                    choices += [(path, text) for path, each in found for text in self._leaves(each)]
             for name, value in arguments.items():
                 if [name] not in self._destinations:
-                    choices += [(name, link) for text in self._leaves(value) for link in links_in(text)]
+                    choices += [((name,), link) for text in self._leaves(value) for link in links_in(text)]
         untrusted = await self._untrusted(call, choices)
         if not untrusted:
             return None
         has_secret = Canonical(call.given).has_secret
         named = [
-            f"{'A value' if has_secret else _quoted(text)} in {name}"
-            for name, text in untrusted[:_MOST_NAMED]
+            f"{'A value' if has_secret else _quoted(text)} in {'.'.join(path)}"
+            for path, text in untrusted[:_MOST_NAMED]
         ]
         more = f" and {len(untrusted) - len(named)} more" if len(untrusted) > len(named) else ""
         return NeedsApproval(
@@ -87,7 +91,9 @@ class Trust:
                 return await proceed(call)
             # A look-up would launder a value that it only echoed, or found by an outsider's words.
             readings = [] if call.invalid else self._readings(call)
-            choices = [(k, text) for each in readings for k, v in each.items() for text in self._leaves(v)]
+            choices: list[Choice] = [
+                ((k,), t) for each in readings for k, v in each.items() for t in self._leaves(v)
+            ]
             call.renders = True
             result = await proceed(call)
             is_as_chosen = call.invalid is None and not (call.record and call.record.edits)
@@ -114,10 +120,10 @@ class Trust:
         said = call.ctx.trusted
         text = said if isinstance(said, str) else _BETWEEN_TEXTS.join(map(str, said or ()))
         left = []
-        for place, (name, value) in enumerate(dict.fromkeys(choices)):
+        for place, (path, value) in enumerate(dict.fromkeys(choices)):
             is_said = place < _MOST_SEARCHES and "\0" not in value and is_said_in(value, text)
-            if not (is_said or value in self._choices):
-                left.append((name, value))
+            if not (is_said or value in self._enums.get(path[0], ())):
+                left.append((path, value))
         if not left or call.run_id is None:
             return left
         try:

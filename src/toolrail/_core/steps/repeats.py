@@ -1,0 +1,155 @@
+"""A call that finds a record in its way: its own from before, or that of an equal call."""
+
+from toolrail._core import resuming
+from toolrail._core.failures import log_failure
+from toolrail._core.lease import poll_pauses
+from toolrail._core.ledger.outcomes import unpack_result
+from toolrail._core.ledger.record import CLOSED, Record
+from toolrail._core.recorder import Recorder, shown_arguments
+from toolrail._core.state import CallState
+from toolrail._core.steps import notices
+from toolrail._core.steps.injection import inject
+from toolrail._core.steps.locking import busy, holding
+from toolrail._core.steps.questions import is_specific
+from toolrail._data.calls import ToolResult
+from toolrail._data.errors import (
+    ApprovalError,
+    StoreError,
+    ToolError,
+)
+from toolrail._runtime.locks import EXCLUSIVE, innermost_hold
+from toolrail._tools.spec import ToolSpec
+
+
+class Repeats:
+    """For one tool. A step that gives None has moved the call on, and the gate looks at it again."""
+
+    def __init__(self, spec: ToolSpec, recorder: Recorder) -> None:
+        self._recorder = recorder
+        self._ledger = recorder.ledger
+        self._idempotent = spec.policy.idempotent
+
+    # Its own record
+
+    async def load(self, call: CallState, record: Record | None) -> None:
+        """Go on from the record that has the call's key."""
+        if record is None:
+            return
+        resuming.check_key(call, record)
+        if record.state == "alias":
+            call.alias = record.id
+            await self._join(
+                call, await self._ledger.reach(call, resuming.follow_alias, self._ledger, record.id)
+            )
+        else:
+            call.record = record
+
+    async def replay(self, call: CallState, record: Record) -> ToolResult:
+        await self._mark_heard(call, record)
+        if record.state != "done":
+            raise notices.not_approved(record, is_specific(record.why))
+        if record.outcome is None:
+            raise ToolError(f"{call.name} ended earlier as {record.status!r}, and its result was not kept.")
+        if call.invalid is not None:  # for the `after` guards
+            call.sent = call.given = dict(record.arguments)
+        if call.joined:
+            call.tell(notices.REPEATED)
+        if record.edits and record.seconds is not None:
+            call.tell(notices.edited(record))
+        call.is_replay = True
+        result = unpack_result(call, record.outcome)
+        result.approval_id = record.id if record.was_asked else None
+        return result
+
+    async def _mark_heard(self, call: CallState, record: Record) -> bool:
+        """Let equal calls run again, now that one has heard the outcome. False if another was first."""
+        is_first = False
+
+        def heard(now: Record) -> Record | None:
+            nonlocal is_first
+            is_first = now.match is not None
+            return now.changed(match=None) if is_first else None
+
+        if record.match is not None:
+            await self._ledger.reach(call, self._ledger.update, record, heard)
+        return is_first
+
+    async def wait_for(self, call: CallState, record: Record) -> Record:
+        """Wait for whoever runs it. Within this process, a lock spares polling and shows up a deadlock."""
+
+        async def poll(call: CallState) -> Record:
+            if (hold := innermost_hold.get()) and hold.inside is not None:
+                raise busy(call, "this call is made from inside the one that it repeats")
+            pauses = poll_pauses()
+            try:
+                while (now := await self._ledger.reach(call, self._ledger.get, record.id)).state == "running":
+                    await call.runtime.sleep(next(pauses))
+            except (StoreError, ApprovalError) as error:
+                log_failure(call, "The store", error)
+                raise notices.may_have_run(record) from None
+            return now
+
+        return await holding(("record", record.id), EXCLUSIVE, False, poll, call)
+
+    # Another call's record
+
+    def is_in_way(self, call: CallState, other: Record) -> bool:
+        """Whether the record of an equal call decides what becomes of this one."""
+        if other.state == "unknown" and not self._idempotent:
+            return True
+        if call.record is not None and call.record.state != "held":  # it has an approval, or has begun
+            return False
+        if other.state == "done" and other.was_unknown:
+            return True
+        # An approval is for one call. It may pass only to one that the tool could not tell from that.
+        is_kept = self._recorder.may_wait or not other.was_asked  # otherwise it was used on the spot
+        may_pass = is_kept and call.record is None and not (call.parent or other.parent)
+        return may_pass and call.identity is not None and other.likeness == call.identity.likeness
+
+    async def meet(self, call: CallState, other: Record, once: str | None) -> ToolResult | None:
+        if other.id == call.id:  # another process has this very call
+            if call.record is None:
+                await self.load(call, other)
+            else:
+                call.record = other
+            return None
+        is_once = once is not None and other.once == once
+        if is_once and other.state == "running":
+            await self.wait_for(call, other)
+            return None
+        if other.state == "unknown" and (is_once or not self._idempotent):
+            call.repeat_of = other.id
+            raise notices.repeats_unknown(call.name, other.id if other.user == call.caller.user else None)
+        if other.state in CLOSED:
+            return await self._answer_from(call, other, is_once)
+        if not is_once and (not call.is_keyed or await self._add_alias(call, other)):
+            await self._join(call, other)
+        return None
+
+    async def _answer_from(self, call: CallState, other: Record, is_once: bool) -> ToolResult | None:
+        if not is_once and not await self._mark_heard(call, other):
+            return None
+        call.repeat_of = other.id
+        if other.state != "done":
+            raise notices.not_approved(other, is_specific(other.why))
+        is_same = shown_arguments(call) == other.arguments or not is_once
+        if not (is_same and resuming.may_read(call, other, is_once)) or other.outcome is None:
+            raise notices.ran_before(call.name)
+        call.tell(notices.DONE_BEFORE if is_once else notices.LATE)
+        return unpack_result(call, other.outcome)
+
+    async def _add_alias(self, call: CallState, other: Record) -> bool:
+        """Have the call's key lead to the record that it joins, so that a replay does not begin anew."""
+        alias = self._recorder.draft(call).moved(
+            "joined", "alias", repeat_of=other.id, match=None, arguments=None, pinned_until=other.expires
+        )
+        if await self._ledger.reach(call, self._ledger.add, alias):
+            call.alias = alias.id
+            return True
+        await self.load(call, await self._ledger.reach(call, self._ledger.find, call.id))
+        return False
+
+    async def _join(self, call: CallState, other: Record) -> None:
+        call.id, call.record, call.joined = other.id, other, True
+        if call.spec.inject:
+            await inject(call)  # a value may hold the idempotency key, which is now the other's
