@@ -26,14 +26,14 @@ class Acme(Provider):
 def test_it_works_as_an_object_and_by_name():
     register_provider(Acme())
     executor = Executor(shop(track))
-    for provider in (Acme(), "acme"):
+    for id, provider in [("a", Acme()), ("b", "acme")]:
         [tool] = executor.tools(provider)
         assert tool["schema"]["properties"]["verbose"] == {
             "type": "boolean",
             "description": "(default: false)",
         }
-        turn = executor.answer_sync(provider, {"actions": [["track", {"parcel_id": 7}, "a"]]})
-        assert turn.messages[1] == {"for": "a", "text": "parcel 7 is in Utrecht"}
+        turn = executor.answer_sync(provider, {"actions": [["track", {"parcel_id": 7}, id]]})
+        assert turn.messages[1] == {"for": id, "text": "parcel 7 is in Utrecht"}
 
 
 def test_what_it_cannot_do_is_a_clear_error():
