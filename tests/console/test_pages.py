@@ -106,11 +106,11 @@ def test_a_secret_beside_a_changed_field_must_be_typed_again(desk):
 @pytest.mark.parametrize(
     ("fields", "words"),
     [
-        ({"amount": "1,000"}, "amount"),
+        ({"amount": "1,000"}, "Amount: "),
         ({"amount": ""}, "Amount: give a value"),
         ({"rate": "1,5"}, "Rate: write a plain number"),
         ({"rate": "1.00000000000000000001"}, "cannot be edited"),
-        ({"rate": "1e999"}, "rate"),
+        ({"rate": "1e999"}, "Rate: "),
         ({"amount": "5"}, "Nothing was changed"),
     ],
 )

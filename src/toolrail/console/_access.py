@@ -5,7 +5,7 @@ Every method blocks on the store, and runs on a worker thread.
 
 import copy
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any
@@ -84,8 +84,9 @@ class Access:
         for approval in approvals:
             call: Approval | CallRecord = approval
             if approval.parent:
-                call = self.record(approval.parent)
-                behind[approval.id].append(call)
+                with suppress(Refusal):
+                    call = self.record(approval.parent)
+                    behind[approval.id].append(call)
             if call.turn_id:
                 by_caller.setdefault((call.tenant, call.user, call.run_id), []).append((approval.id, call))
         for (tenant, user, run_id), calls in by_caller.items():

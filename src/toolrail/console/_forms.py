@@ -2,6 +2,7 @@
 
 import copy
 import json
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -15,7 +16,7 @@ Schema = Mapping[str, Any]
 
 _ABSENT: Any = object()
 _DEEPEST = 3
-_LONGEST_LINE = 70
+_LONGEST_LINE = 32
 _JSON_TYPES = {str: "string", bool: "boolean", int: "integer", float: "number"}
 
 
@@ -86,6 +87,14 @@ def read_changes(
         if _holds_mask(_at(changes, field.path)):
             raise FormError(field, "type the secret again, as the argument that holds it is sent whole.")
     return changes
+
+
+def field_error(fields: list[Field], message: str) -> FormError | None:
+    """Validation words its errors for a model, as lines of "- path: problem". This rewords the first."""
+    for field in fields:
+        if found := re.search(rf"^- {re.escape('.'.join(field.path))}: (.+?)\.?$", message, re.MULTILINE):
+            return FormError(field, f"{found[1]}.")
+    return None
 
 
 def resolved(schema: Any, root: Schema) -> tuple[Schema, bool]:

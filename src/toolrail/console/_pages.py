@@ -11,7 +11,7 @@ from starlette.responses import RedirectResponse, Response
 from toolrail import Approval, ApprovalStatus, CallRecord, LogEntry
 from toolrail.console._access import Access, Refusal
 from toolrail.console._api import export_response
-from toolrail.console._forms import Field, FormError, fields_of, read_changes
+from toolrail.console._forms import Field, FormError, field_error, fields_of, read_changes
 from toolrail.console._rendering import render, url_for
 from toolrail.console._requests import Handler, Visit, zone_of
 from toolrail.console._tools import SAMPLE, Figures, over_time, policies_of
@@ -136,7 +136,10 @@ def edit(visit: Visit) -> None:
     changes = read_changes(card.fields, visit.form, approval.arguments)
     if not changes:
         raise Refusal(422, "Nothing was changed. Change a field, or cancel and approve the call as it is.")
-    visit.access.approve(visit.id, approval.version, changes)
+    try:
+        visit.access.approve(visit.id, approval.version, changes)
+    except Refusal as refusal:
+        raise field_error(card.fields, refusal.detail) or refusal from None
 
 
 @_decision

@@ -77,10 +77,12 @@ def label_of(name: str, schema: Mapping[str, Any] | None) -> str:
 
 def summary(arguments: Mapping[str, Any]) -> str:
     parts = (f"{name}: {_brief(value)}" for name, value in arguments.items() if value is not None)
-    return shortened(", ".join(parts), _LONGEST_SUMMARY)
+    return shortened(" · ".join(parts), _LONGEST_SUMMARY)
 
 
 def _brief(value: Any) -> str:
+    if value and isinstance(value, dict) and all(isinstance(member, str) for member in value.values()):
+        value = ", ".join(value.values())
     return (value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))[:_LONGEST_SUMMARY]
 
 

@@ -1,7 +1,7 @@
 // Keeps a page's cards up to date, and posts their forms in place. The server renders all the HTML.
 //
-// Two rules: what a person has typed is never lost, and what they are about to approve never changes
-// or moves under their hand.
+// Two rules: what a person has typed is never lost, and a call that they may be about to approve is
+// never exchanged for another version, or taken away, without their asking.
 
 const POLL_MS = 2500;
 const cards = document.getElementById("cards");
@@ -65,7 +65,7 @@ function freeze(card, fresh, ...words) {
   news.replaceChildren(...words, button);
   for (const other of card.querySelectorAll("form button, .actions button")) other.disabled = true;
   if (hadFocus) news.focus({ preventScroll: true });
-  card.dataset.heard = fresh.dataset.moves;
+  card.dataset.heard = fresh.dataset.state;
 }
 
 function dismiss(card) {
@@ -92,7 +92,7 @@ function forQueue(fresh) {
 }
 
 function update(card, fresh) {
-  if (fresh.dataset.moves === (card.dataset.heard ?? card.dataset.moves)) return;
+  if (fresh.dataset.state === (card.dataset.heard ?? card.dataset.state)) return;
   const isSame = ["status", "version"].every((name) => fresh.dataset[name] === card.dataset[name]);
   const wasOpen = ["pending", "unknown"].includes(card.dataset.status);
   const isBusy = cards.dataset.queue || card.querySelector("[data-typed]") || fresh.dataset.status === "pending";
