@@ -9,7 +9,14 @@ import click
 from toolrail import ToolContext
 from toolrail._cli.callers import _read_state
 from toolrail._cli.exits import Mistake
-from toolrail._cli.targets import TARGET_HELP, load_executor, store_option, target_options
+from toolrail._cli.targets import (
+    TARGET_HELP,
+    import_tools,
+    is_executor,
+    load_executor,
+    store_option,
+    target_options,
+)
 
 _OPERATOR = "console operator"
 
@@ -49,14 +56,16 @@ def console(
     """Serve the web console on loopback, and print a link that signs you in."""
     from toolrail.console import ALL_TENANTS, Person, run_console
 
-    executor = load_executor(target, include, store)
-    if executor.store is None:
-        raise Mistake(f"The console shows what is in a store, and {target} has none. Pass --store URL.")
     if tenant is not None and all_tenants:
         raise Mistake("Pass --tenant or --all-tenants, not both.")
-    if tenant is None and not all_tenants and callable(executor.tenant):
+    found = import_tools(target)
+    has_tenants = is_executor(found) and callable(found.tenant)
+    if has_tenants and tenant is None and not all_tenants:
         raise Mistake(f"{target} serves several tenants. Pass --tenant NAME or --all-tenants.")
-    if isinstance(executor.tenant, str) and (all_tenants or tenant not in (None, executor.tenant)):
+    executor = load_executor(target, include, store, None if has_tenants else tenant)
+    if executor.store is None:
+        raise Mistake(f"The console shows what is in a store, and {target} has none. Pass --store URL.")
+    if all_tenants and isinstance(executor.tenant, str):
         raise Mistake(f"{target} serves only the tenant {executor.tenant!r}.")
     person = Person(
         user or getpass.getuser(), (*roles, _OPERATOR), tenant=ALL_TENANTS if tenant is None else tenant

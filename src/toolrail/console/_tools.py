@@ -6,7 +6,7 @@ from collections import Counter
 from dataclasses import dataclass
 from datetime import datetime, tzinfo
 
-from toolrail import Approvers, CallRecord, Executor, ToolSpec
+from toolrail import Approvers, Budget, CallRecord, Executor, ToolSpec
 from toolrail.console._text import duration
 
 SAMPLE = 1000
@@ -16,6 +16,7 @@ CHARTED = ("ok", "error", "denied", "unknown", "pending", "running")
 
 _MOST_COLUMNS = 36
 _STEPS = {60: "minute", 300: "5 minutes", 900: "15 minutes", 3600: "hour", 21600: "6 hours", 86400: "day"}
+_HOOKS = {"before": "check each call", "after": "check each result", "redact": "redact what the model reads"}
 _BOUNDS = (0.01, 0.1, 1, 10)
 _BANDS = ("Under 10 ms", "10 to 100 ms", "0.1 to 1 s", "1 to 10 s", "Over 10 s")
 
@@ -77,8 +78,8 @@ def policies_of(spec: ToolSpec, executor: Executor) -> dict[str, str]:
             else "Not asked for by the tool"
         )
     once = "Once for each value of its rule" if callable(policy.once) else "Once in a run for equal arguments"
-    guards = sum(guard.selects(spec) for guard in executor.guard_list)
-    budgets = sum(budget.selects(spec) for budget in executor.budget_list)
+    guards = [guard for guard in executor.guard_list if guard.selects(spec)]
+    checks = [words for hook, words in _HOOKS.items() if any(getattr(guard, hook) for guard in guards)]
     cap = executor.caps.get(policy.kind)
     said = {
         "Approval": approval,
@@ -89,8 +90,8 @@ def policies_of(spec: ToolSpec, executor: Executor) -> dict[str, str]:
         "Retries": policy.retries and f"Up to {policy.retries}",
         "Cache": policy.cache_ttl and f"Results are kept for {duration(policy.cache_ttl)}",
         "Cost": "Set by its rule" if callable(policy.cost) else policy.cost and f"{policy.cost:g} a call",
-        "Guards": guards,
-        "Budgets": budgets,
+        "Guards": ", ".join(checks).capitalize(),
+        "Budgets": "; ".join(_allowance(budget) for budget in executor.budget_list if budget.selects(spec)),
         "Cap": cap and f"{cap} calls of the kind {policy.kind} at once",
         "Runs": "On a remote worker"
         if policy.remote
@@ -98,3 +99,11 @@ def policies_of(spec: ToolSpec, executor: Executor) -> dict[str, str]:
         "Tags": ", ".join(sorted(policy.tags)),
     }
     return {name: str(text) for name, text in said.items() if text}
+
+
+def _allowance(budget: Budget) -> str:
+    limits = [f"{budget.calls:,} calls"] if budget.calls is not None else []
+    limits += [f"{budget.cost:,} in cost"] if budget.cost is not None else []
+    scopes = " and ".join(scope for scope in budget.per if scope != "all")
+    window = f" in any {duration(budget.window)}" if budget.window else ""
+    return " and ".join(limits) + (f" for each {scopes}" if scopes else " in all") + window

@@ -1,0 +1,82 @@
+import re
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import httpx
+import pytest
+
+ROOT = Path(__file__).parents[2]
+APP = """
+from toolrail import Approvers, Executor, Registry, ToolCall, ToolContext
+
+registry = Registry()
+
+@registry.tool(require_approval=Approvers(1, "finance"))
+def pay(amount: int): ...
+
+shared = Executor(registry, store="sqlite:///calls.db", tenant=lambda ctx: ctx.state["tenant"])
+single = shared.replace(tenant="acme")
+for tenant in "acme", "globex":
+    shared.call_sync(ToolCall("pay", {"amount": 1}), ToolContext(state={"tenant": tenant}))
+"""
+
+
+@pytest.fixture
+def folder(tmp_path):
+    (tmp_path / "app.py").write_text(APP)
+    return tmp_path
+
+
+@contextmanager
+def signed_in(*arguments, folder):
+    """A client that has followed the first link that the program prints."""
+    with subprocess.Popen(
+        [sys.executable, *arguments], cwd=folder, stdout=subprocess.PIPE, text=True
+    ) as process:
+        try:
+            link = next(
+                found for line in process.stdout if (found := re.search(r"(http\S+)/sign-in\S+", line))
+            )
+            with httpx.Client(base_url=link[1], follow_redirects=True, trust_env=False, timeout=60) as client:
+                assert link[1].startswith("http://127.0.0.1:")
+                assert client.get("/api/me").status_code == 401
+                assert "Inbox" in client.get(link[0]).text
+                yield client
+        finally:
+            process.terminate()
+
+
+def test_the_command_prints_a_link_that_signs_in(folder):
+    options = ["--port", "0", "--tenant", "acme", "--user", "ann", "--role", "finance"]
+    with signed_in("-m", "toolrail", "console", "app.py:shared", *options, folder=folder) as client:
+        [pending] = client.get("/api/approvals").json()["approvals"]
+        approved = client.post(f"/api/calls/{pending['id']}/approve", json={"version": 1}).json()
+        assert (approved["tenant"], approved["approved_by"]) == ("acme", ["ann"])
+        assert client.post("/api/tools/pay/try", json={"arguments": {}}).status_code == 403
+        assert client.post("/api/tools/pay/disable", json={}).json()["disabled_for"] == ["acme"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["app.py:registry"], "--store URL"),
+        (["app.py:shared"], "--tenant NAME or --all-tenants"),
+        (["app.py:single", "--all-tenants"], "only the tenant 'acme'"),
+    ],
+)
+def test_the_command_asks_for_what_it_needs(folder, arguments, words):
+    command = [sys.executable, "-m", "toolrail", "console", "--port", "0", *arguments]
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+    assert done.returncode == 2 and words in done.stderr
+
+
+def test_the_demo_runs_a_refund_once_it_is_approved(tmp_path):
+    with signed_in(ROOT / "examples" / "console_demo", folder=tmp_path) as client:
+        large, *_ = client.get("/api/approvals").json()["approvals"]
+        client.post(f"/api/calls/{large['id']}/approve", json={"version": large["version"]})
+        while (status := client.get(f"/api/calls/{large['id']}").json()["status"]) in ("pending", "running"):
+            time.sleep(0.1)
+        assert status == "ok"
