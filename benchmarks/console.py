@@ -89,7 +89,7 @@ def main(size: int, store: str) -> bool:
     threading.Thread(target=server.run, args=[[listener]], daemon=True).start()
     connection = HTTPConnection(*listener.getsockname())
 
-    print(f"{size:,} records; ms, the median of {ROUNDS} (and the first, which compiles templates)")
+    print(f"{size:,} records; ms, the median of {ROUNDS} (and the first)")
     print(f"{'':44}{'one tenant':>16}{'all tenants':>16}")
     slowest = 0.0
     for path in paths:

@@ -53,9 +53,9 @@ def refund_rule(args, ctx):
     return args["amount"] > 200 and NeedsApproval("Refunds over $200 need finance.", Approvers(1, "finance"))
 
 
-def refund_preview(order, amount, to, **_):
-    customer, item, total = fetch(order)
-    return f"Refund ${amount:,.2f} to {customer}'s {to} for the {item} (${total:,.2f})."
+def refund_preview(order, amount, to, **others):
+    customer, item, _ = fetch(order)
+    return f"Refund ${amount:,.2f} to {customer}'s {to} for the {item}."
 
 
 @registry.tool(require_approval=refund_rule, preview=refund_preview, unknown_on=ConnectionError)

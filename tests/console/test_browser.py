@@ -229,7 +229,7 @@ def test_another_site_can_neither_post_nor_frame(desk, visit):
     id = desk.call(amount=5)
     page = visit()
     other, console = page.context.new_page(), page.url
-    form = f'<form method=post action="{console}calls/{id}/approve"><button name=version value=1>Go</button></form>'
+    form = f"<form method=post action={console}calls/{id}/approve><button name=version value=1>Go</button>"
     with serving(HTMLResponse(f'<iframe src="{console}"></iframe>{form}')) as origin:
         other.goto(origin)
         assert other.frames[1].url != console

@@ -5,7 +5,7 @@ from html import unescape
 
 import pytest
 
-from toolrail import Guard, NeedsApproval, Registry, StoreError, ToolCall
+from toolrail import Guard, NeedsApproval, Registry, StoreError, ToolCall, code_mode
 from toolrail.testing import Clock
 
 HOSTILE = '<img src=x onerror="alert(1)">\u202e\ufe0f\U000e0041\x1b'
@@ -74,6 +74,15 @@ def test_the_inbox_shows_what_waits_behind_a_call(desk):
     assert "text: after" in page and "text: other" not in page
     [held] = desk.client("ann").get(f"/api/calls/{first.id}").json()["waiting_behind"]
     assert "It waits for another call" in desk.client("ann").get(f"/calls/{held}").text
+
+
+def test_the_program_that_made_a_call_waits_behind_it(desk):
+    programs = code_mode(desk.executor)
+    programs.call_sync(ToolCall("run_python", {"code": "pay(amount=1)"}), desk.ctx())
+    [approval] = desk.executor.approvals_sync()
+    page = desk.client("ann").get("/").text
+    assert f"/calls/{approval.parent}" in page and "The program that made this call" in page
+    assert "Paused for a call that it made" in desk.client("ann").get(f"/calls/{approval.parent}").text
 
 
 def test_an_edit_sends_only_what_changed_and_keeps_decimals_exact(desk):

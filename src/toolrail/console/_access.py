@@ -24,6 +24,7 @@ from toolrail import (
     ToolSpec,
 )
 from toolrail.console._auth import ALL_TENANTS, Person
+from toolrail.console._text import label_of
 from toolrail.extend import caller_of, iso_time, now, why_not_approver
 
 _TRIAL_RUN = "console/"
@@ -168,6 +169,10 @@ class Access:
         if name not in self.tools:
             raise Refusal(404, "There is no such tool.")
         return self.tools[name]
+
+    def name_of(self, tool: str) -> str:
+        """In words, unless the model may have made the name up."""
+        return label_of(tool, {} if tool in self.executor.registry.specs else None)
 
     def switched_off(self) -> dict[str, list[str | None]]:
         """The tenants for which each tool is off. None stands for all of them."""

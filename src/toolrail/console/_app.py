@@ -20,7 +20,7 @@ from toolrail.console import _api, _pages
 from toolrail.console._access import Access, Options, Refusal
 from toolrail.console._auth import Auth, Person, TokenAuth
 from toolrail.console._protection import LOOPBACK, Protection
-from toolrail.console._rendering import render, url_for
+from toolrail.console._rendering import compile_templates, render, url_for
 from toolrail.console._requests import Handler, Visit, parse_form, read_body
 from toolrail.extend import logger
 
@@ -60,6 +60,7 @@ def console_app(
         raise ToolDefinitionError(
             "The executor reads the tenant from a context, so console_app(try_role=...) needs context=."
         )
+    compile_templates()
     options = Options(executor, title, login_url, switch_role, try_role, context)
     routes: list[BaseRoute] = [Mount("/static", StaticFiles(packages=[("toolrail.console", "static")]))]
     for route, handler in (_pages.ROUTES | _api.ROUTES).items():

@@ -28,13 +28,13 @@ class Card:
 
     approval: Approval
     record: CallRecord
-    schema: dict[str, Any] | None
-    description: str
+    schema: dict[str, Any]
+    """Empty if this process does not have the tool."""
     behind: list[CallRecord]
 
     @property
     def fields(self) -> list[Field]:
-        return fields_of(self.schema or {}, self.approval.arguments)
+        return fields_of(self.schema, self.approval.arguments)
 
     def entries(self, action: str) -> list[LogEntry]:
         return [entry for entry in self.record.log if entry.action == action]
@@ -44,11 +44,9 @@ def _cards(access: Access, approvals: list[Approval]) -> list[Card]:
     behind = access.waiting_behind([approval for approval in approvals if approval.status == "pending"])
     cards = []
     for approval in approvals:
-        spec = access.tools.get(approval.tool)
-        schema, description = (spec.json_schema(), spec.description) if spec else (None, "")
-        cards.append(
-            Card(approval, access.record(approval.id), schema, description, behind.get(approval.id, []))
-        )
+        spec = access.executor.registry.specs.get(approval.tool)
+        schema = spec.json_schema() if spec else {}
+        cards.append(Card(approval, access.record(approval.id), schema, behind.get(approval.id, [])))
     return cards
 
 

@@ -40,6 +40,12 @@ def render(
     return HTMLResponse(html, status)
 
 
+def compile_templates() -> None:
+    """Or else the first person to open each page would wait for it."""
+    for name in _environment.list_templates():
+        _environment.get_template(name)
+
+
 def _spelt_out(value: Any) -> Any:
     return value if isinstance(value, Markup) else escaped(str(value))
 
