@@ -11,7 +11,15 @@ from toolrail._core.caller import Caller, Tenant, caller_of, context_entries, wh
 from toolrail._core.catalog import Catalog
 from toolrail._core.digests import Canonical, digest
 from toolrail._core.failures import ResultLost, logger
-from toolrail._core.front import DerivedExecutor, Front, Pause, PreparedCall, idempotency_key_of, pause_of
+from toolrail._core.front import (
+    DerivedExecutor,
+    Front,
+    Pause,
+    PreparedCall,
+    idempotency_key_of,
+    pause_of,
+    stop_reply,
+)
 from toolrail._core.ledger.decisions import MASK
 from toolrail._core.ledger.decisions import _why_not as why_not_approver
 from toolrail._core.ledger.export import export_history, iso_time, record_as_json, whole_history
@@ -112,6 +120,7 @@ __all__ = [
     "reserve_stdin",
     "reserve_stdout",
     "run_blocking",
+    "stop_reply",
     "subschemas",
     "to_plain",
     "whole_history",

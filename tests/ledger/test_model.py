@@ -132,7 +132,7 @@ class Ledger(RuleBasedStateMachine):
             executor._ledger.writer.flush()
         if self.process.is_dead:
             executor._ledger.writer._late.clear()
-            for claims in (claim._alive, claim._unwritten):
+            for claims in (claim._alive, claim._lapsed, claim._unwritten):
                 claims -= {each for each in claims if each._ledger is executor._ledger}
             self.clock.advance(10)
             return None

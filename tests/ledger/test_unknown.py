@@ -159,8 +159,7 @@ def test_a_lapsed_lease_is_retaken(registry, sqlite_url, clock, release, ran, se
     [record] = executor.history_sync()
     if settled and record.status == "unknown":  # unless a heartbeat came just now
         executor.settle_sync(record.id, ran=False)
-    claim._beat()
-    assert executor.record_sync(record.id).status == "running"
+    eventually(lambda: executor.record_sync(record.id).status == "running")
     release.set()
     thread.join()
     assert (executor.record_sync(record.id).status, ran) == ("ok", [1])
@@ -261,3 +260,49 @@ def test_an_edited_call_blocks_both_what_was_sent_and_what_ran(replica, registry
     assert replica().resume(id, ann).status == "unknown"
     assert [replica().ask("pay", ann, invoice=7, cents=cents).status for cents in (90, -2)] == ["unknown"] * 2
     assert (ran, len(replica().approvals("unknown"))) == ([7], 1)
+
+
+@pytest.fixture
+def stalled(monkeypatch):
+    """No lease is renewed, as in a process that is frozen."""
+    monkeypatch.setattr(claim, "_renew", lambda ledger, claims: None)
+
+
+@pytest.mark.parametrize("meanwhile", ["nothing", "settled", "run by another"])
+async def test_a_call_that_lost_its_claim_while_it_waited_does_not_start(
+    registry, sqlite_url, clock, stalled, pay, ran, meanwhile
+):
+    registry.wrap(pay)
+    other, call = (
+        Executor(registry, store=sqlite_url, tenant="main"),
+        ToolCall("pay", {"invoice": 7}, key="k"),
+    )
+
+    async def stall(_, proceed):
+        clock.advance(10)
+        [lost] = await other.approvals("unknown")
+        if meanwhile != "nothing":
+            await other.settle(lost.id, ran=False)
+        if meanwhile == "run by another":
+            await other.call(call)
+        return await proceed()
+
+    first = await Executor(registry, store=sqlite_url, tenant="main", policies=[stall]).call(call)
+    assert (first.status == "ok", ran) == (meanwhile == "nothing", [] if meanwhile == "settled" else [7])
+    assert ((await other.call(call)).status, ran) == ("ok", [7])
+
+
+@pytest.mark.parametrize("is_taken", [False, True])
+async def test_a_late_result_takes_its_once_value_back(registry, sqlite_url, clock, stalled, ran, is_taken):
+    @registry.tool(once=lambda args, ctx: 7)
+    async def pay():
+        ran.append(1)
+        if len(ran) == 1:
+            clock.advance(10)
+            await executor.settle((await executor.approvals("unknown"))[0].id, ran=False)
+            if is_taken:
+                await executor.call(ToolCall("pay"), ToolContext("other"))
+
+    executor = Executor(registry, store=sqlite_url, tenant="main")
+    assert (await executor.call(ToolCall("pay"))).status == "ok"
+    assert ((await executor.call(ToolCall("pay"))).reused, len(ran)) == (True, 1 + is_taken)

@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 from tests.conftest import Driven
+from tests.probes import anthropic_reply
 from tests.providers.dialects import DIALECTS, calls
 from tests.sandbox.bank import ANN, bank, log
 from toolrail import (
@@ -415,3 +416,14 @@ def test_trust_holds_inside_a_program_and_across_its_pause(sqlite_url):
     assert '"eve" in to' in coder.approval(paused.approval_id).why
     result, asked = approve_all(lambda: coder, paused)
     assert (result.output, asked) == ({"result": ["sent", "sent"]}, [{"to": "eve"}])
+
+
+def test_a_denial_inside_a_program_stops_the_later_calls_of_its_reply(sqlite_url):
+    registry, ran = Registry(), []
+    registry.wrap(lambda: ran.append("refund"), name="refund", require_approval=True)
+    registry.wrap(lambda: ran.append("mail"), name="mail")
+    coding = code_mode(Executor(registry, store=sqlite_url, tenant="main"))
+    reply = anthropic_reply(("run_python", {"code": "refund()"}), ("run_python", {"code": "mail()"}))
+    turn = coding.answer_sync("anthropic", reply, ANN)
+    coding.deny_sync(turn.pending[0].approval_id)
+    assert (coding.resume_turn_sync(turn, ANN).results[1].status, ran) == ("denied", [])

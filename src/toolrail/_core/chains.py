@@ -91,6 +91,10 @@ class Chains:
     def _execution(self, spec: ToolSpec, in_run: bool, gated: bool) -> Handler:
         policy = spec.policy
         handler = self._attempt(spec)
+        if gated and self._recorder.may_wait:
+            from toolrail._core.steps.claiming import while_claimed
+
+            handler = while_claimed(handler)
         if policy.retries:
             handler = retrying(policy, handler)
         if policy.once or self._settings.policies:

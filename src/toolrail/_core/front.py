@@ -213,5 +213,10 @@ def pause_of(call: Invocation) -> Pause | None:
     )
 
 
+def stop_reply(call: Invocation) -> None:
+    """For a tool that made a call which was not approved: stop the calls after it, as that would."""
+    call._state.not_approved = True
+
+
 def idempotency_key_of(call: Invocation) -> str:
     return call._state.id

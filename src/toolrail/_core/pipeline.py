@@ -95,7 +95,7 @@ class Pipeline:
             if call.record is None and (self._recorder.records_all or request.key is not None):
                 await self._recorder.record_answer(call, result)
             if result.error is not None and result.status != "pending" and not call.started:
-                call.not_approved = self._lacks_approval(call, result.error)
+                call.not_approved |= self._lacks_approval(call, result.error)
             if call.notice and call.for_model:
                 result = replace(result, text=f"{call.notice} {result.text}", notice=call.notice)
         if repairs:

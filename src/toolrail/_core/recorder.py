@@ -9,7 +9,7 @@ from toolrail._core.identity import binding_of, identity_of, match_of, sent_dige
 from toolrail._core.ledger.claim import Claim
 from toolrail._core.ledger.ledger import NEW_EPOCH, Change, Ledger
 from toolrail._core.ledger.outcomes import pack_error, pack_result
-from toolrail._core.ledger.record import CLOSED, MOVES, Record
+from toolrail._core.ledger.record import CLOSED, MOVES, WAITING, Record
 from toolrail._core.settings import Settings
 from toolrail._core.state import CallState, new_id
 from toolrail._core.steps.attempt import late_result
@@ -174,21 +174,25 @@ class Recorder:
     def _ended(self, call: CallState, ending: Ending, is_late: bool) -> Change:
         if isinstance(ending, ToolPaused) and call.started:
             return _paused(ending)
-        assert call.claim is not None
-        seconds = clock.now() - call.claim.record.changed_at if call.started and not is_late else None
-        fields = self.outcome_fields(call, ending, keep=is_late or call.claim.record.was_asked)
+        claim = call.claim
+        assert claim is not None
+        seconds = clock.now() - claim.record.changed_at if call.started and not is_late else None
+        fields = self.outcome_fields(call, ending, keep=is_late or claim.record.was_asked)
         may_be_back = call.is_keyed and not isinstance(ending, CallError | ToolResult)
         had_effect = call.effect == "succeeded" or isinstance(ending, ResultLost)
 
         def ended(record: Record) -> Record | None:
             is_refused = not call.started and not isinstance(ending, ToolResult)
+            if is_refused and record.state in WAITING:  # a person has settled it meanwhile
+                return None
             if is_refused and (may_be_back or self.stays_usable(record)):
                 return _released(record)
             if record.state in CLOSED and (not call.started or record.log[-1][1] == "finished"):
                 return None
             # A late outcome keeps `match`, so that whoever was told "unknown" and asks again hears it.
-            match, once = record.match if is_late else None, record.once if had_effect else None
+            match, once = record.match if is_late else None, claim.once if had_effect else None
             late: dict[str, Any] = {"was_unknown": is_late or None, "match": match, "once": once}
+            late["stops_reply"] = call.not_approved or None
             return record.moved("finished", "done", seconds=seconds, **late, **fields)
 
         return ended

@@ -6,7 +6,6 @@ from functools import partial
 from typing import Any, Self, Unpack, get_args
 
 from toolrail import Approver, Approvers, Budget, Executor, GuardLike
-from toolrail.extend import Tenant
 from toolrail._data.context import ToolContext
 from toolrail._data.errors import ToolDefinitionError
 from toolrail._function_tool import ways
@@ -22,6 +21,7 @@ from toolrail._tools.function_type import FunctionType, detect_function_type
 from toolrail._tools.options import ToolOptions
 from toolrail._tools.registry import Registry
 from toolrail._tools.spec import ToolSpec
+from toolrail.extend import Tenant
 from toolrail.stores import Store
 from toolrail.training._component import Component, component_behind, data_of
 from toolrail.training._copying import Memo, copy_texts, rebound

@@ -4,7 +4,6 @@ from collections.abc import AsyncIterator, Callable, Coroutine, Mapping
 from typing import Any, Literal
 
 from toolrail import Executor
-from toolrail.extend import Front
 from toolrail._data.calls import ToolCall, ToolResult
 from toolrail._data.context import ToolContext
 from toolrail._data.errors import CallError
@@ -14,6 +13,7 @@ from toolrail._function_tool.views import Function
 from toolrail._runtime.blocking import BLOCKING, run_blocking
 from toolrail._runtime.runtime import Runtime
 from toolrail._tools.function_type import FunctionType
+from toolrail.extend import Front
 
 Via = Literal["call", "eval", "sandbox"]
 Request = FunctionExpression | ToolCall

@@ -78,6 +78,9 @@ class Calls:
         """The ids of the results whose arguments a guard or an approver changed."""
         return {id(result) for call, result in list(self._made.items()) if call.was_revised}
 
+    def any_not_approved(self) -> bool:
+        return any(call.not_approved for call in list(self._made))
+
     def waits_for_approver(self) -> bool:
         return any(call.asking for call in list(self._made))
 

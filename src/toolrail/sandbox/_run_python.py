@@ -11,7 +11,6 @@ from toolrail import (
     CallError,
     Executor,
     Invocation,
-    Runtime,
     StoreError,
     ToolContext,
     ToolError,
@@ -25,6 +24,7 @@ from toolrail.extend import (
     on_store,
     pause_of,
     run_blocking,
+    stop_reply,
     to_plain,
 )
 from toolrail.sandbox._checkpoint import Checkpoints
@@ -39,8 +39,7 @@ Code = Annotated[str, Field(description="The program.")]
 
 
 class _Start(NamedTuple):
-    ctx: ToolContext[Any]
-    runtime: Runtime
+    call: Invocation
     state: ProgramState | None
     record_id: str | None
     """Set if the program can pause."""
@@ -65,7 +64,7 @@ class RunPython:
                 call.runtime, self._front.store, self._checkpoints.open, pause.checkpoint, subject
             )
         record_id = idempotency_key_of(call) if self._front.may_wait else None
-        token = _start.set(_Start(call.ctx, call.runtime, state, record_id))
+        token = _start.set(_Start(call, state, record_id))
         try:
             return await proceed()
         finally:
@@ -82,7 +81,7 @@ class RunPython:
             if start is None:
                 raise RuntimeError("This tool runs only in the executor that code_mode() gave.")
             work = self._run(code, start)
-            return run_blocking(work) if start.runtime.blocks else work
+            return run_blocking(work) if start.call.runtime.blocks else work
 
         def run_python_in_context(code: Code, tools: Any, ctx: ToolContext) -> Any:
             return run_python(code, tools)
@@ -93,12 +92,15 @@ class RunPython:
 
     async def _run(self, code: str, start: _Start) -> dict[str, Any]:
         def stubs() -> str:
-            return write_stubs(shown_tools(self._executor, start.ctx, everything=True))
+            return write_stubs(shown_tools(self._executor, ctx, everything=True))
 
-        ctx, runtime, state, record_id = start
+        call, state, record_id = start
+        ctx, runtime = call.ctx, call.runtime
         program = Program(code, self._executor, ctx, self._limits, runtime, state, record_id, stubs)
         result = await program.run({})
         program.state.history += history_of(result.calls, program.calls.revised())
+        if program.calls.any_not_approved():
+            stop_reply(call)
         if isinstance(result.error, ApprovalPending):
             result.error = await on_store(runtime, self._front.store, self._pause, code, ctx, program.state)
             if isinstance(result.error, ToolPaused):

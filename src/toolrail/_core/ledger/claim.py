@@ -32,10 +32,13 @@ from toolrail.stores import CallWrite
 logger = logging.getLogger("toolrail")
 
 _heartbeat = Heartbeat(LEASE_SECONDS / 4)
+_repairs = Heartbeat(LEASE_SECONDS / 8)
+"""A thread of its own, so that no renewal waits for a slow commit."""
 _alive: set["Claim"] = set()
+_lapsed: set["Claim"] = set()
 _unwritten: set["Claim"] = set()
-after_fork(_alive.clear)
-after_fork(_unwritten.clear)
+for _claims in _alive, _lapsed, _unwritten:
+    after_fork(_claims.clear)
 
 
 class Claim:
@@ -43,7 +46,10 @@ class Claim:
 
     def __init__(self, ledger: Ledger, running: Record) -> None:
         self.record = running.changed(holder=new_id(), due=clock.now() + LEASE_SECONDS)
-        self.match = running.match
+        self.match, self.once = running.match, running.once
+        self._safe_until = clock.now() + LEASE_SECONDS / 2
+        """Until then, nobody can have taken it for lost."""
+        self._has_begun = False
         self._ledger = ledger
         self._holder = self.record.holder
         self._state: State = "running"
@@ -119,6 +125,14 @@ class Claim:
         await runtime.wait(done)
         return bool(queued.result())
 
+    async def may_begin(self, runtime: Runtime) -> bool:
+        """Whether the tool may start now. After a long wait or a stall, the call may be another's."""
+        if clock.now() > self._safe_until:
+            await on_store(runtime, self._ledger.store, self._retake)
+        is_own = self.record.holder == self._holder and self.record.state == self._state
+        self._has_begun |= is_own
+        return is_own
+
     def _started(self) -> None:
         if not self.has_ended:
             _alive.add(self)
@@ -184,13 +198,26 @@ class Claim:
             logger.error("An outcome was not recorded. %s", error)
             _alive.discard(self)
 
-    def _retake(self, record: Record) -> Record | None:
+    def _retake(self) -> None:
+        """Blocks."""
+        now = clock.now()
+        with self._lock:
+            self._is_certain = False
+            self._apply(self._retaken)
+        self._safe_until = now + LEASE_SECONDS / 2
+
+    def _retaken(self, record: Record) -> Record | None:
         due = clock.now() + LEASE_SECONDS
         if self.has_ended or self._changes:
             return None
         if record.state == self._state:
             return record.changed(due=due)
-        return record.moved("retaken", self._state, due=due) if record.state in MOVES["retaken"][0] else None
+        if record.state == "running":  # the store has lost the write that made it unknown
+            return _interrupted(record)
+        # A person who found that it had not run was right, if it had not begun. It must stay that way.
+        if record.state not in MOVES["retaken"][0] or not (self._has_begun or record.state == "unknown"):
+            return None
+        return record.moved("retaken", self._state, due=due, once=self.once)
 
 
 def _interrupted(record: Record) -> Record | None:
@@ -201,32 +228,46 @@ def _interrupted(record: Record) -> Record | None:
 
 def _beat() -> None:
     by_ledger: defaultdict[Ledger, list[Claim]] = defaultdict(list)
-    for claim in _alive.copy() | _unwritten.copy():
+    for claim in _alive.copy():
         by_ledger[claim._ledger].append(claim)
     for ledger, claims in by_ledger.items():
         try:
-            _renew(ledger, [claim for claim in claims if claim in _alive])
-            for claim in claims:
-                if claim._changes:
-                    claim._write_changes()
+            _renew(ledger, claims)
         except StoreError as error:
             logger.warning("Running calls could not be recorded, and may read as unknown: %s", error)
-            for claim in claims:
-                if claim._ended_at is not None and monotonic() - claim._ended_at > RETRY_SECONDS:
-                    logger.error("The outcome of %r was not recorded.", claim.record)
-                    _unwritten.discard(claim)
+    if _lapsed or _unwritten:
+        _repairs.add(_repair)
     _heartbeat.discard(_beat)
     if _alive or _unwritten:
         _heartbeat.add(_beat)
 
 
+def _repair() -> None:
+    """Retake the leases that have lapsed, and make the writes that have failed."""
+    _repairs.discard(_repair)
+    errors: dict[Ledger, StoreError] = {}
+    for claim in _lapsed.copy() | _unwritten.copy():
+        try:
+            if claim._ledger not in errors and not claim._lock.locked():
+                claim._write_changes()
+                if claim in _lapsed:
+                    _lapsed.discard(claim)
+                    claim._retake()
+        except StoreError as error:
+            errors[claim._ledger] = error
+            logger.warning("The outcomes of some calls are not recorded yet: %s", error)
+        if claim._ledger in errors and claim._ended_at and monotonic() - claim._ended_at > RETRY_SECONDS:
+            logger.error("The outcome of %r was not recorded.", claim.record)
+            _unwritten.discard(claim)
+            _lapsed.discard(claim)
+
+
 def _renew(ledger: Ledger, claims: list[Claim]) -> None:
-    records = [claim.record for claim in claims]
-    held = [r for claim, r in zip(claims, records, strict=True) if r.holder == claim._holder and r.due]
-    versions = [(record.id, record.version) for record in held]
-    renewed = ledger.store.renew_calls(versions, clock.now() + LEASE_SECONDS) if held else []
-    lapsed = {record for record, is_renewed in zip(held, renewed, strict=True) if not is_renewed}
-    for claim, record in zip(claims, records, strict=True):
-        if record in lapsed:
-            with claim._lock:
-                claim._apply(claim._retake)
+    now, records = clock.now(), {claim: claim.record for claim in claims}
+    held = {claim: (r.id, r.version) for claim, r in records.items() if r.holder == claim._holder and r.due}
+    renewed = ledger.store.renew_calls(list(held.values()), now + LEASE_SECONDS) if held else []
+    for claim, is_renewed in zip(held, renewed, strict=True):
+        if is_renewed:
+            claim._safe_until = now + LEASE_SECONDS / 2
+        else:
+            _lapsed.add(claim)

@@ -100,6 +100,8 @@ class Ledger:
     def update(self, record: Record, change: Change, durable: bool = True) -> Record:
         """Gives the record as it now stands."""
         while (changed := change(record)) is not None:
+            if changed.once and not record.once and self.holder_of(changed.once):
+                changed = changed.changed(once=None)  # it was freed by mistake, and another call has it now
             if written := self._write(changed, durable=durable):
                 return written
             record = self._reread(record)

@@ -127,6 +127,8 @@ class Record:
     """The result or error, from before any guard. Kept only if someone can ask for it again."""
     seconds: float | None = None
     was_unknown: bool = False
+    stops_reply: bool = False
+    """Whether a call that it made was not approved."""
     repeat_of: str | None = None
 
     # Times

@@ -45,7 +45,7 @@ class Writer(ForkAware):
 
     def after_fork(self, in_child: bool) -> None:
         if in_child:  # what is queued is the parent's to write
-            self._committing = threading.Lock()
+            self._turn, self._is_committing = threading.Condition(threading.Lock()), False
             self._draining = threading.Lock()
             self._flushing = threading.Lock()
             self._queue: deque[QueuedWrite] = deque()
@@ -58,9 +58,7 @@ class Writer(ForkAware):
             return self._store.write_calls([write])[0]
         queued = QueuedWrite(write)
         self._queue.append(queued)
-        with self._committing:
-            if not queued.is_set:
-                self._commit()
+        self._commit_in_turn(queued)
         return bool(queued.result())
 
     def submit(self, queued: QueuedWrite) -> None:
@@ -76,14 +74,28 @@ class Writer(ForkAware):
 
     def _drain(self) -> None:
         while True:
-            with self._committing:
-                self._commit()
+            self._commit_in_turn(None)
             self._draining.release()
             if not (self._queue and self._draining.acquire(blocking=False)):
                 return
 
+    def _commit_in_turn(self, own: QueuedWrite | None) -> None:
+        """Not a plain lock: a thread whose write another has made must not wait out later commits too."""
+        with self._turn:
+            while self._is_committing and not (own and own.is_set):
+                self._turn.wait()
+            if own and own.is_set:
+                return
+            self._is_committing = True
+        try:
+            self._commit()
+        finally:
+            with self._turn:
+                self._is_committing = False
+                self._turn.notify_all()
+
     def _commit(self) -> None:
-        """Whoever holds the lock commits for all who have queued by then."""
+        """For all who have queued by now."""
         batch = [self._queue.popleft() for _ in range(len(self._queue))]
         try:
             verdicts = self._store.write_calls([queued.write for queued in batch]) if batch else []

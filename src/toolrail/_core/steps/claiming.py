@@ -23,6 +23,17 @@ from toolrail._runtime.locks import EXCLUSIVE
 from toolrail._tools.spec import ToolSpec
 
 
+def while_claimed(attempt: Handler) -> Handler:
+    """A call may wait long between its claim and its start, as for a cap."""
+
+    async def step(call: CallState) -> ToolResult:
+        if call.claim is not None and not await call.claim.may_begin(call.runtime):
+            raise notices.may_have_run(call.claim.record)
+        return await attempt(call)
+
+    return step
+
+
 class Claiming:
     """For one tool. `run` gives None if another process came first, and the gate looks at the call again."""
 

@@ -56,7 +56,7 @@ class Repeats:
             call.tell(notices.REPEATED)
         if record.edits and record.seconds is not None:
             call.tell(notices.edited(record))
-        call.is_replay = True
+        call.is_replay, call.not_approved = True, record.stops_reply
         result = unpack_result(call, record.outcome)
         result.approval_id = record.id if record.was_asked else None
         return result
