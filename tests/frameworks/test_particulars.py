@@ -656,7 +656,7 @@ def test_callbacks_see_the_models_arguments_alone(desk):
     assert seen == [{"path": "a"}]
 
 
-@pytest.mark.parametrize("framework", [PydanticAI])
+@pytest.mark.parametrize("framework", [PydanticAI, LangChain, LangGraph])
 def test_a_denial_inside_a_program_is_recorded_and_stops_what_follows(framework, desk):
     codes = enumerate(["refund(invoice='A')", "delete(path='a')"])
     executor = Executor(desk.registry).pausable
