@@ -259,3 +259,9 @@ def test_every_page_fits_a_phone_and_labels_its_controls(desk, visit):
         controls = page.locator("input:not([type=hidden]), select, textarea")
         assert controls.evaluate_all("all => all.every(one => one.labels.length || one.ariaLabel)"), path
         assert page.locator("h1").count() == 1, path
+
+
+def test_times_follow_the_browsers_zone(visit):
+    page = visit(timezone_id="Europe/Berlin")
+    poll(page)
+    expect(page.locator("#zone")).to_have_text("Times are in Europe/Berlin.")
