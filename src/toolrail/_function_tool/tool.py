@@ -34,7 +34,7 @@ class FunctionTool(Component):
     """Describes a function to a model, and runs it through validation and the policies.
 
     It takes every option of `Registry.wrap`. `approver`, `guards`, `budget`, `store` and `tenant` set up
-    the tool's own `executor`. In a registry it keeps its options. One with its own guards or budget is refused there.
+    the tool's own `executor`. In a registry it keeps its options, but its own guards or budget are refused.
     """
 
     def __init__(  # type: ignore[misc]  # `require_approval` is also in the options, but has a position here
@@ -62,7 +62,7 @@ class FunctionTool(Component):
         self._declared = definition, chosen
         self.pre_execute_callback = pre_execute_callback
         self.component = component_behind(fn) if component is None else component
-        settings = {
+        settings: dict[str, Any] = {
             "approver": approver,
             "guards": guards,
             "budget": budget,

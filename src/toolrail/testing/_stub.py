@@ -19,7 +19,7 @@ def stub(
     returns: Any = None,
     raises: BaseException | None = None,
 ) -> Iterator[list[dict[str, Any]]]:
-    """Inside the block the tool calls `fn`, raises or returns, in this process, in every executor that has it.
+    """Inside the block the tool calls `fn`, raises or returns, in every executor of this process.
 
     Gives the list of its calls, each as the keywords that the real function would have been given.
     """
