@@ -3,6 +3,7 @@
     python scripts/dev.py demo                  the support desk example; needs no API key
     python scripts/dev.py console               the web console over a support desk; needs no API key
     python scripts/dev.py test [PYTEST ARGS]
+    python scripts/dev.py litellm               the tests through LiteLLM, which needs its own environment
     python scripts/dev.py lint                  ruff, mypy and import-linter
     python scripts/dev.py bench NAME [ARGS]     benchmarks/NAME.py
 
@@ -18,7 +19,8 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 LOWEST = os.environ.get("TOOLRAIL_LOWEST") == "1"
-ENVIRONMENT = ROOT / f".venv-{sys.version_info.major}.{sys.version_info.minor}{'-lowest' if LOWEST else ''}"
+VARIANT = "-litellm" if sys.argv[1:2] == ["litellm"] else "-lowest" if LOWEST else ""
+ENVIRONMENT = ROOT / f".venv-{sys.version_info.major}.{sys.version_info.minor}{VARIANT}"
 BIN = ENVIRONMENT / ("Scripts" if os.name == "nt" else "bin")
 
 
@@ -29,7 +31,7 @@ def run(program: str, *arguments: str) -> None:
 
 
 def install(*groups: str, extra: str = "") -> None:
-    """The package alone or with one extra, or else with every extra and these dependency groups."""
+    """The package, with these dependency groups. The tests get every extra."""
     project = (ROOT / "pyproject.toml").read_text(encoding="utf-8")
     stamp = ENVIRONMENT / "-".join(filter(None, ["installed", extra, *groups]))
     if stamp.exists() and stamp.read_text(encoding="utf-8") == project:
@@ -40,7 +42,9 @@ def install(*groups: str, extra: str = "") -> None:
     run("python", "-m", "pip", "install", "--quiet", "--disable-pip-version-check", "pip>=25.1")
     config = tomllib.loads(project)["project"]
     extras = {
-        name: lines for name, lines in config["optional-dependencies"].items() if groups or name == extra
+        name: lines
+        for name, lines in config["optional-dependencies"].items()
+        if "test" in groups or name == extra
     }
     wanted = [f".[{','.join(extras)}]" if extras else ".", *(f"--group={group}" for group in groups)]
     if LOWEST:
@@ -60,6 +64,9 @@ def main(command: str = "", *arguments: str) -> None:
     elif command == "test":
         install("test")
         run("pytest", "--numprocesses=auto", "--maxprocesses=4", *arguments)
+    elif command == "litellm":
+        install("litellm")
+        run("pytest", "tests/providers/test_litellm.py", *arguments)
     elif command == "lint":
         install("test", "lint")
         run("ruff", "check")

@@ -1,7 +1,8 @@
 """Turn any Python callable into an LLM tool, and run every call through one set of policies."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from toolrail._data.exports import export_lazily
 
 if TYPE_CHECKING:
     from toolrail._core.events import Event as Event
@@ -86,7 +87,6 @@ if TYPE_CHECKING:
     from toolrail.training import GradComponent as GradComponent
     from toolrail.training import Parameter as Parameter
 
-# Each name loads on first use, so a program pays only for the parts that it touches.
 _EXPORTS = {
     "_data.notification": "Notification Notify",
     "_webhooks": "SlackWebhook Webhook",
@@ -127,16 +127,4 @@ _EXPORTS = {
     "sandbox": "SandboxLimits SandboxResult code_mode sandbox_exec sandbox_exec_async",
     "_results.result_types": "register_result_type",
 }
-_MODULE_OF = {name: module for module, names in _EXPORTS.items() for name in names.split()}
-
-if not TYPE_CHECKING:  # hidden so that type checkers still report a misspelt name
-    __all__ = sorted(_MODULE_OF)
-
-    def __getattr__(name: str) -> Any:
-        if name not in _MODULE_OF:
-            raise AttributeError(f"module 'toolrail' has no attribute {name!r}")
-        value = globals()[name] = getattr(import_module(f"toolrail.{_MODULE_OF[name]}"), name)
-        return value
-
-    def __dir__() -> list[str]:
-        return __all__
+export_lazily(globals(), _EXPORTS)

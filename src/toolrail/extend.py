@@ -3,134 +3,115 @@
 A *front* turns some protocol into `ToolCall`s and decisions, through `Front`. A *store* subclasses `Store`.
 """
 
-from collections.abc import Callable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING
 
-from toolrail._arguments.json_input import Unreadable, find_rounded, read_json
-from toolrail._core.caller import Caller, Tenant, caller_of, context_entries, why_stateful
-from toolrail._core.catalog import Catalog
-from toolrail._core.digests import Canonical, digest
-from toolrail._core.failures import ResultLost, logger
-from toolrail._core.front import (
-    DerivedExecutor,
-    Front,
-    Pause,
-    PreparedCall,
-    idempotency_key_of,
-    pause_of,
-    stop_reply,
+from toolrail._data.exports import export_lazily
+
+if TYPE_CHECKING:
+    from toolrail._arguments.json_input import Unreadable as Unreadable
+    from toolrail._arguments.json_input import find_rounded as find_rounded
+    from toolrail._arguments.json_input import read_json as read_json
+    from toolrail._core.caller import Caller as Caller
+    from toolrail._core.caller import Tenant as Tenant
+    from toolrail._core.caller import caller_of as caller_of
+    from toolrail._core.caller import context_entries as context_entries
+    from toolrail._core.caller import why_stateful as why_stateful
+    from toolrail._core.catalog import Catalog as Catalog
+    from toolrail._core.digests import Canonical as Canonical
+    from toolrail._core.digests import digest as digest
+    from toolrail._core.failures import ResultLost as ResultLost
+    from toolrail._core.failures import logger as logger
+    from toolrail._core.front import DerivedExecutor as DerivedExecutor
+    from toolrail._core.front import Front as Front
+    from toolrail._core.front import Pause as Pause
+    from toolrail._core.front import PreparedCall as PreparedCall
+    from toolrail._core.front import idempotency_key_of as idempotency_key_of
+    from toolrail._core.front import pause_of as pause_of
+    from toolrail._core.front import stop_reply as stop_reply
+    from toolrail._core.ledger.decisions import MASK as MASK
+    from toolrail._core.ledger.decisions import why_not_approver as why_not_approver
+    from toolrail._core.ledger.export import export_history as export_history
+    from toolrail._core.ledger.export import iso_time as iso_time
+    from toolrail._core.ledger.export import record_as_json as record_as_json
+    from toolrail._core.ledger.export import whole_history as whole_history
+    from toolrail._core.ledger.format_1 import format_1_digest as format_1_digest
+    from toolrail._core.storage import on_store as on_store
+    from toolrail._core.terminal import describe as describe
+    from toolrail._core.terminal import escaped as escaped
+    from toolrail._core.terminal import is_visible as is_visible
+    from toolrail._core.terminal import printable as printable
+    from toolrail._data.context import hearing_progress as hearing_progress
+    from toolrail._data.errors import ToolPaused as ToolPaused
+    from toolrail._data.extras import needs_extra as needs_extra
+    from toolrail._results import MAX_ITEMS as MAX_ITEMS
+    from toolrail._results import NoJsonForm as NoJsonForm
+    from toolrail._results import Truncated as Truncated
+    from toolrail._results import clip as clip
+    from toolrail._results import render as render
+    from toolrail._results import to_plain as to_plain
+    from toolrail._runtime.blocking import BLOCKING as BLOCKING
+    from toolrail._runtime.blocking import run_blocking as run_blocking
+    from toolrail._runtime.clock import now as now
+    from toolrail._runtime.jobs import Signal as Signal
+    from toolrail._runtime.on_loop import ASYNC as ASYNC
+    from toolrail._runtime.runtime import Runtime as Runtime
+    from toolrail._runtime.standard_streams import discard_stdout as discard_stdout
+    from toolrail._runtime.standard_streams import reserve_stdin as reserve_stdin
+    from toolrail._runtime.standard_streams import reserve_stdout as reserve_stdout
+    from toolrail._schema.json_tree import subschemas as subschemas
+    from toolrail._schema.normalizing import checker_for as checker_for
+    from toolrail._tools.option_checks import near_name_hint as near_name_hint
+    from toolrail._tools.option_checks import one_or_many as one_or_many
+    from toolrail.providers import read_reply as read_reply
+    from toolrail.providers._base import SEARCH_TOOL as SEARCH_TOOL
+    from toolrail.providers._media import MEGABYTE as MEGABYTE
+    from toolrail.providers._media import PDF as PDF
+    from toolrail.providers._media import WEB_IMAGES as WEB_IMAGES
+    from toolrail.providers._media import MediaSorter as MediaSorter
+    from toolrail.providers._media import base64_of as base64_of
+    from toolrail.providers._media import data_url as data_url
+    from toolrail.providers._media import family as family
+    from toolrail.providers._media import file_name as file_name
+    from toolrail.providers._wire import close_arguments as close_arguments
+    from toolrail.stores import ANY as ANY
+    from toolrail.stores import CallQuery as CallQuery
+    from toolrail.stores import CallRow as CallRow
+    from toolrail.stores import CallWrite as CallWrite
+    from toolrail.stores import Charge as Charge
+    from toolrail.stores import Store as Store
+    from toolrail.stores import open_store as open_store
+
+export_lazily(
+    globals(),
+    {
+        "_arguments.json_input": "Unreadable find_rounded read_json",
+        "_core.caller": "Caller Tenant caller_of context_entries why_stateful",
+        "_core.catalog": "Catalog",
+        "_core.digests": "Canonical digest",
+        "_core.failures": "ResultLost logger",
+        "_core.front": "DerivedExecutor Front Pause PreparedCall idempotency_key_of pause_of stop_reply",
+        "_core.ledger.decisions": "MASK why_not_approver",
+        "_core.ledger.export": "export_history iso_time record_as_json whole_history",
+        "_core.ledger.format_1": "format_1_digest",
+        "_core.storage": "on_store",
+        "_core.terminal": "describe escaped is_visible printable",
+        "_data.context": "hearing_progress",
+        "_data.errors": "ToolPaused",
+        "_data.extras": "needs_extra",
+        "_results": "MAX_ITEMS NoJsonForm Truncated clip render to_plain",
+        "_runtime.blocking": "BLOCKING run_blocking",
+        "_runtime.clock": "now",
+        "_runtime.jobs": "Signal",
+        "_runtime.on_loop": "ASYNC",
+        "_runtime.runtime": "Runtime",
+        "_runtime.standard_streams": "discard_stdout reserve_stdin reserve_stdout",
+        "_schema.json_tree": "subschemas",
+        "_schema.normalizing": "checker_for",
+        "_tools.option_checks": "near_name_hint one_or_many",
+        "providers": "read_reply",
+        "providers._base": "SEARCH_TOOL",
+        "providers._media": "MEGABYTE PDF WEB_IMAGES MediaSorter base64_of data_url family file_name",
+        "providers._wire": "close_arguments",
+        "stores": "ANY CallQuery CallRow CallWrite Charge Store open_store",
+    },
 )
-from toolrail._core.ledger.decisions import MASK
-from toolrail._core.ledger.decisions import _why_not as why_not_approver
-from toolrail._core.ledger.export import export_history, iso_time, record_as_json, whole_history
-from toolrail._core.ledger.format_1 import _digest as format_1_digest
-from toolrail._core.storage import on_store
-from toolrail._core.terminal import describe, escaped, is_visible, printable
-from toolrail._data.context import hearing_progress
-from toolrail._data.errors import ToolPaused
-from toolrail._data.extras import needs_extra
-from toolrail._results import MAX_ITEMS, NoJsonForm, Truncated, clip, render, to_plain
-from toolrail._runtime.blocking import BLOCKING, run_blocking
-from toolrail._runtime.clock import now
-from toolrail._runtime.jobs import Signal
-from toolrail._runtime.on_loop import ASYNC
-from toolrail._runtime.runtime import Runtime
-from toolrail._runtime.standard_streams import discard_stdout, reserve_stdin, reserve_stdout
-from toolrail._schema.json_tree import subschemas
-from toolrail._tools.option_checks import near_name_hint, one_or_many
-from toolrail.providers import read_reply
-from toolrail.providers._base import SEARCH_TOOL
-from toolrail.providers._media import (
-    MEGABYTE,
-    PDF,
-    WEB_IMAGES,
-    MediaSorter,
-    base64_of,
-    data_url,
-    family,
-    file_name,
-)
-from toolrail.providers._wire import close_arguments
-from toolrail.stores import ANY, CallQuery, CallRow, CallWrite, Charge, Store, open_store
-
-__all__ = [
-    "ANY",
-    "ASYNC",
-    "BLOCKING",
-    "MASK",
-    "MAX_ITEMS",
-    "MEGABYTE",
-    "PDF",
-    "SEARCH_TOOL",
-    "WEB_IMAGES",
-    "CallQuery",
-    "CallRow",
-    "CallWrite",
-    "Caller",
-    "Canonical",
-    "Catalog",
-    "Charge",
-    "DerivedExecutor",
-    "Front",
-    "MediaSorter",
-    "NoJsonForm",
-    "Pause",
-    "PreparedCall",
-    "ResultLost",
-    "Runtime",
-    "Signal",
-    "Store",
-    "Tenant",
-    "ToolPaused",
-    "Truncated",
-    "Unreadable",
-    "base64_of",
-    "caller_of",
-    "checker_for",
-    "clip",
-    "close_arguments",
-    "context_entries",
-    "data_url",
-    "describe",
-    "digest",
-    "discard_stdout",
-    "escaped",
-    "export_history",
-    "family",
-    "file_name",
-    "find_rounded",
-    "format_1_digest",
-    "hearing_progress",
-    "idempotency_key_of",
-    "is_visible",
-    "iso_time",
-    "logger",
-    "near_name_hint",
-    "needs_extra",
-    "now",
-    "on_store",
-    "one_or_many",
-    "open_store",
-    "pause_of",
-    "printable",
-    "read_json",
-    "read_reply",
-    "record_as_json",
-    "render",
-    "reserve_stdin",
-    "reserve_stdout",
-    "run_blocking",
-    "stop_reply",
-    "subschemas",
-    "to_plain",
-    "whole_history",
-    "why_not_approver",
-    "why_stateful",
-]
-
-
-def checker_for(schema: Mapping[str, Any]) -> Callable[[Any], bool]:
-    """A test of whether JSON data is valid for a JSON Schema."""
-    from toolrail._schema import normalizing  # loads the validator
-
-    return normalizing.checker_for(schema)

@@ -36,7 +36,7 @@ def decided(
     if version not in (None, record.revision) and not (has_voted and not edits):
         raise ApprovalError(f"Approval {record.id} has changed since you saw it. Look at it again.")
     approvers = approvers_of(record)
-    if refusal := _why_not(approvers, record.user, *vote):
+    if refusal := why_not_approver(approvers, record.user, *vote):
         raise ApprovalError(f"Approval {record.id} cannot be approved: {refusal}.")
     if record.state != "pending":
         if edits or record.state in ("denied", "expired") or not is_satisfied(record, approvers):
@@ -44,7 +44,7 @@ def decided(
         return None
     if edits:
         record = _edited(record, edits, decision.by, check)
-        if _why_not(approvers_of(record), record.user, *vote):  # the edit needs other people
+        if why_not_approver(approvers_of(record), record.user, *vote):  # the edit needs other people
             return record
     elif has_voted:
         return None
@@ -59,7 +59,7 @@ def is_satisfied(record: Record, approvers: Approvers | None) -> bool:
 
 
 def valid_votes(record: Record, approvers: Approvers | None) -> list[Sequence[Any]]:
-    return [vote for vote in record.votes if not _why_not(approvers, record.user, *vote)]
+    return [vote for vote in record.votes if not why_not_approver(approvers, record.user, *vote)]
 
 
 def question_fields(question: NeedsApproval) -> dict[str, Any]:
@@ -98,7 +98,7 @@ def _denied(record: Record, decision: Decision) -> Record | None:
     )
 
 
-def _why_not(
+def why_not_approver(
     approvers: Approvers | None, user: str | None, by: str | None, roles: Sequence[str]
 ) -> str | None:
     if approvers is None:

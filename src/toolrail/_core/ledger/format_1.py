@@ -45,7 +45,7 @@ def is_bound_to(call: CallState, record: Record) -> bool:
     if not bound:  # an error in a turn, which the turn's other calls vouch for
         return True
     tenant = call.tenant(call.ctx) if callable(call.tenant) else call.tenant
-    hidden = _digest(
+    hidden = format_1_digest(
         call.ctx.user, tenant if bound["names_tenant"] else None, _constants(call), call.injected
     )
     context, names = _context(call), bound["context"].keys()
@@ -55,7 +55,7 @@ def is_bound_to(call: CallState, record: Record) -> bool:
         names &= context.keys()
     elif names - context.keys() or (tenant is None and call.spec.takes_context and context.keys() - names):
         return False
-    digests = {name: _digest(context[name]) for name in names}
+    digests = {name: format_1_digest(context[name]) for name in names}
     if hidden not in (None, bound["caller"]) or any(
         digest not in (None, bound["context"][name]) for name, digest in digests.items()
     ):
@@ -79,7 +79,7 @@ def _is_identified(
     """Whether what could be checked is enough. `entries` are the values of the context that were."""
     bound: Any = record.format_1
     if bound["names_tenant"]:  # one digest covers all injected values, so an object hides the data beside it
-        return hidden_checked or not any(map(_digest, call.injected.values()))
+        return hidden_checked or not any(map(format_1_digest, call.injected.values()))
     checked = [*entries, *(call.injected.values() if hidden_checked else ())]
     has_labels = bool(set(bound["labels"]).difference(_constants(call) if hidden_checked else ()))
     if has_labels and isinstance(call.tenant, str) and call.tenant != ONLY_TENANT:
@@ -106,7 +106,7 @@ def link_equal_calls(call: CallState, ledger: Ledger) -> None:
         ledger.migrated_tools = frozenset(json.loads(ledger.store.get(OPEN_TOOLS) or "[]"))
     if call.name not in ledger.migrated_tools:
         return
-    digests = {name: _digest(value, is_argument=True) or "" for name, value in call.arguments.items()}
+    digests = {name: format_1_digest(value, is_argument=True) or "" for name, value in call.arguments.items()}
     old_match = match_of(call.name, call.caller.user, call.caller.run_id, digests)
 
     def linked(record: Record) -> Record | None:
@@ -137,7 +137,7 @@ def _context(call: CallState) -> dict[str, Any]:
     )
 
 
-def _digest(*values: Any, is_argument: bool = False) -> str | None:
+def format_1_digest(*values: Any, is_argument: bool = False) -> str | None:
     """Format 1's digest. None unless the values are data."""
     if not Canonical(values).is_data:
         return None
