@@ -17,8 +17,8 @@ from toolrail._arguments.traits import KEEPS_DIGITS, Traits, declared_traits, ty
 from toolrail._data.core_nodes import is_record, nodes_in
 from toolrail._schema.adapters import adapter_for
 from toolrail._schema.properties import Property
-from toolrail._schema.type_forms import is_union, without_metadata
 from toolrail._schema.type_schemas import Schema
+from toolrail._signature.type_forms import is_union, without_metadata
 
 
 def typed_validator(

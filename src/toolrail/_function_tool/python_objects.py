@@ -5,7 +5,11 @@ import typing
 from typing import Annotated, Any, get_args, get_origin
 
 from toolrail._schema.narrowing import Narrower
-from toolrail._schema.type_forms import (
+from toolrail._schema.type_schemas import plain_schema
+from toolrail._signature.interface import EMPTY, Interface, Param
+from toolrail._signature.scopes import Scope
+from toolrail._signature.type_expressions import union_of
+from toolrail._signature.type_forms import (
     NO_FORM,
     alias_value,
     is_alias,
@@ -14,10 +18,6 @@ from toolrail._schema.type_forms import (
     label_of,
     without_metadata,
 )
-from toolrail._schema.type_schemas import plain_schema
-from toolrail._signature.interface import EMPTY, Interface, Parameter
-from toolrail._signature.scopes import Scope
-from toolrail._signature.type_expressions import union_of
 
 # Their classes hold or are JSON values, and an instance would carry those past validation.
 _MODULES_OF_DATA = ("builtins", "collections", "collections.abc", "numbers", "typing")
@@ -55,7 +55,7 @@ def widened(interface: Interface) -> Interface | None:
     return dataclasses.replace(interface, parameters=parameters)
 
 
-def _widened(parameter: Parameter, scope: Scope) -> Parameter:
+def _widened(parameter: Param, scope: Scope) -> Param:
     if (
         parameter.is_context
         or parameter.annotation is EMPTY

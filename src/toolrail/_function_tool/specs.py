@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 from toolrail._data.errors import ToolDefinitionError
 from toolrail._function_tool.python_objects import widened
 from toolrail._function_tool.views import FunctionDefinition
-from toolrail._signature.callables import name_of, read_callable
 from toolrail._tools.building import build_spec, spec_from, spec_in
+from toolrail._tools.callables import name_of, read_callable
 from toolrail._tools.option_checks import check_options, naming_errors
 from toolrail._tools.spec import ToolSpec
 from toolrail.training._component import Component, FunGradComponent, GradComponent

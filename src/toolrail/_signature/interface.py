@@ -40,9 +40,6 @@ class Param:
         return self.is_variadic or (self.default is not EMPTY and not is_field(self.default))
 
 
-Parameter = Param  # its former name
-
-
 @dataclass(slots=True)
 class Entry:
     text: str = ""

@@ -5,11 +5,11 @@ from typing import Any
 
 from toolrail._data.errors import ToolDefinitionError
 from toolrail._schema.normalizing import normalize_schema
-from toolrail._signature.callables import read_callable
-from toolrail._signature.declared import read_schema
 from toolrail._signature.docstrings import Docstring
-from toolrail._signature.interface import EMPTY, Interface, Kind, Parameter
+from toolrail._signature.interface import EMPTY, Interface, Kind, Param
 from toolrail._signature.scopes import Scope
+from toolrail._tools.callables import read_callable
+from toolrail._tools.declared import read_schema
 
 
 def read_raw_tool(
@@ -21,7 +21,7 @@ def read_raw_tool(
     try:
         interface = read_callable(fn, guesses=False)
     except ToolDefinitionError:  # it has no signature to compare with the schema
-        interface = Interface(fn, fn, fn, Scope(), Docstring(), kwargs=Parameter("kwargs", Kind.VAR_KEYWORD))
+        interface = Interface(fn, fn, fn, Scope(), Docstring(), kwargs=Param("kwargs", Kind.VAR_KEYWORD))
     own = {each.name: each for each in interface.parameters if not each.is_variadic}
     read_schema(interface, parameters)
     _fit_to_function(interface, own)
@@ -40,7 +40,7 @@ def _read_result_schema(interface: Interface, declared: Mapping[str, Any]) -> No
         interface.notes.append(f"its result schema is left out: {str(error).removesuffix('.')}")
 
 
-def _fit_to_function(interface: Interface, own: Mapping[str, Parameter]) -> None:
+def _fit_to_function(interface: Interface, own: Mapping[str, Param]) -> None:
     """Refuse a schema that allows calls which the function cannot take."""
     declared = {each.name: each for each in interface.parameters if each.name not in interface.bound}
     if interface.kwargs is None and (strays := [name for name in declared if name not in own]):
@@ -49,7 +49,7 @@ def _fit_to_function(interface: Interface, own: Mapping[str, Parameter]) -> None
         if written.kind is Kind.POSITIONAL_ONLY:
             raise ToolDefinitionError(f"the function must take {name!r} by keyword. Wrap it in a lambda.")
         if written.is_context:
-            declared[name] = Parameter(name, Kind.KEYWORD_ONLY, is_context=True)
+            declared[name] = Param(name, Kind.KEYWORD_ONLY, is_context=True)
         elif name not in declared:
             interface.undeclared[name] = written
         elif written.default is EMPTY and declared[name].default is not EMPTY:

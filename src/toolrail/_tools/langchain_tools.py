@@ -12,12 +12,12 @@ from pydantic import ValidationError, v1
 
 from toolrail._data.errors import ToolError
 from toolrail._schema.adapters import rich_schema
-from toolrail._signature.callables import read_callable
-from toolrail._signature.declared import read_schema
 from toolrail._signature.docstrings import Docstring, parse_docstring
 from toolrail._signature.interface import EMPTY, UNKNOWN, Interface, Kind, Param
 from toolrail._signature.markers import marker_in
 from toolrail._signature.scopes import Scope
+from toolrail._tools.callables import read_callable
+from toolrail._tools.declared import read_schema
 
 
 def read_langchain_tool(tool: BaseTool) -> Interface:

@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from toolrail._data.errors import ToolDefinitionError
-from toolrail._signature.callables import read_callable
 from toolrail._tools.building import spec_from
+from toolrail._tools.callables import read_callable
 from toolrail._tools.groups import GroupOptions
 from toolrail._tools.option_checks import naming_errors, near_name_hint
 from toolrail._tools.spec import ToolSpec

@@ -6,7 +6,7 @@ from typing import Any
 
 from toolrail._data.context import ToolContext
 from toolrail._data.errors import ToolDefinitionError
-from toolrail._signature.callables import read_callable
+from toolrail._tools.callables import read_callable
 from toolrail._tools.option_checks import near_name_hint
 
 

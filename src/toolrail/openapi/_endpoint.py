@@ -12,10 +12,10 @@ import httpx2
 from toolrail._data.context import ToolContext
 from toolrail._schema.credentials import CREDENTIAL_NAMES
 from toolrail._schema.type_schemas import Schema
-from toolrail._signature.declared import read_schema
 from toolrail._signature.docstrings import Docstring
 from toolrail._signature.interface import Interface, Kind, Param
 from toolrail._signature.scopes import Scope
+from toolrail._tools.declared import read_schema
 from toolrail._tools.grants import Grant
 from toolrail.openapi._credentials import Credentials, Requirements
 from toolrail.openapi._exchange import Exchange

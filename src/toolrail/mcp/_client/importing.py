@@ -7,11 +7,11 @@ from typing import Any
 from toolrail import Registry, ToolContext, ToolDefinitionError, ToolSpec
 from toolrail._data.http_outcomes import TransientError
 from toolrail._schema.json_tree import resolve_pointer
-from toolrail._signature.declared import read_schema
 from toolrail._signature.docstrings import Docstring
-from toolrail._signature.interface import Interface, Kind, Parameter
+from toolrail._signature.interface import Interface, Kind, Param
 from toolrail._signature.scopes import Scope
 from toolrail._tools.building import spec_from
+from toolrail._tools.declared import read_schema
 from toolrail._tools.groups import BY_PARAMETER, WITHHOLDING, GroupOptions, ImportedTools
 from toolrail._tools.legal_names import legal_name
 from toolrail._tools.option_checks import naming_errors, near_name_hint, one_or_many, overlay
@@ -117,11 +117,9 @@ class Import:
 
         interface = Interface(call_on_server, call_on_server, None, Scope(), Docstring())
         read_schema(interface, tool.schema)
-        interface.undeclared |= {
-            name: Parameter(name, Kind.KEYWORD_ONLY) for name in _names_in_parts(interface)
-        }
+        interface.undeclared |= {name: Param(name, Kind.KEYWORD_ONLY) for name in _names_in_parts(interface)}
         if self._takes_context:  # only if it must, since that narrows who may share a cached result
-            interface.parameters.append(Parameter(_CONTEXT, Kind.KEYWORD_ONLY, is_context=True))
+            interface.parameters.append(Param(_CONTEXT, Kind.KEYWORD_ONLY, is_context=True))
         return interface, endpoint
 
     def _build(self, interface: Interface, endpoint: Endpoint) -> ToolSpec:
@@ -143,7 +141,7 @@ class Import:
                 options.pop("timeout", None),
                 options.get("idempotent", False),
             )
-            interface.kwargs = Parameter("arguments", Kind.VAR_KEYWORD)
+            interface.kwargs = Param("arguments", Kind.VAR_KEYWORD)
             is_open = any(tool.schema.get(keyword, False) is not False for keyword in _ADMIT_MORE_NAMES)
             if is_open or options.get(
                 "open_kwargs"

@@ -8,7 +8,7 @@ from toolrail._schema.json_tree import copy_json, resolve_pointer
 from toolrail._schema.normalizing import normalize_schema
 from toolrail._schema.reshaping import ROOT_NAME, without_unused_definitions
 from toolrail._schema.type_schemas import Schema
-from toolrail._signature.interface import EMPTY, UNKNOWN, Interface, Kind, Parameter
+from toolrail._signature.interface import EMPTY, UNKNOWN, Interface, Kind, Param
 
 
 def read_schema(interface: Interface, declared: Mapping[str, Any]) -> None:
@@ -28,7 +28,7 @@ def read_schema(interface: Interface, declared: Mapping[str, Any]) -> None:
         properties.setdefault(name, {})
     interface.schema = schema
     interface.parameters = [
-        Parameter(name, Kind.KEYWORD_ONLY, default=EMPTY if name in required else _default_in(body))
+        Param(name, Kind.KEYWORD_ONLY, default=EMPTY if name in required else _default_in(body))
         for name, body in properties.items()
     ]
 

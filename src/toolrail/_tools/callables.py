@@ -44,7 +44,7 @@ def read_callable(fn: Any, guesses: bool = True) -> Interface:
     interface = Interface(fn, target, _owner_of(fn, inner), Scope(author), Docstring())
     declared = declaration_of(fn)
     if declared is not None and not isinstance(declared, inspect.Signature):
-        from toolrail._signature.declared import read_schema
+        from toolrail._tools.declared import read_schema
 
         read_schema(interface, declared)
         interface.doc.description = (interface.schema or {}).pop("description", "")
