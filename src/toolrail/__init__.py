@@ -14,10 +14,6 @@ if TYPE_CHECKING:
     from toolrail._core.ledger.views import Filters as Filters
     from toolrail._core.ledger.views import LogEntry as LogEntry
     from toolrail._core.ledger.views import RecordStatus as RecordStatus
-    from toolrail._core.loop import LoopOptions as LoopOptions
-    from toolrail._core.loop import LoopResult as LoopResult
-    from toolrail._core.loop import run_turns as run_turns
-    from toolrail._core.loop import run_turns_sync as run_turns_sync
     from toolrail._core.settings import Approver as Approver
     from toolrail._core.settings import GuardLike as GuardLike
     from toolrail._core.settings import ToolSearch as ToolSearch
@@ -25,6 +21,10 @@ if TYPE_CHECKING:
     from toolrail._core.steps.guards import Guard as Guard
     from toolrail._core.steps.policies import Policy as Policy
     from toolrail._core.terminal import ask_in_terminal as ask_in_terminal
+    from toolrail._core.turns.loop import LoopOptions as LoopOptions
+    from toolrail._core.turns.loop import LoopResult as LoopResult
+    from toolrail._core.turns.loop import run_turns as run_turns
+    from toolrail._core.turns.loop import run_turns_sync as run_turns_sync
     from toolrail._data.approvers import Approvers as Approvers
     from toolrail._data.approvers import Decision as Decision
     from toolrail._data.approvers import NeedsApproval as NeedsApproval
@@ -122,7 +122,7 @@ _EXPORTS = {
     "_core.invocation": "Invocation",
     "_runtime.on_loop": "is_running_in_event_loop",
     "_runtime.owner_thread": "OwnerThread",
-    "_core.loop": "LoopOptions LoopResult run_turns run_turns_sync",
+    "_core.turns.loop": "LoopOptions LoopResult run_turns run_turns_sync",
     "providers": "ReplyError",
     "sandbox": "SandboxLimits SandboxResult code_mode sandbox_exec sandbox_exec_async",
     "_results.result_types": "register_result_type",

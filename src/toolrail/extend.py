@@ -16,7 +16,6 @@ if TYPE_CHECKING:
     from toolrail._core.caller import caller_of as caller_of
     from toolrail._core.caller import context_entries as context_entries
     from toolrail._core.caller import why_stateful as why_stateful
-    from toolrail._core.catalog import Catalog as Catalog
     from toolrail._core.digests import Canonical as Canonical
     from toolrail._core.digests import digest as digest
     from toolrail._core.failures import ResultLost as ResultLost
@@ -40,6 +39,7 @@ if TYPE_CHECKING:
     from toolrail._core.terminal import escaped as escaped
     from toolrail._core.terminal import is_visible as is_visible
     from toolrail._core.terminal import printable as printable
+    from toolrail._core.turns.catalog import Catalog as Catalog
     from toolrail._data.context import hearing_progress as hearing_progress
     from toolrail._data.errors import ToolPaused as ToolPaused
     from toolrail._data.extras import needs_extra as needs_extra
@@ -86,7 +86,7 @@ export_lazily(
     {
         "_arguments.json_input": "Unreadable find_rounded read_json",
         "_core.caller": "Caller Tenant caller_of context_entries why_stateful",
-        "_core.catalog": "Catalog",
+        "_core.turns.catalog": "Catalog",
         "_core.digests": "Canonical digest",
         "_core.failures": "ResultLost logger",
         "_core.front": "DerivedExecutor Front Pause PreparedCall idempotency_key_of pause_of stop_reply",

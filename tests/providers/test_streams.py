@@ -12,7 +12,7 @@ from tests.providers.mutation import mutated
 from tests.providers.sdks import check_types
 from tests.providers.shop import refund, shop
 from toolrail import Executor, ReplyError
-from toolrail._core.streaming import collect
+from toolrail._core.turns.streaming import collect
 from toolrail._runtime.blocking import BLOCKING, run_blocking
 from toolrail.providers import get_provider
 

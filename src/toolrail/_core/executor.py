@@ -39,12 +39,12 @@ from toolrail.stores import MemoryStore, open_store
 
 if TYPE_CHECKING:
     # A plain call needs none of these, so each is loaded where it is first used.
-    from toolrail._core.batch import Batches
-    from toolrail._core.catalog import Catalog
     from toolrail._core.ledger.outbox import Outbox
     from toolrail._core.ledger.review import Review
-    from toolrail._core.paging import Pager
-    from toolrail._core.turns import Turns
+    from toolrail._core.turns.answering import Turns
+    from toolrail._core.turns.batch import Batches
+    from toolrail._core.turns.catalog import Catalog
+    from toolrail._core.turns.paging import Pager
     from toolrail.providers import Provider, ProviderName
 
 T = TypeVar("T")
@@ -87,13 +87,13 @@ class Executor(Settings):
     def _pager(self) -> "Pager | None":
         if not self.paging:
             return None
-        from toolrail._core.paging import Pager
+        from toolrail._core.turns.paging import Pager
 
         return Pager(self._ledger.store, self.tenant, self.max_result_chars)
 
     @cached_property
     def _catalog(self) -> "Catalog":
-        from toolrail._core.catalog import Catalog
+        from toolrail._core.turns.catalog import Catalog
 
         search = ToolSearch() if self.search is True else self.search or None
         extra = [self._pager.spec] if self._pager else []
@@ -101,14 +101,14 @@ class Executor(Settings):
 
     @cached_property
     def _batches(self) -> "Batches":
-        from toolrail._core.batch import Batches
+        from toolrail._core.turns.batch import Batches
 
         return Batches(self._pipeline, self.concurrency, self._recorder.may_wait)
 
     @cached_property
     def _turns(self) -> "Turns":
-        from toolrail._core.paused_turns import PausedTurns
-        from toolrail._core.turns import Turns
+        from toolrail._core.turns.answering import Turns
+        from toolrail._core.turns.paused import PausedTurns
 
         paused = PausedTurns(self, self._ledger, self._pipeline)
         return Turns(self._catalog, self._batches, paused, self._recorder.may_wait)

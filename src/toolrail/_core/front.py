@@ -5,13 +5,13 @@ from dataclasses import replace
 from typing import Any, NamedTuple, Protocol, cast
 
 from toolrail._core import resuming
-from toolrail._core.batch import Batches
 from toolrail._core.caller import Caller, caller_of
 from toolrail._core.executor import Executor
 from toolrail._core.invocation import Invocation
 from toolrail._core.ledger.views import Approval, CallRecord, approval_of
 from toolrail._core.state import CallState, key_id, new_id
 from toolrail._core.storage import on_store
+from toolrail._core.turns.batch import Batches
 from toolrail._data.approvers import Decision
 from toolrail._data.calls import ToolCall, ToolResult
 from toolrail._data.context import ToolContext

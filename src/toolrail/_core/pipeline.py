@@ -20,7 +20,7 @@ from toolrail._tools.spec import ToolSpec
 from toolrail._tools.tool_names import repair_name, suggest
 
 if TYPE_CHECKING:
-    from toolrail._core.paging import Pager
+    from toolrail._core.turns.paging import Pager
 
 LONGEST_NAME_SHOWN = 80
 

@@ -35,7 +35,7 @@ def build_raw_spec(
     result_schema: Mapping[str, Any] | None,
     options: Mapping[str, Any],
 ) -> ToolSpec:
-    from toolrail._signature.raw_tools import read_raw_tool
+    from toolrail._tools.raw_tools import read_raw_tool
 
     with naming_errors(options["name"]):
         return spec_from(read_raw_tool(fn, parameters, result_schema), check_options(options))

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
 
-from toolrail._core.streaming import one_way
-from toolrail._core.turns import Progress
+from toolrail._core.turns.answering import Progress
+from toolrail._core.turns.streaming import one_way
 from toolrail._data.calls import ToolResult, Turn
 from toolrail._data.context import ToolContext
 from toolrail._data.errors import ToolDefinitionError

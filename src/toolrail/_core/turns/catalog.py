@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any
 
 from toolrail._core.settings import ToolSearch
-from toolrail._core.tool_search import (
+from toolrail._core.turns.tool_search import (
     CALL_TOOL,
     Visibility,
     call_spec,

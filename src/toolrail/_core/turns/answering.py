@@ -6,13 +6,13 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from toolrail._core.batch import Batches
-from toolrail._core.catalog import Catalog
 from toolrail._core.digests import Canonical, digest
 from toolrail._core.failures import logger
-from toolrail._core.paused_turns import PausedTurns
 from toolrail._core.state import CallState, Handler, new_id
-from toolrail._core.streaming import collect
+from toolrail._core.turns.batch import Batches
+from toolrail._core.turns.catalog import Catalog
+from toolrail._core.turns.paused import PausedTurns
+from toolrail._core.turns.streaming import collect
 from toolrail._data.calls import ToolCall, ToolResult, Turn
 from toolrail._data.context import ToolContext
 from toolrail._data.errors import CallError, OutcomeUnknown, StoreError
