@@ -5,6 +5,7 @@ import threading
 from functools import partial
 
 import pytest
+from pydantic import BaseModel, SecretStr
 
 from tests.probes import anthropic_reply, at_once
 from toolrail import (
@@ -207,3 +208,22 @@ async def test_switching_off_stops_the_calls_that_wait_for_a_cap(registry, sqlit
     await executor.disable("pay")
     go.set()
     assert (sorted(result.status for result in await calls), len(paid)) == (["denied", "denied", "ok"], 1)
+
+
+class Login(BaseModel):
+    host: str
+    pin: SecretStr
+
+
+def test_the_next_approver_sees_all_of_an_edit_but_its_secrets(driven, registry, sqlite_url, ann):
+    @registry.tool(require_approval=Approvers(2))
+    def connect(login: Login): ...
+
+    executor = driven(registry, store=sqlite_url, tenant="main")
+    id = executor.ask("connect", ann, login={"host": "good", "pin": "1"}).approval_id
+    edited = executor.approve(id, {"login": {"host": "evil", "pin": "2"}}, by="sue")
+    assert edited.arguments == {"login": {"host": "evil", "pin": "**********"}}
+    assert executor.record(id).log[1].details["after"] == edited.arguments
+    with pytest.raises(ApprovalError, match="has changed"):
+        executor.deny(id, version=1)
+    assert executor.deny(id, version=2).status == "denied"

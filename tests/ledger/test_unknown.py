@@ -306,3 +306,10 @@ async def test_a_late_result_takes_its_once_value_back(registry, sqlite_url, clo
     executor = Executor(registry, store=sqlite_url, tenant="main")
     assert (await executor.call(ToolCall("pay"))).status == "ok"
     assert ((await executor.call(ToolCall("pay"))).reused, len(ran)) == (True, 1 + is_taken)
+
+
+def test_its_run_hears_of_it_however_late_it_asks(clock, replica, registry, pay, ann, ran):
+    registry.wrap(pay)
+    replica().settle(replica().ask("pay", ann, invoice=7, cents=-2).approval_id, ran=True)
+    clock.advance(3 * 86_400)
+    assert (replica().ask("pay", ann, invoice=7, cents=-2).reused, ran) == (True, [7])

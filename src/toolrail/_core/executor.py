@@ -362,12 +362,16 @@ class Executor(Settings):
     ) -> Approval:
         return self._review.decide(id, Decision(True, None, arguments, as_name(by, "by="), roles), version)
 
-    async def deny(self, id: str, reason: str | None = None, by: str | None = None) -> Approval:
+    async def deny(
+        self, id: str, reason: str | None = None, by: str | None = None, version: int | None = None
+    ) -> Approval:
         """Refuse a call that has not run yet. The model reads `reason`."""
-        return await self._on_store(self.deny_sync, id, reason, by)
+        return await self._on_store(self.deny_sync, id, reason, by, version)
 
-    def deny_sync(self, id: str, reason: str | None = None, by: str | None = None) -> Approval:
-        return self._review.decide(id, Decision(False, reason, None, as_name(by, "by=")))
+    def deny_sync(
+        self, id: str, reason: str | None = None, by: str | None = None, version: int | None = None
+    ) -> Approval:
+        return self._review.decide(id, Decision(False, reason, None, as_name(by, "by=")), version)
 
     async def settle(self, id: str, *, ran: bool, output: Any = None, by: str | None = None) -> Approval:
         """Say whether an "unknown" call took effect. If it did not, it can be resumed or made again."""

@@ -178,8 +178,12 @@ class Front:
         decision: Decision,
         version: int | None,
     ) -> Approval:
-        """Record a decision that came with the caller's own conversation, on the `version` that it showed."""
+        """Record a decision that came with the caller's own conversation, on the `version` that it showed.
+
+        A no counts for any version, since that person cannot be asked again.
+        """
         await self.approval(runtime, approval_id, ctx)
+        version = version if decision.approved else None
         return await on_store(
             runtime, self.store, self.executor._review.decide, approval_id, decision, version
         )

@@ -29,12 +29,14 @@ def decided(
     if not record.was_asked:
         raise ApprovalError(f"The call {record.id} of {record.tool} needs no approval.")
     if not decision.approved:
+        if version not in (None, record.revision) and record.state != "denied":
+            raise _changed(record)
         return _denied(record, decision)
     vote: list[Any] = [decision.by, list(as_roles(decision.roles))]
     edits = _changes(record, decision.arguments or {})
     has_voted = any(_same_person(name, decision.by) for name, _ in record.votes)
     if version not in (None, record.revision) and not (has_voted and not edits):
-        raise ApprovalError(f"Approval {record.id} has changed since you saw it. Look at it again.")
+        raise _changed(record)
     approvers = approvers_of(record)
     if refusal := why_not_approver(approvers, record.user, *vote):
         raise ApprovalError(f"Approval {record.id} cannot be approved: {refusal}.")
@@ -85,6 +87,19 @@ def settled(record: Record, ran: bool, output: Any, by: str | None) -> Record:
     return record.moved(
         "settled", state, by, {"ran": False}, expires=expires, epoch=NEW_EPOCH, was_unknown=None
     )
+
+
+def shown_as(record: Record, validated: Mapping[str, Any]) -> Record:
+    """A record that was just edited, with the edits as validated. Only the secrets in them stay masked."""
+    edits = {name: validated.get(name, value) for name, value in (record.edits or {}).items()}
+    *earlier, (at, action, by, details) = record.log
+    details = {**details, "after": {name: edits[name] for name in details["after"]}}
+    log = [*earlier, [at, action, by, details]]
+    return record.changed(arguments={**record.arguments, **edits}, edits=edits, log=log)
+
+
+def _changed(record: Record) -> ApprovalError:
+    return ApprovalError(f"Approval {record.id} has changed since you saw it. Look at it again.")
 
 
 def _denied(record: Record, decision: Decision) -> Record | None:

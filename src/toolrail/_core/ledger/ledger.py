@@ -198,6 +198,8 @@ def _overtaken(record: Record, epoch: str) -> Record | None:
 def _unblocked(record: Record) -> Record | None:
     """Stop an old record from standing in the way of equal calls."""
     age = clock.now() - record.changed_at
+    if record.was_unknown and record.run_id is not None:  # its run has yet to hear what became of it
+        return None
     if record.state in CLOSED:
         is_stale = age > (record.ttl if record.run_id else UNKNOWN_SECONDS_WITHOUT_RUN)
     else:

@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 
 from pydantic import BaseModel
 
-from toolrail._core.ledger.decisions import MASK, question_fields
+from toolrail._core.ledger.decisions import MASK, question_fields, shown_as
 from toolrail._core.ledger.record import Record
 from toolrail._core.recorder import shown_arguments, stored_request
 from toolrail._core.resuming import request_of
@@ -46,6 +46,7 @@ def check_edits(spec: ToolSpec | None, record: Record, edits: Mapping[str, Any])
         apply_edits(call, edits)
     except InvalidArguments as error:
         raise ApprovalError(str(error)) from None
+    record = shown_as(record, shown_arguments(call))
     with suppress(Exception):  # they need the caller's context, so they wait for the resume
         if question := run_blocking(evaluate_rule(call)):
             record = record.changed(approvers=question_fields(question)["approvers"])
