@@ -11,7 +11,8 @@ from soak_shop import CALLS_A_RUN, CAP, LARGE, Journal
 from toolrail import CallRecord
 
 SLOT_SECONDS = 6
-HAVE_NO_EFFECT = ("look_up", "quote", "run_python")
+IDEMPOTENT = ("look_up", "quote")
+HAVE_NO_EFFECT = (*IDEMPOTENT, "run_python")
 
 
 def actions(record: CallRecord) -> list[str]:
@@ -19,8 +20,9 @@ def actions(record: CallRecord) -> list[str]:
 
 
 def is_open(record: CallRecord) -> bool:
-    """A call that was refused as the repeat of an unknown one keeps that status, but has ended."""
-    return record.status in ("running", "unknown") and actions(record)[-1] != "answered"
+    """Nobody settles an idempotent call, or one that was refused as the repeat of an unknown one."""
+    needs_settling = record.tool not in IDEMPOTENT and actions(record)[-1] != "answered"
+    return record.status == "running" or (record.status == "unknown" and needs_settling)
 
 
 class Evidence:
@@ -151,6 +153,6 @@ def _notifications_due(record: CallRecord) -> Counter[str]:
     if log["asked"]:
         due.update(pending=log["asked"] + log["edited"], denied=log["denied"], expired=log["expired"])
         due["approved"] = int(log["started"] > 0)
-    if record.tool not in ("look_up", "quote"):
+    if record.tool not in IDEMPOTENT:
         due["unknown"] = max(log["settled"], int(log["lost"] + log["interrupted"] > 0))
     return due

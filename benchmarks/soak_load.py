@@ -27,6 +27,7 @@ from toolrail import ApprovalError, StoreError, ToolCall, ToolContext, code_mode
 WORKERS = 3
 SYNC_CALLERS = 24
 REDELIVERY_SECONDS = 12
+MOST_DELIVERIES = 100
 TRIES = 6
 REPEATABLE = ("keyed", "cancelled", "once", "once_in_run", "approval", "turn", "program", "budget", "cap")
 KINDS = (*REPEATABLE, "plain", "plain_approval", "timeout", "reads")
@@ -236,22 +237,28 @@ class Delivery:
 
 
 async def work(service: Service, number: int) -> None:
-    """Do this worker's share of the jobs, from now on. What came due while it was dead is skipped."""
+    """Do this worker's share of the jobs. It skips those that come due while it is dead, frozen or full."""
     plan, running = service.plan, set()
     asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(SYNC_CALLERS, "caller"))
     lag = int(REDELIVERY_SECONDS * plan.rate)
-    for n in range(max(0, int((time.time() - plan.start) * plan.rate) + 1), plan.jobs + lag):
-        await asyncio.sleep(plan.start + n / plan.rate - time.time())
+    ticks = plan.jobs + lag
+    for n in range(ticks):
+        wait = plan.start + n / plan.rate - time.time()
+        await asyncio.sleep(wait)
         if not service.goes_on():
             return
-        for place, job in enumerate(Job(plan.seed, each) for each in (n, n, n - lag)):
+        jobs = [Job(plan.seed, each) for each in (n, n, n - lag)] if wait > -1 else []
+        for place, job in enumerate(jobs if len(running) < MOST_DELIVERIES else ()):
             is_delivered = 0 <= job.n < plan.jobs and (place == 0 or job.kind in REPEATABLE)
             for tenant in TENANTS if is_delivered and job.workers[place] == number else ():
                 running.add(task := asyncio.create_task(Delivery(service, job, tenant).run()))
                 task.add_done_callback(running.discard)
-        if number == 0 and n < plan.jobs and n % max(1, plan.jobs // 60) == 0:
+        # Two readings are taken at rest, so that no backlog counts as a leak.
+        rests = n == ticks - 1 or (number == 0 and n == ticks // 3)
+        if rests:
+            await asyncio.gather(*running)
+        if number == 0 and (rests or n % max(1, ticks // 60) == 0):
             service.journal.add("usage", **usage())
-    await asyncio.gather(*running)
 
 
 def usage() -> dict[str, float]:
