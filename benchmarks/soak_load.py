@@ -18,6 +18,7 @@ import traceback
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
+from math import ceil
 from pathlib import Path
 
 from soak_shop import CALLS_A_RUN, CAP, LARGE, TENANTS, Journal, acting_for, executor_of
@@ -242,7 +243,8 @@ async def work(service: Service, number: int) -> None:
     asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(SYNC_CALLERS, "caller"))
     lag = int(REDELIVERY_SECONDS * plan.rate)
     ticks = plan.jobs + lag
-    for n in range(ticks):
+    # A job that the last process in this place may have begun must not be delivered again.
+    for n in range(max(0, ceil((time.time() - plan.start) * plan.rate)), ticks):
         wait = plan.start + n / plan.rate - time.time()
         await asyncio.sleep(wait)
         if not service.goes_on():
