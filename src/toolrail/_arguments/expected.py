@@ -30,13 +30,13 @@ def kind_of(value: Any) -> str | None:
 class Expected:
     """The alternatives that a value at one place may match. A union has several, and other schemas one."""
 
-    def __init__(self, alternatives: list[Node], document: "_Document") -> None:
+    def __init__(self, alternatives: list[Node], document: "_ExpectedCache") -> None:
         self.alternatives = alternatives
         self._document = document
 
     @staticmethod
     def of(schema: Node) -> "Expected":
-        return _Document(schema).expected([schema])
+        return _ExpectedCache(schema).expected([schema])
 
     @cached_property
     def kinds(self) -> frozenset[str]:
@@ -197,7 +197,7 @@ class Expected:
         return [node for node in self.alternatives if kind in _kinds(node)]
 
 
-class _Document:
+class _ExpectedCache:
     """One whole schema. It makes each `Expected` once, so that recursive schemas close their loops."""
 
     def __init__(self, root: Node) -> None:

@@ -15,7 +15,7 @@ from pydantic_core import to_json
 
 from toolrail._arguments.limits import MAX_DEPTH, MAX_SIZE
 from toolrail._arguments.traits import Traits
-from toolrail._results.quick_json import all_finite
+from toolrail._results.plain import all_finite
 from toolrail._schema.json_tree import branches_of, resolve_pointer, types_of
 
 _SHORT = 1024

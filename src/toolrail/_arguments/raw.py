@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 from pydantic_core import ValidationError, from_json
 
 from toolrail._arguments.raw_names import names_schema
+from toolrail._schema.json_tree import Schema
 from toolrail._schema.normalizing import compile_schema
-from toolrail._schema.type_schemas import Schema
 
 if TYPE_CHECKING:
     from toolrail._arguments.raw_errors import RawErrors

@@ -14,7 +14,7 @@ from toolrail._arguments.losses import loss_finder
 from toolrail._arguments.traits import FIND_LOSS, KEEPS_DIGITS, LEFT_UNREAD
 from toolrail._data.core_nodes import Node, fields_of, is_record, nodes_in
 from toolrail._schema.adapters import ShownSchema
-from toolrail._schema.type_schemas import Schema
+from toolrail._schema.json_tree import Schema
 
 _REWRITING = ("function-before", "function-wrap")
 _HOLDING_NAMES = ("model-fields", "dataclass-args", "typed-dict", "definition-ref")

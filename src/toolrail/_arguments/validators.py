@@ -16,8 +16,8 @@ from pydantic_core import (
 from toolrail._arguments.traits import KEEPS_DIGITS, Traits, declared_traits, typed_traits
 from toolrail._data.core_nodes import is_record, nodes_in
 from toolrail._schema.adapters import adapter_for
+from toolrail._schema.json_tree import Schema
 from toolrail._schema.properties import Property
-from toolrail._schema.type_schemas import Schema
 from toolrail._signature.type_forms import is_union, without_metadata
 
 

@@ -12,3 +12,13 @@ def library_name(definition: Any) -> LibraryName:
 
 def inherits(cls: type, package: str, name: str) -> bool:
     return any(base.__name__ == name and library_name(base)[0] == package for base in cls.__mro__)
+
+
+def is_mapped(cls: type) -> bool:
+    """Whether SQLAlchemy maps the class, declaratively or not. SQLModel tables are mapped."""
+    return hasattr(cls, "_sa_class_manager")
+
+
+def is_v1_model(cls: type) -> bool:
+    """Whether this is a pydantic 1 model."""
+    return hasattr(cls, "__post_root_validators__")

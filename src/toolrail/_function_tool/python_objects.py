@@ -7,7 +7,7 @@ from typing import Annotated, Any, get_args, get_origin
 from toolrail._schema.narrowing import Narrower
 from toolrail._schema.type_schemas import plain_schema
 from toolrail._signature.interface import EMPTY, Interface, Param
-from toolrail._signature.scopes import Scope
+from toolrail._signature.scopes import AnnotationScope
 from toolrail._signature.type_expressions import union_of
 from toolrail._signature.type_forms import (
     NO_FORM,
@@ -55,7 +55,7 @@ def widened(interface: Interface) -> Interface | None:
     return dataclasses.replace(interface, parameters=parameters)
 
 
-def _widened(parameter: Param, scope: Scope) -> Param:
+def _widened(parameter: Param, scope: AnnotationScope) -> Param:
     if (
         parameter.is_context
         or parameter.annotation is EMPTY
@@ -77,7 +77,7 @@ def _widened(parameter: Param, scope: Scope) -> Param:
     return dataclasses.replace(parameter, annotation=Annotated[union, *metadata] if metadata else union)
 
 
-def _members(annotation: Any, scope: Scope) -> list[Any]:
+def _members(annotation: Any, scope: AnnotationScope) -> list[Any]:
     annotation = scope.resolve(annotation)
     if is_alias(annotation):
         annotation = alias_value(annotation)

@@ -13,7 +13,7 @@ from functools import lru_cache
 from pathlib import PurePath
 from typing import Any
 
-from toolrail._data.libraries import library_name
+from toolrail._data.libraries import is_mapped, is_v1_model, library_name
 from toolrail._data.media import Media
 from toolrail._results import library_types, orm, tables
 from toolrail._results.plain import Truncated
@@ -46,11 +46,11 @@ def _built_in_converter(cls: Any) -> Converter | None:
     for base in cls.__mro__:
         if converter := _BY_LIBRARY.get(library_name(base)):
             return converter
-    if orm.is_mapped(cls):  # it may also be a dataclass or a model, whose fields include relationships
+    if is_mapped(cls):  # it may also be a dataclass or a model, whose fields include relationships
         return orm.mapped_columns
     if hasattr(cls, "__pydantic_serializer__"):
         return None
-    if hasattr(cls, "__post_root_validators__"):  # a pydantic 1 model
+    if is_v1_model(cls):
         return lambda model: (data := model.dict(by_alias=True)).get("__root__", data)
     if dataclasses.is_dataclass(cls):
         return _attributes(field.name for field in dataclasses.fields(cls))
@@ -87,11 +87,6 @@ def _bytes(data: Any) -> Any:
         return {"base64": base64.b64encode(bytes(data)).decode()}
 
 
-def _mapping(mapping: Mapping[Any, Any]) -> Any:
-    pairs = list(mapping.items())
-    return dict(pairs) if len(dict(pairs)) == len(pairs) else pairs  # a multi-value dict repeats keys
-
-
 _BY_BASE: list[tuple[Any, Converter]] = [
     (Enum, lambda member: member.value),
     (str, str.__str__),
@@ -101,7 +96,7 @@ _BY_BASE: list[tuple[Any, Converter]] = [
     (bytes | bytearray | memoryview, _bytes),
     (io.StringIO | io.BytesIO, lambda buffer: buffer.getvalue()),
     (types.SimpleNamespace, vars),
-    (Mapping, _mapping),
+    (Mapping, lambda mapping: orm.by_name(mapping.items())),
     (UserString, lambda text: text.data),
     (MappingView | Sequence, list),
     (Set, set_items),

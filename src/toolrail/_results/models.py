@@ -21,9 +21,10 @@ from typing import Any, Literal, Union, get_args, get_origin
 
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
+from toolrail._data.libraries import is_mapped
 from toolrail._data.media import Media
 from toolrail._results.converters import converter_for, registered_converter
-from toolrail._results.orm import is_mapped, query_reader
+from toolrail._results.orm import query_reader
 from toolrail._results.result_types import registered
 from toolrail._results.walking import JSON_SCALARS, are_finite, by_type
 

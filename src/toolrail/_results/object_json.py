@@ -10,7 +10,7 @@ from pydantic_core import to_json
 
 from toolrail._results.converters import cheap_converter_for
 from toolrail._results.models import is_model, pydantic_can_write
-from toolrail._results.quick_json import OPTIONS, all_finite
+from toolrail._results.plain import OPTIONS, all_finite
 from toolrail._results.walking import are_finite, by_type
 
 _MAX_ENVELOPE_KEYS = 16

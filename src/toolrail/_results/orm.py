@@ -25,11 +25,6 @@ def by_name(members: Iterable[tuple[str, Any]]) -> Any:
     return dict(pairs) if len(dict(pairs)) == len(pairs) else pairs
 
 
-def is_mapped(cls: type) -> bool:
-    """Whether SQLAlchemy maps the class, declaratively or not. SQLModel tables are mapped."""
-    return hasattr(cls, "_sa_class_manager")
-
-
 def mapped_columns(row: Any) -> dict[str, Any]:
     state = sys.modules["sqlalchemy"].inspect(row)
     mapper, loaded = state.mapper, state.dict

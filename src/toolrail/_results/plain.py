@@ -2,8 +2,12 @@
 
 from typing import Any
 
+import orjson
+
 from toolrail._data.errors import ToolrailError
 from toolrail._data.media import Media
+
+OPTIONS = orjson.OPT_PASSTHROUGH_DATACLASS | orjson.OPT_PASSTHROUGH_SUBCLASS | orjson.OPT_UTC_Z
 
 MAX_ITEMS = 10_000
 """How many items are taken from one iterator or query."""
@@ -25,3 +29,9 @@ def encodable(text: str) -> str:
 def placeholder_of(media: Media, number: int) -> str:
     name = f" {media.name}," if media.name else ""
     return encodable(f"[attachment {number}:{name} {media.mime_type}, {len(media.data):,} bytes]")
+
+
+def all_finite(encoded: bytes) -> bool:
+    """Whether JSON text is free of the words NaN and Infinity, in strings too."""
+    # A search for one byte is many times quicker than a search for a word.
+    return not ((b"N" in encoded and b"NaN" in encoded) or (b"I" in encoded and b"Infinity" in encoded))

@@ -5,9 +5,8 @@ from typing import Any
 import orjson
 from pydantic_core import to_json
 
+from toolrail._results.plain import OPTIONS, all_finite
 from toolrail._results.result_types import registered
-
-OPTIONS = orjson.OPT_PASSTHROUGH_DATACLASS | orjson.OPT_PASSTHROUGH_SUBCLASS | orjson.OPT_UTC_Z
 
 
 def quick_json(value: Any) -> str | None:
@@ -23,9 +22,3 @@ def quick_json(value: Any) -> str | None:
         return text if "null" not in text or all_finite(to_json(value)) else None
     except Exception:
         return None
-
-
-def all_finite(encoded: bytes) -> bool:
-    """Whether JSON text is free of the words NaN and Infinity, in strings too."""
-    # A search for one byte is many times quicker than a search for a word.
-    return not ((b"N" in encoded and b"NaN" in encoded) or (b"I" in encoded and b"Infinity" in encoded))

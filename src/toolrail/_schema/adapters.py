@@ -13,8 +13,7 @@ from pydantic_core import PydanticOmit, SchemaError, core_schema, to_json
 from toolrail._data.core_nodes import extra_of, nodes_in
 from toolrail._data.errors import ToolDefinitionError
 from toolrail._schema.defaults import shown_default
-from toolrail._schema.json_tree import is_plain_data, subschemas
-from toolrail._schema.type_schemas import Schema, any_of
+from toolrail._schema.json_tree import Schema, any_of, is_plain_data, subschemas
 from toolrail._signature.docstrings import parse_docstring
 from toolrail._signature.prose import MAX_DESCRIPTION, MAX_PARAMETER_DESCRIPTION, shorten
 from toolrail._signature.type_forms import is_typed_dict

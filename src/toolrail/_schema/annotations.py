@@ -2,19 +2,18 @@
 
 from collections.abc import Collection
 from functools import partial
-from typing import TYPE_CHECKING, Annotated, Any, get_args, get_origin
+from typing import Annotated, Any, get_args, get_origin
 
-from toolrail._schema.narrowing import Narrower, as_limits, field_limits
+from toolrail._schema.metadata import as_limits, field_limits
+from toolrail._schema.narrowing import Narrower
+from toolrail._schema.properties import Property
 from toolrail._schema.type_schemas import is_lenient
 from toolrail._signature.interface import EMPTY, UNKNOWN, Interface, is_field
 from toolrail._signature.type_forms import NO_FORM, is_qualified, text_in
 
-if TYPE_CHECKING:
-    from toolrail._schema.properties import Property
-
 
 def read_annotation(
-    shown: "Property", interface: Interface, notes: list[str], exposed: Collection[str]
+    shown: Property, interface: Interface, notes: list[str], exposed: Collection[str]
 ) -> None:
     name = shown.parameter.name
     written, limits = _read_metadata(shown)
@@ -55,7 +54,7 @@ def read_annotation(
         shown.annotation = Annotated[narrowed, *limits] if limits else narrowed
 
 
-def _read_metadata(shown: "Property") -> tuple[Any, list[Any]]:
+def _read_metadata(shown: Property) -> tuple[Any, list[Any]]:
     """Take texts, aliases and defaults from `Annotated` and `Field()`. Gives the bare type and its limits."""
     annotation = shown.annotation
     metadata: list[Any] = []
@@ -77,7 +76,7 @@ def _read_metadata(shown: "Property") -> tuple[Any, list[Any]]:
     return annotation, limits
 
 
-def _read_field(shown: "Property", info: Any) -> None:
+def _read_field(shown: Property, info: Any) -> None:
     shown.description = info.description or shown.description
     aliases = (info.validation_alias, info.alias, shown.alias)
     shown.alias = next((alias for alias in aliases if isinstance(alias, str)), None)

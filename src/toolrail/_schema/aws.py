@@ -4,7 +4,7 @@ import html
 import re
 from typing import Any
 
-from toolrail._schema.type_schemas import Schema
+from toolrail._schema.json_tree import Schema
 from toolrail._signature.prose import MAX_PARAMETER_DESCRIPTION, shorten
 
 _MAX_NESTED_DESCRIPTION = 160

@@ -1,6 +1,6 @@
 """The published list of credential and transport names. It can only hide a parameter."""
 
-from toolrail._schema.type_schemas import Schema
+from toolrail._schema.json_tree import Schema
 
 CREDENTIAL_NAMES = (
     *("access_token", "api_key", "api_token", "auth", "auth_token", "authorization", "cert"),

@@ -6,8 +6,7 @@ import re
 from pathlib import PurePath
 from typing import Any
 
-from toolrail._schema.json_tree import copy_json, is_plain_data
-from toolrail._schema.type_schemas import JSON_TYPES
+from toolrail._schema.json_tree import SCALAR_TYPES, copy_json, is_plain_data
 from toolrail._signature.type_forms import is_sentinel
 
 MAX_DEFAULT_LENGTH = 200
@@ -43,7 +42,7 @@ def shown_default(name: str, value: Any) -> Any:
 
 def _as_json(value: Any) -> Any:
     if isinstance(value, enum.Enum) and not is_sentinel(type(value)):
-        is_by_value = all(type(member.value) in JSON_TYPES for member in type(value))
+        is_by_value = all(type(member.value) in SCALAR_TYPES for member in type(value))
         return value.value if is_by_value else value.name
     if type(value) in (list, tuple):
         return [_as_json(item) for item in value]

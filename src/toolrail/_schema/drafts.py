@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from toolrail._schema.type_schemas import Schema
+from toolrail._schema.json_tree import Schema
 
 ANNOTATIONS = frozenset(
     {"title", "description", "default", "examples", "example", "deprecated", "readOnly", "writeOnly"}

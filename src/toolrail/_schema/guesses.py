@@ -8,8 +8,9 @@ from collections.abc import Callable, Iterator
 from pathlib import Path, PurePath
 from typing import Any, Literal, get_args, get_origin
 
+from toolrail._schema.json_tree import SCALAR_TYPES
 from toolrail._schema.narrowing import Narrower
-from toolrail._schema.type_schemas import JSON_TYPES, lenient, plain_schema
+from toolrail._schema.type_schemas import lenient, plain_schema
 from toolrail._signature.interface import Interface, Kind, Param
 from toolrail._signature.stub_lookup import overloads_in_stubs
 from toolrail._signature.type_expressions import union_of
@@ -63,7 +64,7 @@ def _is_same(stubbed: Param, parameter: Param) -> bool:
 
 
 def _is_scalar(value: Any) -> bool:
-    return value is not None and type(value) in JSON_TYPES
+    return value is not None and type(value) in SCALAR_TYPES
 
 
 def _implied_by(default: Any) -> Any:

@@ -5,8 +5,14 @@ from collections.abc import Mapping
 from typing import Any
 
 from toolrail._schema.drafts import upgraded
-from toolrail._schema.json_tree import branches_of, literals_of, map_subschemas, resolve_pointer, types_of
-from toolrail._schema.type_schemas import Schema
+from toolrail._schema.json_tree import (
+    Schema,
+    branches_of,
+    literals_of,
+    map_subschemas,
+    resolve_pointer,
+    types_of,
+)
 
 MAX_INLINED_NODES = 2_000
 MAX_INLINED_DEPTH = 24

@@ -8,15 +8,10 @@ from typing import Any, TypeVar
 Json = TypeVar("Json")
 
 
-JSON_TYPES = {
-    type(None): "null",
-    bool: "boolean",
-    int: "integer",
-    float: "number",
-    str: "string",
-    list: "array",
-    dict: "object",
-}
+Schema = dict[str, Any]
+
+SCALAR_TYPES = {str: "string", int: "integer", float: "number", bool: "boolean", type(None): "null"}
+JSON_TYPES = {**SCALAR_TYPES, list: "array", dict: "object"}
 
 SCHEMA_MAPS = frozenset({"properties", "patternProperties", "dependentSchemas", "$defs", "definitions"})
 """The keywords that hold schemas by name."""
@@ -58,7 +53,7 @@ def is_plain_data(value: Any) -> bool:
     return value is None or kind in (str, int, bool) or (kind is float and math.isfinite(value))
 
 
-def subschemas(schema: Any, name: str = "") -> Iterator[tuple[str, dict[str, Any]]]:
+def subschemas(schema: Any, name: str = "") -> Iterator[tuple[str, Schema]]:
     """Every schema in a schema, inner ones first, each with the name of the property that it is in."""
     if not isinstance(schema, dict):
         return
@@ -72,7 +67,7 @@ def subschemas(schema: Any, name: str = "") -> Iterator[tuple[str, dict[str, Any
     yield name, schema
 
 
-def map_subschemas(schema: Mapping[str, Any], change: Callable[[Any], Any]) -> dict[str, Any]:
+def map_subschemas(schema: Mapping[str, Any], change: Callable[[Any], Any]) -> Schema:
     """A shallow copy of a schema, with `change(child)` in place of each schema directly in it."""
     mapped = dict(schema)
     if _HOLD_SCHEMAS.isdisjoint(schema):
@@ -118,3 +113,20 @@ def literals_of(schema: Mapping[str, Any]) -> list[Any]:
 
 def branches_of(schema: Mapping[str, Any]) -> list[Any]:
     return schema.get("anyOf") or schema.get("oneOf") or []
+
+
+def any_of(members: list[Schema]) -> Schema:
+    """A union, without the members that another one covers."""
+    if {} in members:
+        return {}
+    kept: list[Schema] = []
+    for member in members:
+        if member not in kept and not _is_covered_number(member, members):
+            kept.append(member)
+    return kept[0] if len(kept) == 1 else {"anyOf": kept}
+
+
+def _is_covered_number(member: Schema, members: list[Schema]) -> bool:
+    if member.get("type") != "integer":
+        return False
+    return {"type": "number"} in members or (len(member) > 1 and {"type": "integer"} in members)

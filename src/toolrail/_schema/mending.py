@@ -8,8 +8,7 @@ from typing import Any
 
 import jsonschema_rs
 
-from toolrail._schema.json_tree import JSON_TYPES, ONE_SCHEMA, SCHEMA_LISTS, SCHEMA_MAPS
-from toolrail._schema.type_schemas import Schema
+from toolrail._schema.json_tree import JSON_TYPES, ONE_SCHEMA, SCHEMA_LISTS, SCHEMA_MAPS, Schema
 
 _DROP: Any = object()
 _TYPES = frozenset(JSON_TYPES.values())

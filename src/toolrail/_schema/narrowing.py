@@ -14,10 +14,13 @@ from types import NoneType
 from typing import Annotated, Any, ForwardRef, Literal, NewType, TypeVar, get_args, get_origin
 
 from toolrail._data.context import ToolContext
-from toolrail._data.libraries import inherits
-from toolrail._schema.type_schemas import JSON_TYPES, floats_whole_numbers, lenient, plain_schema
-from toolrail._signature.interface import is_field
-from toolrail._signature.scopes import Scope
+from toolrail._data.libraries import is_mapped, is_v1_model
+from toolrail._schema.credentials import is_listed, is_table_heading
+from toolrail._schema.json_tree import SCALAR_TYPES
+from toolrail._schema.metadata import as_limits
+from toolrail._schema.type_schemas import floats_whole_numbers, lenient, plain_schema
+from toolrail._signature.markers import marker_in
+from toolrail._signature.scopes import AnnotationScope
 from toolrail._signature.type_expressions import Unresolved, union_of
 from toolrail._signature.type_forms import (
     NO_FORM,
@@ -29,7 +32,6 @@ from toolrail._signature.type_forms import (
     is_union,
     is_unpacked,
     label_of,
-    text_in,
     types_with,
 )
 
@@ -62,17 +64,6 @@ _MAPPINGS: dict[Any, Any] = {
 }
 # Dataclasses, attrs classes, named tuples and msgspec structs.
 _RECORD_MARKS = ("__dataclass_fields__", "__attrs_attrs__", "_field_defaults", "__struct_fields__")
-_MSGSPEC_LIMITS = (
-    "gt",
-    "ge",
-    "lt",
-    "le",
-    "multiple_of",
-    "pattern",
-    "min_length",
-    "max_length",
-    "description",
-)
 _ALSO_TEXT = (bytes, Path, re.Pattern)
 _NEVER_JSON = (type, abc.Callable, abc.Awaitable, abc.Coroutine, abc.AsyncIterable, abc.AsyncIterator)
 
@@ -81,7 +72,7 @@ _NEVER_JSON = (type, abc.Callable, abc.Awaitable, abc.Coroutine, abc.AsyncIterab
 class Narrower:
     """Narrows the annotations of one scope, and records what it had to give up."""
 
-    scope: Scope
+    scope: AnnotationScope
     is_input: bool = True
     """False for a return annotation."""
     exposed: abc.Collection[str] = ()
@@ -101,7 +92,7 @@ class Narrower:
         """A narrower for the body of a class or an alias."""
         variables = getattr(generic, "__type_params__", ()) or getattr(generic, "__parameters__", ())
         bound = dict(zip(variables, map(self.narrow, arguments), strict=False))
-        return dataclasses.replace(self, scope=Scope(generic), variables=bound)
+        return dataclasses.replace(self, scope=AnnotationScope(generic), variables=bound)
 
     def narrow(self, annotation: Any) -> Any:
         """An annotation that pydantic can validate from JSON, or NO_FORM."""
@@ -234,19 +225,24 @@ class Narrower:
         return NO_FORM if origin in (tuple, frozenset) else key
 
     def _own_class(self, annotation: Any, cls: type, arguments: tuple[Any, ...]) -> Any:
-        from toolrail._schema.records import holds_table, is_v1_model, narrow_record, narrow_v1_type
+        from toolrail._schema.records import holds_table, read_v1_type
 
-        if hasattr(cls, "_sa_class_manager") and not (self.is_input or hasattr(cls, "model_fields")):
+        if is_mapped(cls) and not (self.is_input or hasattr(cls, "model_fields")):
             return NO_FORM  # a SQLAlchemy row is shown as its loaded columns, whatever its fields are
         if is_v1_model(cls) and "__root__" in (fields := getattr(cls, "__fields__", {})):
             return converted(self._within(cls, fields["__root__"].outer_type_), cls.parse_obj)  # type: ignore[attr-defined]
         if is_typed_dict(cls) or is_v1_model(cls):
-            return narrow_record(cls, arguments, self)
+            return self._record(cls, arguments)
         if hasattr(cls, "__modify_schema__") and any(
             each.__module__.startswith("pydantic.v1") for each in cls.__mro__
         ):
-            return narrow_v1_type(cls, self)
-        if self.is_input and issubclass(cls, enum.Enum) and any(type(m.value) not in JSON_TYPES for m in cls):
+            written, construct = read_v1_type(cls)
+            return converted(self.narrow(written), construct)
+        if (
+            self.is_input
+            and issubclass(cls, enum.Enum)
+            and any(type(m.value) not in SCALAR_TYPES for m in cls)
+        ):
             return converted(_literal(tuple(cls.__members__)), cls.__members__.__getitem__)
         if typing.Protocol in cls.__bases__:
             from typing_extensions import get_protocol_members
@@ -255,11 +251,42 @@ class Narrower:
             return NO_FORM if fitting is None else self.narrow(fitting)
         if _as_pydantic_reads_it(annotation) is not NO_FORM:
             is_unchecked = self.is_input and holds_table(annotation)
-            return narrow_record(cls, arguments, self) if is_unchecked else annotation
+            return self._record(cls, arguments) if is_unchecked else annotation
         if any(hasattr(cls, mark) for mark in _RECORD_MARKS):
-            return narrow_record(cls, arguments, self)
+            return self._record(cls, arguments)
         base = next((base for base in (str, int, float) if issubclass(cls, base)), NO_FORM)
         return converted(base, cls)
+
+    def _record(self, cls: Any, arguments: tuple[Any, ...]) -> Any:
+        """Rebuild a class as a TypedDict of its narrowed fields."""
+        from toolrail._schema.records import empty_typed_dict, fields_and_constructor
+
+        key = (cls, repr(arguments))
+        if key in self.records:
+            return self.records[key]
+        record = empty_typed_dict(cls, self.is_input)
+        fields, construct = fields_and_constructor(cls)
+        self.records[key] = record if construct is None else converted(record, construct)
+        inner = self.inside(cls, arguments)
+        for name, annotation, is_required, scope in fields:
+            is_supplied = self.is_input and marker_in(annotation, scope)
+            narrowed = NO_FORM if is_supplied else dataclasses.replace(inner, scope=scope).narrow(annotation)
+            if narrowed is NO_FORM and is_required:
+                self.records[key] = NO_FORM
+            elif narrowed is NO_FORM:
+                self.dropped.append(f"{cls.__name__}.{name}")
+            elif is_required:
+                record.__annotations__[name] = typing.Required[narrowed]
+            elif construct or not self._hides_key(name, narrowed):
+                record.__annotations__[name] = narrowed
+        return self.records[key]
+
+    def _hides_key(self, key: str, annotation: Any) -> bool:
+        """SDKs pass keyword arguments in TypedDicts, so optional keys follow the rule for parameters."""
+        if not self.is_input or not is_listed(key) or is_table_heading(key, plain_schema(annotation)):
+            return False
+        self.listed_keys.append(key)
+        return key not in self.exposed
 
 
 def converted(annotation: Any, convert: abc.Callable[[Any], Any]) -> Any:
@@ -277,39 +304,12 @@ def _generic(origin: Any, *arguments: Any) -> Any:
 
 def _literal(values: tuple[Any, ...]) -> Any:
     pairs = [(value.value if isinstance(value, enum.Enum) else value, value) for value in values]
-    meaning = {plain: value for plain, value in pairs if type(plain) in JSON_TYPES}
+    meaning = {plain: value for plain, value in pairs if type(plain) in SCALAR_TYPES}
     if not meaning:
         return NO_FORM
     choices = Literal[tuple(meaning)]  # type: ignore[valid-type]
     has_members = any(isinstance(value, enum.Enum) for value in values)
     return converted(choices, meaning.__getitem__) if has_members else choices
-
-
-def as_limits(metadata: Any) -> list[Any]:
-    """The metadata as pydantic takes it on a bare type, where an alias or a default would only warn."""
-    text = text_in(metadata)
-    if inherits(type(metadata), "msgspec", "Meta"):
-        from pydantic import Field
-
-        metadata = Field(**{name: getattr(metadata, name) for name in _MSGSPEC_LIMITS})
-    if text is None and not is_field(metadata):
-        return [metadata]
-    from pydantic import Field
-
-    if text is not None:
-        return [Field(description=text)]
-    return field_limits(metadata) + (
-        [Field(description=metadata.description)] if metadata.description else []
-    )
-
-
-def field_limits(field: Any) -> list[Any]:
-    """What a `Field()` says about values, apart from its name, default and description."""
-    from pydantic import Field
-
-    names = ("discriminator", "examples", "json_schema_extra")
-    extras = {name: value for name in names if (value := getattr(field, name)) is not None}
-    return [*field.metadata, *([Field(**extras)] if extras else [])]
 
 
 def _as_pydantic_reads_it(annotation: Any) -> Any:

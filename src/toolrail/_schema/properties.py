@@ -1,21 +1,12 @@
-"""One parameter as a model sees it."""
+"""A tool's parameters as a model sees them, and the JSON Schema that they make together."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from toolrail._data.errors import ToolDefinitionError
 from toolrail._schema.defaults import shown_default
-from toolrail._schema.type_schemas import JSON_TYPES, Schema, plain_schema, type_schema
-from toolrail._signature.interface import EMPTY, UNKNOWN, VARIADIC, Interface, Kind, Param, is_field
-from toolrail._signature.prose import MAX_PARAMETER_DESCRIPTION, shorten
-from toolrail._signature.type_expressions import union_of
-from toolrail._signature.type_forms import (
-    NO_FORM,
-    is_union,
-    label_of,
-    without_metadata,
-)
+from toolrail._schema.json_tree import Schema
+from toolrail._signature.interface import EMPTY, UNKNOWN, Param
 
 
 @dataclass(slots=True)
@@ -47,48 +38,30 @@ class Property:
         return details
 
 
-def property_for(
-    parameter: Param, interface: Interface, notes: list[str], exposed: Collection[str] = ()
-) -> Property | None:
-    """None when the parameter is optional and JSON cannot express it."""
-    default = UNKNOWN if parameter.kind in VARIADIC else parameter.default
-    shown = Property(parameter, parameter.annotation, default)
-    if interface.schema is not None:
-        return shown
-    schema = plain_schema(shown.annotation)
-    if schema is None or (type(default) not in JSON_TYPES and is_field(default)):
-        from toolrail._schema.annotations import read_annotation
-
-        schema = None
-        read_annotation(shown, interface, notes, exposed)
-    if shown.annotation is NO_FORM:
-        return _leave_out(parameter, notes)
-    if parameter.kind is Kind.VAR_POSITIONAL:
-        shown.annotation, schema = list[shown.annotation], None  # type: ignore[name-defined]
-    elif shown.default is None and not _takes_none(shown.annotation):
-        shown.annotation, schema = union_of((shown.annotation, None)), None
-    try:
-        shown.type_schema = type_schema(shown.annotation) if schema is None else schema
-    except ToolDefinitionError as error:
-        raise ToolDefinitionError(f"parameter {parameter.name!r}: {error}") from error.__cause__
-    if not shown.description and (entry := interface.doc.entries.get(parameter.name)):
-        shown.description = shorten(entry.text, MAX_PARAMETER_DESCRIPTION)
-    if remark := interface.doc.remarks.get(parameter.name):
-        shown.description = f"{shown.description} {shorten(remark, MAX_PARAMETER_DESCRIPTION)}".lstrip()
-    return shown
+def object_schema(shown: Mapping[str, Property], extras: Property | None) -> Schema:
+    """`extras` is the type of the names that are not declared, when those are allowed."""
+    everything = [*shown.values(), extras] if extras else list(shown.values())
+    types, definitions = _with_shared_definitions(everything)
+    schemas = list(map(Property.described, everything, types))
+    schema: Schema = {"type": "object", "properties": dict(zip(shown, schemas, strict=False))}
+    if required := [name for name, each in shown.items() if each.is_required]:
+        schema["required"] = required
+    schema["additionalProperties"] = (schemas[-1] or True) if extras else False
+    if definitions:
+        schema["$defs"] = definitions
+    return schema
 
 
-def _takes_none(annotation: Any) -> bool:
-    bare = annotation if is_union(annotation) else without_metadata(annotation)
-    return bare is Any or (is_union(bare) and type(None) in bare.__args__)
+def _with_shared_definitions(properties: list[Property]) -> tuple[list[Schema], Schema]:
+    types = []
+    definitions: Schema = {}
+    for each in properties:
+        schema = each.type_schema
+        if "$defs" in schema:
+            schema = dict(schema)
+            if any(definitions.setdefault(name, body) != body for name, body in schema.pop("$defs").items()):
+                from toolrail._schema.adapters import joint_schemas
 
-
-def _leave_out(parameter: Param, notes: list[str]) -> Property | None:
-    kind = "its type" if parameter.annotation is EMPTY else label_of(parameter.annotation)
-    if not parameter.may_be_omitted:
-        raise ToolDefinitionError(
-            f"parameter {parameter.name!r} is required, and {kind} has no JSON form. "
-            f"Supply it with fixed={{{parameter.name!r}: ...}} or inject=."
-        )
-    notes.append(f"{parameter.name!r} is left out: {kind} has no JSON form")
-    return None
+                return joint_schemas([each.annotation for each in properties])
+        types.append(schema)
+    return types, definitions

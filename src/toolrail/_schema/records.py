@@ -1,4 +1,4 @@
-"""Rebuilds a class as a TypedDict of its fields, where pydantic cannot validate the class itself.
+"""Reads the classes that pydantic cannot validate itself, so that they can be rebuilt as TypedDicts.
 
 pydantic refuses a whole class for one field that it cannot resolve or express. On Python 3.11 it refuses
 `typing.TypedDict`. It does not read pydantic 1 models, and it lets any value into a SQLModel table.
@@ -6,25 +6,20 @@ pydantic refuses a whole class for one field that it cannot resolve or express. 
 
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from decimal import Decimal
-from typing import Annotated, Any, Required
+from typing import Annotated, Any
 
 from pydantic import Field
 from typing_extensions import TypedDict
 
 from toolrail._data.core_nodes import nodes_in
-from toolrail._data.libraries import inherits
+from toolrail._data.libraries import inherits, is_v1_model
 from toolrail._schema.adapters import adapter_for
-from toolrail._schema.credentials import is_listed, is_table_heading
 from toolrail._schema.defaults import shown_default
-from toolrail._schema.narrowing import Narrower, converted
-from toolrail._schema.type_schemas import plain_schema
 from toolrail._signature.fields import RecordField, record_fields
-from toolrail._signature.markers import marker_in
-from toolrail._signature.scopes import Scope
+from toolrail._signature.scopes import AnnotationScope
 from toolrail._signature.type_expressions import union_of
-from toolrail._signature.type_forms import NO_FORM, is_typed_dict
+from toolrail._signature.type_forms import is_typed_dict
 
 # The attributes of pydantic 1's constrained types, and what `Field()` calls them now.
 _V1_LIMITS = {
@@ -34,42 +29,17 @@ _V1_LIMITS = {
 }
 
 
-def narrow_record(cls: Any, arguments: tuple[Any, ...], outer: Narrower) -> Any:
-    key = (cls, repr(arguments))
-    if key in outer.records:
-        return outer.records[key]
-    # pydantic reads the annotations late, so they can be added after fields have referred to the class.
+def empty_typed_dict(cls: Any, is_input: bool) -> Any:
+    """A TypedDict to stand for `cls`. pydantic reads its annotations late, so they can be added next."""
     make: Any = TypedDict
     record = make(cls.__name__, {}, total=False)
     record.__module__, record.__doc__, record.__original__ = cls.__module__, _own_docstring(cls), cls
-    extra = {"extra": "forbid"} if outer.is_input else {}
+    extra = {"extra": "forbid"} if is_input else {}
     record.__pydantic_config__ = extra | getattr(cls, "__pydantic_config__", {})
-    fields, construct = _fields_and_constructor(cls)
-    outer.records[key] = record if construct is None else converted(record, construct)
-    inner = outer.inside(cls, arguments)
-    for name, annotation, is_required, scope in fields:
-        is_supplied = outer.is_input and marker_in(annotation, scope)
-        narrowed = NO_FORM if is_supplied else replace(inner, scope=scope).narrow(annotation)
-        if narrowed is NO_FORM and is_required:
-            outer.records[key] = NO_FORM
-        elif narrowed is NO_FORM:
-            outer.dropped.append(f"{cls.__name__}.{name}")
-        elif is_required:
-            record.__annotations__[name] = Required[narrowed]
-        elif construct or not _leaves_out(outer, name, narrowed):
-            record.__annotations__[name] = narrowed
-    return outer.records[key]
+    return record
 
 
-def _leaves_out(narrower: Narrower, key: str, annotation: Any) -> bool:
-    """SDKs pass keyword arguments in TypedDicts, so their optional keys follow the rule for parameters."""
-    if not narrower.is_input or not is_listed(key) or is_table_heading(key, plain_schema(annotation)):
-        return False
-    narrower.listed_keys.append(key)
-    return key not in narrower.exposed
-
-
-def _fields_and_constructor(cls: Any) -> tuple[Iterator[RecordField], Callable[[Any], Any] | None]:
+def fields_and_constructor(cls: Any) -> tuple[Iterator[RecordField], Callable[[Any], Any] | None]:
     if is_typed_dict(cls):
         return record_fields(cls), None
     if is_v1_model(cls):
@@ -102,18 +72,14 @@ def _model_fields(model: Any) -> Iterator[RecordField]:
         alias = field.validation_alias if isinstance(field.validation_alias, str) else field.alias
         details = _details(name, field.description, field.default, discriminator=field.discriminator)
         annotation = Annotated[field.annotation, *limits, details]  # type: ignore[name-defined]
-        yield RecordField(alias or name, annotation, field.is_required(), Scope(model))
-
-
-def is_v1_model(cls: Any) -> bool:
-    return hasattr(cls, "__post_root_validators__")
+        yield RecordField(alias or name, annotation, field.is_required(), AnnotationScope(model))
 
 
 def _v1_fields(model: Any) -> Iterator[RecordField]:
     for name, field in model.__fields__.items():
         written = union_of((field.outer_type_, None)) if field.allow_none else field.outer_type_
         annotation = Annotated[written, _details(name, field.field_info.description, field.default)]  # type: ignore[valid-type]
-        yield RecordField(field.alias, annotation, field.required is True, Scope(model))
+        yield RecordField(field.alias, annotation, field.required is True, AnnotationScope(model))
 
 
 def _details(name: str, description: str | None, default: Any, **more: Any) -> Any:
@@ -124,8 +90,8 @@ def _details(name: str, description: str | None, default: Any, **more: Any) -> A
     )
 
 
-def narrow_v1_type(cls: Any, narrower: Narrower) -> Any:
-    """One of pydantic 1's own field types, such as `conint(gt=0)`, `HttpUrl` or `SecretStr`."""
+def read_v1_type(cls: Any) -> tuple[Any, Callable[[Any], Any]]:
+    """An annotation and a constructor for a pydantic 1 type such as `conint(gt=0)` or `HttpUrl`."""
     from pydantic.v1 import parse_obj_as
 
     base: Any = next(
@@ -142,5 +108,4 @@ def narrow_v1_type(cls: Any, narrower: Narrower) -> Any:
         limits["pattern"] = limits["pattern"].pattern
     if base is str:  # a date is sent as text, and has bounds that text cannot have
         limits = {name: limits[name] for name in limits.keys() & {"min_length", "max_length", "pattern"}}
-    narrowed = narrower.narrow(Annotated[base, Field(**limits)])
-    return converted(narrowed, lambda value: parse_obj_as(cls, value))
+    return Annotated[base, Field(**limits)], lambda value: parse_obj_as(cls, value)

@@ -4,8 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from toolrail._data.errors import ToolDefinitionError
-from toolrail._schema.json_tree import subschemas
-from toolrail._schema.type_schemas import Schema
+from toolrail._schema.json_tree import Schema, subschemas
 
 ROOT_NAME = "Arguments"
 """The definition that a schema's references to its own top level point to."""

@@ -8,9 +8,10 @@ from typing import Any, get_args, get_origin
 from toolrail._data.errors import ToolDefinitionError
 from toolrail._results.conversion import Conversion
 from toolrail._schema.adapters import from_json_value, has_json_form, rich_schema
+from toolrail._schema.json_tree import Schema
 from toolrail._schema.narrowing import Narrower
 from toolrail._schema.records import holds_table
-from toolrail._schema.type_schemas import Schema, plain_schema
+from toolrail._schema.type_schemas import plain_schema
 from toolrail._signature.interface import EMPTY, Interface
 from toolrail._signature.type_forms import NO_FORM
 

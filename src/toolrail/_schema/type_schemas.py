@@ -6,11 +6,9 @@ from math import isfinite
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union
 
+from toolrail._schema.json_tree import SCALAR_TYPES, Schema, any_of
 from toolrail._signature.type_forms import origin_of
 
-Schema = dict[str, Any]
-
-JSON_TYPES = {str: "string", int: "integer", float: "number", bool: "boolean", NoneType: "null"}
 _BOUNDS = {
     "Ge": ("ge", "minimum"),
     "Gt": ("gt", "exclusiveMinimum"),
@@ -39,8 +37,8 @@ def plain_schema(annotation: Any) -> Schema | None:
     """The schema of a type whose values are JSON as they are, or None for any other type."""
     if annotation is Any:
         return {}
-    if type(annotation) is type and annotation in JSON_TYPES:
-        return {"type": JSON_TYPES[annotation]}
+    if type(annotation) is type and annotation in SCALAR_TYPES:
+        return {"type": SCALAR_TYPES[annotation]}
     origin = origin_of(annotation) or annotation
     arguments: Any = () if origin is annotation else getattr(annotation, "__args__", ())
     if origin is Literal:
@@ -80,27 +78,10 @@ def _limited(schema: Schema | None, metadata: tuple[Any, ...]) -> Schema | None:
 
 
 def _choices(values: tuple[Any, ...]) -> Schema | None:
-    kinds = {JSON_TYPES.get(type(value)) for value in values}
+    kinds = {SCALAR_TYPES.get(type(value)) for value in values}
     if None in kinds or not values:
         return None
     return {"type": kinds.pop(), "enum": list(values)} if len(kinds) == 1 else {"enum": list(values)}
-
-
-def any_of(members: list[Schema]) -> Schema:
-    """A union, without the members that another one covers."""
-    if {} in members:
-        return {}
-    kept: list[Schema] = []
-    for member in members:
-        if member not in kept and not _is_covered_number(member, members):
-            kept.append(member)
-    return kept[0] if len(kept) == 1 else {"anyOf": kept}
-
-
-def _is_covered_number(member: Schema, members: list[Schema]) -> bool:
-    if member.get("type") != "integer":
-        return False
-    return {"type": "number"} in members or (len(member) > 1 and {"type": "integer"} in members)
 
 
 @dataclass(frozen=True)

@@ -8,19 +8,32 @@ import linecache
 import sys
 import traceback
 import types
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
-from toolrail._signature.scopes import Scope
 from toolrail._signature.type_expressions import Unresolved, evaluate
 from toolrail._signature.type_forms import is_typed_dict
 
 Definition = tuple[ast.stmt, ast.alias | None]
 
 
-def checker_only_value(name: str, scope: Scope) -> Any:
+class Names(Protocol):
+    """What is needed here of the scope that asks."""
+
+    globals: dict[str, Any]
+    can_wait: bool
+
+    @classmethod
+    def of_module(cls, module: str) -> "Names": ...
+
+    def value_of(self, node: ast.expr) -> Any: ...
+
+    def __getitem__(self, name: str) -> Any: ...
+
+
+def checker_only_value(name: str, scope: Names) -> Any:
     """Runs only the import, alias or TypedDict that defines `name`. Gives `Unresolved` when that fails."""
     path = scope.globals.get("__file__")
     source = "".join(linecache.getlines(path, scope.globals)) if isinstance(path, str) else ""
@@ -32,9 +45,9 @@ def checker_only_value(name: str, scope: Scope) -> Any:
     return Unresolved
 
 
-def _value(statement: ast.stmt, alias: ast.alias | None, scope: Scope) -> Any:
+def _value(statement: ast.stmt, alias: ast.alias | None, scope: Names) -> Any:
     if isinstance(statement, ast.ClassDef):
-        return _typed_dict(statement, scope.globals["__name__"])
+        return _typed_dict(statement, scope.globals["__name__"], scope.of_module)
     if alias is None:
         return evaluate(statement.value, scope.value_of)  # type: ignore[attr-defined]
     if not isinstance(statement, ast.ImportFrom):
@@ -44,7 +57,7 @@ def _value(statement: ast.stmt, alias: ast.alias | None, scope: Scope) -> Any:
     relative = "." * statement.level + (statement.module or "")
     origin = importlib.util.resolve_name(relative, scope.globals.get("__package__"))
     if origin.startswith("_typeshed"):
-        from toolrail._signature.stubs import stub_type
+        from toolrail._signature.stub_types import stub_type
 
         return stub_type(origin, alias.name)
     is_package = hasattr(sys.modules.get(origin), "__path__") and not hasattr(sys.modules[origin], alias.name)
@@ -52,13 +65,13 @@ def _value(statement: ast.stmt, alias: ast.alias | None, scope: Scope) -> Any:
     module = __import__(origin, fromlist=[alias.name])
     if hasattr(module, alias.name):
         return getattr(module, alias.name)
-    return Scope(module=origin)[alias.name]
+    return scope.of_module(origin)[alias.name]
 
 
 @lru_cache(maxsize=256)
-def _typed_dict(statement: ast.ClassDef, module: str) -> Any:
+def _typed_dict(statement: ast.ClassDef, module: str, scope_of: Callable[[str], Names]) -> Any:
     """Made once, so that it can refer to itself. Any other class is left alone, since its body is code."""
-    scope = Scope(module=module)
+    scope = scope_of(module)
     bases = tuple(map(scope.value_of, statement.bases))
     if not any(is_typed_dict(base) or getattr(base, "__name__", "") == "TypedDict" for base in bases):
         return Unresolved
@@ -72,7 +85,7 @@ def _typed_dict(statement: ast.ClassDef, module: str) -> Any:
     return types.new_class(statement.name, bases, keywords, lambda names: names.update(body))
 
 
-def _refuse_early_import(module: str, scope: Scope) -> None:
+def _refuse_early_import(module: str, scope: Names) -> None:
     """Avoid a circular import: a module of the same program may import this one while it is loading."""
     if not scope.can_wait or module in sys.modules:
         return

@@ -13,7 +13,7 @@ from functools import partial
 from typing import Any, Literal
 
 from toolrail._signature.markup import without_markup
-from toolrail._signature.scopes import Scope
+from toolrail._signature.scopes import AnnotationScope
 from toolrail._signature.type_expressions import Unresolved, evaluate, union_of
 
 _MAX_LENGTH = 400
@@ -48,13 +48,13 @@ _QUALIFIER = re.compile(
 )
 
 
-def type_from_text(text: str, scope: Scope) -> Any:
+def type_from_text(text: str, scope: AnnotationScope) -> Any:
     """A member that is not understood is `Unresolved`."""
     text = _REMARK.sub("", without_markup(text[:_MAX_LENGTH]).replace(":obj:", "")).strip(" .,")
     return _union(text, scope)
 
 
-def _union(text: str, scope: Scope) -> Any:
+def _union(text: str, scope: AnnotationScope) -> Any:
     members = [_member(piece, scope) for piece in _alternatives(text) if piece]
     choices = [value for each in members if typing.get_origin(each) is Literal for value in each.__args__]
     others = [each for each in members if typing.get_origin(each) is not Literal]
@@ -73,7 +73,7 @@ def _alternatives(text: str) -> Iterator[str]:
     yield piece.strip()
 
 
-def _member(text: str, scope: Scope) -> Any:
+def _member(text: str, scope: AnnotationScope) -> Any:
     if text[0] + text[-1] in ("{}", "()") and ":" not in text:
         return _union(text[1:-1], scope)
     if container := _CONTAINER.fullmatch(text):
@@ -95,7 +95,7 @@ def _member(text: str, scope: Scope) -> Any:
     return found if found is None or isinstance(found, type) or typing.get_origin(found) else Unresolved
 
 
-def _value_of(scope: Scope, node: ast.expr) -> Any:
+def _value_of(scope: AnnotationScope, node: ast.expr) -> Any:
     """Only looks names up: a docstring is never run as code."""
     if not isinstance(node, ast.Name | ast.Attribute):
         return ast.literal_eval(node)

@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Iterator
 from itertools import dropwhile
 from operator import not_
 
-from toolrail._signature.interface import Docstring, Entry
+from toolrail._signature.interface import DocEntry, Docstring
 from toolrail._signature.markup import as_one_line, as_paragraphs, indent_of, without_markup
 
 # Far more than any description keeps. They bound the time that the patterns below can take.
@@ -74,7 +74,7 @@ def _read_parameter_section(doc: Docstring, style: str, title: str, lines: list[
         doc.entries |= section.entries
         return
     for name, entry in section.entries.items():
-        doc.entries.setdefault(name, Entry(entry.text, entry.type_text, is_keyword=False))
+        doc.entries.setdefault(name, DocEntry(entry.text, entry.type_text, is_keyword=False))
 
 
 def _is_advice(lines: list[str]) -> bool:
@@ -167,11 +167,11 @@ def _read_google(doc: Docstring, lines: list[str], is_nested: bool = False) -> N
     ):
         if head.re is _SHARED_ENTRY:
             for name in re.split(r",? and |, ", head[1]):
-                doc.entries.setdefault(name, Entry(as_one_line([head[2], *more]), is_keyword=False))
+                doc.entries.setdefault(name, DocEntry(as_one_line([head[2], *more]), is_keyword=False))
             continue
         name, type_text, text = head.groups("")
         doc.entries.setdefault(
-            name, Entry(as_one_line([text, *more]) if more else without_markup(text), type_text)
+            name, DocEntry(as_one_line([text, *more]) if more else without_markup(text), type_text)
         )
         if (
             more
@@ -186,7 +186,7 @@ def _read_numpy(doc: Docstring, lines: list[str]) -> None:
     for head, more in _entries(lines, _NUMPY_ENTRY.fullmatch):
         for stars, name in re.findall(r"(\**)(\w+)", head[1]):
             is_keyword = not stars and bool(head[2] or any(more))
-            doc.entries.setdefault(name, Entry(as_one_line(more), head[2] or "", is_keyword))
+            doc.entries.setdefault(name, DocEntry(as_one_line(more), head[2] or "", is_keyword))
 
 
 def _read_fields(doc: Docstring, lines: list[str]) -> None:
@@ -195,10 +195,10 @@ def _read_fields(doc: Docstring, lines: list[str]) -> None:
         type_text, _, name = subject.strip().rpartition(" ")
         name = name.lstrip("\\*")
         if name and kind in _PARAMETER_FIELDS:
-            entry = doc.entries.setdefault(name, Entry())
+            entry = doc.entries.setdefault(name, DocEntry())
             entry.text, entry.type_text = as_one_line([text, *more]), type_text or entry.type_text
         elif name and kind in ("type", "paramtype"):
-            doc.entries.setdefault(name, Entry()).type_text = " ".join([text, *more]).strip()
+            doc.entries.setdefault(name, DocEntry()).type_text = " ".join([text, *more]).strip()
 
 
 def _take_loose_entries(doc: Docstring, lines: list[str], parameters: Collection[str]) -> list[str]:
@@ -217,7 +217,7 @@ def _take_loose_entries(doc: Docstring, lines: list[str], parameters: Collection
             current.append(line)
     for name, (type_text, entry_lines) in taken.items():
         doc.remarks[name] = as_one_line(entry_lines)
-        doc.entries.setdefault(name, Entry(type_text=type_text))
+        doc.entries.setdefault(name, DocEntry(type_text=type_text))
     return rest
 
 

@@ -3,9 +3,7 @@
 import re
 from collections.abc import Collection
 
-from toolrail._signature.interface import Docstring, Entry
-
-__all__ = ["Docstring", "Entry", "parse_docstring"]
+from toolrail._signature.interface import DocEntry, Docstring
 
 _TEXT = r"""\w[\w ,.;'"()/?!%$&+=-]{0,500}+(?<![ ])"""  # part of one line, with no markup
 _ENTRY = re.compile(r" +(\w+): (.*)")
@@ -26,7 +24,7 @@ def parse_docstring(text: object, name: str | None = None, parameters: Collectio
     if (simple := _SIMPLE.fullmatch(text)) and f"{name}(" not in text:
         doc = Docstring(simple["summary"])
         for key, said in _ENTRY.findall(simple["entries"] or ""):
-            doc.entries.setdefault(key, Entry(said))
+            doc.entries.setdefault(key, DocEntry(said))
         return doc
     from toolrail._signature.docstring_styles import parse_any_style
 

@@ -9,7 +9,7 @@ from itertools import pairwise
 from typing import Annotated, Any, NamedTuple, NotRequired, Required, get_args, get_origin
 
 from toolrail._signature.markup import as_one_line
-from toolrail._signature.scopes import Scope, declaring_class
+from toolrail._signature.scopes import AnnotationScope, declaring_class
 from toolrail._signature.type_forms import is_qualified, is_typed_dict
 
 
@@ -17,12 +17,12 @@ class RecordField(NamedTuple):
     name: str
     annotation: Any
     is_required: bool
-    scope: Scope
+    scope: AnnotationScope
     """Where the annotation was written."""
 
 
 def record_fields(cls: Any) -> Iterator[RecordField]:
-    scope_of = cache(Scope)
+    scope_of = cache(AnnotationScope)
     if not is_typed_dict(cls):
         for name, parameter in inspect.signature(cls).parameters.items():
             if parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):

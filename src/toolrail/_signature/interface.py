@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from toolrail._signature.scopes import Scope
+from toolrail._signature.scopes import AnnotationScope
 
 Kind = inspect._ParameterKind
 EMPTY: Any = inspect.Parameter.empty
@@ -26,7 +26,7 @@ class Param:
     marker: str | None = None
     """The marker with which a framework claims the parameter, such as "fastapi's Depends"."""
     is_context: bool = False
-    scope: Scope | None = None
+    scope: AnnotationScope | None = None
     """Where the annotation was written, if not beside the callable."""
     postponed: Any = None
     """The annotation's text, if it was written as text."""
@@ -41,7 +41,7 @@ class Param:
 
 
 @dataclass(slots=True)
-class Entry:
+class DocEntry:
     text: str = ""
     type_text: str = ""
     is_keyword: bool = True
@@ -51,7 +51,7 @@ class Entry:
 @dataclass(slots=True)
 class Docstring:
     description: str = ""
-    entries: dict[str, Entry] = field(default_factory=dict)
+    entries: dict[str, DocEntry] = field(default_factory=dict)
     """By parameter name."""
     remarks: dict[str, str] = field(default_factory=dict)
     """What the prose said of single parameters. It is no longer in the description."""
@@ -65,7 +65,7 @@ class Interface:
     target: Any
     """The function or class behind `fn`'s partials and decorators."""
     owner: object
-    scope: Scope
+    scope: AnnotationScope
     doc: Docstring
     parameters: list[Param] = field(default_factory=list)
     """All but **kwargs, and then the names that **kwargs is known to take."""

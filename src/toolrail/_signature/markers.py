@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, Union
 from toolrail._data.context import ToolContext
 from toolrail._data.libraries import inherits, library_name
 from toolrail._signature.interface import EMPTY
-from toolrail._signature.scopes import POSTPONED, Scope
+from toolrail._signature.scopes import POSTPONED, AnnotationScope
 from toolrail._signature.type_expressions import Unresolved, evaluate
 from toolrail._signature.type_forms import alias_value, is_alias, is_qualified, origin_of
 
@@ -34,7 +34,7 @@ _PLAIN_TYPES = frozenset({str, int, float, bool, list, dict, NoneType})
 _MAX_NESTING = 8
 
 
-def marker_in(annotation: Any, scope: Scope, depth: int = 0) -> str | None:
+def marker_in(annotation: Any, scope: AnnotationScope, depth: int = 0) -> str | None:
     """`CONTEXT`, the name of a framework's marker, or None."""
     if isinstance(annotation, type):
         return None if annotation in _PLAIN_TYPES else _marker_of_class(annotation)
@@ -74,7 +74,7 @@ def marker_of(value: Any) -> str | None:
     return None if found == CONTEXT else found
 
 
-def marker_called_in(text: str, scope: Scope) -> str | None:
+def marker_called_in(text: str, scope: AnnotationScope) -> str | None:
     """For `Annotated[str, Depends(later)]`, which cannot be evaluated while `later` is undefined."""
     try:
         calls = [node for node in ast.walk(ast.parse(f"({text}\n)")) if isinstance(node, ast.Call)]

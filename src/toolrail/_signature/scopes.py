@@ -15,7 +15,7 @@ from toolrail._signature.type_expressions import Unresolved, evaluate
 POSTPONED = (str, ForwardRef)
 
 
-class Scope:
+class AnnotationScope:
     """The names that the annotations of one function, class or alias can see."""
 
     def __init__(self, author: Any = None, module: str | None = None) -> None:
@@ -30,12 +30,16 @@ class Scope:
         self.can_wait = False
         """Whether a name that is not found now will be looked up again later."""
 
+    @classmethod
+    def of_module(cls, module: str) -> "AnnotationScope":
+        return cls(module=module)
+
     def resolve(self, annotation: Any) -> Any:
         """The type that a string names, with `Unresolved` for each piece that cannot be found."""
         if isinstance(annotation, ForwardRef):
             module = annotation.__forward_module__
             is_ours = module is None or module == self.globals.get("__name__")
-            return (self if is_ours else Scope(module=module)).resolve(annotation.__forward_arg__)
+            return (self if is_ours else AnnotationScope(module=module)).resolve(annotation.__forward_arg__)
         if not isinstance(annotation, str):
             return annotation
         try:
@@ -49,7 +53,7 @@ class Scope:
             return eval(_compiled(ast.unparse(node)), self.globals, self)  # type: ignore[arg-type]
         except AttributeError:
             if isinstance(node, ast.Attribute) and inspect.ismodule(module := self.value_of(node.value)):
-                return Scope(module=module.__name__)[node.attr]  # it may have the name under TYPE_CHECKING
+                return self.of_module(module.__name__)[node.attr]  # it may have the name under TYPE_CHECKING
             raise
 
     def __getitem__(self, name: str) -> Any:

@@ -5,10 +5,10 @@ import inspect
 from types import FunctionType
 from typing import Any, get_args, get_origin
 
-from toolrail._signature.docstrings import Entry, parse_docstring
-from toolrail._signature.interface import EMPTY, UNKNOWN, Interface, Kind, Param
+from toolrail._signature.docstrings import parse_docstring
+from toolrail._signature.interface import EMPTY, UNKNOWN, DocEntry, Interface, Kind, Param
 from toolrail._signature.markers import CONTEXT, marker_called_in, marker_in, marker_of
-from toolrail._signature.scopes import POSTPONED, Scope, declaring_class
+from toolrail._signature.scopes import POSTPONED, AnnotationScope, declaring_class
 from toolrail._signature.type_forms import is_typed_dict, is_unpacked
 
 Written = tuple[list[Param], Any]
@@ -102,10 +102,10 @@ def _find_inherited(fields: list[Param], cls: type) -> None:
     """A generated `__init__` repeats the annotations of base classes."""
     for each in fields:
         if (owner := declaring_class(cls, each.name)) is not cls:
-            each.scope = Scope(owner)
+            each.scope = AnnotationScope(owner)
 
 
-def resolve_annotation(parameter: Param, scope: Scope) -> None:
+def resolve_annotation(parameter: Param, scope: AnnotationScope) -> None:
     """May be called again, once more names exist."""
     scope = parameter.scope or scope
     if isinstance(parameter.annotation, POSTPONED):
@@ -131,7 +131,7 @@ def _read_unpacked(interface: Interface, kwargs: Param) -> bool:
     interface.kwargs = None
     from toolrail._signature.fields import field_docstrings, record_fields
 
-    entries = {name: Entry(text) for name, text in field_docstrings(record).items()}
+    entries = {name: DocEntry(text) for name, text in field_docstrings(record).items()}
     interface.doc.entries = entries | parse_docstring(record.__doc__).entries | interface.doc.entries
     for name, annotation, is_required, scope in record_fields(record):
         if not interface.declares(name):

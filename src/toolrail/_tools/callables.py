@@ -5,10 +5,10 @@ import inspect
 from typing import Any, get_overloads
 
 from toolrail._data.errors import ToolDefinitionError
-from toolrail._signature.docstrings import Docstring, parse_docstring
-from toolrail._signature.interface import Interface
+from toolrail._signature.docstrings import parse_docstring
+from toolrail._signature.interface import Docstring, Interface
 from toolrail._signature.markers import marker_in, marker_of
-from toolrail._signature.scopes import Scope
+from toolrail._signature.scopes import AnnotationScope
 from toolrail._signature.signatures import from_signature, read_parameters, written_signature
 from toolrail._signature.sources import declaration_of
 
@@ -41,7 +41,7 @@ def read_callable(fn: Any, guesses: bool = True) -> Interface:
 
     target = _unwrap(inner.__func__ if inspect.ismethod(inner) else inner)
     author = _author_of(target)
-    interface = Interface(fn, target, _owner_of(fn, inner), Scope(author), Docstring())
+    interface = Interface(fn, target, _owner_of(fn, inner), AnnotationScope(author), Docstring())
     declared = declaration_of(fn)
     if declared is not None and not isinstance(declared, inspect.Signature):
         from toolrail._tools.declared import read_schema

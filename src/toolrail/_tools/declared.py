@@ -4,10 +4,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from toolrail._data.errors import ToolDefinitionError
-from toolrail._schema.json_tree import copy_json, resolve_pointer
+from toolrail._schema.json_tree import Schema, copy_json, resolve_pointer
 from toolrail._schema.normalizing import normalize_schema
 from toolrail._schema.reshaping import ROOT_NAME, without_unused_definitions
-from toolrail._schema.type_schemas import Schema
 from toolrail._signature.interface import EMPTY, UNKNOWN, Interface, Kind, Param
 
 

@@ -12,10 +12,10 @@ from pydantic import ValidationError, v1
 
 from toolrail._data.errors import ToolError
 from toolrail._schema.adapters import rich_schema
-from toolrail._signature.docstrings import Docstring, parse_docstring
-from toolrail._signature.interface import EMPTY, UNKNOWN, Interface, Kind, Param
+from toolrail._signature.docstrings import parse_docstring
+from toolrail._signature.interface import EMPTY, UNKNOWN, Docstring, Interface, Kind, Param
 from toolrail._signature.markers import marker_in
-from toolrail._signature.scopes import Scope
+from toolrail._signature.scopes import AnnotationScope
 from toolrail._tools.callables import read_callable
 from toolrail._tools.declared import read_schema
 
@@ -27,7 +27,7 @@ def read_langchain_tool(tool: BaseTool) -> Interface:
     invoke = _invoker(tool, call_id)
     invoke.__name__ = re.sub(r"\W", "_", tool.name, flags=re.ASCII)
     written = read_callable(function or tool._run, guesses=False)
-    interface = Interface(invoke, invoke, written.owner, Scope(), Docstring())
+    interface = Interface(invoke, invoke, written.owner, AnnotationScope(), Docstring())
     read_schema(interface, _schema_of(tool))
     markers = {each.name: each.marker for each in written.parameters}
     for parameter in interface.parameters:  # LangChain shows what other frameworks mark as theirs
@@ -64,7 +64,7 @@ def _injected(tool: BaseTool) -> list[Param]:
     is_v1 = issubclass(model, v1.BaseModel)
     found = []
     for name, annotation in get_all_basemodel_annotations(model).items():
-        if marker := marker_in(annotation, Scope(model)):
+        if marker := marker_in(annotation, AnnotationScope(model)):
             is_required = model.__fields__[name].required if is_v1 else model.model_fields[name].is_required()
             found.append(
                 Param(name, Kind.KEYWORD_ONLY, annotation, EMPTY if is_required else UNKNOWN, marker)

@@ -5,9 +5,8 @@ from typing import Any
 
 from toolrail._data.errors import ToolDefinitionError
 from toolrail._schema.normalizing import normalize_schema
-from toolrail._signature.docstrings import Docstring
-from toolrail._signature.interface import EMPTY, Interface, Kind, Param
-from toolrail._signature.scopes import Scope
+from toolrail._signature.interface import EMPTY, Docstring, Interface, Kind, Param
+from toolrail._signature.scopes import AnnotationScope
 from toolrail._tools.callables import read_callable
 from toolrail._tools.declared import read_schema
 
@@ -21,7 +20,9 @@ def read_raw_tool(
     try:
         interface = read_callable(fn, guesses=False)
     except ToolDefinitionError:  # it has no signature to compare with the schema
-        interface = Interface(fn, fn, fn, Scope(), Docstring(), kwargs=Param("kwargs", Kind.VAR_KEYWORD))
+        interface = Interface(
+            fn, fn, fn, AnnotationScope(), Docstring(), kwargs=Param("kwargs", Kind.VAR_KEYWORD)
+        )
     own = {each.name: each for each in interface.parameters if not each.is_variadic}
     read_schema(interface, parameters)
     _fit_to_function(interface, own)

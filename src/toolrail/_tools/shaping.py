@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 from toolrail._data.errors import ToolDefinitionError
 from toolrail._schema.credentials import is_listed, is_table_heading
-from toolrail._schema.object_schema import object_schema
-from toolrail._schema.properties import Property, property_for
+from toolrail._schema.parameters import property_for
+from toolrail._schema.properties import Property, object_schema
 from toolrail._signature.interface import EMPTY, UNKNOWN, Interface, Kind, Param
 from toolrail._signature.markers import marker_of
 from toolrail._tools.binding import Binding

@@ -11,10 +11,9 @@ import httpx2
 
 from toolrail._data.context import ToolContext
 from toolrail._schema.credentials import CREDENTIAL_NAMES
-from toolrail._schema.type_schemas import Schema
-from toolrail._signature.docstrings import Docstring
-from toolrail._signature.interface import Interface, Kind, Param
-from toolrail._signature.scopes import Scope
+from toolrail._schema.json_tree import Schema
+from toolrail._signature.interface import Docstring, Interface, Kind, Param
+from toolrail._signature.scopes import AnnotationScope
 from toolrail._tools.declared import read_schema
 from toolrail._tools.grants import Grant
 from toolrail.openapi._credentials import Credentials, Requirements
@@ -25,7 +24,7 @@ from toolrail.openapi._styles import NotSent, Pairs, header_text, pairs, path_te
 from toolrail.openapi._transports import Pools
 
 _CONTEXT = "<context>"
-_NO_NAMES = Scope()
+_NO_NAMES = AnnotationScope()
 _NO_BODY = object()
 _HEADERS = {"user-agent": "toolrail", "accept-encoding": "gzip, deflate"}
 

@@ -7,8 +7,7 @@ from collections import deque
 from collections.abc import Mapping
 from typing import Any
 
-from toolrail._schema.json_tree import SCHEMA_LISTS, SCHEMA_MAPS
-from toolrail._schema.type_schemas import Schema
+from toolrail._schema.json_tree import SCHEMA_LISTS, SCHEMA_MAPS, Schema
 from toolrail._signature.prose import shorten
 from toolrail.openapi._schemas import CONDITIONS, Node, Schemas, is_portable
 

@@ -34,7 +34,3 @@ def classify_finish(reason: object) -> Finish:
     if not reason:
         return "done"
     return _MEANINGS.get(str(getattr(reason, "value", reason)).lower(), "unknown")
-
-
-CUT_REASONS = tuple(_REASONS["cut"].split())
-DISCARD_REASONS = (*_REASONS["discarded"].split(), *_REASONS["malformed"].split())

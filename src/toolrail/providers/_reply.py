@@ -7,8 +7,6 @@ from typing import Any
 
 from toolrail._data.calls import Stop, ToolCall, ToolResult, Turn
 from toolrail._data.errors import InvalidArguments, StoreError, ToolrailError
-from toolrail.providers._finish import CUT_REASONS as CUT_REASONS
-from toolrail.providers._finish import DISCARD_REASONS as DISCARD_REASONS
 from toolrail.providers._finish import ENDED_EARLY, classify_finish
 from toolrail.providers._wire import json_object, plain, without_nulls
 

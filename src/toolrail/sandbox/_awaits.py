@@ -8,7 +8,7 @@ a program must await all its calls.
 import ast
 from collections.abc import Iterator
 
-from toolrail.sandbox._syntax import Refused, Source, name_called
+from toolrail.sandbox._syntax import ProgramSource, Refused, name_called
 
 DEFERRED = "_tr_later_"
 """A tool that is called with this before its name gives a future. Stored snapshots use it too."""
@@ -48,7 +48,7 @@ _SUPPORTED = (*_FUNCTIONS, "Task", "ALL_COMPLETED", "FIRST_COMPLETED", "FIRST_EX
 class Awaits:
     """Raises `Refused` for a call that the program should await and does not."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: ProgramSource) -> None:
         self._source = source
         self._tools = source.tools - source.bound
         self._tool_calls = {call for call in source.calls if _function_of(call) in self._tools}
@@ -110,7 +110,7 @@ class Awaits:
         return (_PRELUDE if self._asyncio else "") + "".join(sorted(needed))
 
 
-def check_asyncio(source: Source) -> None:
+def check_asyncio(source: ProgramSource) -> None:
     """The AttributeError for a missing function might be caught, and taken for a failed call."""
     for node in source.nodes:
         name = source.name_in("asyncio", node)
@@ -120,7 +120,7 @@ def check_asyncio(source: Source) -> None:
             raise Refused(node, "write `import asyncio`, or name what you import from it.")
 
 
-def _coroutine_calls(source: Source, asyncio_calls: dict[ast.Call, str]) -> set[ast.Call]:
+def _coroutine_calls(source: ProgramSource, asyncio_calls: dict[ast.Call, str]) -> set[ast.Call]:
     """The calls, other than of tools, whose work is lost unless they are awaited."""
     own = {node.name for node in source.nodes if isinstance(node, ast.AsyncFunctionDef)}
     own -= {node.name for node in source.nodes if isinstance(node, ast.FunctionDef)}
@@ -165,7 +165,7 @@ def _variable_of(value: ast.expr) -> str:
     return value.id if isinstance(value, ast.Name) else ""
 
 
-def _stored(source: Source) -> Iterator[tuple[str, ast.expr]]:
+def _stored(source: ProgramSource) -> Iterator[tuple[str, ast.expr]]:
     for node in source.nodes:
         match node:
             case ast.Assign(targets=[ast.Tuple(elts=targets)], value=ast.Tuple(elts=values)):

@@ -7,7 +7,7 @@ a tool.
 
 import ast
 
-from toolrail.sandbox._syntax import Refused, Source, name_called
+from toolrail.sandbox._syntax import ProgramSource, Refused, name_called
 
 TO_DATA = "_tr_data"
 
@@ -62,7 +62,7 @@ _READ_TO_THE_END = (
 class Iterators:
     """Raises `Refused` for a generator that can be neither computed at once nor made lazy."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: ProgramSource) -> None:
         self._source = source
         read_whole = _read_whole(source)
         sent = {arg for call in source.calls if name_called(call) in source.tools for arg in call.args}
@@ -128,7 +128,7 @@ def _evaluated_lazily(generator: ast.GeneratorExp) -> set[ast.AST]:
     return {*ast.walk(generator)} - {*ast.walk(generator.generators[0].iter)}
 
 
-def _read_whole(source: Source) -> set[ast.expr]:
+def _read_whole(source: ProgramSource) -> set[ast.expr]:
     """The expressions that are read to their end at once, so that a list does as well as an iterator."""
     found: set[ast.expr] = set()
     for node in source.nodes:
@@ -141,7 +141,7 @@ def _read_whole(source: Source) -> set[ast.expr]:
     return found
 
 
-def _reading_what_they_fill(source: Source) -> set[ast.expr]:
+def _reading_what_they_fill(source: ProgramSource) -> set[ast.expr]:
     """As in `seen.extend(x for x in xs if x not in seen)`. Monty takes all the items before it adds one."""
     found = set()
     for node in source.nodes:

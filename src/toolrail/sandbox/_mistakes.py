@@ -2,7 +2,7 @@
 
 import ast
 
-from toolrail.sandbox._syntax import Refused, Source, name_called
+from toolrail.sandbox._syntax import ProgramSource, Refused, name_called
 
 MODULES = (
     "asyncio, base64, collections, csv, dataclasses, datetime, decimal, functools, hashlib, itertools, json, "
@@ -28,7 +28,7 @@ def hint_for(message: str) -> str:
     return next((f"\n{hint}" for start, hint in _HINTS.items() if message.startswith(start)), "")
 
 
-def check_definitions(source: Source) -> None:
+def check_definitions(source: ProgramSource) -> None:
     for node in source.nodes:
         if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
             name = node.name
@@ -38,7 +38,7 @@ def check_definitions(source: Source) -> None:
                 raise Refused(node, f"{name} would never be called here. Write an ordinary method.")
 
 
-def check_callbacks(source: Source) -> None:
+def check_callbacks(source: ProgramSource) -> None:
     """Monty cannot wait for a tool inside a built-in function, and would fail there after earlier calls."""
     tools = source.tools - source.bound
     for call in source.calls:

@@ -16,6 +16,7 @@ from toolrail._runtime.threads import start_job
 from toolrail.sandbox._limits import SandboxLimits
 from toolrail.sandbox._steps import (
     Answer,
+    Blocked,
     Calling,
     Failed,
     Finished,
@@ -23,7 +24,6 @@ from toolrail.sandbox._steps import (
     Script,
     Sleeping,
     Step,
-    Waiting,
     raising,
 )
 from toolrail.sandbox._values import Untransferable, are_small, as_data
@@ -179,7 +179,7 @@ class MontyInterpreter:
                     snapshot.call_id, snapshot.function_name, args, kwargs, size, snapshot.allow_eager_await
                 )
             if kind is monty.FutureSnapshot:
-                return Waiting(sorted(snapshot.pending_call_ids))
+                return Blocked(sorted(snapshot.pending_call_ids))
             if kind is monty.MontyComplete:
                 return _finished(snapshot.output)
             if kind is monty.NameLookupSnapshot:

@@ -30,6 +30,7 @@ from toolrail.sandbox._state import ProgramState, Queued
 from toolrail.sandbox._steps import (
     FUTURE,
     Answer,
+    Blocked,
     Calling,
     Failed,
     Finished,
@@ -37,7 +38,6 @@ from toolrail.sandbox._steps import (
     Printed,
     Sleeping,
     Step,
-    Waiting,
     raising,
 )
 
@@ -137,7 +137,7 @@ class Program:
                 raise await self._pause(step, pending)
             elif type(step) is Calling:
                 answer = self.state.answers.pop(step.id)
-            elif type(step) is Waiting:
+            elif type(step) is Blocked:
                 answer = await self._collect(step)
             elif type(step) is Finished:
                 return step.output
@@ -189,7 +189,7 @@ class Program:
             return Failed(f"The program was stopped: its calls' arguments add up to over {megabytes:g} MB.")
         return None
 
-    async def _collect(self, step: Waiting) -> Answer:
+    async def _collect(self, step: Blocked) -> Answer:
         answers, alarms = self.state.answers, self.state.alarms
         sleepers = sorted(alarms.keys() & step.ids, key=alarms.__getitem__)
         idle = answers.keys().isdisjoint(step.ids)

@@ -13,7 +13,7 @@ from toolrail.sandbox._awaits import Awaits, check_asyncio
 from toolrail.sandbox._iterators import TO_DATA, Iterators
 from toolrail.sandbox._mistakes import check_callbacks, check_definitions, hint_for
 from toolrail.sandbox._steps import Failed, Script
-from toolrail.sandbox._syntax import Refused, Source
+from toolrail.sandbox._syntax import ProgramSource, Refused
 from toolrail.sandbox._values import Untransferable, as_data
 
 MOST_FRAMES = 8
@@ -47,7 +47,7 @@ def script_of(code: str, variables: Mapping[str, Any], is_tool: Callable[[str], 
     tools = {word for word in words if word not in variables and is_tool(word)}
     inputs = {name: _variable(name, variables[name]) for name in words if name in variables}
     try:
-        return Script(*_adapt(Source(code, tools), code), inputs, sorted(tools))
+        return Script(*_adapt(ProgramSource(code, tools), code), inputs, sorted(tools))
     except Refused as refusal:
         return Failed(f"The program was not run: {refusal}", [refusal.line])
     except SyntaxError as error:
@@ -56,7 +56,7 @@ def script_of(code: str, variables: Mapping[str, Any], is_tool: Callable[[str], 
         return Failed("SyntaxError: the program is nested too deeply, or holds a null byte.")
 
 
-def _adapt(source: Source, code: str) -> tuple[str, str]:
+def _adapt(source: ProgramSource, code: str) -> tuple[str, str]:
     """The program as Monty must run it to do what Python would, and the definitions to run first."""
     check_definitions(source)
     check_asyncio(source)
@@ -70,7 +70,7 @@ def _adapt(source: Source, code: str) -> tuple[str, str]:
     return source.edited(), prelude
 
 
-def _adapt_str_methods(source: Source) -> None:
+def _adapt_str_methods(source: ProgramSource) -> None:
     """Monty has no unbound methods, and `key=str.lower` is common."""
     for node in source.nodes if "str" not in source.bound else ():
         match node:
@@ -78,7 +78,7 @@ def _adapt_str_methods(source: Source) -> None:
                 source.replace(node, f"(lambda text, *args: text.{name}(*args))")
 
 
-def _adapt_patterns(source: Source) -> str:
+def _adapt_patterns(source: ProgramSource) -> str:
     calls = [call for call in source.calls if source.name_in("re", call.func) not in (None, "escape")]
     for call in calls:
         for pattern in call.args[:1]:

@@ -34,7 +34,7 @@ class Sleeping:
 
 
 @dataclass(slots=True)
-class Waiting:
+class Blocked:
     """Every task of the program waits for one of these futures."""
 
     ids: list[int]
@@ -53,7 +53,7 @@ class Failed:
     out_of_time: bool = False
 
 
-Step = Calling | Sleeping | Waiting | Finished | Failed
+Step = Calling | Sleeping | Blocked | Finished | Failed
 
 
 @dataclass(slots=True)

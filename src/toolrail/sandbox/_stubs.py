@@ -10,8 +10,7 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 
 from toolrail._data.media import Media
 from toolrail._schema.inlining import inline_refs
-from toolrail._schema.json_tree import branches_of, literals_of
-from toolrail._schema.type_schemas import Schema
+from toolrail._schema.json_tree import Schema, branches_of, literals_of
 from toolrail._tools.spec import ToolSpec
 from toolrail.sandbox._names import positions_of, python_names
 

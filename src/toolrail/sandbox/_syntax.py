@@ -22,7 +22,7 @@ class Refused(Exception):
         self.line: int = getattr(node, "lineno", 0)
 
 
-class Source:
+class ProgramSource:
     """A program's syntax tree, and the edits made so far. Raises `SyntaxError`."""
 
     def __init__(self, code: str, tools: Set[str]) -> None:

@@ -7,9 +7,8 @@ from typing import Any
 from toolrail import Registry, ToolContext, ToolDefinitionError, ToolSpec
 from toolrail._data.http_outcomes import TransientError
 from toolrail._schema.json_tree import resolve_pointer
-from toolrail._signature.docstrings import Docstring
-from toolrail._signature.interface import Interface, Kind, Param
-from toolrail._signature.scopes import Scope
+from toolrail._signature.interface import Docstring, Interface, Kind, Param
+from toolrail._signature.scopes import AnnotationScope
 from toolrail._tools.building import spec_from
 from toolrail._tools.declared import read_schema
 from toolrail._tools.groups import BY_PARAMETER, WITHHOLDING, GroupOptions, ImportedTools
@@ -115,7 +114,7 @@ class Import:
         async def call_on_server(**arguments: Any) -> Any:
             return await send(endpoint, arguments, arguments.pop(_CONTEXT, None))
 
-        interface = Interface(call_on_server, call_on_server, None, Scope(), Docstring())
+        interface = Interface(call_on_server, call_on_server, None, AnnotationScope(), Docstring())
         read_schema(interface, tool.schema)
         interface.undeclared |= {name: Param(name, Kind.KEYWORD_ONLY) for name in _names_in_parts(interface)}
         if self._takes_context:  # only if it must, since that narrows who may share a cached result

@@ -9,11 +9,11 @@ from toolrail._schema.json_tree import (
     ONE_SCHEMA,
     SCHEMA_LISTS,
     SCHEMA_MAPS,
+    Schema,
     branches_of,
     literals_of,
     types_of,
 )
-from toolrail._schema.type_schemas import Schema
 from toolrail.providers._rules import NotStrict, SchemaRules
 from toolrail.providers._schemas.respelling import respell
 from toolrail.providers._schemas.strict import Tally, check_closable

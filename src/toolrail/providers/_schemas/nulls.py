@@ -7,29 +7,29 @@ from typing import Any
 
 from toolrail._schema.inlining import inline_refs, takes_null
 from toolrail._schema.json_tree import (
+    Schema,
     branches_of,
     literals_of,
     types_of,
 )
-from toolrail._schema.type_schemas import Schema
 
 
 @dataclass(eq=False)
-class _Shape:
+class _NullPlaces:
     """Where the forced nulls are, in an object, a list, or a union of them."""
 
     node: Schema
     forced: list[str] = field(default_factory=list)
-    children: dict[str, "_Shape"] = field(default_factory=dict)
-    items: "_Shape | None" = None
-    branches: list["_Shape"] = field(default_factory=list)
+    children: dict[str, "_NullPlaces"] = field(default_factory=dict)
+    items: "_NullPlaces | None" = None
+    branches: list["_NullPlaces"] = field(default_factory=list)
     tags: dict[str, list[Any]] = field(default_factory=dict)
     """The properties that have only a few values, by which a union's branches are told apart."""
     is_valid: Callable[[Any], bool] | None = None
     """Compiled on first need."""
 
     @cached_property
-    def alternatives(self) -> list["_Shape"]:
+    def alternatives(self) -> list["_NullPlaces"]:
         """The branches, with unions inside unions opened."""
         found = [self]
         for shape in found:  # grows as it is read
@@ -43,11 +43,11 @@ class ForcedNulls:
     def __init__(self, schema: Schema) -> None:
         root, definitions = inline_refs(schema)
         self._definitions = definitions
-        self._named = {name: _Shape(node) for name, node in definitions.items()}
+        self._named = {name: _NullPlaces(node) for name, node in definitions.items()}
         self._needed = False
         for shape in self._named.values():
             self._fill(shape)
-        self._root = self._fill(_Shape(root), is_root=True)
+        self._root = self._fill(_NullPlaces(root), is_root=True)
 
     def __bool__(self) -> bool:
         return self._needed
@@ -61,16 +61,16 @@ class ForcedNulls:
         """Whether strict mode can have written `arguments`: it leaves out no property, at any depth."""
         return _has_every_key(arguments, self._root)
 
-    def _shape(self, node: Schema) -> _Shape | None:
+    def _shape(self, node: Schema) -> _NullPlaces | None:
         """None for a node that can hold no object."""
         if "$ref" in node:
             return self._named[node["$ref"]]
-        shape = self._fill(_Shape(node))
+        shape = self._fill(_NullPlaces(node))
         if len(shape.branches) == 1:
             return shape.branches[0]
         return shape if "properties" in node or shape.items or shape.branches else None
 
-    def _fill(self, shape: _Shape, is_root: bool = False) -> _Shape:
+    def _fill(self, shape: _NullPlaces, is_root: bool = False) -> _NullPlaces:
         node = shape.node
         required = set(node.get("required", ()))
         for name, child in node.get("properties", {}).items():
@@ -91,7 +91,7 @@ class ForcedNulls:
         # partial update (`exclude_unset`) erase what the model never meant to touch.
         return not takes_null(node, self._definitions) or (not is_root and node.get("default", 0) is None)
 
-    def _clean(self, value: Any, shape: _Shape) -> Any:
+    def _clean(self, value: Any, shape: _NullPlaces) -> Any:
         if shape.branches:
             return self._clean_union(value, shape)
         if not isinstance(value, dict):
@@ -108,7 +108,7 @@ class ForcedNulls:
                 cleaned[name] = self._clean(cleaned[name], child)
         return cleaned
 
-    def _clean_union(self, value: Any, union: _Shape) -> Any:
+    def _clean_union(self, value: Any, union: _NullPlaces) -> Any:
         branches = union.alternatives
         fitting = [branch for branch in branches if _may_be(value, branch, exactly=True)]
         fitting = fitting or [branch for branch in branches if _may_be(value, branch)]
@@ -130,7 +130,7 @@ class ForcedNulls:
             }
         return cleaned
 
-    def _is_valid(self, value: Any, shape: _Shape) -> bool:
+    def _is_valid(self, value: Any, shape: _NullPlaces) -> bool:
         """The slow way to tell branches apart, for those that have the same keys and no tag."""
         if shape.is_valid is None:
             from toolrail._schema.normalizing import checker_for
@@ -140,7 +140,7 @@ class ForcedNulls:
         return shape.is_valid(value)
 
 
-def _has_every_key(value: Any, shape: _Shape) -> bool:
+def _has_every_key(value: Any, shape: _NullPlaces) -> bool:
     if isinstance(value, list):
         kinds = [branch.items for branch in shape.alternatives if branch.items]
         return not kinds or any(all(_has_every_key(item, kind) for item in value) for kind in kinds)
@@ -151,7 +151,7 @@ def _has_every_key(value: Any, shape: _Shape) -> bool:
     )
 
 
-def _may_be(value: Any, shape: _Shape, exactly: bool = False) -> bool:
+def _may_be(value: Any, shape: _NullPlaces, exactly: bool = False) -> bool:
     if not isinstance(value, dict):
         return isinstance(value, list) and shape.items is not None
     if "object" not in types_of(shape.node):

@@ -1,7 +1,6 @@
 """Says the same of one schema node with the keywords that an API allows, where that is possible."""
 
-from toolrail._schema.json_tree import literals_of, types_of
-from toolrail._schema.type_schemas import Schema
+from toolrail._schema.json_tree import Schema, literals_of, types_of
 
 
 def respell(node: Schema, keywords: frozenset[str] | None) -> Schema:

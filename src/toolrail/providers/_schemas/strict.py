@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from toolrail._schema.json_tree import (
+    Schema,
     branches_of,
     literals_of,
     types_of,
 )
-from toolrail._schema.type_schemas import Schema
 from toolrail.providers._rules import NotStrict, SchemaRules
 
 _LONG_ENUM = 250
