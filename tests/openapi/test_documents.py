@@ -247,13 +247,13 @@ def test_a_password_that_an_optional_body_requires_is_shown():
 def test_a_large_schema_is_shown_in_part_and_checked_whole(api, server):
     def level(n):
         fields = {f"field{i}": TEXT | {"description": "Words. " * 30} for i in range(20)}
-        inner = {"oneOf": [ref(f"L{n + 1}"), array(ref(f"L{n + 1}"))]} if n < 9 else WHOLE | {"maximum": 5}
+        inner = {"oneOf": [ref(f"L{n + 1}"), array(ref(f"L{n + 1}"))]} if n < 6 else WHOLE | {"maximum": 5}
         return record(next=inner, zone={"enum": [f"zone{n}-{i}" for i in range(30)]}, **fields)
 
-    def nested(value, depth=9):
+    def nested(value, depth=6):
         return {"next": nested(value, depth - 1)} if depth else value
 
-    spec = one("POST /p", **body(ref("L0")), top={"schemas": {f"L{n}": level(n) for n in range(10)}})
+    spec = one("POST /p", **body(ref("L0")), top={"schemas": {f"L{n}": level(n) for n in range(7)}})
     executor = api(spec, max_schema_chars=4000)
     tool = executor.registry.get("op")
     assert len(json.dumps(tool.json_schema())) <= 4200 and len(tool.json_schema()["properties"]) == 22

@@ -311,3 +311,49 @@ def test_a_withheld_name_is_withheld_wherever_it_occurs(api, server):
     assert [(request.target, request.body) for request in server.requests] == [
         ("/acme/a", b'{"tenant":"acme"}')
     ]
+
+
+@pytest.mark.parametrize(
+    ("own", "other", "value", "is_sent"),
+    [
+        ("/users/{id}", "/users/all", "all", False),
+        ("/users/{id}", "/users/all/", "ALL", False),
+        ("/users/{id}", "/users/all", "allan", True),
+        ("/jobs/{id}", "/jobs/{job}:cancel", "7:cancel", False),
+        ("/jobs/{id}", "/jobs/{job}:cancel", "7:8", True),
+        ("/jobs/{id}:cancel", "/jobs/{job}", "7", True),
+        ("/jobs/{id}/logs", "/jobs/old/{what}", "old", False),
+        ("/jobs/{id}", "/{kind}/{number}", "7", True),
+        ("/jobs/{id}#Action=Stop", "/jobs/{id}#Action=Start", "7", True),
+        ("/files/{id}", "/files/{id}/purge", "a/purge", False),
+        ("/files/{id}", "/files/{id}:purge", "a/b:purge", False),
+        ("/files/{id}", "/files/{id}/purge", "a/b", True),
+    ],
+)
+def test_a_value_cannot_lead_to_another_operation(api, server, own, other, value, is_sent):
+    paths = {own: {"post": operation(parameter("id", "path"))}, other: {"post": operation(id="other")}}
+    slashes = "id" if "/" in value else ()
+    result = api(document(paths), include="op", allow_slashes=slashes).ask("op", id=value)
+    assert (result.status == "ok", len(server.requests)) == (is_sent, is_sent)
+    assert is_sent or f"POST {other}" in result.text
+
+
+def test_the_developer_s_value_and_another_method_s_path_are_not_refused(api, server):
+    paths = {
+        "/users/{id}/{part}": {"get": operation()},
+        "/users/me/{part}": {"get": operation(id="mine")},
+        "/users/{id}/avatar": {"put": operation(id="put")},
+    }
+    api(document(paths), include="op", fixed={"id": "me"}).ask("op", part="avatar")
+    assert server.last.target == "/users/me/avatar"
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [{"body": {"Tenant": "globex"}}, {"body": {"_method": "DELETE"}}, {"where": {"_method": "PUT"}}],
+)
+def test_a_free_form_object_cannot_name_a_fixed_value_or_a_method(api, server, arguments):
+    anything = {"type": "object"}
+    spec = one("POST /{tenant}", parameter("where", schema=anything), **body(anything, FORM, False))
+    result = api(spec, fixed={"tenant": "acme"}).ask("op", **arguments)
+    assert "cannot have a" in result.text and not server.requests

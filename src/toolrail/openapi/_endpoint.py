@@ -19,6 +19,7 @@ from toolrail._tools.grants import Grant
 from toolrail.openapi._credentials import Credentials, Requirements
 from toolrail.openapi._exchange import Exchange
 from toolrail.openapi._layout import PLACEHOLDER, Layout
+from toolrail.openapi._routes import ANY_VALUE, Route, Routes
 from toolrail.openapi._servers import origin_of
 from toolrail.openapi._styles import NotSent, Pairs, header_text, pairs, path_text, percent_encoded
 from toolrail.openapi._transports import Pools
@@ -26,6 +27,8 @@ from toolrail.openapi._transports import Pools
 _CONTEXT = "<context>"
 _NO_NAMES = AnnotationScope()
 _NO_BODY = object()
+_METHOD_OVERRIDE = "_method"
+"""Rails, Laravel and others take this field of a POST for its method."""
 _HEADERS = {"user-agent": "toolrail", "accept-encoding": "gzip, deflate"}
 
 
@@ -34,6 +37,7 @@ class Endpoint:
     method: str
     server: str
     path: str
+    routes: Routes
     layout: Layout
     credentials: Credentials
     gets_credentials: bool
@@ -114,14 +118,30 @@ class Endpoint:
         return start, split("/" + path.removeprefix("/")), split(query)
 
     @cached_property
+    def _open_in_path(self) -> dict[str, str]:
+        """`ANY_VALUE` for each place in the path that the model fills."""
+        given = [each for name, each in self.layout.parameters.items() if name not in self.supplied]
+        return {each.name: ANY_VALUE for each in given if each.place == "path"}
+
+    @cached_property
+    def _rivals(self) -> list[Route]:
+        if not self._open_in_path:
+            return []
+        parts = self._template[1]
+        shape = _filled(parts, dict.fromkeys(parts[1::2], ANY_VALUE))
+        return self.routes.rivals(
+            self.method, shape, not set(parts[1::2]).isdisjoint(self.layout.multi_segment)
+        )
+
+    @cached_property
     def _taken(self) -> Mapping[str, set[str]]:
         """By place, the names that the members of an object must not take, in lower case."""
         hidden = self.credentials.key_names() | {name.lower() for name in self.withheld}
         fixed_query = {pair.partition("=")[0].lower() for pair in "".join(self._template[2]).split("&")}
         taken = {
-            "query": {*hidden, *fixed_query, *CREDENTIAL_NAMES},
+            "query": {*hidden, *fixed_query, *CREDENTIAL_NAMES, _METHOD_OVERRIDE},
             "cookie": set(hidden),
-            "body": set(hidden),
+            "body": {*hidden, _METHOD_OVERRIDE},
         }
         for parameter in self.layout.parameters.values():
             taken.get(parameter.place, set()).add(parameter.name.lower())
@@ -161,12 +181,12 @@ class Endpoint:
 
     def _url(self, in_path: Mapping[str, str], query: Pairs) -> str:
         start, *templates = self._template
-        path, fixed_query = (
-            "".join([in_path[part] if index % 2 else part for index, part in enumerate(parts)])
-            for parts in templates
-        )
+        path, fixed_query = (_filled(parts, in_path) for parts in templates)
         if "/." in path and in_path and {".", ".."} & {each.partition(";")[0] for each in path.split("/")}:
             raise NotSent('"." and ".." cannot be used in a path.')
+        for rival in self._rivals:
+            if rival.fits(path) and not rival.fits(_filled(templates[0], {**in_path, **self._open_in_path})):
+                raise NotSent(f"with these values, its path would be that of {self.method} {rival.path}.")
         whole_query = "&".join(filter(None, [fixed_query, *[f"{name}={text}" for name, text in query]]))
         return f"{start}{path}?{whole_query}" if whole_query else start + path
 
@@ -175,8 +195,10 @@ class Endpoint:
         if layout.whole_body is not None:
             body = arguments.get(layout.whole_body, _NO_BODY)
             if isinstance(body, dict) and layout.whole_body not in self.supplied:
-                for name in body.keys() & set(self.withheld):
-                    raise NotSent(f"{layout.whole_body!r} cannot have a field named {name!r}.")
+                refused = {_METHOD_OVERRIDE, *map(str.casefold, self.withheld)}
+                for name in body:  # many servers read a field's name in any case
+                    if name.casefold() in refused:
+                        raise NotSent(f"{layout.whole_body!r} cannot have a field named {name!r}.")
             return body
         fields = {
             name: arguments[argument] for argument, name in layout.fields.items() if argument in arguments
@@ -186,6 +208,10 @@ class Endpoint:
         if missing := [name for name in layout.needed_together if name not in arguments]:
             raise NotSent(f"the body also needs {', '.join(map(repr, missing))}.")
         return fields
+
+
+def _filled(parts: list[str], values: Mapping[str, str]) -> str:
+    return "".join([values[part] if index % 2 else part for index, part in enumerate(parts)])
 
 
 def _cookies(header: str, fixed: Mapping[str, str], given: Pairs) -> str:
