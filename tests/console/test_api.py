@@ -162,3 +162,14 @@ def test_a_call_cannot_be_tried_for_another_tenant(desk):
     ann = desk.client("ann", context=lambda person: ToolContext(state={"tenant": "globex"}))
     assert ann.post("/api/tools/note/try", json={"arguments": {"text": "hi"}}).status_code == 403
     assert desk.ran == []
+
+
+def test_what_was_found_of_one_attempt_does_not_settle_the_next(desk):
+    id, ann, bob = desk.call("ship", order=1), desk.client("ann"), desk.client("bob")
+    assert 'name="attempt" value="1"' in bob.get("/check").text
+    assert ann.post(f"/calls/{id}/settle", data={"ran": "no", "attempt": "1"}).status_code == 200
+    assert desk.resume(id).status == "unknown"
+    assert bob.post(f"/calls/{id}/settle", data={"ran": "no", "attempt": "1"}).status_code == 409
+    assert bob.post(f"/api/calls/{id}/settle", json={"ran": False}).status_code == 409
+    assert desk.approval(id).status == "unknown" and bob.get(f"/api/calls/{id}").json()["attempt"] == 2
+    assert bob.post(f"/api/calls/{id}/settle", json={"ran": True, "attempt": 2}).json()["status"] == "done"

@@ -135,16 +135,19 @@ class Access:
         return approval
 
     def deny(self, id: str, version: int, reason: str | None) -> Approval:
-        self.as_seen(id, version)
         try:
-            approval = self.executor.deny_sync(id, reason or None, self.person.name)
+            approval = self.executor.deny_sync(id, reason or None, self.person.name, version)
         except ApprovalError:
-            raise _too_late(self.approval(id)) from None
+            raise _too_late(self.as_seen(id, version)) from None
         if approval.decided_by != self.person.name:
             raise _too_late(approval)
         return approval
 
-    def settle(self, id: str, ran: bool, output: Any = None) -> Approval:
+    def settle(self, id: str, attempt: int | None, ran: bool, output: Any = None) -> Approval:
+        """What a person found out about one attempt says nothing of the next. None is the first."""
+        record = self.record(id)
+        if record.status == "unknown" and attempt_of(record) != (attempt or 1):
+            raise Refusal(409, "This call was settled and has run again since you saw it. Check it again.")
         try:
             return self.executor.settle_sync(id, ran=ran, output=output, by=self.person.name)
         except ApprovalError as error:
@@ -223,6 +226,11 @@ class Access:
         ctx = copy.copy(self._options.context(self.person)) if self._options.context else ToolContext()
         ctx.user = self.person.name
         return ctx
+
+
+def attempt_of(record: CallRecord) -> int:
+    """Counts from 1. A call can be unknown again only after it was settled as not run."""
+    return 1 + sum(entry.action == "settled" for entry in record.log)
 
 
 @contextmanager

@@ -10,7 +10,7 @@ from typing import Any, cast
 from starlette.responses import Response, StreamingResponse
 
 from toolrail import Approval, CallRecord, ToolResult, ToolSpec
-from toolrail.console._access import Refusal
+from toolrail.console._access import Refusal, attempt_of
 from toolrail.console._requests import Handler, Visit
 from toolrail.console._tools import SAMPLE, Figures, policies_of
 from toolrail.extend import export_history, iso_time, record_as_json, whole_history
@@ -116,10 +116,11 @@ def history(visit: Visit) -> Response:
 def call(visit: Visit) -> Response:
     approval = visit.access.approval(visit.id)
     behind = visit.access.waiting_behind([approval])[approval.id] if approval.status == "pending" else []
+    record = visit.access.record(visit.id)
     return json_response(
-        record_as_json(visit.access.record(visit.id))
-        | {"approval": _approval(approval) if approval.version else None}
-        | {"waiting_behind": [record.id for record in behind]}
+        record_as_json(record)
+        | {"approval": _approval(approval) if approval.version else None, "attempt": attempt_of(record)}
+        | {"waiting_behind": [each.id for each in behind]}
     )
 
 
@@ -134,7 +135,7 @@ def deny(visit: Visit) -> Response:
 
 
 def settle(visit: Visit) -> Response:
-    body = _body(visit, "ran", ran=bool, output=object)
+    body = _body(visit, "ran", attempt=int, ran=bool, output=object)
     return json_response(_approval(visit.access.settle(visit.id, **body)))
 
 

@@ -9,7 +9,7 @@ from typing import Any
 from starlette.responses import RedirectResponse, Response
 
 from toolrail import Approval, ApprovalStatus, CallRecord, LogEntry
-from toolrail.console._access import Access, Refusal
+from toolrail.console._access import Access, Refusal, attempt_of
 from toolrail.console._api import export_response
 from toolrail.console._forms import Field, FormError, field_error, fields_of, read_changes
 from toolrail.console._rendering import render, url_for
@@ -35,6 +35,10 @@ class Card:
     @property
     def fields(self) -> list[Field]:
         return fields_of(self.schema, self.approval.arguments)
+
+    @property
+    def attempt(self) -> int:
+        return attempt_of(self.record)
 
     def entries(self, action: str) -> list[LogEntry]:
         return [entry for entry in self.record.log if entry.action == action]
@@ -115,11 +119,11 @@ def _decision(decide: Callable[[Visit], object]) -> Handler:
     return handler
 
 
-def _version(visit: Visit) -> int:
+def _version(visit: Visit, name: str = "version") -> int:
     try:
-        return int(visit.form["version"])
+        return int(visit.form[name])
     except (KeyError, ValueError):
-        raise Refusal(400, "The form did not say which version of the call you saw.") from None
+        raise Refusal(400, f"The form did not say which {name} of the call you saw.") from None
 
 
 @_decision
@@ -149,7 +153,8 @@ def deny(visit: Visit) -> None:
 def settle(visit: Visit) -> None:
     if visit.form.get("ran") not in ("yes", "no"):
         raise Refusal(422, "Say whether the call took effect.")
-    visit.access.settle(visit.id, visit.form["ran"] == "yes", visit.form.get("output", "").strip() or None)
+    output = visit.form.get("output", "").strip() or None
+    visit.access.settle(visit.id, _version(visit, "attempt"), visit.form["ran"] == "yes", output)
 
 
 def resume(visit: Visit) -> Response:

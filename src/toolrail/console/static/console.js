@@ -93,7 +93,7 @@ function forQueue(fresh) {
 
 function update(card, fresh) {
   if (fresh.dataset.state === (card.dataset.heard ?? card.dataset.state)) return;
-  const isSame = ["status", "version"].every((name) => fresh.dataset[name] === card.dataset[name]);
+  const isSame = ["status", "version", "attempt"].every((name) => fresh.dataset[name] === card.dataset[name]);
   const wasOpen = ["pending", "unknown"].includes(card.dataset.status);
   const isBusy = cards.dataset.queue || card.querySelector("[data-typed]") || fresh.dataset.status === "pending";
   if (!isSame && wasOpen && isBusy) {
