@@ -3,9 +3,8 @@
     DATABASE_URL=postgresql+psycopg://localhost/desk python app.py
     curl -N localhost:8000/chats/1 -H "X-User: ann" --json '{"text": "Refund 90000 cents of invoice 2"}'
 
-That refund is large, so the response stays open until someone else decides:
-
-    curl -X POST localhost:8000/approvals/ID/approve -H "X-User: bob"
+That refund is large, so the response stays open until someone else decides it in the console. Open
+http://localhost:8000/login/bob in a browser.
 """
 
 import json
@@ -14,13 +13,14 @@ import re
 from typing import Annotated
 
 import uvicorn
-from fastapi import Body, FastAPI, Header, HTTPException
-from fastapi.responses import StreamingResponse
+from fastapi import Body, FastAPI, Header, HTTPException, Request
+from fastapi.responses import RedirectResponse, StreamingResponse
 from sqlalchemy import create_engine
 from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.orm import DeclarativeBase, Mapped, Session, mapped_column, sessionmaker
 
-from toolrail import ApprovalError, Approvers, Executor, Registry, ToolCall, ToolContext, run_turns
+from toolrail import Approvers, Executor, Registry, ToolCall, ToolContext, run_turns
+from toolrail.console import Person, console_app
 from toolrail.testing import ScriptedModel
 
 DATABASE_URL = os.environ["DATABASE_URL"]
@@ -103,12 +103,20 @@ async def chat(chat_id: str, text: Annotated[str, Body(embed=True)], user: User)
     return StreamingResponse(lines, media_type="application/x-ndjson")
 
 
-@app.post("/approvals/{approval_id}/approve")
-async def approve(approval_id: str, user: User) -> str:
-    try:
-        return (await executor.approve(approval_id, by=user)).status
-    except ApprovalError as error:
-        raise HTTPException(409, str(error)) from None
+@app.get("/login/{name}")
+def login(name: str) -> RedirectResponse:
+    """Stands in for your staff login. It believes whoever comes, so do not deploy it."""
+    response = RedirectResponse("/console/")
+    response.set_cookie("staff", name, httponly=True)
+    return response
+
+
+def staff_member(request: Request) -> Person | None:
+    name = request.cookies.get("staff")
+    return Person(name, tenant="main") if name else None
+
+
+app.mount("/console", console_app(executor, auth=staff_member, title="Refund desk"))
 
 
 if __name__ == "__main__":

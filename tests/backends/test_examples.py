@@ -79,9 +79,11 @@ def test_fastapi(database, monkeypatch):
         with client.stream("POST", "/chats/3", json=large) as retried:
             events = map(json.loads, retried.iter_lines())
             assert (next(events), refunds()) == (waiting, [(1, 500)])
-            approve = f"/approvals/{waiting['waiting_for']}/approve"
-            assert client.post(approve).status_code == 409  # ann asked for it
-            assert client.post(approve, headers={"X-User": "bob"}).json() == "approved"
+            approve = f"/console/api/calls/{waiting['waiting_for']}/approve"
+            assert client.post(approve, json={"version": 1}).status_code == 401
+            for name, status in ("ann", 403), ("bob", 200):  # ann asked for it
+                assert "90000 of the 90000 cents" in client.get(f"/login/{name}", follow_redirects=True).text
+                assert client.post(approve, json={"version": 1}).status_code == status
             *_, answer = events
         assert (answer["answer"], '"cents":90000' in results(answer)) == ("Is there anything else?", True)
         assert refunds() == [(1, 500), (2, 90000)]
