@@ -1,8 +1,11 @@
+import sqlite3
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pytest
 
-from tests.mcp.serving import HANDSHAKE, TOKENS, YES, Person, call, connected, text_of
+from tests.mcp import old_bank
+from tests.mcp.serving import HANDSHAKE, HERE, TOKENS, YES, Person, call, connected, text_of
 from toolrail import (
     Approvers,
     Executor,
@@ -299,3 +302,17 @@ def test_the_executor_s_approver_decides_alone(serve, registry, refunds):
     assert text_of(call(serve(executor), "refund", FIVE, forms=True)) == "refunded 5"
     with pytest.raises(ToolDefinitionError, match="approver"):
         ToolServer(executor, client_approves=True)
+
+
+def test_an_approval_from_a_store_of_format_1_is_collected_by_its_user(serve, tmp_path):
+    with closing(sqlite3.connect(tmp_path / "tools.db")) as database:
+        database.executescript((HERE / "format_1.sql").read_text() + "PRAGMA journal_mode = WAL")
+    executor = old_bank.executor(f"sqlite:///{tmp_path}/tools.db")
+    [approval] = executor.approvals_sync("pending")
+    executor.approve_sync(approval.id, by="cy")
+    url = serve(executor, {"tokens": TOKENS}, context=old_bank.context)
+    theirs, first, again = (
+        text_of(call(url, "resume_call", {"approval_id": approval.id}, user))
+        for user in ("bob", "ann", "ann")
+    )
+    assert "another user" in theirs and first == "refunded 5 to ann" and "did not run again" in again
