@@ -43,15 +43,18 @@ class _Poster:
         self._include_arguments = include_arguments
 
     def __repr__(self) -> str:
-        return (
-            f"<{type(self).__name__} to {urlsplit(self._url).hostname}>"  # the rest of a URL may be a secret
-        )
+        # The rest of a URL may be a secret.
+        return f"<{type(self).__name__} to {urlsplit(self._url).hostname}>"
 
     def _checked(self, url: object, what: str) -> str:
         text = url.strip() if isinstance(url, str) else ""
-        parts = urlsplit(text)
+        try:
+            parts = urlsplit(text)
+            is_url = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+        except ValueError:  # its address or port is malformed
+            is_url = False
         is_plain = text.isascii() and text.isprintable() and not set(text) & set(" <>|")
-        if parts.scheme not in ("http", "https") or not parts.hostname or parts.username or not is_plain:
+        if not is_url or parts.username is not None or not is_plain:
             raise ToolDefinitionError(
                 f"{type(self).__name__}: {what} must be a plain http:// or https:// URL."
             )

@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 from tests.cli.replies import openai_reply
+from tests.postgres_server import shared_postgres
 from tests.stores.stored_shop import restored
 from tests.stores.stored_tenants import caller, labelled
 from toolrail import Executor, Registry
@@ -99,11 +100,14 @@ firms = toolrail.Executor(registry, tenant=lambda ctx: ctx.state["firm"])
 """
 
 
-def test_two_people_with_a_role_approve_the_version_that_they_saw(toolrail):
-    toolrail.write("bank.py", BANK)
+@pytest.mark.parametrize("kind", ["sqlite", "postgres"])
+def test_two_people_with_a_role_approve_the_version_that_they_saw(toolrail, kind):
+    url = STORE[1] if kind == "sqlite" else shared_postgres().new_database()
+    store = ("--store", url)
+    toolrail.write("bank.py", BANK.replace(STORE[1], url))
     call = ("call", "bank:acme", "refund", '{"invoice": "A"}', "--user", "ann", "--json")
     id = toolrail.json(*call, code=4)["approval_id"]
-    approve = ("approvals", "approve", id, *STORE)
+    approve = ("approvals", "approve", id, *store)
     assert "role finance" in toolrail.mistake(*approve, "--by", "bo", code=1)
     approve += ("--role", "finance")
     assert "other than ann" in toolrail(*approve, "--by", "bo", "--version", "1").stderr
@@ -112,13 +116,15 @@ def test_two_people_with_a_role_approve_the_version_that_they_saw(toolrail):
     assert "do not fit" in toolrail.mistake(*edit, '{"invoice": []}', code=1)
     toolrail(*edit, '{"invoice": "B"}')
     shown = dict(
-        line.split(":", 1) for line in toolrail("approvals", "show", id, *STORE).stdout.splitlines()[3:]
+        line.split(":", 1) for line in toolrail("approvals", "show", id, *store).stdout.splitlines()[3:]
     )
     assert (shown["version"].strip(), shown["approved_by"].strip()) == ("2", "cy") and shown["why"]
     assert shown["approvers"].strip() == "2 people with the role finance, other than ann"
 
     assert "has changed" in toolrail.mistake(*approve, "--by", "bo", "--version", "1", code=1)
-    assert "no tool 'refund'" in toolrail.mistake(*approve, "textwrap:dedent")
+    assert "give its --version" in toolrail.mistake(*approve, "--by", "bo", code=1)
+    assert "has changed" in toolrail.mistake("approvals", "deny", id, "--version", "1", *store, code=1)
+    assert "no tool 'refund'" in toolrail.mistake(*approve, "textwrap:dedent", "--arguments", "{}")
     assert "is approved" in toolrail(*approve, "--by", "bo", "--version", "2").stdout
     toolrail(*call)
     assert toolrail.ledger == ["B"]

@@ -27,6 +27,7 @@ from tests.mcp.serving import (
 )
 from tests.probes import eventually
 from toolrail import Approvers, Budget, Registry, ToolCall, ToolContext
+from toolrail._cli.gateway import Gateway
 from toolrail._cli.targets import load_executor
 
 EXAMPLE = HERE.parents[1] / "examples" / "gateway"
@@ -240,6 +241,8 @@ def test_a_rule_decides_how_an_api_s_failure_is_read(load):
         (f"{PYTHON}[[budget]]\ncall = 1", r"budget\[1\].call: .*'calls'"),
         (f"{PYTHON}[[budget]]\ncalls = 1\nper = 1", r"budget\[1\]: "),
         (f"{PYTHON}[[notify]]\nwebhook = 'http://localhost'", "webhook and secret"),
+        (f"{PYTHON}[[notify]]\nslack = 'http://localhost:http'", "must be a plain"),
+        ("[[sources]]\nmcp = ['no-such-program']\nconnect_timeout = 2.5", "No such file"),
         (f"{PYTHON}[serve]\ntoken = 1", "serve.token: .*'tokens'"),
     ],
 )
@@ -262,3 +265,53 @@ def test_other_commands_take_the_file_without_the_server_s_secrets(load, tmp_pat
     ):
         done = subprocess.run([*TOOLRAIL, *arguments], cwd=tmp_path, capture_output=True, text=True)
         assert done.returncode == 0 and shown in done.stdout, done.stderr
+
+
+def test_commands_on_the_store_take_the_file_and_start_no_source(load, tmp_path):
+    def run(*arguments):
+        done = subprocess.run(
+            [*TOOLRAIL, *arguments, "toolrail.toml"], cwd=tmp_path, capture_output=True, text=True
+        )
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    top = 'store = "sqlite:///calls.db"\ntenant = "main"\n'
+    executor = load(f"{top}{PYTHON}require_approval = true")
+    yes, no = (executor.call_sync(ToolCall("pay", {"invoice": n})).approval_id for n in (1, 2))
+    run("disable", "look_up")
+    (tmp_path / "toolrail.toml").write_text(top + '[[sources]]\nmcp = "${NOT_SET}"')
+    assert yes in run("approvals", "list") and "pay" in run("approvals", "show", yes)
+    assert "is approved" in run("approvals", "approve", yes) and "is denied" in run("approvals", "deny", no)
+    assert "is on" in run("enable", "look_up") and no in run("history")
+
+
+def test_a_pattern_passes_over_an_operation_that_is_skipped(load, tmp_path):
+    paths = {"/a": {"get": {"operationId": "a"}}, "/b": {"get": {"operationId": "b", "parameters": 5}}}
+    paths["/c/{org}"] = {"get": {"operationId": "c"}}
+    open_body = {"schema": {"type": "object", "properties": {"org": {}}, "additionalProperties": True}}
+    paths["/d"] = {"post": {"operationId": "d", "requestBody": {"content": {"application/json": open_body}}}}
+    (tmp_path / "api.json").write_text(json.dumps({"openapi": "3.1.0", "paths": paths}))
+    source = "[[sources]]\nopenapi = 'api.json'\nbase_url = 'http://127.0.0.1:9'\nfixed = { org = 'acme' }\n"
+    registry = load(source + "[tools.'*']\nrequire_approval = true").registry
+    assert {spec.name: spec.policy.require_approval for spec in registry} == {"a": True, "c": True}
+
+
+def test_a_message_names_a_variable_and_not_its_value(load, monkeypatch):
+    monkeypatch.setenv("KEY", "sk-0123456789")
+    for text in "timeout = '${KEY}'", "once = '${KEY}'", "[[sources]]\nopenapi = 'api/${KEY}.json'":
+        with pytest.raises(ClickException, match=r"\$\{KEY\}") as caught:
+            load(PYTHON + text)
+        assert "sk-0" not in caught.value.message
+
+
+def test_a_number_can_come_from_the_environment(load, tmp_path, monkeypatch):
+    monkeypatch.setenv("PORT", "8123")
+    load(PYTHON + "[serve]\nport = '${PORT}'")
+    assert Gateway(str(tmp_path / "toolrail.toml")).http_options(()) == {"port": 8123}
+
+
+def test_people_are_not_shown_every_tenant(load, tmp_path):
+    load(f"store = 'memory://'\ntenant = {{ function = 'RULES:tenant' }}\n{PYTHON}[console.people]\nbob = []")
+    command = [*TOOLRAIL, "serve", "toolrail.toml", "--http", "--port", "0"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=60)
+    assert done.returncode == 2 and "every tenant" in done.stderr

@@ -12,7 +12,7 @@ from starlette.applications import Starlette
 from starlette.responses import JSONResponse, PlainTextResponse, Response
 from starlette.routing import Route
 
-from tests.mcp.serving import HANDSHAKE, HERE, TOKENS, running
+from tests.mcp.serving import HANDSHAKE, HERE, TOKENS, TOOLRAIL, running
 from tests.mcp.test_client import behind
 from tests.probes import eventually
 from toolrail import CallDenied, Executor, Registry, ToolCall, ToolContext, ToolDefinitionError
@@ -151,8 +151,15 @@ def test_a_restarted_server_s_changed_tool_is_not_called(wire, registry, caplog)
     eventually(lambda: "'pay' has other parameters" in caplog.text)
 
 
-def test_credentials_that_a_server_repeats_are_hidden(wire, registry):
-    executor = wire.connect(registry, {"auth": SECRET})
+class Bearer(httpx2.Auth):
+    def auth_flow(self, request):
+        request.headers["authorization"] = f"Bearer {SECRET}"
+        yield request
+
+
+@pytest.mark.parametrize("auth", [SECRET, Bearer()], ids=["token", "flow"])
+def test_credentials_that_a_server_repeats_are_hidden(wire, registry, auth):
+    executor = wire.connect(registry, {"auth": auth})
     echo = {"content": [{"type": "text", "text": f"Your key is {SECRET}"}]}
     for wire.reply in (
         plain(f"Your key is {SECRET}", 401),
@@ -277,3 +284,13 @@ async def test_a_server_s_question_reaches_the_caller_that_it_is_for(registry, e
             ]
             results = await asyncio.gather(*(Executor(registry).call(*call) for call in calls))
     assert [result.status for result in results] == ["ok", "denied", "ok"] and asked == [True] * 3
+
+
+def test_a_password_in_a_url_of_the_environment_is_hidden(registry):
+    command = [*TOOLRAIL, "serve", "os:getenv"]
+    with MCPClient(command, env={"DATABASE_URL": f"postgresql://app:{SECRET}@db/shop"}) as client:
+        client.import_tools_sync(registry)
+        assert (
+            Executor(registry).run_sync("getenv", {"key": "DATABASE_URL"})
+            == "postgresql://app:[hidden]@db/shop"
+        )

@@ -5,10 +5,12 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from toolrail import ApprovalError
 from toolrail._cli.exits import Mistake
 from toolrail._cli.records import (
     by_option,
     filter_options,
+    given_target,
     local_time,
     open_executor,
     optional_target,
@@ -25,6 +27,7 @@ from toolrail._cli.streams import (
     write_table,
     write_text,
 )
+from toolrail._cli.targets import include_option
 
 if TYPE_CHECKING:
     from toolrail import Approval
@@ -47,6 +50,7 @@ def approvals() -> None:
 
 
 @approvals.command("list")
+@optional_target
 @store_options
 @click.option(
     "--status",
@@ -80,6 +84,7 @@ def list_(status: str, limit: int | None, as_json: bool, **filters: Any) -> None
 
 @approvals.command()
 @click.argument("id")
+@optional_target
 @store_options
 @_json_option
 def show(id: str, as_json: bool) -> None:
@@ -99,6 +104,7 @@ def show(id: str, as_json: bool) -> None:
 @approvals.command()
 @click.argument("id")
 @optional_target
+@include_option
 @store_options
 @click.option("--arguments", metavar="JSON", help="Arguments to change.")
 @by_option
@@ -107,26 +113,33 @@ def show(id: str, as_json: bool) -> None:
     "--version",
     type=click.IntRange(1),
     metavar="N",
+    default=1,
+    show_default=True,
     help="The version that `show` printed. If the call has changed since, it is not approved.",
 )
 def approve(
     id: str,
-    target: str | None,
     include: tuple[str, ...],
     arguments: str | None,
     by: str | None,
     roles: tuple[str, ...],
-    version: int | None,
+    version: int,
 ) -> None:
     """Let a pending call run when it is resumed.
 
     With a TARGET that has the tool, changed arguments are checked at once, and not only at the resume.
     """
     changes = None if arguments is None else parse_json_object(arguments, "--arguments")
-    executor = open_executor(target, include)
-    if target is not None and (tool := executor.approval_sync(id).tool) not in executor.registry.specs:
-        raise Mistake(f"{target} has no tool {tool!r}, so it cannot check this call.")
-    approval = executor.approve_sync(id, changes, by, roles, version)
+    executor, target = open_executor(include, with_tools=changes is not None), given_target()
+    seen = executor.approval_sync(id)
+    if target is not None and changes is not None and seen.tool not in executor.registry.specs:
+        raise Mistake(f"{target} has no tool {seen.tool!r}, so it cannot check these arguments.")
+    try:
+        approval = executor.approve_sync(id, changes, by, roles, version)
+    except ApprovalError as error:
+        if seen.status != "pending" or seen.version == version:
+            raise
+        raise ApprovalError(f"{error} Run `toolrail approvals show {id}`, and give its --version.") from None
     _report(approval)
     if approval.status == "pending":
         tell(f"It needs {_who_must(approval)}. Approved so far by: {_who_has(approval) or 'nobody'}.")
@@ -134,16 +147,21 @@ def approve(
 
 @approvals.command()
 @click.argument("id")
+@optional_target
 @store_options
 @click.option("--reason", metavar="TEXT", help="What the model is told.")
 @by_option
-def deny(id: str, reason: str | None, by: str | None) -> None:
+@click.option(
+    "--version", type=click.IntRange(1), metavar="N", help="Deny it only if this is still its version."
+)
+def deny(id: str, reason: str | None, by: str | None, version: int | None) -> None:
     """Refuse a call that has not run yet."""
-    _report(open_executor().deny_sync(id, reason, by))
+    _report(open_executor().deny_sync(id, reason, by, version))
 
 
 @approvals.command()
 @click.argument("id")
+@optional_target
 @store_options
 @click.option("--ran/--did-not-run", default=None, help="What you found. One of the two is required.")
 @click.option("--output", metavar="JSON", help="With --ran, the result to give the model.")
@@ -162,6 +180,7 @@ def settle(id: str, ran: bool | None, output: str | None, by: str | None) -> Non
 @approvals.command(short_help="Name the tenant of an approval from an older store.")
 @click.argument("id")
 @click.argument("owner", metavar="TENANT")
+@optional_target
 @store_options
 @by_option
 def assign(id: str, owner: str, by: str | None) -> None:
@@ -170,6 +189,7 @@ def assign(id: str, owner: str, by: str | None) -> None:
 
 
 @approvals.command()
+@optional_target
 @store_options
 @click.option("--older-than", metavar="AGE", default="30d", show_default=True, help="Such as 90m, 12h or 7d.")
 def prune(older_than: str) -> None:

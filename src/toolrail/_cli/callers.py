@@ -27,18 +27,20 @@ def _read_state(_ctx: click.Context, _option: click.Parameter, given: Sequence[s
     return state
 
 
+state_option = click.option(
+    "--state",
+    multiple=True,
+    metavar="KEY=TEXT|JSON",
+    callback=_read_state,
+    help="Entries of ctx.state. Repeat it for more.",
+)
+
+
 def caller_options(command: Command) -> Command:
     """Give a command the parameters `run`, `user` and `state`, which make a `ToolContext`."""
     user = click.option("--user", metavar="NAME", help="The caller, as ctx.user.")
     run = click.option("--run", metavar="ID", help="The run that the calls count against, as ctx.run_id.")
-    state = click.option(
-        "--state",
-        multiple=True,
-        metavar="KEY=TEXT|JSON",
-        callback=_read_state,
-        help="Entries of ctx.state. Repeat it for more.",
-    )
-    return user(run(state(command)))
+    return user(run(state_option(command)))
 
 
 def provider_option(purpose: str) -> Callable[[Command], Command]:

@@ -7,13 +7,13 @@ from typing import Any
 import click
 
 from toolrail import ToolContext
-from toolrail._cli.callers import _read_state
+from toolrail._cli.callers import state_option
 from toolrail._cli.exits import Mistake
 from toolrail._cli.targets import (
     TARGET_HELP,
+    executor_of,
     import_tools,
     is_executor,
-    load_executor,
     store_option,
     target_options,
 )
@@ -34,13 +34,7 @@ _OPERATOR = "console operator"
 @click.option("--tenant", metavar="NAME", help="Show only this tenant's calls.")
 @click.option("--all-tenants", is_flag=True, help="Show every tenant's calls.")
 @click.option("--allow-try", is_flag=True, help="Offer a form that makes real calls, through the policies.")
-@click.option(
-    "--state",
-    multiple=True,
-    metavar="KEY=TEXT|JSON",
-    callback=_read_state,
-    help="The ctx.state of those calls.",
-)
+@state_option
 def console(
     target: str,
     include: Sequence[str],
@@ -62,7 +56,7 @@ def console(
     has_tenants = is_executor(found) and callable(found.tenant)
     if has_tenants and tenant is None and not all_tenants:
         raise Mistake(f"{target} serves several tenants. Pass --tenant NAME or --all-tenants.")
-    executor = load_executor(target, include, store, None if has_tenants else tenant)
+    executor = executor_of(found, target, include, store, None if has_tenants else tenant)
     if executor.store is None:
         raise Mistake(f"The console shows what is in a store, and {target} has none. Pass --store URL.")
     if all_tenants and isinstance(executor.tenant, str):

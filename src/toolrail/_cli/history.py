@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from toolrail._cli.records import filter_options, open_executor, store_options, write_calls
+from toolrail._cli.records import filter_options, open_executor, optional_target, store_options, write_calls
 from toolrail._cli.streams import tell
 
 if TYPE_CHECKING:
@@ -16,6 +16,7 @@ _STATUSES = ("ok", "error", "denied", "pending", "unknown", "running", "disabled
 
 
 @click.command()
+@optional_target
 @store_options
 @click.option("--status", type=click.Choice(_STATUSES), help="Only the calls with this status.")
 @filter_options

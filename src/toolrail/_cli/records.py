@@ -11,7 +11,7 @@ import click
 
 from toolrail._cli.exits import Mistake
 from toolrail._cli.streams import cell, write_table
-from toolrail._cli.targets import Command, import_tools, include_option, is_executor, registry_of
+from toolrail._cli.targets import Command, import_tools, is_executor, registry_of
 
 if TYPE_CHECKING:
     from toolrail import Approval, CallRecord, Executor
@@ -25,43 +25,47 @@ by_option = click.option(
 )
 
 
+def _keep(ctx: click.Context, option: click.Parameter, value: Any) -> None:
+    if value is not None:
+        ctx.meta[f"toolrail.{option.name}"] = value
+
+
 def store_options(command: Command) -> Command:
     """Give a command `--store` and `--tenant`. `open_executor` reads them, here or on the command's group."""
-
-    def keep(ctx: click.Context, option: click.Parameter, value: str | None) -> None:
-        if value is not None:
-            ctx.meta[f"toolrail.{option.name}"] = value
-
     store = click.option(
         "--store",
         metavar="URL",
         expose_value=False,
-        callback=keep,
+        callback=_keep,
         help="The store: sqlite:///tools.db, postgresql://..., redis://...  [env: TOOLRAIL_STORE]",
     )
     tenant = click.option(
-        "--tenant", metavar="NAME", expose_value=False, callback=keep, help="Keep to this tenant."
+        "--tenant", metavar="NAME", expose_value=False, callback=_keep, help="Keep to this tenant."
     )
     return store(tenant(command))
 
 
-def optional_target(command: Command) -> Command:
-    return click.argument("target", required=False)(include_option(command))
+optional_target = click.argument("target", required=False, expose_value=False, callback=_keep)
+"""An executor or a gateway's file, which names the store and the tenant. `open_executor` reads it."""
 
 
-def open_executor(target: str | None = None, include: Sequence[str] = ()) -> "Executor":
-    """An executor on the command's store. It knows only the tools of `target`, if there is one."""
+def given_target() -> str | None:
+    return click.get_current_context().meta.get("toolrail.target")
+
+
+def open_executor(include: Sequence[str] = (), with_tools: bool = False) -> "Executor":
+    """An executor on the command's store. It knows only the tools of the command's TARGET, if it has one."""
     from toolrail import Executor, Registry
     from toolrail.extend import reserve_stdout
 
     reserve_stdout()
-    meta = click.get_current_context().meta
+    meta, target = click.get_current_context().meta, given_target()
     url, tenant = meta.get("toolrail.store"), meta.get("toolrail.tenant")
     if tenant == "":
         raise click.UsageError("--tenant is empty.")
     if target is None and include:
         raise click.UsageError("--include needs a TARGET.")
-    found = Registry() if target is None else import_tools(target)
+    found = Registry() if target is None else import_tools(target, with_tools)
     registry = registry_of(found, target or "", include)
     if not is_executor(found):
         return Executor(registry, store=_open_store(url), tenant=tenant or _every_tenant)

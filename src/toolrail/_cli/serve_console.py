@@ -24,6 +24,8 @@ def beside_console(
     """`options` are those of `console_app`, and `people`. `http` are those of `run_http`."""
     if "auth" in options and "people" in options:
         raise Mistake("The console takes people or auth, not both.")
+    if "people" in options and callable(executor.tenant):
+        raise Mistake("The console's people would see every tenant. Give it auth instead.")
     tokens: dict[Person, str] = {}
     if "auth" not in options:
         people = options.pop("people") if "people" in options else {getpass.getuser(): ["admin"]}

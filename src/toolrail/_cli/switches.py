@@ -2,24 +2,26 @@
 
 import click
 
-from toolrail._cli.records import by_option, open_executor, optional_target, store_options
+from toolrail._cli.records import by_option, given_target, open_executor, optional_target, store_options
 from toolrail._cli.streams import cell, tell, write_text
+from toolrail._cli.targets import include_option
 
 
 @click.command()
 @click.argument("name")
 @optional_target
+@include_option
 @store_options
 @by_option
-def disable(name: str, target: str | None, include: tuple[str, ...], by: str | None) -> None:
+def disable(name: str, include: tuple[str, ...], by: str | None) -> None:
     """Switch a tool off on every replica, for one --tenant or for all.
 
     With a TARGET, a NAME that is none of its tools is refused.
     """
     from toolrail.extend import reserve_stdout
 
-    executor = open_executor(target, include)
-    is_known = target is not None or executor.history_sync(tool=name, limit=1)
+    executor = open_executor(include, with_tools=True)
+    is_known = given_target() is not None or executor.history_sync(tool=name, limit=1)
     executor.disable_sync(name, by)
     write_text(reserve_stdout(), f"{_switch(name, executor.tenant)} is off.")
     if not is_known:
@@ -28,6 +30,7 @@ def disable(name: str, target: str | None, include: tuple[str, ...], by: str | N
 
 @click.command()
 @click.argument("name")
+@optional_target
 @store_options
 @by_option
 def enable(name: str, by: str | None) -> None:

@@ -56,12 +56,15 @@ def is_gateway(target: str) -> bool:
     return target.lower().endswith(".toml")
 
 
-def import_tools(target: str) -> Any:
-    """What a TARGET names. A `FunctionTool` stands for its executor, which holds its policies."""
+def import_tools(target: str, with_tools: bool = True) -> Any:
+    """What a TARGET names. A `FunctionTool` stands for its executor, which holds its policies.
+
+    A gateway starts its sources only `with_tools`.
+    """
     if is_gateway(target):
         from toolrail._cli.gateway import Gateway
 
-        return Gateway(target).executor()
+        return Gateway(target).executor(with_tools)
     found = import_target(target)
     if not _is_a(found, "toolrail._function_tool.tool", "FunctionTool"):
         return found
@@ -73,9 +76,14 @@ def load_executor(
     target: str, include: Sequence[str] = (), store: str | None = None, tenant: str | None = None
 ) -> "Executor":
     """The target's own executor, or one with the default settings."""
+    return executor_of(import_tools(target), target, include, store, tenant)
+
+
+def executor_of(
+    found: Any, target: str, include: Sequence[str], store: str | None, tenant: str | None
+) -> "Executor":
     from toolrail import Executor, ToolDefinitionError
 
-    found = import_tools(target)
     given: dict[str, Any] = {k: v for k, v in (("store", store), ("tenant", tenant)) if v is not None}
     is_own = isinstance(found, Executor) and not include
     # Its tools would act for one tenant while the calls were recorded under another.

@@ -41,11 +41,20 @@ class Grant:
         else:
             self.private.append(value)
 
+    def note_added(self, request: Any, before: set[tuple[str, str]]) -> None:
+        """Whatever an `httpx2.Auth` has added to a request is a secret."""
+        for name, value in header_and_query_items(request) - before:
+            self.note_header(name, value, is_secret=True)
+
     def mask_data(self, text: str) -> str:
         return _masked(text, self.secrets, _SHORTEST_IN_DATA)
 
     def mask_error(self, text: str) -> str:
         return _masked(text, (*self.secrets, *self.private), _SHORTEST_IN_ERRORS)
+
+
+def header_and_query_items(request: Any) -> set[tuple[str, str]]:
+    return {*request.headers.multi_items(), *request.url.params.multi_items()}
 
 
 def _masked(text: str, secrets: Iterable[str], shortest: int) -> str:

@@ -1,6 +1,6 @@
 """Options for tools that are added together: an object's methods, an API's operations, a server's tools."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
 from toolrail._data.errors import ToolDefinitionError
@@ -10,6 +10,9 @@ from toolrail._tools.spec import ToolSpec
 
 WITHHOLDING = ("fixed", "inject", "hide")
 BY_PARAMETER = (*WITHHOLDING, "rename", "expose", "destinations")
+
+Overrides = Mapping[str, Mapping[str, Any]] | Callable[[str], Mapping[str, Any]]
+"""Options by member, or a function from a tool's name to its options."""
 
 
 class ImportedTools(list[ToolSpec]):
@@ -23,9 +26,9 @@ class ImportedTools(list[ToolSpec]):
 class GroupOptions:
     """Shared options, and overrides by member. `noun` is what messages call a member, such as "method"."""
 
-    def __init__(
-        self, noun: str, prefix: str, overrides: Mapping[str, Mapping[str, Any]], options: Mapping[str, Any]
-    ) -> None:
+    def __init__(self, noun: str, prefix: str, overrides: Overrides, options: Mapping[str, Any]) -> None:
+        self._options_of = overrides if callable(overrides) else None
+        overrides = {} if callable(overrides) else overrides
         if not isinstance(prefix, str):
             raise ToolDefinitionError(f"prefix= must be a string, not {prefix!r}.")
         if not isinstance(overrides, Mapping) or not all(
@@ -35,12 +38,12 @@ class GroupOptions:
         for option in options.keys() & {"name", "description"}:
             raise ToolDefinitionError(f"{option}= cannot be shared. Give it for one {noun} in overrides=.")
         self._noun = noun
-        self._overrides = overrides
+        self.overridden = overrides
         self.shared = check_options(options)
 
     def check_members(self, members: Collection[str]) -> None:
         """Refuse an override for something that is not being added."""
-        for member in self._overrides:
+        for member in self.overridden:
             if member not in members:
                 hint = near_name_hint(str(member), members)
                 raise ToolDefinitionError(f"overrides= names {member!r}, which include= does not list.{hint}")
@@ -65,10 +68,10 @@ class GroupOptions:
 
         A shared option leaves out the parameters that the member lacks, or that its overrides withhold.
         """
-        own: dict[str, Any] = {}
+        own = check_options(self._options_of(defaults["name"])) if self._options_of else {}
         for key in keys:
-            if key in self._overrides:
-                own = overlay(own, check_options(self._overrides[key]))
+            if key in self.overridden:
+                own = overlay(own, check_options(self.overridden[key]))
         settled = {name for option in WITHHOLDING for name in own.get(option, ())}
         old_names = {new: old for old, new in self.shared.get("rename", {}).items()}
         options = check_options(defaults) | self.shared

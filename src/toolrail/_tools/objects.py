@@ -40,7 +40,7 @@ def build_object_specs(
     for member, interface in interfaces.items():
         with naming_errors(f"{label}.{member}"):
             # A member's own name need not be legal if an override replaces it.
-            name = overrides.get(member, {}).get("name") or prefix + member
+            name = group.overridden.get(member, {}).get("name") or prefix + member
             specs.append(spec_from(interface, group.options_for([member], interface, {"name": name})))
     return specs
 

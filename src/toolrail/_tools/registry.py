@@ -89,7 +89,7 @@ class Registry:
         include: str | Iterable[str] | None = None,
         exclude: str | Iterable[str] = (),
         prefix: str = "",
-        overrides: Mapping[str, ToolOptions] | None = None,
+        overrides: Mapping[str, ToolOptions] | Callable[[str], ToolOptions] | None = None,
         credential_origins: str | Iterable[str] = (),
         server_variables: Mapping[str, Any] | None = None,
         allow_slashes: str | Iterable[str] = (),
@@ -121,7 +121,7 @@ class Registry:
             max_schema_chars=max_schema_chars,
             transport=transport,
         )
-        tools = Importer(spec, settings, prefix).tools(include, exclude, group, overrides or ())
+        tools = Importer(spec, settings, prefix).tools(include, exclude, group)
         if self.strict and tools.skipped:
             name, reason = next(iter(tools.skipped.items()))
             raise ToolDefinitionError(f"Tool {name!r} is skipped, and the registry is strict: {reason}")

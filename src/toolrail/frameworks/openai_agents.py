@@ -148,9 +148,8 @@ class _Export:
 
     async def _invoke(self, run: CallContext[Any], arguments: str) -> Any:
         request = ToolCall(self._spec.name, arguments, run.tool_call_id)
-        if (
-            self._follows_turns or self._bridge.executor.store is not None
-        ):  # else it would only fill the memory
+        # Otherwise nothing asks for the result again, and a key would only fill the memory.
+        if self._follows_turns or self._bridge.executor.store is not None:
             request.key = _key(run, run.tool_call_id)
         ctx, waiting = self._context(run), self._waiting(run).get(run.tool_call_id)
         async with _in_order(_run_id(run), overlaps(self._spec) and waiting is None):

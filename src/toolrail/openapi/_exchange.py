@@ -17,7 +17,7 @@ from toolrail._data.http_outcomes import (
     status_may_have_run,
 )
 from toolrail._data.media import Media
-from toolrail._tools.grants import Grant
+from toolrail._tools.grants import Grant, header_and_query_items
 from toolrail.openapi._media_types import BINARY, JSON, essence, kind_of
 from toolrail.openapi._transports import ReplyTooLarge
 
@@ -78,14 +78,13 @@ class Exchange:
         self, transport: httpx2.AsyncBaseTransport, request: httpx2.Request
     ) -> tuple[httpx2.Response, bytes]:
         """An `httpx2.Auth` may change the request, send others first, or repeat it after a challenge."""
-        before, grant = {*request.headers.multi_items(), *request.url.params.multi_items()}, self._grant
+        before, grant = header_and_query_items(request), self._grant
         self._is_connecting = True  # until the flow gives a request
         async with aclosing(grant.flow.async_auth_flow(request)) as flow:
             sent = await anext(flow)
             while True:
                 if sent.url.path == request.url.path:
-                    for name, value in {*sent.headers.multi_items(), *sent.url.params.multi_items()} - before:
-                        grant.note_header(name, value, is_secret=True)
+                    grant.note_added(sent, before)
                 self._is_connecting = False
                 response, content = await self._send(transport, sent)
                 headers = [each for each in response.headers.raw if each[0].lower() != b"content-encoding"]

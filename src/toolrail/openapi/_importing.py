@@ -22,6 +22,7 @@ from toolrail.openapi._document import is_app, load
 from toolrail.openapi._endpoint import Endpoint
 from toolrail.openapi._layout import Layout, OperationReader
 from toolrail.openapi._operations import Operation, list_operations, select
+from toolrail.openapi._routes import Routes
 from toolrail.openapi._schema_writer import SchemaWriter
 from toolrail.openapi._schemas import Node, Schemas
 from toolrail.openapi._servers import IN_PROCESS_URL, Servers, checked_origin, origin_of
@@ -85,21 +86,18 @@ class Importer:
         self._credentials.read_schemes(self._document)
         self._schemas = Schemas(self._document)
         self._operations, self._unreadable = list_operations(self._document, prefix)
+        self._routes = Routes(self._operations)
         self._servers = Servers(
             self._document, self._operations, base_url, settings.server_variables, self._origins
         )
 
     def tools(
-        self,
-        include: str | Iterable[str] | None,
-        exclude: str | Iterable[str],
-        group: GroupOptions,
-        overridden: Iterable[str],
+        self, include: str | Iterable[str] | None, exclude: str | Iterable[str], group: GroupOptions
     ) -> ImportedTools:
         chosen = self._choose(include, exclude)
         group.check_members({key for operation in chosen for key in operation.keys})
         tools = ImportedTools(self._unreadable if include is None else {})
-        named, read = set(overridden), {}
+        named, read = set(group.overridden), {}
         for operation, is_named in chosen.items():
             try:
                 read[operation] = self._read(operation, group)
@@ -164,6 +162,7 @@ class Importer:
             operation.method,
             server,
             operation.path,
+            self._routes,
             layout,
             credentials,
             gets_credentials,

@@ -10,6 +10,7 @@ from toolrail._cli.gateway.sources import Source, ToolRules
 from toolrail._cli.gateway.tables import Place, Reader, check_keys, data, each, parse
 
 _SECTIONS = dict.fromkeys(("sources", "tools", "serve", "console"), data)
+_ABOUT_RECORDS = ("store", "tenant", "retention", "approval_ttl", "on_event")
 
 
 class Gateway:
@@ -21,11 +22,20 @@ class Gateway:
         check_keys(self._tables.get("serve", {}), place / "serve", SERVER | HTTP)
         check_keys(self._tables.get("console", {}), place / "console", CONSOLE)
 
-    def executor(self) -> Executor:
+    def executor(self, with_tools: bool = True) -> Executor:
+        """Without its tools it can read and decide records, and starts no source."""
         place, registry = self._place, Registry()
-        settings = _read(self._tables, place, EXECUTOR, ())
+        skipped = () if with_tools else EXECUTOR.keys() - _ABOUT_RECORDS
+        settings = _read(self._tables, place, EXECUTOR, skipped)
         if "store" in settings and "tenant" not in settings:
             raise place.mistake('with a store it must name its tenant. If there is one, add tenant = "main".')
+        if with_tools:
+            self._add_tools(registry)
+        with place.naming_errors():
+            return Executor(registry, **settings)
+
+    def _add_tools(self, registry: Registry) -> None:
+        place = self._place
         rules = ToolRules(self._tables.get("tools", {}), place / "tools")
         sources = each(Source)(self._tables.get("sources", []), place / "sources")
         if not sources:
@@ -33,8 +43,6 @@ class Gateway:
         for source in sources:
             source.add_to(registry, rules)
         rules.check_all_matched()
-        with place.naming_errors():
-            return Executor(registry, **settings)
 
     def server_options(self, overridden: Collection[str]) -> dict[str, Any]:
         return _read(self._tables.get("serve", {}), self._place / "serve", SERVER, overridden)

@@ -61,6 +61,12 @@ def _notify(given: Any, place: Place) -> Any:
         )
 
 
+def _port(given: Any, place: Place) -> int:
+    if type(port := number(given, place)) is not int or port > 65535:
+        raise place.mistake("it must be a whole number from 0 to 65535.")
+    return port
+
+
 def _auth(given: Any, place: Place) -> Any:
     value = data(given, place)
     if isinstance(value, dict):
@@ -116,7 +122,7 @@ SERVER: dict[str, Reader] = {
     **{"client_approves": imported, "context": imported},
 }
 HTTP: dict[str, Reader] = {
-    **{"host": text, "port": number, "sessions": flag, "tokens": by_name(text)},
+    **{"host": text, "port": _port, "sessions": flag, "tokens": by_name(text)},
     **{"allowed_hosts": each(text), "allowed_origins": each(text)},
     **{"token_verifier": imported, "auth": imported},
 }

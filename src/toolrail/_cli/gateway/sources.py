@@ -1,7 +1,5 @@
 """Adds a gateway's sources to its registry, with the options that its `tools` tables give."""
 
-import logging
-from collections.abc import Mapping
 from fnmatch import fnmatchcase
 from typing import Any
 
@@ -9,7 +7,7 @@ from toolrail import Executor, Registry, ToolDefinitionError
 from toolrail._cli.gateway.keys import SOURCES, TOOL
 from toolrail._cli.gateway.tables import Place, by_name, check_keys, read_table
 from toolrail._tools.option_checks import check_options, overlay
-from toolrail.extend import logger, near_name_hint
+from toolrail.extend import near_name_hint
 
 _CLIENT_KEYS = ("env", "cwd", "headers", "auth", "on_elicit", "connect_timeout")
 
@@ -22,9 +20,6 @@ class ToolRules:
         tables = by_name(_read_options)(given, place)
         self._tables = dict(sorted(tables.items(), key=lambda item: item[0].isidentifier()))
         self._names: set[str] = set()
-
-    def __bool__(self) -> bool:
-        return bool(self._tables)
 
     def options_for(self, name: str) -> dict[str, Any]:
         self._names.add(name)
@@ -85,15 +80,7 @@ class Source:
     def _add_openapi(self, registry: Registry, rules: ToolRules, spec: Any, options: dict[str, Any]) -> None:
         if isinstance(spec, str) and not spec.lower().startswith(("http://", "https://")):
             spec = self._place.folder / spec
-        overrides: Mapping[str, Any] = {}
-        if rules:  # overrides go by name, and only an import tells the names
-            level = logger.level
-            logger.setLevel(logging.ERROR)  # or each skipped operation would be reported twice
-            try:
-                named = Registry().wrap_openapi(spec, **{k: v for k, v in options.items() if k not in TOOL})
-            finally:
-                logger.setLevel(level)
-            overrides = {tool.name: own for tool in named if (own := rules.options_for(tool.name))}
+        overrides: Any = rules.options_for
         registry.wrap_openapi(spec, overrides=overrides, **options)
 
     def _add_mcp(self, registry: Registry, rules: ToolRules, server: Any, options: dict[str, Any]) -> None:

@@ -1,12 +1,13 @@
 """Reads the tables of a TOML file into keyword arguments. Every mistake names its place."""
 
 import json
+import math
 import os
 import re
 import tomllib
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from toolrail._cli.exits import Mistake, harmless
 from toolrail._cli.importing import import_target
 from toolrail.extend import near_name_hint
 
+_SHORTEST_SECRET = 8
 _VARIABLE = re.compile(r"\$(\$?)\{([^}]*)\}")
 
 
@@ -24,18 +26,23 @@ class Place:
 
     file: Path
     path: str = ""
+    variables: dict[str, str] = field(default_factory=dict)
+    """Those that the file has read from the environment. A message names them, as they may be secrets."""
 
     def __truediv__(self, key: str | int) -> "Place":
         if isinstance(key, int):
-            return Place(self.file, f"{self.path}[{key + 1}]")
+            return Place(self.file, f"{self.path}[{key + 1}]", self.variables)
         key = key if re.fullmatch(r"[\w-]+", key) else json.dumps(key)
-        return Place(self.file, f"{self.path}.{key}" if self.path else key)
+        return Place(self.file, f"{self.path}.{key}" if self.path else key, self.variables)
 
     @property
     def folder(self) -> Path:
         return self.file.absolute().parent
 
     def mistake(self, what: str) -> Mistake:
+        for name, value in self.variables.items():
+            if len(value) >= _SHORTEST_SECRET:
+                what = what.replace(value, f"${{{name}}}")
         return Mistake(harmless(f"{self.file}: {self.path}: {what}" if self.path else f"{self.file}: {what}"))
 
     @contextmanager
@@ -80,7 +87,7 @@ def data(given: Any, place: Place) -> Any:
             return found[0][1:]
         if not os.environ.get(found[2]):
             raise place.mistake(f"the environment variable {found[2]} is not set.")
-        return os.environ[found[2]]
+        return place.variables.setdefault(found[2], os.environ[found[2]])
 
     match given:
         case str():
@@ -114,7 +121,17 @@ def typed(kind: type, what: str) -> Reader:
     return read
 
 
-text, flag, number = typed(str, "a string"), typed(bool, "true or false"), typed(int, "a whole number")
+text, flag = typed(str, "a string"), typed(bool, "true or false")
+
+
+def number(given: Any, place: Place) -> Any:
+    """It may be written as text, which is all that a variable can hold."""
+    value = data(given, place)
+    if isinstance(value, str) and re.fullmatch(r"\d{1,9}(\.\d+)?", value.strip()):
+        value = float(value) if "." in value else int(value)
+    if type(value) not in (int, float) or not 0 <= value < math.inf:
+        raise place.mistake("it must be a number, and not below 0.")
+    return value
 
 
 def each(read: Reader) -> Reader:

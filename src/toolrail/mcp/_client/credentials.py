@@ -1,5 +1,6 @@
 """What a connection is opened with: headers and `auth` for a URL, or the environment of a command."""
 
+import re
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -9,6 +10,8 @@ import httpx2
 from toolrail import ToolContext, ToolDefinitionError
 from toolrail._tools.grants import HEADER_NAME, SECRET_HEADER, Grant, fixed_part, is_function, supplied
 from toolrail.extend import Canonical, digest
+
+_URL_PASSWORD = re.compile(r"://[^/@:\s]*:([^/\s]+)@")
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,12 +31,16 @@ class Credentials:
         self._auth = auth
         parts = self._values.values() if isinstance(self._values, dict) else [self._values]
         self.need_context = any(map(is_function, (*parts, auth)))
-        self._fixed = Login(None, self._grant(fixed_part(self._values), fixed_part(auth)))
+        self._fixed = self._fixed_login()
+
+    def _fixed_login(self) -> Login:
+        return Login(None, self._grant(fixed_part(self._values), fixed_part(self._auth)))
 
     async def of(self, ctx: ToolContext | None) -> Login:
         """With no context, only the fixed parts."""
         if ctx is None or not self.need_context:
-            return self._fixed
+            # An `Auth` adds the secrets of each call to its grant.
+            return self._fixed if self._fixed.grant.flow is None else self._fixed_login()
         grant = self._grant(await supplied(self._values, ctx), await supplied(self._auth, ctx))
         # The connection keeps its `Auth` alive, so no other can have that id meanwhile.
         return Login((digest(Canonical(ctx.user).text, grant.headers), id(grant.flow)), grant)
@@ -59,6 +66,7 @@ class Credentials:
                 if not (HEADER_NAME.fullmatch(name) and value.isascii() and value.isprintable()):
                     raise ToolDefinitionError(f"MCPClient: the header {name!r} must be printable ASCII.")
             grant.headers[name] = value
+            grant.secrets += _URL_PASSWORD.findall(value)  # as in DATABASE_URL
             if (is_secret := bool(SECRET_HEADER.search(name))) or is_header:
                 grant.note_header(name, value, is_secret)
         return grant

@@ -11,7 +11,7 @@ from toolrail._signature.interface import Docstring, Interface, Kind, Param
 from toolrail._signature.scopes import AnnotationScope
 from toolrail._tools.building import spec_from
 from toolrail._tools.declared import read_schema
-from toolrail._tools.groups import BY_PARAMETER, WITHHOLDING, GroupOptions, ImportedTools
+from toolrail._tools.groups import BY_PARAMETER, WITHHOLDING, GroupOptions, ImportedTools, Overrides
 from toolrail._tools.legal_names import legal_name
 from toolrail._tools.option_checks import naming_errors, near_name_hint, one_or_many, overlay
 from toolrail.extend import logger
@@ -46,19 +46,16 @@ class Import:
         registry: Registry,
         include: str | Iterable[str] | None,
         prefix: str,
-        overrides: Mapping[str, Mapping[str, Any]] | Callable[[str], Mapping[str, Any]],
+        overrides: Overrides,
         options: Mapping[str, Any],
         send: Send,
         takes_context: bool,
     ) -> None:
-        self._options_by_name = overrides if callable(overrides) else None
-        overrides = {} if callable(overrides) else overrides
         with naming_errors(f"{prefix}*"):
             self._group = GroupOptions("tool", prefix, overrides, options)
         self._registry = registry
         self._include = None if include is None else list(one_or_many(include))
         self._prefix = prefix
-        self._overridden = list(overrides)
         self._send = send
         self._takes_context = takes_context
         self._seen: RemoteTools = {}
@@ -68,14 +65,14 @@ class Import:
     def add(self, offered: RemoteTools) -> ImportedTools:
         """All that can be read, or after a mistake of the developer's, none."""
         chosen = offered if self._include is None else {name: _find(name, offered) for name in self._include}
-        for name in self._overridden:
+        for name in self._group.overridden:
             _find(name, chosen)
         tools, read = ImportedTools({}), {}
         for name, tool in chosen.items():
             try:
                 read[name] = self._read(tool)
             except ToolDefinitionError as error:
-                if self._include is not None or name in self._overridden or self._registry.strict:
+                if self._include is not None or name in self._group.overridden or self._registry.strict:
                     raise ToolDefinitionError(f"Tool {name!r}: {error}") from None
                 tools.skipped[name] = str(error)
                 logger.warning("The MCP tool %.80r is skipped: %s", name, error)
@@ -125,10 +122,6 @@ class Import:
         tool, group = endpoint.tool, self._group
         with naming_errors(tool.name):
             name = legal_name(self._prefix + tool.name, self._names)
-            if self._options_by_name is not None:
-                group = GroupOptions(
-                    "tool", self._prefix, {tool.name: self._options_by_name(name)}, group.shared
-                )
             defaults = {"name": name, "description": tool.description or "", "timeout": DEFAULT_TIMEOUT}
             options = group.options_for([tool.name], interface, defaults)
             if options.get("remote") or options.get("isolation") == "process":
@@ -136,15 +129,11 @@ class Import:
             if options.get("retries") and not options.get("retry_on"):
                 options["retry_on"] = (TransientError,)
             # The executor could not tell a timeout while connecting from one after the call was sent.
-            endpoint.timeout, endpoint.idempotent = (
-                options.pop("timeout", None),
-                options.get("idempotent", False),
-            )
+            endpoint.timeout = options.pop("timeout", None)
+            endpoint.idempotent = options.get("idempotent", False)
             interface.kwargs = Param("arguments", Kind.VAR_KEYWORD)
             is_open = any(tool.schema.get(keyword, False) is not False for keyword in _ADMIT_MORE_NAMES)
-            if is_open or options.get(
-                "open_kwargs"
-            ):  # the model could pass a withheld name that is not declared
+            if is_open or options.get("open_kwargs"):  # the model could pass an undeclared, withheld name
                 unclaimed = _named_in(group.shared, WITHHOLDING) - _named_in(options, BY_PARAMETER)
                 options = overlay(options, {"hide": tuple(unclaimed)})
             self._names.add(name)

@@ -87,7 +87,7 @@ class Link:
                 async with self._using(request.login) as (connection, client, tools):
                     _check_unchanged(request.tool, tools)
                     async with self._turn(connection, client, request):
-                        delivery.set(sent := Delivery())
+                        delivery.set(sent := Delivery(grant))
                         async with asyncio.timeout(request.timeout):
                             name, arguments = request.tool.name, request.arguments
                             return await client.call_tool(

@@ -13,7 +13,7 @@ from mcp import StdioServerParameters, stdio_client
 from mcp.client.streamable_http import streamable_http_client
 
 from toolrail._data.http_outcomes import error_may_have_run
-from toolrail._tools.grants import Grant
+from toolrail._tools.grants import Grant, header_and_query_items
 
 Path = str | os.PathLike[str]
 Transport = AbstractAsyncContextManager[Any]
@@ -25,6 +25,8 @@ MAX_EVENT_BYTES = 64 * 1024 * 1024
 class Delivery:
     """What became of a request's POST. The SDK reports most HTTP failures alike."""
 
+    grant: Grant | None = None
+    """Learns the secrets that an `Auth` adds."""
     never_sent: bool = False
     response: httpx2.Response | None = None
     reason: str = ""
@@ -90,12 +92,14 @@ class _NotingAuth(httpx2.Auth):
         self, request: httpx2.Request
     ) -> AsyncGenerator[httpx2.Request, httpx2.Response]:
         noted = (request.method == "POST" and delivery.get()) or Delivery()
-        noted.never_sent = True
+        noted.never_sent, before = True, header_and_query_items(request)
         async with aclosing(self._auth.async_auth_flow(request)) as flow:
             with suppress(StopAsyncIteration):
                 step = await anext(flow)
                 while True:
                     is_call = step.method == "POST" and step.url.path == request.url.path
+                    if is_call and noted.grant is not None:
+                        noted.grant.note_added(step, before)
                     could_have_run = not noted.never_sent
                     noted.never_sent &= not is_call
                     response = yield step
