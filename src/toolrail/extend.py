@@ -60,8 +60,8 @@ if TYPE_CHECKING:
     from toolrail._runtime.standard_streams import reserve_stdout as reserve_stdout
     from toolrail._schema.json_tree import subschemas as subschemas
     from toolrail._schema.normalizing import checker_for as checker_for
-    from toolrail._tools.option_checks import near_name_hint as near_name_hint
-    from toolrail._tools.option_checks import one_or_many as one_or_many
+    from toolrail._tools.options import one_or_many as one_or_many
+    from toolrail._tools.tool_names import near_name_hint as near_name_hint
     from toolrail.providers import read_reply as read_reply
     from toolrail.providers._base import SEARCH_TOOL as SEARCH_TOOL
     from toolrail.providers._media import MEGABYTE as MEGABYTE
@@ -107,7 +107,8 @@ export_lazily(
         "_runtime.standard_streams": "discard_stdout reserve_stdin reserve_stdout",
         "_schema.json_tree": "subschemas",
         "_schema.normalizing": "checker_for",
-        "_tools.option_checks": "near_name_hint one_or_many",
+        "_tools.options": "one_or_many",
+        "_tools.tool_names": "near_name_hint",
         "providers": "read_reply",
         "providers._base": "SEARCH_TOOL",
         "providers._media": "MEGABYTE PDF WEB_IMAGES MediaSorter base64_of data_url family file_name",

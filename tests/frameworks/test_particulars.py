@@ -104,7 +104,7 @@ def test_a_server_that_repeats_call_ids_gets_an_approval_for_each_call(framework
 def test_a_missing_framework_names_its_extra(module, package, extra):
     code = f"import sys; sys.modules[{package!r}] = None; import toolrail.frameworks.{module}"
     failed = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
-    assert f"pip install 'toolrail[{extra}]'" in failed.stderr
+    assert f'pip install ".[{extra}]"' in failed.stderr
 
 
 def pydantic_agent(toolset, calls, **options):

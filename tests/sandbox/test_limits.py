@@ -300,4 +300,4 @@ def test_without_the_extra_the_error_names_the_command():
             except ImportError as error:
                 print(str(error).rpartition(": ")[2])
     """
-    assert in_new_python(script) == ["pip install 'toolrail[sandbox]'"] * 2
+    assert in_new_python(script) == ['pip install ".[sandbox]"'] * 2

@@ -7,7 +7,7 @@ place in the arguments gets one closed schema, with the names of all the parts t
 from collections.abc import Iterable
 from typing import Any
 
-from toolrail._schema.json_tree import Schema, branches_of, resolve_pointer, types_of
+from toolrail._schema.json_tree import Schema, bases_of, branches_of, resolve_pointer, types_of
 
 _MOST_PLACES = 5000
 _OTHER_NAMES = ("additionalProperties", "unevaluatedProperties")
@@ -126,15 +126,15 @@ class _Places:
         for part in waiting:  # grows as it is read
             conditional = [part.get("if"), part.get("then"), part.get("else")]
             conditional += _branches(part) if with_branches else []
-            for inner in (*self._bases(part), *conditional, *part.get("dependentSchemas", {}).values()):
+            for inner in (
+                *bases_of(part, self._root),
+                *conditional,
+                *part.get("dependentSchemas", {}).values(),
+            ):
                 if isinstance(inner, dict) and id(inner) not in found:
                     found[id(inner)] = inner
                     waiting.append(inner)
         return waiting
-
-    def _bases(self, schema: Schema) -> list[Any]:
-        target = [resolve_pointer(self._root, schema["$ref"])] if "$ref" in schema else []
-        return [*target, *schema.get("allOf", ())]
 
     def _describes(self, schema: Any, kind: str, above: tuple[int, ...] = ()) -> bool:
         """Whether it says what an object or array holds, or takes none. `{"type": "object"}` does neither."""
@@ -144,7 +144,7 @@ class _Places:
             return True
         above = (*above, id(schema))
         branches = branches_of(schema)
-        return any(self._describes(base, kind, above) for base in self._bases(schema)) or (
+        return any(self._describes(base, kind, above) for base in bases_of(schema, self._root)) or (
             bool(branches) and all(self._describes(branch, kind, above) for branch in branches)
         )
 

@@ -6,19 +6,18 @@ from typing import Any, get_args
 
 from pydantic_core import (
     CoreConfig,
-    InitErrorDetails,
     SchemaError,
     SchemaValidator,
-    ValidationError,
     core_schema,
 )
 
 from toolrail._arguments.traits import KEEPS_DIGITS, Traits, declared_traits, typed_traits
 from toolrail._data.core_nodes import is_record, nodes_in
-from toolrail._schema.adapters import adapter_for
 from toolrail._schema.json_tree import Schema
 from toolrail._schema.properties import Property
 from toolrail._signature.type_forms import is_union, without_metadata
+
+_SCALAR_NODES = {str: "str", int: "int", float: "float", bool: "bool"}
 
 
 def typed_validator(
@@ -86,7 +85,7 @@ def _core_schema(shown: Mapping[str, Property], extras: Property | None, config:
     definitions: dict[str, Any] = {}
 
     def schema_of(each: Property) -> Any:
-        schema: Any = adapter_for(each.annotation).core_schema
+        schema: Any = _type_core_schema(each.annotation)
         if schema["type"] == "definitions":  # two parameters may bring the same one
             definitions.update({definition["ref"]: definition for definition in schema["definitions"]})
             schema = schema["schema"]
@@ -106,36 +105,10 @@ def _core_schema(shown: Mapping[str, Property], extras: Property | None, config:
     return core_schema.definitions_schema(arguments, list(definitions.values())) if definitions else arguments
 
 
-class NameChecker:
-    """Adds to a validator the rules on which names may occur.
+def _type_core_schema(annotation: Any) -> Any:
+    """A tool that takes only scalars does not import pydantic, which would slow its first call."""
+    if type(annotation) is type and annotation in _SCALAR_NODES:
+        return {"type": _SCALAR_NODES[annotation]}
+    from toolrail._schema.adapters import adapter_for
 
-    `reserved` names are refused even where undeclared ones are admitted. Each key of `prerequisites` is
-    required as soon as one of its values is given.
-    """
-
-    def __init__(
-        self, validator: Any, reserved: frozenset[str], prerequisites: Mapping[str, list[str]]
-    ) -> None:
-        self._validator = validator
-        self._reserved = reserved
-        self._prerequisites = prerequisites
-
-    def validate_json(self, text: Any, **options: Any) -> Any:
-        return self._checked(self._validator.validate_json(text, **options))
-
-    def validate_python(self, value: Any, **options: Any) -> Any:
-        return self._checked(self._validator.validate_python(value, **options))
-
-    def _checked(self, arguments: dict[str, Any]) -> dict[str, Any]:
-        errors = [
-            InitErrorDetails(type="extra_forbidden", loc=(name,), input=None)
-            for name in sorted(self._reserved.intersection(arguments))
-        ]
-        errors += [
-            InitErrorDetails(type="missing", loc=(name,), input=None)
-            for name, later in self._prerequisites.items()
-            if name not in arguments and not arguments.keys().isdisjoint(later)
-        ]
-        if errors:
-            raise ValidationError.from_exception_data("arguments", errors)
-        return arguments
+    return adapter_for(annotation).core_schema

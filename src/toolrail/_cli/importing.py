@@ -31,7 +31,7 @@ def import_target(target: str, folder: Path | None = None) -> Any:
         try:
             found = getattr(found, attribute)
         except AttributeError:
-            from toolrail._tools.option_checks import near_name_hint
+            from toolrail._tools.tool_names import near_name_hint
 
             raise Mistake(f"{source} has no {name!r}.{near_name_hint(attribute, dir(found))}") from None
         except Exception as error:

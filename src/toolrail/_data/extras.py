@@ -11,5 +11,6 @@ def needs_extra(extra: str) -> Iterator[None]:
         yield
     except ModuleNotFoundError as error:
         raise ImportError(
-            f"This needs toolrail's {extra!r} extra ({error}). Install it: pip install 'toolrail[{extra}]'"
+            f"This needs toolrail's {extra!r} extra ({error}). "
+            f'Install it from the folder that holds toolrail\'s pyproject.toml: pip install ".[{extra}]"'
         ) from error

@@ -10,8 +10,9 @@ from toolrail._function_tool.python_objects import widened
 from toolrail._function_tool.views import FunctionDefinition
 from toolrail._tools.building import build_spec, spec_from, spec_in
 from toolrail._tools.callables import name_of, read_callable
-from toolrail._tools.option_checks import check_options, naming_errors
+from toolrail._tools.option_checks import check_options
 from toolrail._tools.spec import ToolSpec
+from toolrail._tools.tool_names import naming_errors
 from toolrail.training._component import Component, FunGradComponent, GradComponent
 
 NAME_OF_A_LAMBDA = "anonymous"

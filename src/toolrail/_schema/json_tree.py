@@ -24,13 +24,17 @@ _HOLD_SCHEMAS = SCHEMA_MAPS | SCHEMA_LISTS | ONE_SCHEMA
 
 
 def copy_json(value: Json) -> Json:
-    """`copy_containers`, several times quicker. Only for JSON data: it would turn a buffer into bytes."""
+    """A quick deep copy of JSON data, in which no dict or list occurs twice. A buffer becomes bytes."""
+    copied: Any = value
     try:
         # Formats after 2 would keep shared members shared.
-        copied: Json = marshal.loads(marshal.dumps(value, 2))  # type: ignore[arg-type]
+        copied = marshal.loads(marshal.dumps(copied, 2))
     except ValueError:  # it holds an enum or another subclass
-        copied = copy_containers(value)
-    return copied
+        if isinstance(value, dict):
+            copied = {key: copy_json(item) for key, item in value.items()}
+        elif isinstance(value, list) or type(value) is tuple:
+            copied = (list if isinstance(value, list) else tuple)(map(copy_json, copied))
+    return copied  # type: ignore[no-any-return]
 
 
 def copy_containers(value: Any, depth: int = -1) -> Any:
@@ -98,6 +102,24 @@ def resolve_pointer(document: Any, reference: str) -> Any:
     except (LookupError, TypeError):
         raise LookupError(reference) from None
     return document
+
+
+def bases_of(schema: Mapping[str, Any], root: Mapping[str, Any]) -> list[Any]:
+    """The schemas that a value must match besides this one: the target of its `$ref`, and its `allOf`."""
+    target = [resolve_pointer(root, schema["$ref"])] if "$ref" in schema else []
+    return [*target, *schema.get("allOf", ())]
+
+
+def references_in(schema: Any, root: Mapping[str, Any]) -> dict[str, Any]:
+    """The target of each `$ref` that can be reached from a schema."""
+    targets: dict[str, Any] = {}
+    reached = [schema]
+    for body in reached:  # grows as it is read
+        for _, part in subschemas(body):
+            if isinstance(reference := part.get("$ref"), str) and reference not in targets:
+                targets[reference] = resolve_pointer(root, reference)
+                reached.append(targets[reference])
+    return targets
 
 
 def types_of(schema: Mapping[str, Any]) -> list[str]:

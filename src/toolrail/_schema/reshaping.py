@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from toolrail._data.errors import ToolDefinitionError
-from toolrail._schema.json_tree import Schema, subschemas
+from toolrail._schema.json_tree import Schema, references_in
 
 ROOT_NAME = "Arguments"
 """The definition that a schema's references to its own top level point to."""
@@ -41,16 +41,9 @@ def declares_names_elsewhere(schema: Schema) -> bool:
 
 
 def without_unused_definitions(schema: Schema) -> Schema:
-    definitions = schema.get("$defs", {})
-    schema = {keyword: value for keyword, value in schema.items() if keyword != "$defs"}
-    used: Schema = {}
-    reached = [schema]
-    for body in reached:  # grows as it is read
-        for _, part in subschemas(body):
-            if "$ref" in part and (name := part["$ref"].removeprefix("#/$defs/")) not in used:
-                used[name] = definitions[name]
-                reached.append(used[name])
-    return schema | {"$defs": used} if used else schema
+    body = {keyword: value for keyword, value in schema.items() if keyword != "$defs"}
+    used = {ref.removeprefix("#/$defs/"): target for ref, target in references_in(body, schema).items()}
+    return body | {"$defs": used} if used else body
 
 
 def _refuse_if_depended_on(schema: Schema, changed: set[str]) -> None:

@@ -26,11 +26,6 @@ def register_parameter_source(source: Source) -> Source:
     return source
 
 
-def add_built_in_sources(*sources: ParameterSource) -> None:
-    """These are asked after all that users register."""
-    _sources.extend(sources)
-
-
 def declaration_of(fn: Any) -> DeclaredParameters | None:
     for source in _sources:
         if (declared := source(fn)) is None:

@@ -7,13 +7,10 @@ from typing import Any
 from toolrail._data.errors import ToolDefinitionError
 from toolrail._data.libraries import inherits
 from toolrail._signature.interface import Interface
-from toolrail._signature.sources import add_built_in_sources
 from toolrail._tools.callables import name_of, read_callable
-from toolrail._tools.option_checks import LEGAL_NAME, NAME_RULE, check_options, naming_errors, overlay
-from toolrail._tools.sources import aws_operation, pydantic_model
+from toolrail._tools.option_checks import check_options, overlay
 from toolrail._tools.spec import ToolSpec
-
-add_built_in_sources(aws_operation, pydantic_model)
+from toolrail._tools.tool_names import LEGAL_NAME, NAME_RULE, naming_errors
 
 
 def build_spec(source: Any, options: Mapping[str, Any]) -> ToolSpec:

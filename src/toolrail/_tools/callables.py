@@ -43,6 +43,10 @@ def read_callable(fn: Any, guesses: bool = True) -> Interface:
     author = _author_of(target)
     interface = Interface(fn, target, _owner_of(fn, inner), AnnotationScope(author), Docstring())
     declared = declaration_of(fn)
+    if declared is None and not inspect.isfunction(fn):
+        from toolrail._tools.sources import aws_operation, pydantic_model
+
+        declared = aws_operation(fn) or pydantic_model(fn)
     if declared is not None and not isinstance(declared, inspect.Signature):
         from toolrail._tools.declared import read_schema
 

@@ -5,10 +5,11 @@ from typing import Any
 
 from toolrail._data.errors import ToolDefinitionError
 from toolrail._signature.interface import Interface
-from toolrail._tools.option_checks import check_options, near_name_hint, overlay
+from toolrail._tools.option_checks import check_options, overlay
+from toolrail._tools.options import WITHHOLDING
 from toolrail._tools.spec import ToolSpec
+from toolrail._tools.tool_names import near_name_hint
 
-WITHHOLDING = ("fixed", "inject", "hide")
 BY_PARAMETER = (*WITHHOLDING, "rename", "expose", "destinations")
 
 Overrides = Mapping[str, Mapping[str, Any]] | Callable[[str], Mapping[str, Any]]

@@ -4,8 +4,15 @@ from collections.abc import Iterator, Mapping, Sequence, Set
 from typing import Any
 
 from toolrail._data.errors import ToolDefinitionError
-from toolrail._schema.json_tree import branches_of, literals_of, resolve_pointer, subschemas, types_of
-from toolrail._tools.option_checks import near_name_hint
+from toolrail._schema.json_tree import (
+    bases_of,
+    branches_of,
+    literals_of,
+    references_in,
+    subschemas,
+    types_of,
+)
+from toolrail._tools.tool_names import near_name_hint
 
 Schema = Mapping[str, Any]
 
@@ -67,13 +74,9 @@ def destinations_in(
 
 def literals_in(node: Any, root: Schema) -> Iterator[Any]:
     """The values of each enum in a schema, and in those that it refers to."""
-    pending, seen = [node], set()
-    while pending:
-        for _, each in subschemas(pending.pop()):
+    for body in (node, *references_in(node, root).values()):
+        for _, each in subschemas(body):
             yield from literals_of(each)
-            if isinstance(target := each.get("$ref"), str) and target not in seen:
-                seen.add(target)
-                pending.append(resolve_pointer(root, target))
 
 
 def _objects(node: Any, root: Schema, seen: set[int]) -> Iterator[Schema]:
@@ -83,9 +86,7 @@ def _objects(node: Any, root: Schema, seen: set[int]) -> Iterator[Schema]:
     if not isinstance(node, Mapping) or id(node) in seen:
         return
     seen.add(id(node))
-    inner = [*branches_of(node), *node.get("allOf", ()), *node.get("prefixItems", ())]
-    if "$ref" in node:
-        inner.append(resolve_pointer(root, node["$ref"]))
+    inner = [*branches_of(node), *bases_of(node, root), *node.get("prefixItems", ())]
     types = types_of(node)
     if "array" in types and "prefixItems" not in node:
         inner.append(node.get("items", True))

@@ -4,7 +4,7 @@ import hashlib
 import re
 from collections.abc import Container
 
-from toolrail._tools.option_checks import LEGAL_NAME
+from toolrail._tools.tool_names import LEGAL_NAME
 
 _MAX_LENGTH = 64
 

@@ -9,8 +9,8 @@ from toolrail._data.errors import ToolDefinitionError
 from toolrail._tools.building import spec_from
 from toolrail._tools.callables import read_callable
 from toolrail._tools.groups import GroupOptions
-from toolrail._tools.option_checks import naming_errors, near_name_hint
 from toolrail._tools.spec import ToolSpec
+from toolrail._tools.tool_names import naming_errors, near_name_hint
 
 _METHOD_DESCRIPTORS = (staticmethod, classmethod, functools.partialmethod, functools.singledispatchmethod)
 

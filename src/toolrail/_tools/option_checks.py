@@ -2,39 +2,17 @@
 
 import dataclasses
 import math
-import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from typing import Any, get_args
 
 from toolrail._data.approvers import Approvers
 from toolrail._data.errors import ToolDefinitionError
 from toolrail._tools.function_type import FunctionType
-from toolrail._tools.options import Isolation, PolicyOptions
-
-LEGAL_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,63}")
-NAME_RULE = "1 to 64 ASCII letters, digits and underscores, not starting with a digit"
+from toolrail._tools.options import Isolation, PolicyOptions, one_or_many
+from toolrail._tools.tool_names import LEGAL_NAME, NAME_RULE, near_name_hint
 
 _DEFAULT_POLICY = PolicyOptions()
 _POLICY_NAMES = frozenset(field.name for field in dataclasses.fields(PolicyOptions))
-
-
-@contextmanager
-def naming_errors(tool: object) -> Iterator[None]:
-    """Put the tool's name in front of a definition error raised in the block."""
-    try:
-        yield
-    except ToolDefinitionError as error:
-        error.args = (f"Tool {tool!r}: {error}",)
-        raise
-
-
-def near_name_hint(name: str, known: Iterable[str]) -> str:
-    """A sentence that suggests the nearest of `known`, or nothing."""
-    from difflib import get_close_matches
-
-    near = get_close_matches(name, list(known), n=1)
-    return f" Did you mean {near[0]!r}?" if near else ""
 
 
 def _is_text(value: Any) -> bool:
@@ -112,10 +90,6 @@ _RULES: dict[str, tuple[Callable[[Any], Any], str]] = {
 _ONE_OR_MANY = frozenset({"hide", "expose", "errors", "tags", "retry_on", "unknown_on", "destinations"})
 _MAPPINGS = frozenset({"fixed", "rename", "inject"})
 _NONE_MEANS_UNSET = frozenset({"name", "description", "result", "preview"})
-
-
-def one_or_many(value: Any) -> tuple[Any, ...]:
-    return tuple(value) if isinstance(value, Iterable) and not isinstance(value, str | bytes) else (value,)
 
 
 def check_options(options: Mapping[str, Any]) -> dict[str, Any]:

@@ -14,6 +14,10 @@ OnceRule = Callable[[Mapping[str, Any], ToolContext[Any]], Any]
 CostRule = Callable[[Mapping[str, Any], ToolContext[Any]], Any]
 
 
+WITHHOLDING = ("fixed", "inject", "hide")
+"""The options that keep a parameter from the model."""
+
+
 class SharedOptions(TypedDict, total=False):
     """The keywords that `Registry.tool`, `wrap`, `wrap_object` and `wrap_schema` all take."""
 
@@ -82,3 +86,7 @@ class PolicyOptions:
     def may_ask(self) -> bool:
         """Whether the tool's own options can hold a call for approval."""
         return bool(self.require_approval) or self.destinations is not None
+
+
+def one_or_many(value: Any) -> tuple[Any, ...]:
+    return tuple(value) if isinstance(value, Iterable) and not isinstance(value, str | bytes) else (value,)

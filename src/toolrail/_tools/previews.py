@@ -7,7 +7,7 @@ from typing import Any
 from toolrail._data.context import ToolContext
 from toolrail._data.errors import ToolDefinitionError
 from toolrail._tools.callables import read_callable
-from toolrail._tools.option_checks import near_name_hint
+from toolrail._tools.tool_names import near_name_hint
 
 
 class Preview:

@@ -3,14 +3,14 @@
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, TypeVar, Unpack, overload
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar, Unpack, overload
 
 from toolrail._data.context import ToolContext
 from toolrail._data.errors import ToolDefinitionError, UnknownTool
 from toolrail._tools.building import build_raw_spec, build_spec
-from toolrail._tools.option_checks import near_name_hint, one_or_many
-from toolrail._tools.options import SharedOptions, ToolOptions
+from toolrail._tools.options import SharedOptions, ToolOptions, one_or_many
 from toolrail._tools.spec import ToolSpec
+from toolrail._tools.tool_names import near_name_hint
 
 if TYPE_CHECKING:
     from toolrail._tools.groups import ImportedTools
@@ -20,6 +20,16 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 Embed = Callable[[list[str]], Any]
 
 _changing = threading.Lock()
+
+
+class LangChainTool(Protocol):
+    """LangChain's `BaseTool`, for type checkers, whether or not LangChain is installed."""
+
+    name: str
+
+    def get_input_schema(self) -> Any: ...
+
+    def invoke(self, input: Any, /) -> Any: ...
 
 
 class Registry:
@@ -54,8 +64,10 @@ class Registry:
 
         return register if fn is None else register(fn)
 
-    def wrap(self, fn: Callable[..., Any] | ToolSpec, /, **options: Unpack[ToolOptions]) -> ToolSpec:
-        """Add any callable as a tool. Given a tool, lay the options over those that it has."""
+    def wrap(
+        self, fn: Callable[..., Any] | ToolSpec | LangChainTool, /, **options: Unpack[ToolOptions]
+    ) -> ToolSpec:
+        """Add a callable or a LangChain tool. Given a `ToolSpec`, the options override its own."""
         return self.add(build_spec(fn, options))
 
     def wrap_object(

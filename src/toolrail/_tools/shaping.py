@@ -1,7 +1,7 @@
 """Decides which parameters the model sees, and under which names."""
 
 import inspect
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import TYPE_CHECKING, Any
 
 from toolrail._data.errors import ToolDefinitionError
@@ -11,25 +11,11 @@ from toolrail._schema.properties import Property, object_schema
 from toolrail._signature.interface import EMPTY, UNKNOWN, Interface, Kind, Param
 from toolrail._signature.markers import marker_of
 from toolrail._tools.binding import Binding
-from toolrail._tools.option_checks import near_name_hint
+from toolrail._tools.options import WITHHOLDING
+from toolrail._tools.tool_names import near_name_hint
 
 if TYPE_CHECKING:
     from toolrail._arguments.parser import ArgumentParser
-
-_WITHHOLDING = ("fixed", "inject", "hide")
-
-
-class _ReservedNames(frozenset[str]):
-    """For an open **kwargs: these names, and every private or listed one that is not allowed."""
-
-    allowed: Collection[str] = ()
-
-    def __contains__(self, name: Any) -> bool:
-        is_unsafe = name not in self.allowed and (name.startswith("_") or is_listed(name))
-        return is_unsafe or super().__contains__(name)
-
-    def intersection(self, *groups: Iterable[Any]) -> frozenset[str]:
-        return frozenset(name for names in groups for name in names if name in self)
 
 
 class Shape:
@@ -75,7 +61,7 @@ class Shape:
 
     def parser(self, tool_name: str) -> "ArgumentParser":
         from toolrail._arguments.parser import ArgumentParser
-        from toolrail._arguments.validators import NameChecker, declared_validator, typed_validator
+        from toolrail._arguments.validators import declared_validator, typed_validator
 
         if self._interface.schema is None:
             validator, enforced, traits = typed_validator(self._shown, self._extras, self.schema)
@@ -86,11 +72,11 @@ class Shape:
         reserved = frozenset(
             {*self._parameters, *self._withheld, *self._interface.bound} - self._shown.keys()
         )
-        if self._is_open:
-            reserved = _ReservedNames(reserved)
-            reserved.allowed = {*self._shown, *self._exposed}
         if self._prerequisites or self._is_open or (reserved and not is_closed):
-            validator = NameChecker(validator, reserved, self._prerequisites)
+            from toolrail._arguments.name_rules import NameChecker
+
+            allowed = {*self._shown, *self._exposed} if self._is_open else None
+            validator = NameChecker(validator, reserved, self._prerequisites, allowed)
         return ArgumentParser(tool_name, validator, enforced, traits, self.schema, *self.positions())
 
     def annotation_of(self, name: str) -> Any:
@@ -110,14 +96,14 @@ class Shape:
     def _check_names(self, options: Mapping[str, Any]) -> dict[str, str]:
         """The option that withholds each parameter from the model."""
         withheld: dict[str, str] = {}
-        for option in (*_WITHHOLDING, "rename"):
+        for option in (*WITHHOLDING, "rename"):
             for name in options.get(option, ()):
                 if withheld.get(name, option) != option:
                     raise ToolDefinitionError(
                         f"{name!r} is in both {withheld[name]}= and {option}=. Keep one."
                     )
                 self._check_name(option, name)
-                if option in _WITHHOLDING:
+                if option in WITHHOLDING:
                     withheld[name] = option
         return withheld
 

@@ -16,14 +16,15 @@ from toolrail._signature.interface import Interface
 from toolrail._signature.prose import MAX_DESCRIPTION, shorten
 from toolrail._signature.signatures import resolve_annotation
 from toolrail._tools.function_type import detect_function_type
-from toolrail._tools.option_checks import make_policy, naming_errors
-from toolrail._tools.previews import Preview
+from toolrail._tools.option_checks import make_policy
 from toolrail._tools.scopes import enter_each, inject_each
 from toolrail._tools.shaping import Shape
+from toolrail._tools.tool_names import naming_errors
 
 if TYPE_CHECKING:
     from toolrail._arguments.parser import ArgumentParser
     from toolrail._schema.returns import ReturnType
+    from toolrail._tools.previews import Preview
 
 
 class ToolSpec:
@@ -70,8 +71,11 @@ class ToolSpec:
         self._schema = shape.schema
         self.llm_to_python: Mapping[str, str] = MappingProxyType(shape.binding.llm_to_python)
         self.defaults: Mapping[str, Any] = MappingProxyType(shape.defaults)
-        show = self.policy.preview
-        self.preview = None if show is None else Preview(show, shape.schema, self.inject)
+        self.preview: Preview | None = None
+        if self.policy.preview is not None:
+            from toolrail._tools import previews
+
+            self.preview = previews.Preview(self.policy.preview, shape.schema, self.inject)
         self.bind = shape.binding.bind
         """(arguments, injected, ctx) -> (args, kwargs) for `fn`."""
 

@@ -1,11 +1,35 @@
-"""Finds the tool or argument that a wrong name was meant to be."""
+"""Tool names: which are legal, how errors cite them, and what a wrong name was meant to be."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
+
+from toolrail._data.errors import ToolDefinitionError
+
+LEGAL_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,63}")
+NAME_RULE = "1 to 64 ASCII letters, digits and underscores, not starting with a digit"
 
 _LONGEST_NAME = 200
 _NAMESPACE = re.compile(r"\A(?:functions?|tools?|default_api)[.:/]")
 _SEPARATORS = re.compile(r"[\s._:/-]+")
+
+
+@contextmanager
+def naming_errors(tool: object) -> Iterator[None]:
+    """Put the tool's name in front of a definition error raised in the block."""
+    try:
+        yield
+    except ToolDefinitionError as error:
+        error.args = (f"Tool {tool!r}: {error}",)
+        raise
+
+
+def near_name_hint(name: str, known: Iterable[str]) -> str:
+    """A sentence that suggests the nearest of `known`, or nothing."""
+    from difflib import get_close_matches
+
+    near = get_close_matches(name, list(known), n=1)
+    return f" Did you mean {near[0]!r}?" if near else ""
 
 
 def suggest(name: str, known: Collection[str], limit: int = 3) -> list[str]:

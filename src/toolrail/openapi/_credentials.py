@@ -9,7 +9,7 @@ from toolrail._data.context import ToolContext
 from toolrail._data.errors import ToolDefinitionError
 from toolrail._schema.credentials import CREDENTIAL_NAMES
 from toolrail._tools.grants import HEADER_NAME, SECRET_HEADER, Grant, fixed_part, is_function, supplied
-from toolrail._tools.option_checks import near_name_hint
+from toolrail._tools.tool_names import near_name_hint
 from toolrail.openapi._document import Document, listing, mapping
 from toolrail.openapi._styles import fits_header
 

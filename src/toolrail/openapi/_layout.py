@@ -8,7 +8,7 @@ from typing import Any
 from toolrail._data.errors import ToolDefinitionError
 from toolrail._schema.json_tree import types_of
 from toolrail._tools.grants import HEADER_NAME
-from toolrail._tools.option_checks import one_or_many
+from toolrail._tools.options import one_or_many
 from toolrail.openapi import _swagger
 from toolrail.openapi._bodies import FILE_HINT, FILE_SCHEMA, Body
 from toolrail.openapi._credentials import Credentials, is_credential

@@ -6,7 +6,7 @@ from typing import Any
 from urllib.parse import urljoin, urlsplit
 
 from toolrail._data.errors import ToolDefinitionError
-from toolrail._tools.option_checks import near_name_hint
+from toolrail._tools.tool_names import near_name_hint
 from toolrail.openapi._document import Document, listing, mapping
 from toolrail.openapi._layout import PLACEHOLDER
 from toolrail.openapi._operations import Operation

@@ -4,11 +4,12 @@ import copy
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
 from toolrail._data.calls import ToolCall, ToolResult
 from toolrail._data.errors import ToolDefinitionError
+from toolrail._schema.json_tree import copy_json
 from toolrail.providers._reply import Reply
 from toolrail.providers._rules import RequestLimits, SchemaRules
 
@@ -37,6 +38,13 @@ class Declaration:
 
 class FoundTools(list[Declaration]):
     """The `output` of a search, as `Provider.messages` gets it under deferred loading."""
+
+    def __init__(self, tools: Iterable[Declaration] = ()) -> None:
+        # The schemas are cached, and these go into messages that the caller may edit.
+        super().__init__(
+            replace(tool, parameters=copy_json(tool.parameters), fields=copy_json(tool.fields))
+            for tool in tools
+        )
 
 
 class EchoedCall(NamedTuple):

@@ -5,10 +5,10 @@ import hashlib
 import os
 import re
 from dataclasses import replace
-from typing import Any
 
 from toolrail._data.calls import ToolCall
 from toolrail._data.errors import InvalidArguments
+from toolrail._schema.json_tree import copy_json
 from toolrail.providers._base import EchoedCall, Provider
 from toolrail.providers._reply import Reply
 from toolrail.providers._wire import canonical_arguments
@@ -24,7 +24,7 @@ def mend_calls(provider: Provider, reply: Reply) -> Reply:
     """Drop a call that repeats an earlier one's id, name and arguments, and replace bad ids and names."""
     if _is_well_formed(provider, reply.calls):
         return reply
-    mended = replace(reply, echo=_unshared(reply.echo), calls=[])
+    mended = replace(reply, echo=copy_json(reply.echo), calls=[])
     echoed = list(provider.echoed_calls(mended.echo))
     if len(echoed) != len(reply.calls):
         return _refuse_repeats(reply)
@@ -46,13 +46,6 @@ def mend_calls(provider: Provider, reply: Reply) -> Reply:
         siblings[:] = [item for item in siblings if id(item) not in dropped]
     mended.written_names, mended.made_ids = names, reply.made_ids | made_ids
     return mended
-
-
-def _unshared(data: Any) -> Any:
-    """A copy in which no dict occurs twice, as a repeated call may be the very same object."""
-    if isinstance(data, dict):
-        return {key: _unshared(value) for key, value in data.items()}
-    return [_unshared(item) for item in data] if isinstance(data, list) else data
 
 
 def _has_id(call: ToolCall) -> bool:

@@ -1,8 +1,7 @@
 """Reads SDK objects and plain dicts alike."""
 
-import pickle
 from collections.abc import Iterable, Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 import orjson
 from pydantic_core import from_json, to_json
@@ -10,8 +9,8 @@ from pydantic_core import from_json, to_json
 from toolrail._arguments.json_input import Unreadable, read_json
 from toolrail._data.calls import ToolCall
 from toolrail._data.errors import UnknownTool
+from toolrail._schema.json_tree import copy_json
 
-T = TypeVar("T")
 _CONTAINERS = frozenset({dict, list})
 
 
@@ -42,12 +41,6 @@ def without_nulls(item: dict[str, Any]) -> dict[str, Any]:
     if None not in item.values():
         return item
     return {key: value for key, value in item.items() if value is not None}
-
-
-def copied(data: T) -> T:
-    """A deep copy of plain data, several times quicker than `deepcopy`."""
-    copy: T = pickle.loads(pickle.dumps(data, pickle.HIGHEST_PROTOCOL))
-    return copy
 
 
 def json_text(value: Any) -> str:
@@ -113,7 +106,7 @@ def make_call(name: Any, arguments: Any, call_id: str | None, group: str | None 
     if isinstance(arguments, dict):
         if not _CONTAINERS.isdisjoint(map(type, arguments.values())):
             # A tool may change a list that it is given, and the echo must stay as the model wrote it.
-            arguments = copied(arguments)
+            arguments = copy_json(arguments)
     elif not isinstance(arguments, str):
         arguments = {} if arguments is None else json_text(arguments)
     if group:

@@ -28,7 +28,6 @@ from toolrail.providers._signed_thinking import SignedThinking
 from toolrail.providers._text_calls import check_text
 from toolrail.providers._tool_form import ToolForm
 from toolrail.providers._tool_list import check_count, declare_tools
-from toolrail.providers._wire import copied
 
 MAX_CACHED_LISTS = 32
 
@@ -231,5 +230,4 @@ class Catalog:
         specs = self._registry.specs
         names = [found.get("name", "") for found in result.output if isinstance(found, dict)]
         forms = [cache.form(specs[name]) for name in names if name in specs]
-        # Copied, since the schemas go into messages that are the caller's to change.
-        return replace(result, output=FoundTools(copied(declare_tools(forms, cache.provider, strict))))
+        return replace(result, output=FoundTools(declare_tools(forms, cache.provider, strict)))

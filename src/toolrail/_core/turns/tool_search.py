@@ -7,9 +7,9 @@ from toolrail._core.settings import ToolSearch
 from toolrail._data.calls import ToolCall
 from toolrail._data.context import ToolContext
 from toolrail._data.errors import InvalidArguments, ToolDefinitionError
-from toolrail._tools.option_checks import near_name_hint
 from toolrail._tools.registry import Registry
 from toolrail._tools.spec import ToolSpec
+from toolrail._tools.tool_names import near_name_hint
 from toolrail.providers._base import SEARCH_TOOL
 from toolrail.providers._wire import close_arguments, make_call, open_arguments
 
