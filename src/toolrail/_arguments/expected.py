@@ -20,6 +20,7 @@ KINDS = frozenset(JSON_TYPES.values())
 
 _ANYTHING: Node = {}
 _MOST_ALTERNATIVES = 1000
+MOST_PLACES = 5000
 
 
 def kind_of(value: Any) -> str | None:
@@ -142,6 +143,12 @@ class Expected:
     def other_items(self) -> "Expected":
         return self._document.expected(_item_layout(node)[1] for node in self._of_kind("array"))
 
+    def admitting(self, value: Any) -> list[Node]:
+        """The alternatives that admit the value."""
+        if len(self.alternatives) == 1:
+            return self.alternatives if self.admits(value) else []
+        return [node for node in self.alternatives if self._document.expected([node]).admits(value)]
+
     def narrowed_to(self, value: Mapping[Any, Any]) -> "Expected":
         """The alternatives that this object comes nearest to, by its tags and then by its names."""
         if len(self._objects) < 2:
@@ -178,6 +185,16 @@ class Expected:
         yield from self.members.values()
         yield from self.first_items
         yield from (self.other_members, self.other_items)
+
+    def places(self) -> list["Expected"]:
+        """This place and those inside it at any depth, up to about `MOST_PLACES`."""
+        found, seen = [self], {self}
+        for place in found:  # grows as it is read
+            fresh = dict.fromkeys(inner for inner in place.inner() if inner not in seen)
+            if len(found) < MOST_PLACES:
+                found += fresh
+                seen.update(fresh)
+        return found
 
     def _distance(self, value: Mapping[Any, Any]) -> tuple[int, int]:
         wrong_tags = sum(

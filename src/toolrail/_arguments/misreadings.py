@@ -11,7 +11,6 @@ from typing import Any
 from toolrail._arguments.expected import KINDS, Expected
 from toolrail._arguments.traits import Traits
 
-_MOST_PLACES = 5000
 _SCALARS = {str, int, float, bool, type(None)}
 _ARRAYS = (list, tuple, set, frozenset)
 
@@ -26,7 +25,7 @@ class Misreadings:
             or traits.takes_true_for_one
             or traits.takes_one_for_true
         )
-        places = _places(root) if may_misread else []
+        places = root.places() if may_misread else []
         may_coerce = traits.takes_true_for_one and traits.exposes_input
         self._suspects = {place: _suspect_types(place, may_coerce) for place in places}
         self._watched = _leading_to(places, {p for p in places if self._suspects[p] or p.is_decimal})
@@ -91,16 +90,6 @@ def _holds_unknown_name(value: Any, expected: Expected) -> bool:
     elif not isinstance(value, _ARRAYS):
         return False
     return any(_holds_unknown_name(member, inner) for _, member, inner in expected.beside(value))
-
-
-def _places(root: Expected) -> list[Expected]:
-    found, seen = [root], {root}
-    for place in found:
-        fresh = dict.fromkeys(inner for inner in place.inner() if inner not in seen)
-        if len(found) < _MOST_PLACES:
-            found += fresh
-            seen.update(fresh)
-    return found
 
 
 def _leading_to(places: list[Expected], targets: set[Expected]) -> set[Expected]:

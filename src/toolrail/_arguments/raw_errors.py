@@ -21,6 +21,7 @@ from toolrail._schema.normalizing import compile_schema
 Error = jsonschema_rs.ValidationError
 Validator = jsonschema_rs.Validator
 
+NOT_JSON = "is not a JSON value"
 _DEEP = 8
 _TEXTS = {
     "minimum": "should be at least {}",
@@ -70,7 +71,7 @@ class RawErrors:
             try:
                 errors = self._details(_plain(data, (), unreadable), is_large)
             except ValueError:
-                errors = [_detail(path, "is not a JSON value") for path in unreadable or [()]]
+                errors = [_detail(path, NOT_JSON) for path in unreadable or [()]]
         if errors:
             raise ValidationError.from_exception_data("arguments", errors)
 

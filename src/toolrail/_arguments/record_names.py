@@ -10,6 +10,7 @@ from typing import Any
 
 from pydantic_core import ValidationError
 
+from toolrail._arguments.custom_limits import custom_keywords, mark_custom
 from toolrail._arguments.losses import loss_finder
 from toolrail._arguments.traits import FIND_LOSS, KEEPS_DIGITS, LEFT_UNREAD
 from toolrail._data.core_nodes import Node, fields_of, is_record, nodes_in
@@ -42,6 +43,8 @@ class AcceptedSchema(ShownSchema):
         if finder := loss_finder(schema, outer, self._whole):
             target = self.resolve_ref_schema(written)
             target[FIND_LOSS] = finder
+        if keywords := custom_keywords(schema):
+            mark_custom(self.resolve_ref_schema(written) if "ref" in schema else written, keywords)
         return written
 
     def decimal_schema(self, schema: Any) -> Schema:

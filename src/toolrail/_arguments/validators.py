@@ -12,7 +12,7 @@ from pydantic_core import (
 )
 
 from toolrail._arguments.traits import KEEPS_DIGITS, Traits, declared_traits, typed_traits
-from toolrail._data.core_nodes import is_record, nodes_in
+from toolrail._data.core_nodes import Node, is_record, nodes_in
 from toolrail._schema.json_tree import Schema
 from toolrail._schema.properties import Property
 from toolrail._signature.type_forms import is_union, without_metadata
@@ -34,7 +34,8 @@ def typed_validator(
         validator = SchemaValidator(whole, config)
     nodes = list(nodes_in(whole))
     drops_names, is_lossy = False, _may_lose(whole)
-    if is_lossy or any(is_record(node) or node["type"] == "decimal" for node in nodes):
+    is_customised = _is_customised(nodes)
+    if is_lossy or is_customised or any(is_record(node) or node["type"] == "decimal" for node in nodes):
         from toolrail._arguments.record_names import AcceptedSchema, Forbidding
 
         writer = AcceptedSchema(whole)
@@ -50,6 +51,10 @@ def typed_validator(
         from toolrail._arguments.losses import only_merges_keys
 
         validator = LossChecker(validator, schema, only_merges_keys(whole) and not traits.adds_names)
+    if is_customised:
+        from toolrail._arguments.custom_limits import LimitChecker
+
+        validator = LimitChecker(validator, schema)
     return validator, schema, traits
 
 
@@ -73,6 +78,14 @@ def _may_lose(whole: Any) -> bool:
     from toolrail._arguments.losses import may_lose
 
     return may_lose(whole)
+
+
+def _is_customised(nodes: list[Node]) -> bool:
+    if not any("metadata" in node or "cls" in node for node in nodes):
+        return False
+    from toolrail._arguments.custom_limits import custom_keywords
+
+    return any(map(custom_keywords, nodes))
 
 
 def _taking_anything(guessed: Property) -> Schema:

@@ -20,7 +20,7 @@ ONE_SCHEMA = frozenset(
     {"items", "additionalItems", "unevaluatedItems", "contains", "not", "if", "then", "else"}
     | {"additionalProperties", "unevaluatedProperties", "propertyNames", "contentSchema"}
 )
-_HOLD_SCHEMAS = SCHEMA_MAPS | SCHEMA_LISTS | ONE_SCHEMA
+HOLD_SCHEMAS = SCHEMA_MAPS | SCHEMA_LISTS | ONE_SCHEMA
 
 
 def copy_json(value: Json) -> Json:
@@ -65,7 +65,7 @@ def subschemas(schema: Any, name: str = "") -> Iterator[tuple[str, Schema]]:
         if keyword in SCHEMA_MAPS and isinstance(held, dict):
             for key, child in held.items():
                 yield from subschemas(child, key)
-        elif keyword in _HOLD_SCHEMAS:
+        elif keyword in HOLD_SCHEMAS:
             for child in held if isinstance(held, list) else (held,):
                 yield from subschemas(child, name)
     yield name, schema
@@ -74,13 +74,13 @@ def subschemas(schema: Any, name: str = "") -> Iterator[tuple[str, Schema]]:
 def map_subschemas(schema: Mapping[str, Any], change: Callable[[Any], Any]) -> Schema:
     """A shallow copy of a schema, with `change(child)` in place of each schema directly in it."""
     mapped = dict(schema)
-    if _HOLD_SCHEMAS.isdisjoint(schema):
+    if HOLD_SCHEMAS.isdisjoint(schema):
         return mapped
     for keyword, held in schema.items():
         if keyword in SCHEMA_MAPS:
             if isinstance(held, dict):
                 mapped[keyword] = {name: change(child) for name, child in held.items()}
-        elif keyword in _HOLD_SCHEMAS:
+        elif keyword in HOLD_SCHEMAS:
             mapped[keyword] = [change(child) for child in held] if isinstance(held, list) else change(held)
     return mapped
 
