@@ -21,8 +21,10 @@ if TYPE_CHECKING:
     from toolrail._core.steps.guards import Guard as Guard
     from toolrail._core.steps.policies import Policy as Policy
     from toolrail._core.terminal import ask_in_terminal as ask_in_terminal
+    from toolrail._core.turns.loop import Ask as Ask
     from toolrail._core.turns.loop import LoopOptions as LoopOptions
     from toolrail._core.turns.loop import LoopResult as LoopResult
+    from toolrail._core.turns.loop import LoopStop as LoopStop
     from toolrail._core.turns.loop import run_turns as run_turns
     from toolrail._core.turns.loop import run_turns_sync as run_turns_sync
     from toolrail._data.approvers import Approvers as Approvers
@@ -51,6 +53,8 @@ if TYPE_CHECKING:
     from toolrail._data.media import Media as Media
     from toolrail._data.notification import Notification as Notification
     from toolrail._data.notification import Notify as Notify
+    from toolrail._data.notification import Topic as Topic
+    from toolrail._function_tool.execution import Via as Via
     from toolrail._function_tool.expression import FunctionExpression as FunctionExpression
     from toolrail._function_tool.instance_names import (
         find_instance_name_from_self as find_instance_name_from_self,
@@ -65,17 +69,28 @@ if TYPE_CHECKING:
     from toolrail._runtime.on_loop import is_running_in_event_loop as is_running_in_event_loop
     from toolrail._runtime.owner_thread import OwnerThread as OwnerThread
     from toolrail._runtime.runtime import Runtime as Runtime
+    from toolrail._signature.sources import ParameterSource as ParameterSource
     from toolrail._signature.sources import register_parameter_source as register_parameter_source
     from toolrail._tools.function_schema import FunctionSchema as FunctionSchema
+    from toolrail._tools.function_schema import ParameterSchema as ParameterSchema
+    from toolrail._tools.function_schema import SchemaTypes as SchemaTypes
     from toolrail._tools.function_schema import get_schemas as get_schemas
     from toolrail._tools.function_type import FunctionType as FunctionType
+    from toolrail._tools.options import ApprovalRule as ApprovalRule
+    from toolrail._tools.options import CostRule as CostRule
+    from toolrail._tools.options import Errors as Errors
+    from toolrail._tools.options import Isolation as Isolation
+    from toolrail._tools.options import OnceRule as OnceRule
     from toolrail._tools.options import PolicyOptions as PolicyOptions
     from toolrail._tools.options import SharedOptions as SharedOptions
     from toolrail._tools.options import ToolOptions as ToolOptions
+    from toolrail._tools.registry import Embed as Embed
+    from toolrail._tools.registry import LangChainTool as LangChainTool
     from toolrail._tools.registry import Registry as Registry
     from toolrail._tools.spec import ToolSpec as ToolSpec
     from toolrail._webhooks import SlackWebhook as SlackWebhook
     from toolrail._webhooks import Webhook as Webhook
+    from toolrail.providers import ProviderName as ProviderName
     from toolrail.providers import ReplyError as ReplyError
     from toolrail.sandbox import SandboxLimits as SandboxLimits
     from toolrail.sandbox import SandboxResult as SandboxResult
@@ -88,24 +103,26 @@ if TYPE_CHECKING:
     from toolrail.training import Parameter as Parameter
 
 _EXPORTS = {
-    "_data.notification": "Notification Notify",
+    "_data.notification": "Notification Notify Topic",
     "_webhooks": "SlackWebhook Webhook",
     "_core.ledger.views": "Approval ApprovalStatus CallRecord Filters LogEntry RecordStatus",
     "_data.approvers": "Approvers Decision NeedsApproval",
     "_core.settings": "Approver GuardLike ToolSearch",
     "_core.steps.policies": "Policy",
     "_runtime.runtime": "Runtime",
-    "_tools.options": "PolicyOptions SharedOptions ToolOptions",
+    "_tools.options": "ApprovalRule CostRule Errors Isolation OnceRule PolicyOptions "
+    "SharedOptions ToolOptions",
     "_data.calls": "Stop ToolCall ToolResult Turn",
+    "_function_tool.execution": "Via",
     "_data.context": "ToolContext",
     "_data.errors": "ApprovalError ApprovalPending BudgetExceeded CallDenied CallError InvalidArguments "
     "OutcomeUnknown StoreError ToolCrashed ToolDefinitionError ToolError ToolrailError ToolTimeout "
     "Status UnknownTool",
     "_data.media": "Media",
-    "_tools.function_schema": "FunctionSchema get_schemas",
-    "_tools.registry": "Registry",
+    "_tools.function_schema": "FunctionSchema ParameterSchema SchemaTypes get_schemas",
+    "_tools.registry": "Embed LangChainTool Registry",
     "_tools.spec": "ToolSpec",
-    "_signature.sources": "register_parameter_source",
+    "_signature.sources": "ParameterSource register_parameter_source",
     "_core.executor": "Executor",
     "_function_tool.expression": "FunctionExpression",
     "_function_tool.literals": "ExpressionError",
@@ -122,8 +139,8 @@ _EXPORTS = {
     "_core.invocation": "Invocation",
     "_runtime.on_loop": "is_running_in_event_loop",
     "_runtime.owner_thread": "OwnerThread",
-    "_core.turns.loop": "LoopOptions LoopResult run_turns run_turns_sync",
-    "providers": "ReplyError",
+    "_core.turns.loop": "Ask LoopOptions LoopResult LoopStop run_turns run_turns_sync",
+    "providers": "ProviderName ReplyError",
     "sandbox": "SandboxLimits SandboxResult code_mode sandbox_exec sandbox_exec_async",
     "_results.result_types": "register_result_type",
 }

@@ -29,17 +29,21 @@ if TYPE_CHECKING:
     from toolrail._core.front import stop_reply as stop_reply
     from toolrail._core.ledger.decisions import MASK as MASK
     from toolrail._core.ledger.decisions import why_not_approver as why_not_approver
+    from toolrail._core.ledger.export import ExportFormat as ExportFormat
     from toolrail._core.ledger.export import export_history as export_history
     from toolrail._core.ledger.export import iso_time as iso_time
     from toolrail._core.ledger.export import record_as_json as record_as_json
     from toolrail._core.ledger.export import whole_history as whole_history
     from toolrail._core.ledger.format_1 import format_1_digest as format_1_digest
+    from toolrail._core.steps.attempt import Remote as Remote
     from toolrail._core.storage import on_store as on_store
     from toolrail._core.terminal import describe as describe
     from toolrail._core.terminal import escaped as escaped
     from toolrail._core.terminal import is_visible as is_visible
     from toolrail._core.terminal import printable as printable
     from toolrail._core.turns.catalog import Catalog as Catalog
+    from toolrail._core.turns.tool_search import Visibility as Visibility
+    from toolrail._data.context import ProgressListener as ProgressListener
     from toolrail._data.context import hearing_progress as hearing_progress
     from toolrail._data.errors import ToolPaused as ToolPaused
     from toolrail._data.extras import needs_extra as needs_extra
@@ -52,12 +56,15 @@ if TYPE_CHECKING:
     from toolrail._runtime.blocking import BLOCKING as BLOCKING
     from toolrail._runtime.blocking import run_blocking as run_blocking
     from toolrail._runtime.clock import now as now
+    from toolrail._runtime.jobs import Job as Job
+    from toolrail._runtime.jobs import Outcome as Outcome
     from toolrail._runtime.jobs import Signal as Signal
     from toolrail._runtime.on_loop import ASYNC as ASYNC
     from toolrail._runtime.runtime import Runtime as Runtime
     from toolrail._runtime.standard_streams import discard_stdout as discard_stdout
     from toolrail._runtime.standard_streams import reserve_stdin as reserve_stdin
     from toolrail._runtime.standard_streams import reserve_stdout as reserve_stdout
+    from toolrail._schema.json_tree import Schema as Schema
     from toolrail._schema.json_tree import subschemas as subschemas
     from toolrail._schema.normalizing import checker_for as checker_for
     from toolrail._tools.options import one_or_many as one_or_many
@@ -91,21 +98,23 @@ export_lazily(
         "_core.failures": "ResultLost logger",
         "_core.front": "DerivedExecutor Front Pause PreparedCall idempotency_key_of pause_of stop_reply",
         "_core.ledger.decisions": "MASK why_not_approver",
-        "_core.ledger.export": "export_history iso_time record_as_json whole_history",
+        "_core.ledger.export": "ExportFormat export_history iso_time record_as_json whole_history",
         "_core.ledger.format_1": "format_1_digest",
         "_core.storage": "on_store",
         "_core.terminal": "describe escaped is_visible printable",
-        "_data.context": "hearing_progress",
+        "_core.steps.attempt": "Remote",
+        "_core.turns.tool_search": "Visibility",
+        "_data.context": "ProgressListener hearing_progress",
         "_data.errors": "ToolPaused",
         "_data.extras": "needs_extra",
         "_results": "MAX_ITEMS NoJsonForm Truncated clip render to_plain",
         "_runtime.blocking": "BLOCKING run_blocking",
         "_runtime.clock": "now",
-        "_runtime.jobs": "Signal",
+        "_runtime.jobs": "Job Outcome Signal",
         "_runtime.on_loop": "ASYNC",
         "_runtime.runtime": "Runtime",
         "_runtime.standard_streams": "discard_stdout reserve_stdin reserve_stdout",
-        "_schema.json_tree": "subschemas",
+        "_schema.json_tree": "Schema subschemas",
         "_schema.normalizing": "checker_for",
         "_tools.options": "one_or_many",
         "_tools.tool_names": "near_name_hint",

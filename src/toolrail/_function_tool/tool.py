@@ -6,13 +6,14 @@ from functools import partial
 from typing import Any, Self, Unpack, get_args
 
 from toolrail import Approver, Approvers, Budget, Executor, GuardLike
+from toolrail._data.calls import ToolCall
 from toolrail._data.context import ToolContext
 from toolrail._data.errors import ToolDefinitionError
-from toolrail._function_tool import ways
+from toolrail._function_tool import execution
+from toolrail._function_tool.execution import Request, Variables, Via
 from toolrail._function_tool.expression import FunctionExpression
 from toolrail._function_tool.specs import specs_of, written_function
 from toolrail._function_tool.views import Function, FunctionDefinition, FunctionOutput, output_of
-from toolrail._function_tool.ways import Request, Variables, Via
 from toolrail._runtime.blocking import BLOCKING, run_blocking
 from toolrail._runtime.on_loop import ASYNC
 from toolrail._runtime.runtime import Runtime
@@ -78,7 +79,7 @@ class FunctionTool(Component):
         registry = Registry()
         self._name = registry.add(self._specs.run).name
         self.executor = make_executor(registry=registry)
-        self._execute = ways.entrance(self.executor)
+        self._execute = execution.entrance(self.executor)
 
     def __deepcopy__(self, memo: Memo) -> Self:
         """The copy has its own texts and components. It draws on the same budget, so none is doubled."""
@@ -161,10 +162,10 @@ class FunctionTool(Component):
 
     def execute(
         self,
-        expression: Request | str,
+        expression: FunctionExpression | ToolCall | str,
         via: Via = "call",
         *,
-        variables: Variables | None = None,
+        variables: Mapping[str, Any] | None = None,
         ctx: ToolContext | None = None,
     ) -> Any:
         """Run a call given as text or as a `Function`. `via="eval"` is only for text that you trust."""
@@ -172,10 +173,10 @@ class FunctionTool(Component):
 
     async def aexecute(
         self,
-        expression: Request | str,
+        expression: FunctionExpression | ToolCall | str,
         via: Via = "call",
         *,
-        variables: Variables | None = None,
+        variables: Mapping[str, Any] | None = None,
         ctx: ToolContext | None = None,
     ) -> Any:
         """`execute`, for async code."""
@@ -201,7 +202,7 @@ class FunctionTool(Component):
     async def _execute_request(
         self, runtime: Runtime, expression: Any, via: Via, variables: Variables, ctx: ToolContext | None
     ) -> Any:
-        if via not in _WAYS:
+        if via not in _VIA_CHOICES:
             raise ValueError(f'via= must be "call", "eval" or "sandbox", not {via!r}.')
         if not self.training:
             return await self._answer(runtime, expression, via, variables, ctx)
@@ -214,7 +215,7 @@ class FunctionTool(Component):
     ) -> FunctionOutput:
         request = expression if isinstance(expression, Request) else FunctionExpression(data_of(expression))
         values = {name: _value_in(value) for name, value in variables.items()}
-        return output_of(await ways.execute(runtime, self.executor, request, via, values, ctx), request)
+        return output_of(await execution.execute(runtime, self.executor, request, via, values, ctx), request)
 
     def _finish(self, step: Step, output: FunctionOutput) -> Parameter:
         output.result.output = step.plain(output.result.output)
@@ -224,7 +225,7 @@ class FunctionTool(Component):
         return {"spec": self._specs.shown, "component": self.component, "owner": component_behind(self.fn)}
 
 
-_WAYS = get_args(Via)
+_VIA_CHOICES = get_args(Via)
 _HOLDERS = (Parameter, FunctionOutput)
 
 

@@ -8,13 +8,13 @@ from toolrail._data.errors import ToolDefinitionError
 
 DeclaredParameters = inspect.Signature | Mapping[str, Any]
 ParameterSource = Callable[[Any], DeclaredParameters | None]
-Source = TypeVar("Source", bound=ParameterSource)
+AnySource = TypeVar("AnySource", bound=ParameterSource)
 
 
 _sources: list[ParameterSource] = []
 
 
-def register_parameter_source(source: Source) -> Source:
+def register_parameter_source(source: AnySource) -> AnySource:
     """Have `source(fn)` asked about each callable that is wrapped from now on, before older sources.
 
     It gives None for a callable that it does not know. Otherwise it gives an `inspect.Signature`, or the

@@ -13,7 +13,7 @@ from toolrail._signature.type_forms import without_metadata
 from toolrail._tools.building import build_spec
 from toolrail._tools.spec import ToolSpec
 
-Types = Literal["json-schema", "basic"]
+SchemaTypes = Literal["json-schema", "basic"]
 
 _BASIC_TYPES = {"int": "number", "float": "number", "str": "string", "bool": "boolean"}
 
@@ -66,12 +66,12 @@ class FunctionSchema:
             raise ToolDefinitionError(f"from_pydantic() takes a pydantic model class, not {model!r:.80}.")
         return cls.from_callable(model, name=name)
 
-    def to_dict(self, types: Types = "json-schema") -> dict[str, Any]:
+    def to_dict(self, types: SchemaTypes = "json-schema") -> dict[str, Any]:
         """The form that OpenAI Chat Completions, LiteLLM and Ollama take in `tools=`.
 
         With `types="basic"`, each parameter is only a number, a string, a boolean or an object.
         """
-        if types not in get_args(Types):
+        if types not in get_args(SchemaTypes):
             raise ValueError(f'types= must be "json-schema" or "basic", not {types!r}.')
         parameters = copy_json(self.json_schema) if types == "json-schema" else self._basic_schema()
         parameters.setdefault("required", [])
@@ -88,7 +88,7 @@ class FunctionSchema:
 
 
 def get_schemas(
-    callables: Iterable[Callable[..., Any] | ToolSpec], types: Types = "json-schema"
+    callables: Iterable[Callable[..., Any] | ToolSpec], types: SchemaTypes = "json-schema"
 ) -> list[dict[str, Any]]:
     """`to_dict()` of each function or pydantic model."""
     return [FunctionSchema.from_callable(each).to_dict(types) for each in callables]

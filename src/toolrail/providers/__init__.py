@@ -8,7 +8,7 @@ from typing import Any, Literal
 from toolrail._data.calls import ToolResult
 from toolrail._data.errors import ToolDefinitionError
 from toolrail._tools.spec import ToolSpec
-from toolrail.providers._base import Collector, Declaration, Provider
+from toolrail.providers._base import CallListener, Collector, Declaration, EchoedCall, Provider
 from toolrail.providers._call_ids import mend_calls
 from toolrail.providers._finish import Finish, classify_finish
 from toolrail.providers._reply import Reply, ReplyError
@@ -19,8 +19,10 @@ from toolrail.providers._wire import get
 
 __all__ = [
     "PROVIDER_NAMES",
+    "CallListener",
     "Collector",
     "Declaration",
+    "EchoedCall",
     "Finish",
     "Provider",
     "ProviderName",
