@@ -14,8 +14,8 @@ from toolrail._data.http_outcomes import TransientError
 from toolrail._signature.interface import Interface
 from toolrail._tools.building import build_raw_spec, spec_from
 from toolrail._tools.grants import HEADER_NAME
-from toolrail._tools.groups import WITHHOLDING, GroupOptions, ImportedTools
-from toolrail._tools.options import one_or_many
+from toolrail._tools.groups import GroupOptions, ImportedTools
+from toolrail._tools.options import WITHHOLDING, one_or_many
 from toolrail._tools.spec import ToolSpec
 from toolrail._tools.tool_names import naming_errors, near_name_hint
 from toolrail.openapi._credentials import Credentials

@@ -11,10 +11,10 @@ from toolrail._signature.interface import Docstring, Interface, Kind, Param
 from toolrail._signature.scopes import AnnotationScope
 from toolrail._tools.building import spec_from
 from toolrail._tools.declared import read_schema
-from toolrail._tools.groups import BY_PARAMETER, WITHHOLDING, GroupOptions, ImportedTools, Overrides
+from toolrail._tools.groups import BY_PARAMETER, GroupOptions, ImportedTools, Overrides
 from toolrail._tools.legal_names import legal_name
 from toolrail._tools.option_checks import overlay
-from toolrail._tools.options import one_or_many
+from toolrail._tools.options import WITHHOLDING, one_or_many
 from toolrail._tools.tool_names import naming_errors, near_name_hint
 from toolrail.extend import logger
 from toolrail.mcp._client.listing import RemoteTool, RemoteTools
