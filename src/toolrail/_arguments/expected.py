@@ -49,12 +49,12 @@ class Expected:
 
     @cached_property
     def free_kinds(self) -> frozenset[str]:
-        """The kinds that are not held to a list of choices."""
+        """The JSON types that no `enum` or `const` restricts."""
         return frozenset().union(*(_kinds(node) for node in self.alternatives if _choices(node) is None))
 
     @cached_property
     def formats(self) -> list[str]:
-        """The formats of text, when no alternative takes just any text."""
+        """The string formats, or none if some alternative takes any string."""
         formats = [node.get("format", "") for node in self._of_kind("string") if _choices(node) is None]
         return formats if all(formats) else []
 
@@ -150,7 +150,7 @@ class Expected:
         return [node for node in self.alternatives if self._document.expected([node]).admits(value)]
 
     def narrowed_to(self, value: Mapping[Any, Any]) -> "Expected":
-        """The alternatives that this object comes nearest to, by its tags and then by its names."""
+        """The union members that best match this object, by its discriminators and then its keys."""
         if len(self._objects) < 2:
             return self
         options = [self._document.expected([node]) for node in self._objects]
@@ -215,7 +215,7 @@ class Expected:
 
 
 class _ExpectedCache:
-    """One whole schema. It makes each `Expected` once, so that recursive schemas close their loops."""
+    """Builds each `Expected` of a schema once, so that a recursive schema gives a finite graph."""
 
     def __init__(self, root: Node) -> None:
         self._root = root

@@ -70,7 +70,7 @@ def read_leniently(text: str) -> tuple[Any, list[str]]:
 
 
 def check_limits(data: Any) -> int:
-    """Give the size of the data, or refuse it as too large or too deep. A cycle is one or the other."""
+    """Return the size of the data, or refuse it as too large or too deep. A cycle is one or the other."""
     level, size = [data], 0
     for _ in range(MAX_DEPTH + 1):
         # A check against Mapping is slow, so it is made once for each type.

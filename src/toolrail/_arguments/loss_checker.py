@@ -1,4 +1,4 @@
-"""Runs the finders of `losses` beside a validator."""
+"""Refuses input that would lose a dict key or a set item in validation."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -17,7 +17,7 @@ from toolrail._arguments.traits import FIND_LOSS
 
 
 class LossChecker:
-    """A validator that also refuses what the finders in its schema report."""
+    """A validator that also runs the `FIND_LOSS` checks in its schema."""
 
     def __init__(self, validator: Any, schema: Mapping[str, Any], counts_keys: bool = False) -> None:
         """`counts_keys` says that `only_merges_keys` holds, and that the validator adds no names."""

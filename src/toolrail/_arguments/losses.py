@@ -1,4 +1,4 @@
-"""Finds what pydantic loses in silence when it makes a dict or a set.
+"""Finds the keys and items that pydantic silently drops when it builds a dict or a set.
 
 The keys "1" and "01" become one integer and the last value wins. A set takes `true` for 1. A class's own
 validator cannot be changed, so the input is read again, and only for a tool that has such a dict or set.
@@ -45,7 +45,7 @@ def only_merges_keys(whole: Any) -> bool:
 
 
 def loss_finder(node: Node, config: CoreConfig, whole: Any) -> Callable[[Any], Losses] | None:
-    """What checks the input of one node of `whole`, if it needs that. `config` is its class's."""
+    """The check for one node of the core schema `whole`, or None. `config` is that of the node's class."""
     if node["type"] in ("set", "frozenset"):
         kinds = {each["type"] for each in nodes_in(node.get("items_schema", {"type": "any"}))}
         return _merged_items if "any" in kinds or {"union", "bool"} <= kinds else None

@@ -1,4 +1,4 @@
-"""Turns the arguments of a call into validated Python values, or into a refusal that the model can act on."""
+"""Turns the arguments of a call into validated Python values, or into an error that the model can act on."""
 
 import marshal
 from collections.abc import Mapping, Sequence
@@ -25,7 +25,7 @@ _QUICK_TO_COUNT = 4096
 class ArgumentParser:
     """Parses the calls of one tool.
 
-    Well-formed arguments take one strict validation and a quick check. All others get the full review.
+    Well-formed arguments take a fast path: strict validation and a quick check. The rest go to `Reviewer`.
     Validators and tools may change what they get, so they get copies of the caller's containers.
     """
 
@@ -39,7 +39,7 @@ class ArgumentParser:
         positional_names: Sequence[str],
         variadic: str | None,
     ) -> None:
-        """`enforced` is the schema that `validator` holds to. `shown` has the guessed types as well."""
+        """`enforced` is the schema that `validator` checks. `shown` also has the guessed types."""
         self._for_reviewer = (tool_name, validator, traits, enforced, shown)
         self._validate_json = validator.validate_json
         self._validate_python = validator.validate_python
@@ -63,7 +63,7 @@ class ArgumentParser:
     def parse(
         self, arguments: Mapping[str, Any] | str, positional: Sequence[Any] = (), repair: bool = True
     ) -> Parsed:
-        """Give the validated values by name, and what was repaired. Raises only `InvalidArguments`."""
+        """Return the validated values by name, and what was repaired. Raises only `InvalidArguments`."""
         try:
             if positional:
                 arguments = self._named(arguments, positional)

@@ -50,7 +50,7 @@ def unreadable(tool_name: str, reason: object) -> InvalidArguments:
 
 
 class ProblemsFound(Exception):
-    """What is wrong with a call. Unless `is_whole`, much of the call was not looked at."""
+    """What is wrong with a call. `is_whole` is False if only part of it was checked."""
 
     def __init__(self, problems: list[Problem], is_whole: bool = True) -> None:
         self.problems = problems
@@ -128,11 +128,11 @@ def shortened(text: str, most: int) -> str:
 
 
 def from_validator(errors: Iterable[ErrorDetails], data: Any, found: Sequence[Problem]) -> list[Problem]:
-    """The validator's complaints about whatever `found` does not cover."""
+    """The validator's errors, apart from those that `found` already covers."""
     covered = {problem.path for problem in found}
     located = [(*_locate(error, data), error) for error in errors]
     with_valid_names = {path for path, _, error in located if error["type"] == "unknown_names"}
-    # pydantic complains for every member of a union. Prefer those whose shape the value has.
+    # pydantic reports errors for every member of a union. Keep those of members with the right shape.
     misshapen = {branch for _, branch, error in located if branch and _is_wrong_shape(error)}
     fitting = {branch[:-1] for _, branch, _ in located if branch and branch not in misshapen}
     problems = []

@@ -70,7 +70,7 @@ class QuickCheck:
         return not self.checks_values or self._passes_values(text.encode(), data)
 
     def passed_data(self, data: dict[str, Any]) -> bytes | None:
-        """None unless strict mode can be trusted with the data. Then its JSON, or b"" if it holds objects."""
+        """The data as JSON, b"" if it holds other Python objects, or None if it needs the slow path."""
         try:
             try:
                 encoded, holds_objects = orjson.dumps(data, None, _KEEP_OBJECTS), False
@@ -126,7 +126,7 @@ class QuickCheck:
 
 
 def holds_plain_scalars(data: dict[str, Any]) -> bool:
-    """Whether no value needs a check. It spares writing the data as JSON, which is slow for a long text."""
+    """Whether no value needs a check. This avoids serializing the data, which is slow for a long string."""
     size = 0
     for value in data.values():
         kind = type(value)
@@ -194,7 +194,7 @@ def _may_not_be_finite(encoded: bytes) -> bool:
 
 def _stand_in(value: Any) -> int:
     if isinstance(value, (list, tuple, set, frozenset, Mapping, str, float)):
-        raise TypeError  # what it holds has to be reviewed
+        raise TypeError  # its contents need the slow path
     return 0
 
 

@@ -1,4 +1,4 @@
-"""Words the errors of a JSON Schema validator. Its own messages repeat the value, so they are not used."""
+"""Writes messages for a JSON Schema validator's errors. Its own would repeat the value that was sent."""
 
 import json
 from collections.abc import Iterator, Mapping

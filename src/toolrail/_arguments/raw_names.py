@@ -137,7 +137,7 @@ class _Places:
         return waiting
 
     def _describes(self, schema: Any, kind: str, above: tuple[int, ...] = ()) -> bool:
-        """Whether it says what an object or array holds, or takes none. `{"type": "object"}` does neither."""
+        """Whether it describes the members of an object or array, or rules that type out."""
         if isinstance(schema, bool) or id(schema) in above:
             return schema is not True
         if any(map(schema.get, _DESCRIBING[kind])) or kind not in (types_of(schema) or [kind]):

@@ -31,7 +31,7 @@ class AcceptedSchema(ShownSchema):
         rewriting = [node for node in nodes_in(whole) if _rewrites_names(node)]
         self._wrapped = {_class_under(node) for node in rewriting if node["type"] == "function-wrap"}
         self.forbids_all = not rewriting
-        """Once generated: whether pydantic's `extra="forbid"`, which overrides every class, is right."""
+        """After `generate`: whether it is safe to apply pydantic's `extra="forbid"` to every class."""
 
     def generate_inner(self, schema: Any) -> Schema:
         outer = self._class_config
@@ -69,7 +69,7 @@ class AcceptedSchema(ShownSchema):
             if paths != [[key]] and key in schema.get("required", ()):
                 schema["required"].remove(key)
 
-        if record.get("custom_init"):  # pydantic's override does not reach past it
+        if record.get("custom_init"):  # `extra=` does not apply inside a custom `__init__`
             schema["properties"] = {name: {} for name in _keywords_of(record["cls"])} | schema["properties"]
         elif is_whole and self._rewrites_input(record):
             schema[LEFT_UNREAD] = lambda value: _left_unread(record["cls"], value)
@@ -122,7 +122,7 @@ def _keywords_of(cls: Any) -> list[str]:
 
 
 def _left_unread(cls: Any, value: Mapping[Any, Any]) -> set[Any]:
-    """The names that are unknown still, once the class's own validators have had the value."""
+    """The keys that are still unknown after the class's own validators have run."""
     from toolrail._arguments.problems import is_unknown
 
     try:

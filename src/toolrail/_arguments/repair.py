@@ -1,4 +1,4 @@
-"""Walks arguments beside their schema, mends what has one reading, and notes what is still wrong."""
+"""Walks arguments along their schema, repairs unambiguous mistakes, and records the others."""
 
 import math
 import re
@@ -158,7 +158,7 @@ class RepairPass:
         return value
 
     def _python_object(self, value: Any, expected: Expected, path: Path) -> Any:
-        """A Python caller's own value goes to the validator as it is, unless it holds something to mend."""
+        """A Python caller's object goes to the validator unchanged, unless something in it needs repair."""
         repairs_before = len(self._repairs)
         self.is_json = False
         if isinstance(value, Mapping) and "object" in expected.kinds:
@@ -219,7 +219,7 @@ class Guesses:
 
 
 class _GuessPass(RepairPass):
-    """Keeps what it cannot mend. As it may not refuse "no" for a boolean, which is truthy, it reads it."""
+    """Keeps what it cannot repair. It reads "no" as False, since the string itself would be truthy."""
 
     def _unmended(self, value: Any, expected: Expected, path: Path) -> Any:
         word = value.strip().casefold() if type(value) is str else ""
@@ -256,7 +256,7 @@ def _flaw(value: Any) -> str:
 
 
 def _one_reading(value: Any, expected: Expected) -> tuple[Any, str]:
-    """The only admitted value that a refused one can mean, and how it was read."""
+    """The only valid value that an invalid one can mean, and a note on the repair."""
     if type(value) is int:
         is_choice = str(value) in expected.choices_by_folded
         reading = str(value) if is_choice else _NO_READING

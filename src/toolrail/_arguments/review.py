@@ -1,4 +1,4 @@
-"""The full review of a call that did not pass as it was sent. It is loaded when the first such call comes."""
+"""The slow path, for arguments that failed the fast one. It is imported on first use."""
 
 import logging
 from collections.abc import Mapping
@@ -32,7 +32,7 @@ logger = logging.getLogger("toolrail")
 
 
 class Reviewer:
-    """Reads one tool's arguments beside its schema, and repairs them or says what is wrong."""
+    """Compares one tool's arguments with its schema, and repairs them or says what is wrong."""
 
     def __init__(
         self,
@@ -85,7 +85,7 @@ class Reviewer:
         return values, (*repairs, *more_repairs)
 
     def _refuse_by_sample(self, data: dict[str, Any], repair: bool) -> None:
-        """Spare the review of a huge input, when its first items are wrong in themselves."""
+        """Fail early on a huge input if its first items are already invalid."""
         cut: set[problems.Path] = set()
         try:
             self._mended(_sample(data, (), cut), repair)
@@ -96,7 +96,7 @@ class Reviewer:
     def _mended(
         self, data: dict[str, Any], repair: bool, may_be_rounded: bool = False, is_large: bool = False
     ) -> tuple[dict[str, Any], list[str]]:
-        # A first pass mends nothing. It finds the arguments that are in doubt, so that no other is changed.
+        # The first pass repairs nothing. It finds the invalid arguments, so that valid ones never change.
         distrusted: set[Any] = set(self.misreadings.in_arguments(data))
         review = RepairPass(False, distrusted, (), may_be_rounded)
         values, errors = self._validated(review.arguments(data, self._expected), review, strict=True)
@@ -183,6 +183,6 @@ def _sample(value: Any, path: problems.Path, cut: set[problems.Path]) -> Any:
 
 
 def _is_inside(path: problems.Path, cut: set[problems.Path]) -> bool:
-    """Whether a problem is with an item of what was cut, and so is not caused by a cut."""
+    """Whether a problem lies in a sampled item, and so was not caused by the sampling."""
     is_around = any(place[: len(path)] == path for place in cut)
     return not is_around and any(path[:length] in cut for length in range(len(path)))

@@ -1,4 +1,4 @@
-"""What a tool's validator can miss. It is worked out once, and decides which checks each call pays for."""
+"""What a tool's validator can miss. This is computed once, and decides which checks each call runs."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple, Protocol
@@ -8,11 +8,11 @@ from toolrail._schema.json_tree import branches_of, literals_of, subschemas, typ
 
 # Keywords of our own in the schema that a validator enforces. No model sees them.
 LEFT_UNREAD = "x-left-unread"
-"""Holds a function of an object, which gives the names in it that its class's own validators do not take."""
+"""A function that returns the keys of an object that are still unknown after its class's validators run."""
 FIND_LOSS = "x-find-loss"
-"""Holds a function of an object or array, which yields (key, problem) for what conversion would lose."""
+"""A function of an object or array, which yields (key, problem) for what conversion would lose."""
 KEEPS_DIGITS = "x-keeps-digits"
-"""Marks a place that makes a Decimal of a number."""
+"""Marks a number that becomes a Decimal."""
 
 _EXPOSING_TYPES = ("any", "function-before", "function-plain", "function-wrap", "generator", "is-instance")
 _ONLY_FROM_TEXT = frozenset({"format", "prefixItems", "uniqueItems"})
@@ -41,7 +41,7 @@ class Traits(NamedTuple):
     converts: bool = False
     """Its output may be other than the parsed JSON."""
     drops_names: bool = False
-    """It may pass over an unknown name in silence."""
+    """It may silently ignore an unknown name."""
     adds_names: bool = False
     """Its output may hold names or items that the input did not."""
     exposes_input: bool = True
@@ -98,7 +98,7 @@ def _may_be_decimal(schema: Mapping[str, Any]) -> bool:
 
 
 def _reads_better_as_text(schema: Mapping[str, Any]) -> bool:
-    """Dates, tuples and sets do, and so does a union with two members of one JSON type."""
+    """Strict mode needs JSON text for dates, tuples, sets, and unions with two members of one JSON type."""
     branches = [branch for branch in branches_of(schema) if isinstance(branch, dict)]
     types = [name for branch in branches for name in types_of(branch) or _CONVERTED_TYPES]
     return not _ONLY_FROM_TEXT.isdisjoint(schema) or any(types.count(name) > 1 for name in _CONVERTED_TYPES)
@@ -110,7 +110,7 @@ def _exposes_input(node: Node) -> bool:
 
 
 def _adds_names(node: Node) -> bool:
-    """A TypedDict fills in defaults, a RootModel names its value, and an `AliasPath` reuses a name."""
+    """Whether the output can gain keys: from TypedDict defaults, a RootModel's `root` or an `AliasPath`."""
     fields = node["fields"].values() if node["type"] == "typed-dict" and is_record(node) else ()
     has_defaults = any(field["schema"]["type"] == "default" for field in fields)
     return has_defaults or bool(node.get("root_model")) or isinstance(node.get("validation_alias"), list)

@@ -23,7 +23,7 @@ _SCALAR_NODES = {str: "str", int: "int", float: "float", bool: "bool"}
 def typed_validator(
     shown: Mapping[str, Property], extras: Property | None, schema: Schema
 ) -> tuple[Any, Schema, Traits]:
-    """The validator, the schema that it enforces where `schema` is shown, and its traits."""
+    """Returns the validator, the schema that it enforces, and its traits. `schema` is the one shown."""
     config: CoreConfig = {"allow_inf_nan": False}
     try:
         whole = _core_schema(shown, extras, config)
@@ -59,7 +59,7 @@ def typed_validator(
 
 
 def declared_validator(schema: Schema, target: Any, is_open: bool) -> tuple[Any, Schema, Traits]:
-    """The same for a declared schema. A pydantic model that is itself the tool converts its input later."""
+    """For a declared schema. A pydantic model that is itself the tool converts its input later."""
     from toolrail._arguments.raw import RawValidator
 
     validator: Any = RawValidator(schema, is_open)

@@ -31,7 +31,7 @@ class ToolCall:
     refusal: CallError | None = field(default=None, repr=False)
     """Set when the call must be answered without running, as when the reply was cut off inside it."""
     key: str | None = field(default=None, compare=False)
-    """Names the call, so that making it again gives its stored result and does not run it again."""
+    """An idempotency key. A second call with the same key returns the stored result and does not run."""
 
 
 @dataclass(slots=True)
@@ -49,18 +49,18 @@ class ToolResult:
     error: CallError | None = None
     approval_id: str | None = None
     repairs: Sequence[str] = ()
-    """What was mended in the call before it passed validation."""
+    """The repairs that were made to the arguments before they passed validation."""
     reused: bool = False
     """Whether this is the cached or stored result of an earlier execution."""
     notice: str = ""
-    """What `text` begins with, if the model must know more: that arguments were edited, for one."""
+    """A note to the model at the start of `text`, such as that the arguments were edited."""
 
     @classmethod
     def of_error(cls, call: ToolCall, error: CallError) -> "ToolResult":
         return cls(call, error.status, text=str(error), error=error, approval_id=error.approval_id)
 
     def unwrap(self) -> Any:
-        """Give `output`, or raise `error`."""
+        """Return `output`, or raise `error`."""
         if self.error is not None:
             self.error.tool = self.call.name
             raise self.error

@@ -1,4 +1,4 @@
-"""Who is calling, and the channel that progress reports travel on."""
+"""The context of a call: who is calling, and progress reporting."""
 
 import copy
 from collections.abc import Callable, Iterator, Sequence
@@ -16,7 +16,7 @@ _listeners: ContextVar[tuple[ProgressListener, ...]] = ContextVar("toolrail_prog
 
 
 class _Carrier:
-    """What a tool's copy of the context knows of its call. These are not fields, so are never compared."""
+    """Per-call state on a tool's copy of the context. These are not fields, so they are never compared."""
 
     __slots__ = ("_hold", "_key")
     _hold: Any

@@ -55,11 +55,11 @@ class CallError(ToolrailError):
 
     @classmethod
     def own_class(cls) -> type["CallError"]:
-        """The nearest class that toolrail defines, and so can store and make again."""
+        """The nearest base class that toolrail defines, and so can store and rebuild."""
         return next(base for base in cls.__mro__ if base.__module__ == __name__)
 
     def restated(self, text: str) -> "CallError":
-        """This error with other text. A subclass may work out its own, so it gives way to its base."""
+        """This error with a new message. A subclass may override `__str__`, so the copy is of `own_class`."""
         if text == str(self):
             return self
         error = self.own_class()(text)

@@ -4,7 +4,7 @@ from toolrail._data.errors import OutcomeUnknown, ToolError
 
 
 class TransientError(ToolError):
-    """The request failed in a way that is safe to retry, and may pass."""
+    """The request failed in a way that is safe to retry, and may be temporary."""
 
 
 def status_may_have_run(status: int) -> bool:

@@ -24,7 +24,7 @@ Entrance = Callable[[ToolCall, ToolContext[Any] | None, Runtime], Coroutine[Any,
 
 
 def entrance(executor: Executor) -> Entrance:
-    """Where a Python call enters. A guard can screen a generator's items only if they are read first."""
+    """The entry point for Python calls. With an output guard, a generator is read first and then checked."""
     front = Front(executor)
     if not any(guard.after or guard.redact for guard in executor.guard_list):
         return front.call_for_value
@@ -102,9 +102,9 @@ async def _sandboxed(
         outcome = sandbox_exec(source, executor, ctx=ctx, variables=variables)
     else:
         outcome = await sandbox_exec_async(source, executor, ctx=ctx, variables=variables)
-    # The program may have caught a refusal, and the caller must still hear of it.
+    # Report a denied or pending call even if the program caught its exception.
     if refused := [result for result in outcome.calls if result.status not in ("ok", "error")]:
         return refused[0]
-    if outcome.error is not None:  # not told what had run, a model would send it all again
+    if outcome.error is not None:  # list the calls that ran, or a model would repeat them
         raise type(outcome.error)(failure_of(outcome, history_of(outcome.calls)))
     return ToolResult(outcome.calls[-1].call if outcome.calls else ToolCall(name), "ok", outcome.output)

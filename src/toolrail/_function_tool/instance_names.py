@@ -1,4 +1,4 @@
-"""Finds what a caller calls an object."""
+"""Finds the name of the variable that holds an object."""
 
 import inspect
 

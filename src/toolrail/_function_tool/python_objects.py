@@ -46,7 +46,7 @@ class PythonObject:
 
 
 def widened(interface: Interface) -> Interface | None:
-    """The interface as Python callers have it, or None if it is the one that a model has."""
+    """The interface for Python callers, or None if it is the same as the model's."""
     if interface.schema is not None:
         return None
     parameters = [_widened(each, each.scope or interface.scope) for each in interface.parameters]

@@ -82,7 +82,7 @@ class FunctionTool(Component):
         self._execute = execution.entrance(self.executor)
 
     def __deepcopy__(self, memo: Memo) -> Self:
-        """The copy has its own texts and components. It draws on the same budget, so none is doubled."""
+        """The copy has its own descriptions and components, but shares the original's budget."""
         twin = memo[id(self)] = copy.copy(self)
         twin._adopt(rebound(self.fn, memo), self.executor.replace)
         copy_texts(self._specs.shown, twin._specs.shown)
@@ -117,7 +117,7 @@ class FunctionTool(Component):
 
     @property
     def __tool_spec__(self) -> ToolSpec:
-        """What a registry takes. Guards and budgets belong to an executor, so they would be left behind."""
+        """The spec for a registry. Raises if the tool has guards or a budget, which would be lost."""
         own = {"guards=": self.executor.guard_list, "budget=": self.executor.budget_list}
         if lost := " and ".join(option for option, given in own.items() if given):
             raise ToolDefinitionError(
@@ -183,7 +183,7 @@ class FunctionTool(Component):
         return await self._execute_request(ASYNC, expression, via, variables or {}, ctx)
 
     def _request(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Function:
-        """What an earlier step gave stands for its value, so that steps chain alike in both modes."""
+        """Unwrap the outputs of earlier steps, so that calls chain the same way in and out of training."""
         for value in (*args, *kwargs.values()):
             if isinstance(value, _HOLDERS):
                 return Function(

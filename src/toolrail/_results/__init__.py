@@ -37,7 +37,7 @@ def render(value: Any) -> tuple[str, tuple[Media, ...]]:
 
 
 def render_keeping(value: Any) -> tuple[Any, str, tuple[Media, ...]]:
-    """The value to keep, its text and its media. A value with an iterator or a query is kept as data."""
+    """Return (value, text, media). A value that held an iterator or a query comes back as plain data."""
     if type(value) is str:
         return value, (value if value.isascii() else encodable(value)), ()
     if not isinstance(value, str) and (written := quick_json(value)):

@@ -36,7 +36,7 @@ class Conversion:
         self._is_result = is_result
         self._logged: set[type] = set()
         self._open: set[int] = set()
-        # Whatever leads into a cycle is shown once: there may be countless paths through a linked graph.
+        # A value that leads into a cycle is shown once, since a graph can have exponentially many paths.
         self._in_cycles: dict[int, Any] = {}
         self._dead_ends = 0
         self._lazy_items_left = MAX_LAZY_ITEMS
@@ -59,7 +59,7 @@ class Conversion:
         return self.visit(value, handler)
 
     def visit(self, value: Any, handler: Callable[[Any], Any]) -> Any:
-        """Give `handler(value)`, or a placeholder if that would fail or never end."""
+        """Return `handler(value)`, or a placeholder if that would fail or never end."""
         identity, dead_ends = id(value), self._dead_ends
         if identity in self._open or identity in self._in_cycles or len(self._open) >= MAX_DEPTH:
             self._dead_ends += 1

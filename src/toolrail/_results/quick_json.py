@@ -1,4 +1,4 @@
-"""Writes built-in data with orjson, without walking it in Python. Any doubt gives None."""
+"""Writes built-in data with orjson, without walking it in Python. Returns None if it cannot."""
 
 from typing import Any
 

@@ -19,7 +19,7 @@ class _Registered:
     def __init__(self) -> None:
         self.converters: dict[type, Converter] = {}
         self.overrides_builtins = False
-        """Whether one of them is for a type that a JSON library would write without asking."""
+        """Whether one of them is for a type that orjson serializes natively."""
 
 
 registered = _Registered()

@@ -1,4 +1,4 @@
-"""Looks through a large value quickly, a level at a time, so that the loops over its items run in C."""
+"""Walks a value breadth first, so that the loops over its items run in C."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator
@@ -8,7 +8,7 @@ from typing import Any
 JSON_SCALARS = frozenset({str, int, bool, type(None)})
 """Floats are not among them, since NaN has no JSON form."""
 
-# Noting every object's id would double the time of a small, shallow value, which cannot blow up.
+# Tracking ids doubles the time. A small, shallow value has too few paths to need it.
 _MAX_UNTRACKED_DEPTH = 4
 _MAX_UNTRACKED_ITEMS = 10_000
 

@@ -62,7 +62,7 @@ def _cached_by_type(make: Callable[..., Made]) -> Callable[..., Made]:
 
 @_cached_by_type
 def adapter_for(annotation: Any) -> TypeAdapter[Any]:
-    """pydantic refuses a config for a dataclass, but passes it down through a NewType."""
+    """The adapter for a type. pydantic takes a config for a dataclass only through a NewType."""
     new_type: Any = NewType
     value = new_type("Value", annotation)
     try:

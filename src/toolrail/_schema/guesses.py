@@ -22,7 +22,7 @@ _TELLING_DEFAULTS = (enum.Enum, datetime.date, datetime.time, datetime.timedelta
 def guess_type(
     parameter: Param, default: Any, interface: Interface, outer: Narrower
 ) -> tuple[Any, str | None]:
-    """A type that refuses nothing (or NO_FORM, for an optional parameter), and where it comes from."""
+    """Returns a lenient type (or NO_FORM, for an optional parameter), and the source of the guess."""
     for source, guess in _candidates(parameter, default, interface):
         narrowed = dataclasses.replace(outer, scope=interface.scope, dropped=[], unresolved=[]).narrow(guess)
         if narrowed is NO_FORM and parameter.may_be_omitted and not _is_scalar(default):

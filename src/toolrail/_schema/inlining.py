@@ -1,4 +1,4 @@
-"""Inlines `$ref` and merges `allOf`, within a cap, for those who show a schema to a model."""
+"""Inlines `$ref` and merges `allOf`, up to a size limit, in a schema that a model will see."""
 
 import re
 from collections.abc import Mapping
@@ -26,7 +26,7 @@ _ANNOTATIONS = frozenset({"description", "default", "examples"})
 
 
 def inline_refs(schema: Schema) -> tuple[Schema, dict[str, Schema]]:
-    """The schema with its references inlined, and by name what is recursive or past the cap.
+    """The inlined schema, and the definitions that stay because they are recursive or over the limit.
 
     A reference that stays reads `{"$ref": name}`.
     """
@@ -82,7 +82,7 @@ class _Inliner:
             self._open.append(pointer)
             inlined = self._node(target)
             self._open.pop()
-            if pointer not in self._kept:  # else it met itself on the way
+            if pointer not in self._kept:  # otherwise it is recursive
                 return inlined
         return {"$ref": self._keep(pointer)}
 

@@ -1,4 +1,4 @@
-"""Mends the mistakes in a schema that have one reading. The meta-schema then refuses any other."""
+"""Repairs the unambiguous mistakes in a schema. The meta-schema then rejects any others."""
 
 import json
 import re
@@ -58,7 +58,7 @@ def as_schema(value: Any, notes: list[str]) -> Any:
 
 @lru_cache(maxsize=4096)
 def readable_pattern(pattern: str) -> str | None:
-    """The pattern, or what it plainly means, as the validator reads it. None if it is no pattern."""
+    """The pattern in the validator's syntax, or None if it is not a regular expression."""
     if literal := _REGEX_LITERAL.fullmatch(pattern):  # with its slashes it could never match
         flags = "".join(flag for flag in "ims" if flag in literal[2])
         pattern = (f"(?{flags})" if flags else "") + literal[1]
@@ -190,4 +190,4 @@ _MENDERS: dict[str, Callable[[Any], Any]] = {
     "pattern": _pattern,
     "patternProperties": _patterns,
 }
-"""By keyword, a function that gives the very value that it got unless that needs mending."""
+"""The repair for each keyword. It returns the same object if nothing is wrong."""

@@ -70,7 +70,7 @@ _NEVER_JSON = (type, abc.Callable, abc.Awaitable, abc.Coroutine, abc.AsyncIterab
 
 @dataclasses.dataclass
 class Narrower:
-    """Narrows the annotations of one scope, and records what it had to give up."""
+    """Narrows the annotations of one scope, and records what it left out."""
 
     scope: AnnotationScope
     is_input: bool = True
@@ -143,7 +143,7 @@ class Narrower:
         return self.narrow(Unresolved)
 
     def _within(self, key: Any, annotation: Any) -> Any:
-        """Narrow what `key` stands for. A reference back to `key` takes any value."""
+        """Narrow the annotation that `key` names. A recursive reference to `key` becomes `Any`."""
         if key in self.expanding:
             return Any
         return dataclasses.replace(self, expanding=(*self.expanding, key)).narrow(annotation)

@@ -21,7 +21,7 @@ from toolrail._schema.reshaping import ROOT_NAME
 
 _MOST_NOTES = 10
 _BASE = "file:///schema"
-"""Stands for the address of a schema that has no `$id`, so that relative ones can be joined to it."""
+"""The base URI of a schema that has no `$id`."""
 _REFERENCES = ("$ref", "$dynamicRef", "$recursiveRef")
 _ADDRESSING = frozenset(
     {"$schema", "$id", "$anchor", "$dynamicAnchor", "$recursiveAnchor", "$vocabulary", "$defs", "definitions"}
@@ -92,7 +92,7 @@ class _Normalizer:
         return schema
 
     def _node(self, base: str, node: Any, is_entered: bool = False) -> Any:
-        """`base` is the address that references are relative to. If `is_entered`, it is the node's own."""
+        """`base` is the base URI for references. With `is_entered`, it already includes the node's `$id`."""
         if type(node) is not dict:
             return as_schema(node, self.notes)
         if not self._addressing.isdisjoint(node):
@@ -138,7 +138,7 @@ class _Normalizer:
         return name
 
     def _resolve(self, keyword: str, reference: Any, base: str) -> tuple[Any, str]:
-        """The target of a reference, and the address that it lies at."""
+        """The target of a reference, and its base URI."""
         if not isinstance(reference, str):
             raise LookupError(reference)
         address, _, fragment = reference.partition("#")

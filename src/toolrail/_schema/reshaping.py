@@ -11,7 +11,7 @@ ROOT_NAME = "Arguments"
 
 _COMBINERS = ("allOf", "anyOf", "oneOf", "not", "if", "then", "else")
 _ANY_NAME = "$ref"
-"""Stands for the names behind a reference."""
+"""Stands for any name that a referenced schema may use."""
 
 
 def reshape_schema(original: Schema, new_names: Mapping[str, str], is_open: bool) -> Schema:
@@ -32,7 +32,7 @@ def reshape_schema(original: Schema, new_names: Mapping[str, str], is_open: bool
         schema["required"] = [new_names[name] for name in schema["required"] if name in new_names]
     for keyword in ("examples", "example", "default"):  # they spell out the old names
         schema.pop(keyword, None)
-    return without_unused_definitions(schema)  # those of a withheld property would give it away
+    return without_unused_definitions(schema)  # they could reveal a withheld property
 
 
 def declares_names_elsewhere(schema: Schema) -> bool:

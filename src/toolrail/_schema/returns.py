@@ -31,7 +31,7 @@ class ReturnType:
 
     @cached_property
     def schema(self) -> Schema | None:
-        """None unless every result is sure to fit."""
+        """The schema of the result, or None if some results might not match it."""
         if self._declared is not None:
             return self._declared
         if not self._is_whole or self._annotation in (NO_FORM, NoneType, Any):
@@ -43,7 +43,7 @@ class ReturnType:
 
     @cached_property
     def _loaded_as(self) -> Any:
-        """A SQLModel table converts its fields only when it is read as an argument is."""
+        """The type to load with. A SQLModel table converts nothing, so it is rebuilt as for an argument."""
         is_unchecked = has_json_form(self._annotation) and holds_table(self._annotation)
         return Narrower(self._scope).narrow(self._annotation) if is_unchecked else self._annotation
 

@@ -58,7 +58,7 @@ def plain_schema(annotation: Any) -> Schema | None:
 
 
 def floats_whole_numbers(members: Collection[Any]) -> bool:
-    """Whether a union would turn 3 into 3.0, for a function that goes by the type that it is given."""
+    """Whether a union would turn 3 into 3.0, which matters to a function that branches on the type."""
     return float in members and int not in members and len(members) - (NoneType in members) > 1
 
 

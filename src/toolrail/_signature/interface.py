@@ -1,4 +1,4 @@
-"""What is known of a callable, before any option shapes it."""
+"""A callable's parameters, types and docs, before any tool option is applied."""
 
 import inspect
 import sys
@@ -24,7 +24,7 @@ class Param:
     annotation: Any = EMPTY
     default: Any = EMPTY
     marker: str | None = None
-    """The marker with which a framework claims the parameter, such as "fastapi's Depends"."""
+    """The marker that says a framework supplies the parameter, such as "fastapi's Depends"."""
     is_context: bool = False
     scope: AnnotationScope | None = None
     """Where the annotation was written, if not beside the callable."""

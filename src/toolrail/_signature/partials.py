@@ -8,7 +8,7 @@ from toolrail._signature.interface import Interface, Kind
 
 
 def apply_partial(interface: Interface, partial: functools.partial[Any]) -> None:
-    """The partial goes on passing its own values, so its parameters only have to disappear."""
+    """Remove the bound parameters from the interface. The partial still passes their values itself."""
     positional = [each for each in interface.parameters if each.kind <= Kind.POSITIONAL_OR_KEYWORD]
     has_variadic = any(each.kind is Kind.VAR_POSITIONAL for each in interface.parameters)
     if len(partial.args) > len(positional) and not has_variadic:

@@ -28,7 +28,7 @@ class AnnotationScope:
         self._local: dict[str, Any] | None = None
         self._resolving: set[str] = set()
         self.can_wait = False
-        """Whether a name that is not found now will be looked up again later."""
+        """Whether a name that is not found now will be looked up again on the tool's first use."""
 
     @classmethod
     def of_module(cls, module: str) -> "AnnotationScope":

@@ -15,9 +15,9 @@ _sources: list[ParameterSource] = []
 
 
 def register_parameter_source(source: AnySource) -> AnySource:
-    """Have `source(fn)` asked about each callable that is wrapped from now on, before older sources.
+    """Call `source(fn)` for each callable that is wrapped from now on. Newer sources are tried first.
 
-    It gives None for a callable that it does not know. Otherwise it gives an `inspect.Signature`, or the
+    It returns None for a callable that it does not know. Otherwise it returns an `inspect.Signature`, or the
     JSON Schema of the keyword arguments, whose `description` then describes the tool.
     """
     if not callable(source):

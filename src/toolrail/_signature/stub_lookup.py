@@ -36,7 +36,7 @@ def _places(interface: Interface) -> Iterator[tuple[str, str]]:
 
 @lru_cache(maxsize=256)
 def _may_have_stubs(package: str) -> bool:
-    """Spares most programs the import of the stub reader."""
+    """A cheap test, so that most programs never import the stub reader."""
     if package in sys.stdlib_module_names:
         return True
     folders = getattr(sys.modules.get(package), "__path__", ())

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 from toolrail._signature.type_expressions import Unresolved, union_of
 
 NO_FORM: Any = object()
-"""Stands for a type that JSON cannot express at all."""
+"""Marks a type that JSON cannot express."""
 
 _ORIGINS: dict[type, Any] = {type(Literal[0]): Literal, type(int | str): get_origin(int | str)}
 _QUALIFIERS = ("Required", "NotRequired", "ReadOnly", "Final")

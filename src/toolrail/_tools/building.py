@@ -14,7 +14,7 @@ from toolrail._tools.tool_names import LEGAL_NAME, NAME_RULE, naming_errors
 
 
 def build_spec(source: Any, options: Mapping[str, Any]) -> ToolSpec:
-    """The spec of a callable. A spec, or an object with `__tool_spec__`, keeps what it has."""
+    """The spec of a callable. A spec, or an object with `__tool_spec__`, keeps its own options too."""
     if (base := spec_in(source)) is not None:
         return _rebuild(base, options) if options else base
     if not inspect.isfunction(source) and inherits(type(source), "langchain_core", "BaseTool"):

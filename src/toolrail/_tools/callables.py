@@ -72,7 +72,7 @@ def _unwrap(fn: Any, until: Any = lambda each: False) -> Any:
 
 
 def _author_of(target: Any) -> Any:
-    """The function that holds the annotations, where there is one."""
+    """The function that holds the annotations, such as a class's `__init__`, or else `target`."""
     if inspect.isfunction(target):
         return target
     is_class = isinstance(target, type)
@@ -104,7 +104,7 @@ def _read_docs(fn: Any, target: Any, author: Any, parameters: list[str]) -> Docs
 
 
 def _docstring_elsewhere(fn: Any, target: Any) -> str | None:
-    """That of an overload, or of the method that this one overrides."""
+    """The docstring of an overload, or of the method that this one overrides."""
     overloads = get_overloads(target) if inspect.isfunction(target) else ()
     inherited = inspect.getdoc(fn) if inspect.ismethod(fn) else None
     return next((each.__doc__ for each in overloads if each.__doc__), inherited)

@@ -1,4 +1,4 @@
-"""Credentials for an outside server: fixed or from the context, and kept out of what it says back."""
+"""Credentials for an outside server, fixed or from the context, and their redaction from its replies."""
 
 import inspect
 import json
@@ -13,7 +13,7 @@ from toolrail._data.context import ToolContext
 HEADER_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 HIDDEN = "[hidden]"
 
-# Shorter values are also ordinary words and numbers, and a reply's data must not be spoilt.
+# A shorter value may also be an ordinary word or number, and redacting it would corrupt the data.
 _SHORTEST_IN_DATA = 8
 _SHORTEST_IN_ERRORS = 4
 SECRET_HEADER = re.compile(r"auth|cookie|credential|key|passw|secret|session|signature|token", re.IGNORECASE)

@@ -5,6 +5,7 @@ from typing import Any
 
 from toolrail._data.errors import ToolDefinitionError
 from toolrail._schema.json_tree import (
+    Schema,
     bases_of,
     branches_of,
     literals_of,
@@ -13,8 +14,6 @@ from toolrail._schema.json_tree import (
     types_of,
 )
 from toolrail._tools.tool_names import near_name_hint
-
-Schema = Mapping[str, Any]
 
 
 def check_paths(option: str, paths: Sequence[str], schema: Schema) -> None:
@@ -54,10 +53,10 @@ def values_at(value: Any, steps: Sequence[str]) -> Iterator[Any]:
 def destinations_in(
     value: Any, paths: Sequence[Sequence[str]], names: Set[str] | None, at: tuple[str, ...]
 ) -> Iterator[tuple[tuple[str, ...], Any]]:
-    """What the rest of some paths leads to, from the value `at` their start, each with its own path.
+    """Yield (path, value) for all that `paths` reach inside `value`, which is itself at the path `at`.
 
-    A value in which no path finds its field counts whole, as another branch of a union would. With the
-    schema's field `names`, so does one that is spelled otherwise: validation may still find the field in it.
+    A value that has none of the fields is yielded whole, since it may be another branch of a union. So is
+    one with a key outside the schema's `names`, since that key may be an alias of the field.
     """
     if all(paths) and isinstance(value, list):
         for item in value:

@@ -113,7 +113,7 @@ def check_options(options: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def overlay(base: Mapping[str, Any], extra: Mapping[str, Any]) -> dict[str, Any]:
-    """Lay checked options over others. Shaping options add up, so that nothing hidden comes back."""
+    """Merge checked options; `extra` wins. Parameter options accumulate, so nothing hidden is exposed."""
     merged = {**base, **extra}
     for option in base.keys() & extra.keys():
         if option in _MAPPINGS:

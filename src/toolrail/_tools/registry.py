@@ -46,7 +46,7 @@ class Registry:
         self.specs: Mapping[str, ToolSpec] = MappingProxyType(self._specs)
         """A live, read-only view of the tools by name."""
         self.revision = 0
-        """Goes up when this registry gains a tool, or one of its tools is described anew."""
+        """Goes up when this registry gains a tool, or a tool's description changes."""
         self._legal_names: dict[str, str] = {}
         """What each name given to `wrap_schema` became, where it had to change."""
         self._index: tuple[Embed | None, SearchIndex] | None = None
@@ -56,7 +56,7 @@ class Registry:
     @overload
     def tool(self, /, **options: Unpack[ToolOptions]) -> Callable[[Function], Function]: ...
     def tool(self, fn: Any = None, /, **options: Unpack[ToolOptions]) -> Any:
-        """A decorator, with or without options, that adds a function and gives it back unchanged."""
+        """A decorator, with or without options, that adds a function and returns it unchanged."""
 
         def register(fn: Function) -> Function:
             self.wrap(fn, **options)
@@ -190,7 +190,7 @@ class Registry:
         self.mark_changed()
 
     def mark_changed(self) -> None:
-        """Tell what is cached by `revision` of a change that is already in place."""
+        """Invalidate the caches that are keyed by `revision`. Call this after the change."""
         with _changing:
             self.revision += 1
 

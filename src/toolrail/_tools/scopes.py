@@ -20,7 +20,7 @@ _MANAGERS = (AbstractContextManager, AbstractAsyncContextManager)
 
 
 class Scope:
-    """Stands among a call's arguments for the value that its injector has yet to give."""
+    """A placeholder in a call's arguments, until its injector's context manager is entered."""
 
     __slots__ = ("injector", "value")
 
@@ -35,7 +35,7 @@ class Scope:
 async def inject_each(
     injectors: Mapping[str, Injector], ctx: ToolContext[Any], settle: Callable[[Any], Any]
 ) -> tuple[dict[str, Any], dict[str, Scope]]:
-    """Give the plain injectors' values, and a `Scope` for each of the others. Nothing is entered."""
+    """Return the plain injectors' values, and a `Scope` for each context manager. Nothing is entered."""
     values, scopes = {}, {}
     for name, injector in injectors.items():
         if _is_manager_class(injector):
@@ -43,7 +43,7 @@ async def inject_each(
             continue
         value = injector(ctx)
         cls: type = type(value)
-        # An object that comes back a second time is shared, so it is not this call's to enter.
+        # If the injector returns the same object twice, that object is shared and must not be entered.
         if _is_only_for_entering(cls) and injector(ctx) is not value:
             scopes[name] = Scope(injector)
         else:
@@ -95,7 +95,7 @@ def _manager_of(made: Any) -> Any:
     return asynccontextmanager(lambda: made)() if isinstance(made, AsyncGenerator) else made
 
 
-# These drop the manager's answer, so that it cannot swallow the tool's exception.
+# These ignore what `__exit__` returns, so that a manager cannot swallow the tool's exception.
 def _leave(manager: Any, *raised: Any) -> None:
     manager.__exit__(*raised)
 

@@ -17,7 +17,7 @@ _LONGEST_QUERY = 2000
 
 
 class SearchIndex:
-    """An index of a live mapping of tools. It reads each tool once, and again when it is described anew."""
+    """An index of a live mapping of tools. It reads each tool once, and again if its text changes."""
 
     def __init__(
         self, specs: Mapping[str, ToolSpec], embed: Callable[[list[str]], Any] | None = None

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 class Shape:
-    """One callable's parameters as a set of options presents them."""
+    """A callable's parameters with the tool's options applied."""
 
     def __init__(self, interface: Interface, options: Mapping[str, Any]) -> None:
         self._interface = interface

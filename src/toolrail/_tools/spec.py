@@ -38,9 +38,9 @@ class ToolSpec:
         )
         self._parameter_texts: Mapping[str, str] = {}
         self.revision = 0
-        """Moves whenever `describe` changes a text."""
+        """Goes up whenever `describe` changes a text."""
         self.registries: WeakSet[Any] = WeakSet()
-        """The registries that hold this tool, and must hear of a new text."""
+        """The registries that hold this tool. Their caches are invalidated when its text changes."""
 
         self.fn: Callable[..., Any] = interface.fn
         self.function_type = detect_function_type(self.fn)
@@ -151,7 +151,7 @@ class ToolSpec:
         )
 
     def follow(self, base: "ToolSpec", has_own_description: bool) -> None:
-        """Show the texts that `base` is given, now and later."""
+        """Keep this tool's descriptions in step with those of `base`."""
         base._followers[self] = has_own_description
         if base._parameter_texts:
             self._set_texts(None, base._parameter_texts)
@@ -191,7 +191,7 @@ class ToolSpec:
     async def invoke(
         self, args: Mapping[str, Any] | str | None = None, ctx: ToolContext | None = None
     ) -> Any:
-        """Validate and call, on this thread and past every policy. For unit tests."""
+        """Validate and call on this thread, skipping every policy. For unit tests."""
         ctx = for_call(ToolContext() if ctx is None else ctx, os.urandom(12).hex())
         arguments, _ = self.parser.parse({} if args is None else args)
         injected, scopes = await inject_each(self.inject, ctx, _settled)

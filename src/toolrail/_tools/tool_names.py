@@ -51,7 +51,7 @@ def suggest(name: str, known: Collection[str], limit: int = 3) -> list[str]:
 
 
 def repair_name(name: str, known: Collection[str]) -> str | None:
-    """The known name that `name` is, behind a namespace that models add or with stray space or `()`.
+    """The known name that matches `name` without a namespace prefix, surrounding space or a final `()`.
 
     A name that is only similar is never repaired: it may mean a tool that this caller does not have.
     """

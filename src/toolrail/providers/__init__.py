@@ -53,7 +53,7 @@ _BUILT_IN = {
 }
 PROVIDER_NAMES = tuple(_BUILT_IN)
 
-# What reading data of the wrong shape raises.
+# The errors raised by reading data of the wrong shape.
 SHAPE_ERRORS = (AttributeError, LookupError, TypeError, ValueError, RecursionError)
 
 # A small model that is first told what went wrong apologises, so the instruction comes first.

@@ -48,7 +48,7 @@ class FoundTools(list[Declaration]):
 
 
 class EchoedCall(NamedTuple):
-    """Where one call is in an echo, so that it can be edited or removed."""
+    """The position of one call in `Reply.echo`, so that it can be edited or removed."""
 
     siblings: list[Any]
     """The list that holds all of the reply's calls."""
@@ -64,7 +64,7 @@ class Collector(ABC):
 
     def __init__(self, on_call: CallListener | None = None) -> None:
         self.on_call = on_call
-        """To be told of a call, with its place among the reply's calls, once its arguments are complete."""
+        """Called with a call's index and the call, once its arguments are complete."""
 
     @abstractmethod
     def add(self, chunk: Any) -> bool:
@@ -93,20 +93,20 @@ class Provider(ABC):
     tool_fields: Mapping[str, Mapping[str, Any]] = {}
     """By tool name, fields to add to its declaration. "strict" sets that tool's mode."""
     call_names = re.compile(r"[A-Za-z0-9_-]{1,64}")
-    """The names that the API takes back in a call."""
+    """The call names that the API accepts in a history."""
     needs_call_ids = True
 
     @abstractmethod
     def tools(self, declarations: Sequence[Declaration]) -> list[Any]:
-        """What the request's tool list takes."""
+        """The value for the request's tool list."""
 
     @abstractmethod
     def read(self, reply: Any) -> Reply:
-        """Take apart an SDK object or a plain dict. A failed look-up in it is reported as a `ReplyError`."""
+        """Parse an SDK object or a plain dict. A failed look-up in it is reported as a `ReplyError`."""
 
     @abstractmethod
     def messages(self, reply: Reply, results: Sequence[ToolResult]) -> list[Any]:
-        """The echo, then one answer for each call."""
+        """The model's own turn (`reply.echo`), then one result message for each call."""
 
     def echoed_calls(self, echo: list[Any]) -> Iterable[EchoedCall]:
         """Where each of the reply's calls is in its echo. Without this, ids and names are not mended."""

@@ -20,7 +20,7 @@ _TEXT_TYPES = ("text/", "application/json", "application/xml")
 
 
 class MediaSorter:
-    """Serves the results of one turn, since APIs limit the files in one message."""
+    """Use one for all the results of a turn, since APIs limit the files in one message."""
 
     def __init__(
         self,

@@ -1,4 +1,4 @@
-"""A model's reply, taken apart, and its stored form."""
+"""A parsed model reply, and its stored form."""
 
 import base64
 from collections.abc import Iterator, Mapping, Sequence
@@ -23,7 +23,7 @@ class ReplyError(ToolrailError):
 
 @dataclass(slots=True)
 class Reply:
-    """A model's reply, taken apart."""
+    """A parsed model reply."""
 
     echo: list[Any]
     """The model's own turn, unchanged, as plain messages to append."""

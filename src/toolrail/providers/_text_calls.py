@@ -1,6 +1,6 @@
 """Finds the calls that a model wrote into its text, as open models do when the server has no parser.
 
-Noticing is generous, as a false alarm costs one more request. Reading is strict, as its calls run.
+Detection is loose, since a false alarm costs only a request. Parsing is strict, since its calls run.
 """
 
 import json

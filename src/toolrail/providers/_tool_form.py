@@ -1,4 +1,4 @@
-"""One tool as one provider shows it, and the way back from a call to that form."""
+"""One tool as a provider shows it, and the mapping of a call back to the tool's own schema."""
 
 import re
 from collections.abc import Iterable
@@ -20,7 +20,7 @@ _MAX_ALIAS = 56
 
 
 class ToolForm:
-    """Everything here follows from the tool and the provider alone, so any process can undo it."""
+    """Depends only on the tool and the provider, so any process can map a call back."""
 
     def __init__(self, spec: ToolSpec, provider: Provider) -> None:
         if provider.tool_names and not re.fullmatch(provider.tool_names, spec.name):

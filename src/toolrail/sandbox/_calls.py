@@ -55,7 +55,7 @@ class Calls:
         self._callers_thread = threading.Lock()
 
     async def run_queued(self) -> ToolResult | None:
-        """Run the queue as far as the first call that waits for approval, and give that call's result."""
+        """Run the queued calls. Stop at the first that waits for approval, and return its result."""
         queue = self._state.queue
         if len(queue) == 1 and queue[0].approval_id is None:
             entry = queue.pop()
@@ -71,7 +71,7 @@ class Calls:
         return pending
 
     def results(self, all_ended: bool = True) -> list[ToolResult]:
-        """Unless `all_ended`, a call that has not begun may yet do so."""
+        """The results so far. Unless `all_ended`, a call that has not started may still start."""
         return [result or self._cut_short(call, all_ended) for call, result in list(self._made.items())]
 
     def revised(self) -> set[int]:
@@ -106,7 +106,7 @@ class Calls:
         pending, approvals = None, set()
         for call, result in zip(group, await self._front.run_many(group, self._execute), strict=True):
             entry = entries[call]
-            # Outside code mode equal calls share an approval, yet the program means each of them.
+            # Outside code mode, equal calls share an approval, but the program intends each one to run.
             is_repeat = result.approval_id in approvals and result.status != "pending"
             approvals |= {result.approval_id} - {None}
             if is_repeat or await self._is_sent_back(call, entry, result):
@@ -117,7 +117,7 @@ class Calls:
         return pending
 
     async def _is_sent_back(self, call: PreparedCall, entry: Queued, result: ToolResult) -> bool:
-        """An approver's edit that is refused goes back to them, so the program must wait on."""
+        """Whether an approver's edit was refused. It goes back to them, so the program keeps waiting."""
         if entry.approval_id is None or call.started or result.status not in ("error", "denied"):
             return False
         with suppress(ApprovalError, StoreError):
@@ -128,7 +128,7 @@ class Calls:
         return False
 
     async def _prepare(self, entry: Queued) -> PreparedCall:
-        """The request is the program's own, since an approval holds only its JSON form."""
+        """Uses the program's own request, since an approval holds only its JSON form."""
         call = self._front.prepare(
             entry.request, self._ctx, self._runtime, parent=self._parent, for_model=False
         )
@@ -161,7 +161,7 @@ class Calls:
         return result
 
     def _settle(self, entry: Queued, result: ToolResult) -> ToolResult | None:
-        """Keep the answer for the program. A call that has to wait goes back in the queue, and is given."""
+        """Store the answer for the program. A pending call goes back in the queue, and is returned."""
         if result.status == "pending":
             entry.approval_id = result.approval_id
             self._state.queue.append(entry)

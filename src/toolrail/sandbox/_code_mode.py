@@ -33,7 +33,7 @@ _SHARED_SETTINGS = ("approver", "repair", "max_result_chars", "paging", "on_even
 
 
 class _View(NamedTuple):
-    """The tool as the callers who see one set of functions are shown it."""
+    """The `run_python` tool, as shown to the callers who see one set of functions."""
 
     spec: ToolSpec
     catalog: Catalog
@@ -63,7 +63,7 @@ class CodeExecutor(DerivedExecutor):
             isolation="inline",
         )
         shared = {setting: getattr(inner, setting) for setting in _SHARED_SETTINGS}
-        # A rule for all that the model reads also covers what a program writes.
+        # Rules on what the model reads also apply to a program's output.
         redactors = [
             Guard(redact=g.redact)
             for g in inner.guard_list
@@ -102,7 +102,7 @@ class CodeExecutor(DerivedExecutor):
         return Executor.resume_sync(self._owner_of(id), id, ctx)
 
     def _owner_of(self, id: str) -> Executor:
-        """A call that no program made runs by itself."""
+        """The executor that resumes the call: the inner one, if no program made it."""
         with suppress(ApprovalError, StoreError):  # the resume then says what is wrong
             approval = self.approval_sync(id)
             if approval.parent is None and approval.tool != self._spec.name:

@@ -1,4 +1,4 @@
-"""The ways in. None of them loads Monty until it is used."""
+"""The sandbox's entry points. Monty is imported on first use."""
 
 from collections.abc import Mapping
 from functools import cache

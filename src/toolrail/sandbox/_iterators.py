@@ -129,7 +129,7 @@ def _evaluated_lazily(generator: ast.GeneratorExp) -> set[ast.AST]:
 
 
 def _read_whole(source: ProgramSource) -> set[ast.expr]:
-    """The expressions that are read to their end at once, so that a list does as well as an iterator."""
+    """The expressions that are consumed whole and at once, so that a list can replace the iterator."""
     found: set[ast.expr] = set()
     for node in source.nodes:
         match node:

@@ -16,7 +16,7 @@ class SandboxLimits:
     """The limits of one program. They span its pauses, and none can be turned off."""
 
     timeout: float = 60
-    """Seconds by the clock, tools and sleeps included. Waiting for an approval does not count."""
+    """Wall-clock seconds, tools and sleeps included. Waiting for an approval does not count."""
     compute: float = 10
     """Seconds of running the program's own code."""
     memory: int = 128 << 20

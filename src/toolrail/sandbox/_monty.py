@@ -164,7 +164,7 @@ class MontyInterpreter:
             return step
 
     def _next_step(self, snapshot: Any) -> Step:
-        """Go on to where the host is needed, refusing on the way whatever reaches for the system."""
+        """Run until the program needs the host. Any operating system call is refused."""
         while True:
             self._snapshot, kind = snapshot, type(snapshot)
             if kind is monty.FunctionSnapshot and not snapshot.is_os_function:

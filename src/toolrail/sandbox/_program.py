@@ -1,6 +1,6 @@
 """Runs one program to its end, its deadline or a pause.
 
-The program is driven beside its caller, in a task or a thread, while the caller watches the clock. So the
+The program runs in its own task or thread, while the caller waits with a timeout. So the
 deadline and Ctrl-C work whatever the program or a tool is doing.
 """
 
@@ -46,7 +46,7 @@ CANCEL_GRACE_SECONDS = 1.0
 
 
 class Program:
-    """One with a `record_id` leaves in `state` what is needed to go on after an approval.
+    """One run of a program. With a `record_id`, it leaves in `state` what a resume needs.
 
     `help` gives what the program's `help()` prints.
     """
@@ -103,7 +103,7 @@ class Program:
         return result
 
     async def _watch(self, driving: Outcome) -> bool:
-        """Wait, and say whether the program ended in time. The clock stands while an approver decides."""
+        """Wait, and return whether the program ended in time. Time spent on approvals does not count."""
         tick = None if self._executor.approver is None else APPROVER_TICK_SECONDS
         while (left := self._deadline - (began := time.monotonic())) > 0:
             if await self._runtime.wait(driving, min(left, tick or left)):
@@ -125,7 +125,7 @@ class Program:
         return OutcomeUnknown(notice) if any(c.status == "unknown" for c in calls) else ToolTimeout(notice)
 
     async def _drive(self, variables: Mapping[str, Any]) -> Any:
-        """Give the program's value, or raise why there is none."""
+        """Run the program and return its value, or raise its error."""
         offload, blocks = self._runtime.offload, self._runtime.blocks
         step = await offload(self._begin, variables)
         while True:
@@ -144,7 +144,7 @@ class Program:
             step = self._resume(answer) if blocks else await offload(self._resume, answer)
 
     def _begin(self, variables: Mapping[str, Any]) -> Step:
-        """The first step, or again the one at which it paused, whose call is in the queue already."""
+        """The first step, or on a resume the step at which it paused, whose call is already queued."""
         if len(self._code) > MAX_CODE_CHARS:
             return Failed(f"The program was not run: it is longer than {MAX_CODE_CHARS:,} characters.")
         if self._code.count("{") > MAX_BRACES:
@@ -170,7 +170,7 @@ class Program:
             if failure := self._count(step):
                 return failure
             request = self._functions.request(spec, step.args, step.kwargs)
-            if self._record_id is not None:  # a program that is taken up again after a crash repeats no call
+            if self._record_id is not None:  # so that a resume after a crash repeats no call
                 request.key = f"{self._record_id}/{self.state.call_count}"
             self.state.queue.append(Queued(step.id, request))
             if name == step.name and not step.wants_future:

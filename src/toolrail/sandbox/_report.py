@@ -1,4 +1,4 @@
-"""What the model reads of a program. The host's own account comes first, so that no cut can drop it."""
+"""What the model reads of a program. The list of calls comes first, so that truncation keeps it."""
 
 import reprlib
 from collections import Counter
@@ -44,7 +44,7 @@ def report(result: SandboxResult, history: list[Ended]) -> dict[str, Any]:
         raise type(result.error)(failure_of(result, history))
     notices = _by_heading(history, "")
     if result.output is None and not result.stdout:
-        # Told nothing, a model would send the program again.
+        # With no output, a model would send the program again.
         return {**notices, "ran": _ran(history), "result": None, "note": _SILENT}
     printed = {"printed": result.stdout} if result.stdout else {}
     return {**notices, "result": result.output, **printed}

@@ -29,7 +29,7 @@ class SandboxResult:
         return [call for call in self.calls if call.status == "denied"]
 
     def unwrap(self) -> Any:
-        """Give `output`, or raise `error`."""
+        """Return `output`, or raise `error`."""
         if self.error is not None:
             raise self.error
         return self.output

@@ -1,4 +1,4 @@
-"""The function behind the `run_python` tool, which pauses with its program and takes it up again."""
+"""The function behind the `run_python` tool, which pauses and resumes with its program."""
 
 from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
@@ -108,7 +108,7 @@ class RunPython:
         return report(result, program.state.history)
 
     def _pause(self, code: str, ctx: ToolContext[Any], state: ProgramState) -> CallError:
-        """The pause, or why there can be none. Blocks."""
+        """The pause, or the error that prevents it. Blocks."""
         awaited = next((entry for entry in state.queue if entry.approval_id), None)
         if awaited is None or awaited.approval_id is None:
             return ToolError("The program was stopped at a call that has to wait, and cannot be resumed.")

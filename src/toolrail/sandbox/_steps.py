@@ -92,7 +92,7 @@ class Interpreter(Protocol):
     def start(self, script: Script) -> Step: ...
 
     def restore(self, snapshot: bytes) -> Step:
-        """Give again the step at which the snapshot was taken."""
+        """Load a snapshot, and return the step at which it was taken."""
 
     def resume(self, answer: Answer) -> Step: ...
 

@@ -40,7 +40,7 @@ class _Records:
         self._by_fields: dict[tuple[tuple[str, str, str], ...], str] = {}
 
     def promise(self, hint: str) -> str:
-        """A name to use before its type is written. `name_for` takes it up when given it as the hint."""
+        """Reserve a name for a type that is not written yet. Pass it to `name_for` as the hint."""
         name = self._reserve(hint)
         self._unwritten.add(name)
         return name

@@ -15,7 +15,7 @@ _STRING = re.compile(rb"""(["']).*?\1""")
 
 
 class Refused(Exception):
-    """The program would not do here what it does in Python. The message says how to mend it."""
+    """The program would not do here what it does in Python. The message says how to fix it."""
 
     def __init__(self, node: ast.AST, advice: str) -> None:
         super().__init__(advice)
@@ -35,7 +35,7 @@ class ProgramSource:
         self.nodes = list(ast.walk(tree))
         self.calls = [node for node in self.nodes if isinstance(node, ast.Call)]
         self.bound = {name for node in self.nodes if (name := _name_bound_by(node))}
-        """The names that the program gives a meaning of its own, in any scope."""
+        """The names that the program binds, in any scope."""
         self.tools = tools
         self._imported: dict[str, str] = {}
         for node in self.nodes:

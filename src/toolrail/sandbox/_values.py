@@ -47,7 +47,7 @@ def as_data(value: Any, convert: Convert) -> tuple[Any, int]:
 
 
 def are_small(values: Collection[Any]) -> bool:
-    """A quick test that spares most calls' arguments `as_data`."""
+    """A quick test that lets most calls' arguments skip `as_data`."""
     for value in values:
         cls = type(value)
         if not (cls in _TINY or (cls is str and len(value) < 1000) or (cls is int and abs(value) < 1 << 64)):
@@ -58,7 +58,7 @@ def are_small(values: Collection[Any]) -> bool:
 def _measure(value: Any, convert: Convert) -> tuple[dict[int, Any], int]:
     """The conversions by id, and the size.
 
-    Whatever is shared counts each time, since a few lists can stand for more items than the host can read.
+    A shared object counts each time, since a few nested lists can expand to exponentially many items.
     It goes a level at a time, which keeps most of the work out of Python's loop.
     """
     converted: dict[int, Any] = {}

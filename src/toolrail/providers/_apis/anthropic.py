@@ -27,7 +27,7 @@ from toolrail.providers._wire import arguments_object, get, make_call, plain, wi
 _MEDIA = {**dict.fromkeys(WEB_IMAGES, 3_750_000), PDF: 20 * MEGABYTE}
 _THINKING = ("thinking", "redacted_thinking")
 _SERVER_CALLS = ("server_tool_use", "mcp_tool_use")
-# The API takes back no turn that ends in thinking, or in a call that its server will never answer.
+# The API rejects a history whose turn ends in thinking, or in a server call with no result.
 _LOOSE_ENDS = {"cut": (*_THINKING, *_SERVER_CALLS), "paused": ()}
 
 
@@ -65,7 +65,7 @@ class Anthropic(Provider):
             elif block["type"] == "text":
                 text += block["text"]
                 if not block["text"].strip():
-                    continue  # the API sends blank text, and refuses it back
+                    continue  # the API sends blank text, but rejects it in a history
                 block = without(block, ("parsed_output",))
             elif block["type"] == "fallback":  # the model declined, and the next may make the same calls
                 blocks, calls = _less_declined(blocks), []
@@ -121,7 +121,7 @@ def _call(block: dict[str, Any]) -> ToolCall:
 
 
 def _less_declined(blocks: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """What the API takes back of the blocks before a fallback."""
+    """The blocks before a fallback that the API accepts in a history."""
     answered = {block.get("tool_use_id") for block in blocks}
     return [
         block

@@ -53,7 +53,7 @@ class Bedrock(Provider):
                 text, call = text + _text(block), None
             elif call := _call(block["toolUse"]):
                 calls.append(call)
-            if block.get("text", "-").strip():  # some models send blank text, and the API refuses it back
+            if block.get("text", "-").strip():  # the API rejects blank text in a history
                 blocks.append(block)
         parsed = Reply([], calls, text)
         parsed.identify(reply.get("ResponseMetadata", {}).get("RequestId"), reply.get("usage"))
@@ -61,7 +61,7 @@ class Bedrock(Provider):
         if parsed.stop == "cut" and call is None and blocks and "toolUse" in message["content"][-1]:
             blocks.pop()  # a call that the server will never answer
         while blocks and "reasoningContent" in blocks[-1]:
-            blocks.pop()  # Claude takes back no turn that ends in reasoning
+            blocks.pop()  # Claude rejects a turn that ends in reasoning
         if blocks:
             parsed.echo.append({**message, "content": blocks})
         return parsed

@@ -118,7 +118,7 @@ def _read_message(message: dict[str, Any]) -> Reply:
 
 
 def _mended(entry: dict[str, Any]) -> dict[str, Any]:
-    """The entry itself when it is well formed; else a copy that the API will take back."""
+    """The entry itself when it is well formed; else a copy that the API accepts in a history."""
     if entry.get("type") == "custom":
         return entry
     function = without(entry["function"], ("parsed_arguments",))

@@ -29,7 +29,7 @@ class Fitted:
 
     schema: Schema
     remark: str
-    """What the top level could not hold. It belongs in the tool's description."""
+    """The top-level constraints that the API does not allow, for the tool's description."""
     moved: tuple[str, ...]
     """The constraints that moved into descriptions, as "path: keyword"."""
     tally: Tally = field(repr=False)
@@ -180,7 +180,7 @@ class _Walker:
         return {"anyOf": [reference], **wrapper} if wrapper else reference
 
     def _unroll(self, name: str, beside: Schema, path: str, depth: int) -> Schema:
-        """Spell a definition out where it is first used, and name it wherever it comes up again."""
+        """Inline a definition where it is first used, and refer to it by name after that."""
         if self._rules.closed:
             raise NotStrict(f"{path} is recursive, or too large to inline")
         target = self._definitions[name]

@@ -38,7 +38,7 @@ class _NullPlaces:
 
 
 class ForcedNulls:
-    """The undoing of `all_required` for one tool. It is false when there is nothing to undo."""
+    """Removes the nulls that `all_required` forces for one tool. It is falsy if there can be none."""
 
     def __init__(self, schema: Schema) -> None:
         root, definitions = inline_refs(schema)
@@ -53,7 +53,7 @@ class ForcedNulls:
         return self._needed
 
     def remove(self, arguments: dict[str, Any]) -> dict[str, Any]:
-        """A copy of `arguments` without them."""
+        """A copy of `arguments` without the forced nulls."""
         cleaned: dict[str, Any] = self._clean(arguments, self._root)
         return cleaned
 

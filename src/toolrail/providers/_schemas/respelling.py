@@ -1,4 +1,4 @@
-"""Says the same of one schema node with the keywords that an API allows, where that is possible."""
+"""Rewrites one schema node with only the keywords that an API allows, where that is possible."""
 
 from toolrail._schema.json_tree import Schema, literals_of, types_of
 

@@ -33,7 +33,7 @@ class Block:
         return self.closed and not self.written()
 
     def joined(self, arguments_key: str) -> dict[str, Any]:
-        """The whole block. Broken arguments become `{}`, as the APIs take back only an object."""
+        """The whole block. Broken arguments become `{}`, as the APIs accept only an object."""
         if text := self.written():
             return {**self.fields.joined(), arguments_key: json_object(text) or {}}
         return self.fields.joined()

@@ -25,7 +25,7 @@ class JsonFragments:
             self.whole = False
         if "{" in piece or "}" in piece:
             self._depth += piece.count("{") - piece.count("}")
-            # Braces inside strings can fool the count, so the parses that it prompts are rationed.
+            # Braces inside strings can fool the count, so the number of trial parses is limited.
             if self._depth <= 0 and self._failed_parses < _MAX_FAILED_PARSES and piece.rstrip()[-1] == "}":
                 self._failed_parses += not self.check()
 
