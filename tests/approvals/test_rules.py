@@ -227,3 +227,12 @@ def test_the_next_approver_sees_all_of_an_edit_but_its_secrets(driven, registry,
     with pytest.raises(ApprovalError, match="has changed"):
         executor.deny(id, version=1)
     assert executor.deny(id, version=2).status == "denied"
+
+
+def test_an_approval_that_is_passed_whole_counts_only_for_its_version(driven, registry, sqlite_url, ann):
+    registry.wrap(lambda cents=0: cents, name="pay", require_approval=Approvers(2))
+    executor = driven(registry, store=sqlite_url, tenant="main")
+    seen = executor.approval(executor.ask("pay", ann, cents=90).approval_id)
+    executor.approve(seen, {"cents": 9_000_000}, by="eve")
+    with pytest.raises(ApprovalError, match="has changed"):
+        executor.approve(seen, by="bob")

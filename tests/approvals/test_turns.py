@@ -157,7 +157,7 @@ def test_a_held_call_never_runs_without_the_one_that_it_waited_for(
         if way == "resume"
         else executor.answer("anthropic", REFUND_AND_NOTE, ann)
     )
-    assert (again.results[1].status, paid) == ("denied", [])
+    assert (again.results[1].status, paid) == ("error" if hindrance == "store" else "denied", [])
 
 
 @pytest.mark.parametrize(("asks", "expected"), [(True, ["pending", "pending"]), (False, ["ok", "ok"])])
@@ -195,3 +195,16 @@ def test_a_turn_is_pruned_with_its_calls(clock, make, ann):
     clock.advance(2 * 86_400)
     executor.prune(0)
     assert list(executor.executor.store.scan("turn:")) == []
+
+
+def test_a_blink_of_the_store_closes_no_held_call(make, ann, paid, monkeypatch):
+    turn, read = make().answer("anthropic", REFUND_AND_NOTE, ann), SQLiteStore.get_call
+
+    def fail_once(store, id):
+        monkeypatch.setattr(SQLiteStore, "get_call", read)
+        raise StoreError("down")
+
+    monkeypatch.setattr(SQLiteStore, "get_call", fail_once)
+    assert (statuses(make().answer("anthropic", REFUND_AND_NOTE, ann)), paid) == (["error", "error"], [])
+    make().approve(make().approval(turn.pending[0].approval_id))
+    assert statuses(make().answer("anthropic", REFUND_AND_NOTE, ann)) == ["ok", "ok"]

@@ -2,6 +2,8 @@
 
 import asyncio
 import socket
+import subprocess
+import sys
 import threading
 import urllib.request
 from dataclasses import replace
@@ -313,3 +315,19 @@ def test_its_run_hears_of_it_however_late_it_asks(clock, replica, registry, pay,
     replica().settle(replica().ask("pay", ann, invoice=7, cents=-2).approval_id, ran=True)
     clock.advance(3 * 86_400)
     assert (replica().ask("pay", ann, invoice=7, cents=-2).reused, ran) == (True, [7])
+
+
+def test_an_equal_call_waits_out_the_lease_of_a_process_that_has_just_died(registry, sqlite_url, clock, ran):
+    script = f"""if True:
+        import os
+        from toolrail import Executor, Registry, ToolContext
+        registry = Registry()
+        registry.wrap(lambda: os._exit(0), name="pay")
+        Executor(registry, store={sqlite_url!r}, tenant="main").run_sync("pay", ctx=ToolContext("chat"))
+    """
+    subprocess.run([sys.executable, "-c", script], check=True)
+    registry.wrap(lambda: ran.append(1), name="pay")
+    executor = Executor(registry, store=sqlite_url, tenant="main")
+    assert [record.status for record in executor.history_sync()] == ["running"]
+    threading.Timer(0.2, clock.advance, [10]).start()
+    assert (executor.call_sync(ToolCall("pay"), ToolContext("chat")).status, ran) == ("unknown", [])

@@ -71,7 +71,7 @@ class Executor(Settings):
             self._switches: Switches = origin._switches
         else:
             self._ledger = Ledger(MemoryStore() if self.store is None else open_store(self.store))
-            self._switches = Switches(self._ledger)
+            self._switches = Switches(self._ledger, self.store is not None)
         self._own_tenant = self.tenant if isinstance(self.tenant, str) else None
         self._outbox = self._outbox_from(origin) if self.notify else None
         self._events = Events(self.on_event, self._outbox.wake if self._outbox else None)
@@ -340,7 +340,7 @@ class Executor(Settings):
 
     async def approve(
         self,
-        id: str,
+        id: str | Approval,
         arguments: Mapping[str, Any] | None = None,
         by: str | None = None,
         roles: str | Iterable[str] = (),
@@ -348,18 +348,20 @@ class Executor(Settings):
     ) -> Approval:
         """Approve a pending call, with `arguments` laid over its own. It runs when it is resumed.
 
-        `version` is that of the `Approval` which the person saw. If the call has changed since, this raises.
+        Pass the `Approval` that the person saw, or its `version`. If the call has changed since, this raises.
         """
         return await self._on_store(self.approve_sync, id, arguments, by, roles, version)
 
     def approve_sync(
         self,
-        id: str,
+        id: str | Approval,
         arguments: Mapping[str, Any] | None = None,
         by: str | None = None,
         roles: str | Iterable[str] = (),
         version: int | None = None,
     ) -> Approval:
+        if isinstance(id, Approval):
+            return self.approve_sync(id.id, arguments, by, roles, id.version if version is None else version)
         return self._review.decide(id, Decision(True, None, arguments, as_name(by, "by="), roles), version)
 
     async def deny(

@@ -59,10 +59,12 @@ class Recorder:
     def draft(self, call: CallState) -> Record:
         """The record of a valid call, as it now stands."""
         identity = call.identity = call.identity or identity_of(call)
+        policy = call.spec.policy
         return self.bare_draft(
             call,
             arguments=shown_arguments(call),
-            idempotent=call.spec.policy.idempotent or None,
+            idempotent=policy.idempotent or None,
+            runs_alone=not (call.run_id is None or policy.parallel_safe or policy.idempotent) or None,
             digest=identity.arguments,
             match=identity.match,
             likeness=identity.likeness,

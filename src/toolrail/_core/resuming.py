@@ -64,9 +64,11 @@ def check_resume(call: CallState, record: Record) -> None:
 
 def may_read(call: CallState, other: Record, is_once: bool) -> bool:
     """Whether `call` may be given the outcome of another call."""
-    if is_once and other.tenant is not None:  # its value outlasts the run and the context
-        sees_caller = call.reads_context or not Canonical(dict(call.injected)).is_data
-        return other.user == call.caller.user or (not sees_caller and binding_of(call) == other.binding)
+    if is_once:  # its value outlasts the run, and is shared by a tenant's users
+        is_bound_alike = binding_of(call) == other.binding
+        if other.user == call.caller.user:
+            return other.tenant is not None or is_bound_alike
+        return is_bound_alike and not call.reads_context and Canonical(dict(call.injected)).is_data
     try:
         _check_caller(call, other)
         _check_bound(call, other)

@@ -191,8 +191,8 @@ class Claim:
             record = self.record if self._is_certain else self._ledger.read(self.record.id)
             self._is_certain = False
             if record is not None:
-                # If a power cut loses this write, the call reads as "unknown", which is safe.
-                self.record = self._ledger.update(record, if_still_held, durable=False)
+                # If a power cut loses an ordinary outcome, the call reads as "unknown", which is safe.
+                self.record = self._ledger.update(record, if_still_held, durable=self._may_block)
                 self._is_certain = True
         except ApprovalError as error:
             logger.error("An outcome was not recorded. %s", error)
@@ -218,6 +218,10 @@ class Claim:
         if record.state not in MOVES["retaken"][0] or not (self._has_begun or record.state == "unknown"):
             return None
         return record.moved("retaken", self._state, due=due, once=self.once)
+
+
+def runs_here(record: Record) -> bool:
+    return any(claim._holder == record.holder for claim in _alive.copy())
 
 
 def _interrupted(record: Record) -> Record | None:

@@ -85,6 +85,8 @@ class Record:
     turn_id: str | None = None
     parent: str | None = None
     idempotent: bool = False
+    runs_alone: bool = False
+    """Whether an equal call of its run must wait to see how it ends, in whichever process."""
     request: Mapping[str, Any] | None = None
     """The call as it was made, and any edits. Dropped when the record closes, as it may hold secrets."""
 
@@ -151,6 +153,10 @@ class Record:
     @property
     def was_asked(self) -> bool:
         return self.revision > 0
+
+    @property
+    def is_running_unasked(self) -> bool:
+        return self.state == "running" and not self.was_asked and self.before != "paused"
 
     @property
     def has_run(self) -> bool:
@@ -223,7 +229,7 @@ class Record:
             self.result_status,
             self.approval_status if self.was_asked or needs_settling else None,
             self.match,
-            self.state == "running" and not self.was_asked and self.before != "paused",
+            self.is_running_unasked and not self.runs_alone,
             self.once,
             self.due,
             self.outbox[0]["at"] if self.outbox else None,

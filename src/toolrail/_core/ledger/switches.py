@@ -19,7 +19,9 @@ Switch = tuple[str | None, str]
 
 
 class Switches:
-    def __init__(self, ledger: Ledger) -> None:
+    def __init__(self, ledger: Ledger, has_store: bool) -> None:
+        self.may_be_off = has_store
+        """With no store, only `set` can switch a tool off."""
         self._ledger = ledger
         self._off: frozenset[Switch] = frozenset()
         self._read_at = float("-inf")
@@ -60,6 +62,7 @@ class Switches:
     def set(self, draft: Record, off: bool, by: str | None) -> None:
         """Switch the tool of `draft` for its tenant, and record who did. Blocks."""
         store, switch = self._ledger.store, (draft.tenant, draft.tool)
+        self.may_be_off = True
         self._ledger.watched.add(draft.tool)
         while True:
             before = _parsed(text := store.get(_KEY))

@@ -3,6 +3,7 @@
 from toolrail._core import resuming
 from toolrail._core.failures import log_failure
 from toolrail._core.lease import poll_pauses
+from toolrail._core.ledger.claim import runs_here
 from toolrail._core.ledger.outcomes import unpack_result
 from toolrail._core.ledger.record import CLOSED, Record
 from toolrail._core.recorder import Recorder, shown_arguments
@@ -97,6 +98,8 @@ class Repeats:
         """Whether the record of an equal call decides what becomes of this one."""
         if other.state == "unknown" and not self._idempotent:
             return True
+        if other.is_running_unasked:  # in this process, the run's lock has seen to that
+            return other.runs_alone and not runs_here(other)
         if call.record is not None and call.record.state != "held":  # it has an approval, or has begun
             return False
         if other.state == "done" and other.was_unknown:
@@ -114,7 +117,7 @@ class Repeats:
                 call.record = other
             return None
         is_once = once is not None and other.once == once
-        if is_once and other.state == "running":
+        if other.is_running_unasked or (is_once and other.state == "running"):
             await self.wait_for(call, other)
             return None
         if other.state == "unknown" and (is_once or not self._idempotent):

@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import groupby, takewhile
 from types import MappingProxyType
@@ -10,6 +11,7 @@ from typing import Any
 from toolrail._core.pipeline import Pipeline
 from toolrail._core.state import CallState, Handler
 from toolrail._data.calls import ToolResult
+from toolrail._data.errors import StoreError, ToolCrashed
 from toolrail._runtime.django import open_transactions
 from toolrail._runtime.jobs import Outcome, Signal
 from toolrail._tools.spec import ToolSpec
@@ -39,20 +41,35 @@ class Batches:
         if len(calls) == 1 and not begun:
             return [await self._execute(calls[0])]
         results: list[ToolResult] = []
-        held = stopped = False
+        hindrances: dict[object, tuple[CallState, ToolResult]] = {}
         for group in self.groups(calls):
-            for call in group if held or stopped else ():
-                if call not in begun:
-                    call.held, call.stopped = held, stopped
+            for call in group if hindrances else ():
+                for earlier, result in hindrances.values() if call not in begun else ():
+                    self._follow(call, earlier, result)
             if len(group) == 1 and not begun:
                 answered = [await self._execute(group[0])]
             else:
                 answered = await self._together(group, begun, in_reply)
-            if in_reply:
-                held = held or (self._may_wait and any(result.status == "pending" for result in answered))
-                stopped = stopped or any(call.not_approved for call in group)
+            for call, result in zip(group, answered, strict=True) if in_reply else ():
+                if result.status == "pending" or call.not_approved:
+                    hindrances[result.status] = (call, result)
             results += answered
         return results
+
+    def _follow(self, call: CallState, earlier: CallState, result: ToolResult | None) -> None:
+        """Hold or stop a call for an earlier one of its reply. `result` is None while that one runs."""
+        error = result.error if result else None
+        if result and result.status == "pending":
+            call.held = self._may_wait
+        if earlier.not_approved:
+            call.stopped = True
+            if error and isinstance(error.__cause__, StoreError) and not self.may_repeat(call):
+                # It may yet be approved, so this call must not be closed for good.
+                refusal = ToolCrashed(
+                    f"{call.request.name} was not run because its state store is unavailable."
+                )
+                refusal.__cause__ = error.__cause__
+                call.request = replace(call.request, refusal=refusal)
 
     def groups(self, calls: Iterable[CallState]) -> Iterator[list[CallState]]:
         """The calls in order, with those that may overlap together."""
@@ -102,9 +119,7 @@ class Batches:
             for earlier in takewhile(lambda each: each is not call, group):
                 if cleared := askers.get(earlier):
                     await runtime.wait(cleared)
-                    is_pending = earlier in results and results[earlier].status == "pending"
-                    call.held = call.held or (is_pending and self._may_wait)
-                    call.stopped = call.stopped or earlier.not_approved
+                    self._follow(call, earlier, results.get(earlier))
 
         async def lane() -> None:
             while True:
