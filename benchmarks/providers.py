@@ -104,9 +104,9 @@ def answers(targets):
         for count in (1, 10, 1_000):
             reply = dialect.reply(calls(*[("forecast_0", ARGUMENTS)] * count))
             arguments = json.dumps(ARGUMENTS) if dialect.text_arguments else ARGUMENTS
-            plain = [ToolCall("forecast_0", arguments, f"call_{index}") for index in range(count)]
+            keyed = [ToolCall("forecast_0", arguments, f"call_{n}", key=f"key_{n}") for n in range(count)]
             contenders = {
-                "call_many": anew(executor.call_many_sync, plain),
+                "call_many": anew(executor.call_many_sync, keyed),
                 "dict": anew(executor.answer_sync, name, reply),
             }
             if name in SDK_REPLIES:
