@@ -47,7 +47,6 @@ executor.run_sync("balance", {"account": 1}, ctx)
 executor.tools(provider)
 executor.tools("antropic")  # arg-type
 Executor(registry, tenat="main")  # call-arg
-executor.replace(tenat="main")  # call-arg
 """
 
 

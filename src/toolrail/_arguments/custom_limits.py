@@ -2,13 +2,12 @@
 
 import logging
 from collections.abc import Iterator, Mapping
-from functools import cache
 from typing import Any
 
 from pydantic import WithJsonSchema
 from pydantic_core import InitErrorDetails, PydanticCustomError, ValidationError, from_json
 
-from toolrail._arguments.expected import MOST_PLACES, Expected, kind_of
+from toolrail._arguments.expected import Expected, kind_of
 from toolrail._data.core_nodes import Node
 from toolrail._data.errors import ToolDefinitionError
 from toolrail._schema.json_tree import HOLD_SCHEMAS, Schema, map_subschemas, subschemas
@@ -64,9 +63,8 @@ class _Limits:
         except ValidationError as error:
             from toolrail._arguments.raw_errors import NOT_JSON
 
-            return [
-                each for each in error.errors() if each["msg"] != NOT_JSON
-            ]  # a Python caller's own object
+            # A Python caller's own objects are left to pydantic.
+            return [each for each in error.errors() if each["msg"] != NOT_JSON]
         return []
 
 
@@ -77,7 +75,13 @@ class LimitChecker:
     """
 
     def __init__(self, validator: Any, schema: Schema) -> None:
+        from toolrail._schema.normalizing import checker_for
+
         self._validator = validator
+        try:
+            self._fits_whole = checker_for(_standard(schema))
+        except ToolDefinitionError:
+            self._fits_whole = lambda value: False
         definitions = _standard({"$defs": schema.get("$defs", {})})
         for _, place in list(subschemas(schema)):
             if own := {keyword: place[keyword] for keyword in place.pop(_CUSTOM, ()) if keyword in place}:
@@ -88,7 +92,6 @@ class LimitChecker:
                 else:
                     place[f"x-limits-{id(limits)}"] = limits  # a key of its own survives merging
         self._expected = Expected.of(schema)
-        self._holds_limits = cache(_holds_limits)
 
     def validate_json(self, text: Any, **options: Any) -> Any:
         return self._checked(self._validator.validate_json(text, **options), from_json(text))
@@ -97,37 +100,27 @@ class LimitChecker:
         return self._checked(self._validator.validate_python(value, **options), value)
 
     def _checked(self, values: Any, given: Any) -> Any:
-        if errors := list(self._errors(given, self._expected, ())):
+        # The whole schema is much quicker to test, but it also refuses some input that pydantic accepts.
+        if not self._fits_whole(given) and (errors := list(_errors(given, self._expected, ()))):
             raise ValidationError.from_exception_data("arguments", errors)
         return values
 
-    def _errors(self, value: Any, expected: Expected, path: tuple[Any, ...]) -> Iterator[InitErrorDetails]:
-        is_container = isinstance(value, (*_ARRAYS, dict, Mapping))
-        if value is None or not (is_container or kind_of(value)):
-            return
-        if is_container and not isinstance(value, _ARRAYS):
-            expected = expected.narrowed_to(value)
-        by_alternative = [
-            [error for limits in _limits_in(node) for error in limits.errors(value)]
-            for node in expected.admitting(value) or expected.alternatives
-        ]
-        for each in min(by_alternative, key=len, default=[]):
-            error = PydanticCustomError("schema", "{text}", {"text": each["msg"]})
-            yield {"type": error, "loc": (*path, *each["loc"][1:]), "input": None}
-        for key, member, inner in expected.beside(value) if is_container else ():
-            if self._holds_limits(inner):
-                yield from self._errors(member, inner, (*path, key))
 
-
-def _limits_in(node: Mapping[str, Any]) -> list[_Limits]:
-    return [held for held in node.values() if type(held) is _Limits]
-
-
-def _holds_limits(expected: Expected) -> bool:
-    places = expected.places()
-    return len(places) >= MOST_PLACES or any(
-        _limits_in(node) for each in places for node in each.alternatives
-    )
+def _errors(value: Any, expected: Expected, path: tuple[Any, ...]) -> Iterator[InitErrorDetails]:
+    is_container = isinstance(value, (*_ARRAYS, Mapping))
+    if value is None or not (is_container or kind_of(value)):
+        return
+    if isinstance(value, Mapping):
+        expected = expected.narrowed_to(value)
+    by_alternative = [
+        [error for held in node.values() if type(held) is _Limits for error in held.errors(value)]
+        for node in expected.admitting(value) or expected.alternatives
+    ]
+    for each in min(by_alternative, key=len, default=[]):
+        error = PydanticCustomError("schema", "{text}", {"text": each["msg"]})
+        yield {"type": error, "loc": (*path, *each["loc"][1:]), "input": None}
+    for key, member, inner in expected.beside(value) if is_container else ():
+        yield from _errors(member, inner, (*path, key))
 
 
 def _standard(schema: Any) -> Any:

@@ -20,7 +20,7 @@ KINDS = frozenset(JSON_TYPES.values())
 
 _ANYTHING: Node = {}
 _MOST_ALTERNATIVES = 1000
-MOST_PLACES = 5000
+_MOST_PLACES = 5000
 
 
 def kind_of(value: Any) -> str | None:
@@ -187,11 +187,11 @@ class Expected:
         yield from (self.other_members, self.other_items)
 
     def places(self) -> list["Expected"]:
-        """This place and those inside it at any depth, up to about `MOST_PLACES`."""
+        """This place and those inside it at any depth, up to about `_MOST_PLACES`."""
         found, seen = [self], {self}
         for place in found:  # grows as it is read
             fresh = dict.fromkeys(inner for inner in place.inner() if inner not in seen)
-            if len(found) < MOST_PLACES:
+            if len(found) < _MOST_PLACES:
                 found += fresh
                 seen.update(fresh)
         return found

@@ -1,6 +1,6 @@
 """The paths that `destinations=` and `trusted=` name, such as "message.to". A path goes through lists."""
 
-from collections.abc import Iterator, Mapping, Sequence, Set
+from collections.abc import Iterator, Sequence, Set
 from typing import Any
 
 from toolrail._data.errors import ToolDefinitionError
@@ -82,7 +82,7 @@ def _objects(node: Any, root: Schema, seen: set[int]) -> Iterator[Schema]:
     """The schemas of the objects that a value may be, or be a list of."""
     if node is True:
         yield {}
-    if not isinstance(node, Mapping) or id(node) in seen:
+    if not isinstance(node, dict) or id(node) in seen:
         return
     seen.add(id(node))
     inner = [*branches_of(node), *bases_of(node, root), *node.get("prefixItems", ())]
