@@ -245,7 +245,7 @@ def test_a_lost_trace_is_explained():
 
 def test_without_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "tqdm.auto", None)
-    with pytest.raises(ImportError, match=r"toolrail\[train\]"):
+    with pytest.raises(ImportError, match=r"\.\[train\]"):
         improve(shop())
 
 
