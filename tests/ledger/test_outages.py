@@ -84,3 +84,12 @@ def test_a_late_result_is_recorded_after_a_mishap(replica, registry, mishap, ran
     release.set()
     eventually(lambda: statuses(second) == ["ok"])
     assert (second.call(keyed, ann).output, len(ran)) == ("paid", 1)
+
+
+def test_an_unknown_outcome_outlasts_a_crash_just_after_it(replica, registry, server, pay, ran):
+    registry.wrap(pay)
+    first, second, call = replica(), replica(), ToolCall("pay", {"invoice": 7, "cents": -2})
+    assert first.call(call, ann).status == "unknown"
+    server.restart()
+    assert statuses(second) == ["unknown"]
+    assert (second.call(call, ann).status, ran) == ("unknown", [7])
