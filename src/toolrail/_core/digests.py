@@ -16,13 +16,12 @@ from typing import Any
 from uuid import UUID
 
 import orjson
-from pydantic import AnyUrl, BaseModel, Secret, SecretBytes, SecretStr
 
-SECRET_TYPES = (Secret, SecretBytes, SecretStr)
+from toolrail._data.libraries import inherits, is_secret
 
 _NOT_WRITTEN = (TypeError, ValueError, RecursionError)
 _EXACT = Context(MAX_PREC, Emin=MIN_EMIN, Emax=MAX_EMAX)
-_TEXT_TYPES = (bytes, Decimal, UUID, PurePath, date, time, timedelta, AnyUrl)
+_TEXT_TYPES = (bytes, Decimal, UUID, PurePath, date, time, timedelta)
 
 _in_order = json.JSONEncoder(check_circular=False).encode
 _sorted = json.JSONEncoder(check_circular=False, sort_keys=True).encode
@@ -94,7 +93,7 @@ class Canonical:
     def _form(self, value: Any) -> Any:
         """The outer level of a value that is not JSON, marked so that no JSON is mistaken for it."""
         cls = type(value)
-        if issubclass(cls, BaseModel):
+        if hasattr(cls, "__pydantic_fields_set__"):  # a pydantic model
             fields = value.__dict__
             if len(fields) != len(cls.__pydantic_fields__):  # a cached property is no part of its data
                 fields = {name: fields.get(name) for name in cls.__pydantic_fields__}
@@ -103,14 +102,14 @@ class Canonical:
             return dict(value)
         if issubclass(cls, set | frozenset):
             return ["\0set", *sorted(map(self._written, value))]
-        if issubclass(cls, SECRET_TYPES):
+        if is_secret(cls):
             self.has_secret = True
             return ["\0secret", value.get_secret_value()]
         if issubclass(cls, Enum):
             return ["\0", cls.__name__, value.name]
         if self._sort_keys and issubclass(cls, Decimal) and value.is_finite():
             value = value.normalize(_EXACT)
-        if issubclass(cls, _TEXT_TYPES):
+        if issubclass(cls, _TEXT_TYPES) or inherits(cls, "pydantic", "AnyUrl"):
             return ["\0", cls.__name__, str(value)]
         if dataclasses.is_dataclass(cls):
             fields = {field.name: getattr(value, field.name, None) for field in dataclasses.fields(cls)}

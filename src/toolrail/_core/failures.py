@@ -20,6 +20,7 @@ from toolrail._data.errors import (
     UnknownTool,
     find_lost_answer,
 )
+from toolrail._data.libraries import is_secret
 from toolrail._results import render_keeping
 
 logger = logging.getLogger("toolrail")
@@ -151,7 +152,7 @@ def _mask(call: CallState, text: str, shortest: int) -> str:
 
 def _strings(value: Any, secret: bool = True, depth: int = 3) -> Iterator[str]:
     """The text inside hidden values; or, with `secret=False`, only that of pydantic's secret types."""
-    if hasattr(type(value), "get_secret_value"):
+    if is_secret(type(value)):
         value, secret = value.get_secret_value(), True
     if isinstance(value, str):
         if secret:

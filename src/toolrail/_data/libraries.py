@@ -19,6 +19,11 @@ def is_mapped(cls: type) -> bool:
     return hasattr(cls, "_sa_class_manager")
 
 
+def is_secret(cls: type) -> bool:
+    """Whether this is one of pydantic's secret types."""
+    return hasattr(cls, "get_secret_value")
+
+
 def is_v1_model(cls: type) -> bool:
     """Whether this is a pydantic 1 model."""
     return hasattr(cls, "__post_root_validators__")

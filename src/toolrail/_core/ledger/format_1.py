@@ -15,12 +15,13 @@ from typing import Any
 from uuid import UUID
 
 from toolrail._core.caller import context_entries, why_stateful
-from toolrail._core.digests import SECRET_TYPES, Canonical
+from toolrail._core.digests import Canonical
 from toolrail._core.identity import identity_of
 from toolrail._core.ledger.ledger import Ledger
 from toolrail._core.ledger.record import Record
 from toolrail._core.state import CallState
 from toolrail._data.errors import ApprovalError, CallDenied
+from toolrail._data.libraries import is_secret
 from toolrail._results import to_plain
 from toolrail.stores import CallQuery
 from toolrail.stores._base import ONLY_TENANT
@@ -157,7 +158,7 @@ def _form(value: Any, is_argument: bool) -> Any:
         return ["map", *sorted((list(forms(pair)) for pair in value.items()), key=lambda pair: repr(pair[0]))]
     if isinstance(value, set | frozenset):
         return ["set", *sorted(forms(value), key=repr)]
-    if isinstance(value, SECRET_TYPES):
+    if is_secret(cls):
         return ["secret", *forms([value.get_secret_value()])]
     if dataclasses.is_dataclass(cls):
         fields = {field.name: getattr(value, field.name, None) for field in dataclasses.fields(cls)}
