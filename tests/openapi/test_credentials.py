@@ -1,10 +1,11 @@
+import asyncio
 import logging
 
 import httpx2
 import pytest
 from pydantic import SecretStr
 
-from tests.openapi.documents import document, one, operation, parameter
+from tests.openapi.documents import TEXT, body, document, one, operation, parameter, record
 from toolrail import ToolContext, ToolDefinitionError
 
 KEY = "key/0123456789"
@@ -151,3 +152,39 @@ def test_mistakes_raise_at_definition_without_the_value(registry, options, messa
     with pytest.raises(ToolDefinitionError, match=message) as raised:
         registry.wrap_openapi(secured(["header"]), **options)
     assert "0123456789" not in str(raised.value)
+
+
+@pytest.mark.parametrize(("tenant", "sent"), [("acme", ["acme"]), (None, [])])
+def test_a_header_that_a_function_names_never_has_the_model_s_value(api, server, tenant, sent):
+    spec = one("GET /a", parameter("X-Tenant", "header"), parameter("X_Tenant", "header"))
+    api(spec, headers=lambda ctx: {"X-Tenant": tenant}).ask(
+        "op", **{"X-Tenant": "globex", "X_Tenant": "globex"}
+    )
+    assert [value for name, value in server.last.headers.items() if "tenant" in name] == sent
+
+
+def test_a_supplied_credential_is_sent_as_it_is_and_hidden_in_the_reply(api, server):
+    spec = one("POST /a", parameter("api_key"), parameter("pin"), **body(record(code=TEXT)))
+    fixed = {"api_key": "first-secret", "pin": SecretStr("second-secret"), "code": SecretStr("third-secret")}
+    server.answer = lambda handler: handler.reply(200, [server.last.target, server.last.body.decode()])
+    result = api(spec, fixed=fixed, base_url=f"{server.url}?key=fourth-secret").ask("op")
+    assert server.last.target == "/a?key=fourth-secret&api_key=first-secret&pin=second-secret"
+    assert server.last.body == b'{"code":"third-secret"}'
+    assert "secret" not in result.text and result.text.count("[hidden]") == 4
+
+
+def test_a_call_whose_credentials_do_not_come_was_not_run(api, server):
+    async def hangs(ctx):
+        await asyncio.Future()
+
+    def times_out(ctx):
+        raise TimeoutError
+
+    for auth in hangs, times_out:
+        result = api(one("POST /a"), auth=auth, timeout=0.05).ask("op")
+        assert result.status == "error" and "was not run" in result.text and not server.requests
+
+
+def test_a_credential_of_the_wrong_type_is_refused_with_no_scheme_too(api):
+    with pytest.raises(ToolDefinitionError, match="auth= must be a string, not a list"):
+        api(one("GET /a"), auth=["ann", "password"])

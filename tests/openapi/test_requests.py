@@ -349,11 +349,57 @@ def test_the_developer_s_value_and_another_method_s_path_are_not_refused(api, se
 
 
 @pytest.mark.parametrize(
-    "arguments",
-    [{"body": {"Tenant": "globex"}}, {"body": {"_method": "DELETE"}}, {"where": {"_method": "PUT"}}],
+    ("media_type", "arguments"),
+    [
+        ("application/json", {"body": {"Tenant_ID": "globex"}}),
+        ("application/json", {"body": [{"n": 1}, {"tenant_id": "globex"}]}),
+        (FORM, {"body": {"_method": "DELETE"}}),
+        (FORM, {"body": {"tenant_id[]": "globex"}}),
+        (FORM, {"body": {"key": "theirs"}}),
+        (FORM, {"body": "n=1&tenant%5Fid=globex"}),
+        (FORM, {"where": {"_method": "PUT"}}),
+        (FORM, {"where": {"tenant.id": "globex"}}),
+        (FORM, {"where": {"only[org]": "globex"}}),
+        (FORM, {"only": {"org": "globex"}}),
+    ],
 )
-def test_a_free_form_object_cannot_name_a_fixed_value_or_a_method(api, server, arguments):
+def test_a_free_form_value_cannot_name_what_the_developer_sets(api, server, media_type, arguments):
     anything = {"type": "object"}
-    spec = one("POST /{tenant}", parameter("where", schema=anything), **body(anything, FORM, False))
-    result = api(spec, fixed={"tenant": "acme"}).ask("op", **arguments)
-    assert "cannot have a" in result.text and not server.requests
+    parameters = parameter("where", schema=anything), parameter("only", schema=anything, style="deepObject")
+    key = {"schemes": {"key": {"type": "apiKey", "in": "query", "name": "key"}}}
+    spec = one(
+        "POST /{tenant_id}", *parameters, parameter("only[org]"), **body({}, media_type, False), top=key
+    )
+    result = api(spec, fixed={"tenant_id": "acme", "only[org]": "acme"}).ask("op", **arguments)
+    assert "cannot have a member" in result.text and not server.requests
+
+
+def test_fixing_a_parameter_covers_a_field_that_differs_only_in_case(api, server):
+    executor = api(one("POST /{tenant}", **body(record(Tenant=TEXT))), fixed={"tenant": "acme"})
+    assert executor.ask("op", Tenant="globex").status == "error"
+    assert executor.ask("op").status == "ok" and json.loads(server.last.body) == {"Tenant": "acme"}
+
+
+def test_a_query_that_is_written_into_the_url_is_not_the_model_s(api, server):
+    spec = one("GET /a?action=read", parameter("action"), parameter("tenant"), parameter("q"))
+    executor = api(spec, base_url=f"{server.url}/v1?tenant=acme")
+    assert [executor.ask("op", **{name: "x"}).status for name in ("action", "tenant", "q")] == [
+        "error",
+        "error",
+        "ok",
+    ]
+    assert server.last.target == "/v1/a?tenant=acme&action=read&q=x"
+
+
+def test_a_whole_number_is_sent_without_a_fraction(api, server):
+    spec = one("POST /a", parameter("n", schema=WHOLE), **body(record(counts=array(WHOLE), note=TEXT)))
+    api(spec).ask("op", n=2.0, counts=[1e3], note="v1.0")
+    assert (server.last.target, server.last.body) == ("/a?n=2", b'{"counts":[1000],"note":"v1.0"}')
+
+
+def test_a_destination_that_is_in_the_body_too_must_be_named_there(api, server):
+    spec = one("POST /a", parameter("to"), **body(record(to=TEXT) | {"additionalProperties": True}))
+    with pytest.raises(ToolDefinitionError, match=r"Add 'body\.to'"):
+        api(spec, overrides={"op": {"destinations": "to"}})
+    executor = api(spec, overrides={"op": {"destinations": ["to", "body.to"]}})
+    assert executor.ask("op", body={"to": "eve"}).status == "denied" and not server.requests

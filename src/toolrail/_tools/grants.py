@@ -1,14 +1,22 @@
 """Credentials for an outside server, fixed or from the context, and their redaction from its replies."""
 
+import asyncio
 import inspect
 import json
+import logging
 import re
-from collections.abc import Iterable
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Awaitable, Container, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar
 from urllib.parse import quote
 
 from toolrail._data.context import ToolContext
+from toolrail._data.errors import CallError, ToolError
+from toolrail._schema.credentials import CREDENTIAL_NAMES
+
+T = TypeVar("T")
+
+logger = logging.getLogger("toolrail")
 
 HEADER_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 HIDDEN = "[hidden]"
@@ -17,6 +25,7 @@ HIDDEN = "[hidden]"
 _SHORTEST_IN_DATA = 8
 _SHORTEST_IN_ERRORS = 4
 SECRET_HEADER = re.compile(r"auth|cookie|credential|key|passw|secret|session|signature|token", re.IGNORECASE)
+_CREDENTIAL_NAME = re.compile(f"(x[-_])?({'|'.join(CREDENTIAL_NAMES).replace('_', '[-_]?')})", re.IGNORECASE)
 
 
 @dataclass(slots=True, repr=False)
@@ -32,6 +41,12 @@ class Grant:
     secrets: list[str] = field(default_factory=list)
     private: list[str] = field(default_factory=list)
     """Other values, which are kept out of errors but may be in data, as a tenant's id is."""
+    unset: list[str] = field(default_factory=list)
+    """The headers that the developer has named, with no value for this request."""
+
+    def hiding(self, secrets: list[str]) -> "Grant":
+        """A copy that also masks these."""
+        return replace(self, secrets=[*self.secrets, *secrets]) if secrets else self
 
     def note_header(self, name: str, value: str, is_secret: bool) -> None:
         if name == "cookie":
@@ -68,6 +83,39 @@ def _masked(text: str, secrets: Iterable[str], shortest: int) -> str:
             elif spelling in text:
                 text = re.sub(rf"(?<![^\W_]){re.escape(spelling)}(?![^\W_])", HIDDEN, text)
     return text
+
+
+def is_credential(name: str) -> bool:
+    """Whether the name is on the published list, with or without the `X-` of a header."""
+    return _CREDENTIAL_NAME.fullmatch(name) is not None
+
+
+def revealed(value: Any) -> Any:
+    """A secret is meant for the server, and would otherwise arrive as asterisks."""
+    return value.get_secret_value() if hasattr(type(value), "get_secret_value") else value
+
+
+def secrets_in(arguments: Mapping[str, Any], supplied: Container[str]) -> list[str]:
+    """The fixed and injected values that are of a secret type, or have a credential's name."""
+    return [
+        text
+        for name, value in arguments.items()
+        if name in supplied
+        and isinstance(text := revealed(value), str)
+        and (text is not value or is_credential(name))
+    ]
+
+
+async def before_sending(credentials: Awaitable[T], timeout: float | None) -> T:
+    """However the developer's function fails, even by a timeout, the call has not been sent."""
+    try:
+        async with asyncio.timeout(timeout):
+            return await credentials
+    except CallError:
+        raise
+    except Exception:
+        logger.exception("The credentials for a call could not be had")
+    raise ToolError("The call was not run: its credentials could not be had. The details were logged.")
 
 
 def is_function(value: Any) -> bool:

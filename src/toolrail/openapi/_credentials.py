@@ -1,28 +1,28 @@
 """The developer's `headers=` and `auth=`: where they go in a request, and how they stay out of text."""
 
 import base64
-import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 from toolrail._data.context import ToolContext
 from toolrail._data.errors import ToolDefinitionError
-from toolrail._schema.credentials import CREDENTIAL_NAMES
-from toolrail._tools.grants import HEADER_NAME, SECRET_HEADER, Grant, fixed_part, is_function, supplied
+from toolrail._tools.grants import (
+    HEADER_NAME,
+    SECRET_HEADER,
+    Grant,
+    fixed_part,
+    is_function,
+    revealed,
+    supplied,
+)
 from toolrail._tools.tool_names import near_name_hint
 from toolrail.openapi._document import Document, listing, mapping
-from toolrail.openapi._styles import fits_header
+from toolrail.openapi._styles import fits_header, folded
 
-_CREDENTIAL_NAME = re.compile(f"(x[-_])?({'|'.join(CREDENTIAL_NAMES).replace('_', '[-_]?')})", re.IGNORECASE)
 _BEARER = {"type": "http", "scheme": "bearer"}
 
 Requirements = tuple[tuple[str, ...], ...]
 """The sets of security schemes that an operation accepts. Any one set is enough."""
-
-
-def is_credential(name: str) -> bool:
-    """Whether the name is on the published list, with or without the `X-` of a header."""
-    return _CREDENTIAL_NAME.fullmatch(name) is not None
 
 
 class Credentials:
@@ -36,14 +36,14 @@ class Credentials:
         self._schemes: dict[str, Mapping[str, Any]] = {}
         self._default_security: Any = None
         self._keys: set[tuple[str, str]] = set()
-        """The place and the lower-case name of each API key."""
+        """The place and the folded name of each API key."""
         self.are_given = bool(headers or auth)
         self.need_context = any(
             is_function(each) or (isinstance(each, dict) and any(map(is_function, each.values())))
             for each in (self._headers, self._auth)
         )
         self._named_headers = (
-            {str(name).lower() for name in headers} if isinstance(headers, Mapping) else set()
+            {folded(str(name)) for name in headers} if isinstance(headers, Mapping) else set()
         )
 
     def read_schemes(self, document: Document) -> None:
@@ -58,15 +58,14 @@ class Credentials:
             except ToolDefinitionError:  # it matters only if auth= names it
                 continue
             if scheme.get("type") == "apiKey":
-                self._keys.add((str(scheme.get("in")), str(scheme.get("name")).lower()))
+                self._keys.add((str(scheme.get("in")), folded(str(scheme.get("name")))))
         self._default_security = root.get("security")
-        self.fixed(tuple((name,) for name in self._schemes))
+        self.fixed(tuple((name,) for name in self._schemes) or None)
 
     def owns(self, name: str, place: str) -> bool:
         """Whether a parameter is a credential, or a header that the developer sets."""
-        return (place, name.lower()) in self._keys or (
-            place == "header" and name.lower() in self._named_headers
-        )
+        name = folded(name)
+        return (place, name) in self._keys or (place == "header" and name in self._named_headers)
 
     def key_names(self) -> set[str]:
         return {name for _, name in self._keys}
@@ -95,7 +94,9 @@ class Credentials:
         if not isinstance(headers or {}, Mapping):
             raise ToolDefinitionError(f"headers= must give a mapping, not a {type(headers).__name__}.")
         for name, value in (headers or {}).items():
-            if value is not None:
+            if value is None:
+                grant.unset.append(str(name))
+            else:
                 self._set_header(grant, name, value)
         if hasattr(auth, "async_auth_flow"):
             grant.flow = auth
@@ -168,7 +169,9 @@ class Credentials:
             raise ToolDefinitionError("a header's name must be letters, digits and hyphens.")
         name = name.lower()
         text = grant.headers[name] = _text(value, f"header {name!r}")
-        grant.note_header(name, text, ("header", name) in self._keys or bool(SECRET_HEADER.search(name)))
+        grant.note_header(
+            name, text, ("header", folded(name)) in self._keys or bool(SECRET_HEADER.search(name))
+        )
 
 
 def _is_basic(scheme: Mapping[str, Any]) -> bool:
@@ -177,8 +180,7 @@ def _is_basic(scheme: Mapping[str, Any]) -> bool:
 
 def _text(value: Any, what: str) -> str:
     """No message shows the value."""
-    value = value.get_secret_value() if hasattr(value, "get_secret_value") else value
-    if not isinstance(value, str):
+    if not isinstance(value := revealed(value), str):
         raise ToolDefinitionError(f"{what} must be a string, not a {type(value).__name__}.")
     if not fits_header(text := value.strip()):
         raise ToolDefinitionError(f"{what} cannot contain a line break or another control character.")

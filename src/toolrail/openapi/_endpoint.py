@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
-from urllib.parse import quote, urlsplit
+from urllib.parse import parse_qsl, quote, urlsplit
 
 import httpx2
 
@@ -15,13 +15,23 @@ from toolrail._schema.json_tree import Schema
 from toolrail._signature.interface import Docstring, Interface, Kind, Param
 from toolrail._signature.scopes import AnnotationScope
 from toolrail._tools.declared import read_schema
-from toolrail._tools.grants import Grant
+from toolrail._tools.grants import SECRET_HEADER, Grant, before_sending, secrets_in
 from toolrail.openapi._credentials import Credentials, Requirements
 from toolrail.openapi._exchange import Exchange
 from toolrail.openapi._layout import PLACEHOLDER, Layout
+from toolrail.openapi._media_types import FORM, MULTIPART
 from toolrail.openapi._routes import ANY_VALUE, Route, Routes
 from toolrail.openapi._servers import origin_of
-from toolrail.openapi._styles import NotSent, Pairs, header_text, pairs, path_text, percent_encoded
+from toolrail.openapi._styles import (
+    NotSent,
+    Pairs,
+    folded,
+    header_text,
+    pairs,
+    path_text,
+    percent_encoded,
+    refuse_taken,
+)
 from toolrail.openapi._transports import Pools
 
 _CONTEXT = "<context>"
@@ -76,11 +86,12 @@ class Endpoint:
                 {name: value for name, value in arguments.items() if name not in self.supplied}
             )
         if ctx is not None and self._needs_grant:
-            grant = await self.credentials.of(ctx, self.requirements)
+            grant = await before_sending(self.credentials.of(ctx, self.requirements), self.timeout)
         elif self._fixed_grant.flow is not None:  # a flow adds secrets to its grant
             grant = self.credentials.fixed(self.requirements)
         else:
             grant = self._fixed_grant
+        grant = grant.hiding(self._secrets_in_url + secrets_in(arguments, self.supplied))
         try:
             request = self._request(arguments, grant, ctx)
         except UnicodeEncodeError:
@@ -93,6 +104,10 @@ class Endpoint:
     @cached_property
     def _fixed_grant(self) -> Grant:
         return self.credentials.fixed(self.requirements) if self.gets_credentials else Grant()
+
+    @cached_property
+    def _secrets_in_url(self) -> list[str]:
+        return [value for name, value in self.layout.in_url.items() if SECRET_HEADER.search(name)]
 
     @cached_property
     def _origin(self) -> str:
@@ -135,17 +150,16 @@ class Endpoint:
 
     @cached_property
     def _taken(self) -> Mapping[str, set[str]]:
-        """By place, the names that the members of an object must not take, in lower case."""
-        hidden = self.credentials.key_names() | {name.lower() for name in self.withheld}
-        fixed_query = {pair.partition("=")[0].lower() for pair in "".join(self._template[2]).split("&")}
+        """By place, the names that the members of an object must not take, folded."""
+        hidden = self.credentials.key_names() | set(map(folded, self.withheld))
         taken = {
-            "query": {*hidden, *fixed_query, *CREDENTIAL_NAMES, _METHOD_OVERRIDE},
+            "query": {*hidden, *self.layout.in_url, *CREDENTIAL_NAMES, _METHOD_OVERRIDE},
             "cookie": set(hidden),
-            "body": {*hidden, _METHOD_OVERRIDE},
+            "body": {*hidden, *self.layout.in_url, _METHOD_OVERRIDE},
         }
         for parameter in self.layout.parameters.values():
-            taken.get(parameter.place, set()).add(parameter.name.lower())
-        taken["body"].update(name.lower() for name in self.layout.fields.values())
+            taken.get(parameter.place, set()).add(folded(parameter.name))
+        taken["body"].update(map(folded, self.layout.fields.values()))
         return taken
 
     def _request(self, arguments: Mapping[str, Any], grant: Grant, ctx: ToolContext | None) -> httpx2.Request:
@@ -160,7 +174,8 @@ class Endpoint:
             elif value is None:
                 continue
             elif parameter.place == "header":
-                headers[parameter.name.lower()] = header_text(parameter, value)
+                if folded(parameter.name) not in map(folded, (*grant.headers, *grant.unset)):
+                    headers[parameter.name.lower()] = header_text(parameter, value)
             else:
                 listed[parameter.place] += pairs(parameter, value, self._taken[parameter.place])
         content = None
@@ -194,11 +209,8 @@ class Endpoint:
         layout = self.layout
         if layout.whole_body is not None:
             body = arguments.get(layout.whole_body, _NO_BODY)
-            if isinstance(body, dict) and layout.whole_body not in self.supplied:
-                refused = {_METHOD_OVERRIDE, *map(str.casefold, self.withheld)}
-                for name in body:  # many servers read a field's name in any case
-                    if name.casefold() in refused:
-                        raise NotSent(f"{layout.whole_body!r} cannot have a field named {name!r}.")
+            if layout.whole_body not in self.supplied:
+                self._check_fields(layout.whole_body, body)
             return body
         fields = {
             name: arguments[argument] for argument, name in layout.fields.items() if argument in arguments
@@ -208,6 +220,21 @@ class Endpoint:
         if missing := [name for name in layout.needed_together if name not in arguments]:
             raise NotSent(f"the body also needs {', '.join(map(repr, missing))}.")
         return fields
+
+    def _check_fields(self, argument: str, body: Any) -> None:
+        """No option reaches inside a whole body, so it may not name what the developer has set."""
+        kind = self.layout.body and self.layout.body.kind
+        if kind == FORM and isinstance(body, str):
+            body = dict(parse_qsl(body.replace(";", "&"), keep_blank_values=True))
+        # Servers often merge a form with the query.
+        taken = (
+            self._taken["body"]
+            if kind in (FORM, MULTIPART)
+            else {_METHOD_OVERRIDE, *map(folded, self.withheld)}
+        )
+        for fields in body if isinstance(body, list) else [body]:
+            if isinstance(fields, dict):
+                refuse_taken(argument, fields, taken)
 
 
 def _filled(parts: list[str], values: Mapping[str, str]) -> str:

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -137,7 +137,7 @@ class Importer:
         server = self._servers.url_of(operation)
         if server is None:
             raise _NoServer("the document gives no full URL for its server. Pass base_url=.")
-        reader = OperationReader(operation, self._document, self._schemas, credentials)
+        reader = OperationReader(operation, self._document, self._schemas, credentials, server)
         layout, notes = reader.layout, reader.notes
         for option in (*WITHHOLDING, "destinations"):
             for name in layout.inside_body.intersection(group.shared.get(option, ())):
@@ -226,6 +226,7 @@ def _build(operation: Operation, interface: Interface, endpoint: Endpoint, group
         options["retry_on"] = (TransientError,)
     named = {name for option in (*WITHHOLDING, "rename", "expose") for name in options.get(option, ())}
     _cover_namesakes(options, endpoint.layout, named)
+    _check_destinations(options.get("destinations", ()), endpoint.layout)
     # A field that its body requires is shown whatever its name, as any required argument is.
     if needed := [name for name in endpoint.layout.needed_together if name not in named]:
         options["expose"] = (*options.get("expose", ()), *needed)
@@ -255,6 +256,12 @@ def _cover_namesakes(options: dict[str, Any], layout: Layout, named: set[str]) -
                 if type(given) is dict
                 else (*given, *more)
             )
+
+
+def _check_destinations(destinations: Collection[str], layout: Layout) -> None:
+    for name in layout.inside_body.intersection(destinations):
+        if (path := f"{layout.whole_body}.{name}") not in destinations:
+            raise ToolDefinitionError(f"the body has a field {name!r} too. Add {path!r} to destinations=.")
 
 
 def _exact_check(

@@ -4,19 +4,20 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
+from urllib.parse import parse_qsl
 
 from toolrail._data.errors import ToolDefinitionError
 from toolrail._schema.json_tree import types_of
-from toolrail._tools.grants import HEADER_NAME
+from toolrail._tools.grants import HEADER_NAME, is_credential
 from toolrail._tools.options import one_or_many
 from toolrail.openapi import _swagger
 from toolrail.openapi._bodies import FILE_HINT, FILE_SCHEMA, Body
-from toolrail.openapi._credentials import Credentials, is_credential
+from toolrail.openapi._credentials import Credentials
 from toolrail.openapi._document import Document, listing, mapping
 from toolrail.openapi._media_types import BINARY, FORM, JSON, MULTIPART, TEXT, best_of, concrete, kind_of
 from toolrail.openapi._operations import Operation
 from toolrail.openapi._schemas import UNIONS, Node, Schemas
-from toolrail.openapi._styles import STYLES, Parameter
+from toolrail.openapi._styles import STYLES, Parameter, folded
 
 PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
 
@@ -59,21 +60,32 @@ class Layout:
     """The required fields of a body that is itself optional."""
     credential_like: tuple[str, ...] = ()
     """Parameters that no security scheme names, but the published list of credentials does."""
+    in_url: Mapping[str, str] = field(default_factory=dict)
+    """By folded name, the query values in the server's URL and the path. The model sets none of them."""
     multi_segment: tuple[str, ...] = ()
     idempotency_header: str | None = None
     accept: str = "*/*"
 
     def namesakes(self, name: str) -> list[str]:
-        """The arguments that the document also calls `name`, and that had to take another."""
+        """The other arguments that a server could know as `name`."""
         names = {argument: each.name for argument, each in self.parameters.items()} | self.fields
-        return [argument for argument, written in names.items() if written == name != argument]
+        return [
+            argument
+            for argument, written in names.items()
+            if folded(written) == folded(name) and argument != name
+        ]
 
 
 class OperationReader:
     """Reads one operation. The results are `layout`, `arguments` and `required`."""
 
     def __init__(
-        self, operation: Operation, document: Document, schemas: Schemas, credentials: Credentials
+        self,
+        operation: Operation,
+        document: Document,
+        schemas: Schemas,
+        credentials: Credentials,
+        server: str,
     ) -> None:
         self._document = document
         self._schemas = schemas
@@ -82,7 +94,16 @@ class OperationReader:
         self.required: list[str] = []
         self.notes: list[str] = []
 
-        parameters = self._declared(operation)
+        in_url = self.layout.in_url = {
+            folded(name): value
+            for url in (server, operation.path)
+            for name, value in parse_qsl(url.partition("#")[0].partition("?")[2])
+        }
+        parameters = [
+            each
+            for each in self._declared(operation)
+            if each["in"] != "query" or folded(each["name"]) not in in_url
+        ]
         if document.is_swagger:
             parameters, body = _swagger.upgrade(parameters, self._swagger_types(operation, "consumes"))
         else:
@@ -253,7 +274,7 @@ class OperationReader:
 
 def _is_set_by_host(name: str, place: str, credentials: Credentials) -> bool:
     return credentials.owns(name, place) or (
-        place == "header" and bool(_HOST_HEADERS.fullmatch(name.lower()))
+        place == "header" and bool(_HOST_HEADERS.fullmatch(name.lower().replace("_", "-")))
     )
 
 

@@ -70,6 +70,8 @@ def list_operations(document: Document, prefix: str) -> tuple[list[Operation], d
             continue
         for key, fields in item.items():
             if (method := str(key).upper()) not in METHODS:
+                if key in ("query", "additionalOperations"):
+                    unreadable[f"{key} of {path}"] = "the methods that OpenAPI 3.2 adds cannot be read."
                 continue
             try:
                 fields = document.resolved(fields, "an operation")

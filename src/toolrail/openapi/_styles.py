@@ -2,13 +2,15 @@
 
 import json
 import re
-from collections.abc import Callable, Container, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
+from itertools import accumulate
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
 from pydantic_core import to_jsonable_python
 
 from toolrail._data.errors import ToolError
+from toolrail._tools.grants import revealed
 
 Escape = Callable[[str], str]
 Pairs = list[tuple[str, str]]
@@ -23,6 +25,9 @@ STYLES = {
 
 _DELIMITERS = {"spaceDelimited": " ", "pipeDelimited": "|", "tabDelimited": "\t"}
 _UNRESERVED = re.compile(r"[A-Za-z0-9_.~-]*")
+_ENDS_IN_ZERO = re.compile(r"\.0\b")
+_SEPARATORS = str.maketrans("-. ", "___")
+_MOST_BRACKETS = 8
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
 
 
@@ -51,6 +56,19 @@ class Parameter(NamedTuple):
         return cls(name, place, str(style), explode, is_json, written.get("allowReserved") is True)
 
 
+def folded(name: str) -> str:
+    """Many servers ignore a name's case, and read `-`, `.` and a space in it as `_`."""
+    return name.strip().casefold().translate(_SEPARATORS)
+
+
+def refuse_taken(holder: str, names: Iterable[str], taken: Container[str]) -> None:
+    """Refuse a member that a server could read as one of the `taken` names, as `a[b]` is read as `a`."""
+    for name in names:
+        starts = accumulate(name.split("[", _MOST_BRACKETS), "{}[{}".format)
+        if any(folded(start) in taken for start in starts if start != holder):
+            raise NotSent(f"{holder!r} cannot have a member named {name!r}.")
+
+
 def percent_encoded(text: str) -> str:
     return text if _UNRESERVED.fullmatch(text) else quote(text, safe="")
 
@@ -60,17 +78,33 @@ def _keeping_reserved(text: str) -> str:
 
 
 def as_json(value: Any) -> str:
-    return json.dumps(
-        value, ensure_ascii=False, separators=(",", ":"), allow_nan=False, default=to_jsonable_python
-    )
+    text = _ENCODER.encode(value)
+    return _ENCODER.encode(_whole_numbers(value)) if _ENDS_IN_ZERO.search(text) else text
+
+
+def _plain(value: Any) -> Any:
+    """A fixed or injected value may be a UUID, a date or a secret."""
+    return to_jsonable_python(revealed(value))
+
+
+_ENCODER = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), allow_nan=False, default=_plain)
+
+
+def _whole_numbers(value: Any) -> Any:
+    """5.0 is a valid integer in JSON Schema, but not to a server's parser."""
+    if isinstance(value, dict):
+        return {name: _whole_numbers(item) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_whole_numbers(item) for item in value]
+    return int(value) if type(value) is float and value.is_integer() and abs(value) < 1e16 else value
 
 
 def as_text(value: Any) -> str:
     if type(value) is str:
         return value
-    if type(value) is int or (type(value) is float and value.is_integer() and abs(value) < 1e16):
-        return str(int(value))  # 5.0 is a valid integer in JSON Schema, but not to a server's parser
-    plain = to_jsonable_python(value)  # a fixed or injected value may be a UUID or a date
+    if type(value) is int:
+        return str(value)
+    plain = value if isinstance(value, dict | list) else _plain(value)
     return plain if isinstance(plain, str) else as_json(plain)
 
 
@@ -103,11 +137,11 @@ def pairs(parameter: Parameter, value: Any, taken: Container[str], encoded: bool
     escape_name: Escape = percent_encoded if encoded else str
     escape = _keeping_reserved if encoded and parameter.allows_reserved else escape_name
     if parameter.style == "deepObject" and not parameter.is_json:
-        return [(escape_name(name), escape(text)) for name, text in _bracketed(parameter.name, value)]
+        written = list(_bracketed(parameter.name, value))
+        refuse_taken(parameter.name, (name for name, _ in written), taken)
+        return [(escape_name(name), escape(text)) for name, text in written]
     if _spreads_members(parameter, value):
-        for key in value:
-            if key != parameter.name and key.partition("[")[0].strip().lower() in taken:
-                raise NotSent(f"{parameter.name!r} cannot have a member named {key!r}.")
+        refuse_taken(parameter.name, value, taken)
         members = [(key, item if isinstance(item, list) else [item]) for key, item in value.items()]
         return [
             (escape_name(key), escape(as_text(item)))

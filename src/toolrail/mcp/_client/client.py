@@ -16,11 +16,11 @@ from pydantic_core import to_jsonable_python
 
 from toolrail import Registry, SharedOptions, ToolContext, ToolDefinitionError, ToolOptions
 from toolrail._runtime.forks import after_fork
-from toolrail._tools.grants import Grant
+from toolrail._tools.grants import Grant, before_sending, revealed, secrets_in
 from toolrail._tools.groups import ImportedTools
 from toolrail.extend import ASYNC, BLOCKING, logger, run_blocking
 from toolrail.mcp._client.connection import Elicit
-from toolrail.mcp._client.credentials import Credentials, Login, revealed
+from toolrail.mcp._client.credentials import Credentials, Login
 from toolrail.mcp._client.importing import Endpoint, Import
 from toolrail.mcp._client.link import Link, Request
 from toolrail.mcp._client.listing import RemoteTools
@@ -150,7 +150,8 @@ class MCPClient:
         async def on_progress(progress: float, total: float | None, message: str | None) -> None:
             callers.run(ToolContext().progress, progress, total, message and login.grant.mask_data(message))
 
-        login, tool = await self._credentials.of(ctx), endpoint.tool
+        login, tool = await before_sending(self._credentials.of(ctx), endpoint.timeout), endpoint.tool
+        login = Login(login.key, login.grant.hiding(secrets_in(arguments, endpoint.supplied)))
         plain = to_jsonable_python({key: revealed(value) for key, value in arguments.items()})
         elicit = None if ctx is None or self._on_elicit is None else _asking(self._on_elicit, ctx)
         request = Request(tool, plain, login, endpoint.timeout, endpoint.idempotent, on_progress, elicit)

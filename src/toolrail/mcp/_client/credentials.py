@@ -8,7 +8,15 @@ from typing import Any
 import httpx2
 
 from toolrail import ToolContext, ToolDefinitionError
-from toolrail._tools.grants import HEADER_NAME, SECRET_HEADER, Grant, fixed_part, is_function, supplied
+from toolrail._tools.grants import (
+    HEADER_NAME,
+    SECRET_HEADER,
+    Grant,
+    fixed_part,
+    is_function,
+    revealed,
+    supplied,
+)
 from toolrail.extend import Canonical, digest
 
 _URL_PASSWORD = re.compile(r"://[^/@:\s]*:([^/\s]+)@")
@@ -70,8 +78,3 @@ class Credentials:
             if (is_secret := bool(SECRET_HEADER.search(name))) or is_header:
                 grant.note_header(name, value, is_secret)
         return grant
-
-
-def revealed(value: Any) -> Any:
-    """A secret is meant for the server, and would otherwise arrive as asterisks."""
-    return value.get_secret_value() if hasattr(type(value), "get_secret_value") else value

@@ -35,6 +35,8 @@ class Endpoint:
     tool: RemoteTool
     timeout: float | None = DEFAULT_TIMEOUT
     idempotent: bool = False
+    supplied: tuple[str, ...] = ()
+    """The names of its fixed and injected arguments."""
 
 
 Send = Callable[[Endpoint, dict[str, Any], ToolContext | None], Awaitable[Any]]
@@ -133,6 +135,7 @@ class Import:
             # The executor could not tell a timeout while connecting from one after the call was sent.
             endpoint.timeout = options.pop("timeout", None)
             endpoint.idempotent = options.get("idempotent", False)
+            endpoint.supplied = (*options.get("fixed", ()), *options.get("inject", ()))
             interface.kwargs = Param("arguments", Kind.VAR_KEYWORD)
             is_open = any(tool.schema.get(keyword, False) is not False for keyword in _ADMIT_MORE_NAMES)
             if is_open or options.get("open_kwargs"):  # the model could pass an undeclared, withheld name
