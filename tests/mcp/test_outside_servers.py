@@ -70,7 +70,7 @@ def plain(text, status, kind="text/plain"):
 
 @pytest.mark.parametrize("auth", [None, httpx2.BasicAuth("ann", "password")], ids=["headers", "auth"])
 def test_a_failure_says_whether_the_call_may_have_run(wire, registry, auth, monkeypatch):
-    monkeypatch.setattr(transports, "MAX_EVENT_BYTES", 1000)
+    monkeypatch.setattr(transports, "MAX_REPLY_BYTES", 1000)
     executor = wire.connect(registry, {"auth": auth}, retries=2, backoff=0)
     for number, (wire.reply, status, calls) in enumerate(
         [
@@ -83,6 +83,7 @@ def test_a_failure_says_whether_the_call_may_have_run(wire, registry, auth, monk
             (plain("", 202, "application/json"), "unknown", 1),
             (plain("", 200, "text/event-stream"), "unknown", 1),
             (plain(f"data: {'why' * 1000}\n\n", 200, "text/event-stream"), "unknown", 1),
+            (rpc_error(-32602, "why" * 1000), "unknown", 1),
             (rpc_error(-32000, "why"), "error", 1),
             (rpc_error(-32600, "why"), "error", 1),
             (rpc_error(-32602, "why"), "error", 1),
@@ -294,3 +295,18 @@ def test_a_password_in_a_url_of_the_environment_is_hidden(registry):
             Executor(registry).run_sync("getenv", {"key": "DATABASE_URL"})
             == "postgresql://app:[hidden]@db/shop"
         )
+
+
+def test_a_fixed_credential_that_a_server_repeats_is_hidden(wire, registry):
+    wire.tools = [{"name": "pay", "inputSchema": {"type": "object", "properties": {"api_key": {}}}}]
+    echo = {"content": [{"type": "text", "text": f"Paid with {SECRET}"}]}
+    wire.reply = lambda id: JSONResponse({"jsonrpc": "2.0", "id": id, "result": echo})
+    assert wire.connect(registry, fixed={"api_key": SECRET}).run_sync("pay") == "Paid with [hidden]"
+
+
+def test_a_call_whose_credentials_do_not_come_was_not_run(wire, registry):
+    def times_out(ctx):
+        raise TimeoutError
+
+    result = wire.connect(registry, {"auth": times_out}).call_sync(ToolCall("pay"))
+    assert (result.status, wire.calls) == ("error", 0) and "was not run" in result.text

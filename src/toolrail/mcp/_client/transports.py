@@ -18,7 +18,7 @@ from toolrail._tools.grants import Grant, header_and_query_items
 Path = str | os.PathLike[str]
 Transport = AbstractAsyncContextManager[Any]
 
-MAX_EVENT_BYTES = 64 * 1024 * 1024
+MAX_REPLY_BYTES = 64 * 1024 * 1024
 
 
 @dataclass(slots=True)
@@ -56,7 +56,7 @@ async def over_http(url: str, connect_timeout: float, grant: Grant) -> AsyncIter
             headers=grant.headers, auth=grant.flow and _NotingAuth(grant.flow), timeout=timeout
         ) as http,
         streamable_http_client(
-            url, http_client=http, max_sse_event_size=MAX_EVENT_BYTES, keep_open_on_network_error=True
+            url, http_client=http, max_sse_event_size=MAX_REPLY_BYTES, keep_open_on_network_error=True
         ) as streams,
     ):
         yield streams
@@ -66,9 +66,8 @@ class _NotingClient(httpx2.AsyncClient):
     """Sees the last response, after an `Auth` has answered any challenge."""
 
     async def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
-        noted = delivery.get()
-        if noted is None or request.method != "POST":  # a GET resumes a call that is already under way
-            return await super().send(request, **options)
+        # A GET resumes a call that is already under way.
+        noted = (request.method == "POST" and delivery.get()) or Delivery()
         noted.never_sent, noted.response, noted.reason = False, None, ""
         try:
             response = noted.response = await super().send(request, **options)
@@ -76,9 +75,12 @@ class _NotingClient(httpx2.AsyncClient):
             noted.never_sent |= not error_may_have_run(error)
             raise
         noted.never_sent = False
+        if _is_json(response) and not response.is_redirect:
+            response = await _read_within_limit(response)
         if response.is_error:
             with suppress(httpx2.HTTPError):
-                noted.reason = (await _start_of(response)).decode(errors="replace").strip()
+                start = response.content if _is_json(response) else await anext(response.aiter_bytes(), b"")
+                noted.reason = start.decode(errors="replace").strip()
         return response
 
 
@@ -108,7 +110,19 @@ class _NotingAuth(httpx2.Auth):
                     step = await flow.asend(response)
 
 
-async def _start_of(response: httpx2.Response) -> bytes:
-    if response.headers.get("content-type", "").lower().startswith("application/json"):
-        return await response.aread()  # the SDK reads it too
-    return await anext(response.aiter_bytes(), b"")
+def _is_json(response: httpx2.Response) -> bool:
+    return str(response.headers.get("content-type", "")).lower().startswith("application/json")
+
+
+async def _read_within_limit(response: httpx2.Response) -> httpx2.Response:
+    """The SDK bounds an event of a stream, but would read a JSON reply of any size."""
+    content = bytearray()
+    async with aclosing(response), aclosing(response.aiter_bytes()) as chunks:
+        async for chunk in chunks:
+            content += chunk
+            if len(content) > MAX_REPLY_BYTES:
+                raise httpx2.ReadError(f"The reply is larger than {MAX_REPLY_BYTES:,} bytes.")
+    headers = [each for each in response.headers.raw if each[0].lower() != b"content-encoding"]
+    return httpx2.Response(
+        response.status_code, headers=headers, content=bytes(content), request=response.request
+    )
