@@ -80,3 +80,16 @@ def test_the_demo_runs_a_refund_once_it_is_approved(tmp_path):
         while (status := client.get(f"/api/calls/{large['id']}").json()["status"]) in ("pending", "running"):
             time.sleep(0.1)
         assert status == "ok"
+
+
+def test_a_gateway_is_loaded_once_and_a_bare_registry_gets_its_tenant(folder):
+    (folder / "desk.py").write_text("from pathlib import Path\nnotes = Path('notes')")
+    (folder / "counted.py").write_text("open('starts', 'a').write('x')\ndef look(): ...")
+    server = [sys.executable, "-m", "toolrail", "serve", "counted:look"]
+    top = "store = 'sqlite:///calls.db'\ntenant = 'acme'\n"
+    (folder / "toolrail.toml").write_text(f"{top}[[sources]]\nmcp = {server}")
+    methods = ["desk:notes", "-i", "touch", "--store", "sqlite:///calls.db", "--tenant", "acme"]
+    for target in ["toolrail.toml"], methods:
+        with signed_in("-m", "toolrail", "console", *target, "--port", "0", folder=folder) as client:
+            assert client.get("/api/me").json()["tenant"] == "acme"
+    assert (folder / "starts").read_text() == "x"

@@ -46,6 +46,7 @@ def approvals() -> None:
     """List and decide the approvals that wait in a store.
 
     Deciding runs nothing: the application runs an approved call when it resumes it.
+    A TARGET, which is an executor or a gateway's file, names the store and the tenant.
     """
 
 
