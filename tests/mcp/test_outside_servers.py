@@ -310,3 +310,11 @@ def test_a_call_whose_credentials_do_not_come_was_not_run(wire, registry):
 
     result = wire.connect(registry, {"auth": times_out}).call_sync(ToolCall("pay"))
     assert (result.status, wire.calls) == ("error", 0) and "was not run" in result.text
+
+
+def test_an_open_schema_takes_no_fixed_name_in_another_case(wire, registry):
+    schema = {"type": "object", "properties": {"org": {}}, "additionalProperties": True}
+    wire.tools = [{"name": "pay", "inputSchema": schema}]
+    executor = wire.connect(registry, fixed={"org": "acme"})
+    assert (executor.call_sync(ToolCall("pay", {"Org": "globex"})).status, wire.calls) == ("error", 0)
+    assert executor.run_sync("pay", {"note": "hi"}) == "fine"

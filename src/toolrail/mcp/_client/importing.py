@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from toolrail import Registry, ToolContext, ToolDefinitionError, ToolSpec
+from toolrail import Registry, ToolContext, ToolDefinitionError, ToolError, ToolSpec
 from toolrail._data.http_outcomes import TransientError
 from toolrail._schema.json_tree import resolve_pointer
 from toolrail._signature.interface import Docstring, Interface, Kind, Param
@@ -37,6 +37,14 @@ class Endpoint:
     idempotent: bool = False
     supplied: tuple[str, ...] = ()
     """The names of its fixed and injected arguments."""
+    withheld: frozenset[str] = frozenset()
+    """Those and the hidden ones, casefolded."""
+
+    def refuse_lookalikes(self, undeclared: Iterable[str]) -> None:
+        """An open schema takes any name, and a server may read names in any case, as Go's JSON does."""
+        for name in undeclared:
+            if name not in self.supplied and name.casefold() in self.withheld:
+                raise ToolError(f"The call was not run: it cannot have an argument named {name!r}.")
 
 
 Send = Callable[[Endpoint, dict[str, Any], ToolContext | None], Awaitable[Any]]
@@ -113,10 +121,13 @@ class Import:
         endpoint, send = Endpoint(tool), self._send
 
         async def call_on_server(**arguments: Any) -> Any:
-            return await send(endpoint, arguments, arguments.pop(_CONTEXT, None))
+            ctx = arguments.pop(_CONTEXT, None)
+            endpoint.refuse_lookalikes(arguments.keys() - declared)
+            return await send(endpoint, arguments, ctx)
 
         interface = Interface(call_on_server, call_on_server, None, AnnotationScope(), Docstring())
         read_schema(interface, tool.schema)
+        declared = {parameter.name for parameter in interface.parameters}
         interface.undeclared |= {name: Param(name, Kind.KEYWORD_ONLY) for name in _names_in_parts(interface)}
         if self._takes_context:  # only if it must, since that narrows who may share a cached result
             interface.parameters.append(Param(_CONTEXT, Kind.KEYWORD_ONLY, is_context=True))
@@ -141,6 +152,7 @@ class Import:
             if is_open or options.get("open_kwargs"):  # the model could pass an undeclared, withheld name
                 unclaimed = _named_in(group.shared, WITHHOLDING) - _named_in(options, BY_PARAMETER)
                 options = overlay(options, {"hide": tuple(unclaimed)})
+            endpoint.withheld = frozenset(map(str.casefold, _named_in(options, WITHHOLDING)))
             self._names.add(name)
             return spec_from(interface, options)
 
