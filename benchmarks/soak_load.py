@@ -29,6 +29,7 @@ WORKERS = 3
 SYNC_CALLERS = 24
 REDELIVERY_SECONDS = 12
 MOST_DELIVERIES = 100
+HANG_SECONDS = 90
 TRIES = 6
 REPEATABLE = ("keyed", "cancelled", "once", "once_in_run", "approval", "turn", "program", "budget", "cap")
 KINDS = (*REPEATABLE, "plain", "plain_approval", "timeout", "reads")
@@ -258,9 +259,24 @@ async def work(service: Service, number: int) -> None:
         # Two readings are taken at rest, so that no backlog counts as a leak.
         rests = n == ticks - 1 or (number == 0 and n == ticks // 3)
         if rests:
-            await asyncio.gather(*running)
+            await finish(service, running)
         if number == 0 and (rests or n % max(1, ticks // 60) == 0):
             service.journal.add("usage", **usage())
+
+
+async def finish(service: Service, running: set[asyncio.Task]) -> None:
+    """A delivery that hangs is a fault. Say where it waits, and end the worker."""
+    if running and (stuck := (await asyncio.wait(running, timeout=HANG_SECONDS))[1]):
+        lines = [f"{len(stuck)} deliveries hang"]
+        for task in stuck:
+            step = task.get_coro()
+            while frame := getattr(step, "cr_frame", None):
+                lines += traceback.format_stack(frame, limit=1)
+                step = step.cr_await
+        for frame in sys._current_frames().values():
+            lines += ["A thread:", *traceback.format_stack(frame)]
+        service.fault("\n".join(lines))
+        os._exit(0)  # a normal exit would wait for the stuck threads
 
 
 def usage() -> dict[str, float]:
