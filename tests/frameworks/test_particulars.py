@@ -682,3 +682,25 @@ async def test_openai_keeps_what_is_trusted_through_a_saved_state(registry):
     state.approve(state.get_interruptions()[0])
     await agents.Runner.run(agent, state)
     assert seen == ["typed"]
+
+
+def test_an_old_answer_approves_no_later_call_of_a_subgraph(registry):
+    ran = []
+    registry.wrap(lambda n=0: ran.append(n), name="pay", require_approval=True)
+    tools = langchain.as_tools(Executor(registry))
+
+    def asking(n):
+        return lambda _: {
+            "messages": [AIMessage("", tool_calls=[{"id": f"c{n}", "name": "pay", "args": {"n": n}}])]
+        }
+
+    nodes = [("a", asking(1)), ("pay_a", ToolNode(tools)), ("b", asking(2)), ("pay_b", ToolNode(tools))]
+    inner = StateGraph(MessagesState).add_sequence(nodes).add_edge(START, "a").compile()
+    outer = StateGraph(MessagesState).add_node("inner", inner).add_edge(START, "inner")
+    graph, thread = outer.compile(checkpointer=InMemorySaver()), {"configurable": {"thread_id": "t"}}
+    graph.invoke({"messages": []}, thread)
+    graph.invoke(Command(resume=True), thread)
+    [question] = graph.invoke(None, thread)["__interrupt__"]
+    assert ran == [1]
+    graph.invoke(Command(resume={question.id: True}), thread)
+    assert ran == [1, 2]

@@ -180,3 +180,21 @@ class TestOffSwitch:
         for invoice in range(50):
             executor.run_sync("pay", {"invoice": invoice})
         assert len(reads) == 1
+
+
+def test_a_json_schemas_password_is_masked(replica, registry, ann):
+    login = {
+        "type": "object",
+        "properties": {"host": {"type": "string"}, "pin": {"type": "string", "format": "password"}},
+    }
+    registry.wrap_schema(
+        "connect",
+        "Connect.",
+        {"properties": {"login": login}},
+        lambda login: login["pin"],
+        require_approval=True,
+    )
+    id = replica().ask("connect", ann, login={"host": "db", "pin": "hunter2"}).approval_id
+    assert replica().approve(id).arguments == {"login": {"host": "db", "pin": "**********"}}
+    assert replica().resume(id, ann).output == "hunter2"
+    assert "hunter2" not in repr(replica().history())

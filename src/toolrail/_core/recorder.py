@@ -1,5 +1,6 @@
 """Turns a running call into its record, and its ending into the record's last move."""
 
+from collections.abc import Set
 from contextlib import suppress
 from typing import Any
 
@@ -9,7 +10,7 @@ from toolrail._core.identity import binding_of, identity_of, match_of, sent_dige
 from toolrail._core.ledger.claim import Claim
 from toolrail._core.ledger.ledger import NEW_EPOCH, Change, Ledger
 from toolrail._core.ledger.outcomes import pack_error, pack_result
-from toolrail._core.ledger.record import CLOSED, MOVES, WAITING, Record
+from toolrail._core.ledger.record import CLOSED, MASK, MOVES, WAITING, Record
 from toolrail._core.settings import Settings
 from toolrail._core.state import CallState, new_id
 from toolrail._core.steps.attempt import late_result
@@ -236,7 +237,16 @@ def shown_arguments(call: CallState) -> dict[str, Any]:
                 copy = spare.get(name, value)
                 values[name] = f"<{type(value).__name__}>" if copy is value else copy
     shown: dict[str, Any] = to_plain(values, is_result=False)
-    return shown
+    return _masked(shown, names) if (names := call.spec.password_names) else shown
+
+
+def _masked(value: Any, names: Set[str], is_secret: bool = False) -> Any:
+    """A JSON Schema's passwords are plain strings, which do not mask themselves."""
+    if isinstance(value, dict):
+        return {key: _masked(item, names, key in names) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_masked(item, names, is_secret) for item in value]
+    return MASK if is_secret and isinstance(value, str) and value else value
 
 
 def stored_request(call: CallState) -> dict[str, Any] | None:

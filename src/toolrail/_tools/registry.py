@@ -118,10 +118,10 @@ class Registry:
         `wrap_object`. An operation that cannot be read is listed in the result's `skipped`.
         """
         from toolrail._tools.groups import GroupOptions
-        from toolrail.openapi._importing import Importer, Settings
+        from toolrail.openapi._importing import ApiSettings, Importer
 
         group = GroupOptions("operation", prefix, overrides or {}, options)
-        settings = Settings(
+        settings = ApiSettings(
             base_url=base_url,
             headers=headers,
             auth=auth,

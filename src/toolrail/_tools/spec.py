@@ -11,7 +11,7 @@ from weakref import WeakKeyDictionary, WeakSet
 
 from toolrail._data.context import ToolContext, for_call
 from toolrail._data.errors import ToolDefinitionError
-from toolrail._schema.json_tree import copy_json
+from toolrail._schema.json_tree import copy_json, subschemas
 from toolrail._signature.interface import Interface
 from toolrail._signature.prose import MAX_DESCRIPTION, shorten
 from toolrail._signature.signatures import resolve_annotation
@@ -83,6 +83,12 @@ class ToolSpec:
     def takes_context(self) -> bool:
         self._resolve_late_names()
         return bool(self._shape.binding.context_names)
+
+    @cached_property
+    def password_names(self) -> frozenset[str]:
+        """The parameters and fields, at any depth, that have `format: password`."""
+        nodes = subschemas(self.json_schema())
+        return frozenset(name for name, node in nodes if node.get("format") == "password")
 
     @cached_property
     def binds_directly(self) -> bool:

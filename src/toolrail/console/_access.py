@@ -37,7 +37,7 @@ class Refusal(HTTPException):
 
 
 @dataclass(frozen=True)
-class Options:
+class ConsoleOptions:
     executor: Executor
     title: str
     login_url: str | None
@@ -51,8 +51,8 @@ class Options:
         return lru_cache(256)(lambda tenant: self.executor.replace(tenant=tenant))
 
 
-class Access:
-    def __init__(self, options: Options, person: Person) -> None:
+class PersonsAccess:
+    def __init__(self, options: ConsoleOptions, person: Person) -> None:
         self._options = options
         self.person = person
         self.executor = options.executor if person.tenant is ALL_TENANTS else self._scoped(person.tenant)

@@ -17,7 +17,7 @@ from starlette.types import ASGIApp
 
 from toolrail import ApprovalError, Executor, StoreError, ToolContext, ToolDefinitionError
 from toolrail.console import _api, _pages
-from toolrail.console._access import Access, Options, Refusal
+from toolrail.console._access import ConsoleOptions, PersonsAccess, Refusal
 from toolrail.console._auth import Auth, Person, TokenAuth
 from toolrail.console._protection import LOOPBACK, Protection
 from toolrail.console._rendering import compile_templates, render, url_for
@@ -61,7 +61,7 @@ def console_app(
             "The executor reads the tenant from a context, so console_app(try_role=...) needs context=."
         )
     compile_templates()
-    options = Options(executor, title, login_url, switch_role, try_role, context)
+    options = ConsoleOptions(executor, title, login_url, switch_role, try_role, context)
     routes: list[BaseRoute] = [Mount("/static", StaticFiles(packages=[("toolrail.console", "static")]))]
     for route, handler in (_pages.ROUTES | _api.ROUTES).items():
         method, path = route.split()
@@ -75,7 +75,7 @@ def console_app(
     return Protection(app, allowed_hosts)
 
 
-async def _handle(options: Options, auth: Auth, handler: Handler, request: Request) -> Response:
+async def _handle(options: ConsoleOptions, auth: Auth, handler: Handler, request: Request) -> Response:
     found = await run_in_threadpool(auth, request)
     person = await found if isawaitable(found) else found
     if person is None:
@@ -83,10 +83,12 @@ async def _handle(options: Options, auth: Auth, handler: Handler, request: Reque
     if not isinstance(person, Person):
         raise TypeError(f"The console's auth must give a Person or None, not a {type(person).__name__}.")
     body = await read_body(request)
-    return await run_in_threadpool(lambda: handler(Visit(request, options, Access(options, person), body)))
+    return await run_in_threadpool(
+        lambda: handler(Visit(request, options, PersonsAccess(options, person), body))
+    )
 
 
-def _ask_to_sign_in(options: Options, auth: Auth, request: Request) -> Response:
+def _ask_to_sign_in(options: ConsoleOptions, auth: Auth, request: Request) -> Response:
     login_url = url_for(request, "/sign-in") if isinstance(auth, TokenAuth) else options.login_url
     # The script says that the session has ended, and keeps what was typed.
     if (
@@ -100,7 +102,7 @@ def _ask_to_sign_in(options: Options, auth: Auth, request: Request) -> Response:
     return RedirectResponse(f"{login_url}{'&' if '?' in login_url else '?'}{urlencode({'next': back})}", 303)
 
 
-async def _sign_in(options: Options, auth: TokenAuth, request: Request) -> Response:
+async def _sign_in(options: ConsoleOptions, auth: TokenAuth, request: Request) -> Response:
     given = {**request.query_params, **parse_form(await read_body(request))}
     home, back = url_for(request, "/"), given.get("next", "")
     # Only a page of this console: browsers read //host, /\host and /<tab>/host as another site.
@@ -122,7 +124,7 @@ async def _sign_out(auth: TokenAuth, request: Request) -> Response:
     return response
 
 
-def _error(options: Options, request: Request, error: Exception) -> Response:
+def _error(options: ConsoleOptions, request: Request, error: Exception) -> Response:
     headers = None
     if isinstance(error, HTTPException):
         status, message, headers = error.status_code, error.detail, error.headers

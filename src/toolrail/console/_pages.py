@@ -9,7 +9,7 @@ from typing import Any
 from starlette.responses import RedirectResponse, Response
 
 from toolrail import Approval, ApprovalStatus, CallRecord, LogEntry
-from toolrail.console._access import Access, Refusal, attempt_of
+from toolrail.console._access import PersonsAccess, Refusal, attempt_of
 from toolrail.console._api import export_response
 from toolrail.console._forms import Field, FormError, field_error, fields_of, read_changes
 from toolrail.console._rendering import render, url_for
@@ -44,7 +44,7 @@ class Card:
         return [entry for entry in self.record.log if entry.action == action]
 
 
-def _cards(access: Access, approvals: list[Approval]) -> list[Card]:
+def _cards(access: PersonsAccess, approvals: list[Approval]) -> list[Card]:
     behind = access.waiting_behind([approval for approval in approvals if approval.status == "pending"])
     cards = []
     for approval in approvals:

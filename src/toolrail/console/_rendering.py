@@ -12,7 +12,7 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse
 
 from toolrail.console import _text
-from toolrail.console._access import Options
+from toolrail.console._access import ConsoleOptions
 from toolrail.console._forms import resolved
 from toolrail.console._requests import zone_of
 from toolrail.extend import MASK, escaped, iso_time, now
@@ -26,7 +26,7 @@ def url_for(request: Request, path: str, /, **query: Any) -> str:
 
 
 def render(
-    request: Request, options: Options, template: str, status: int = 200, **values: Any
+    request: Request, options: ConsoleOptions, template: str, status: int = 200, **values: Any
 ) -> HTMLResponse:
     html = _environment.get_template(template).render(
         {"access": None, "section": None, **values},

@@ -14,7 +14,7 @@ from zoneinfo import ZoneInfo
 from starlette.requests import Request
 from starlette.responses import Response
 
-from toolrail.console._access import Access, Options, Refusal
+from toolrail.console._access import ConsoleOptions, PersonsAccess, Refusal
 from toolrail.console._protection import is_json
 
 MAX_BODY = 1_000_000
@@ -25,8 +25,8 @@ _NAME_FILTERS = ("tool", "status", "tenant", "user", "run_id", "after")
 @dataclass
 class Visit:
     request: Request
-    options: Options
-    access: Access
+    options: ConsoleOptions
+    access: PersonsAccess
     body: bytes
 
     @property

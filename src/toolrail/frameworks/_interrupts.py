@@ -69,8 +69,7 @@ class Task:
             "approval_id": approvals[0].id,
             "preview": approvals[0].preview,
             "asked_by": tool,
-            # LangGraph keeps an answer that names no interrupt, and would offer it again for this question.
-            "needs_id": self._bare_answer() is not None or bool(_resume_state().scratchpad.resume),
+            "needs_id": self._may_hear_an_old_answer(),
         }
         id = digest(self.info.task_id, [(each.id, each.version) for each in approvals])
         with self._lock:
@@ -116,6 +115,12 @@ class Task:
             messages = [item for value in written for item in (value if isinstance(value, list) else [value])]
             self._ended = {each.tool_call_id for each in messages if isinstance(each, ToolMessage)}
         return call_id in self._ended
+
+    def _may_hear_an_old_answer(self) -> bool:
+        """LangGraph keeps an answer that names no interrupt, and offers it again: to a whole subgraph too."""
+        if "|" in self.info.checkpoint_ns and _bare_answers(self._invocation):
+            return True
+        return self._bare_answer() is not None or bool(_resume_state().scratchpad.resume)
 
     def _bare_answer(self) -> Any:
         if taken := _bare_answers(self._invocation):

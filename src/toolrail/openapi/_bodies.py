@@ -8,7 +8,7 @@ from typing import Any
 
 from toolrail._data.media import Media
 from toolrail.openapi._media_types import BINARY, FORM, JSON, MULTIPART, TEXT, concrete, kind_of
-from toolrail.openapi._styles import NotSent, Pairs, Parameter, as_json, as_text, fits_header, pairs
+from toolrail.openapi._styles import ApiParameter, Pairs, Unsendable, as_json, as_text, fits_header, pairs
 
 FILE_SCHEMA = {
     "anyOf": [
@@ -56,7 +56,7 @@ class Body:
             charset = "" if self.kind == FORM or ";" in self.media_type else "; charset=utf-8"
             return self.media_type + charset, as_text(value).encode()
         if not isinstance(value, dict):
-            raise NotSent("'body' must be an object of the form's fields.")
+            raise Unsendable("'body' must be an object of the form's fields.")
         given = {name: item for name, item in value.items() if item is not None}
         if self.kind == MULTIPART:
             return self._multipart(given, taken)
@@ -75,7 +75,7 @@ class Body:
 
     def _form_pairs(self, name: str, value: Any, taken: Container[str], encoded: bool = True) -> Pairs:
         is_json = not self._is_styled(name) and self._is_one_json(name, value)
-        parameter = Parameter.read(name, "query", self.encoding.get(name, {}), is_json)
+        parameter = ApiParameter.read(name, "query", self.encoding.get(name, {}), is_json)
         return pairs(parameter, value, taken, encoded)
 
     def _multipart(self, fields: Mapping[str, Any], taken: Container[str]) -> tuple[str, bytes]:
@@ -118,15 +118,15 @@ def _file(name: str, value: Any, media_type: str = "") -> Media:
     elif not isinstance(value, dict):
         file = Media(value if isinstance(value, bytes) else as_text(value).encode(), media_type)
     elif ("text" in value) == ("base64" in value):
-        raise NotSent(f"{name!r} needs its content, as either text or base64.")
+        raise Unsendable(f"{name!r} needs its content, as either text or base64.")
     else:
         try:
             data = value["text"].encode() if "text" in value else _decoded(value["base64"])
         except ValueError:
-            raise NotSent(f"the content of {name!r} is not valid base64.") from None
+            raise Unsendable(f"the content of {name!r} is not valid base64.") from None
         file = Media(data, value.get("content_type") or media_type, value.get("filename"))
     if not fits_header(file.mime_type):
-        raise NotSent(f"the content type of {name!r} cannot contain a control character.")
+        raise Unsendable(f"the content type of {name!r} cannot contain a control character.")
     return file
 
 

@@ -17,14 +17,14 @@ from toolrail._signature.scopes import AnnotationScope
 from toolrail._tools.declared import read_schema
 from toolrail._tools.grants import SECRET_HEADER, Grant, before_sending, secrets_in
 from toolrail.openapi._credentials import Credentials, Requirements
-from toolrail.openapi._exchange import Exchange
+from toolrail.openapi._exchange import HttpExchange
 from toolrail.openapi._layout import PLACEHOLDER, Layout
 from toolrail.openapi._media_types import FORM, MULTIPART
 from toolrail.openapi._routes import ANY_VALUE, Route, Routes
 from toolrail.openapi._servers import origin_of
 from toolrail.openapi._styles import (
-    NotSent,
     Pairs,
+    Unsendable,
     folded,
     header_text,
     pairs,
@@ -95,10 +95,10 @@ class Endpoint:
         try:
             request = self._request(arguments, grant, ctx)
         except UnicodeEncodeError:
-            raise NotSent("an argument holds half of a surrogate pair, which is not text.") from None
+            raise Unsendable("an argument holds half of a surrogate pair, which is not text.") from None
         except httpx2.InvalidURL:
-            raise NotSent("its URL would be too long, or not valid.") from None
-        exchange = Exchange(self.name, grant, self.idempotent, self.timeout, self.max_reply_bytes)
+            raise Unsendable("its URL would be too long, or not valid.") from None
+        exchange = HttpExchange(self.name, grant, self.idempotent, self.timeout, self.max_reply_bytes)
         return await exchange.run(await self.pools.transport(self._origin), request)
 
     @cached_property
@@ -198,10 +198,10 @@ class Endpoint:
         start, *templates = self._template
         path, fixed_query = (_filled(parts, in_path) for parts in templates)
         if "/." in path and in_path and {".", ".."} & {each.partition(";")[0] for each in path.split("/")}:
-            raise NotSent('"." and ".." cannot be used in a path.')
+            raise Unsendable('"." and ".." cannot be used in a path.')
         for rival in self._rivals:
             if rival.fits(path) and not rival.fits(_filled(templates[0], {**in_path, **self._open_in_path})):
-                raise NotSent(f"with these values, its path would be that of {self.method} {rival.path}.")
+                raise Unsendable(f"with these values, its path would be that of {self.method} {rival.path}.")
         whole_query = "&".join(filter(None, [fixed_query, *[f"{name}={text}" for name, text in query]]))
         return f"{start}{path}?{whole_query}" if whole_query else start + path
 
@@ -218,7 +218,7 @@ class Endpoint:
         if not fields:
             return {} if layout.body and layout.body.is_required else _NO_BODY
         if missing := [name for name in layout.needed_together if name not in arguments]:
-            raise NotSent(f"the body also needs {', '.join(map(repr, missing))}.")
+            raise Unsendable(f"the body also needs {', '.join(map(repr, missing))}.")
         return fields
 
     def _check_fields(self, argument: str, body: Any) -> None:

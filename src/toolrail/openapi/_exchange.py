@@ -27,7 +27,7 @@ _LONGEST_REASON = 2000
 _SHOWN_HEADERS = ("location", "content-type", "content-length", "etag", "last-modified", "allow")
 
 
-class Exchange:
+class HttpExchange:
     def __init__(
         self, name: str, grant: Grant, idempotent: bool, timeout: float | None, max_bytes: int
     ) -> None:

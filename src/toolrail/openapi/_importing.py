@@ -40,7 +40,7 @@ _CUT_NOTE = "part of its schema is not shown to the model, but is still checked"
 
 
 @dataclass(frozen=True, repr=False)
-class Settings:
+class ApiSettings:
     """The keywords of `Registry.wrap_openapi` that are about the API, and not options of its tools."""
 
     base_url: str | None
@@ -69,7 +69,7 @@ class Settings:
 
 
 class Importer:
-    def __init__(self, source: Any, settings: Settings, prefix: str) -> None:
+    def __init__(self, source: Any, settings: ApiSettings, prefix: str) -> None:
         self._settings = settings
         self._credentials = Credentials(settings.headers, settings.auth)
         self._origins = [

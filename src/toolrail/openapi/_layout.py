@@ -17,7 +17,7 @@ from toolrail.openapi._document import Document, listing, mapping
 from toolrail.openapi._media_types import BINARY, FORM, JSON, MULTIPART, TEXT, best_of, concrete, kind_of
 from toolrail.openapi._operations import Operation
 from toolrail.openapi._schemas import UNIONS, Node, Schemas
-from toolrail.openapi._styles import STYLES, Parameter, folded
+from toolrail.openapi._styles import STYLES, ApiParameter, folded
 
 PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
 
@@ -48,7 +48,7 @@ _NEEDED_TOGETHER = "Required if any field of the body is given. "
 class Layout:
     """Where each argument goes. Every mapping is by the argument's name."""
 
-    parameters: dict[str, Parameter] = field(default_factory=dict)
+    parameters: dict[str, ApiParameter] = field(default_factory=dict)
     fields: dict[str, str] = field(default_factory=dict)
     """The arguments that are fields of the body, with their names there."""
     body: Body | None = None
@@ -183,7 +183,7 @@ class OperationReader:
             schema, is_json = mapping(media, "a media type").get("schema"), kind_of(str(media_type)) == JSON
         node = self._schemas.described(schema, written.get("description"), written.get("deprecated") is True)
         argument = self._add(name, place, node, is_required)
-        self.layout.parameters[argument] = Parameter.read(name, place, written, is_json)
+        self.layout.parameters[argument] = ApiParameter.read(name, place, written, is_json)
         return argument
 
     def _add_body(self, written: Mapping[str, Any], media_type: str, content: Mapping[str, Any]) -> None:

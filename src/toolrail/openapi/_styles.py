@@ -31,14 +31,14 @@ _MOST_BRACKETS = 8
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
 
 
-class NotSent(ToolError):
+class Unsendable(ToolError):
     """An argument fits its schema, but not its place in the request."""
 
     def __str__(self) -> str:
         return f"The call was not run: {self.args[0]}"
 
 
-class Parameter(NamedTuple):
+class ApiParameter(NamedTuple):
     name: str
     place: str
     style: str
@@ -48,7 +48,7 @@ class Parameter(NamedTuple):
     allows_reserved: bool = False
 
     @classmethod
-    def read(cls, name: str, place: str, written: Mapping[str, Any], is_json: bool = False) -> "Parameter":
+    def read(cls, name: str, place: str, written: Mapping[str, Any], is_json: bool = False) -> "ApiParameter":
         style = written.get("style")
         style = style if style in (*STYLES[place], *_DELIMITERS) else STYLES[place][0]
         explode = written.get("explode")
@@ -66,7 +66,7 @@ def refuse_taken(holder: str, names: Iterable[str], taken: Container[str]) -> No
     for name in names:
         starts = accumulate(name.split("[", _MOST_BRACKETS), "{}[{}".format)
         if any(folded(start) in taken for start in starts if start != holder):
-            raise NotSent(f"{holder!r} cannot have a member named {name!r}.")
+            raise Unsendable(f"{holder!r} cannot have a member named {name!r}.")
 
 
 def percent_encoded(text: str) -> str:
@@ -108,7 +108,7 @@ def as_text(value: Any) -> str:
     return plain if isinstance(plain, str) else as_json(plain)
 
 
-def _texts(parameter: Parameter, value: Any, escape: Escape) -> list[str]:
+def _texts(parameter: ApiParameter, value: Any, escape: Escape) -> list[str]:
     """The value's items, or its names and values in turn."""
     if parameter.is_json:
         return [escape(as_json(value))]
@@ -119,20 +119,20 @@ def _texts(parameter: Parameter, value: Any, escape: Escape) -> list[str]:
     texts = [as_text(item) for item in value if item is not None]
     delimiter = _DELIMITERS.get(parameter.style)
     if delimiter and not parameter.explode and any(delimiter in text for text in texts):
-        raise NotSent(f"an item of {parameter.name!r} cannot contain {delimiter!r}, which separates them.")
+        raise Unsendable(f"an item of {parameter.name!r} cannot contain {delimiter!r}, which separates them.")
     return [escape(text) for text in texts]
 
 
-def _joined(parameter: Parameter, texts: list[str], escape: Escape) -> str:
+def _joined(parameter: ApiParameter, texts: list[str], escape: Escape) -> str:
     delimiter = _DELIMITERS.get(parameter.style)
     return (escape(delimiter) if delimiter else ",").join(texts)
 
 
-def _spreads_members(parameter: Parameter, value: Any) -> bool:
+def _spreads_members(parameter: ApiParameter, value: Any) -> bool:
     return parameter.explode and isinstance(value, dict) and not parameter.is_json
 
 
-def pairs(parameter: Parameter, value: Any, taken: Container[str], encoded: bool = True) -> Pairs:
+def pairs(parameter: ApiParameter, value: Any, taken: Container[str], encoded: bool = True) -> Pairs:
     """For a query, a form or cookies. No member of an object may pose as one of the `taken` names."""
     escape_name: Escape = percent_encoded if encoded else str
     escape = _keeping_reserved if encoded and parameter.allows_reserved else escape_name
@@ -160,13 +160,13 @@ def _bracketed(name: str, value: Any) -> Iterator[tuple[str, str]]:
     if isinstance(value, dict | list | tuple):
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):
             if "[" in str(key) or "]" in str(key):
-                raise NotSent(f"the names inside {name!r} cannot contain brackets.")
+                raise Unsendable(f"the names inside {name!r} cannot contain brackets.")
             yield from _bracketed(f"{name}[{key}]", item)
     elif value is not None:
         yield name, as_text(value)
 
 
-def _expansion(parameter: Parameter, value: Any, escape: Escape) -> str:
+def _expansion(parameter: ApiParameter, value: Any, escape: Escape) -> str:
     """The simple, label and matrix styles of RFC 6570."""
     texts = _texts(parameter, value, escape)
     has_names = _spreads_members(parameter, value)
@@ -182,23 +182,23 @@ def _expansion(parameter: Parameter, value: Any, escape: Escape) -> str:
     return ",".join(texts)
 
 
-def path_text(parameter: Parameter, value: Any, allows_slashes: bool) -> str:
+def path_text(parameter: ApiParameter, value: Any, allows_slashes: bool) -> str:
     text = "" if value is None else _expansion(parameter, value, percent_encoded)
     if not text:
-        raise NotSent(f"{parameter.name!r} cannot be empty.")
+        raise Unsendable(f"{parameter.name!r} cannot be empty.")
     if "%" in text and len(segments := re.split("%2F|%5C", text)) > 1:
         # Many servers decode the path before they route it, so an encoded slash is still a slash.
         if not allows_slashes:
-            raise NotSent(f"{parameter.name!r} is one segment of a path, and cannot contain a slash.")
+            raise Unsendable(f"{parameter.name!r} is one segment of a path, and cannot contain a slash.")
         if {".", ".."} & set(segments):
-            raise NotSent(f'{parameter.name!r} cannot have "." or ".." as a segment.')
+            raise Unsendable(f'{parameter.name!r} cannot have "." or ".." as a segment.')
     return text
 
 
-def header_text(parameter: Parameter, value: Any) -> str:
+def header_text(parameter: ApiParameter, value: Any) -> str:
     text = _expansion(parameter, value, str)
     if not fits_header(text):
-        raise NotSent(f"{parameter.name!r} cannot contain a line break or another control character.")
+        raise Unsendable(f"{parameter.name!r} cannot contain a line break or another control character.")
     return text.strip(" \t")
 
 

@@ -29,7 +29,7 @@ _TOLERANCE = 1e-9
 logger = logging.getLogger("toolrail")
 
 
-class Outcome(NamedTuple):
+class Scored(NamedTuple):
     score: float
     evidence: Mapping[Parameter, Evidence]
 
@@ -55,7 +55,7 @@ class Search:
         self._budget = budget
         self._on_best = on_best
         self._examples: list[Example] = []
-        self._outcomes: defaultdict[Texts, dict[int, Outcome]] = defaultdict(dict)
+        self._outcomes: defaultdict[Texts, dict[int, Scored]] = defaultdict(dict)
         self._attempts: Counter[Parameter] = Counter()
         self._rejected: set[Parameter] = set()
         self._logged: set[type] = set()
@@ -105,7 +105,7 @@ class Search:
             self._rejected.update(chosen)
         return bool(chosen)
 
-    def _most_to_blame(self, outcomes: list[Outcome]) -> list[Parameter]:
+    def _most_to_blame(self, outcomes: list[Scored]) -> list[Parameter]:
         """Validation errors count too, but a text is rewritten only from training examples."""
         blame: defaultdict[Parameter, float] = defaultdict(float)
         explained = {parameter for outcome in outcomes for parameter in outcome.evidence}
@@ -117,7 +117,7 @@ class Search:
         # Swapped descriptions only improve together, but one bad rewrite can sink several good ones.
         return suspects[:1] if suspects and suspects[0] in self._rejected else suspects
 
-    def _rewrite(self, parameter: Parameter, outcomes: list[Outcome]) -> str:
+    def _rewrite(self, parameter: Parameter, outcomes: list[Scored]) -> str:
         evidence = [each.evidence[parameter] for each in outcomes if parameter in each.evidence]
         self._random.shuffle(evidence)
         attempt = self._attempts[parameter]
@@ -145,7 +145,7 @@ class Search:
             self.scores.append(score)
             self._on_best(score)
 
-    def _outcome(self, texts: Texts, index: int) -> Outcome:
+    def _outcome(self, texts: Texts, index: int) -> Scored:
         known = self._outcomes[texts]
         if index not in known:
             self._apply(texts)
@@ -153,7 +153,7 @@ class Search:
             loss = self._loss(example, is_rewritten=texts != self._first)
             gradients = loss._gradients(loss.feedback, loss.score)
             trial = Trial(request, expected, loss.predecessors[0].data, gradients)
-            known[index] = Outcome(loss.score, self._explain(trial))
+            known[index] = Scored(loss.score, self._explain(trial))
         return known[index]
 
     def _loss(self, example: Example, is_rewritten: bool) -> Loss:

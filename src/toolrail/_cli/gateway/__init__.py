@@ -7,7 +7,7 @@ from typing import Any
 from toolrail import Executor, Registry
 from toolrail._cli.gateway.keys import CONSOLE, EXECUTOR, HTTP, SERVER
 from toolrail._cli.gateway.sources import Source, ToolRules
-from toolrail._cli.gateway.tables import Place, Reader, check_keys, data, each, parse
+from toolrail._cli.gateway.tables import KeyPath, Reader, check_keys, data, each, parse
 
 _SECTIONS = dict.fromkeys(("sources", "tools", "serve", "console"), data)
 _ABOUT_RECORDS = ("store", "tenant", "retention", "approval_ttl", "on_event")
@@ -17,7 +17,7 @@ class Gateway:
     """Each part is read when it is needed, so only `serve` asks for the server's own secrets."""
 
     def __init__(self, file: str) -> None:
-        self._place = place = Place(Path(file))
+        self._place = place = KeyPath(Path(file))
         self._tables = check_keys(parse(place), place, EXECUTOR | _SECTIONS)
         check_keys(self._tables.get("serve", {}), place / "serve", SERVER | HTTP)
         check_keys(self._tables.get("console", {}), place / "console", CONSOLE)
@@ -55,7 +55,7 @@ class Gateway:
 
 
 def _read(
-    table: Mapping[str, Any], place: Place, readers: Mapping[str, Reader], skipped: Collection[str]
+    table: Mapping[str, Any], place: KeyPath, readers: Mapping[str, Reader], skipped: Collection[str]
 ) -> dict[str, Any]:
     wanted = [key for key in table if key in readers and key not in skipped]
     return {key: readers[key](table[key], place / key) for key in wanted}

@@ -18,7 +18,7 @@ from toolrail import (
     Webhook,
 )
 from toolrail._cli.gateway.tables import (
-    Place,
+    KeyPath,
     Reader,
     by_name,
     data,
@@ -36,7 +36,7 @@ def _fields(cls: Any, **special: Reader) -> dict[str, Reader]:
     return {field.name: data for field in dataclasses.fields(cls)} | special
 
 
-def _store(given: Any, place: Place) -> Any:
+def _store(given: Any, place: KeyPath) -> Any:
     """A SQLite file is found from the gateway's folder, so that every command opens the same one."""
     url = data(given, place)
     if isinstance(url, str) and (sqlite := re.fullmatch(r"(?i)(sqlite:///)([^:].*)", url.strip())):
@@ -44,7 +44,7 @@ def _store(given: Any, place: Place) -> Any:
     return url
 
 
-def _notify(given: Any, place: Place) -> Any:
+def _notify(given: Any, place: KeyPath) -> Any:
     shared = {"console_url": text, "include_arguments": flag}
     if not isinstance(given, dict) or list(given) == ["function"]:
         return imported(given, place)
@@ -61,13 +61,13 @@ def _notify(given: Any, place: Place) -> Any:
         )
 
 
-def _port(given: Any, place: Place) -> int:
+def _port(given: Any, place: KeyPath) -> int:
     if type(port := number(given, place)) is not int or port > 65535:
         raise place.mistake("it must be a whole number from 0 to 65535.")
     return port
 
 
-def _auth(given: Any, place: Place) -> Any:
+def _auth(given: Any, place: KeyPath) -> Any:
     value = data(given, place)
     if isinstance(value, dict):
         return {scheme: tuple(held) if isinstance(held, list) else held for scheme, held in value.items()}

@@ -5,7 +5,7 @@ from typing import Any
 
 from toolrail import Executor, Registry, ToolDefinitionError
 from toolrail._cli.gateway.keys import SOURCES, TOOL
-from toolrail._cli.gateway.tables import Place, by_name, check_keys, read_table
+from toolrail._cli.gateway.tables import KeyPath, by_name, check_keys, read_table
 from toolrail._tools.option_checks import check_options, overlay
 from toolrail.extend import near_name_hint
 
@@ -15,7 +15,7 @@ _CLIENT_KEYS = ("env", "cwd", "headers", "auth", "on_elicit", "connect_timeout")
 class ToolRules:
     """Options by a tool's name or a pattern. Later patterns lie over earlier ones, and a name over all."""
 
-    def __init__(self, given: Any, place: Place) -> None:
+    def __init__(self, given: Any, place: KeyPath) -> None:
         self._place = place
         tables = by_name(_read_options)(given, place)
         self._tables = dict(sorted(tables.items(), key=lambda item: item[0].isidentifier()))
@@ -38,13 +38,13 @@ class ToolRules:
                 raise (self._place / pattern).mistake(f"it matches no tool.{hint}")
 
 
-def _read_options(given: Any, place: Place) -> dict[str, Any]:
+def _read_options(given: Any, place: KeyPath) -> dict[str, Any]:
     with place.naming_errors():
         return check_options(read_table(given, place, TOOL))
 
 
 class Source:
-    def __init__(self, given: Any, place: Place) -> None:
+    def __init__(self, given: Any, place: KeyPath) -> None:
         """Only reads. Nothing is started or fetched before `add_to`."""
         self._place = place
         check_keys(given, place, {key: read for keys in SOURCES.values() for key, read in keys.items()})

@@ -21,7 +21,7 @@ _VARIABLE = re.compile(r"\$(\$?)\{([^}]*)\}")
 
 
 @dataclass(frozen=True)
-class Place:
+class KeyPath:
     """Where a value is written."""
 
     file: Path
@@ -29,11 +29,11 @@ class Place:
     variables: dict[str, str] = field(default_factory=dict)
     """Those that the file has read from the environment. A message names them, as they may be secrets."""
 
-    def __truediv__(self, key: str | int) -> "Place":
+    def __truediv__(self, key: str | int) -> "KeyPath":
         if isinstance(key, int):
-            return Place(self.file, f"{self.path}[{key + 1}]", self.variables)
+            return KeyPath(self.file, f"{self.path}[{key + 1}]", self.variables)
         key = key if re.fullmatch(r"[\w-]+", key) else json.dumps(key)
-        return Place(self.file, f"{self.path}.{key}" if self.path else key, self.variables)
+        return KeyPath(self.file, f"{self.path}.{key}" if self.path else key, self.variables)
 
     @property
     def folder(self) -> Path:
@@ -53,10 +53,10 @@ class Place:
             raise self.mistake(str(error)) from None
 
 
-Reader = Callable[[Any, Place], Any]
+Reader = Callable[[Any, KeyPath], Any]
 
 
-def parse(place: Place) -> dict[str, Any]:
+def parse(place: KeyPath) -> dict[str, Any]:
     try:
         return tomllib.loads(place.file.read_text("utf-8-sig"))
     except OSError as error:
@@ -67,7 +67,7 @@ def parse(place: Place) -> dict[str, Any]:
         raise place.mistake(f"it is not valid TOML: {error}") from None
 
 
-def check_keys(given: Any, place: Place, readers: Mapping[str, Reader]) -> dict[str, Any]:
+def check_keys(given: Any, place: KeyPath, readers: Mapping[str, Reader]) -> dict[str, Any]:
     for key in (table := _table(given, place)):
         if key not in readers:
             hint = near_name_hint(key, readers) or f" The keys here are: {', '.join(readers)}."
@@ -75,11 +75,11 @@ def check_keys(given: Any, place: Place, readers: Mapping[str, Reader]) -> dict[
     return table
 
 
-def read_table(given: Any, place: Place, readers: Mapping[str, Reader]) -> dict[str, Any]:
+def read_table(given: Any, place: KeyPath, readers: Mapping[str, Reader]) -> dict[str, Any]:
     return {key: readers[key](value, place / key) for key, value in check_keys(given, place, readers).items()}
 
 
-def data(given: Any, place: Place) -> Any:
+def data(given: Any, place: KeyPath) -> Any:
     """The value, with each ${NAME} replaced from the environment, and each {function = ...} imported."""
 
     def variable(found: re.Match[str]) -> str:
@@ -101,7 +101,7 @@ def data(given: Any, place: Place) -> Any:
     return given
 
 
-def imported(given: Any, place: Place) -> Any:
+def imported(given: Any, place: KeyPath) -> Any:
     """The object that "module:name" or "file.py:name" names. Any other value is read as data."""
     if not isinstance(given, str):
         return data(given, place)
@@ -113,7 +113,7 @@ def imported(given: Any, place: Place) -> Any:
 
 
 def typed(kind: type, what: str) -> Reader:
-    def read(given: Any, place: Place) -> Any:
+    def read(given: Any, place: KeyPath) -> Any:
         if type(value := data(given, place)) is not kind:
             raise place.mistake(f"it must be {what}.")
         return value
@@ -124,7 +124,7 @@ def typed(kind: type, what: str) -> Reader:
 text, flag = typed(str, "a string"), typed(bool, "true or false")
 
 
-def number(given: Any, place: Place) -> Any:
+def number(given: Any, place: KeyPath) -> Any:
     """It may be written as text, which is all that a variable can hold."""
     value = data(given, place)
     if isinstance(value, str) and re.fullmatch(r"\d{1,9}(\.\d+)?", value.strip()):
@@ -151,7 +151,7 @@ def by_name(read: Reader) -> Reader:
 def made(make: Callable[..., Any], readers: Mapping[str, Reader]) -> Reader:
     """For a table of a constructor's keywords, or the name of an object."""
 
-    def read(given: Any, place: Place) -> Any:
+    def read(given: Any, place: KeyPath) -> Any:
         if not isinstance(given, dict) or list(given) == ["function"]:
             return imported(given, place)
         with place.naming_errors():
@@ -160,7 +160,7 @@ def made(make: Callable[..., Any], readers: Mapping[str, Reader]) -> Reader:
     return read
 
 
-def _table(given: Any, place: Place) -> dict[str, Any]:
+def _table(given: Any, place: KeyPath) -> dict[str, Any]:
     if not isinstance(given, dict):
         raise place.mistake("it must be a table.")
     return given

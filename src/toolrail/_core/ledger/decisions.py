@@ -7,16 +7,13 @@ from typing import Any
 
 from toolrail._core.ledger.ledger import NEW_EPOCH
 from toolrail._core.ledger.outcomes import pack_result
-from toolrail._core.ledger.record import Record
+from toolrail._core.ledger.record import MASK, Record
 from toolrail._core.ledger.views import approvers_of
 from toolrail._data.approvers import Approvers, Decision, NeedsApproval, as_roles
 from toolrail._data.calls import ToolCall, ToolResult
 from toolrail._data.errors import ApprovalError
 from toolrail._results import render, to_plain
 from toolrail._runtime import clock
-
-MASK = "**********"
-"""How pydantic shows a secret."""
 
 EditCheck = Callable[[Record, Mapping[str, Any]], Record]
 """Takes an edited record and all of its edits. Raises `ApprovalError` if they are not valid."""

@@ -8,8 +8,8 @@ from typing import Any, NoReturn
 
 from pydantic import BaseModel
 
-from toolrail._core.ledger.decisions import MASK, question_fields, shown_as
-from toolrail._core.ledger.record import Record
+from toolrail._core.ledger.decisions import question_fields, shown_as
+from toolrail._core.ledger.record import MASK, Record
 from toolrail._core.recorder import shown_arguments, stored_request
 from toolrail._core.resuming import request_of
 from toolrail._core.state import CallState

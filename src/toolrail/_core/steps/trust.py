@@ -14,7 +14,7 @@ from typing import Any
 
 from toolrail._core.digests import Canonical, digest
 from toolrail._core.failures import logger
-from toolrail._core.ledger.decisions import MASK
+from toolrail._core.ledger.record import MASK
 from toolrail._core.recorder import shown_arguments
 from toolrail._core.state import CallState, Handler
 from toolrail._core.steps.destinations import folded, is_said_in, links_in
@@ -73,7 +73,7 @@ class Trust:
         untrusted = await self._untrusted(call, choices)
         if not untrusted:
             return None
-        has_secret = Canonical(call.given).has_secret
+        has_secret = Canonical(call.given).has_secret or bool(call.spec.password_names & call.given.keys())
         named = [
             f"{'A value' if has_secret else _quoted(text)} in {'.'.join(path)}"
             for path, text in untrusted[:_MOST_NAMED]

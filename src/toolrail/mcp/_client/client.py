@@ -20,8 +20,8 @@ from toolrail._tools.grants import Grant, before_sending, revealed, secrets_in
 from toolrail._tools.groups import ImportedTools
 from toolrail.extend import ASYNC, BLOCKING, logger, run_blocking
 from toolrail.mcp._client.connection import Elicit
-from toolrail.mcp._client.credentials import Credentials, Login
-from toolrail.mcp._client.importing import Endpoint, Import
+from toolrail.mcp._client.credentials import Login, ServerCredentials
+from toolrail.mcp._client.importing import Import, ServerTool
 from toolrail.mcp._client.link import Link, Request
 from toolrail.mcp._client.listing import RemoteTools
 from toolrail.mcp._client.results import output_of
@@ -57,11 +57,11 @@ class MCPClient:
         if isinstance(server, str) and server.startswith(("http://", "https://")):
             _refuse_unused("a URL", env=env, cwd=cwd)
             self._transport = partial(over_http, server, connect_timeout)
-            self._credentials = Credentials("headers", headers, auth)
+            self._credentials = ServerCredentials("headers", headers, auth)
         elif isinstance(server, Sequence) and not isinstance(server, str) and server:
             _refuse_unused("a command", headers=headers, auth=auth)
             self._transport = partial(over_stdio, [os.fspath(word) for word in server], cwd)
-            self._credentials = Credentials("env", env, None)
+            self._credentials = ServerCredentials("env", env, None)
         else:
             raise ToolDefinitionError(
                 'MCPClient takes an http(s) URL, or a command as a list such as ["python", "server.py"].'
@@ -144,7 +144,7 @@ class MCPClient:
             if own_key == key:
                 imported.follow(offered)
 
-    async def _send(self, endpoint: Endpoint, arguments: dict[str, Any], ctx: ToolContext | None) -> Any:
+    async def _send(self, endpoint: ServerTool, arguments: dict[str, Any], ctx: ToolContext | None) -> Any:
         callers = copy_context()
 
         async def on_progress(progress: float, total: float | None, message: str | None) -> None:

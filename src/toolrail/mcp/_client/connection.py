@@ -29,11 +29,11 @@ class ConnectionFailed(ToolrailError):
     """An MCP server could not be started or reached, or did not list its tools."""
 
 
-class Connection:
+class ServerConnection:
     """The SDK's client must be entered and left by one task, and its calls come from many."""
 
     def __init__(
-        self, transport: Transport, answers: bool, on_change: Callable[["Connection"], None]
+        self, transport: Transport, answers: bool, on_change: Callable[["ServerConnection"], None]
     ) -> None:
         """It `answers` if the server may put questions. `on_change` hears that the tools may have changed."""
         self._on_change = on_change

@@ -30,7 +30,7 @@ class Login:
     """For a command, its `headers` are the environment."""
 
 
-class Credentials:
+class ServerCredentials:
     """Each part is fixed, or a function of the `ToolContext`, as for `wrap_openapi`."""
 
     def __init__(self, option: str, values: Any, auth: Any) -> None:

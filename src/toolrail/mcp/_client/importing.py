@@ -29,7 +29,7 @@ _ADMIT_MORE_NAMES = (
 
 
 @dataclass(slots=True)
-class Endpoint:
+class ServerTool:
     """A tool on its server, and how its calls are made."""
 
     tool: RemoteTool
@@ -47,7 +47,7 @@ class Endpoint:
                 raise ToolError(f"The call was not run: it cannot have an argument named {name!r}.")
 
 
-Send = Callable[[Endpoint, dict[str, Any], ToolContext | None], Awaitable[Any]]
+Send = Callable[[ServerTool, dict[str, Any], ToolContext | None], Awaitable[Any]]
 
 
 class Import:
@@ -115,10 +115,10 @@ class Import:
             elif name not in seen:
                 logger.warning("The MCP server has a new tool, %.80r, which is not included.", name)
 
-    def _read(self, tool: RemoteTool) -> tuple[Interface, Endpoint]:
+    def _read(self, tool: RemoteTool) -> tuple[Interface, ServerTool]:
         if tool.flaw:
             raise ToolDefinitionError(tool.flaw)
-        endpoint, send = Endpoint(tool), self._send
+        endpoint, send = ServerTool(tool), self._send
 
         async def call_on_server(**arguments: Any) -> Any:
             ctx = arguments.pop(_CONTEXT, None)
@@ -133,7 +133,7 @@ class Import:
             interface.parameters.append(Param(_CONTEXT, Kind.KEYWORD_ONLY, is_context=True))
         return interface, endpoint
 
-    def _build(self, interface: Interface, endpoint: Endpoint) -> ToolSpec:
+    def _build(self, interface: Interface, endpoint: ServerTool) -> ToolSpec:
         tool, group = endpoint.tool, self._group
         with naming_errors(tool.name):
             name = legal_name(self._prefix + tool.name, self._names)

@@ -17,10 +17,10 @@ from toolrail import ToolError
 from toolrail._data.http_outcomes import request_failure
 from toolrail._tools.grants import Grant
 from toolrail.mcp._client.connection import (
-    Connection,
     ConnectionFailed,
     Elicit,
     HttpRefusal,
+    ServerConnection,
     cause_of,
     elicit,
 )
@@ -63,10 +63,10 @@ class Link:
         self._connect_timeout = connect_timeout
         self._answers = answers
         self._on_tools = on_tools
-        self._current: dict[Hashable, Connection] = {}
+        self._current: dict[Hashable, ServerConnection] = {}
         """By login, the least recently used first."""
-        self._alive: dict[Connection, asyncio.Task[None]] = {}
-        self._refreshing: dict[Connection, asyncio.Task[None]] = {}
+        self._alive: dict[ServerConnection, asyncio.Task[None]] = {}
+        self._refreshing: dict[ServerConnection, asyncio.Task[None]] = {}
         self._is_closed = False
 
     async def list_tools(self, login: Login) -> RemoteTools:
@@ -117,7 +117,7 @@ class Link:
     @asynccontextmanager
     async def _using(
         self, login: Login, afresh: bool = False
-    ) -> AsyncIterator[tuple[Connection, Client, RemoteTools]]:
+    ) -> AsyncIterator[tuple[ServerConnection, Client, RemoteTools]]:
         """The login's connection, and the tools that it offers now."""
         if (known := self._current.get(login.key)) and known.is_suspect and known.is_open:
             await _probe(known)
@@ -143,7 +143,9 @@ class Link:
                     self._retire(connection)
 
     @asynccontextmanager
-    async def _turn(self, connection: Connection, client: Client, request: Request) -> AsyncIterator[None]:
+    async def _turn(
+        self, connection: ServerConnection, client: Client, request: Request
+    ) -> AsyncIterator[None]:
         """Lead the server's questions to this call's caller, and to nobody else."""
         if request.elicit is None or client.protocol_version in MODERN_PROTOCOL_VERSIONS:
             elicit.set(request.elicit)
@@ -162,7 +164,7 @@ class Link:
             connection.asked = None
             connection.turn.release()
 
-    def _connection(self, login: Login) -> Connection:
+    def _connection(self, login: Login) -> ServerConnection:
         if self._is_closed:
             raise ConnectionError("the client is closed")
         connection = self._current.pop(login.key, None)
@@ -170,7 +172,7 @@ class Link:
             idle = [each for each in self._current.values() if not each.calls]
             for oldest in idle[: max(0, len(self._current) + 1 - MAX_CONNECTIONS)]:
                 self._retire(oldest)
-            connection = Connection(
+            connection = ServerConnection(
                 self._transport(login.grant), self._answers, partial(self._refresh, login)
             )
             self._alive[connection] = task = asyncio.create_task(connection.closed())
@@ -179,13 +181,13 @@ class Link:
         self._current[login.key] = connection
         return connection
 
-    def _retire(self, connection: Connection) -> None:
+    def _retire(self, connection: ServerConnection) -> None:
         """Take no more calls on it, and end it once those that it has are done."""
         self._current = {key: each for key, each in self._current.items() if each is not connection}
         if not connection.calls:
             connection.end()
 
-    def _refresh(self, login: Login, connection: Connection) -> None:
+    def _refresh(self, login: Login, connection: ServerConnection) -> None:
         async def read() -> None:
             await asyncio.sleep(REFRESH_SECONDS)
             del self._refreshing[connection]
@@ -207,7 +209,7 @@ def _check_unchanged(imported: RemoteTool, offered: RemoteTools) -> None:
         raise ToolError("The call was not run: the tool has changed on its server since it was imported.")
 
 
-async def _probe(connection: Connection) -> None:
+async def _probe(connection: ServerConnection) -> None:
     """End a connection whose server has stopped responding altogether."""
     try:
         async with asyncio.timeout(PROBE_SECONDS):

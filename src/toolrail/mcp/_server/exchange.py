@@ -16,7 +16,7 @@ CONNECTION_KEY = "toolrail.connection"
 """Where an ASGI scope holds its `Connection`."""
 
 
-class Connection:
+class ClientRequest:
     """The HTTP request of a handshake client. In those revisions, closing it does not cancel the call."""
 
     cancel_call: Callable[[], object]
@@ -53,7 +53,7 @@ class Exchange:
     """Asks in the middle of the call, as handshake revisions do. Later ones repeat the call instead."""
     state: str | None = None
     responses: Mapping[str, Any] | None = None
-    connection: Connection | None = None
+    connection: ClientRequest | None = None
 
 
 def declares_forms(elicitation: Mapping[str, Any] | None) -> bool:

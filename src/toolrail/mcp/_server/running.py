@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from toolrail.extend import logger
-from toolrail.mcp._server.exchange import Connection
+from toolrail.mcp._server.exchange import ClientRequest
 
 CLEAN_UP_SECONDS = 5
 ORPHAN_SECONDS = 2.5
@@ -21,7 +21,7 @@ class RunningCalls:
         """Each call's run, in the order of arrival. None if it has no run."""
 
     @contextmanager
-    def holding(self, run: Hashable, connection: Connection | None) -> Iterator[None]:
+    def holding(self, run: Hashable, connection: ClientRequest | None) -> Iterator[None]:
         """The current task is a call until the block ends."""
         task = asyncio.current_task()
         assert task is not None
@@ -33,7 +33,7 @@ class RunningCalls:
         finally:
             del self._runs[task]
 
-    def _give_way(self, orphan: Task, connection: Connection, seen: set[Task]) -> None:
+    def _give_way(self, orphan: Task, connection: ClientRequest, seen: set[Task]) -> None:
         """A call whose answer nobody can receive runs on, until it keeps its user's next call waiting."""
         runs = self._runs.copy()
         if orphan not in runs:

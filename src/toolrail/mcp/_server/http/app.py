@@ -11,7 +11,7 @@ from starlette.types import Message, Receive, Scope, Send
 
 from toolrail import ToolDefinitionError
 from toolrail.extend import near_name_hint
-from toolrail.mcp._server.exchange import CONNECTION_KEY, Connection
+from toolrail.mcp._server.exchange import CONNECTION_KEY, ClientRequest
 from toolrail.mcp._server.http.access import Access, HttpOptions
 from toolrail.mcp._server.http.direct import DirectPath
 from toolrail.mcp._server.http.sdk_transport import SdkTransport
@@ -72,7 +72,7 @@ class HttpApp:
 
 
 def _noting_disconnect(scope: Scope, receive: Receive) -> Receive:
-    connection = scope[CONNECTION_KEY] = Connection()
+    connection = scope[CONNECTION_KEY] = ClientRequest()
 
     async def receive_and_note() -> Message:
         if (message := await receive())["type"] == "http.disconnect":
