@@ -9,6 +9,7 @@ import threading
 from collections import Counter
 from collections.abc import Container, Mapping, Sequence
 from typing import Any, NamedTuple
+from uuid import UUID
 
 from cachetools import LRUCache, cached
 from langchain_core.messages import ToolMessage
@@ -23,6 +24,8 @@ from toolrail.frameworks._bridge import person_in, shown
 
 MAX_OPEN = 16_384
 """How many of a graph's runs, steps, tasks or messages are followed at once."""
+_NO_TASK = str(UUID(int=0))
+"""The task under which LangGraph saves an answer that names no interrupt."""
 
 
 class Answer(NamedTuple):
@@ -69,7 +72,8 @@ class Task:
             "approval_id": approvals[0].id,
             "preview": approvals[0].preview,
             "asked_by": tool,
-            "needs_id": self._may_hear_an_old_answer(),
+            # LangGraph keeps an answer that names no interrupt, and would offer it again for this question.
+            "needs_id": self._bare_answer() is not None or bool(_resume_state().scratchpad.resume),
         }
         id = digest(self.info.task_id, [(each.id, each.version) for each in approvals])
         with self._lock:
@@ -94,6 +98,7 @@ class Task:
         if (answer := state.by_id.get(asked.id)) is None and not state.by_id:
             answer = _bare_answers(self._invocation)[self.info.checkpoint_id] = self._bare_answer()
             state.scratchpad.get_null_resume(True)  # or the node's next `interrupt()` would get it too
+            await self._erase_bare_answer(runtime)
             if question.get("needs_id", bool(state.scratchpad.resume)):
                 logger.warning("This question needs its answer as Command(resume={interrupt.id: answer}).")
                 answer = None
@@ -116,11 +121,13 @@ class Task:
             self._ended = {each.tool_call_id for each in messages if isinstance(each, ToolMessage)}
         return call_id in self._ended
 
-    def _may_hear_an_old_answer(self) -> bool:
-        """LangGraph keeps an answer that names no interrupt, and offers it again: to a whole subgraph too."""
-        if "|" in self.info.checkpoint_ns and _bare_answers(self._invocation):
-            return True
-        return self._bare_answer() is not None or bool(_resume_state().scratchpad.resume)
+    async def _erase_bare_answer(self, runtime: Runtime) -> None:
+        """The root checkpoint keeps it while a subgraph runs, so `invoke(None)` would repeat it."""
+        state = _resume_state()
+        if "|" in self.info.checkpoint_ns and state.checkpointer is not None:
+            root = {"thread_id": self.info.thread_id, "checkpoint_ns": "", "checkpoint_id": state.root_id}
+            put = state.checkpointer.put_writes if runtime.blocks else state.checkpointer.aput_writes
+            await runtime.call(put, {"configurable": root}, [("__resume__", None)], _NO_TASK)
 
     def _bare_answer(self) -> Any:
         if taken := _bare_answers(self._invocation):
@@ -161,6 +168,7 @@ class _ResumeState(NamedTuple):
     by_id: Mapping[str, Any]
     scratchpad: Any
     checkpointer: Any
+    root_id: str | None
 
 
 def _resume_state() -> _ResumeState:
@@ -177,7 +185,8 @@ def _resume_state() -> _ResumeState:
         ) from error
     config = get_config()["configurable"]
     by_id = config.get(CONFIG_KEY_RESUME_MAP) or {}
-    return _ResumeState(by_id, config[CONFIG_KEY_SCRATCHPAD], config.get(CONFIG_KEY_CHECKPOINTER))
+    root_id = config.get("checkpoint_map", {}).get("")
+    return _ResumeState(by_id, config[CONFIG_KEY_SCRATCHPAD], config.get(CONFIG_KEY_CHECKPOINTER), root_id)
 
 
 def _decisions_in(answer: Any, most: int) -> Sequence[Any]:
