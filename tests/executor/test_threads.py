@@ -5,7 +5,8 @@ import threading
 
 from tests.probes import Overlap
 from toolrail import Budget, Executor, ToolCall, ToolContext
-from toolrail._runtime.jobs import Job
+from toolrail._runtime.inbox import block_until
+from toolrail._runtime.jobs import Job, Signal
 from toolrail._runtime.threads import STORE_THREADS, TOOL_THREADS, ThreadPool
 
 
@@ -57,3 +58,7 @@ def test_when_no_thread_can_be_started_work_waits_for_one_that_exists(monkeypatc
     pool.start(Job(done.set))
     release.set()
     assert done.wait(30)
+
+
+def test_a_wait_ends_even_if_its_deadline_passes_as_it_starts():
+    assert not any(block_until(Signal(), microseconds / 1e6) for microseconds in [*range(1, 20)] * 100)

@@ -2,13 +2,33 @@
 
 import threading
 import time
+from collections import deque
 from collections.abc import Callable
-from queue import Empty, SimpleQueue
 
 from toolrail._runtime.jobs import Job, Signal
 
-Inbox = SimpleQueue[Job | None]
-"""Jobs for one thread. None only wakes it."""
+
+class Inbox:
+    """Jobs for one thread. Not a `SimpleQueue`, whose `get` hangs if its timeout passes as it starts."""
+
+    def __init__(self) -> None:
+        self.jobs: deque[Job] = deque()
+        self._asleep = threading.Lock()
+        self._asleep.acquire()
+
+    def put(self, job: Job) -> None:
+        self.jobs.append(job)
+        self.wake()
+
+    def wake(self) -> None:
+        try:  # noqa: SIM105 (`suppress` costs more, and every hand-off passes here)
+            self._asleep.release()
+        except RuntimeError:  # it has been woken already
+            pass
+
+    def sleep(self, deadline: float | None) -> bool:
+        """False at the deadline."""
+        return self._asleep.acquire(timeout=-1 if deadline is None else max(deadline - time.monotonic(), 0))
 
 
 class _ThisThread(threading.local):
@@ -31,15 +51,14 @@ def block_until(
     An owner thread goes on serving its inbox, or a tool on it could never call another that needs it.
     """
     inbox = inbox or this_thread.inbox or Inbox()
-    signal.when_set(lambda: inbox.put(None))
+    signal.when_set(inbox.wake)
     deadline = None if timeout is None else time.monotonic() + timeout
     while not signal.is_set:
-        try:
-            job = inbox.get(timeout=None if deadline is None else max(deadline - time.monotonic(), 0))
-        except Empty:
-            break
-        if job is not None:
+        if inbox.jobs:
+            job = inbox.jobs.popleft()
             run(job)
             job.set()
             del job
+        elif not inbox.sleep(deadline):
+            break
     return signal.is_set
