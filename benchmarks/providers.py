@@ -186,7 +186,10 @@ def leaderboard(targets):
     for function in functions.values():
         registry = Registry()
         schema = bfcl.json_schema(function["parameters"])
-        registry.wrap_schema(function["name"], function["description"], schema, lambda **arguments: None)
+        everything = list(schema.get("properties", ()))  # some have a credential's name
+        registry.wrap_schema(
+            function["name"], function["description"], schema, lambda **_: None, expose=everything
+        )
         executor = Executor(registry)
         for name, dialect in DIALECTS.items():
             try:

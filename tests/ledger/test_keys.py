@@ -8,10 +8,11 @@ from functools import partial
 from uuid import UUID
 
 import pytest
-from pydantic import BaseModel, FilePath, field_validator
+from pydantic import BaseModel, FilePath, SecretStr, field_validator
 
 from tests.probes import anthropic_reply, at_once
 from toolrail import Budget, Executor, Guard, ToolCall, ToolContext, ToolError
+from toolrail.extend import Canonical
 
 
 def keyed(key, **arguments):
@@ -338,3 +339,34 @@ def test_a_replay_in_its_own_run_outlasts_a_changed_token(replica, registry, ann
         ctx = replace(ann, state={**ann.state, "token": token})
         assert replica().answer("anthropic", anthropic_reply(("pay", {})), ctx).results[0].output == "paid"
     assert ran == ["old"]
+
+
+def test_values_that_differ_have_different_digests():
+    nan, inf = float("nan"), float("inf")
+    values = [
+        None,
+        nan,
+        inf,
+        -inf,
+        1,
+        1.0,
+        True,
+        "1",
+        Decimal(1),
+        b"1",
+        2**70,
+        2**70 + 1,
+        "\ud800",
+        {1: 1},
+        {"1": 1},
+    ]
+    values += [SecretStr("a"), SecretStr("b"), {1}, [1], Payment(cents=1), Payment(cents=2), {"cents": 1}]
+    for wrap in lambda value: value, lambda value: {"a": [value, None]}:
+        assert len({Canonical(wrap(value)).digest for value in values}) == len(values)
+
+
+def test_an_unknown_call_shows_its_arguments_with_no_store(driven, registry, pay, ann):
+    registry.wrap(pay)
+    executor = driven(registry)
+    executor.answer("anthropic", anthropic_reply(("pay", {"invoice": 7, "cents": -2})), ann)
+    assert [each.arguments for each in executor.approvals("unknown")] == [{"invoice": 7, "cents": -2}]

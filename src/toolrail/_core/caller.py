@@ -4,9 +4,7 @@ import dataclasses
 import inspect
 import json
 from collections.abc import Callable, Mapping
-from enum import Enum
 from typing import Any, NamedTuple
-from uuid import UUID
 
 from toolrail._core.digests import Canonical
 from toolrail._data.context import ToolContext
@@ -37,9 +35,7 @@ def as_name(value: Any, what: str) -> str | None:
     """A number or a UUID names the same caller as its text."""
     if value is None or type(value) is str:
         return value
-    if not (
-        isinstance(value, UUID | Enum) or Canonical(value).is_json
-    ):  # the shown form of others may lose much
+    if not Canonical(value).is_json:  # two secrets, or two models, may be shown alike
         raise ToolDefinitionError(f"{what} must be text, a number or a UUID, not a {type(value).__name__}.")
     plain = to_plain(value)
     return plain if isinstance(plain, str) else json.dumps(plain)

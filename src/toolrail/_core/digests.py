@@ -6,7 +6,6 @@ import secrets
 import threading
 import weakref
 from collections.abc import Mapping
-from contextlib import suppress
 from datetime import date, time, timedelta
 from decimal import MAX_EMAX, MAX_PREC, MIN_EMIN, Context, Decimal
 from enum import Enum
@@ -16,15 +15,20 @@ from typing import Any
 from uuid import UUID
 
 import orjson
+from pydantic_core import to_json
 
 from toolrail._data.libraries import inherits, is_secret
+from toolrail._results.plain import all_finite
 
-_NOT_WRITTEN = (TypeError, ValueError, RecursionError)
+_SCALARS = frozenset({str, int, float, bool, type(None)})
+_IN_ORDER = (
+    orjson.OPT_PASSTHROUGH_DATACLASS | orjson.OPT_PASSTHROUGH_DATETIME | orjson.OPT_PASSTHROUGH_SUBCLASS
+)
+_SORTED = _IN_ORDER | orjson.OPT_SORT_KEYS
 _EXACT = Context(MAX_PREC, Emin=MIN_EMIN, Emax=MAX_EMAX)
-_TEXT_TYPES = (bytes, Decimal, UUID, PurePath, date, time, timedelta)
+_TEXT_TYPES = (bytes, Decimal, PurePath, date, time, timedelta)
 
 _in_order = json.JSONEncoder(check_circular=False).encode
-_sorted = json.JSONEncoder(check_circular=False, sort_keys=True).encode
 
 
 def digest(*parts: Any) -> str:
@@ -56,36 +60,43 @@ class Canonical:
     """
 
     is_json = True
+    """Whether JSON can hold it, with an enum as its value and a UUID as text."""
     is_data = True
     has_secret = False
 
     def __init__(self, value: Any, *, sort_keys: bool = False, by_identity: bool = False) -> None:
         self._sort_keys = sort_keys
         self._by_identity = by_identity
-        try:
-            self.text = _sorted(value) if sort_keys else _in_order(value)
-        except _NOT_WRITTEN:
-            self.is_json = False
-            self.text = self._written(value)
+        self._bytes = self._written(value)
 
-    def _written(self, value: Any) -> str:
-        encode = json.JSONEncoder(check_circular=False, sort_keys=self._sort_keys, default=self._form).encode
+    @property
+    def text(self) -> str:
+        return self._bytes.decode()
+
+    @property
+    def digest(self) -> str:
+        return sha256(self._bytes).hexdigest()[:32]
+
+    def _written(self, value: Any) -> bytes:
         try:
-            return encode(value)
-        except TypeError:  # a dict with keys that JSON does not allow
-            with suppress(*_NOT_WRITTEN):
-                return encode(self._paired(value))
-        except _NOT_WRITTEN:  # a cycle, or an integer too long to write
+            written = orjson.dumps(value, self._form, _SORTED if self._sort_keys else _IN_ORDER)
+            # orjson writes NaN as null.
+            if b"null" not in written or (self.is_data and all_finite(to_json(value))):
+                return written
+        except (TypeError, ValueError):  # a key that is not text, a huge integer, a lone surrogate or a cycle
             pass
-        return encode(self._opaque(value))
+        try:
+            return _in_order(self._paired(value)).encode()
+        except (ValueError, RecursionError):
+            return _in_order(self._opaque(value)).encode()
 
     def _paired(self, value: Any) -> Any:
         """With each dict as a list of pairs."""
-        if value is None or isinstance(value, str | int | float):
+        if type(value) in _SCALARS:
             return value
-        if isinstance(value, list | tuple):
+        if type(value) in (list, tuple):
             return list(map(self._paired, value))
-        if not isinstance(value, dict):
+        if type(value) is not dict:
             return self._paired(self._form(value))
         pairs = [self._paired(pair) for pair in value.items()]
         return {"\0map": sorted(pairs, key=_in_order) if self._sort_keys else pairs}
@@ -94,19 +105,26 @@ class Canonical:
         """The outer level of a value that is not JSON, marked so that no JSON is mistaken for it."""
         cls = type(value)
         if hasattr(cls, "__pydantic_fields_set__"):  # a pydantic model
+            self.is_json = False
             fields = value.__dict__
             if len(fields) != len(cls.__pydantic_fields__):  # a cached property is no part of its data
                 fields = {name: fields.get(name) for name in cls.__pydantic_fields__}
-            return ["\0", cls.__name__, fields, value.__pydantic_extra__, value.__pydantic_private__]
+            more = value.__pydantic_extra__ or 0, value.__pydantic_private__ or 0
+            return ["\0", cls.__name__, fields, more]
+        if issubclass(cls, Enum):
+            return value.value
         if issubclass(cls, Mapping):
             return dict(value)
+        if issubclass(cls, list | tuple):
+            return list(value)
+        if issubclass(cls, str | int | float | UUID):
+            return str(value) if issubclass(cls, str | UUID) else value + 0
+        self.is_json = False
         if issubclass(cls, set | frozenset):
-            return ["\0set", *sorted(map(self._written, value))]
+            return ["\0set", *sorted(self._written(item).decode() for item in value)]
         if is_secret(cls):
             self.has_secret = True
             return ["\0secret", value.get_secret_value()]
-        if issubclass(cls, Enum):
-            return ["\0", cls.__name__, value.name]
         if self._sort_keys and issubclass(cls, Decimal) and value.is_finite():
             value = value.normalize(_EXACT)
         if issubclass(cls, _TEXT_TYPES) or inherits(cls, "pydantic", "AnyUrl"):
@@ -117,7 +135,7 @@ class Canonical:
         return self._opaque(value)
 
     def _opaque(self, value: Any) -> Any:
-        self.is_data = False
+        self.is_data = self.is_json = False
         return ["\0object", _token_of(value) if self._by_identity else type(value).__name__]
 
 

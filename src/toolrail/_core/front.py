@@ -147,6 +147,7 @@ class Front:
             recorder.claim_in_memory(state)
         if state.claim is not None:
             recorder.watch(state)
+            recorder.show_arguments(state, state.claim)
             state.claim.interrupt()
             state.claim.flush_soon()
 

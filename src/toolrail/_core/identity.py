@@ -9,7 +9,6 @@ binding   the injected values, by name        They must be the same at a resume.
 once      `match`, or the rule's value        Only one call takes effect.
 """
 
-from collections.abc import Mapping
 from contextlib import suppress
 from decimal import Decimal, InvalidOperation
 from typing import Any, NamedTuple
@@ -36,9 +35,9 @@ def identity_of(call: CallState) -> Identity:
             sent = call.spec.parser.unvalidated(call.request.arguments, call.request.positional)
             values, validated = dict(sorted({**call.spec.defaults, **sent}.items())), values
             ordered, loose = Canonical(values), _respelled(values, validated)
-    exact = ordered if ordered.is_data else Canonical(values, by_identity=True)
-    arguments = digest(call.name, ordered.text)
-    return Identity(arguments, _match(call, loose), digest(exact.text, _hidden_values(call)))
+    arguments = digest(call.name, ordered.digest)
+    exact = arguments if ordered.is_data else Canonical(values, by_identity=True).digest
+    return Identity(arguments, _match(call, loose), digest(exact, _hidden_values(call)))
 
 
 def match_of(call: CallState) -> str:
@@ -52,7 +51,7 @@ def match_of(call: CallState) -> str:
 
 
 def _match(call: CallState, values: dict[str, Any]) -> str:
-    return digest(call.caller, call.name, Canonical(values, sort_keys=True).text)
+    return digest(call.caller, call.name, Canonical(values, sort_keys=True).digest)
 
 
 def _respelled(sent: Any, validated: Any) -> Any:
@@ -77,10 +76,7 @@ def _respelled(sent: Any, validated: Any) -> Any:
 def sent_digest(call: CallState) -> str:
     """A digest of the request as it was spelled, which no deploy can change."""
     request = call.request
-    arguments = request.arguments
-    if type(arguments) is not str:
-        arguments = Canonical(dict(arguments) if isinstance(arguments, Mapping) else arguments).text
-    return digest(str(request.name), arguments, request.positional and Canonical(request.positional).text)
+    return Canonical([request.name, request.arguments, request.positional]).digest
 
 
 def _hidden_values(call: CallState) -> str:

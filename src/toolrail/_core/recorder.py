@@ -61,9 +61,11 @@ class Recorder:
         """The record of a valid call, as it now stands."""
         identity = call.identity = call.identity or identity_of(call)
         policy = call.spec.policy
+        # With no history and nobody to wait for, only an unknown outcome is ever shown. See `finish`.
+        is_shown = self.may_wait or policy.once or call.record is not None
         return self.bare_draft(
             call,
-            arguments=shown_arguments(call),
+            arguments=shown_arguments(call) if is_shown else None,
             idempotent=policy.idempotent or None,
             runs_alone=not (call.run_id is None or policy.parallel_safe or policy.idempotent) or None,
             digest=identity.arguments,
@@ -143,6 +145,7 @@ class Recorder:
         if not _is_unknown(call, ending):
             return claim.end(self._ended(call, ending, is_late=call.abandoned))
         self.watch(call)
+        self.show_arguments(call, claim)
         if call.straggler is None:
             return claim.end(_unknown, is_unknown=True)
         claim.interrupt()
@@ -160,6 +163,11 @@ class Recorder:
         self.watch(call)
         claim.end(unheard, is_unknown=True)
         claim.flush_soon()
+
+    def show_arguments(self, call: CallState, claim: Claim) -> None:
+        if not claim.record.arguments:
+            arguments = shown_arguments(call)
+            claim.amend(lambda record: record.changed(arguments=arguments))
 
     def watch(self, call: CallState) -> None:
         if not self.records_all and not call.spec.policy.idempotent:
@@ -228,9 +236,7 @@ def shown_arguments(call: CallState) -> dict[str, Any]:
     """As people see them: those that were sent, then the defaults, with secrets masked."""
     values = {**call.given, **call.arguments}
     is_flat = _SCALARS.issuperset(map(type, values.values()))
-    if (
-        not is_flat and not Canonical(values).is_data
-    ):  # reading an object may use it up, as it would an iterator
+    if not (is_flat or Canonical(values).is_data):  # reading an object may use it up, as an iterator
         spare = call.spare_arguments() if _is_data(call.request) else {}
         for name, value in values.items():
             if not Canonical(value).is_data:

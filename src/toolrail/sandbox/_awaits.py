@@ -90,9 +90,7 @@ class Awaits:
         for call, name in self._asyncio.items():
             if name in _REPLACED:
                 source.replace(call.func, f"_tr_{name}")
-            if (
-                name == "create_task"
-            ):  # the call is queued at once, so it runs even if nothing awaits the task
+            if name == "create_task":  # its call is queued at once, even if nothing awaits it
                 prefixes |= {arg.func: _STARTED for arg in self._tool_calls.intersection(call.args)}
         plain = _PLAIN if convert else ""
         for node in self._awaits:

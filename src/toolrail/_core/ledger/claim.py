@@ -42,7 +42,7 @@ for _claims in _alive, _lapsed, _unwritten:
 
 
 class Claim:
-    """`interrupt` and `end` only queue a change. `flush` writes it, and the heartbeat does if that fails."""
+    """`amend`, `interrupt` and `end` only queue a change. `flush` writes it, or a later repair does."""
 
     def __init__(self, ledger: Ledger, running: Record) -> None:
         self.record = running.changed(holder=new_id(), due=clock.now() + LEASE_SECONDS)
@@ -148,12 +148,12 @@ class Claim:
         """Note that the caller was told "unknown" while the tool goes on. The lease shows that it does."""
         if not self.has_ended and self._state != "unknown":
             self._state, self._may_block = "unknown", True
-            self._queue(_interrupted)
+            self.amend(_interrupted)
 
     def end(self, change: Change, is_unknown: bool = False) -> None:
         self._may_block |= is_unknown
         self._ended_at = monotonic()
-        self._queue(change)
+        self.amend(change)
         _alive.discard(self)
 
     def flush(self) -> None:
@@ -170,7 +170,7 @@ class Claim:
         else:
             self.flush()
 
-    def _queue(self, change: Change) -> None:
+    def amend(self, change: Change) -> None:
         self._changes.append(change)
         _unwritten.add(self)
 

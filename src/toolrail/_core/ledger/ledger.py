@@ -181,9 +181,7 @@ NEW_EPOCH = "new"
 
 
 def _overtaken(record: Record, epoch: str) -> Record | None:
-    if (
-        record.state in WAITING and record.epoch != epoch
-    ):  # a run of it may be among the writes that were lost
+    if record.state in WAITING and record.epoch != epoch:  # its run may be among the lost writes
         return record.moved("lost", "unknown", before=record.state, due=None, was_unknown=True)
     if record.due is None or record.due > clock.now():
         return None

@@ -1,12 +1,13 @@
 """A model's reply in, the messages to append out."""
 
-import json
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from toolrail._core.digests import Canonical, digest
+import orjson
+
+from toolrail._core.digests import Canonical
 from toolrail._core.failures import logger
 from toolrail._core.state import CallState, Handler, new_id
 from toolrail._core.turns.batch import Batches
@@ -197,10 +198,10 @@ def _key_of(reply: Reply, run_id: object, position: int | None) -> str:
     The calls count as well as the id, which some servers reuse.
     """
     calls = [[call.name, _sent_id(reply, call), _as_data(call.arguments)] for call in reply.calls]
-    return digest(Canonical([reply.id, run_id, position, calls], sort_keys=True).text)
+    return Canonical([reply.id, run_id, position, calls], sort_keys=True).digest
 
 
 def _as_data(arguments: Any) -> Any:
-    with suppress(ValueError, RecursionError):
-        return json.loads(arguments or "{}") if isinstance(arguments, str) else arguments
+    with suppress(ValueError):
+        return orjson.loads(arguments or "{}") if isinstance(arguments, str) else arguments
     return arguments
