@@ -158,3 +158,14 @@ def test_django(tmp_path):
     program = Path(__file__).with_name("django_results.py")
     ran = subprocess.run([sys.executable, program, tmp_path / "db"], capture_output=True, text=True)
     assert (ran.stdout, ran.stderr) == ("checked\n", "")
+
+
+def test_a_password_column_is_left_out():
+    class Accounts(orm.DeclarativeBase): ...
+
+    class Account(Accounts):
+        __tablename__ = "account"
+        id: orm.Mapped[int] = orm.mapped_column(primary_key=True)
+        password: orm.Mapped[str]
+
+    assert to_plain(Account(id=1, password="hunter2")) == {"id": 1}

@@ -10,7 +10,7 @@ from functools import lru_cache
 from itertools import islice
 from typing import Any
 
-from toolrail._data.libraries import LibraryName, inherits, library_name
+from toolrail._data.libraries import LibraryName, library_name
 from toolrail._results.plain import MAX_ITEMS, Truncated
 from toolrail._results.result_types import Converter
 
@@ -25,10 +25,14 @@ def by_name(members: Iterable[tuple[str, Any]]) -> Any:
     return dict(pairs) if len(dict(pairs)) == len(pairs) else pairs
 
 
+def _shown(names: Iterable[str]) -> list[str]:
+    return [name for name in names if name != "password"]
+
+
 def mapped_columns(row: Any) -> dict[str, Any]:
     state = sys.modules["sqlalchemy"].inspect(row)
     mapper, loaded = state.mapper, state.dict
-    names = [name for name in mapper.column_attrs.keys() if not name.startswith("_")]  # noqa: SIM118
+    names = [name for name in _shown(mapper.column_attrs.keys()) if not name.startswith("_")]
     # A saved row lacks the columns that the query deferred. An unsaved one lacks those that were never set.
     columns = {name: loaded.get(name) for name in names if name in loaded or not state.has_identity}
     if expired := [name for name in names if name in state.expired_attributes and name not in loaded]:
@@ -61,19 +65,15 @@ def _as_model_dumps(row: Any, columns: dict[str, Any], expired: list[str]) -> di
 
 def _django_columns(row: Any) -> dict[str, Any]:
     loaded = vars(row)
-    columns = {
-        field.attname: loaded[field.attname] for field in row._meta.concrete_fields if field.attname in loaded
-    }
-    if inherits(type(row), "django", "AbstractBaseUser"):
-        columns.pop("password", None)
-    return columns
+    names = _shown(field.attname for field in row._meta.concrete_fields)
+    return {name: loaded[name] for name in names if name in loaded}
 
 
 def _peewee_columns(row: Any) -> dict[str, Any]:
     fields = row._meta.fields
     return {
         fields[name].safe_name: row.__data__[name]
-        for name in row._meta.sorted_field_names
+        for name in _shown(row._meta.sorted_field_names)
         if name in row.__data__
     }
 
