@@ -6,7 +6,7 @@ import pytest
 from pydantic import SecretStr
 
 from tests.probes import anthropic_reply, at_once
-from toolrail import ApprovalError, Budget, Guard, NeedsApproval, StoreError, ToolContext
+from toolrail import ApprovalError, Budget, CallDenied, Guard, NeedsApproval, StoreError, ToolContext
 from toolrail.stores import SQLiteStore
 
 
@@ -208,3 +208,16 @@ def test_a_blink_of_the_store_closes_no_held_call(make, ann, paid, monkeypatch):
     assert (statuses(make().answer("anthropic", REFUND_AND_NOTE, ann)), paid) == (["error", "error"], [])
     make().approve(make().approval(turn.pending[0].approval_id))
     assert statuses(make().answer("anthropic", REFUND_AND_NOTE, ann)) == ["ok", "ok"]
+
+
+def test_a_parallel_call_waits_to_see_that_an_approved_one_runs(driven, registry, ann, paid):
+    async def refuse(call, proceed):
+        if call.name == "refund":
+            await call.runtime.sleep(0.05)
+            raise CallDenied("Not today.")
+        return await proceed()
+
+    registry.wrap(lambda cents=0: None, name="refund", parallel_safe=True, require_approval=True)
+    registry.wrap(lambda text="": paid.append(text), name="note", parallel_safe=True)
+    executor = driven(registry, approver=lambda approval: True, policies=[refuse])
+    assert (statuses(executor.answer("anthropic", REFUND_AND_NOTE, ann)), paid) == (["denied", "denied"], [])

@@ -198,3 +198,22 @@ def test_a_json_schemas_password_is_masked(replica, registry, ann):
     assert replica().approve(id).arguments == {"login": {"host": "db", "pin": "**********"}}
     assert replica().resume(id, ann).output == "hunter2"
     assert "hunter2" not in repr(replica().history())
+
+
+def test_only_the_password_is_masked_wherever_the_schema_puts_it(replica, registry, ann):
+    def holding(value):
+        return {"type": "object", "properties": {"value": value}}
+
+    password = {"$ref": "#/$defs/password"}
+    schema = {
+        "properties": {
+            "to": holding({"type": "string"}),
+            "otp": holding(password),
+            "env": {"additionalProperties": password},
+        },
+        "$defs": {"password": {"type": "string", "format": "password"}},
+    }
+    registry.wrap_schema("pay", "Pay.", schema, lambda **_: None)
+    replica().ask("pay", ann, to={"value": "DE89"}, otp={"value": "1"}, env={"DB": "2"})
+    [record] = replica().history()
+    assert record.arguments == {"to": {"value": "DE89"}, "otp": {"value": "*" * 10}, "env": {"DB": "*" * 10}}

@@ -7,8 +7,9 @@ from decimal import Decimal
 from functools import partial
 from uuid import UUID
 
+import numpy
 import pytest
-from pydantic import BaseModel, FilePath, SecretStr, field_validator
+from pydantic import BaseModel, FilePath, SecretStr, computed_field, field_validator
 
 from tests.probes import anthropic_reply, at_once
 from toolrail import Budget, Executor, Guard, ToolCall, ToolContext, ToolError
@@ -370,3 +371,45 @@ def test_an_unknown_call_shows_its_arguments_with_no_store(driven, registry, pay
     executor = driven(registry)
     executor.answer("anthropic", anthropic_reply(("pay", {"invoice": 7, "cents": -2})), ann)
     assert [each.arguments for each in executor.approvals("unknown")] == [{"invoice": 7, "cents": -2}]
+
+
+class Masked(str):
+    def __str__(self):
+        return Masked("***")
+
+
+class Limit(BaseModel):
+    most: float | None = None
+    least: float | None = None
+
+    @computed_field
+    def never_read(self) -> int:
+        raise AssertionError
+
+
+def test_a_digest_reads_the_content_of_subclasses_and_models():
+    values = [Masked("a"), Masked("b"), numpy.float64(1), numpy.float64(2), Limit(), Limit(least=None)]
+    values += [Limit(most=most) for most in (None, float("inf"), float("-inf"))]
+    assert len({Canonical({"value": value}).digest for value in values}) == len(values)
+
+
+@pytest.mark.parametrize("difference", ["injected", "secret", "policy"])
+def test_a_once_result_is_kept_from_a_caller_who_differs_in_what_is_not_shown(
+    executor_of, registry, difference
+):
+    async def watch(call, proceed):
+        return await proceed()
+
+    @registry.tool(once=lambda args, ctx: 7, inject={"customer": lambda ctx: ctx.state["customer"]})
+    def redeem(customer: str, pin: SecretStr):
+        return "voucher"
+
+    executor = executor_of(policies=[watch] if difference == "policy" else [])
+
+    def ask(who):
+        state = {"tenant": "acme", "customer": who if difference == "injected" else ""}
+        return executor.ask(
+            "redeem", ToolContext(who, None, state), pin=who if difference == "secret" else "1"
+        )
+
+    assert [ask(who).output for who in ("ann", "bob")] == ["voucher", None]

@@ -12,7 +12,17 @@ import httpx
 import pytest
 
 from tests.probes import anthropic_reply, eventually
-from toolrail import ApprovalError, CallError, Executor, Guard, StoreError, ToolCall, ToolContext, ToolError
+from toolrail import (
+    ApprovalError,
+    CallError,
+    Executor,
+    Guard,
+    OutcomeUnknown,
+    StoreError,
+    ToolCall,
+    ToolContext,
+    ToolError,
+)
 from toolrail._core.ledger import claim
 from toolrail.stores import SQLiteStore
 
@@ -317,7 +327,7 @@ def test_its_run_hears_of_it_however_late_it_asks(clock, replica, registry, pay,
     assert (replica().ask("pay", ann, invoice=7, cents=-2).reused, ran) == (True, [7])
 
 
-def test_an_equal_call_waits_out_the_lease_of_a_process_that_has_just_died(registry, sqlite_url, clock, ran):
+def die_in_a_call(sqlite_url):
     script = f"""if True:
         import os
         from toolrail import Executor, Registry, ToolContext
@@ -326,8 +336,55 @@ def test_an_equal_call_waits_out_the_lease_of_a_process_that_has_just_died(regis
         Executor(registry, store={sqlite_url!r}, tenant="main").run_sync("pay", ctx=ToolContext("chat"))
     """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_an_equal_call_waits_out_the_lease_of_a_process_that_has_just_died(registry, sqlite_url, clock, ran):
+    die_in_a_call(sqlite_url)
     registry.wrap(lambda: ran.append(1), name="pay")
     executor = Executor(registry, store=sqlite_url, tenant="main")
     assert [record.status for record in executor.history_sync()] == ["running"]
     threading.Timer(0.2, clock.advance, [10]).start()
     assert (executor.call_sync(ToolCall("pay"), ToolContext("chat")).status, ran) == ("unknown", [])
+
+
+def test_a_call_as_it_was_edited_stands_for_the_resume(replica, registry, ann, ran):
+    @registry.tool(require_approval=lambda args, ctx: args["cents"] > 50)
+    def pay(cents: int):
+        ran.append(cents)
+        if len(ran) == 1:
+            raise OutcomeUnknown("No answer.")
+
+    executor = replica()
+    id = executor.ask("pay", ann, cents=90).approval_id
+    executor.approve(id, {"cents": 40})
+    executor.resume(id, ann)
+    executor.prune(0)
+    executor.settle(id, ran=False)
+    assert (executor.ask("pay", ann, cents=40).status, executor.resume(id, ann).reused) == ("ok", True)
+    assert ran == [40, 40]
+
+
+async def test_a_retry_does_not_run_once_another_call_has_taken_its_value(
+    registry, sqlite_url, clock, stalled, ran
+):
+    @registry.tool(once=lambda args, ctx: 7, retries=1, retry_on=KeyError, backoff=0.001)
+    async def pay():
+        ran.append(1)
+        if len(ran) == 1:
+            clock.advance(10)
+            await executor.settle((await executor.approvals("unknown"))[0].id, ran=False)
+            await executor.call(ToolCall("pay"), ToolContext("other"))
+            raise KeyError
+
+    executor = Executor(registry, store=sqlite_url, tenant="main")
+    await executor.call(ToolCall("pay"))
+    assert len(ran) == 2
+
+
+def test_the_wait_for_an_equal_call_elsewhere_ends_at_the_timeout(registry, sqlite_url, ran):
+    die_in_a_call(sqlite_url)
+    registry.wrap(lambda: ran.append(1), name="pay", timeout=0.05)
+    result = Executor(registry, store=sqlite_url, tenant="main").call_sync(
+        ToolCall("pay"), ToolContext("chat")
+    )
+    assert ("has not ended" in result.text, ran) == (True, [])

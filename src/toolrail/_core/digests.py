@@ -26,6 +26,8 @@ _IN_ORDER = (
 )
 _SORTED = _IN_ORDER | orjson.OPT_SORT_KEYS
 _EXACT = Context(MAX_PREC, Emin=MIN_EMIN, Emax=MAX_EMAX)
+_CONTENTS: Any = ((str, str.__str__), (int, int.__int__), (float, float.__float__), (UUID, UUID.__str__))
+"""How to read a subclass, whose own methods may show something else."""
 _TEXT_TYPES = (bytes, Decimal, PurePath, date, time, timedelta)
 
 _in_order = json.JSONEncoder(check_circular=False).encode
@@ -80,9 +82,10 @@ class Canonical:
     def _written(self, value: Any) -> bytes:
         try:
             written = orjson.dumps(value, self._form, _SORTED if self._sort_keys else _IN_ORDER)
-            # orjson writes NaN as null.
-            if b"null" not in written or (self.is_data and all_finite(to_json(value))):
+            # orjson writes NaN as null. pydantic's check is quick, but would run a model's own code.
+            if b"null" not in written or (self.is_json and all_finite(to_json(value))):
                 return written
+            return json.dumps(value, default=self._form, sort_keys=self._sort_keys).encode()
         except (TypeError, ValueError):  # a key that is not text, a huge integer, a lone surrogate or a cycle
             pass
         try:
@@ -110,15 +113,18 @@ class Canonical:
             if len(fields) != len(cls.__pydantic_fields__):  # a cached property is no part of its data
                 fields = {name: fields.get(name) for name in cls.__pydantic_fields__}
             more = value.__pydantic_extra__ or 0, value.__pydantic_private__ or 0
-            return ["\0", cls.__name__, fields, more]
+            # A tool can tell a field that was left out from one that was given its default, as in a patch.
+            unset = () if self._sort_keys else fields.keys() - value.__pydantic_fields_set__
+            return ["\0", cls.__name__, fields, more, sorted(unset)]
         if issubclass(cls, Enum):
             return value.value
         if issubclass(cls, Mapping):
             return dict(value)
         if issubclass(cls, list | tuple):
             return list(value)
-        if issubclass(cls, str | int | float | UUID):
-            return str(value) if issubclass(cls, str | UUID) else value + 0
+        for base, content_of in _CONTENTS:
+            if issubclass(cls, base):
+                return content_of(value)
         self.is_json = False
         if issubclass(cls, set | frozenset):
             return ["\0set", *sorted(self._written(item).decode() for item in value)]

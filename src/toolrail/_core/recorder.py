@@ -1,6 +1,5 @@
 """Turns a running call into its record, and its ending into the record's last move."""
 
-from collections.abc import Set
 from contextlib import suppress
 from typing import Any
 
@@ -31,6 +30,7 @@ class Recorder:
     def __init__(self, settings: Settings, ledger: Ledger, may_wait: bool) -> None:
         self.ledger = ledger
         self.records_all = settings.store is not None
+        self.has_policies = bool(settings.policies)
         self.may_wait = may_wait
         """Whether a call can be left to wait for a decision."""
         self._constants = {"ttl": settings.approval_ttl, "retention": settings.retention}
@@ -79,7 +79,8 @@ class Recorder:
         alias = self.blank(
             record.tool, digest("edited", record.id, record.revision)[:24], tenant=record.tenant
         )
-        return alias.moved("joined", "alias", repeat_of=record.id, match=match_of(call))
+        until = alias.created + alias.retention  # pruning must not take it from a record that is still open
+        return alias.moved("joined", "alias", repeat_of=record.id, match=match_of(call), pinned_until=until)
 
     # Calls that were never claimed
 
@@ -243,16 +244,11 @@ def shown_arguments(call: CallState) -> dict[str, Any]:
                 copy = spare.get(name, value)
                 values[name] = f"<{type(value).__name__}>" if copy is value else copy
     shown: dict[str, Any] = to_plain(values, is_result=False)
-    return _masked(shown, names) if (names := call.spec.password_names) else shown
+    if call.spec.has_passwords:
+        from toolrail._schema.passwords import masked
 
-
-def _masked(value: Any, names: Set[str], is_secret: bool = False) -> Any:
-    """A JSON Schema's passwords are plain strings, which do not mask themselves."""
-    if isinstance(value, dict):
-        return {key: _masked(item, names, key in names) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_masked(item, names, is_secret) for item in value]
-    return MASK if is_secret and isinstance(value, str) and value else value
+        shown = masked(shown, [schema := call.spec.json_schema()], schema, MASK)
+    return shown
 
 
 def stored_request(call: CallState) -> dict[str, Any] | None:

@@ -62,13 +62,15 @@ def check_resume(call: CallState, record: Record) -> None:
         _check_bound(call, record)
 
 
-def may_read(call: CallState, other: Record, is_once: bool) -> bool:
+def may_read(call: CallState, other: Record, is_once: bool, has_policies: bool) -> bool:
     """Whether `call` may be given the outcome of another call."""
     if is_once:  # its value outlasts the run, and is shared by a tenant's users
         is_bound_alike = binding_of(call) == other.binding
-        if other.user == call.caller.user:
+        if other.user is not None and other.user == call.caller.user:
             return other.tenant is not None or is_bound_alike
-        return is_bound_alike and not call.reads_context and Canonical(dict(call.injected)).is_data
+        is_same_run = (other.user, other.run_id) == call.caller[1:]
+        sees_caller = has_policies or call.reads_context or not Canonical(dict(call.injected)).is_data
+        return is_bound_alike and (is_same_run or not sees_caller)
     try:
         _check_caller(call, other)
         _check_bound(call, other)

@@ -95,7 +95,7 @@ class CallState:
     not_approved: bool = False
     """Whether it needed an approval and did not run, which stops the calls after it."""
     cleared: Signal | None = None
-    """Set once it can no longer be held or denied, for the calls that would overlap with it."""
+    """Set once it has ended or is known to need no approval, for the calls that would overlap with it."""
 
     _id: str | None = None
     _caller: Caller | None = None

@@ -85,10 +85,9 @@ class ToolSpec:
         return bool(self._shape.binding.context_names)
 
     @cached_property
-    def password_names(self) -> frozenset[str]:
-        """The parameters and fields, at any depth, that have `format: password`."""
-        nodes = subschemas(self.json_schema())
-        return frozenset(name for name, node in nodes if node.get("format") == "password")
+    def has_passwords(self) -> bool:
+        """Whether a parameter or a field has `format: password`, as a `SecretStr` does."""
+        return any(node.get("format") == "password" for _, node in subschemas(self.json_schema()))
 
     @cached_property
     def binds_directly(self) -> bool:

@@ -129,7 +129,8 @@ class Claim:
         """Whether the tool may start now. After a long wait or a stall, the call may be another's."""
         if clock.now() > self._safe_until:
             await on_store(runtime, self._ledger.store, self._retake)
-        is_own = self.record.holder == self._holder and self.record.state == self._state
+        record = self.record
+        is_own = (record.holder, record.state, record.once) == (self._holder, self._state, self.once)
         self._has_begun |= is_own
         return is_own
 

@@ -53,7 +53,7 @@ class Claiming:
 
     async def run(self, call: CallState) -> ToolResult | None:
         """The claim comes after the run's lock, so that a call sees how the one before it ended."""
-        if call.cleared is not None:
+        if call.cleared is not None and not (call.record and call.record.was_asked):
             call.cleared.set()
         is_shared = call.record is not None or call.is_keyed or call.spec.policy.once
         if is_shared:

@@ -33,7 +33,7 @@ async def holding(key: Key, demand: Demand, outlasts: bool, proceed: Step[T], ca
     try:
         if hold.granted is not None:
             try:
-                await hold.wait(call.runtime, demand, _patience(call))
+                await hold.wait(call.runtime, demand, patience(call))
             except Stuck as stuck:
                 raise busy(call, str(stuck)) from None
         return await proceed(call)
@@ -84,7 +84,7 @@ class _Slots:
         self._waiters: set[CallState] = set()
 
     async def take(self, call: CallState) -> Lease:
-        pauses, give_up = poll_pauses(), time.monotonic() + _patience(call)
+        pauses, give_up = poll_pauses(), time.monotonic() + patience(call)
         self._waiters.add(call)
         try:
             while not (lease := await on_store(call.runtime, self._store, self._search, len(self._waiters))):
@@ -131,7 +131,7 @@ def _run_of(call: CallState) -> Key:
     return call.caller.tenant if callable(call.tenant) else call.tenant, call.ctx.user, call.run_id
 
 
-def _patience(call: CallState) -> float:
+def patience(call: CallState) -> float:
     return call.spec.policy.timeout or PATIENCE_SECONDS
 
 

@@ -1,16 +1,21 @@
 """A call that finds a record in its way: its own from before, or that of an equal call."""
 
+from math import inf
+from time import monotonic
+
 from toolrail._core import resuming
+from toolrail._core.digests import Canonical
 from toolrail._core.failures import log_failure
+from toolrail._core.identity import identity_of
 from toolrail._core.lease import poll_pauses
 from toolrail._core.ledger.claim import runs_here
 from toolrail._core.ledger.outcomes import unpack_result
-from toolrail._core.ledger.record import CLOSED, Record
+from toolrail._core.ledger.record import CLOSED, WAITING, Record
 from toolrail._core.recorder import Recorder, shown_arguments
 from toolrail._core.state import CallState
 from toolrail._core.steps import notices
 from toolrail._core.steps.injection import inject
-from toolrail._core.steps.locking import busy, holding
+from toolrail._core.steps.locking import busy, holding, patience
 from toolrail._core.steps.questions import is_specific
 from toolrail._data.calls import ToolResult
 from toolrail._data.errors import (
@@ -75,15 +80,17 @@ class Repeats:
             await self._ledger.reach(call, self._ledger.update, record, heard)
         return is_first
 
-    async def wait_for(self, call: CallState, record: Record) -> Record:
+    async def wait_for(self, call: CallState, record: Record, seconds: float = inf) -> Record:
         """Wait for whoever runs it. Within this process, a lock spares polling and shows up a deadlock."""
 
         async def poll(call: CallState) -> Record:
             if (hold := innermost_hold.get()) and hold.inside is not None:
                 raise busy(call, "this call is made from inside the one that it repeats")
-            pauses = poll_pauses()
+            pauses, give_up = poll_pauses(), monotonic() + seconds
             try:
                 while (now := await self._ledger.reach(call, self._ledger.get, record.id)).state == "running":
+                    if monotonic() > give_up:
+                        raise busy(call, "an equal call of this run has not ended")
                     await call.runtime.sleep(next(pauses))
             except (StoreError, ApprovalError) as error:
                 log_failure(call, "The store", error)
@@ -107,7 +114,10 @@ class Repeats:
         # An approval is for one call. It may pass only to one that the tool could not tell from that.
         is_kept = self._recorder.may_wait or not other.was_asked  # otherwise it was used on the spot
         may_pass = is_kept and call.record is None and not (call.parent or other.parent)
-        return may_pass and call.identity is not None and other.likeness == call.identity.likeness
+        if not may_pass or call.identity is None:
+            return False
+        is_as_edited = other.state in WAITING and other.match != call.identity.match  # found by its alias
+        return is_as_edited or other.likeness == call.identity.likeness
 
     async def meet(self, call: CallState, other: Record, once: str | None) -> ToolResult | None:
         if other.id == call.id:  # another process has this very call
@@ -118,7 +128,7 @@ class Repeats:
             return None
         is_once = once is not None and other.once == once
         if other.is_running_unasked or (is_once and other.state == "running"):
-            await self.wait_for(call, other)
+            await self.wait_for(call, other, inf if is_once else patience(call))
             return None
         if other.state == "unknown" and (is_once or not self._idempotent):
             call.repeat_of = other.id
@@ -135,8 +145,8 @@ class Repeats:
         call.repeat_of = other.id
         if other.state != "done":
             raise notices.not_approved(other, is_specific(other.why))
-        is_same = shown_arguments(call) == other.arguments or not is_once
-        if not (is_same and resuming.may_read(call, other, is_once)) or other.outcome is None:
+        may_read = resuming.may_read(call, other, is_once, self._recorder.has_policies)
+        if not may_read or other.outcome is None or (is_once and not _has_its_arguments(call, other)):
             raise notices.ran_before(call.name)
         call.tell(notices.DONE_BEFORE if is_once else notices.LATE)
         return unpack_result(call, other.outcome)
@@ -156,3 +166,10 @@ class Repeats:
         call.id, call.record, call.joined = other.id, other, True
         if call.spec.inject:
             await inject(call)  # a value may hold the idempotency key, which is now the other's
+
+
+def _has_its_arguments(call: CallState, other: Record) -> bool:
+    """Those that ran. A record shows secrets alike, so they are compared by digest."""
+    if call.spec.has_passwords or Canonical(call.given).has_secret:
+        return (call.identity or identity_of(call)).arguments == other.digest
+    return shown_arguments(call) == other.arguments

@@ -73,7 +73,7 @@ class Trust:
         untrusted = await self._untrusted(call, choices)
         if not untrusted:
             return None
-        has_secret = Canonical(call.given).has_secret or bool(call.spec.password_names & call.given.keys())
+        has_secret = Canonical(call.given).has_secret or call.spec.has_passwords
         named = [
             f"{'A value' if has_secret else _quoted(text)} in {'.'.join(path)}"
             for path, text in untrusted[:_MOST_NAMED]

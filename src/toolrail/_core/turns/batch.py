@@ -79,8 +79,7 @@ class Batches:
 
     def begin_early(self, call: CallState, begun: Iterable[Outcome]) -> Outcome | None:
         """Start a call before its reply has ended, if no harm is done should the reply then be cut off."""
-        spec = self._pipeline.spec_named(call.request.name)
-        if spec is None or not (self._overlaps(call) and spec.policy.idempotent) or spec.policy.may_ask:
+        if not (self._overlaps(call) and self.may_repeat(call)):
             return None
         if sum(not outcome.is_set for outcome in begun) >= self._concurrency:
             return None

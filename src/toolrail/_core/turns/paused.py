@@ -13,7 +13,6 @@ from toolrail._core.ledger.ledger import Ledger
 from toolrail._core.pipeline import Pipeline
 from toolrail._core.settings import Settings
 from toolrail._core.state import CallState
-from toolrail._core.steps.edits import secret_names
 from toolrail._core.steps.injection import inject
 from toolrail._core.storage import on_store
 from toolrail._data.calls import ToolCall
@@ -119,4 +118,4 @@ class PausedTurns:
 def _hold_secrets(calls: list[CallState]) -> bool:
     """An invalid call has no values to look at, so its schema is asked too."""
     known = [call for call in calls if hasattr(call, "sent")]
-    return any(Canonical(call.sent).has_secret or secret_names(call.spec, {}) for call in known)
+    return any(Canonical(call.sent).has_secret or call.spec.has_passwords for call in known)
