@@ -42,6 +42,8 @@ def test_a_stuck_thread_does_not_hold_up_exit():
 def test_ctrl_c_stops_a_batch_and_leaves_the_executor_usable(entry, kind):
     script = f"""
     import signal; signal.signal(signal.SIGINT, signal.default_int_handler)
+    # Python misses a signal that comes just as it starts to block, until another wakes it.
+    signal.signal(signal.SIGALRM, lambda *_: None); signal.setitimer(signal.ITIMER_REAL, 1, 1)
     @registry.tool
     def sync():
         print("started"); time.sleep(600)
@@ -53,6 +55,7 @@ def test_ctrl_c_stops_a_batch_and_leaves_the_executor_usable(entry, kind):
     try:
         {entry}
     except KeyboardInterrupt:
+        signal.setitimer(signal.ITIMER_REAL, 0)
         print(executor.run_sync("quick", "", ctx))
     """
     with start(script) as process:
