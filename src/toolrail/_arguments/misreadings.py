@@ -10,8 +10,8 @@ from typing import Any
 
 from toolrail._arguments.expected import KINDS, Expected
 from toolrail._arguments.traits import Traits
+from toolrail._results.plain import SCALARS
 
-_SCALARS = {str, int, float, bool, type(None)}
 _ARRAYS = (list, tuple, set, frozenset)
 
 
@@ -52,7 +52,7 @@ class Misreadings:
             return True
         if float in types and expected.is_decimal and any(map(expected.doubts_digits, values)):
             return True
-        if types <= _SCALARS:
+        if types <= SCALARS:
             return False
         return any(self._misread(*column) for column in self._columns(values, types, expected))
 
@@ -81,7 +81,7 @@ class Misreadings:
 
 
 def _holds_unknown_name(value: Any, expected: Expected) -> bool:
-    if type(value) in _SCALARS or expected.kinds == KINDS:
+    if type(value) in SCALARS or expected.kinds == KINDS:
         return False
     if isinstance(value, Mapping) and "object" in expected.kinds:
         expected = expected.narrowed_to(value)

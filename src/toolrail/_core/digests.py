@@ -18,9 +18,8 @@ import orjson
 from pydantic_core import to_json
 
 from toolrail._data.libraries import inherits, is_secret
-from toolrail._results.plain import all_finite
+from toolrail._results.plain import SCALARS, all_finite
 
-_SCALARS = frozenset({str, int, float, bool, type(None)})
 _IN_ORDER = (
     orjson.OPT_PASSTHROUGH_DATACLASS | orjson.OPT_PASSTHROUGH_DATETIME | orjson.OPT_PASSTHROUGH_SUBCLASS
 )
@@ -95,7 +94,7 @@ class Canonical:
 
     def _paired(self, value: Any) -> Any:
         """With each dict as a list of pairs."""
-        if type(value) in _SCALARS:
+        if type(value) in SCALARS:
             return value
         if type(value) in (list, tuple):
             return list(map(self._paired, value))

@@ -16,12 +16,12 @@ from toolrail._core.steps.attempt import late_result
 from toolrail._data.calls import ToolCall, ToolResult
 from toolrail._data.errors import CallError, InvalidArguments, OutcomeUnknown, StoreError, ToolPaused
 from toolrail._results import to_plain
+from toolrail._results.plain import SCALARS
 from toolrail._runtime import clock
 
 LONGEST_NAME = 200
 """Of the names and ids that a model makes up."""
 
-_SCALARS = frozenset({str, int, float, bool, type(None)})
 
 Ending = ToolResult | BaseException
 
@@ -91,7 +91,7 @@ class Recorder:
             if call.is_keyed or not call.started:
                 with suppress(StoreError):
                     if isinstance(ending, ToolResult) and not isinstance(_cause_of(ending), StoreError):
-                        call.record = await self._add(call, record)
+                        call.record = await self.ledger.reach(call, self.ledger.add, record, False)
                         if call.record is not None:
                             return
                         call.out_of_reach = await self.ledger.reach(call, self.ledger.read, record.id)
@@ -101,9 +101,6 @@ class Recorder:
                 await self.ledger.reach(call, self.ledger.writer.flush)
         except Exception as error:
             log_failure(call, "Recording the call", error)
-
-    async def _add(self, call: CallState, record: Record) -> Record | None:
-        return await self.ledger.reach(call, self.ledger.add, record, False)
 
     def _answered(self, call: CallState, ending: Ending) -> Record:
         try:
@@ -236,7 +233,7 @@ class Recorder:
 def shown_arguments(call: CallState) -> dict[str, Any]:
     """As people see them: those that were sent, then the defaults, with secrets masked."""
     values = {**call.given, **call.arguments}
-    is_flat = _SCALARS.issuperset(map(type, values.values()))
+    is_flat = SCALARS.issuperset(map(type, values.values()))
     if not (is_flat or Canonical(values).is_data):  # reading an object may use it up, as an iterator
         spare = call.spare_arguments() if _is_data(call.request) else {}
         for name, value in values.items():

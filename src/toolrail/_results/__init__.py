@@ -9,7 +9,7 @@ import orjson
 from pydantic_core import to_json
 
 from toolrail._data.media import Media
-from toolrail._results.plain import MAX_ITEMS, NoJsonForm, Truncated, encodable, placeholder_of
+from toolrail._results.plain import MAX_ITEMS, SCALARS, NoJsonForm, Truncated, encodable, placeholder_of
 from toolrail._results.quick_json import quick_json
 from toolrail._results.result_types import register_result_type
 
@@ -27,7 +27,6 @@ __all__ = [
     "to_plain",
 ]
 
-_SCALARS = frozenset({str, int, float, bool, type(None)})
 _QUERY_LIBRARIES = ("django", "sqlalchemy", "peewee", "polars")
 
 
@@ -59,7 +58,7 @@ def to_plain(value: Any, strict: bool = False, is_result: bool = True) -> Any:
 
 def holds_query(value: Any) -> bool:
     """Whether `read_queries` would change the value. Runs no query."""
-    if type(value) in _SCALARS or sys.modules.keys().isdisjoint(_QUERY_LIBRARIES):
+    if type(value) in SCALARS or sys.modules.keys().isdisjoint(_QUERY_LIBRARIES):
         return False
     from toolrail._results.orm import query_reader
     from toolrail._results.walking import by_type

@@ -9,6 +9,8 @@ from toolrail._data.media import Media
 
 OPTIONS = orjson.OPT_PASSTHROUGH_DATACLASS | orjson.OPT_PASSTHROUGH_SUBCLASS | orjson.OPT_UTC_Z
 
+SCALARS = frozenset({str, int, float, bool, type(None)})
+
 MAX_ITEMS = 10_000
 """How many items are taken from one iterator or query."""
 

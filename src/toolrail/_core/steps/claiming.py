@@ -38,11 +38,17 @@ class Claiming:
     """For one tool. `run` gives None if another process came first, and the gate looks at the call again."""
 
     def __init__(
-        self, spec: ToolSpec, recorder: Recorder, switches: Switches, screens: bool, proceed: Handler
+        self,
+        spec: ToolSpec,
+        recorder: Recorder,
+        repeats: Repeats,
+        switches: Switches,
+        screens: bool,
+        proceed: Handler,
     ) -> None:
         self._recorder = recorder
         self._ledger = recorder.ledger
-        self._repeats = Repeats(spec, recorder)
+        self._repeats = repeats
         self._switches = switches
         self._screens = screens
         self._proceed = proceed
@@ -105,8 +111,8 @@ class Claiming:
 
     def _running(self, call: CallState, once: str | None) -> Record:
         draft, record = self._recorder.draft(call), call.record
-        request = stored_request(call) if self._pauses else None
         if record is None:
+            request = stored_request(call) if self._pauses else None
             return draft.moved("started", "running", once=once, request=request, match=self._match(draft))
         before = record.state if record.state in WAITING else record.before
         ran: dict[str, Any] = {

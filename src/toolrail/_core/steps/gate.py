@@ -53,7 +53,7 @@ class Gate:
         self._screens = screens
         self._repeats = Repeats(spec, recorder)
         self._idempotent = spec.policy.idempotent
-        run = Claiming(spec, recorder, switches, screens, proceed).run
+        run = Claiming(spec, recorder, self._repeats, switches, screens, proceed).run
         self._run = in_run_order(spec, run) if in_run else run
 
     async def __call__(self, call: CallState) -> ToolResult:

@@ -43,15 +43,16 @@ class Batches:
         results: list[ToolResult] = []
         hindrances: dict[object, tuple[CallState, ToolResult]] = {}
         for group in self.groups(calls):
-            for call in group if hindrances else ():
-                for earlier, result in hindrances.values() if call not in begun else ():
-                    self._follow(call, earlier, result)
+            for earlier, result in hindrances.values():
+                for call in group:
+                    if call not in begun:
+                        self._follow(call, earlier, result)
             if len(group) == 1 and not begun:
                 answered = [await self._execute(group[0])]
             else:
                 answered = await self._together(group, begun, in_reply)
-            for call, result in zip(group, answered, strict=True) if in_reply else ():
-                if result.status == "pending" or call.not_approved:
+            for call, result in zip(group, answered, strict=True):
+                if in_reply and (result.status == "pending" or call.not_approved):
                     hindrances[result.status] = (call, result)
             results += answered
         return results
