@@ -144,14 +144,15 @@ def test_a_held_call_never_runs_without_the_one_that_it_waited_for(
     if hindrance == "off":
         executor.disable("refund")
     if hindrance == "store":
-        write, failures = SQLiteStore.write_calls, [StoreError("down")]
+        store = executor.executor.store  # not its class, which earlier tests' late writes also use
+        write, failures = store.write_calls, [StoreError("down")]
 
-        def fail_once(store, writes):
+        def fail_once(writes):
             if failures:
                 raise failures.pop()
-            return write(store, writes)
+            return write(writes)
 
-        monkeypatch.setattr(SQLiteStore, "write_calls", fail_once)
+        monkeypatch.setattr(store, "write_calls", fail_once)
     again = (
         executor.resume_turn(turn, ann)
         if way == "resume"
