@@ -43,6 +43,7 @@ if TYPE_CHECKING:
     from toolrail._core.terminal import printable as printable
     from toolrail._core.turns.catalog import Catalog as Catalog
     from toolrail._core.turns.tool_search import Visibility as Visibility
+    from toolrail._data.checks import one_or_many as one_or_many
     from toolrail._data.context import ProgressListener as ProgressListener
     from toolrail._data.context import hearing_progress as hearing_progress
     from toolrail._data.errors import ToolPaused as ToolPaused
@@ -67,7 +68,6 @@ if TYPE_CHECKING:
     from toolrail._schema.json_tree import Schema as Schema
     from toolrail._schema.json_tree import subschemas as subschemas
     from toolrail._schema.normalizing import checker_for as checker_for
-    from toolrail._tools.options import one_or_many as one_or_many
     from toolrail._tools.tool_names import near_name_hint as near_name_hint
     from toolrail.providers import read_reply as read_reply
     from toolrail.providers._base import SEARCH_TOOL as SEARCH_TOOL
@@ -117,7 +117,7 @@ export_lazily(
         "_runtime.standard_streams": "discard_stdout reserve_stdin reserve_stdout",
         "_schema.json_tree": "Schema subschemas",
         "_schema.normalizing": "checker_for",
-        "_tools.options": "one_or_many",
+        "_data.checks": "one_or_many",
         "_tools.tool_names": "near_name_hint",
         "providers": "read_reply",
         "providers._base": "SEARCH_TOOL",

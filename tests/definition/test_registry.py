@@ -178,3 +178,18 @@ def test_a_plain_schema_loads_no_heavy_module():
         "print({'asyncio', 'pydantic', 'typeshed_client', 'jsonschema'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == "set()"
+
+
+def test_a_spec_knows_its_passwords_at_any_depth():
+    secret = {"type": "string", "format": "password"}
+    login = {"properties": {"user": {"type": "string"}, "pin": secret, "next": {"$ref": "#/$defs/Login"}}}
+    properties = {"logins": {"items": {"$ref": "#/$defs/Login"}}, "note": {"default": {"format": "password"}}}
+    schema = {"properties": properties, "$defs": {"Login": login}}
+    spec = Registry().wrap_schema("sign_in", "Sign in.", schema, lambda **given: given)
+    given = {"logins": [{"user": "ada", "pin": "1", "next": {"pin": "2"}}], "note": "hello"}
+    assert spec.password_parameters == {"logins"}
+    assert spec.mask_passwords(given) == {
+        "logins": [{"user": "ada", "pin": "*" * 10, "next": {"pin": "*" * 10}}],
+        "note": "hello",
+    }
+    assert given["logins"][0]["pin"] == "1"

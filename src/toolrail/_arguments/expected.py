@@ -11,8 +11,8 @@ from typing import Any
 
 from toolrail._arguments.json_input import BARE_NUMBER
 from toolrail._arguments.traits import KEEPS_DIGITS, LEFT_UNREAD
-from toolrail._schema.inlining import merge_schemas
-from toolrail._schema.json_tree import JSON_TYPES, resolve_pointer
+from toolrail._schema.json_tree import JSON_TYPES
+from toolrail._schema.refs import merge_schemas, resolve_pointer
 
 Node = Mapping[str, Any]
 

@@ -12,7 +12,7 @@ from toolrail._arguments.limits import MAX_SIZE, MOST_PROBLEMS
 from toolrail._arguments.quick_check import QuickCheck, holds_plain_scalars, takes_only_scalars
 from toolrail._arguments.traits import Traits, Validator
 from toolrail._data.errors import ToolError
-from toolrail._schema.json_tree import copy_containers, copy_json
+from toolrail._schema.json_tree import copy_json
 
 if TYPE_CHECKING:
     from toolrail._arguments.review import Reviewer
@@ -103,15 +103,17 @@ class ArgumentParser:
         if encoded is None:
             return None
         if not encoded:
-            return self._validate_python(copy_containers(data), strict=True)
+            return self._validate_python(copy_json(data), strict=True)
         if not (is_flat or self._traits.prefers_text):
             try:
-                return self._validate_python(_copy(data) if self._traits.exposes_input else data, strict=True)
+                return self._validate_python(
+                    copy_json(data) if self._traits.exposes_input else data, strict=True
+                )
             except ValidationError:
                 pass
         if _is_builtin(data) and orjson.loads(encoded) == data:  # a tuple would differ, and NaN would be null
             return self._validate_json(encoded, strict=True)
-        return self._validate_python(copy_containers(data), strict=True)
+        return self._validate_python(copy_json(data), strict=True)
 
     def _named(self, arguments: Mapping[str, Any] | str, positional: Sequence[Any]) -> dict[str, Any]:
         names, named, count = self._positional_names, {}, 0
@@ -135,13 +137,6 @@ class ArgumentParser:
                     raise ToolError(f"they give {twice} both by position and by name")
             named |= given
         return named
-
-
-def _copy(data: dict[str, Any]) -> dict[str, Any]:
-    """Scalars are shared, since a long text is slow to copy."""
-    return {
-        name: copy_json(each) if type(each) in (dict, list, tuple) else each for name, each in data.items()
-    }
 
 
 def _is_builtin(data: Any) -> bool:

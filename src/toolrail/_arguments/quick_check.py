@@ -16,7 +16,8 @@ from pydantic_core import to_json
 from toolrail._arguments.limits import MAX_DEPTH, MAX_SIZE
 from toolrail._arguments.traits import Traits
 from toolrail._results.plain import all_finite
-from toolrail._schema.json_tree import branches_of, resolve_pointer, types_of
+from toolrail._schema.json_tree import branches_of, types_of
+from toolrail._schema.refs import resolve_pointer
 
 _SHORT = 1024
 """Text up to this length is quicker to parse again than to search."""

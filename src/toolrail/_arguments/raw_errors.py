@@ -15,8 +15,9 @@ from toolrail._arguments.json_input import check_limits
 from toolrail._arguments.limits import LARGE_SIZE, MOST_PROBLEMS
 from toolrail._arguments.problems import Path, shortened, unknown_names
 from toolrail._schema.inlining import inline_refs
-from toolrail._schema.json_tree import Schema, map_subschemas, resolve_pointer, types_of
+from toolrail._schema.json_tree import Schema, map_subschemas, types_of
 from toolrail._schema.normalizing import compile_schema
+from toolrail._schema.refs import resolve_pointer
 
 Error = jsonschema_rs.ValidationError
 Validator = jsonschema_rs.Validator

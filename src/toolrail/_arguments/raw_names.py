@@ -7,7 +7,8 @@ place in the arguments gets one closed schema, with the names of all the parts t
 from collections.abc import Iterable
 from typing import Any
 
-from toolrail._schema.json_tree import Schema, bases_of, branches_of, resolve_pointer, types_of
+from toolrail._schema.json_tree import Schema, branches_of, types_of
+from toolrail._schema.refs import bases_of, resolve_pointer
 
 _MOST_PLACES = 5000
 _OTHER_NAMES = ("additionalProperties", "unevaluatedProperties")

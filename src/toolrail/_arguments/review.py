@@ -23,7 +23,7 @@ from toolrail._arguments.misreadings import Misreadings
 from toolrail._arguments.repair import Guesses, RepairPass
 from toolrail._arguments.traits import Traits, Validator
 from toolrail._data.errors import InvalidArguments, ToolError
-from toolrail._schema.json_tree import copy_containers
+from toolrail._schema.json_tree import copy_json
 
 _WRAPPER_KEYS = ("arguments", "args", "parameters", "params", "input", "kwargs", "properties")
 _SAMPLE_SIZE = 500
@@ -127,7 +127,7 @@ class Reviewer:
         try:
             if review.is_json:
                 return self._validator.validate_json(to_json(data), strict=strict), []
-            return self._validator.validate_python(copy_containers(data), strict=strict), []
+            return self._validator.validate_python(copy_json(data), strict=strict), []
         except ValidationError as error:
             errors = problems.first_errors(error)
             if errors[0]["type"] == "json_invalid" and not errors[0]["loc"]:

@@ -9,7 +9,7 @@ from toolrail._core.identity import binding_of, identity_of, match_of, sent_dige
 from toolrail._core.ledger.claim import Claim
 from toolrail._core.ledger.ledger import NEW_EPOCH, Change, Ledger
 from toolrail._core.ledger.outcomes import pack_error, pack_result
-from toolrail._core.ledger.record import CLOSED, MASK, MOVES, WAITING, Record
+from toolrail._core.ledger.record import CLOSED, MOVES, WAITING, Record
 from toolrail._core.settings import Settings
 from toolrail._core.state import CallState, new_id
 from toolrail._core.steps.attempt import late_result
@@ -240,12 +240,7 @@ def shown_arguments(call: CallState) -> dict[str, Any]:
             if not Canonical(value).is_data:
                 copy = spare.get(name, value)
                 values[name] = f"<{type(value).__name__}>" if copy is value else copy
-    shown: dict[str, Any] = to_plain(values, is_result=False)
-    if call.spec.has_passwords:
-        from toolrail._schema.passwords import masked
-
-        shown = masked(shown, [schema := call.spec.json_schema()], schema, MASK)
-    return shown
+    return call.spec.mask_passwords(to_plain(values, is_result=False))
 
 
 def stored_request(call: CallState) -> dict[str, Any] | None:

@@ -13,7 +13,7 @@ from pydantic_core import PydanticOmit, SchemaError, core_schema, to_json
 from toolrail._data.core_nodes import extra_of, nodes_in
 from toolrail._data.errors import ToolDefinitionError
 from toolrail._schema.defaults import shown_default
-from toolrail._schema.json_tree import Schema, any_of, is_plain_data, subschemas
+from toolrail._schema.json_tree import MASK, Schema, any_of, is_plain_data, subschemas
 from toolrail._signature.docstrings import parse_docstring
 from toolrail._signature.prose import MAX_DESCRIPTION, MAX_PARAMETER_DESCRIPTION, shorten
 from toolrail._signature.type_forms import is_typed_dict
@@ -21,7 +21,6 @@ from toolrail._signature.type_forms import is_typed_dict
 Mode = Literal["validation", "serialization"]
 Made = TypeVar("Made")
 
-_MASKED = "**********"  # how pydantic writes a secret, which a model would send back as the value
 # Draft 2020-12 without `title`, and the `discriminator` of OpenAPI, which providers' rules read.
 _KEYWORDS = frozenset(
     """
@@ -205,7 +204,7 @@ def _tidy(root: Schema) -> Schema:
     for name, schema in subschemas(root):
         _keep_only_keywords(schema)
         default = schema.get("default")
-        if default is not None and (default == _MASKED or shown_default(name, default) is None):
+        if default is not None and (default == MASK or shown_default(name, default) is None):
             del schema["default"]
         if not is_plain_data(schema.get("examples")):
             del schema["examples"]

@@ -5,14 +5,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from toolrail._schema.drafts import upgraded
-from toolrail._schema.json_tree import (
-    Schema,
-    branches_of,
-    literals_of,
-    map_subschemas,
-    resolve_pointer,
-    types_of,
-)
+from toolrail._schema.json_tree import Schema, branches_of, literals_of, map_subschemas, types_of
+from toolrail._schema.refs import merge_schemas, resolve_pointer
 
 MAX_INLINED_NODES = 2_000
 MAX_INLINED_DEPTH = 24
@@ -118,19 +112,6 @@ def takes_null(node: Schema, definitions: Mapping[str, Schema], seen: tuple[str,
         return False
     branches = branches_of(node)
     return not branches or any(takes_null(branch, definitions, seen) for branch in branches)
-
-
-def merge_schemas(first: Mapping[str, Any], second: Mapping[str, Any]) -> Schema:
-    """One schema with the properties and required names of both. For any other keyword, `second` wins."""
-    merged = {**first, **second}
-    if "properties" in first and "properties" in second:
-        merged["properties"] = dict(first["properties"])
-        for name, body in second["properties"].items():
-            earlier = merged["properties"].get(name, body)
-            merged["properties"][name] = body if earlier == body else {"allOf": [earlier, body]}
-    if "required" in first and "required" in second:
-        merged["required"] = list(dict.fromkeys([*first["required"], *second["required"]]))
-    return merged
 
 
 def _combined(part: Schema, node: Schema) -> Schema:

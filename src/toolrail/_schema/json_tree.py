@@ -1,14 +1,15 @@
 """Copying and walking JSON data and JSON Schemas."""
 
-import marshal
 import math
+from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeVar
 
 Json = TypeVar("Json")
-
-
 Schema = dict[str, Any]
+
+MASK = "**********"
+"""Shown in place of a secret. pydantic writes a `SecretStr` the same way."""
 
 SCALAR_TYPES = {str: "string", int: "integer", float: "number", bool: "boolean", type(None): "null"}
 JSON_TYPES = {**SCALAR_TYPES, list: "array", dict: "object"}
@@ -21,30 +22,20 @@ ONE_SCHEMA = frozenset(
     | {"additionalProperties", "unevaluatedProperties", "propertyNames", "contentSchema"}
 )
 HOLD_SCHEMAS = SCHEMA_MAPS | SCHEMA_LISTS | ONE_SCHEMA
+_CONTAINERS = frozenset({dict, OrderedDict, list, tuple})
 
 
-def copy_json(value: Json) -> Json:
-    """A quick deep copy of JSON data, in which no dict or list occurs twice. A buffer becomes bytes."""
-    copied: Any = value
-    try:
-        # Formats after 2 would keep shared members shared.
-        copied = marshal.loads(marshal.dumps(copied, 2))
-    except ValueError:  # it holds an enum or another subclass
-        if isinstance(value, dict):
-            copied = {key: copy_json(item) for key, item in value.items()}
-        elif isinstance(value, list) or type(value) is tuple:
-            copied = (list if isinstance(value, list) else tuple)(map(copy_json, copied))
-    return copied  # type: ignore[no-any-return]
-
-
-def copy_containers(value: Any, depth: int = -1) -> Any:
-    """A copy of a value's plain dicts, lists and tuples, down to `depth` if given. Objects are shared."""
+def copy_json(value: Json, depth: int = -1) -> Json:
+    """Copy a value's plain dicts, lists and tuples, down to `depth` if given. Other objects are shared."""
     kind = type(value)
-    if depth and kind is dict:
-        return {key: copy_containers(item, depth - 1) for key, item in value.items()}
-    if depth and kind in (list, tuple):
-        return kind([copy_containers(item, depth - 1) for item in value])
-    return value
+    if kind not in _CONTAINERS or not depth:
+        return value
+    source: Any = value
+    copied = list(source) if kind is tuple else source.copy()
+    for key, member in enumerate(source) if kind is list or kind is tuple else source.items():
+        if type(member) in _CONTAINERS:
+            copied[key] = copy_json(member, depth - 1)
+    return tuple(copied) if kind is tuple else copied  # type: ignore[return-value]
 
 
 def is_plain_data(value: Any) -> bool:
@@ -83,43 +74,6 @@ def map_subschemas(schema: Mapping[str, Any], change: Callable[[Any], Any]) -> S
         elif keyword in HOLD_SCHEMAS:
             mapped[keyword] = [change(child) for child in held] if isinstance(held, list) else change(held)
     return mapped
-
-
-def resolve_pointer(document: Any, reference: str) -> Any:
-    """What a reference such as `#/$defs/Line` points to. Raises `LookupError` for any but a local pointer."""
-    if reference != "#" and not reference.startswith("#/"):
-        raise LookupError(reference)
-    if "%" in reference:
-        from urllib.parse import unquote
-
-        steps = [unquote(step) for step in reference.split("/")[1:]]
-    else:
-        steps = reference.split("/")[1:]
-    try:
-        for step in steps:
-            key = step.replace("~1", "/").replace("~0", "~")
-            document = document[int(key) if isinstance(document, list) and key.isdecimal() else key]
-    except (LookupError, TypeError):
-        raise LookupError(reference) from None
-    return document
-
-
-def bases_of(schema: Mapping[str, Any], root: Mapping[str, Any]) -> list[Any]:
-    """The schemas that a value must match besides this one: the target of its `$ref`, and its `allOf`."""
-    target = [resolve_pointer(root, schema["$ref"])] if "$ref" in schema else []
-    return [*target, *schema.get("allOf", ())]
-
-
-def references_in(schema: Any, root: Mapping[str, Any]) -> dict[str, Any]:
-    """The target of each `$ref` that can be reached from a schema."""
-    targets: dict[str, Any] = {}
-    reached = [schema]
-    for body in reached:  # grows as it is read
-        for _, part in subschemas(body):
-            if isinstance(reference := part.get("$ref"), str) and reference not in targets:
-                targets[reference] = resolve_pointer(root, reference)
-                reached.append(targets[reference])
-    return targets
 
 
 def types_of(schema: Mapping[str, Any]) -> list[str]:

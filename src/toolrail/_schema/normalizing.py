@@ -15,8 +15,9 @@ import jsonschema_rs
 
 from toolrail._data.errors import ToolDefinitionError
 from toolrail._schema.drafts import ANNOTATIONS, upgraded
-from toolrail._schema.json_tree import Schema, map_subschemas, resolve_pointer
+from toolrail._schema.json_tree import Schema, map_subschemas
 from toolrail._schema.mending import as_schema, mended, readable_pattern
+from toolrail._schema.refs import resolve_pointer
 from toolrail._schema.reshaping import ROOT_NAME
 
 _MOST_NOTES = 10

@@ -1,44 +1,37 @@
-"""Masks what a JSON Schema marks with `format: password`. Such a value is a plain string."""
+"""Finds and masks the strings that a JSON Schema marks with `format: password`."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
-from toolrail._schema.json_tree import branches_of, resolve_pointer
+from toolrail._schema.json_tree import MASK, Schema
+from toolrail._schema.refs import member_schemas, parts_of, schemas_within
 
-Schema = Mapping[str, Any]
+
+def password_parameters(schema: Schema) -> frozenset[str]:
+    """Return the top-level names whose value is a password or may hold one, at any depth."""
+    return frozenset(
+        name
+        for part in parts_of([schema], schema)
+        for name, body in part.get("properties", {}).items()
+        if any(map(_is_password, schemas_within(body, schema)))
+    )
 
 
-def masked(value: Any, schemas: Iterable[Any], root: Schema, mask: str) -> Any:
-    """JSON data that one of `schemas` describes, with `mask` in place of each password."""
-    nodes = list(_forms(schemas, root, set()))
-    if not nodes:
+def mask_passwords(arguments: Mapping[str, Any], schema: Schema) -> dict[str, Any]:
+    """Return a copy of JSON arguments, with `MASK` in place of each password that is not empty."""
+    masked: dict[str, Any] = _masked(dict(arguments), [schema], schema)
+    return masked
+
+
+def _masked(value: Any, schemas: Iterable[Any], root: Schema) -> Any:
+    if not (value and isinstance(value, dict | list | str) and (parts := parts_of(schemas, root))):
         return value
     if isinstance(value, dict):
-        return {key: masked(item, _members(nodes, key), root, mask) for key, item in value.items()}
+        return {key: _masked(item, member_schemas(parts, str(key)), root) for key, item in value.items()}
     if isinstance(value, list):
-        return [masked(item, _items(nodes, index), root, mask) for index, item in enumerate(value)]
-    is_password = isinstance(value, str) and any(node.get("format") == "password" for node in nodes)
-    return mask if is_password and value else value
+        return [_masked(item, member_schemas(parts, index), root) for index, item in enumerate(value)]
+    return MASK if any(map(_is_password, parts)) else value
 
 
-def _forms(schemas: Iterable[Any], root: Schema, seen: set[int]) -> Iterator[Schema]:
-    for node in schemas:
-        if isinstance(node, Mapping) and id(node) not in seen:
-            seen.add(id(node))
-            yield node
-            target = [resolve_pointer(root, node["$ref"])] if "$ref" in node else []
-            yield from _forms([*target, *branches_of(node), *node.get("allOf", ())], root, seen)
-
-
-def _members(nodes: list[Schema], key: str) -> Iterator[Any]:
-    for node in nodes:
-        if key in node.get("properties", ()):
-            yield node["properties"][key]
-        else:
-            yield from (node.get("additionalProperties"), *node.get("patternProperties", {}).values())
-
-
-def _items(nodes: list[Schema], index: int) -> Iterator[Any]:
-    for node in nodes:
-        listed = node.get("prefixItems", ())
-        yield listed[index] if index < len(listed) else node.get("items")
+def _is_password(schema: Schema) -> bool:
+    return schema.get("format") == "password"

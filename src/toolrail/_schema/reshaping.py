@@ -4,7 +4,8 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from toolrail._data.errors import ToolDefinitionError
-from toolrail._schema.json_tree import Schema, references_in
+from toolrail._schema.json_tree import Schema
+from toolrail._schema.refs import references_in
 
 ROOT_NAME = "Arguments"
 """The definition that a schema's references to its own top level point to."""

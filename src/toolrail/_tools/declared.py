@@ -4,8 +4,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from toolrail._data.errors import ToolDefinitionError
-from toolrail._schema.json_tree import Schema, copy_json, resolve_pointer
+from toolrail._schema.json_tree import Schema, copy_json
 from toolrail._schema.normalizing import normalize_schema
+from toolrail._schema.refs import resolved, target_of
 from toolrail._schema.reshaping import ROOT_NAME, without_unused_definitions
 from toolrail._signature.interface import EMPTY, UNKNOWN, Interface, Kind, Param
 
@@ -38,9 +39,6 @@ def _default_in(schema: Schema | bool) -> Any:
 
 def _with_root_in_place(schema: Schema) -> Schema:
     """Providers and options need the properties at the top, where a recursive model has only a `$ref`."""
-    if "$ref" not in schema or "properties" in schema:
+    if "$ref" not in schema or "properties" in schema or not isinstance(target_of(schema, schema), dict):
         return schema
-    root = resolve_pointer(schema, schema["$ref"])
-    if not isinstance(root, dict):
-        return schema
-    return without_unused_definitions(copy_json(root) | {k: v for k, v in schema.items() if k != "$ref"})
+    return without_unused_definitions(copy_json(resolved(schema, schema)))

@@ -1,25 +1,18 @@
 """The paths that `destinations=` and `trusted=` name, such as "message.to". A path goes through lists."""
 
-from collections.abc import Iterator, Sequence, Set
+from collections.abc import Iterable, Iterator, Sequence, Set
 from typing import Any
 
 from toolrail._data.errors import ToolDefinitionError
-from toolrail._schema.json_tree import (
-    Schema,
-    bases_of,
-    branches_of,
-    literals_of,
-    references_in,
-    subschemas,
-    types_of,
-)
+from toolrail._schema.json_tree import Schema, branches_of, literals_of, types_of
+from toolrail._schema.refs import bases_of, parts_of, schemas_within
 from toolrail._tools.tool_names import near_name_hint
 
 
 def check_paths(option: str, paths: Sequence[str], schema: Schema) -> None:
     """Refuse a path that the schema rules out, since a misspelt one would silently label nothing."""
     for path in paths:
-        nodes = list(_objects(schema, schema, set()))
+        nodes = _objects([schema], schema)
         for depth, step in enumerate(steps_of(path, schema)):
             fields = [node.get("properties", {}) for node in nodes]
             found = [each[step] for each in fields if step in each]
@@ -31,7 +24,7 @@ def check_paths(option: str, paths: Sequence[str], schema: Schema) -> None:
                 hint = near_name_hint(step, known) or f" The names there are: {', '.join(known) or 'none'}."
                 what = "a parameter that the model sets" if is_parameter else "a field"
                 raise ToolDefinitionError(f"{option}= names {path!r}, but {step!r} is not {what}.{hint}")
-            nodes = [node for each in found for node in _objects(each, schema, set())]
+            nodes = _objects(found, schema)
 
 
 def steps_of(path: str, schema: Schema) -> list[str]:
@@ -72,27 +65,27 @@ def destinations_in(
 
 
 def literals_in(node: Any, root: Schema) -> Iterator[Any]:
-    """The values of each enum in a schema, and in those that it refers to."""
-    for body in (node, *references_in(node, root).values()):
-        for _, each in subschemas(body):
-            yield from literals_of(each)
+    """Yield the values of each enum in a schema, and in the schemas that it refers to."""
+    for each in schemas_within(node, root):
+        yield from literals_of(each)
 
 
-def _objects(node: Any, root: Schema, seen: set[int]) -> Iterator[Schema]:
-    """The schemas of the objects that a value may be, or be a list of."""
-    if node is True:
-        yield {}
-    if not isinstance(node, dict) or id(node) in seen:
-        return
-    seen.add(id(node))
-    inner = [*branches_of(node), *bases_of(node, root), *node.get("prefixItems", ())]
-    types = types_of(node)
-    if "array" in types and "prefixItems" not in node:
-        inner.append(node.get("items", True))
-    if "properties" in node or "object" in types or not (types or inner):
-        yield node
-    for each in inner:
-        yield from _objects(each, root, seen)
+def _objects(schemas: Iterable[Any], root: Schema) -> list[Schema]:
+    """Return the schemas of the objects that a value may be, or may be a list of."""
+    objects, seen = [], set()
+    pending = list(schemas)
+    for schema in pending:  # grows as it is read
+        for part in parts_of([{} if schema is True else schema], root):
+            if part and id(part) in seen:
+                continue
+            seen.add(id(part))
+            types, inner = types_of(part), [*bases_of(part, root), *branches_of(part)]
+            pending += [each for each in inner if each is True]
+            if "array" in types or "prefixItems" in part:
+                pending += part.get("prefixItems") or [part.get("items", True)]
+            if "properties" in part or "object" in types or not (types or inner or "prefixItems" in part):
+                objects.append(part)
+    return objects
 
 
 def _is_open(node: Schema, is_parameter: bool) -> bool:

@@ -1,91 +1,82 @@
 """Checks a tool's options, and refuses policies that cannot be enforced."""
 
 import dataclasses
-import math
 from collections.abc import Callable, Mapping
 from typing import Any, get_args
 
 from toolrail._data.approvers import Approvers
+from toolrail._data.checks import FLAG, FUNCTION, SECONDS, TEXT, Check, is_amount, one_or_many
 from toolrail._data.errors import ToolDefinitionError
 from toolrail._tools.function_type import FunctionType
-from toolrail._tools.options import Isolation, PolicyOptions, one_or_many
+from toolrail._tools.options import Isolation, PolicyOptions
 from toolrail._tools.tool_names import LEGAL_NAME, NAME_RULE, near_name_hint
 
 _DEFAULT_POLICY = PolicyOptions()
 _POLICY_NAMES = frozenset(field.name for field in dataclasses.fields(PolicyOptions))
 
 
-def _is_text(value: Any) -> bool:
-    return isinstance(value, str)
+def _each(test: Callable[[Any], object], expected: str) -> Check:
+    return Check(lambda values: all(map(test, values)), expected)
 
 
-def _is_flag(value: Any) -> bool:
-    return isinstance(value, bool)
+def _by_parameter(test: Callable[[Any], object], expected: str) -> Check:
+    return Check(
+        lambda value: (
+            isinstance(value, Mapping) and all(isinstance(k, str) and test(v) for k, v in value.items())
+        ),
+        f"a mapping of parameter names to {expected}",
+        shows_value=False,
+    )
 
 
-def _is_amount(value: Any) -> bool:
-    return isinstance(value, int | float) and not _is_flag(value) and 0 <= value < math.inf
-
-
-def _is_duration(value: Any) -> bool:
-    return value is None or (_is_amount(value) and value > 0)
-
-
-def _is_exception_class(value: Any) -> bool:
-    return isinstance(value, type) and issubclass(value, Exception)
-
-
-def _each(test: Callable[[Any], bool]) -> Callable[[Any], bool]:
-    return lambda values: all(map(test, values))
-
-
-def _names_to(test: Callable[[Any], bool]) -> Callable[[Any], bool]:
-    return lambda value: isinstance(value, Mapping) and all(_is_text(k) and test(v) for k, v in value.items())
-
-
-_FLAG = (_is_flag, "True or False")
-_FUNCTION = (callable, "a function")
-_DURATION = (_is_duration, "a number of seconds above 0, or None")
-_TEXTS = (_each(_is_text), "a string or a list of strings")
-_EXCEPTIONS = (_each(_is_exception_class), "an Exception subclass or a list of them")
-_RULES: dict[str, tuple[Callable[[Any], Any], str]] = {
-    "name": (lambda value: _is_text(value) and LEGAL_NAME.fullmatch(value), NAME_RULE),
-    "description": (_is_text, "a string"),
-    "fixed": (_names_to(lambda _: True), "a mapping of parameter names to values"),
+_NAME = Check(lambda value: isinstance(value, str) and value, "a string that is not empty")
+_TEXTS = _each(TEXT.passes, "a string or a list of strings")
+_EXCEPTIONS = _each(
+    lambda value: isinstance(value, type) and issubclass(value, Exception),
+    "an Exception subclass or a list of them",
+)
+_RULES = {
+    "name": Check(lambda value: isinstance(value, str) and LEGAL_NAME.fullmatch(value), NAME_RULE),
+    "description": TEXT,
+    "fixed": _by_parameter(lambda _: True, "values"),
     "hide": _TEXTS,
     "expose": _TEXTS,
-    "rename": (_names_to(lambda new: _is_text(new) and new), "a mapping of parameter names to new names"),
-    "result": _FUNCTION,
-    "inject": (_names_to(callable), "a mapping of parameter names to functions of the ToolContext"),
+    "rename": _by_parameter(_NAME.passes, "new names"),
+    "result": FUNCTION,
+    "inject": _by_parameter(callable, "functions of the ToolContext"),
     "errors": _EXCEPTIONS,
-    "open_kwargs": _FLAG,
-    "kind": (lambda value: _is_text(value) and value, "a string that is not empty"),
+    "open_kwargs": FLAG,
+    "kind": _NAME,
     "tags": _TEXTS,
-    "parallel_safe": _FLAG,
-    "idempotent": _FLAG,
-    "require_approval": (
+    "parallel_safe": FLAG,
+    "idempotent": FLAG,
+    "require_approval": Check(
         lambda value: isinstance(value, bool | Approvers) or (callable(value) and value is not Approvers),
         "True, False, Approvers(...) or a function of (arguments, ctx)",
     ),
-    "once": (
-        lambda value: _is_flag(value) or callable(value),
+    "once": Check(
+        lambda value: isinstance(value, bool) or callable(value),
         "True, False or a function of (arguments, ctx)",
     ),
     "unknown_on": _EXCEPTIONS,
     "destinations": _TEXTS,
-    "trusted": (lambda value: _is_flag(value) or all(map(_is_text, value)), "True, False or field names"),
-    "preview": _FUNCTION,
-    "cost": (
-        lambda value: _is_amount(value) or callable(value),
+    "trusted": Check(
+        lambda value: isinstance(value, bool) or _TEXTS.passes(value), "True, False or field names"
+    ),
+    "preview": FUNCTION,
+    "cost": Check(
+        lambda value: is_amount(value) or callable(value),
         "a number of 0 or more, or a function of (arguments, ctx)",
     ),
-    "timeout": _DURATION,
-    "retries": (lambda value: _is_amount(value) and isinstance(value, int), "a whole number of 0 or more"),
+    "timeout": SECONDS.or_none(),
+    "retries": Check(
+        lambda value: is_amount(value) and isinstance(value, int), "a whole number of 0 or more"
+    ),
     "retry_on": _EXCEPTIONS,
-    "backoff": (_is_amount, "a number of seconds, 0 or more"),
-    "cache_ttl": _DURATION,
-    "isolation": (lambda value: value in get_args(Isolation), '"thread", "inline" or "process"'),
-    "remote": _FLAG,
+    "backoff": Check(is_amount, "a number of seconds, 0 or more"),
+    "cache_ttl": SECONDS.or_none(),
+    "isolation": Check(lambda value: value in get_args(Isolation), '"thread", "inline" or "process"'),
+    "remote": FLAG,
 }
 _ONE_OR_MANY = frozenset({"hide", "expose", "errors", "tags", "retry_on", "unknown_on", "destinations"})
 _MAPPINGS = frozenset({"fixed", "rename", "inject"})
@@ -101,13 +92,10 @@ def check_options(options: Mapping[str, Any]) -> dict[str, Any]:
             raise ToolDefinitionError(f"there is no option {option!r}.{hint}")
         if given is None and option in _NONE_MEANS_UNSET:
             continue
-        takes_many = option in _ONE_OR_MANY or (option == "trusted" and not _is_flag(given))
+        takes_many = option in _ONE_OR_MANY or (option == "trusted" and not isinstance(given, bool))
         value = one_or_many(given) if takes_many else given
-        is_valid, expected = _RULES[option]
-        if not is_valid(value):
-            # A mapping may hold credentials, which must stay out of logs.
-            shown = f"this {type(given).__name__}" if option in _MAPPINGS else f"{given!r:.80}"
-            raise ToolDefinitionError(f"{option}= must be {expected}, not {shown}.")
+        if not _RULES[option].passes(value):
+            raise _RULES[option].error(f"{option}=", given)
         checked[option] = dict(value) if option in _MAPPINGS else value
     return checked
 

@@ -86,7 +86,3 @@ class PolicyOptions:
     def may_ask(self) -> bool:
         """Whether the tool's own options can hold a call for approval."""
         return bool(self.require_approval) or self.destinations is not None
-
-
-def one_or_many(value: Any) -> tuple[Any, ...]:
-    return tuple(value) if isinstance(value, Iterable) and not isinstance(value, str | bytes) else (value,)

@@ -5,10 +5,11 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar, Unpack, overload
 
+from toolrail._data.checks import one_or_many
 from toolrail._data.context import ToolContext
 from toolrail._data.errors import ToolDefinitionError, UnknownTool
 from toolrail._tools.building import build_raw_spec, build_spec
-from toolrail._tools.options import SharedOptions, ToolOptions, one_or_many
+from toolrail._tools.options import SharedOptions, ToolOptions
 from toolrail._tools.spec import ToolSpec
 from toolrail._tools.tool_names import near_name_hint
 

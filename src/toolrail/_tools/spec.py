@@ -90,6 +90,23 @@ class ToolSpec:
         return any(node.get("format") == "password" for _, node in subschemas(self.json_schema()))
 
     @cached_property
+    def password_parameters(self) -> frozenset[str]:
+        """The parameters that are a password or may hold one, as the model names them."""
+        if not self.has_passwords:
+            return frozenset()
+        from toolrail._schema.passwords import password_parameters
+
+        return password_parameters(self._schema)
+
+    def mask_passwords(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        """Return JSON arguments with each password masked. The dict that is passed in is not changed."""
+        if not self.has_passwords:
+            return arguments
+        from toolrail._schema.passwords import mask_passwords
+
+        return mask_passwords(arguments, self._schema)
+
+    @cached_property
     def binds_directly(self) -> bool:
         """Whether `fn(**arguments)` is the whole call."""
         self._resolve_late_names()

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from toolrail._data.errors import ToolDefinitionError
-from toolrail._schema.json_tree import resolve_pointer
+from toolrail._schema.refs import resolve_pointer
 
 
 class Document:

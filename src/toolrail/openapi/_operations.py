@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Any
 
+from toolrail._data.checks import one_or_many
 from toolrail._data.errors import ToolDefinitionError
 from toolrail._signature.prose import MAX_DESCRIPTION, shorten
 from toolrail._tools.legal_names import legal_name, name_with_digest
-from toolrail._tools.options import one_or_many
 from toolrail._tools.tool_names import LEGAL_NAME, near_name_hint
 from toolrail.openapi._document import Document, mapping
 

@@ -11,9 +11,9 @@ from toolrail._core.ledger.outcomes import unpack_result
 from toolrail._core.state import CallState
 from toolrail._core.steps.attempt import stopped_at_deadline
 from toolrail._data.calls import ToolResult
+from toolrail._data.checks import one_or_many
 from toolrail._data.errors import CallError, ToolCrashed, ToolDefinitionError, ToolTimeout
 from toolrail._runtime.jobs import Outcome
-from toolrail._tools.options import one_or_many
 from toolrail.remote._broker import Broker
 from toolrail.remote._channel import Notice
 from toolrail.remote._dispatch import Dispatcher, PendingCall

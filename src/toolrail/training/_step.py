@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextvars import ContextVar
 from typing import Any, Self
 
-from toolrail._schema.json_tree import copy_containers
+from toolrail._schema.json_tree import copy_json
 from toolrail.training._parameter import Parameter
 
 MAX_SEARCH_DEPTH = 8
@@ -80,7 +80,7 @@ def plain(value: Any, found: list[Parameter], depth: int = MAX_SEARCH_DEPTH) -> 
 
 def snapshot(value: Any) -> Any:
     """The value as it is now, such as a history that its owner goes on appending to."""
-    return copy_containers(value, MAX_SEARCH_DEPTH)
+    return copy_json(value, MAX_SEARCH_DEPTH)
 
 
 def for_caller(node: Any) -> Any:

@@ -70,12 +70,7 @@ class _NoState(Mapping[str, Any]):
 
 def secret_names(spec: ToolSpec, shown: Mapping[str, Any]) -> list[str]:
     """The arguments that hold a secret, or would once they are edited."""
-    properties = spec.json_schema().get("properties", {})
-    return [
-        name
-        for name, schema in properties.items()
-        if MASK in json.dumps(shown.get(name)) or '"format": "password"' in json.dumps(schema)
-    ]
+    return sorted(spec.password_parameters.union(name for name in shown if MASK in json.dumps(shown[name])))
 
 
 def is_as_shown(call: CallState, record: Record) -> bool:

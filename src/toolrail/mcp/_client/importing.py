@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from toolrail import Registry, ToolContext, ToolDefinitionError, ToolError, ToolSpec
+from toolrail._data.checks import one_or_many
 from toolrail._data.http_outcomes import TransientError
-from toolrail._schema.json_tree import resolve_pointer
+from toolrail._schema.refs import resolve_pointer
 from toolrail._signature.interface import Docstring, Interface, Kind, Param
 from toolrail._signature.scopes import AnnotationScope
 from toolrail._tools.building import spec_from
@@ -14,7 +15,7 @@ from toolrail._tools.declared import read_schema
 from toolrail._tools.groups import BY_PARAMETER, GroupOptions, ImportedTools, Overrides
 from toolrail._tools.legal_names import legal_name
 from toolrail._tools.option_checks import overlay
-from toolrail._tools.options import WITHHOLDING, one_or_many
+from toolrail._tools.options import WITHHOLDING
 from toolrail._tools.tool_names import naming_errors, near_name_hint
 from toolrail.extend import logger
 from toolrail.mcp._client.listing import RemoteTool, RemoteTools
