@@ -1,7 +1,8 @@
 import pytest
 
-from toolrail import ToolDefinitionError
-from toolrail.stores import MemoryStore, _urls, open_store, register_store
+from tests.postgres_server import shared_postgres
+from toolrail import StoreError, ToolDefinitionError
+from toolrail.stores import MemoryStore, _urls, existing_only, open_store, register_store
 
 
 @pytest.fixture(autouse=True)
@@ -33,3 +34,17 @@ def test_a_factory_must_return_a_store():
     register_store("mine", str)
     with pytest.raises(ToolDefinitionError, match="returned a str, not a Store"):
         open_store("mine://host")
+
+
+@pytest.mark.parametrize("kind", ["sqlite", "postgres", "redis"])
+def test_existing_only_creates_no_store(kind, tmp_path, request):
+    if kind == "redis":
+        url = request.getfixturevalue("shared_redis").url + "?prefix=unused"
+    else:
+        url = f"sqlite:///{tmp_path}/new.db" if kind == "sqlite" else shared_postgres().new_database()
+    for _ in range(2):
+        with existing_only(), pytest.raises(StoreError, match="There is no store at"):
+            open_store(url)
+    open_store(url).close()
+    with existing_only():
+        open_store(url).close()

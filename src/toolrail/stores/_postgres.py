@@ -15,7 +15,7 @@ import orjson
 from toolrail._data.errors import StoreError, ToolDefinitionError
 from toolrail._runtime import clock
 from toolrail.stores._base import ANY, FORMAT_VERSION, CallQuery, CallRow, CallWrite, Charge, Store
-from toolrail.stores._options import CACHE_BYTES, CACHE_ENTRIES, require_positive
+from toolrail.stores._options import CACHE_BYTES, CACHE_ENTRIES, may_create, no_store, require_positive
 from toolrail.stores._postgres_link import Connection, PostgresLink, Rows, Statement, Unreachable, read_url
 from toolrail.stores._postgres_schema import EXISTS, layout
 
@@ -66,7 +66,8 @@ class PostgresStore(Store):
         self._lock_space = _lock_key(f"toolrail {self.schema}")
         self._cache_bounds = (ceil(cache_entries), ceil(cache_bytes))
         self._until_sweep = 0
-        self._link = PostgresLink(options, ceil(connections), timeout, partial(_lay_out, self.schema))
+        on_connect = partial(_lay_out, self.schema, may_create.get())
+        self._link = PostgresLink(options, ceil(connections), timeout, on_connect)
         try:
             with self._link.connection():
                 pass
@@ -262,10 +263,12 @@ def _transact(connection: Connection, schema: str, *statements: Statement) -> li
     return connection.transact(*[(sql.replace("@.", qualifier), values) for sql, values in statements])
 
 
-def _lay_out(schema: str, connection: Connection) -> None:
+def _lay_out(schema: str, creates: bool, connection: Connection) -> None:
     """Create the store unless it exists, and check its format."""
     [[(exists,)]] = connection.transact((f"SELECT {EXISTS.format(name='$1')}", (schema,)))
     if not exists:
+        if not creates:
+            raise no_store(f"the schema {schema!r} of this Postgres database")
         # Replicas that start together take turns, and all but the first find nothing left to do.
         lock = ("SELECT FROM pg_advisory_xact_lock($1, -2)", (_lock_key(f"toolrail {schema}"),))
         _transact(connection, schema, lock, (layout(schema), ()))

@@ -14,7 +14,7 @@ from toolrail._runtime import clock
 from toolrail.stores import _redis_calls as calls
 from toolrail.stores import _redis_scripts as scripts
 from toolrail.stores._base import FORMAT_VERSION, CallQuery, CallRow, CallWrite, Charge, Store
-from toolrail.stores._options import CACHE_BYTES, CACHE_ENTRIES, require_positive
+from toolrail.stores._options import CACHE_BYTES, CACHE_ENTRIES, may_create, no_store, require_positive
 from toolrail.stores._redis_link import RedisLink, Unreachable, milliseconds
 from toolrail.stores._redis_server import check_server, identify, is_durable
 from toolrail.stores._redis_upgrade import UNFINISHED, upgrade
@@ -42,7 +42,7 @@ class RedisStore(Store):
         cache_bytes: int = CACHE_BYTES,
     ) -> None:
         require_positive(timeout=timeout, cache_entries=cache_entries, cache_bytes=cache_bytes)
-        self._link = RedisLink(url, prefix, timeout, partial(_greet, url))
+        self._link = RedisLink(url, prefix, timeout, partial(_greet, url, may_create.get()))
         self._client = self._link.client
         self.prefix = self._link.prefix
         self._cache_bounds = (cache_entries, cache_bytes)
@@ -191,7 +191,7 @@ class RedisStore(Store):
         self._link.close()
 
 
-def _greet(url: str, prefix: str, connection: Any) -> None:
+def _greet(url: str, creates: bool, prefix: str, connection: Any) -> None:
     """Check each new connection, since the server behind an address can change."""
 
     def ask(*command: object) -> Any:
@@ -203,6 +203,8 @@ def _greet(url: str, prefix: str, connection: Any) -> None:
         check_server(dict(line.split(":", 1) for line in ask("INFO").splitlines() if ":" in line))
         key = f"{prefix}:format"
         if (version := ask("GET", key)) is None:
+            if not creates:
+                raise no_store(f"the prefix {prefix!r} of this Redis")
             ask("SET", key, FORMAT_VERSION, "NX")
             version = ask("GET", key)
         if version in UNFINISHED:
