@@ -5,6 +5,7 @@ import re
 import sys
 import traceback
 from collections.abc import Iterator, Mapping
+from math import inf
 from typing import Any
 
 from toolrail._core.state import CallState
@@ -18,17 +19,17 @@ from toolrail._data.errors import (
     ToolError,
     ToolPaused,
     UnknownTool,
-    find_lost_answer,
 )
 from toolrail._data.libraries import is_secret
+from toolrail._data.lost_answers import is_lost_answer
 from toolrail._results import render_keeping
 
 logger = logging.getLogger("toolrail")
 
-# A short hidden value, such as a language code, is also an ordinary word. The model's text is the
-# developer's own choice, so only what is long enough to be a key is taken out of it.
+# A short hidden value, such as a currency, is also an ordinary word. So it may stay in the log, and in a
+# message that was written for the model. Other exceptions quote values by accident, and lose all of them.
 SHORTEST_MASKED_IN_LOG = 4
-SHORTEST_MASKED_FOR_MODEL = 8
+SHORTEST_KEY = 8
 
 
 class ResultLost(ToolCrashed):
@@ -55,7 +56,7 @@ def tool_failure(call: CallState, error: BaseException) -> CallError:
         log_failure(call, "The tool", error)
         failure = outcome_unknown(call, "failed on its way")
     elif isinstance(error, CallError) and not isinstance(error, UnknownTool | InvalidArguments):
-        text = _mask(call, str(error), SHORTEST_MASKED_FOR_MODEL) or f"{call.name} failed."
+        text = _mask(call, str(error), SHORTEST_KEY) or f"{call.name} failed."
         may_pause = ToolPaused in call.spec.errors
         if error.tool in (None, call.name) and (may_pause or not isinstance(error, ApprovalPending)):
             return error.restated(text)
@@ -65,12 +66,12 @@ def tool_failure(call: CallState, error: BaseException) -> CallError:
     elif refusal := _client_error(call, error):
         return refusal
     elif isinstance(error, call.spec.errors):
-        text = _mask(call, str(error), SHORTEST_MASKED_FOR_MODEL)
+        text = _mask(call, str(error), shortest=1)
         failure = ToolError(f"{type(error).__name__}: {text}" if text else type(error).__name__)
     else:
         log_failure(call, "The tool", error)
         policy = call.spec.policy
-        if not (policy.idempotent or isinstance(error, policy.retry_on)) and find_lost_answer(error):
+        if not (policy.idempotent or isinstance(error, policy.retry_on)) and is_lost_answer(error):
             failure = outcome_unknown(call, "timed out or lost its connection")
         else:
             failure = ToolCrashed(f"{call.name} failed with an internal error. The details were logged.")
@@ -104,7 +105,7 @@ def _client_error(call: CallState, error: BaseException) -> ToolError | None:
     if not (isinstance(error, http_exception) and 400 <= raised.status_code < 500):
         return None
     detail = raised.detail if isinstance(raised.detail, str) else render_keeping(raised.detail)[1]
-    failure = ToolError(_mask(call, f"HTTP {raised.status_code}: {detail}", SHORTEST_MASKED_FOR_MODEL))
+    failure = ToolError(_mask(call, f"HTTP {raised.status_code}: {detail}", SHORTEST_KEY))
     failure.__cause__ = error
     return failure
 
@@ -140,23 +141,30 @@ def log_failure(call: CallState, who: str, error: BaseException) -> None:
 
 
 def _mask(call: CallState, text: str, shortest: int) -> str:
+    """Hide pydantic's secrets, and the fixed and injected strings of at least `shortest` characters."""
     if not hasattr(call, "sent"):
         return text
-    supplied = {**call.injected, **{name: scope.value for name, scope in call.scopes.items()}}
-    secrets = [*_strings(call.spec.fixed), *_strings(supplied), *_strings(call.given, secret=False)]
-    for secret in sorted(secrets, key=len, reverse=True):
-        if len(secret) >= shortest and secret in text:
-            text = re.sub(rf"(?<![^\W_]){re.escape(secret)}(?![^\W_])", "[hidden]", text)
-    return text
+    supplied = [*call.spec.fixed.values(), *call.injected.values(), *(s.value for s in call.scopes.values())]
+    secrets = {*_strings(supplied, shortest), *_strings(call.given, inf)}
+    secrets |= {repr(secret)[1:-1] for secret in secrets}  # as KeyError and many others quote it
+    patterns = [
+        re.escape(secret) if len(secret) >= SHORTEST_KEY else rf"(?<![^\W_]){re.escape(secret)}(?![^\W_])"
+        for secret in sorted(secrets, key=len, reverse=True)
+        if secret.strip() and secret in text
+    ]
+    return re.sub("|".join(patterns), "[hidden]", text) if patterns else text
 
 
-def _strings(value: Any, secret: bool = True, depth: int = 3) -> Iterator[str]:
-    """The text inside hidden values; or, with `secret=False`, only that of pydantic's secret types."""
+def _strings(value: Any, shortest: float, depth: int = 3) -> Iterator[str]:
+    """The strings in a value that are long enough, and the content of its pydantic secrets."""
     if is_secret(type(value)):
-        value, secret = value.get_secret_value(), True
+        value, shortest = value.get_secret_value(), 1
+        value = str(value) if isinstance(value, int) else value
+    if isinstance(value, bytes):
+        value = value.decode(errors="replace")
     if isinstance(value, str):
-        if secret:
+        if len(value) >= shortest:
             yield value
     elif depth and isinstance(value, Mapping | list | tuple):
         for item in value.values() if isinstance(value, Mapping) else value:
-            yield from _strings(item, secret, depth - 1)
+            yield from _strings(item, shortest, depth - 1)

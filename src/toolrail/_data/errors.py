@@ -114,18 +114,3 @@ class OutcomeUnknown(CallError):
     """The call started, and nobody can tell whether it took effect."""
 
     status = "unknown"
-
-
-def find_lost_answer(error: BaseException) -> type[OSError] | None:
-    """The kind of timeout or broken connection behind an error, if any. Client libraries wrap both."""
-    pending, seen = [error], set()
-    while pending:
-        cause = pending.pop()
-        for kind in (TimeoutError, ConnectionResetError, ConnectionAbortedError):
-            if isinstance(cause, kind):
-                return kind
-        if id(cause) not in seen:
-            seen.add(id(cause))
-            pending += filter(None, (cause.__cause__, cause.__context__))
-            pending += cause.exceptions if isinstance(cause, BaseExceptionGroup) else ()
-    return None

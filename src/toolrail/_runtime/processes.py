@@ -12,7 +12,8 @@ from typing import Any
 from weakref import WeakSet
 
 from toolrail._data.context import ProgressListener
-from toolrail._data.errors import ToolrailError, find_lost_answer
+from toolrail._data.errors import ToolrailError
+from toolrail._data.lost_answers import set_lost_answer
 from toolrail._runtime.forks import after_fork
 from toolrail._runtime.heartbeat import Heartbeat
 from toolrail._runtime.pickling import dump_call
@@ -149,9 +150,7 @@ def _receive(process: WorkerProcess, deadline: float) -> Sequence[Any] | None:
     return message
 
 
-def _unpack(
-    kind: str, data: Any, trace: str, lost_answer: type[OSError] | None = None, cause: bytes = b""
-) -> Any:
+def _unpack(kind: str, data: Any, trace: str, lost_answer: bool = False, cause: bytes = b"") -> Any:
     outcome: Any
     if kind == "not returned":
         outcome = _not_returned(data, trace)
@@ -166,9 +165,7 @@ def _unpack(
         raise WorkerLost("The worker process was interrupted during the call.")
     with suppress(Exception):
         outcome.__cause__ = pickle.loads(cause)
-    if lost_answer is not None and not find_lost_answer(outcome):
-        with suppress(AttributeError):
-            (outcome.__cause__ or outcome).__cause__ = lost_answer("in the worker process")
+    set_lost_answer(outcome, lost_answer)
     if trace:
         with suppress(AttributeError):  # An exception may be frozen.
             outcome.add_note(f"In the worker process:\n{trace.rstrip()}")

@@ -14,7 +14,7 @@ from multiprocessing import connection
 from typing import Any, NamedTuple
 
 from toolrail._data.context import hearing_progress
-from toolrail._data.errors import find_lost_answer
+from toolrail._data.lost_answers import is_lost_answer
 from toolrail._runtime.django import close_connections
 from toolrail._runtime.forks import after_fork
 from toolrail._runtime.pickling import Classes, OriginFinder, dump_outcome, load_call
@@ -100,8 +100,8 @@ def _answer(pipe: Any, finder: OriginFinder) -> None:
         with hearing_progress(relay.send):
             reply = _reply("value", fn(*args, **kwargs), "", classes)
     except BaseException as error:
-        reply = _reply("error", error, traceback.format_exc(), classes)
-        reply += (find_lost_answer(error),)  # It may lie deep in a chain of causes, which is not copied.
+        lost_answer = is_lost_answer(error)  # Before pickling, which clears part of a psycopg error.
+        reply = (*_reply("error", error, traceback.format_exc(), classes), lost_answer)
         with suppress(Exception):  # Apart, so that a cause which cannot be copied costs nothing else.
             reply += (dump_outcome(error.__cause__, classes),)
     close_connections()

@@ -10,7 +10,7 @@ from toolrail._core.steps.attempt import respond, stopped_at_deadline
 from toolrail._core.steps.injection import ScopedCall
 from toolrail._core.steps.output import evaluate
 from toolrail._data.calls import ToolResult
-from toolrail._data.errors import find_lost_answer
+from toolrail._data.lost_answers import is_lost_answer
 from toolrail._runtime.jobs import Outcome
 from toolrail._runtime.processes import (
     CallNotSent,
@@ -46,7 +46,7 @@ async def attempt_in_process(call: CallState) -> ToolResult:
     except ResultNotReturned as error:
         lost = ResultLost()
         lost.__cause__ = error
-        failure = tool_failure(call, error if find_lost_answer(error) else lost)
+        failure = tool_failure(call, error if is_lost_answer(error) else lost)
     except (Exception, SystemExit) as error:
         failure = tool_failure(call, error)
     except BaseException:  # cancellation
