@@ -5,21 +5,15 @@ from typing import TYPE_CHECKING
 from toolrail._data.exports import export_lazily
 
 if TYPE_CHECKING:
-    from toolrail._core.events import Event as Event
     from toolrail._core.executor import Executor as Executor
     from toolrail._core.invocation import Invocation as Invocation
-    from toolrail._core.ledger.views import Approval as Approval
-    from toolrail._core.ledger.views import ApprovalStatus as ApprovalStatus
-    from toolrail._core.ledger.views import CallRecord as CallRecord
-    from toolrail._core.ledger.views import Filters as Filters
-    from toolrail._core.ledger.views import LogEntry as LogEntry
-    from toolrail._core.ledger.views import RecordStatus as RecordStatus
+    from toolrail._core.policy_types import Budget as Budget
+    from toolrail._core.policy_types import BudgetScope as BudgetScope
+    from toolrail._core.policy_types import Guard as Guard
+    from toolrail._core.policy_types import Policy as Policy
     from toolrail._core.settings import Approver as Approver
     from toolrail._core.settings import GuardLike as GuardLike
     from toolrail._core.settings import ToolSearch as ToolSearch
-    from toolrail._core.steps.budget import Budget as Budget
-    from toolrail._core.steps.guards import Guard as Guard
-    from toolrail._core.steps.policies import Policy as Policy
     from toolrail._core.terminal import ask_in_terminal as ask_in_terminal
     from toolrail._core.turns.loop import Ask as Ask
     from toolrail._core.turns.loop import LoopOptions as LoopOptions
@@ -51,9 +45,16 @@ if TYPE_CHECKING:
     from toolrail._data.errors import ToolTimeout as ToolTimeout
     from toolrail._data.errors import UnknownTool as UnknownTool
     from toolrail._data.media import Media as Media
+    from toolrail._data.notification import Event as Event
     from toolrail._data.notification import Notification as Notification
     from toolrail._data.notification import Notify as Notify
     from toolrail._data.notification import Topic as Topic
+    from toolrail._data.records import Approval as Approval
+    from toolrail._data.records import ApprovalStatus as ApprovalStatus
+    from toolrail._data.records import CallRecord as CallRecord
+    from toolrail._data.records import Filters as Filters
+    from toolrail._data.records import LogEntry as LogEntry
+    from toolrail._data.records import RecordStatus as RecordStatus
     from toolrail._function_tool.execution import Via as Via
     from toolrail._function_tool.expression import FunctionExpression as FunctionExpression
     from toolrail._function_tool.instance_names import (
@@ -103,12 +104,12 @@ if TYPE_CHECKING:
     from toolrail.training import Parameter as Parameter
 
 _EXPORTS = {
-    "_data.notification": "Notification Notify Topic",
+    "_data.notification": "Event Notification Notify Topic",
     "_webhooks": "SlackWebhook Webhook",
-    "_core.ledger.views": "Approval ApprovalStatus CallRecord Filters LogEntry RecordStatus",
+    "_data.records": "Approval ApprovalStatus CallRecord Filters LogEntry RecordStatus",
     "_data.approvers": "Approvers Decision NeedsApproval",
     "_core.settings": "Approver GuardLike ToolSearch",
-    "_core.steps.policies": "Policy",
+    "_core.policy_types": "Budget BudgetScope Guard Policy",
     "_runtime.runtime": "Runtime",
     "_tools.options": "ApprovalRule CostRule Errors Isolation OnceRule PolicyOptions "
     "SharedOptions ToolOptions",
@@ -133,9 +134,6 @@ _EXPORTS = {
     "_tools.function_type": "FunctionType",
     "training": "Component FunGradComponent GradComponent Parameter",
     "_core.terminal": "ask_in_terminal",
-    "_core.steps.budget": "Budget",
-    "_core.events": "Event",
-    "_core.steps.guards": "Guard",
     "_core.invocation": "Invocation",
     "_runtime.on_loop": "is_running_in_event_loop",
     "_runtime.owner_thread": "OwnerThread",

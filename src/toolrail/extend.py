@@ -27,15 +27,15 @@ if TYPE_CHECKING:
     from toolrail._core.front import idempotency_key_of as idempotency_key_of
     from toolrail._core.front import pause_of as pause_of
     from toolrail._core.front import stop_reply as stop_reply
+    from toolrail._core.gate.format_1 import format_1_digest as format_1_digest
     from toolrail._core.ledger.decisions import why_not_approver as why_not_approver
     from toolrail._core.ledger.export import ExportFormat as ExportFormat
     from toolrail._core.ledger.export import export_history as export_history
     from toolrail._core.ledger.export import iso_time as iso_time
     from toolrail._core.ledger.export import record_as_json as record_as_json
     from toolrail._core.ledger.export import whole_history as whole_history
-    from toolrail._core.ledger.format_1 import format_1_digest as format_1_digest
     from toolrail._core.ledger.record import MASK as MASK
-    from toolrail._core.steps.attempt import Remote as Remote
+    from toolrail._core.policy_types import Remote as Remote
     from toolrail._core.storage import on_store as on_store
     from toolrail._core.terminal import describe as describe
     from toolrail._core.terminal import escaped as escaped
@@ -100,10 +100,10 @@ export_lazily(
         "_core.ledger.record": "MASK",
         "_core.ledger.decisions": "why_not_approver",
         "_core.ledger.export": "ExportFormat export_history iso_time record_as_json whole_history",
-        "_core.ledger.format_1": "format_1_digest",
+        "_core.gate.format_1": "format_1_digest",
         "_core.storage": "on_store",
         "_core.terminal": "describe escaped is_visible printable",
-        "_core.steps.attempt": "Remote",
+        "_core.policy_types": "Remote",
         "_core.turns.tool_search": "Visibility",
         "_data.context": "ProgressListener hearing_progress",
         "_data.errors": "ToolPaused",

@@ -129,11 +129,11 @@ class Ledger(RuleBasedStateMachine):
         executor, results = self.executor(self.process), None
         with suppress(Crash, StoreError):
             results = work(executor, copy(ctx))
-            executor._ledger.writer.flush()
+            executor._shared.ledger.writer.flush()
         if self.process.is_dead:
-            executor._ledger.writer._late.clear()
+            executor._shared.ledger.writer._late.clear()
             for claims in (claim._alive, claim._lapsed, claim._unwritten):
-                claims -= {each for each in claims if each._ledger is executor._ledger}
+                claims -= {each for each in claims if each._ledger is executor._shared.ledger}
             self.clock.advance(10)
             return None
         for result in results:

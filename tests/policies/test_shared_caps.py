@@ -5,7 +5,7 @@ import threading
 
 from tests.probes import eventually
 from toolrail import Executor, ToolCall
-from toolrail._core import lease
+from toolrail._core.steps import lease
 from toolrail._runtime.heartbeat import Heartbeat
 from toolrail.stores import MemoryStore
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import os
 import secrets
 import threading
 import weakref
@@ -11,7 +12,7 @@ from decimal import MAX_EMAX, MAX_PREC, MIN_EMIN, Context, Decimal
 from enum import Enum
 from hashlib import sha256
 from pathlib import PurePath
-from typing import Any
+from typing import Any, NamedTuple
 from uuid import UUID
 
 import orjson
@@ -160,3 +161,13 @@ def _token_of(value: object) -> str:
             return token
         _tokens[id(value)] = token
         return token
+
+
+class Identity(NamedTuple):
+    arguments: str
+    match: str
+    likeness: str
+
+
+def new_id() -> str:
+    return os.urandom(12).hex()

@@ -2,32 +2,17 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
-from typing import Literal
+from typing import TYPE_CHECKING
 
 from toolrail._core.failures import logger
-from toolrail._core.ledger.record import Record
 from toolrail._core.state import CallState, Handler
 from toolrail._data.calls import ToolResult
 from toolrail._data.context import hearing_progress
+from toolrail._data.notification import Event
 
-
-@dataclass(frozen=True, slots=True)
-class Event:
-    type: Literal["start", "progress", "approval", "end"]
-    tool: str
-    call_id: str | None
-    run_id: str | None
-    user: str | None
-    status: str | None = None
-    """At the end, the result's status or "cancelled". For an approval: pending, approved or denied."""
-    error_type: str | None = None
-    seconds: float | None = None
-    approval_id: str | None = None
-    done: float | None = None
-    total: float | None = None
-    message: str | None = None
+if TYPE_CHECKING:
+    from toolrail._core.ledger.record import Record
 
 
 class Events:
@@ -39,7 +24,7 @@ class Events:
         self._hook = hook
         self._on_approval = on_approval
 
-    def approval(self, record: Record) -> None:
+    def approval(self, record: "Record") -> None:
         status = record.approval_status
         if self._on_approval is not None:
             self._on_approval()

@@ -3,49 +3,44 @@
 import dataclasses
 from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack
+from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack, cast
 
 from toolrail._core.caller import as_name
 from toolrail._core.chains import Chains
 from toolrail._core.events import Events
-from toolrail._core.lease import poll_pauses
-from toolrail._core.ledger.ledger import Ledger
-from toolrail._core.ledger.record import Record
-from toolrail._core.ledger.switches import Switches
-from toolrail._core.ledger.views import (
+from toolrail._core.pipeline import Pipeline
+from toolrail._core.settings import Settings, ToolSearch
+from toolrail._core.shared import SharedState
+from toolrail._core.state import CallState
+from toolrail._core.storage import on_store, poll_pauses
+from toolrail._data.approvers import Decision
+from toolrail._data.calls import ToolCall, ToolResult, Turn
+from toolrail._data.context import ToolContext
+from toolrail._data.errors import ApprovalError, StoreError
+from toolrail._data.records import (
     Approval,
     ApprovalStatus,
     CallRecord,
     Filters,
     RecordStatus,
-    approval_of,
-    call_record_of,
 )
-from toolrail._core.pipeline import Pipeline
-from toolrail._core.recorder import Recorder
-from toolrail._core.settings import Settings, ToolSearch
-from toolrail._core.state import CallState
-from toolrail._core.storage import on_store
-from toolrail._data.approvers import Decision
-from toolrail._data.calls import ToolCall, ToolResult, Turn
-from toolrail._data.context import ToolContext
-from toolrail._data.errors import ApprovalError, StoreError
 from toolrail._runtime import clock
 from toolrail._runtime.blocking import BLOCKING, run_blocking
 from toolrail._runtime.on_loop import ASYNC
 from toolrail._runtime.runtime import Runtime
 from toolrail._tools.spec import ToolSpec
-from toolrail.stores import MemoryStore, open_store
 
 if TYPE_CHECKING:
     # A plain call needs none of these, so each is loaded where it is first used.
     from toolrail._core.ledger.outbox import Outbox
+    from toolrail._core.ledger.record import Record
     from toolrail._core.ledger.review import Review
     from toolrail._core.turns.answering import Turns
     from toolrail._core.turns.batch import Batches
     from toolrail._core.turns.catalog import Catalog
     from toolrail._core.turns.paging import Pager
     from toolrail.providers import Provider, ProviderName
+    from toolrail.stores import Store
 
 T = TypeVar("T")
 Arguments = Mapping[str, Any] | str
@@ -64,23 +59,21 @@ class Executor(Settings):
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.store is not None:
+            from toolrail.stores import open_store
+
             object.__setattr__(self, "store", open_store(self.store))
         origin, self._origin = self._origin, None
         if origin is not None and origin.store is self.store:
-            self._ledger: Ledger = origin._ledger
-            self._switches: Switches = origin._switches
+            self._shared: SharedState = origin._shared
         else:
-            self._ledger = Ledger(MemoryStore() if self.store is None else open_store(self.store))
-            self._switches = Switches(self._ledger, self.store is not None)
+            self._shared = SharedState(cast("Store | None", self.store))
+        self._may_wait = self.store is not None or self._waits_in_memory
         self._own_tenant = self.tenant if isinstance(self.tenant, str) else None
         self._outbox = self._outbox_from(origin) if self.notify else None
         self._events = Events(self.on_event, self._outbox.wake if self._outbox else None)
-        self._recorder = Recorder(
-            self, self._ledger, may_wait=self.store is not None or self._waits_in_memory
-        )
+        self._chains = Chains(self, self._shared, self._events, self._may_wait)
         builtins = self._catalog.builtins if self.search or self.paging else {}
-        chains = Chains(self, self._recorder, self._switches, self._events)
-        self._pipeline = Pipeline(self, chains, self._recorder, self._events, builtins, self._pager)
+        self._pipeline = Pipeline(self, self._chains, self._shared, self._events, builtins, self._pager)
         self._execute = self._pipeline.execute
 
     @cached_property
@@ -89,7 +82,7 @@ class Executor(Settings):
             return None
         from toolrail._core.turns.paging import Pager
 
-        return Pager(self._ledger.store, self.tenant, self.max_result_chars)
+        return Pager(self._shared.store, self.tenant, self.max_result_chars)
 
     @cached_property
     def _catalog(self) -> "Catalog":
@@ -103,33 +96,33 @@ class Executor(Settings):
     def _batches(self) -> "Batches":
         from toolrail._core.turns.batch import Batches
 
-        return Batches(self._pipeline, self.concurrency, self._recorder.may_wait)
+        return Batches(self._pipeline, self.concurrency, self._may_wait)
 
     @cached_property
     def _turns(self) -> "Turns":
         from toolrail._core.turns.answering import Turns
         from toolrail._core.turns.paused import PausedTurns
 
-        paused = PausedTurns(self, self._ledger, self._pipeline)
-        return Turns(self._catalog, self._batches, paused, self._recorder.may_wait)
+        paused = PausedTurns(self, self._shared.ledger, self._pipeline)
+        return Turns(self._catalog, self._batches, paused, self._may_wait)
 
     @cached_property
     def _review(self) -> "Review":
+        from toolrail._core.gate.edits import check_edits
         from toolrail._core.ledger.review import Review
-        from toolrail._core.steps.edits import check_edits
 
-        def check(record: Record, edits: Mapping[str, Any]) -> Record:
+        def check(record: "Record", edits: Mapping[str, Any]) -> "Record":
             return check_edits(self._known_spec(record.tool), record, edits)
 
-        return Review(self._ledger, self._own_tenant, check, self._events.approval)
+        return Review(self._shared.ledger, self._own_tenant, check, self._events.approval)
 
     def _outbox_from(self, origin: "Executor | None") -> "Outbox":
         from toolrail._core.ledger.outbox import Outbox
 
         shared = origin._outbox if origin else None
-        if shared is not None and shared.serves(self._ledger, self._own_tenant, self.notify_list):
+        if shared is not None and shared.serves(self._shared.ledger, self._own_tenant, self.notify_list):
             return shared
-        return Outbox(self._ledger, self._own_tenant, self.notify_list)
+        return Outbox(self._shared.ledger, self._own_tenant, self.notify_list)
 
     def __repr__(self) -> str:
         return f"<Executor of {len(self.registry)} tools>"
@@ -141,7 +134,7 @@ class Executor(Settings):
     @cached_property
     def pausable(self) -> Self:
         """This executor, or if it has no store, a twin whose approvals wait in memory."""
-        return self if self._recorder.may_wait else self._derived(True, {})
+        return self if self._may_wait else self._derived(True, {})
 
     def _derived(self, waits_in_memory: bool, settings: Mapping[str, Any]) -> Self:
         twin = object.__new__(type(self))
@@ -262,11 +255,11 @@ class Executor(Settings):
 
     async def _loaded(self, runtime: Runtime, id: str, ctx: ToolContext[Any] | None) -> CallState:
         """The call of a record. For one that a program of this executor waits for, it is the program."""
-        from toolrail._core import resuming
+        from toolrail._core.gate import resuming
 
         call = CallState(ToolCall("resume"), ctx, runtime)
         call.tenant = self.tenant
-        await resuming.load(call, self._ledger, id)
+        await resuming.load(call, self._shared.ledger, id)
         if call.record and call.record.parent and self._pipeline.spec_named(call.record.tool) is None:
             return await self._loaded(runtime, call.record.parent, ctx)
         return call
@@ -290,7 +283,7 @@ class Executor(Settings):
         while True:
             left = deadline - clock.monotonic()
             try:
-                approval = await on_store(runtime, self._ledger.store, self.approval_sync, id)
+                approval = await on_store(runtime, self._shared.store, self.approval_sync, id)
                 if approval.status != "pending" or left <= 0:
                     return approval
             except StoreError:  # a wait of hours should outlast a restart of the store
@@ -318,7 +311,7 @@ class Executor(Settings):
         return await self._on_store(self.record_sync, id)
 
     def record_sync(self, id: str) -> CallRecord:
-        return call_record_of(self._review.record(id))
+        return self._review.call_record(id)
 
     async def approvals(
         self, status: ApprovalStatus | None = "pending", **filters: Unpack[Filters]
@@ -336,7 +329,7 @@ class Executor(Settings):
         return await self._on_store(self.approval_sync, id)
 
     def approval_sync(self, id: str) -> Approval:
-        return approval_of(self._review.record(id))
+        return self._review.approval(id)
 
     async def approve(
         self,
@@ -375,12 +368,21 @@ class Executor(Settings):
     ) -> Approval:
         return self._review.decide(id, Decision(False, reason, None, as_name(by, "by=")), version)
 
-    async def settle(self, id: str, *, ran: bool, output: Any = None, by: str | None = None) -> Approval:
-        """Say whether an "unknown" call took effect. If it did not, it can be resumed or made again."""
-        return await self._on_store(lambda: self.settle_sync(id, ran=ran, output=output, by=by))
+    async def settle(
+        self, id: str, *, ran: bool, output: Any = None, by: str | None = None, attempt: int | None = None
+    ) -> Approval:
+        """Say whether an "unknown" call took effect. If it did not, it can be resumed or made again.
 
-    def settle_sync(self, id: str, *, ran: bool, output: Any = None, by: str | None = None) -> Approval:
-        return self._review.settle(id, ran, output, as_name(by, "by="))
+        Pass the `Approval.attempt` that the person checked. If the call has been tried since, this raises.
+        """
+        return await self._on_store(
+            lambda: self.settle_sync(id, ran=ran, output=output, by=by, attempt=attempt)
+        )
+
+    def settle_sync(
+        self, id: str, *, ran: bool, output: Any = None, by: str | None = None, attempt: int | None = None
+    ) -> Approval:
+        return self._review.settle(id, ran, output, as_name(by, "by="), attempt)
 
     async def assign(self, id: str, tenant: str, by: str | None = None) -> Approval:
         """Say whose an approval from a store of format 1 is, where that can no longer be checked."""
@@ -418,20 +420,24 @@ class Executor(Settings):
 
     def disabled_sync(self) -> list[tuple[str | None, str]]:
         own = self._own_tenant
-        return sorted((off for off in self._switches.read() if own is None or off[0] in (None, own)), key=str)
+        return sorted(
+            (off for off in self._shared.switches.read() if own is None or off[0] in (None, own)), key=str
+        )
 
     def _switch(self, name: str, off: bool, by: str | None) -> None:
         if off and len(self.registry) and self._known_spec(name) is None:
             self.registry.get(name)  # raises, as a misspelt name would stop nothing
-        if not off and self._own_tenant is not None and (None, name) in self._switches.read():
+        if not off and self._own_tenant is not None and (None, name) in self._shared.switches.read():
             raise ApprovalError(f"{name} is switched off for every tenant. Enable it without naming one.")
-        self._switches.set(self._recorder.blank(name, tenant=self._own_tenant), off, as_name(by, "by="))
+        self._shared.switches.set(
+            self._chains.recorder.blank(name, tenant=self._own_tenant), off, as_name(by, "by=")
+        )
 
     def _known_spec(self, name: str) -> ToolSpec | None:
         return self._pipeline.spec_named(name)
 
     async def _on_store(self, method: Callable[..., T], *args: Any) -> T:
-        return await on_store(ASYNC, self._ledger.store, method, *args)
+        return await on_store(ASYNC, self._shared.store, method, *args)
 
 
 def _id_of(turn: Turn | str) -> str:

@@ -4,21 +4,24 @@ from collections.abc import Callable, Coroutine, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, Protocol, cast
 
-from toolrail._core import resuming
 from toolrail._core.caller import Caller, caller_of
+from toolrail._core.digests import new_id
 from toolrail._core.executor import Executor
+from toolrail._core.gate import resuming
 from toolrail._core.invocation import Invocation
-from toolrail._core.ledger.views import Approval, CallRecord, approval_of
-from toolrail._core.state import CallState, key_id, new_id
+from toolrail._core.ledger.record import approval_of
+from toolrail._core.state import CallState, key_id
 from toolrail._core.storage import on_store
 from toolrail._core.turns.batch import Batches
 from toolrail._data.approvers import Decision
 from toolrail._data.calls import ToolCall, ToolResult
 from toolrail._data.context import ToolContext
 from toolrail._data.errors import ApprovalError
+from toolrail._data.records import Approval, CallRecord
 from toolrail._runtime.runtime import Runtime
 from toolrail._tools.registry import Registry
 from toolrail._tools.spec import ToolSpec
+from toolrail.stores import Store
 
 
 class PreparedCall(Protocol):
@@ -61,14 +64,17 @@ class Front:
 
     def __init__(self, executor: Executor) -> None:
         self.executor = executor
-        self.store = executor._ledger.store
-        """The executor's store, or the memory that stands in for one."""
-        self.may_wait = executor._recorder.may_wait
+        self.may_wait = executor._may_wait
         """Whether a call can be "pending". See `Executor.pausable`."""
         self.spec_named: Callable[[str], ToolSpec | None] = executor._pipeline.spec_named
         self.builtins = executor._pipeline.builtins
         """The tools that the executor adds to its registry's, by name."""
         self._execute = executor._execute
+
+    @property
+    def store(self) -> Store:
+        """The executor's store, or the memory that stands in for one."""
+        return self.executor._shared.store
 
     def caller(self, ctx: ToolContext[Any]) -> Caller:
         return caller_of(self.executor.tenant, ctx)
@@ -113,14 +119,16 @@ class Front:
     async def take_up(self, call: PreparedCall, record_id: str, *, as_recorded: bool = False) -> None:
         """Make a prepared call the resume of a record. It keeps its own request, unless `as_recorded`."""
         state = cast(CallState, call)
-        await resuming.load(state, self.executor._ledger, record_id, None if as_recorded else state.request)
+        await resuming.load(
+            state, self.executor._shared.ledger, record_id, None if as_recorded else state.request
+        )
 
     async def run(self, call: PreparedCall) -> ToolResult:
         """Always gives a result. Only cancellation is raised."""
         state = cast(CallState, call)
         result = await self._execute(state)
         if state.claim is not None and not state.claim.has_ended and state.straggler is None:
-            self.executor._recorder.finish(state, result.error or state.unguarded or result)
+            self.executor._chains.recorder.finish(state, result.error or state.unguarded or result)
             await state.claim.flush_from(state.runtime)
         return result
 
@@ -139,7 +147,7 @@ class Front:
 
     def abandon(self, call: PreparedCall) -> None:
         """Say that a call in `run` was answered as "unknown", so that no equal call repeats it meanwhile."""
-        state, recorder = cast(CallState, call), self.executor._recorder
+        state, recorder = cast(CallState, call), self.executor._chains.recorder
         state.abandoned = True
         if not hasattr(state, "sent") or state.spec.policy.idempotent:
             return
@@ -155,7 +163,7 @@ class Front:
 
     async def find(self, runtime: Runtime, key: str, ctx: ToolContext[Any]) -> Approval | None:
         """The record that this caller's key names. Its `version` is 0 if nobody was asked about it."""
-        ledger, record_id = self.executor._ledger, self.id_of(key, ctx)
+        ledger, record_id = self.executor._shared.ledger, self.id_of(key, ctx)
         try:
             return approval_of(await on_store(runtime, self.store, resuming.follow_alias, ledger, record_id))
         except ApprovalError:

@@ -9,8 +9,8 @@ from toolrail._arguments.parser import ArgumentParser
 from toolrail._core.chains import Chains
 from toolrail._core.events import Events
 from toolrail._core.failures import log_failure, logger, policy_failure
-from toolrail._core.recorder import Recorder
 from toolrail._core.settings import Settings
+from toolrail._core.shared import SharedState
 from toolrail._core.state import CallState, Handler
 from toolrail._data.calls import ToolCall, ToolResult
 from toolrail._data.errors import CallError, InvalidArguments, StoreError, UnknownTool
@@ -32,7 +32,7 @@ class Pipeline:
         self,
         settings: Settings,
         chains: Chains,
-        recorder: Recorder,
+        shared: SharedState,
         events: Events,
         builtins: Mapping[str, ToolSpec],
         pager: "Pager | None",
@@ -44,9 +44,9 @@ class Pipeline:
         self._limit = settings.max_result_chars
         self._tenant = settings.tenant
         self._chains = chains
-        self._recorder = recorder
+        self._records_all = settings.store is not None
         self._pager = pager
-        self._watched = recorder.ledger.watched
+        self._watched = shared.watched
         self._plain_routes: dict[str, Route] = {}
         """Of the tools whose calls can skip the ledger, when they have no key and no run."""
         self._routes: dict[tuple[str, bool, bool], Route] = {}
@@ -92,8 +92,8 @@ class Pipeline:
         except (Exception, CancelledError, KeyboardInterrupt) as error:
             result = await self._failed(call, error)
         if not is_plain:
-            if call.record is None and (self._recorder.records_all or request.key is not None):
-                await self._recorder.record_answer(call, result)
+            if call.record is None and (self._records_all or request.key is not None):
+                await self._chains.recorder.record_answer(call, result)
             if result.error is not None and result.status != "pending" and not call.started:
                 call.not_approved |= self._lacks_approval(call, result.error)
             if call.notice and call.for_model:
@@ -121,7 +121,7 @@ class Pipeline:
         spec = self.spec_named(call.request.name)
         if spec is None or (self._visible is not None and not self._shows(spec, call)):
             spec = self._near(call)
-        is_tracked = self._recorder.may_wait or call.is_keyed or spec.name in self._watched
+        is_tracked = self._chains.may_wait or call.is_keyed or spec.name in self._watched
         if is_tracked or call.run_id is not None or self._chains.needs_gate(spec):
             return self._built(spec, call.run_id is not None, True), False
         route = self._built(spec, in_run=False, gated=False)
@@ -159,14 +159,14 @@ class Pipeline:
         if not isinstance(call.request, ToolCall):
             raise TypeError(f"A call must be a ToolCall, not a {type(call.request).__name__}.") from None
         if call.started:
-            self._recorder.note_if_unknown(call, error)
+            self._chains.recorder.note_if_unknown(call, error)
         # A tool that awaits a cancelled task raises this too, though nobody has cancelled the caller.
         if isinstance(error, KeyboardInterrupt) or (
             isinstance(error, CancelledError) and call.runtime.is_cancelled()
         ):
-            if call.record is None and self._recorder.records_all:
-                await self._recorder.record_answer(call, error)
-            self._recorder.note_unheard(call)
+            if call.record is None and self._records_all:
+                await self._chains.recorder.record_answer(call, error)
+            self._chains.recorder.note_unheard(call)
             raise error
         failure = error if isinstance(error, CallError) else policy_failure(call, error)
         if failure.status == "unknown" and call.record is not None:

@@ -2,23 +2,21 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass, field
-from inspect import iscoroutinefunction
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from toolrail._core.caller import Tenant, require_tenant
-from toolrail._core.events import Event
 from toolrail._core.invocation import Invocation
-from toolrail._core.ledger.views import Approval
-from toolrail._core.steps.attempt import Remote
-from toolrail._core.steps.budget import Budget
-from toolrail._core.steps.guards import Guard
-from toolrail._core.steps.policies import Policy
+from toolrail._core.policy_types import Budget, Guard, Policy, Remote
+from toolrail._data.checks import COUNT, FUNCTION, SECONDS, SYNC_FUNCTION, TEXT, Check, is_async, one_or_many
 from toolrail._data.context import ToolContext
 from toolrail._data.errors import ToolDefinitionError
-from toolrail._data.notification import Notify
+from toolrail._data.notification import Event, Notify
+from toolrail._data.records import Approval
 from toolrail._tools.registry import Embed, Registry
 from toolrail._tools.spec import ToolSpec
-from toolrail.stores import Store
+
+if TYPE_CHECKING:
+    from toolrail.stores import Store
 
 Approver = Callable[[Approval], Any]
 """Gives a bool or a `Decision`, or an awaitable of one."""
@@ -39,22 +37,18 @@ class ToolSearch:
     """Whether to use the provider's own deferred loading, where it has one."""
 
     def __post_init__(self) -> None:
-        always = (self.always,) if isinstance(self.always, str) else self.always
-        names = tuple(always) if isinstance(always, Iterable) else (always,)
-        if not all(isinstance(name, str) for name in names):
-            raise ToolDefinitionError("ToolSearch(always=) takes the names of tools.")
-        if type(self.limit) is not int or self.limit < 1:
-            raise ToolDefinitionError(f"ToolSearch(limit=) takes a positive integer, not {self.limit!r}.")
-        if self.embed is not None and not callable(self.embed):
-            raise ToolDefinitionError("ToolSearch(embed=) takes a function from a list of texts to vectors.")
-        object.__setattr__(self, "always", names)
+        object.__setattr__(self, "always", one_or_many(self.always))
+        for name in self.always:
+            TEXT.require("Each of ToolSearch(always=)", name)
+        COUNT.require("ToolSearch(limit=)", self.limit)
+        FUNCTION.or_none().require("ToolSearch(embed=)", self.embed)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Settings:
     registry: Registry
     _: KW_ONLY
-    store: Store | str | None = None
+    store: "Store | str | None" = None
     """A store or its URL. Every call is recorded in it, and budgets, caps and the cache are shared."""
     approver: Approver | None = None
     approval_ttl: float = 86_400
@@ -98,7 +92,8 @@ class Settings:
             ("notify", self.notify),
         ):
             object.__setattr__(self, name, _several(value))
-        self._check_types()
+        for name, check in _CHECKS.items():
+            check.require(f"Executor({name}=)", getattr(self, name))
         if len(self.registry):
             self._check_against_tools()
 
@@ -119,33 +114,6 @@ class Settings:
     def notify_list(self) -> tuple[Notify, ...]:
         return _several(self.notify)
 
-    def _check_types(self) -> None:
-        _require("notify", all(map(callable, self.notify_list)), "a function, a Webhook or a SlackWebhook")
-        _require("budget", all(isinstance(b, Budget) for b in self.budget_list), "a Budget, or several")
-        _require(
-            "policies", all(map(_is_async, self.policies)), "`async def policy(call, proceed)` functions"
-        )
-        _require("approver", self.approver is None or callable(self.approver), "a function")
-        for name in ("visible", "on_event"):
-            hook = getattr(self, name)
-            _require(name, hook is None or (callable(hook) and not _is_async(hook)), "a sync function")
-        for name in ("concurrency", "max_result_chars"):
-            _require(name, _is_count(getattr(self, name)), "a whole number above 0")
-        caps_fit = isinstance(self.caps, Mapping) and all(map(_is_count, self.caps.values()))
-        _require("caps", caps_fit, "a mapping from a kind to a whole number above 0")
-        for name in ("approval_ttl", "retention"):
-            seconds = getattr(self, name)
-            _require(
-                name, type(seconds) in (int, float) and 0 < seconds < 1e10, "a positive number of seconds"
-            )
-        tenant = self.tenant
-        is_named = (
-            tenant != "" if isinstance(tenant, str | None) else callable(tenant) and not _is_async(tenant)
-        )
-        _require("tenant", is_named, "a name, or a sync function of the context")
-        _require("search", isinstance(self.search, ToolSearch | bool), "True, False or a ToolSearch")
-        _require("remote", self.remote is None or hasattr(self.remote, "run"), "a CeleryRemote")
-
     def _check_against_tools(self) -> None:
         specs = list(self.registry)
         if self.needs_tenant:
@@ -162,19 +130,35 @@ class Settings:
 
 
 def _several(given: Any) -> tuple[Any, ...]:
-    if given is None:
-        return ()
-    return tuple(given) if isinstance(given, Iterable) else (given,)
+    return () if given is None else one_or_many(given)
 
 
-def _is_async(hook: Any) -> bool:
-    return iscoroutinefunction(hook) or iscoroutinefunction(getattr(hook, "__call__", None))  # noqa: B004
+def _each(passes: Callable[[Any], bool], expected: str) -> Check:
+    return Check(lambda values: all(map(passes, values)), expected, shows_value=False)
 
 
-def _is_count(value: Any) -> bool:
-    return type(value) is int and value > 0
-
-
-def _require(name: str, holds: bool, expected: str) -> None:
-    if not holds:
-        raise ToolDefinitionError(f"Executor({name}=...) takes {expected}.")
+_DURATION = Check(
+    lambda value: SECONDS.passes(value) and value < 1e10, "a number of seconds from 0 to 10**10"
+)
+_CHECKS = {
+    "notify": _each(callable, "a function, a Webhook or a SlackWebhook, or several"),
+    "budget": _each(lambda value: isinstance(value, Budget), "a Budget, or several"),
+    "policies": _each(is_async, "`async def policy(call, proceed)` functions"),
+    "approver": FUNCTION.or_none(),
+    "visible": SYNC_FUNCTION.or_none(),
+    "on_event": SYNC_FUNCTION.or_none(),
+    "concurrency": COUNT,
+    "max_result_chars": COUNT,
+    "caps": Check(
+        lambda caps: isinstance(caps, Mapping) and all(map(COUNT.passes, caps.values())),
+        "a mapping from a kind to a whole number above 0",
+    ),
+    "approval_ttl": _DURATION,
+    "retention": _DURATION,
+    "tenant": Check(
+        lambda tenant: tenant != "" if isinstance(tenant, str) else SYNC_FUNCTION.passes(tenant),
+        "a name, or a sync function of the context",
+    ).or_none(),
+    "search": Check(lambda search: isinstance(search, ToolSearch | bool), "True, False or a ToolSearch"),
+    "remote": Check(lambda remote: hasattr(remote, "run"), "a CeleryRemote", shows_value=False).or_none(),
+}

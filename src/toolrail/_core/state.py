@@ -1,27 +1,29 @@
 """The running state of one call. Guards and policies see it only through `Invocation`."""
 
-import os
 from collections.abc import Callable, Coroutine, Mapping
 from contextlib import suppress
+from contextvars import ContextVar
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Literal
 
 from toolrail._core.caller import Caller, Tenant, caller_of
-from toolrail._core.digests import digest
+from toolrail._core.digests import Identity, digest, new_id
 from toolrail._data.approvers import NeedsApproval
 from toolrail._data.calls import ToolCall, ToolResult
 from toolrail._data.context import ToolContext, for_call
 from toolrail._data.errors import InvalidArguments
 from toolrail._runtime.jobs import Outcome, Signal
-from toolrail._runtime.locks import innermost_hold
 from toolrail._runtime.runtime import Runtime
 from toolrail._tools.scopes import Scope
 from toolrail._tools.spec import ToolSpec
 
 if TYPE_CHECKING:
-    from toolrail._core.identity import Identity
     from toolrail._core.ledger.claim import Claim
     from toolrail._core.ledger.record import Record
+    from toolrail._runtime.locks import Hold
+
+innermost_hold: "ContextVar[Hold | None]" = ContextVar("toolrail_hold", default=None)
+"""The last lock that the current call, or a call that encloses it, has taken."""
 
 
 class CallState:
@@ -70,7 +72,7 @@ class CallState:
     claim: "Claim | None" = None
     draft: "Record | None" = None
     """The record that it would have, made before the tool can change its arguments."""
-    identity: "Identity | None" = None
+    identity: Identity | None = None
     resumes: bool = False
     """Whether it was named by its record's id, and not by a key."""
     is_rebuilt: bool = False
@@ -224,10 +226,6 @@ class CallState:
     def tell(self, notice: str) -> None:
         """Have the model read this before the result."""
         self.notice = f"{self.notice} {notice}".lstrip()
-
-
-def new_id() -> str:
-    return os.urandom(12).hex()
 
 
 def key_id(caller: Caller, key: str) -> str:

@@ -6,9 +6,8 @@ import sys
 import threading
 from typing import Any
 
-from toolrail._core.ledger.views import Approval
-from toolrail._core.steps.questions import is_specific
-from toolrail._data.approvers import Decision
+from toolrail._data.approvers import Decision, is_specific
+from toolrail._data.records import Approval
 
 _one_question_at_a_time = threading.Lock()
 

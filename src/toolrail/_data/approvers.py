@@ -4,7 +4,9 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from toolrail._data.errors import ToolDefinitionError
+from toolrail._data.checks import COUNT, FLAG, Check, one_or_many
+
+_ROLES = Check(lambda names: all(isinstance(name, str) and name for name in names), "names of roles")
 
 
 @dataclass(frozen=True, slots=True, init=False)
@@ -18,13 +20,10 @@ class Approvers:
     """Whether the user that the call is for may be one of them."""
 
     def __init__(self, count: int = 1, roles: str | Iterable[str] = (), allow_self: bool = False) -> None:
-        if type(count) is not int or count < 1:
-            raise ToolDefinitionError(f"Approvers(count={count!r}): give a whole number above 0.")
-        if not isinstance(allow_self, bool):
-            raise ToolDefinitionError(f"Approvers(allow_self={allow_self!r}): give True or False.")
-        names = as_roles(roles)
-        if not all(isinstance(name, str) and name for name in names):
-            raise ToolDefinitionError(f"Approvers(roles={roles!r}): give a string or a list of strings.")
+        COUNT.require("Approvers(count=)", count)
+        FLAG.require("Approvers(allow_self=)", allow_self)
+        names = one_or_many(roles)
+        _ROLES.require("Approvers(roles=)", names)
         for name, value in ("count", count), ("roles", names), ("allow_self", allow_self):
             object.__setattr__(self, name, value)
 
@@ -58,5 +57,10 @@ class Decision:
     """That person's roles, for a call that needs `Approvers`."""
 
 
-def as_roles(roles: str | Iterable[str]) -> tuple[str, ...]:
-    return tuple(roles) if isinstance(roles, Iterable) and not isinstance(roles, str) else (roles,)
+ALWAYS = "This tool always needs approval."
+BY_RULE = "The tool's approval rule holds this call."
+
+
+def is_specific(why: str | None) -> bool:
+    """Whether a reason tells the model more than that the call needs approval."""
+    return bool(why) and why not in (ALWAYS, BY_RULE)

@@ -40,6 +40,19 @@ class ToolContext(_Carrier, Generic[State]):
         """The same for every attempt, resume and replay of a call. None outside a tool or an injector."""
         return getattr(self, "_key", None)
 
+    def model_dump(self, **_: Any) -> dict[str, Any]:
+        """The fields that are safe to save. The OpenAI Agents SDK calls this when it saves a paused run.
+
+        `state` and a subclass's fields may hold secrets, so only the fact that they were left out is saved.
+        """
+        omitted = self.state != {} or type(self) is not ToolContext
+        return {
+            "run_id": self.run_id,
+            "user": self.user,
+            "trusted": list(self.trusted),
+            "state_omitted": omitted,
+        }
+
     def progress(self, done: float, total: float | None = None, message: str | None = None) -> None:
         """Report how far the running call has come. Does nothing when nobody listens."""
         for listener in _listeners.get():

@@ -1,4 +1,4 @@
-"""What `Executor(notify=)` is told."""
+"""What `Executor(notify=)` and `Executor(on_event=)` receive."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -31,3 +31,20 @@ class Notification:
 
 Notify = Callable[[Notification], Any]
 """Sync or async. If it raises, the notification is sent again later."""
+
+
+@dataclass(frozen=True, slots=True)
+class Event:
+    type: Literal["start", "progress", "approval", "end"]
+    tool: str
+    call_id: str | None
+    run_id: str | None
+    user: str | None
+    status: str | None = None
+    """At the end, the result's status or "cancelled". For an approval: pending, approved or denied."""
+    error_type: str | None = None
+    seconds: float | None = None
+    approval_id: str | None = None
+    done: float | None = None
+    total: float | None = None
+    message: str | None = None

@@ -11,7 +11,6 @@ import threading
 import time
 from collections import deque
 from collections.abc import Hashable, Iterator
-from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 from toolrail._runtime.forks import after_fork
@@ -210,5 +209,3 @@ class _Table:
 
 _table = _Table()
 after_fork(_table.reset)
-
-innermost_hold: ContextVar[Hold | None] = ContextVar("toolrail_hold", default=None)

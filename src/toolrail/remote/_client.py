@@ -6,10 +6,10 @@ from collections.abc import Iterable
 from typing import Any
 
 from toolrail._core.failures import log_failure, logger, outcome_unknown
-from toolrail._core.lease import LEASE_SECONDS
-from toolrail._core.ledger.outcomes import unpack_result
+from toolrail._core.outcomes import unpack_result
 from toolrail._core.state import CallState
 from toolrail._core.steps.attempt import stopped_at_deadline
+from toolrail._core.storage import LEASE_SECONDS
 from toolrail._data.calls import ToolResult
 from toolrail._data.checks import one_or_many
 from toolrail._data.errors import CallError, ToolCrashed, ToolDefinitionError, ToolTimeout
@@ -118,7 +118,7 @@ def _result(call: CallState, pending: PendingCall) -> ToolResult:
         raise _failure(call, pending, notice)
     if "error" in packed:
         raise unpack_failure(call, packed)
-    result = unpack_result(call, packed)
+    result = unpack_result(call.spec, call.request, packed)
     result.reused = False
     return result
 

@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 from toolrail._core.failures import NotEntered, ResultLost, logger, policy_failure, tool_failure
-from toolrail._core.ledger.outcomes import pack_error, unpack_error
+from toolrail._core.outcomes import pack_error, unpack_error
 from toolrail._core.state import CallState
 from toolrail._data.errors import CallError, OutcomeUnknown, ToolCrashed
 from toolrail.remote._context import NotSent

@@ -9,7 +9,7 @@ from celery.signals import worker_process_init
 from kombu.utils.compat import detect_environment
 
 from toolrail._core.failures import logger
-from toolrail._core.ledger.outcomes import pack_result
+from toolrail._core.outcomes import pack_result
 from toolrail._core.state import CallState
 from toolrail._core.steps.attempt import respond
 from toolrail._core.steps.injection import ScopedCall

@@ -1,5 +1,5 @@
-"""The only durable state of a call: one record, and the moves that it may make.
+"""The durable state of each call: one record, and the moves that it may make.
 
-Read `record` for the states, `ledger` for how a move is written, `claim` for a running call, and `review`
-for what people do.
+`record` has the states, `ledger` writes a move, `claim` holds a running call's lease, and `review` is what
+people do. Nothing here knows about a call in progress, which is the job of `gate`.
 """

@@ -14,12 +14,11 @@ from collections.abc import Callable
 from contextlib import suppress
 from time import monotonic
 
-from toolrail._core.lease import LEASE_SECONDS
+from toolrail._core.digests import new_id
 from toolrail._core.ledger.ledger import Change, Ledger
 from toolrail._core.ledger.record import MOVES, Record, State
 from toolrail._core.ledger.writer import RETRY_SECONDS, QueuedWrite
-from toolrail._core.state import new_id
-from toolrail._core.storage import on_store
+from toolrail._core.storage import LEASE_SECONDS, on_store
 from toolrail._data.errors import ApprovalError, StoreError
 from toolrail._runtime import clock
 from toolrail._runtime.forks import after_fork

@@ -6,11 +6,11 @@ from dataclasses import asdict
 from typing import Any
 
 from toolrail._core.ledger.ledger import NEW_EPOCH
-from toolrail._core.ledger.outcomes import pack_result
-from toolrail._core.ledger.record import MASK, Record
-from toolrail._core.ledger.views import approvers_of
-from toolrail._data.approvers import Approvers, Decision, NeedsApproval, as_roles
+from toolrail._core.ledger.record import MASK, Record, approvers_of
+from toolrail._core.outcomes import pack_result
+from toolrail._data.approvers import Approvers, Decision, NeedsApproval
 from toolrail._data.calls import ToolCall, ToolResult
+from toolrail._data.checks import one_or_many
 from toolrail._data.errors import ApprovalError
 from toolrail._results import render, to_plain
 from toolrail._runtime import clock
@@ -29,7 +29,7 @@ def decided(
         if version not in (None, record.revision) and record.state != "denied":
             raise _changed(record)
         return _denied(record, decision)
-    vote: list[Any] = [decision.by, list(as_roles(decision.roles))]
+    vote: list[Any] = [decision.by, list(one_or_many(decision.roles))]
     edits = _changes(record, decision.arguments or {})
     has_voted = any(_same_person(name, decision.by) for name, _ in record.votes)
     if version not in (None, record.revision) and not (has_voted and not edits):
@@ -65,9 +65,11 @@ def question_fields(question: NeedsApproval) -> dict[str, Any]:
     return {"why": question.why, "approvers": question.approvers and asdict(question.approvers)}
 
 
-def settled(record: Record, ran: bool, output: Any, by: str | None) -> Record:
+def settled(record: Record, ran: bool, output: Any, by: str | None, attempt: int | None) -> Record:
     if record.state != "unknown":
         raise ApprovalError(f"Approval {record.id} needs no settling: it is {record.approval_status}.")
+    if attempt not in (None, record.attempt):
+        raise ApprovalError(f"The call {record.id} has been tried again since you saw it. Check it again.")
     if ran:
         output = f"{record.tool} ran, as a person has confirmed." if output is None else output
         outcome = pack_result(ToolResult(ToolCall(record.tool), "ok", output, *render(output)))
@@ -156,3 +158,15 @@ def _edited(record: Record, changes: dict[str, Any], by: str | None, check: Edit
         votes=None,
     )
     return check(edited, edits) if check else edited
+
+
+def assigned(record: Record, tenant: str, by: str | None) -> Record | None:
+    """The record with a person's word on whose it is. None if it has that already."""
+    if record.format_1 is None or record.tenant not in (None, tenant):
+        raise ApprovalError(
+            f"Approval {record.id} cannot be assigned: its caller was declared when it was made."
+        )
+    if record.format_1.get("assigned"):
+        return None
+    bound = {**record.format_1, "assigned": True}
+    return record.noted("assigned", by, {"tenant": tenant}).changed(tenant=tenant, format_1=bound)

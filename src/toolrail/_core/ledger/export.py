@@ -9,8 +9,8 @@ from dataclasses import fields
 from datetime import UTC, datetime
 from typing import Any, Literal
 
-from toolrail._core.ledger.views import CallRecord
 from toolrail._core.terminal import escaped, is_visible
+from toolrail._data.records import CallRecord
 
 ExportFormat = Literal["jsonl", "csv"]
 

@@ -1,6 +1,6 @@
 """Reads and writes records. Every write is a compare-and-swap, so of any racing processes one makes a move.
 
-Every method but `reach` blocks on the store.
+Every method but `offload` blocks on the store.
 """
 
 import threading
@@ -10,10 +10,10 @@ from typing import Any, TypeVar
 
 from toolrail._core.ledger.record import CLOSED, WAITING, Record
 from toolrail._core.ledger.writer import Writer
-from toolrail._core.state import CallState
 from toolrail._core.storage import on_store
 from toolrail._data.errors import ApprovalError
 from toolrail._runtime import clock
+from toolrail._runtime.runtime import Runtime
 from toolrail.stores import CallQuery, CallWrite, Store
 
 UNKNOWN_SECONDS_WITHOUT_RUN = 900
@@ -30,20 +30,20 @@ Change = Callable[[Record], Record | None]
 
 
 class Ledger:
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, watched: set[str]) -> None:
         self.store = store
         self.writer = Writer(store)
         self.migrated_tools: frozenset[str] | None = None if store.shared else frozenset()
         """The tools with open records from store format 1. None until the store has been asked."""
-        self.watched: set[str] = set()
-        """With no store: the tools that had an unknown outcome or were disabled. Others skip the ledger."""
+        self.watched = watched
+        """See `SharedState.watched`."""
         self._once_sizes: deque[tuple[str, int]] = deque()
         self._once_bytes = 0
         self._once_lock = threading.Lock()
 
-    def reach(self, call: CallState, method: Callable[..., T], *args: Any) -> Coroutine[Any, Any, T]:
+    def offload(self, runtime: Runtime, method: Callable[..., T], *args: Any) -> Coroutine[Any, Any, T]:
         """Use a method that blocks on the store, in the way that the call's runtime allows."""
-        return on_store(call.runtime, self.store, method, *args)
+        return on_store(runtime, self.store, method, *args)
 
     # Reading
 

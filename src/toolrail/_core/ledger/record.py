@@ -11,10 +11,13 @@ A record that waits (pending, ready, held or paused) expires in the end.
 import json
 from collections.abc import Mapping, Sequence
 from types import MappingProxyType
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, cast
 
 from toolrail._core.digests import json_bytes
+from toolrail._data.approvers import Approvers
+from toolrail._data.context import ToolContext
 from toolrail._data.errors import StoreError
+from toolrail._data.records import Approval, ApprovalStatus, CallRecord, LogEntry, RecordStatus
 from toolrail._runtime import clock
 from toolrail.stores import FORMAT_VERSION, CallRow
 from toolrail.stores._base import ONLY_TENANT, column
@@ -174,6 +177,11 @@ class Record:
         return ONLY_TENANT if self.tenant is None and self.format_1 is not None else self.tenant
 
     @property
+    def attempt(self) -> int:
+        """Counts from 1. A call can be unknown a second time only after it was settled as not run."""
+        return 1 + sum(entry[1] == "settled" for entry in self.log)
+
+    @property
     def changed_at(self) -> float:
         return float(self.log[-1][0])
 
@@ -261,3 +269,42 @@ def _topic(record: Record, action: str, state: State) -> str | None:
     if state == "unknown" and record.state != "unknown" and not record.idempotent:
         return "unknown"
     return action if action in ("denied", "expired") and record.was_asked else None
+
+
+_SHARED = ("id", "tool", "tenant", "user", "run_id", "created", "why", "call_id", "turn_id", "parent")
+
+
+def _shared(record: Record) -> dict[str, Any]:
+    return {name: getattr(record, name) for name in _SHARED} | {"arguments": dict(record.arguments)}
+
+
+def call_record_of(record: Record) -> CallRecord:
+    return CallRecord(
+        **_shared(record),
+        status=cast(RecordStatus, record.result_status),
+        error=record.error,
+        seconds=record.seconds,
+        repeat_of=record.repeat_of,
+        log=tuple(LogEntry(*entry) for entry in record.log),
+    )
+
+
+def approval_of(record: Record, ctx: ToolContext[Any] | None = None) -> Approval:
+    return Approval(
+        **_shared(record),
+        preview=record.preview,
+        status=cast(ApprovalStatus, record.approval_status),
+        version=record.revision,
+        attempt=record.attempt,
+        approvers=approvers_of(record),
+        approved_by=tuple(name for name, _ in record.votes),
+        reason=record.reason,
+        decided_by=record.decided_by,
+        edits=dict(record.edits) if record.edits else None,
+        expires=record.expires or record.created + record.ttl,
+        ctx=ctx,
+    )
+
+
+def approvers_of(record: Record) -> Approvers | None:
+    return Approvers(**record.approvers) if record.approvers else None

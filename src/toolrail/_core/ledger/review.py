@@ -7,21 +7,18 @@ from datetime import datetime
 from typing import Any, get_args
 
 from toolrail._core.caller import as_name
-from toolrail._core.ledger import format_1
-from toolrail._core.ledger.decisions import EditCheck, decided, settled
+from toolrail._core.ledger.decisions import EditCheck, assigned, decided, settled
 from toolrail._core.ledger.ledger import Ledger
-from toolrail._core.ledger.record import Record
-from toolrail._core.ledger.views import (
+from toolrail._core.ledger.record import Record, approval_of, call_record_of
+from toolrail._data.approvers import Decision
+from toolrail._data.errors import ApprovalError
+from toolrail._data.records import (
     Approval,
     ApprovalStatus,
     CallRecord,
     Filters,
     RecordStatus,
-    approval_of,
-    call_record_of,
 )
-from toolrail._data.approvers import Decision
-from toolrail._data.errors import ApprovalError
 from toolrail._runtime import clock
 from toolrail.stores import ANY, CallQuery
 from toolrail.stores._base import column
@@ -53,6 +50,12 @@ class Review:
         _check_status(status, get_args(ApprovalStatus))
         return [approval_of(record) for record in self._select(CallQuery(approval=status or ANY), filters)]
 
+    def call_record(self, record_id: str) -> CallRecord:
+        return call_record_of(self.record(record_id))
+
+    def approval(self, record_id: str) -> Approval:
+        return approval_of(self.record(record_id))
+
     def record(self, record_id: str) -> Record:
         self._ledger.writer.flush()
         record = self._ledger.find(record_id)
@@ -71,15 +74,15 @@ class Review:
             self._on_decision(after)
         return approval_of(after)
 
-    def settle(self, record_id: str, ran: bool, output: Any, by: str | None) -> Approval:
+    def settle(self, record_id: str, ran: bool, output: Any, by: str | None, attempt: int | None) -> Approval:
         return approval_of(
-            self._ledger.update(self.record(record_id), lambda now: settled(now, ran, output, by))
+            self._ledger.update(self.record(record_id), lambda now: settled(now, ran, output, by, attempt))
         )
 
     def assign(self, record_id: str, tenant: str | None, by: str | None) -> Approval:
         if not tenant or self._tenant not in (None, tenant):
             raise ApprovalError("assign() takes a tenant's name, and an executor of one tenant only its own.")
-        record = self._ledger.update(self.record(record_id), lambda now: format_1.assigned(now, tenant, by))
+        record = self._ledger.update(self.record(record_id), lambda now: assigned(now, tenant, by))
         if record.parent is not None:
             self.assign(record.parent, tenant, by)
         return approval_of(record)

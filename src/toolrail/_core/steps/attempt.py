@@ -2,12 +2,11 @@
 
 from collections.abc import AsyncIterator, Callable, Iterator
 from time import monotonic
-from typing import Any, Protocol
+from typing import Any
 from weakref import WeakKeyDictionary
 
 from toolrail._core.failures import outcome_unknown, tool_failure
 from toolrail._core.state import CallState, Handler
-from toolrail._core.steps.injection import ScopedCall, loop_of
 from toolrail._core.steps.output import READY_TYPES, Draining, Later, conclude, with_queries_read
 from toolrail._data.calls import ToolResult
 from toolrail._data.errors import CallError, ToolTimeout
@@ -26,16 +25,6 @@ MOST_STRAGGLERS = 128
 
 _DRAIN_ALL = Draining()
 _stragglers: WeakKeyDictionary[ToolSpec, set[Job]] = WeakKeyDictionary()
-
-
-class Remote(Protocol):
-    """Runs the tools that are marked `remote=True` somewhere else."""
-
-    async def run(self, call: CallState) -> ToolResult:
-        """Make one attempt within the tool's timeout, waiting only through `call.runtime`.
-
-        Set `call.started` once the tool may have begun. Give an "ok" result or raise `CallError`.
-        """
 
 
 def attempting(spec: ToolSpec) -> Handler:
@@ -60,6 +49,8 @@ def attempting(spec: ToolSpec) -> Handler:
         return respond(call, read_queries(output) if has_django and not call.renders else output)
 
     async def in_scopes(call: CallState) -> ToolResult:
+        from toolrail._core.steps.injection import ScopedCall, loop_of
+
         runtime, scoped = call.runtime, ScopedCall.of(call)
         if is_async or (always_here and not runtime.blocks):
             try:

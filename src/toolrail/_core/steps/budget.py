@@ -1,18 +1,15 @@
 """Limits on how many calls run, and on what they cost."""
 
 import json
-import math
-from collections.abc import Iterable, Sequence
-from dataclasses import KW_ONLY, dataclass
+from collections.abc import Sequence
 from decimal import Context, Decimal
 from hashlib import sha256
 from json.encoder import encode_basestring_ascii
-from numbers import Real
-from typing import Any, Literal, get_args
+from typing import Any, Literal
 
 from toolrail._core.caller import as_name
+from toolrail._core.policy_types import Budget, is_cost
 from toolrail._core.state import CallState, Handler
-from toolrail._core.steps.selection import Selection
 from toolrail._core.storage import on_store
 from toolrail._data.calls import ToolResult
 from toolrail._data.errors import BudgetExceeded, ToolDefinitionError
@@ -20,42 +17,11 @@ from toolrail._tools.spec import ToolSpec
 from toolrail.stores import Charge, Store
 from toolrail.stores._base import ONLY_TENANT
 
-Scope = Literal["run", "user", "tenant", "tool", "all"]
-
 UNITS_PER_COST = 1_000_000
 """Costs are counted in whole millionths, so that sums are exact."""
-MAX_LIMIT = 10**12
 RUN_IDLE_SECONDS = 30 * 86_400
 
 _EXACT = Context(prec=40, traps=[])  # the thread's own context may round to a few digits
-
-
-@dataclass(frozen=True)
-class Budget(Selection):
-    """At most so many `calls`, or so much `cost`, of the selected tools. With a `window`, a rate limit."""
-
-    _: KW_ONLY
-    calls: int | None = None
-    cost: float | Decimal | None = None
-    per: Scope | Iterable[Scope] = "run"
-    """What gets an allowance of its own. Several scopes combine, as in `("user", "tool")`."""
-    window: float | None = None
-    """Count only the last so many seconds."""
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        scopes = (self.per,) if isinstance(self.per, str) else tuple(sorted(self.per))
-        object.__setattr__(self, "per", scopes)
-        if not scopes or not set(scopes) <= set(get_args(Scope)):
-            raise ToolDefinitionError(f"Budget(per={scopes!r}): choose from {get_args(Scope)}.")
-        if self.calls is None and self.cost is None:
-            raise ToolDefinitionError("A Budget needs calls=, cost= or both.")
-        if self.calls is not None and not (type(self.calls) is int and 0 <= self.calls <= MAX_LIMIT):
-            raise ToolDefinitionError(f"Budget(calls={self.calls!r}): give a whole number from 0 to 10**12.")
-        if self.cost is not None and not _is_amount(self.cost):
-            raise ToolDefinitionError(f"Budget(cost={self.cost!r}): give a number from 0 to 10**12.")
-        if self.window is not None and not (_is_amount(self.window) and self.window > 0):
-            raise ToolDefinitionError(f"Budget(window={self.window!r}): give a positive number of seconds.")
 
 
 class Meter:
@@ -158,13 +124,8 @@ def _quoted(value: object) -> str:
     return "" if value is None else encode_basestring_ascii(str(value))
 
 
-def _is_amount(value: Any) -> bool:
-    is_number = isinstance(value, Real | Decimal) and not isinstance(value, bool)
-    return is_number and math.isfinite(value) and bool(0 <= value <= MAX_LIMIT)
-
-
 def _to_units(cost: Any) -> int:
-    if not _is_amount(cost):  # a negative cost would refill the budget
+    if not is_cost(cost):  # a negative cost would refill the budget
         raise ValueError("A cost must be a number from 0 to 10**12.")
     numerator, _, denominator = str(cost).partition("/")  # as a Fraction is written
     units = _EXACT.divide(_EXACT.multiply(Decimal(numerator), UNITS_PER_COST), int(denominator or 1))

@@ -14,14 +14,14 @@ from cachetools import TLRUCache
 from toolrail._core.caller import carries_state, context_entries
 from toolrail._core.digests import Canonical, digest
 from toolrail._core.failures import logger
-from toolrail._core.ledger.outcomes import pack_error, pack_result, unpack_error, unpack_result
-from toolrail._core.state import CallState, Handler
+from toolrail._core.outcomes import pack_error, pack_result, unpack_error, unpack_result
+from toolrail._core.state import CallState, Handler, innermost_hold
 from toolrail._core.steps.locking import holding
 from toolrail._core.storage import on_store
 from toolrail._data.calls import ToolResult
 from toolrail._data.errors import CallError, StoreError
 from toolrail._runtime import clock
-from toolrail._runtime.locks import Demand, innermost_hold
+from toolrail._runtime.locks import Demand
 from toolrail._tools.spec import ToolSpec
 from toolrail.stores import Store
 
@@ -95,7 +95,7 @@ class ResultCache:
     async def _fetch(self, call: CallState, key: str) -> ToolResult | None:
         try:
             text = await on_store(call.runtime, self._store, self._store.cached, key)
-            return unpack_result(call, json.loads(text)) if text else None
+            return unpack_result(call.spec, call.request, json.loads(text)) if text else None
         except (StoreError, ValueError, LookupError) as error:
             logger.warning("The cache was not read for %s: %s", call.name, error)
             return None

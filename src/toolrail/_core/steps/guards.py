@@ -1,36 +1,18 @@
 """Checks before a call and on its result."""
 
 import json
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from toolrail._core.failures import log_failure
 from toolrail._core.invocation import Invocation
+from toolrail._core.policy_types import Guard
 from toolrail._core.state import CallState, Handler
-from toolrail._core.steps.selection import Selection
 from toolrail._data.approvers import NeedsApproval
 from toolrail._data.calls import ToolResult
-from toolrail._data.errors import CallDenied, CallError, InvalidArguments, ToolDefinitionError, ToolError
+from toolrail._data.errors import CallDenied, CallError, InvalidArguments, ToolError
 from toolrail._results import render_keeping
-
-
-@dataclass(frozen=True)
-class Guard(Selection):
-    """Hooks round the selected tools. Any hook blocks by raising; `CallDenied` gives the model a reason."""
-
-    before: Callable[[Invocation], Any] | None = None
-    """Gives None or True to allow the call, False to block it, `NeedsApproval`, or arguments to change."""
-    after: Callable[[Invocation, Any], Any] | None = None
-    """Takes the call and its output. Gives the output to use instead, or None to keep it."""
-    redact: Callable[[str], str] | None = None
-    """Rewrites whatever text the model is about to read, errors included."""
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        hooks = [hook for hook in (self.before, self.after, self.redact) if hook is not None]
-        if not hooks or not all(map(callable, hooks)):
-            raise ToolDefinitionError("A Guard needs a function for before=, after= or redact=.")
 
 
 async def screen(call: CallState, guards: Sequence[Guard]) -> list[NeedsApproval]:

@@ -7,12 +7,12 @@ from itertools import count, islice
 from math import ceil
 from typing import Any, TypeVar
 
-from toolrail._core.lease import Lease, poll_pauses
-from toolrail._core.state import CallState, Handler
-from toolrail._core.storage import on_store
+from toolrail._core.state import CallState, Handler, innermost_hold
+from toolrail._core.steps.lease import Lease
+from toolrail._core.storage import on_store, poll_pauses
 from toolrail._data.calls import ToolResult
 from toolrail._data.errors import ToolTimeout
-from toolrail._runtime.locks import EXCLUSIVE, OVERDUE, SHARED, Demand, Hold, Key, Stuck, innermost_hold
+from toolrail._runtime.locks import EXCLUSIVE, OVERDUE, SHARED, Demand, Hold, Key, Stuck
 from toolrail._tools.function_type import FunctionType
 from toolrail._tools.spec import ToolSpec
 from toolrail.stores import Store

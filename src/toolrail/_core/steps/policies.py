@@ -1,20 +1,17 @@
 """The step that runs a policy of the user's own, and the one that keeps the truth from under it."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 
 from toolrail._core.failures import leaves_unknown
 from toolrail._core.invocation import Invocation
+from toolrail._core.policy_types import Policy
 from toolrail._core.state import CallState, Handler
 from toolrail._core.steps.attempt import respond
 from toolrail._data.calls import ToolResult
 from toolrail._data.errors import CallError, ToolrailError
 from toolrail._runtime.blocking import StrayAwait
 from toolrail._runtime.on_loop import is_running_in_event_loop
-
-Policy = Callable[[Invocation, Callable[[], Awaitable[ToolResult]]], Awaitable[Any]]
-"""`async def policy(call, proceed)`. It gives what `await proceed()` gave, or an output of its own."""
 
 
 def applying(policy: Policy, proceed: Handler) -> Handler:

@@ -12,10 +12,10 @@ from decimal import Decimal
 from hashlib import blake2b
 from typing import Any
 
+from toolrail._core.call_json import shown_arguments
 from toolrail._core.digests import Canonical, digest
 from toolrail._core.failures import logger
 from toolrail._core.ledger.record import MASK
-from toolrail._core.recorder import shown_arguments
 from toolrail._core.state import CallState, Handler
 from toolrail._core.steps.destinations import folded, is_said_in, links_in
 from toolrail._core.storage import on_store

@@ -7,9 +7,9 @@ from typing import Any
 
 import orjson
 
-from toolrail._core.digests import Canonical
+from toolrail._core.digests import Canonical, new_id
 from toolrail._core.failures import logger
-from toolrail._core.state import CallState, Handler, new_id
+from toolrail._core.state import CallState, Handler
 from toolrail._core.turns.batch import Batches
 from toolrail._core.turns.catalog import Catalog
 from toolrail._core.turns.paused import PausedTurns

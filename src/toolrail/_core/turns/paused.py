@@ -5,10 +5,10 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from toolrail._core import resuming
 from toolrail._core.digests import Canonical, digest
 from toolrail._core.failures import log_failure
-from toolrail._core.ledger.format_1 import Unassigned
+from toolrail._core.gate import resuming
+from toolrail._core.gate.format_1 import Unassigned
 from toolrail._core.ledger.ledger import Ledger
 from toolrail._core.pipeline import Pipeline
 from toolrail._core.settings import Settings

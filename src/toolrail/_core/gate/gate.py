@@ -1,27 +1,27 @@
 """The step that keeps a call from running until it may, and from running twice.
 
-A call with no record yet *begins*: it is screened, and then waits or runs. A call with a record *continues*
-from that record's state. Either may *meet* the record of another call that stands in its way, which is
-in `repeats`. One that may run is in `claiming`.
+A call with no record *begins*: guards and rules check it, and then it waits or runs. A call with a record
+*continues* in that record's state. Either may *meet* the record of an equal call (see `repeats`). A call that
+may run goes on to `claiming`.
 """
 
 from contextlib import nullcontext, suppress
 from functools import partial
 
-from toolrail._core import resuming
-from toolrail._core.ledger import format_1
+from toolrail._core.call_json import stored_request
+from toolrail._core.digests import new_id
+from toolrail._core.gate import format_1, notices, resuming
+from toolrail._core.gate.approval import ApprovalStep
+from toolrail._core.gate.claiming import Claiming
+from toolrail._core.gate.identity import once_value
+from toolrail._core.gate.recorder import Recorder
+from toolrail._core.gate.repeats import Repeats
+from toolrail._core.gate.switches import Switches, switched_off
 from toolrail._core.ledger.ledger import NEW_EPOCH
 from toolrail._core.ledger.record import CLOSED, MOVES, WAITING, Record
-from toolrail._core.ledger.switches import Switches, switched_off
-from toolrail._core.recorder import Recorder, stored_request
-from toolrail._core.state import CallState, Handler, new_id
-from toolrail._core.steps import notices
-from toolrail._core.steps.approval import ApprovalStep
-from toolrail._core.steps.claiming import Claiming
+from toolrail._core.state import CallState, Handler
 from toolrail._core.steps.locking import in_run_order
-from toolrail._core.steps.once import once_value
-from toolrail._core.steps.questions import is_specific
-from toolrail._core.steps.repeats import Repeats
+from toolrail._data.approvers import is_specific
 from toolrail._data.calls import ToolResult
 from toolrail._data.errors import (
     ApprovalPending,
@@ -62,7 +62,9 @@ class Gate:
         # A replay must get its stored answer, and not be refused as a new call would be.
         if call.record is None and call.is_keyed and (self._screens or is_off or _is_hindered(call)):
             with suppress(StoreError) if self._idempotent else nullcontext():
-                await self._repeats.load(call, await self._ledger.reach(call, self._ledger.find, call.id))
+                await self._repeats.load(
+                    call, await self._ledger.offload(call.runtime, self._ledger.find, call.id)
+                )
         while True:
             result = await (self._begin(call) if call.record is None else self._continue(call, call.record))
             if result is not None:
@@ -78,7 +80,7 @@ class Gate:
         migrated = self._ledger.migrated_tools
         if (migrated is None or call.name in migrated) and (self._screens or not self._idempotent):
             with suppress(StoreError) if self._idempotent else nullcontext():
-                await self._ledger.reach(call, format_1.link_equal_calls, call, self._ledger)
+                await self._ledger.offload(call.runtime, format_1.link_equal_calls, call, self._ledger)
         question = await self._approval.screen(call) if self._screens else None
         if call.stopped and not self._idempotent and (question is None or self._approval.approver is None):
             raise notices.skipped(call.name)
@@ -94,7 +96,7 @@ class Gate:
                 f"{call.name} was not run: it needs approval, and there is nobody to ask.{because}"
             )
         if (once := await once_value(call)) and (
-            holder := await self._ledger.reach(call, self._ledger.holder_of, once)
+            holder := await self._ledger.offload(call.runtime, self._ledger.holder_of, once)
         ):
             return await self._repeats.meet(call, holder, once)  # nobody is asked about what cannot run
         pending = (await self._approval.asking(call, question))(draft)
@@ -102,8 +104,8 @@ class Gate:
         return await self._open(call, pending)
 
     async def _open(self, call: CallState, waiting: Record) -> ToolResult | None:
-        record, is_own = await self._ledger.reach(
-            call, self._ledger.admit, waiting, partial(self._repeats.is_in_way, call)
+        record, is_own = await self._ledger.offload(
+            call.runtime, self._ledger.admit, waiting, partial(self._repeats.is_in_way, call)
         )
         if not is_own:
             call.is_shown = False
@@ -163,10 +165,10 @@ class Gate:
             raise notices.skipped(call.name)
         if record.state == "pending" and (call.held or call.has_asked or not has_approver):
             if self._recorder.may_wait:
-                raise notices.awaiting(record, is_specific(record.why))
+                raise notices.awaiting(record)
             raise CallDenied(f"{call.name} was not run: it needs the approval of other or more people.")
         if record.state == "paused":
-            awaited = await self._ledger.reach(call, self._ledger.find, record.waits_for)
+            awaited = await self._ledger.offload(call.runtime, self._ledger.find, record.waits_for)
             if awaited is not None and awaited.state == "pending" and not has_approver:
                 raise ApprovalPending(f"{call.name} is paused until {awaited.tool} is approved.", awaited.id)
         if call.held or (record.state == "held" and call.is_out_of_turn):
@@ -187,10 +189,12 @@ class Gate:
                 return now.moved("answered", "done", match=None, **fields) if may_close else None
 
             with suppress(StoreError):  # it then waits on, and expires
-                call.record = await self._ledger.reach(call, self._ledger.update, record, answered)
+                call.record = await self._ledger.offload(call.runtime, self._ledger.update, record, answered)
         elif isinstance(ending, CallError):
             with suppress(StoreError):
-                await self._ledger.reach(call, self._ledger.update, record, partial(_refused, ending))
+                await self._ledger.offload(
+                    call.runtime, self._ledger.update, record, partial(_refused, ending)
+                )
 
 
 def _refused(error: CallError, record: Record) -> Record | None:

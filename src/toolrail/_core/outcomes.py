@@ -5,11 +5,11 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from toolrail._core.state import CallState
 from toolrail._data import errors
-from toolrail._data.calls import ToolResult
+from toolrail._data.calls import ToolCall, ToolResult
 from toolrail._data.media import Media
 from toolrail._results import read_json
+from toolrail._tools.spec import ToolSpec
 
 
 def pack_error(error: errors.CallError) -> dict[str, Any]:
@@ -27,7 +27,7 @@ def pack_result(result: ToolResult) -> dict[str, Any]:
     return {"text": result.text, "is_text": isinstance(result.output, str), "media": media}
 
 
-def unpack_result(call: CallState, packed: Mapping[str, Any]) -> ToolResult:
+def unpack_result(spec: ToolSpec, request: ToolCall, packed: Mapping[str, Any]) -> ToolResult:
     """Give the stored result, or raise the stored error."""
     if "error" in packed:
         raise unpack_error(packed)
@@ -36,5 +36,5 @@ def unpack_result(call: CallState, packed: Mapping[str, Any]) -> ToolResult:
     output = text
     if not packed["is_text"]:
         with suppress(ValueError):  # a streamed generator has only a notice for its text
-            output = call.spec.load_result(read_json(text, media))
-    return ToolResult(call.request, "ok", output, text, media, reused=True)
+            output = spec.load_result(read_json(text, media))
+    return ToolResult(request, "ok", output, text, media, reused=True)

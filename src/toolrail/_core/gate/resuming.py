@@ -5,13 +5,13 @@ Whether it may then run is for the gate to say, as for a new call.
 
 from typing import Any
 
-from toolrail._core.digests import Canonical
+from toolrail._core.digests import Canonical, new_id
 from toolrail._core.failures import logger, policy_failure
-from toolrail._core.identity import binding_of, identity_of, sent_digest
-from toolrail._core.ledger import format_1
+from toolrail._core.gate import format_1
+from toolrail._core.gate.identity import binding_of, identity_of, sent_digest
 from toolrail._core.ledger.ledger import Ledger
 from toolrail._core.ledger.record import CLOSED, Record
-from toolrail._core.state import CallState, new_id
+from toolrail._core.state import CallState
 from toolrail._data.calls import ToolCall
 from toolrail._data.context import ToolContext
 from toolrail._data.errors import ApprovalError, CallDenied, CallError, ToolError
@@ -23,7 +23,7 @@ async def load(call: CallState, ledger: Ledger, record_id: str, request: ToolCal
     `request` is the call as it was first made, where the caller still has it.
     """
     try:
-        record = await ledger.reach(call, follow_alias, ledger, record_id)
+        record = await ledger.offload(call.runtime, follow_alias, ledger, record_id)
         if call.known_ctx is None:
             call.known_ctx, call.run_id = ToolContext(record.run_id), record.run_id
         _check_caller(call, record)

@@ -7,19 +7,11 @@ from typing import Any
 from toolrail._core.failures import log_failure
 from toolrail._core.state import CallState
 from toolrail._core.steps.injection import ScopedCall, loop_of
-from toolrail._data.approvers import Approvers, NeedsApproval
+from toolrail._data.approvers import ALWAYS, BY_RULE, Approvers, NeedsApproval, is_specific
 from toolrail._data.errors import CallDenied, ToolDefinitionError
 from toolrail._results import to_plain
 from toolrail._tools.function_type import FunctionType, detect_function_type
 from toolrail._tools.scopes import Scope
-
-ALWAYS = "This tool always needs approval."
-BY_RULE = "The tool's approval rule holds this call."
-
-
-def is_specific(why: str | None) -> bool:
-    """Whether a reason tells the model more than that the call needs approval."""
-    return bool(why) and why not in (ALWAYS, BY_RULE)
 
 
 async def ask_rule(call: CallState) -> NeedsApproval | None:

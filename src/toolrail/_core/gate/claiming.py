@@ -3,16 +3,17 @@
 from functools import partial
 from typing import Any
 
+from toolrail._core.call_json import stored_request
 from toolrail._core.failures import policy_failure
+from toolrail._core.gate import notices
+from toolrail._core.gate.identity import once_value
+from toolrail._core.gate.recorder import Ending, Recorder
+from toolrail._core.gate.repeats import Repeats
+from toolrail._core.gate.switches import Switches, switched_off
 from toolrail._core.ledger.claim import Claim
 from toolrail._core.ledger.record import WAITING, Record
-from toolrail._core.ledger.switches import Switches, switched_off
-from toolrail._core.recorder import Ending, Recorder, stored_request
 from toolrail._core.state import CallState, Handler
-from toolrail._core.steps import notices
 from toolrail._core.steps.locking import holding
-from toolrail._core.steps.once import once_value
-from toolrail._core.steps.repeats import Repeats
 from toolrail._data.calls import ToolResult
 from toolrail._data.errors import (
     CallError,
@@ -82,11 +83,17 @@ class Claiming:
             raise switched_off(call)
         waiting, once = call.record, await once_value(call)
         if waiting is not None and waiting.edits and not self._idempotent:
-            await self._ledger.reach(call, self._ledger.add, self._recorder.alias_as_edited(call, waiting))
+            await self._ledger.offload(
+                call.runtime, self._ledger.add, self._recorder.alias_as_edited(call, waiting)
+            )
         claim = Claim(self._ledger, self._running(call, once))
         try:
             is_taken = waiting is None and await claim.take_unopposed(call.runtime)
-            other = None if is_taken else await self._ledger.reach(call, self._take, call, claim, waiting)
+            other = (
+                None
+                if is_taken
+                else await self._ledger.offload(call.runtime, self._take, call, claim, waiting)
+            )
         except BaseException as error:  # the claim may have been written all the same
             call.claim = claim
             self._recorder.finish(call, error)

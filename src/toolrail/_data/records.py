@@ -3,9 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any, Literal, TypedDict, cast
+from typing import Any, Literal, TypedDict
 
-from toolrail._core.ledger.record import Record
 from toolrail._data.approvers import Approvers
 from toolrail._data.context import ToolContext
 
@@ -86,6 +85,8 @@ class Approval:
     status: ApprovalStatus = "pending"
     version: int = 1
     """Moves whenever what there is to approve changes. Pass it to `approve`."""
+    attempt: int = 1
+    """Goes up each time the call is settled. Pass it to `settle`."""
     approvers: Approvers | None = None
     """Who must approve. With None, one approval by anyone will do."""
     approved_by: tuple[str | None, ...] = ()
@@ -103,41 +104,3 @@ class Approval:
     """The record of the program that waits for it."""
     ctx: ToolContext[Any] | None = field(default=None, repr=False, compare=False)
     """The live context, when an approver is asked. It is never stored."""
-
-
-_SHARED = ("id", "tool", "tenant", "user", "run_id", "created", "why", "call_id", "turn_id", "parent")
-
-
-def _shared(record: Record) -> dict[str, Any]:
-    return {name: getattr(record, name) for name in _SHARED} | {"arguments": dict(record.arguments)}
-
-
-def call_record_of(record: Record) -> CallRecord:
-    return CallRecord(
-        **_shared(record),
-        status=cast(RecordStatus, record.result_status),
-        error=record.error,
-        seconds=record.seconds,
-        repeat_of=record.repeat_of,
-        log=tuple(LogEntry(*entry) for entry in record.log),
-    )
-
-
-def approval_of(record: Record, ctx: ToolContext[Any] | None = None) -> Approval:
-    return Approval(
-        **_shared(record),
-        preview=record.preview,
-        status=cast(ApprovalStatus, record.approval_status),
-        version=record.revision,
-        approvers=approvers_of(record),
-        approved_by=tuple(name for name, _ in record.votes),
-        reason=record.reason,
-        decided_by=record.decided_by,
-        edits=dict(record.edits) if record.edits else None,
-        expires=record.expires or record.created + record.ttl,
-        ctx=ctx,
-    )
-
-
-def approvers_of(record: Record) -> Approvers | None:
-    return Approvers(**record.approvers) if record.approvers else None

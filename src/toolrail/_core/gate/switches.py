@@ -36,7 +36,7 @@ class Switches:
 
     async def is_off_now(self, call: CallState) -> bool:
         if self.is_stale:
-            await self._ledger.reach(call, self.refresh)
+            await self._ledger.offload(call.runtime, self.refresh)
         return self.is_off(call)
 
     def unless_off(self, proceed: Handler) -> Handler:

@@ -3,20 +3,19 @@
 from contextlib import suppress
 from typing import Any
 
-from toolrail._core.digests import Canonical, digest
+from toolrail._core.call_json import shown_arguments
+from toolrail._core.digests import digest, new_id
 from toolrail._core.failures import ResultLost, leaves_unknown, log_failure, tool_failure
-from toolrail._core.identity import binding_of, identity_of, match_of, sent_digest
+from toolrail._core.gate.identity import binding_of, identity_of, match_of, sent_digest
 from toolrail._core.ledger.claim import Claim
 from toolrail._core.ledger.ledger import NEW_EPOCH, Change, Ledger
-from toolrail._core.ledger.outcomes import pack_error, pack_result
 from toolrail._core.ledger.record import CLOSED, MOVES, WAITING, Record
+from toolrail._core.outcomes import pack_error, pack_result
 from toolrail._core.settings import Settings
-from toolrail._core.state import CallState, new_id
+from toolrail._core.state import CallState
 from toolrail._core.steps.attempt import late_result
-from toolrail._data.calls import ToolCall, ToolResult
-from toolrail._data.errors import CallError, InvalidArguments, OutcomeUnknown, StoreError, ToolPaused
-from toolrail._results import to_plain
-from toolrail._results.plain import SCALARS
+from toolrail._data.calls import ToolResult
+from toolrail._data.errors import CallError, OutcomeUnknown, StoreError, ToolPaused
 from toolrail._runtime import clock
 
 LONGEST_NAME = 200
@@ -91,14 +90,16 @@ class Recorder:
             if call.is_keyed or not call.started:
                 with suppress(StoreError):
                     if isinstance(ending, ToolResult) and not isinstance(_cause_of(ending), StoreError):
-                        call.record = await self.ledger.reach(call, self.ledger.add, record, False)
+                        call.record = await self.ledger.offload(call.runtime, self.ledger.add, record, False)
                         if call.record is not None:
                             return
-                        call.out_of_reach = await self.ledger.reach(call, self.ledger.read, record.id)
+                        call.out_of_reach = await self.ledger.offload(
+                            call.runtime, self.ledger.read, record.id
+                        )
                 record = record.changed(id=new_id())  # its key is taken, or must stay free for another try
             self.ledger.add_later(record)
             if self.ledger.writer.is_behind and isinstance(ending, ToolResult):
-                await self.ledger.reach(call, self.ledger.writer.flush)
+                await self.ledger.offload(call.runtime, self.ledger.writer.flush)
         except Exception as error:
             log_failure(call, "Recording the call", error)
 
@@ -228,42 +229,6 @@ class Recorder:
             "outcome": pack_error(error) if keep else None,
             "repeat_of": call.repeat_of,
         }
-
-
-def shown_arguments(call: CallState) -> dict[str, Any]:
-    """As people see them: those that were sent, then the defaults, with secrets masked."""
-    values = {**call.given, **call.arguments}
-    is_flat = SCALARS.issuperset(map(type, values.values()))
-    if not (is_flat or Canonical(values).is_data):  # reading an object may use it up, as an iterator
-        spare = call.spare_arguments() if _is_data(call.request) else {}
-        for name, value in values.items():
-            if not Canonical(value).is_data:
-                copy = spare.get(name, value)
-                values[name] = f"<{type(value).__name__}>" if copy is value else copy
-    return call.spec.mask_passwords(to_plain(values, is_result=False))
-
-
-def stored_request(call: CallState) -> dict[str, Any] | None:
-    """The request as JSON. None if that would mean something else, as a masked secret would."""
-    if not _is_data(call.request):
-        return None
-    original = _parts(call.request)
-    arguments, positional = plain = to_plain(original)
-    is_faithful = Canonical(original).is_json and plain == original
-    with suppress(InvalidArguments):
-        if not is_faithful:
-            again = Canonical(call.spec.parser.parse(arguments, positional)[0])
-            is_faithful = again.is_data and again.text == Canonical(call.sent).text
-    return {"arguments": arguments, "positional": positional} if is_faithful else None
-
-
-def _parts(request: ToolCall) -> list[Any]:
-    arguments = request.arguments
-    return [arguments if isinstance(arguments, str) else dict(arguments), list(request.positional)]
-
-
-def _is_data(request: ToolCall) -> bool:
-    return Canonical(_parts(request)).is_data
 
 
 def _is_unknown(call: CallState, ending: Ending) -> bool:

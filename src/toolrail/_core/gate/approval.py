@@ -4,18 +4,19 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
+from toolrail._core.call_json import shown_arguments, stored_request
 from toolrail._core.events import Events
 from toolrail._core.failures import log_failure
+from toolrail._core.gate.edits import apply_edits, is_as_shown, secret_names
+from toolrail._core.gate.questions import ask_rule, preview_of, strictest
+from toolrail._core.gate.recorder import Recorder
 from toolrail._core.ledger.decisions import decided, is_satisfied, question_fields, valid_votes
 from toolrail._core.ledger.ledger import NEW_EPOCH, Change
-from toolrail._core.ledger.record import Record
-from toolrail._core.ledger.views import approval_of, approvers_of
-from toolrail._core.recorder import Recorder, shown_arguments, stored_request
+from toolrail._core.ledger.record import Record, approval_of, approvers_of
+from toolrail._core.policy_types import Guard
 from toolrail._core.settings import Approver
 from toolrail._core.state import CallState
-from toolrail._core.steps.edits import apply_edits, is_as_shown, secret_names
-from toolrail._core.steps.guards import Guard, screen
-from toolrail._core.steps.questions import ask_rule, preview_of, strictest
+from toolrail._core.steps.guards import screen
 from toolrail._data.approvers import Decision, NeedsApproval
 from toolrail._data.errors import ApprovalError, CallDenied, InvalidArguments
 from toolrail._runtime import clock
@@ -135,7 +136,7 @@ class ApprovalStep:
             return change(now) if is_same or not only_from else None
 
         ledger = self._recorder.ledger
-        moved = await ledger.reach(call, ledger.update, record, guarded)
+        moved = await ledger.offload(call.runtime, ledger.update, record, guarded)
         if moved.state != record.state:
             self.events.approval(moved)
         return moved

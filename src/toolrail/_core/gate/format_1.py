@@ -16,11 +16,11 @@ from uuid import UUID
 
 from toolrail._core.caller import context_entries, why_stateful
 from toolrail._core.digests import Canonical
-from toolrail._core.identity import identity_of
+from toolrail._core.gate.identity import identity_of
 from toolrail._core.ledger.ledger import Ledger
 from toolrail._core.ledger.record import Record
 from toolrail._core.state import CallState
-from toolrail._data.errors import ApprovalError, CallDenied
+from toolrail._data.errors import CallDenied
 from toolrail._data.libraries import is_secret
 from toolrail._results import to_plain
 from toolrail.stores import CallQuery
@@ -87,18 +87,6 @@ def _is_identified(
         return call.tenant in map(str, checked)  # other tenants' registries may be given the same values
     has_state = why_stateful(call.spec) is not None and record.waits_for is None
     return bool(checked) or (hidden_checked and context_checked and not (has_labels or has_state))
-
-
-def assigned(record: Record, tenant: str, by: str | None) -> Record | None:
-    """The record with a person's word on whose it is. None if it has that already."""
-    if record.format_1 is None or record.tenant not in (None, tenant):
-        raise ApprovalError(
-            f"Approval {record.id} cannot be assigned: its caller was declared when it was made."
-        )
-    if record.format_1.get("assigned"):
-        return None
-    bound = {**record.format_1, "assigned": True}
-    return record.noted("assigned", by, {"tenant": tenant}).changed(tenant=tenant, format_1=bound)
 
 
 def link_equal_calls(call: CallState, ledger: Ledger) -> None:

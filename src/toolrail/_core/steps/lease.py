@@ -3,14 +3,12 @@
 import logging
 import secrets
 import threading
-from collections.abc import Iterator
 
+from toolrail._core.storage import LEASE_SECONDS
 from toolrail._runtime.heartbeat import Heartbeat
 from toolrail._runtime.jobs import Job
 from toolrail._runtime.threads import STORE_THREADS
 from toolrail.stores import Store
-
-LEASE_SECONDS = 8.0
 
 logger = logging.getLogger("toolrail")
 
@@ -67,11 +65,3 @@ class Lease:
                 self._token = token
         except Exception as error:
             logger.warning("The lease %s was not updated, and may lapse: %s", self._key, error)
-
-
-def poll_pauses() -> Iterator[float]:
-    """How long to sleep between looks at a store, while another process holds a lease."""
-    pause = 0.002
-    while True:
-        yield pause
-        pause = min(pause * 1.5, 0.2)

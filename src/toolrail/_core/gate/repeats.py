@@ -3,27 +3,26 @@
 from math import inf
 from time import monotonic
 
-from toolrail._core import resuming
+from toolrail._core.call_json import shown_arguments
 from toolrail._core.digests import Canonical
 from toolrail._core.failures import log_failure
-from toolrail._core.identity import identity_of
-from toolrail._core.lease import poll_pauses
+from toolrail._core.gate import notices, resuming
+from toolrail._core.gate.identity import identity_of
+from toolrail._core.gate.recorder import Recorder
 from toolrail._core.ledger.claim import runs_here
-from toolrail._core.ledger.outcomes import unpack_result
 from toolrail._core.ledger.record import CLOSED, WAITING, Record
-from toolrail._core.recorder import Recorder, shown_arguments
-from toolrail._core.state import CallState
-from toolrail._core.steps import notices
+from toolrail._core.outcomes import unpack_result
+from toolrail._core.state import CallState, innermost_hold
 from toolrail._core.steps.injection import inject
 from toolrail._core.steps.locking import busy, holding, patience
-from toolrail._core.steps.questions import is_specific
+from toolrail._core.storage import poll_pauses
 from toolrail._data.calls import ToolResult
 from toolrail._data.errors import (
     ApprovalError,
     StoreError,
     ToolError,
 )
-from toolrail._runtime.locks import EXCLUSIVE, innermost_hold
+from toolrail._runtime.locks import EXCLUSIVE
 from toolrail._tools.spec import ToolSpec
 
 
@@ -45,7 +44,7 @@ class Repeats:
         if record.state == "alias":
             call.alias = record.id
             await self._join(
-                call, await self._ledger.reach(call, resuming.follow_alias, self._ledger, record.id)
+                call, await self._ledger.offload(call.runtime, resuming.follow_alias, self._ledger, record.id)
             )
         else:
             call.record = record
@@ -53,7 +52,7 @@ class Repeats:
     async def replay(self, call: CallState, record: Record) -> ToolResult:
         await self._mark_heard(call, record)
         if record.state != "done":
-            raise notices.not_approved(record, is_specific(record.why))
+            raise notices.not_approved(record)
         if record.outcome is None:
             raise ToolError(f"{call.name} ended earlier as {record.status!r}, and its result was not kept.")
         if call.invalid is not None:  # for the `after` guards
@@ -63,7 +62,7 @@ class Repeats:
         if record.edits and record.seconds is not None:
             call.tell(notices.edited(record))
         call.is_replay, call.not_approved = True, record.stops_reply
-        result = unpack_result(call, record.outcome)
+        result = unpack_result(call.spec, call.request, record.outcome)
         result.approval_id = record.id if record.was_asked else None
         return result
 
@@ -77,7 +76,7 @@ class Repeats:
             return now.changed(match=None) if is_first else None
 
         if record.match is not None:
-            await self._ledger.reach(call, self._ledger.update, record, heard)
+            await self._ledger.offload(call.runtime, self._ledger.update, record, heard)
         return is_first
 
     async def wait_for(self, call: CallState, record: Record, seconds: float = inf) -> Record:
@@ -88,7 +87,9 @@ class Repeats:
                 raise busy(call, "this call is made from inside the one that it repeats")
             pauses, give_up = poll_pauses(), monotonic() + seconds
             try:
-                while (now := await self._ledger.reach(call, self._ledger.get, record.id)).state == "running":
+                while (
+                    now := await self._ledger.offload(call.runtime, self._ledger.get, record.id)
+                ).state == "running":
                     if monotonic() > give_up:
                         raise busy(call, "an equal call of this run has not ended")
                     await call.runtime.sleep(next(pauses))
@@ -144,22 +145,22 @@ class Repeats:
             return None
         call.repeat_of = other.id
         if other.state != "done":
-            raise notices.not_approved(other, is_specific(other.why))
+            raise notices.not_approved(other)
         may_read = resuming.may_read(call, other, is_once, self._recorder.has_policies)
         if not may_read or other.outcome is None or (is_once and not _has_its_arguments(call, other)):
             raise notices.ran_before(call.name)
         call.tell(notices.DONE_BEFORE if is_once else notices.LATE)
-        return unpack_result(call, other.outcome)
+        return unpack_result(call.spec, call.request, other.outcome)
 
     async def _add_alias(self, call: CallState, other: Record) -> bool:
         """Have the call's key lead to the record that it joins, so that a replay does not begin anew."""
         alias = self._recorder.draft(call).moved(
             "joined", "alias", repeat_of=other.id, match=None, arguments=None, pinned_until=other.expires
         )
-        if await self._ledger.reach(call, self._ledger.add, alias):
+        if await self._ledger.offload(call.runtime, self._ledger.add, alias):
             call.alias = alias.id
             return True
-        await self.load(call, await self._ledger.reach(call, self._ledger.find, call.id))
+        await self.load(call, await self._ledger.offload(call.runtime, self._ledger.find, call.id))
         return False
 
     async def _join(self, call: CallState, other: Record) -> None:

@@ -3,6 +3,7 @@
 import json
 
 from toolrail._core.ledger.record import Record
+from toolrail._data.approvers import is_specific
 from toolrail._data.errors import ApprovalPending, CallDenied, OutcomeUnknown, ToolError
 
 REPEATED = "This repeats an earlier call, and ran only once."
@@ -17,8 +18,8 @@ def edited(record: Record) -> str:
     return f"An approver changed the arguments, and the call ran with {changes}."
 
 
-def awaiting(record: Record, gives_reason: bool) -> ApprovalPending:
-    because = f" {record.why}" if gives_reason else ""
+def awaiting(record: Record) -> ApprovalPending:
+    because = f" {record.why}" if is_specific(record.why) else ""
     text = f"{record.tool} has not run yet: it is waiting for a person's approval (id {record.id}).{because}"
     return ApprovalPending(text, record.id)
 
@@ -31,9 +32,9 @@ def skipped(tool: str) -> CallDenied:
     return CallDenied(f"{tool} was not run: an earlier call of this reply was not approved.")
 
 
-def not_approved(record: Record, gives_reason: bool) -> CallDenied:
+def not_approved(record: Record) -> CallDenied:
     if record.state == "denied":
-        held = f" {record.why}" if gives_reason else ""
+        held = f" {record.why}" if is_specific(record.why) else ""
         because = f" Reason: {record.reason}" if record.reason else ""
         return CallDenied(f"{record.tool} was not run: the approver denied it.{held}{because}", record.id)
     if record.waits_for:

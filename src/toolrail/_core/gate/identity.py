@@ -11,19 +11,14 @@ once      `match`, or the rule's value        Only one call takes effect.
 
 from contextlib import suppress
 from decimal import Decimal, InvalidOperation
-from typing import Any, NamedTuple
+from typing import Any
 
 from toolrail._core.caller import context_entries, fixed_values
-from toolrail._core.digests import Canonical, digest
+from toolrail._core.digests import Canonical, Identity, digest
+from toolrail._core.failures import log_failure
 from toolrail._core.state import CallState
-from toolrail._data.errors import InvalidArguments
+from toolrail._data.errors import CallDenied, InvalidArguments
 from toolrail._tools.spec import ToolSpec
-
-
-class Identity(NamedTuple):
-    arguments: str
-    match: str
-    likeness: str
 
 
 def identity_of(call: CallState) -> Identity:
@@ -117,3 +112,18 @@ def _context(call: CallState) -> list[Any]:
 def _without_key(call: CallState, text: str) -> str:
     """An injected idempotency key differs between any two calls, and says nothing about the caller."""
     return text.replace(call.id, "")
+
+
+async def once_value(call: CallState) -> str | None:
+    """For the arguments that would run, so that no edit gets round it. A rule that fails denies the call."""
+    rule = call.spec.policy.once
+    if not callable(rule):
+        return digest("once", match_of(call)) if rule else None
+    try:
+        value = await call.runtime.call(rule, call.arguments, call.ctx)
+        if value is None or not Canonical(value).is_data:
+            raise TypeError(f"The rule gave a {type(value).__name__}, not a value such as an id.")
+    except Exception as error:
+        log_failure(call, "The `once` rule", error)
+        raise CallDenied(f"{call.name} was not run: its `once` rule failed.") from error
+    return digest("once", call.caller.tenant, call.name, Canonical(value, sort_keys=True).text)

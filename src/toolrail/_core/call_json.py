@@ -1,0 +1,47 @@
+"""A call's arguments as JSON: for people to read, and for a store to keep."""
+
+from contextlib import suppress
+from typing import Any
+
+from toolrail._core.digests import Canonical
+from toolrail._core.state import CallState
+from toolrail._data.calls import ToolCall
+from toolrail._data.errors import InvalidArguments
+from toolrail._results import to_plain
+from toolrail._results.plain import SCALARS
+
+
+def shown_arguments(call: CallState) -> dict[str, Any]:
+    """As people see them: those that were sent, then the defaults, with secrets masked."""
+    values = {**call.given, **call.arguments}
+    is_flat = SCALARS.issuperset(map(type, values.values()))
+    if not (is_flat or Canonical(values).is_data):  # reading an object may use it up, as an iterator
+        spare = call.spare_arguments() if _is_data(call.request) else {}
+        for name, value in values.items():
+            if not Canonical(value).is_data:
+                copy = spare.get(name, value)
+                values[name] = f"<{type(value).__name__}>" if copy is value else copy
+    return call.spec.mask_passwords(to_plain(values, is_result=False))
+
+
+def stored_request(call: CallState) -> dict[str, Any] | None:
+    """The request as JSON. None if that would mean something else, as a masked secret would."""
+    if not _is_data(call.request):
+        return None
+    original = _parts(call.request)
+    arguments, positional = plain = to_plain(original)
+    is_faithful = Canonical(original).is_json and plain == original
+    with suppress(InvalidArguments):
+        if not is_faithful:
+            again = Canonical(call.spec.parser.parse(arguments, positional)[0])
+            is_faithful = again.is_data and again.text == Canonical(call.sent).text
+    return {"arguments": arguments, "positional": positional} if is_faithful else None
+
+
+def _parts(request: ToolCall) -> list[Any]:
+    arguments = request.arguments
+    return [arguments if isinstance(arguments, str) else dict(arguments), list(request.positional)]
+
+
+def _is_data(request: ToolCall) -> bool:
+    return Canonical(_parts(request)).is_data
