@@ -34,7 +34,6 @@ if TYPE_CHECKING:
     from toolrail._core.ledger.export import iso_time as iso_time
     from toolrail._core.ledger.export import record_as_json as record_as_json
     from toolrail._core.ledger.export import whole_history as whole_history
-    from toolrail._core.ledger.record import MASK as MASK
     from toolrail._core.policy_types import Remote as Remote
     from toolrail._core.storage import on_store as on_store
     from toolrail._core.terminal import describe as describe
@@ -65,6 +64,7 @@ if TYPE_CHECKING:
     from toolrail._runtime.standard_streams import discard_stdout as discard_stdout
     from toolrail._runtime.standard_streams import reserve_stdin as reserve_stdin
     from toolrail._runtime.standard_streams import reserve_stdout as reserve_stdout
+    from toolrail._schema.json_tree import MASK as MASK
     from toolrail._schema.json_tree import Schema as Schema
     from toolrail._schema.json_tree import subschemas as subschemas
     from toolrail._schema.normalizing import checker_for as checker_for
@@ -97,7 +97,6 @@ export_lazily(
         "_core.digests": "Canonical digest",
         "_core.failures": "ResultLost logger",
         "_core.front": "DerivedExecutor Front Pause PreparedCall idempotency_key_of pause_of stop_reply",
-        "_core.ledger.record": "MASK",
         "_core.ledger.decisions": "why_not_approver",
         "_core.ledger.export": "ExportFormat export_history iso_time record_as_json whole_history",
         "_core.gate.format_1": "format_1_digest",
@@ -115,7 +114,7 @@ export_lazily(
         "_runtime.on_loop": "ASYNC",
         "_runtime.runtime": "Runtime",
         "_runtime.standard_streams": "discard_stdout reserve_stdin reserve_stdout",
-        "_schema.json_tree": "Schema subschemas",
+        "_schema.json_tree": "MASK Schema subschemas",
         "_schema.normalizing": "checker_for",
         "_data.checks": "one_or_many",
         "_tools.tool_names": "near_name_hint",

@@ -12,12 +12,13 @@ from toolrail._core.call_json import shown_arguments, stored_request
 from toolrail._core.gate.questions import evaluate_rule, preview_of
 from toolrail._core.gate.resuming import request_of
 from toolrail._core.ledger.decisions import question_fields, shown_as
-from toolrail._core.ledger.record import MASK, Record
+from toolrail._core.ledger.record import Record
 from toolrail._core.state import CallState
 from toolrail._data.context import ToolContext
 from toolrail._data.errors import ApprovalError, InvalidArguments
 from toolrail._results import to_plain
 from toolrail._runtime.blocking import BLOCKING, run_blocking
+from toolrail._schema.json_tree import MASK
 from toolrail._tools.spec import ToolSpec
 
 

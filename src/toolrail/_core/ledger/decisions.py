@@ -6,7 +6,7 @@ from dataclasses import asdict
 from typing import Any
 
 from toolrail._core.ledger.ledger import NEW_EPOCH
-from toolrail._core.ledger.record import MASK, Record, approvers_of
+from toolrail._core.ledger.record import Record, approvers_of
 from toolrail._core.outcomes import pack_result
 from toolrail._data.approvers import Approvers, Decision, NeedsApproval
 from toolrail._data.calls import ToolCall, ToolResult
@@ -14,6 +14,7 @@ from toolrail._data.checks import one_or_many
 from toolrail._data.errors import ApprovalError
 from toolrail._results import render, to_plain
 from toolrail._runtime import clock
+from toolrail._schema.json_tree import MASK
 
 EditCheck = Callable[[Record, Mapping[str, Any]], Record]
 """Takes an edited record and all of its edits. Raises `ApprovalError` if they are not valid."""

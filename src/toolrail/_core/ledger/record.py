@@ -36,9 +36,6 @@ done      has its outcome, which may be an error
 alias     is a second key, or a second `match`, for the record in `repeat_of`
 """
 
-MASK = "**********"
-"""How a secret is shown, as pydantic shows it."""
-
 WAITING: tuple[State, ...] = ("pending", "ready", "held", "paused")
 CLOSED: tuple[State, ...] = ("done", "denied", "expired")
 _RUNNABLE: tuple[State, ...] = ("ready", "held", "paused", "unknown")

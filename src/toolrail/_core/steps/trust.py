@@ -15,7 +15,6 @@ from typing import Any
 from toolrail._core.call_json import shown_arguments
 from toolrail._core.digests import Canonical, digest
 from toolrail._core.failures import logger
-from toolrail._core.ledger.record import MASK
 from toolrail._core.state import CallState, Handler
 from toolrail._core.steps.destinations import folded, is_said_in, links_in
 from toolrail._core.storage import on_store
@@ -23,7 +22,7 @@ from toolrail._data.approvers import NeedsApproval
 from toolrail._data.calls import ToolResult
 from toolrail._data.errors import InvalidArguments, StoreError
 from toolrail._results import to_plain
-from toolrail._schema.json_tree import subschemas
+from toolrail._schema.json_tree import MASK, subschemas
 from toolrail._tools.labels import destinations_in, literals_in, steps_of, values_at
 from toolrail._tools.spec import ToolSpec
 from toolrail.stores import Store
