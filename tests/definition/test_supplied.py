@@ -6,15 +6,18 @@ import re
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
-from typing import Annotated, NotRequired, TypedDict, Unpack
+from typing import Annotated, NamedTuple, NotRequired, TypedDict, Unpack
 
 import agents
+import attrs
 import dishka
 import fast_depends
 import fastapi
 import fastmcp
 import fastmcp.dependencies
 import httpx
+import langchain_core.tools
+import pydantic.v1
 import pydantic_ai
 import pytest
 import requests
@@ -24,10 +27,10 @@ from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import InjectedToolArg, InjectedToolCallId
 from langgraph.prebuilt import InjectedState, ToolRuntime
 from mcp.server.mcpserver import Context
-from pydantic import BaseModel, Field
+from pydantic import AliasChoices, BaseModel, Field, model_validator
 from typing_extensions import TypeAliasType
 
-from tests.definition.calling import define, is_refused, output, properties
+from tests.definition.calling import call, define, is_refused, output, properties, taking
 from toolrail import Registry, ToolDefinitionError
 from toolrail._schema.credentials import CREDENTIAL_NAMES, TRANSPORT_NAMES
 
@@ -176,6 +179,115 @@ def test_a_typed_dicts_keys_follow_the_list_at_any_depth():
     assert "'batch' leaves out credential and transport keys: api_key (see expose=)" in spec.notes
     assert "api_key" in json.dumps(spec.result_schema())
     assert output(define(send, expose="api_key"), given) == given["batch"][0]
+
+
+class Account(BaseModel):
+    name: str
+    api_key: str = "ours"
+
+
+class OpenAccount(Account, extra="allow"): ...
+
+
+class AliasedAccount(BaseModel, populate_by_name=True):
+    name: str
+    api_key: str = Field("ours", validation_alias=AliasChoices("key", "k"))
+
+
+class BuiltAccount(Account):
+    def __init__(self, name, api_key="ours"):
+        super().__init__(name=name, api_key=api_key)
+
+
+class TidiedAccount(Account):
+    @model_validator(mode="before")
+    @classmethod
+    def lower_case(cls, given):
+        return {name.lower(): value for name, value in given.items()}
+
+
+class OldAccount(pydantic.v1.BaseModel):
+    name: str
+    api_key: str = "ours"
+
+
+@dataclasses.dataclass
+class PlainAccount:
+    name: str
+    api_key: str = "ours"
+
+
+@attrs.define
+class AttrsAccount:
+    name: str
+    api_key: str = "ours"
+
+
+class TupleAccount(NamedTuple):
+    name: str
+    api_key: str = "ours"
+
+
+ACCOUNTS = [Account, OpenAccount, AliasedAccount, BuiltAccount, TidiedAccount, OldAccount, PlainAccount]
+
+
+@pytest.mark.parametrize("cls", [*ACCOUNTS, AttrsAccount, TupleAccount])
+def test_the_fields_of_a_class_follow_the_list(cls):
+    def connect(accounts: list[cls] | None):
+        """Connect."""
+        return accounts[0].api_key
+
+    spec = define(connect)
+    assert "key" not in json.dumps(spec.json_schema())
+    assert spec.notes == ("'accounts' leaves out credential and transport keys: api_key (see expose=)",)
+    assert output(spec, {"accounts": [{"name": "a"}]}) == "ours"
+    for spelling in ("api_key", "API_KEY", "apiKey", "key", "k"):
+        assert is_refused(spec, {"accounts": [{"name": "a", spelling: "theirs"}]})
+    assert is_refused(spec, {"accounts": [["a", "theirs"]]})
+    assert "key" not in call(spec, {"accounts": [{"name": "a", "typo": 1}]}).text
+    assert call(spec, {"accounts": [{"name": "a", "api_key": 1}]}).text.count("api_key") == 1
+    exposed = define(connect, expose="api_key")
+    assert output(exposed, {"accounts": [{"name": "a", "api_key": "theirs"}]}) == "theirs"
+
+
+class Team(BaseModel):
+    owner: Account = Account(name="root", api_key="")
+
+
+def test_a_nested_model_follows_the_list_however_the_tool_is_declared():
+    def as_parameter(owner: Account):
+        """Make a team."""
+        return Team(owner=owner)
+
+    def from_data(owner):
+        return Team(owner=owner)
+
+    open_schema = Team.model_json_schema()
+    open_schema["$defs"]["Account"]["additionalProperties"] = True
+    del open_schema["properties"]["owner"]["default"]
+    raw = Registry().wrap_schema("team", "Make a team.", open_schema, from_data)
+    for spec in (define(Team), define(langchain_core.tools.tool(as_parameter)), raw):
+        assert "api_key" not in json.dumps(spec.json_schema())
+        assert "its schema leaves out credential and transport keys: api_key (see expose=)" in spec.notes
+        assert output(spec, {"owner": {"name": "a"}}).owner.api_key == "ours"
+        given = {"owner": {"name": "a", "api_key": "theirs"}}
+        assert is_refused(spec, given)
+        assert output(define(spec, expose="api_key"), given).owner.api_key == "theirs"
+    assert "api_key" not in json.dumps(taking(Team).json_schema())
+    assert is_refused(taking(Team), {"value": given})
+
+
+def test_the_list_leaves_required_fields_alone():
+    class Login(BaseModel):
+        password: str
+        headers: list[str] = []
+
+    assert output(taking(Login), {"value": {"password": "p", "headers": ["a"]}}).password == "p"
+    login = {"allOf": [{"properties": {"password": {"type": "string"}}}, {"required": ["password"]}]}
+    spec = Registry().wrap_schema(
+        "log_in", "Log in.", {"properties": {"login": login}}, lambda login=0: login
+    )
+    assert output(spec, {"login": {"password": "p"}}) == {"password": "p"}
 
 
 @pytest.fixture

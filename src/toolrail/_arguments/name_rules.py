@@ -1,6 +1,6 @@
 """Rules on argument names that a schema does not state: reserved names, and names that need others."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
 from pydantic_core import InitErrorDetails, ValidationError
@@ -17,15 +17,18 @@ class NameChecker:
         reserved: frozenset[str],
         prerequisites: Mapping[str, list[str]],
         allowed: Collection[str] | None,
+        hidden_paths: Callable[[dict[str, Any]], Iterable[tuple[str | int, ...]]] | None,
     ) -> None:
         """`reserved` names are refused. A key of `prerequisites` is required if one of its values is given.
 
         `allowed` is set for an open **kwargs, which takes no other private or credential name.
+        `hidden_paths` finds the nested fields that were left out of a declared schema, which are refused too.
         """
         self._validator = validator
         self._reserved = reserved
         self._prerequisites = prerequisites
         self._allowed = allowed
+        self._hidden_paths = hidden_paths
 
     def validate_json(self, text: Any, **options: Any) -> Any:
         return self._checked(self._validator.validate_json(text, **options))
@@ -38,9 +41,9 @@ class NameChecker:
         if self._allowed is not None:
             others = arguments.keys() - self._allowed
             refused |= {name for name in others if name.startswith("_") or is_listed(name)}
-        errors = [
-            InitErrorDetails(type="extra_forbidden", loc=(name,), input=None) for name in sorted(refused)
-        ]
+        paths: list[tuple[str | int, ...]] = [(name,) for name in sorted(refused)]
+        paths += self._hidden_paths(arguments) if self._hidden_paths else ()
+        errors = [InitErrorDetails(type="extra_forbidden", loc=path, input=None) for path in paths]
         errors += [
             InitErrorDetails(type="missing", loc=(name,), input=None)
             for name, later in self._prerequisites.items()

@@ -24,14 +24,16 @@ _HOLDING_NAMES = ("model-fields", "dataclass-args", "typed-dict", "definition-re
 class AcceptedSchema(ShownSchema):
     """Writes the schema with every spelling that a class accepts, where a model is shown only one."""
 
-    def __init__(self, whole: Any) -> None:
-        super().__init__()
+    def __init__(self, whole: Any, exposed: tuple[str, ...] | None = None) -> None:
+        super().__init__(exposed)
         self._whole = whole
         self._class_config: Any = {}
         rewriting = [node for node in nodes_in(whole) if _rewrites_names(node)]
         self._wrapped = {_class_under(node) for node in rewriting if node["type"] == "function-wrap"}
         self.forbids_all = not rewriting
         """After `generate`: whether it is safe to apply pydantic's `extra="forbid"` to every class."""
+        self.shows_all = True
+        """After `generate`: whether every field is shown. pydantic alone would accept one that is not."""
 
     def generate_inner(self, schema: Any) -> Schema:
         outer = self._class_config
@@ -63,19 +65,20 @@ class AcceptedSchema(ShownSchema):
             paths = _spellings(name, field, record.get("config", {}))
             key = next((key for key in (*(path[0] for path in paths), name) if key in shown), None)
             if key is None:  # left out of the schema, so no call may set it
-                is_whole = False
+                is_whole = self.shows_all = False
                 continue
             schema["properties"] |= {path[0]: shown[key] if len(path) == 1 else {} for path in paths}
             if paths != [[key]] and key in schema.get("required", ()):
                 schema["required"].remove(key)
 
         if record.get("custom_init"):  # `extra=` does not apply inside a custom `__init__`
-            schema["properties"] = {name: {} for name in _keywords_of(record["cls"])} | schema["properties"]
+            keywords = [name for name in _keywords_of(record["cls"]) if name not in self.hidden]
+            schema["properties"] = {name: {} for name in keywords} | schema["properties"]
         elif is_whole and self._rewrites_input(record):
             schema[LEFT_UNREAD] = lambda value: _left_unread(record["cls"], value)
             schema.pop("required", None)
         is_closed = schema.get("additionalProperties") is False
-        self.forbids_all &= is_closed and is_whole and not record.get("custom_init")
+        self.forbids_all &= is_closed and not record.get("custom_init")
         return schema
 
     def _rewrites_input(self, record: Any) -> bool:

@@ -107,8 +107,8 @@ class RepairPass:
             if not member.alternatives or not (path or name in self._distrusted):
                 member = _ANYTHING  # the validator may know more than the schema shows
             if name in refused:
-                members[name] = None
-            elif self._means_default(given, member, expected, (*path, name)):
+                continue
+            if self._means_default(given, member, expected, (*path, name)):
                 self._repairs.append(((*path, name), "took null to mean the default"))
             else:
                 members[name] = self._value(given, member, (*path, name))

@@ -21,7 +21,7 @@ _SCALAR_NODES = {str: "str", int: "int", float: "float", bool: "bool"}
 
 
 def typed_validator(
-    shown: Mapping[str, Property], extras: Property | None, schema: Schema
+    shown: Mapping[str, Property], extras: Property | None, schema: Schema, exposed: tuple[str, ...]
 ) -> tuple[Any, Schema, Traits]:
     """Returns the validator, the schema that it enforces, and its traits. `schema` is the one shown."""
     config: CoreConfig = {"allow_inf_nan": False}
@@ -38,10 +38,10 @@ def typed_validator(
     if is_lossy or is_customised or any(is_record(node) or node["type"] == "decimal" for node in nodes):
         from toolrail._arguments.record_names import AcceptedSchema, Forbidding
 
-        writer = AcceptedSchema(whole)
+        writer = AcceptedSchema(whole, exposed)
         schema = writer.generate(whole)
-        drops_names = not writer.forbids_all
-        validator = validator if drops_names else Forbidding(validator)
+        drops_names = not (writer.forbids_all and writer.shows_all)
+        validator = Forbidding(validator) if writer.forbids_all else validator
     guessed = {name: _taking_anything(each) for name, each in shown.items() if each.is_guessed}
     schema = schema | {"properties": schema["properties"] | guessed}
     has_defaults = any(each.make_default for each in shown.values())

@@ -1,6 +1,6 @@
 """pydantic's adapter and JSON Schema for an annotation, cached."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from decimal import Decimal
 from functools import lru_cache
@@ -10,8 +10,9 @@ from pydantic import ConfigDict, PydanticInvalidForJsonSchema, TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import PydanticOmit, SchemaError, core_schema, to_json
 
-from toolrail._data.core_nodes import extra_of, nodes_in
+from toolrail._data.core_nodes import Node, extra_of, fields_of, nodes_in
 from toolrail._data.errors import ToolDefinitionError
+from toolrail._schema.credentials import listed_name
 from toolrail._schema.defaults import shown_default
 from toolrail._schema.json_tree import MASK, Schema, any_of, is_plain_data, subschemas
 from toolrail._signature.docstrings import parse_docstring
@@ -73,6 +74,13 @@ def adapter_for(annotation: Any) -> TypeAdapter[Any]:
 class ShownSchema(GenerateJsonSchema):
     """Writes the schema that a model is shown."""
 
+    def __init__(self, exposed: Collection[str] | None = None) -> None:
+        """Optional fields on the credential list are left out, unless `exposed` names them or is None."""
+        super().__init__()
+        self._exposed = exposed
+        self.hidden: dict[str, None] = {}
+        """The listed names that were left out, in order."""
+
     def emit_warning(self, kind: Any, detail: str) -> None:
         pass
 
@@ -104,9 +112,21 @@ class ShownSchema(GenerateJsonSchema):
 
     def record_schema(self, record: Any, schema: Schema) -> Schema:
         """An argument's class takes only the names that it declares, unless it sets `extra`."""
-        if self.mode == "validation" and "properties" in schema and extra_of(record) in (None, "forbid"):
-            schema.setdefault("additionalProperties", False)
+        if self.mode == "validation" and "properties" in schema:
+            if extra_of(record) in (None, "forbid"):
+                schema.setdefault("additionalProperties", False)
+            for name, field in fields_of(record).items():
+                self._hide_if_listed([*_aliases(field), name], schema)
         return schema
+
+    def _hide_if_listed(self, spellings: list[str], schema: Schema) -> None:
+        key = next((key for key in spellings if key in schema["properties"]), None)
+        if self._exposed is None or key is None or key in schema.get("required", ()):
+            return
+        if name := listed_name(spellings, schema["properties"][key], self._exposed):
+            self.hidden[name] = None
+            del schema["properties"][key]
+            schema["additionalProperties"] = False  # or a call could still set the field
 
     def tagged_union_schema(self, schema: core_schema.TaggedUnionSchema) -> Schema:
         """pydantic needs the tag to choose a member, even where the member has a default for it."""
@@ -143,11 +163,29 @@ class ShownSchema(GenerateJsonSchema):
         return written
 
 
+def _aliases(field: Node) -> list[str]:
+    """A core schema's `validation_alias` is a name, a path or a list of paths."""
+    alias = field.get("validation_alias") or []
+    paths = [[alias]] if isinstance(alias, str) else [each for each in alias if isinstance(each, list)]
+    return [path[0] for path in paths if len(path) == 1]
+
+
 @_cached_by_type
-def rich_schema(annotation: Any, mode: Mode) -> Schema:
-    """The schema, with its `$defs`. Raises ToolDefinitionError when pydantic cannot make one."""
+def argument_schema(annotation: Any, exposed: tuple[str, ...]) -> tuple[Schema, tuple[str, ...]]:
+    """Return a parameter's schema, and the listed field names that it leaves out."""
+    writer = ShownSchema(exposed)
+    return _generate(writer, annotation, "validation"), tuple(writer.hidden)
+
+
+@_cached_by_type
+def whole_schema(annotation: Any, mode: Mode) -> Schema:
+    """Return a type's schema with all of its fields."""
+    return _generate(ShownSchema(), annotation, mode)
+
+
+def _generate(writer: ShownSchema, annotation: Any, mode: Mode) -> Schema:
     try:
-        return _tidy(adapter_for(annotation).json_schema(mode=mode, schema_generator=ShownSchema))
+        return _tidy(writer.generate(adapter_for(annotation).core_schema, mode))
     except Exception as error:
         reason = str(error).partition("\n")[0]
         raise ToolDefinitionError(f"its type has no JSON Schema ({reason})") from error
@@ -156,19 +194,18 @@ def rich_schema(annotation: Any, mode: Mode) -> Schema:
 @_cached_by_type
 def has_json_form(annotation: Any) -> bool:
     try:
-        rich_schema(annotation, "validation")
+        argument_schema(annotation, ())
     except ToolDefinitionError:
         return False
     return True
 
 
-def joint_schemas(annotations: Sequence[Any]) -> tuple[list[Schema], Schema]:
-    """The schemas of several types and their shared `$defs`, in which classes of one name stay apart."""
-    inputs: list[tuple[int, Mode, TypeAdapter[Any]]] = [
-        (index, "validation", adapter_for(annotation)) for index, annotation in enumerate(annotations)
-    ]
-    schemas, shared = TypeAdapter.json_schemas(inputs, schema_generator=ShownSchema)
-    return [_tidy(schemas[index, mode]) for index, mode, _ in inputs], _tidy(shared).get("$defs", {})
+def joint_schemas(annotations: Sequence[Any], exposed: Collection[str]) -> tuple[list[Schema], Schema]:
+    """Return several parameters' schemas and their shared `$defs`, in which same-named classes stay apart."""
+    schemas, definitions = ShownSchema(exposed).generate_definitions(
+        [(index, "validation", adapter_for(each).core_schema) for index, each in enumerate(annotations)]
+    )
+    return [_tidy(schema) for schema in schemas.values()], _tidy({"$defs": definitions})["$defs"]
 
 
 def from_json_value(annotation: Any, value: Any, is_argument: bool = False) -> Any:

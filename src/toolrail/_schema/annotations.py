@@ -1,6 +1,5 @@
 """Reads a parameter whose annotation is not a plain JSON type: its metadata, its JSON form, or a guess."""
 
-from collections.abc import Collection
 from functools import partial
 from typing import Annotated, Any, get_args, get_origin
 
@@ -12,12 +11,10 @@ from toolrail._signature.interface import EMPTY, UNKNOWN, Interface, is_field
 from toolrail._signature.type_forms import NO_FORM, is_qualified, text_in
 
 
-def read_annotation(
-    shown: Property, interface: Interface, notes: list[str], exposed: Collection[str]
-) -> None:
+def read_annotation(shown: Property, interface: Interface, notes: list[str]) -> None:
     name = shown.parameter.name
     written, limits = _read_metadata(shown)
-    narrower = Narrower(shown.parameter.scope or interface.scope, exposed=exposed)
+    narrower = Narrower(shown.parameter.scope or interface.scope)
     narrowed = Any if written is EMPTY else narrower.narrow(written)
     is_missing = written is EMPTY or (narrowed is Any and narrower.unresolved)
     limits = narrower.known(limits)
@@ -41,11 +38,6 @@ def read_annotation(
         )
     if narrower.opened and not is_missing:
         remarks.append(f"{name!r} is shown without the `object` in {narrower.opened[0]}, and takes any value")
-    shown.listed_keys = tuple(dict.fromkeys(narrower.listed_keys))
-    if hidden := [key for key in shown.listed_keys if key not in exposed]:
-        remarks.append(
-            f"{name!r} leaves out credential and transport keys: {', '.join(hidden)} (see expose=)"
-        )
 
     shown.annotation = narrowed
     if narrowed is not NO_FORM:

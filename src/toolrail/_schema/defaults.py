@@ -6,6 +6,7 @@ import re
 from pathlib import PurePath
 from typing import Any
 
+from toolrail._schema.credentials import is_listed
 from toolrail._schema.json_tree import SCALAR_TYPES, copy_json, is_plain_data
 from toolrail._signature.type_forms import is_sentinel
 
@@ -61,7 +62,10 @@ def may_be_secret(name: str, value: Any) -> bool:
             len(value) >= _SHORTEST_ENVIRONMENT_SECRET and value in os.environ.values()
         )
     if isinstance(value, dict):
-        return any(may_be_secret(name, item) or may_be_secret(str(key), item) for key, item in value.items())
+        return any(
+            is_listed(str(key)) or may_be_secret(name, item) or may_be_secret(str(key), item)
+            for key, item in value.items()
+        )
     if isinstance(value, list | tuple | set | frozenset):
         match value:
             case (str(key), item) if may_be_secret(key, item):  # as in a list of headers

@@ -2,7 +2,7 @@
 
 import math
 from collections import OrderedDict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 Json = TypeVar("Json")
@@ -48,18 +48,24 @@ def is_plain_data(value: Any) -> bool:
     return value is None or kind in (str, int, bool) or (kind is float and math.isfinite(value))
 
 
-def subschemas(schema: Any, name: str = "") -> Iterator[tuple[str, Schema]]:
-    """Every schema in a schema, inner ones first, each with the name of the property that it is in."""
+def subschemas(schema: Any) -> list[tuple[str, Schema]]:
+    """Return every schema in a schema, inner ones first, each with the name of the property that holds it."""
+    found: list[tuple[str, Schema]] = []
+    _collect(schema, "", found)
+    return found
+
+
+def _collect(schema: Any, name: str, found: list[tuple[str, Schema]]) -> None:
     if not isinstance(schema, dict):
         return
     for keyword, held in schema.items():
         if keyword in SCHEMA_MAPS and isinstance(held, dict):
             for key, child in held.items():
-                yield from subschemas(child, key)
+                _collect(child, key, found)
         elif keyword in HOLD_SCHEMAS:
             for child in held if isinstance(held, list) else (held,):
-                yield from subschemas(child, name)
-    yield name, schema
+                _collect(child, name, found)
+    found.append((name, schema))
 
 
 def map_subschemas(schema: Mapping[str, Any], change: Callable[[Any], Any]) -> Schema:

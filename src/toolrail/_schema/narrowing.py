@@ -15,7 +15,6 @@ from typing import Annotated, Any, ForwardRef, Literal, NewType, TypeVar, get_ar
 
 from toolrail._data.context import ToolContext
 from toolrail._data.libraries import is_mapped, is_v1_model
-from toolrail._schema.credentials import is_listed, is_table_heading
 from toolrail._schema.json_tree import SCALAR_TYPES
 from toolrail._schema.metadata import as_limits
 from toolrail._schema.type_schemas import floats_whole_numbers, lenient, plain_schema
@@ -75,10 +74,6 @@ class Narrower:
     scope: AnnotationScope
     is_input: bool = True
     """False for a return annotation."""
-    exposed: abc.Collection[str] = ()
-    """The names given to `expose=`."""
-    listed_keys: list[str] = dataclasses.field(default_factory=list)
-    """The optional TypedDict keys with a credential or transport name, exposed or not."""
     opened: list[str] = dataclasses.field(default_factory=list)
     """The unions that hold `object`, and so take any value."""
     dropped: list[str] = dataclasses.field(default_factory=list)
@@ -225,7 +220,7 @@ class Narrower:
         return NO_FORM if origin in (tuple, frozenset) else key
 
     def _own_class(self, annotation: Any, cls: type, arguments: tuple[Any, ...]) -> Any:
-        from toolrail._schema.records import holds_table, read_v1_type
+        from toolrail._schema.records import must_be_rebuilt, read_v1_type
 
         if is_mapped(cls) and not (self.is_input or hasattr(cls, "model_fields")):
             return NO_FORM  # a SQLAlchemy row is shown as its loaded columns, whatever its fields are
@@ -250,8 +245,9 @@ class Narrower:
             fitting = types_with(get_protocol_members(cls))
             return NO_FORM if fitting is None else self.narrow(fitting)
         if _as_pydantic_reads_it(annotation) is not NO_FORM:
-            is_unchecked = self.is_input and holds_table(annotation)
-            return self._record(cls, arguments) if is_unchecked else annotation
+            return (
+                self._record(cls, arguments) if self.is_input and must_be_rebuilt(annotation) else annotation
+            )
         if any(hasattr(cls, mark) for mark in _RECORD_MARKS):
             return self._record(cls, arguments)
         base = next((base for base in (str, int, float) if issubclass(cls, base)), NO_FORM)
@@ -275,18 +271,9 @@ class Narrower:
                 self.records[key] = NO_FORM
             elif narrowed is NO_FORM:
                 self.dropped.append(f"{cls.__name__}.{name}")
-            elif is_required:
-                record.__annotations__[name] = typing.Required[narrowed]
-            elif construct or not self._hides_key(name, narrowed):
-                record.__annotations__[name] = narrowed
+            else:
+                record.__annotations__[name] = typing.Required[narrowed] if is_required else narrowed
         return self.records[key]
-
-    def _hides_key(self, key: str, annotation: Any) -> bool:
-        """SDKs pass keyword arguments in TypedDicts, so optional keys follow the rule for parameters."""
-        if not self.is_input or not is_listed(key) or is_table_heading(key, plain_schema(annotation)):
-            return False
-        self.listed_keys.append(key)
-        return key not in self.exposed
 
 
 def converted(annotation: Any, convert: abc.Callable[[Any], Any]) -> Any:

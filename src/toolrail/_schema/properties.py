@@ -1,6 +1,6 @@
 """A tool's parameters as a model sees them, and the JSON Schema that they make together."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -18,8 +18,6 @@ class Property:
     alias: str | None = None
     make_default: Callable[[], Any] | None = None
     """For a `Field()` default, which the function cannot supply itself."""
-    listed_keys: tuple[str, ...] = ()
-    """The TypedDict keys inside it that `expose=` can name."""
     is_guessed: bool = False
     is_resolved: bool = True
     type_schema: Schema = field(default_factory=dict)
@@ -38,10 +36,10 @@ class Property:
         return details
 
 
-def object_schema(shown: Mapping[str, Property], extras: Property | None) -> Schema:
+def object_schema(shown: Mapping[str, Property], extras: Property | None, exposed: Collection[str]) -> Schema:
     """`extras` is the type of the names that are not declared, when those are allowed."""
     everything = [*shown.values(), extras] if extras else list(shown.values())
-    types, definitions = _with_shared_definitions(everything)
+    types, definitions = _with_shared_definitions(everything, exposed)
     schemas = list(map(Property.described, everything, types))
     schema: Schema = {"type": "object", "properties": dict(zip(shown, schemas, strict=False))}
     if required := [name for name, each in shown.items() if each.is_required]:
@@ -52,7 +50,9 @@ def object_schema(shown: Mapping[str, Property], extras: Property | None) -> Sch
     return schema
 
 
-def _with_shared_definitions(properties: list[Property]) -> tuple[list[Schema], Schema]:
+def _with_shared_definitions(
+    properties: list[Property], exposed: Collection[str]
+) -> tuple[list[Schema], Schema]:
     types = []
     definitions: Schema = {}
     for each in properties:
@@ -62,6 +62,6 @@ def _with_shared_definitions(properties: list[Property]) -> tuple[list[Schema], 
             if any(definitions.setdefault(name, body) != body for name, body in schema.pop("$defs").items()):
                 from toolrail._schema.adapters import joint_schemas
 
-                return joint_schemas([each.annotation for each in properties])
+                return joint_schemas([each.annotation for each in properties], exposed)
         types.append(schema)
     return types, definitions

@@ -15,6 +15,7 @@ from typing_extensions import TypedDict
 from toolrail._data.core_nodes import nodes_in
 from toolrail._data.libraries import inherits, is_v1_model
 from toolrail._schema.adapters import adapter_for
+from toolrail._schema.credentials import is_listed
 from toolrail._schema.defaults import shown_default
 from toolrail._signature.fields import RecordField, record_fields
 from toolrail._signature.scopes import AnnotationScope
@@ -61,8 +62,24 @@ def is_table(cls: Any) -> bool:
 
 def holds_table(annotation: Any) -> bool:
     """Whether a type that pydantic reads has a SQLModel table at any depth."""
-    nodes = nodes_in(adapter_for(annotation).core_schema)
-    return any(node.get("custom_init") and is_table(node["cls"]) for node in nodes)
+    return any(map(is_table, _classes_in(annotation)))
+
+
+def must_be_rebuilt(annotation: Any) -> bool:
+    """Whether pydantic's own reading of an argument's type would let in too much.
+
+    It shows a named tuple as an array, from which a field on the credential list cannot be left out.
+    """
+    return any(
+        is_table(cls) or any(map(is_listed, getattr(cls, "_field_defaults", ())))
+        for cls in _classes_in(annotation)
+    )
+
+
+def _classes_in(annotation: Any) -> Iterator[type]:
+    for node in nodes_in(adapter_for(annotation).core_schema):
+        if isinstance(cls := node.get("cls") or node.get("function"), type):
+            yield cls
 
 
 def _model_fields(model: Any) -> Iterator[RecordField]:

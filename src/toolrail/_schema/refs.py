@@ -5,8 +5,6 @@ from typing import Any
 
 from toolrail._schema.json_tree import Schema, subschemas
 
-_BRANCHING = ("anyOf", "oneOf")
-
 
 def resolve_pointer(document: Any, reference: str) -> Any:
     """Return the target of a local reference such as `#/$defs/Line`. Raises `LookupError` for any other."""
@@ -68,8 +66,7 @@ def parts_of(schemas: Iterable[Any], root: Mapping[str, Any]) -> list[Schema]:
     for part in pending:  # grows as it is read
         if isinstance(part, dict) and id(part) not in found:
             found[id(part)] = part
-            pending += bases_of(part, root)
-            pending += [branch for keyword in _BRANCHING for branch in part.get(keyword, ())]
+            pending += [*bases_of(part, root), *part.get("anyOf", ()), *part.get("oneOf", ())]
     return list(found.values())
 
 
@@ -82,7 +79,7 @@ def member_schemas(parts: Iterable[Schema], key: str | int) -> Iterator[Any]:
         elif key in part.get("properties", ()):
             yield part["properties"][key]
         else:
-            yield part.get("additionalProperties", True)
+            yield part.get("additionalProperties", part.get("unevaluatedProperties", True))
             yield from part.get("patternProperties", {}).values()
 
 

@@ -7,7 +7,7 @@ from typing import Any, get_args, get_origin
 
 from toolrail._data.errors import ToolDefinitionError
 from toolrail._results.conversion import Conversion
-from toolrail._schema.adapters import from_json_value, has_json_form, rich_schema
+from toolrail._schema.adapters import from_json_value, has_json_form, whole_schema
 from toolrail._schema.json_tree import Schema
 from toolrail._schema.narrowing import Narrower
 from toolrail._schema.records import holds_table
@@ -37,7 +37,7 @@ class ReturnType:
         if not self._is_whole or self._annotation in (NO_FORM, NoneType, Any):
             return None
         try:
-            return plain_schema(self._annotation) or rich_schema(self._annotation, "serialization")
+            return plain_schema(self._annotation) or whole_schema(self._annotation, "serialization")
         except ToolDefinitionError:
             return None
 

@@ -23,16 +23,6 @@ _LIMITS = {
 }
 
 
-def type_schema(annotation: Any) -> Schema:
-    """The schema of an annotation that has a JSON form. It may be shared, so copy it to change it."""
-    schema = plain_schema(annotation)
-    if schema is None:
-        from toolrail._schema.adapters import rich_schema
-
-        schema = rich_schema(annotation, "validation")
-    return schema
-
-
 def plain_schema(annotation: Any) -> Schema | None:
     """The schema of a type whose values are JSON as they are, or None for any other type."""
     if annotation is Any:

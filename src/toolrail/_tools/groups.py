@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
 from toolrail._data.errors import ToolDefinitionError
+from toolrail._schema.credentials import is_listed
 from toolrail._signature.interface import Interface
 from toolrail._tools.option_checks import check_options, overlay
 from toolrail._tools.options import WITHHOLDING
@@ -93,4 +94,6 @@ class GroupOptions:
 
 def _applies(option: str, name: str, interface: Interface) -> bool:
     """A supplied value goes to **kwargs too: a method must not run without the tenant that it was given."""
+    if option == "expose" and is_listed(name):  # it may be a field, at any depth
+        return True
     return interface.accepts(name) if option in WITHHOLDING else interface.declares(name)

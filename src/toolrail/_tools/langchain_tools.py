@@ -11,7 +11,7 @@ from langchain_core.tools.base import get_all_basemodel_annotations
 from pydantic import ValidationError, v1
 
 from toolrail._data.errors import ToolError
-from toolrail._schema.adapters import rich_schema
+from toolrail._schema.adapters import whole_schema
 from toolrail._signature.docstrings import parse_docstring
 from toolrail._signature.interface import EMPTY, UNKNOWN, Docstring, Interface, Kind, Param
 from toolrail._signature.markers import marker_in
@@ -51,7 +51,7 @@ def _schema_of(tool: BaseTool) -> dict[str, Any]:
         return {"properties": tool.args, "required": list(tool.args)}
     if not isinstance(declared, dict):
         declared = (
-            declared.schema() if issubclass(declared, v1.BaseModel) else rich_schema(declared, "validation")
+            declared.schema() if issubclass(declared, v1.BaseModel) else whole_schema(declared, "validation")
         )
     return {key: value for key, value in declared.items() if key not in ("title", "description")}
 

@@ -1,11 +1,11 @@
 """Decides which parameters the model sees, and under which names."""
 
 import inspect
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from toolrail._data.errors import ToolDefinitionError
-from toolrail._schema.credentials import is_listed, is_table_heading
+from toolrail._schema.credentials import CREDENTIAL_NAMES, TRANSPORT_NAMES, is_listed, listed_name
 from toolrail._schema.parameters import property_for
 from toolrail._schema.properties import Property, object_schema
 from toolrail._signature.interface import EMPTY, UNKNOWN, Interface, Kind, Param
@@ -26,8 +26,9 @@ class Shape:
         self._parameters = {parameter.name: parameter for parameter in interface.parameters}
         self._is_open = options.get("open_kwargs", False)
         self._variadic = next((p.name for p in interface.parameters if p.kind is Kind.VAR_POSITIONAL), None)
-        self._exposed: Collection[str] = options.get("expose", ())
+        self._exposed: tuple[str, ...] = options.get("expose", ())
         self._field_defaults: dict[str, Callable[[], Any]] = {}
+        self._hidden_paths: Callable[[dict[str, Any]], Iterable[tuple[str | int, ...]]] | None = None
         self.notes = list(interface.notes)
 
         self._withheld = self._check_names(options) if options else {}
@@ -48,11 +49,19 @@ class Shape:
             if shown.default is not EMPTY and shown.default is not UNKNOWN
         }
         if interface.schema is None:
-            self.schema = object_schema(self._shown, self._extras)
+            self.schema = object_schema(self._shown, self._extras, self._exposed)
         else:
+            from toolrail._schema.hidden_fields import HiddenFields
             from toolrail._schema.reshaping import reshape_schema
 
-            self.schema = reshape_schema(interface.schema, new_names, self._is_open)
+            hidden = HiddenFields(reshape_schema(interface.schema, new_names, self._is_open), self._exposed)
+            self.schema = hidden.schema
+            if hidden.names:
+                self._hidden_paths = hidden.paths_in
+                names = ", ".join(hidden.names)
+                self.notes.append(
+                    f"its schema leaves out credential and transport keys: {names} (see expose=)"
+                )
 
     @property
     def unresolved(self) -> list[Param]:
@@ -64,7 +73,9 @@ class Shape:
         from toolrail._arguments.validators import declared_validator, typed_validator
 
         if self._interface.schema is None:
-            validator, enforced, traits = typed_validator(self._shown, self._extras, self.schema)
+            validator, enforced, traits = typed_validator(
+                self._shown, self._extras, self.schema, self._exposed
+            )
         else:
             target = self._interface.target
             validator, enforced, traits = declared_validator(self.schema, target, self._is_open)
@@ -72,11 +83,11 @@ class Shape:
         reserved = frozenset(
             {*self._parameters, *self._withheld, *self._interface.bound} - self._shown.keys()
         )
-        if self._prerequisites or self._is_open or (reserved and not is_closed):
+        if self._prerequisites or self._is_open or self._hidden_paths or (reserved and not is_closed):
             from toolrail._arguments.name_rules import NameChecker
 
             allowed = {*self._shown, *self._exposed} if self._is_open else None
-            validator = NameChecker(validator, reserved, self._prerequisites, allowed)
+            validator = NameChecker(validator, reserved, self._prerequisites, allowed, self._hidden_paths)
         return ArgumentParser(tool_name, validator, enforced, traits, self.schema, *self.positions())
 
     def annotation_of(self, name: str) -> Any:
@@ -175,11 +186,8 @@ class Shape:
         if shown is None or shown.default is EMPTY or is_renamed or name in self._exposed:
             return shown
         declared = self._interface.schema
-        if is_listed(name) or (shown.alias and is_listed(shown.alias)):
-            if is_table_heading(
-                name, shown.type_schema if declared is None else declared["properties"][name]
-            ):
-                return shown
+        schema = shown.type_schema if declared is None else declared["properties"].get(name)
+        if listed_name((name, shown.alias or name), schema, self._exposed):
             reason = "it has a credential or transport name"
         elif declared is None and (shown.alias or name)[0] == "_":  # in JSON, `_id` is an ordinary name
             reason = "it is private"
@@ -191,10 +199,9 @@ class Shape:
         return None
 
     def _check_exposed(self) -> None:
-        keys = [key for shown in self._shown.values() for key in shown.listed_keys]
         for name in self._exposed:
-            if name not in self._parameters and name not in keys and not self._interface.accepts(name):
-                hint = near_name_hint(name, [*self._parameters, *keys])
+            if not (is_listed(name) or self._interface.accepts(name)):
+                hint = near_name_hint(name, [*self._parameters, *CREDENTIAL_NAMES, *TRANSPORT_NAMES])
                 raise ToolDefinitionError(f"expose= names {name!r}, which is not a parameter.{hint}")
 
     def _refuse_unbound_method(self, parameter: Param) -> None:

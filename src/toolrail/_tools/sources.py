@@ -20,11 +20,11 @@ def pydantic_model(fn: Any) -> DeclaredParameters | None:
     """A model validates its own fields, and its validators must not run twice."""
     if not (isinstance(fn, type) and hasattr(fn, "__pydantic_validator__")):
         return None
-    from toolrail._schema.adapters import rich_schema
-    from toolrail._schema.records import holds_table
+    from toolrail._schema.adapters import whole_schema
+    from toolrail._schema.records import must_be_rebuilt
 
-    schema = rich_schema(fn, "validation")
-    return _signature_of_fields(fn) if holds_table(fn) and hasattr(fn, "model_fields") else schema
+    schema = whole_schema(fn, "validation")
+    return _signature_of_fields(fn) if must_be_rebuilt(fn) and hasattr(fn, "model_fields") else schema
 
 
 def _signature_of_fields(model: Any) -> inspect.Signature:
