@@ -4,6 +4,7 @@ import asyncio
 import json
 import sys
 from functools import partial
+from itertools import product
 
 from timing import Targets, best_times, show  # first: it keeps the frameworks off the network
 
@@ -25,6 +26,8 @@ from toolrail.frameworks.pydantic_ai import as_toolset
 
 MOST_TIME = 1.15
 """The framework's loop is most of both figures, so the target is to add nothing to it."""
+GATED = "gated"
+"""A tool that needs approval. It is never called, but the export must be ready for it to pause a reply."""
 
 
 class Line(BaseModel):
@@ -40,7 +43,8 @@ async def count(lines: list[Line], warehouse: str = "main") -> dict[str, int]:
 def executor_of(names):
     registry = Registry()
     for name in names:
-        registry.wrap(count, name=name, parallel_safe=True)  # the frameworks overlap every call
+        # The frameworks overlap every call.
+        registry.wrap(count, name=name, parallel_safe=True, require_approval=name == GATED)
     return Executor(registry)
 
 
@@ -97,21 +101,21 @@ WORK = {  # tools, calls in the turn, lines in each call
     "1 call": (1, 1, 1),
     "50 calls": (1, 50, 1),
     "1,000 models in": (1, 1, 1000),
-    "1 call, 100 tools": (100, 1, 1),
+    "1 call, 1,000 tools": (1000, 1, 1),
 }
 
 
 def main() -> int:
     targets = Targets()
     for framework, make in FRAMEWORKS.items():
-        for work, (tools, calls, lines) in WORK.items():
-            names = [f"count_{n}" for n in range(tools)]
+        for (work, (tools, calls, lines)), gated in product(WORK.items(), ([], [GATED])):
+            names = [f"count_{n}" for n in range(tools)] + gated
             arguments = {"lines": [{"sku": f"A-{n}", "quantity": 2} for n in range(lines)]}
             runs = {who: make(who == "toolrail", names, calls, arguments) for who in ("toolrail", "own tool")}
             for run in runs.values():
                 assert str(2 * lines) in str(asyncio.run(run()))
-            times = best_times(runs, rounds=15)
-            show(f"{framework}, {work}", times)
+            times = best_times(runs, rounds=7)
+            show(f"{framework}, {work}{', beside a gated tool' if gated else ''}", times)
             targets.at_most("time over the own tool's", times["toolrail"] / times["own tool"], MOST_TIME)
         names = [f"count_{n}" for n in range(100)]
         builds = {"toolrail": True, "own tool": False}

@@ -9,18 +9,18 @@ raw sockets, so that the client costs little. Every reply is checked.
 import argparse
 import asyncio
 import itertools
-import json
 import socket
 import subprocess
 import sys
 import time
 from contextlib import ExitStack, contextmanager
 
+import orjson
 from timing import Targets, show
 
 MODERN, HANDSHAKE = "2026-07-28", "2025-11-25"
 CONNECTIONS = 16
-SLICE_SECONDS = 0.4
+SLICE_SECONDS = 0.3
 PEERS = ("toolrail", "official SDK", "FastMCP")
 ENVELOPE = {
     "io.modelcontextprotocol/protocolVersion": MODERN,
@@ -28,6 +28,11 @@ ENVELOPE = {
 }
 HELLO = {"protocolVersion": HANDSHAKE, "capabilities": {}, "clientInfo": {"name": "load", "version": "1"}}
 ADD = {"name": "add", "arguments": {"a": 20, "b": 22}}
+ROWS_OUT = {"name": "rows", "arguments": {"count": 2000}}
+ROWS_IN = {"name": "largest", "arguments": {"rows": [{"id": n, "total": 42} for n in range(2000)]}}
+TEXT = {"name": "tail", "arguments": {"text": "word " * 200_000 + "42"}}
+LARGE = {"2,000 rows out": (ROWS_OUT, 2), "2,000 rows in": (ROWS_IN, 1), "1 MB of text in": (TEXT, 1)}
+"""Each call, and how many times FastMCP's rate it must reach. Reading a large request is most of its time."""
 
 
 # The servers
@@ -48,6 +53,16 @@ async def rows(count: int) -> list[dict[str, int]]:
     return [{"id": number, "total": 42} for number in range(count)]
 
 
+async def largest(rows: list[dict[str, int]]) -> int:
+    """Find the largest total."""
+    return max(row["total"] for row in rows)
+
+
+async def tail(text: str) -> str:
+    """Return the end of a text."""
+    return text[-10:]
+
+
 def find_orders(customer: str, limit: int = 10, statuses: list[str] | None = None) -> dict[str, int]:
     """Find a customer's orders."""
     return {customer: limit}
@@ -56,7 +71,7 @@ def find_orders(customer: str, limit: int = 10, statuses: list[str] | None = Non
 def serve(peer, port):
     import uvicorn
 
-    tools = {"add": add, "add_blocking": add_blocking, "rows": rows}
+    tools = {"add": add, "add_blocking": add_blocking, "rows": rows, "largest": largest, "tail": tail}
     tools |= {f"find_orders_{number}": find_orders for number in range(1000 - len(tools))}
     over_stdio, make_app = BUILDERS[peer](tools)
     if port:
@@ -142,7 +157,7 @@ def encoded(method, params, era):
         message["id"] = next(ids)
     if era == MODERN:
         message["params"] = {**params, "_meta": ENVELOPE}
-    return json.dumps(message).encode()
+    return orjson.dumps(message)
 
 
 class HttpClient:
@@ -229,23 +244,23 @@ async def measure(ports, pipes, rounds):
     hold(await best_rates("HTTP, async tool", await connected(ports, MODERN), rounds, ADD), 2)
     clients = await connected(PEERS, MODERN)
     hold(await best_rates("HTTP, sync tool", clients, rounds, {**ADD, "name": "add_blocking"}), 2)
-    hold(
-        await best_rates("HTTP, 2,000 rows", clients, rounds, {"name": "rows", "arguments": {"count": 2000}}),
-        2,
-    )
+    for size, (params, least) in LARGE.items():
+        hold(await best_rates(f"HTTP, {size}", clients, rounds, params), least)
     hold(await best_rates("HTTP, handshake era", await connected(PEERS, HANDSHAKE), rounds, ADD), 2)
-    listing = ({}, "tools/list", b"find_orders_996")
+    listing = ({}, "tools/list", b"find_orders_994")
     hold(
         await best_rates("HTTP, list of 1,000 tools", await connected(PEERS, MODERN, 1), rounds, *listing), 2
     )
     hold(await best_rates("stdio, one call at a time", pipes, rounds, ADD), 2)
+    for size, (params, least) in LARGE.items():
+        hold(await best_rates(f"stdio, {size}", pipes, rounds, params), least)
     hold(await best_rates("stdio, list of 1,000 tools", pipes, rounds, *listing), 2)
     return targets.verdict()
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--serve", help=argparse.SUPPRESS)
     parser.add_argument("--port", type=int, help=argparse.SUPPRESS)
     args = parser.parse_args()
