@@ -15,9 +15,9 @@ from toolrail import (
     ToolContext,
     ToolDefinitionError,
 )
-from toolrail.mcp import Caller, ToolServer
-from toolrail.mcp._server.approvals import Shown
-from toolrail.mcp._server.exchange import Exchange
+from toolrail.mcp import Requester, ToolServer
+from toolrail.mcp._server.approvals import AskedVersion
+from toolrail.mcp._server.calls import CallRequest
 from toolrail.sandbox import code_mode
 
 FIVE = {"amount": 5}
@@ -213,7 +213,9 @@ async def test_a_state_that_the_client_makes_up_gains_it_nothing(serve, registry
 
     def forged(tool, owner, user):
         approval_id = call(url, tool, user=owner)["result"]["_meta"]["toolrail/approvalId"]
-        state = Shown(approval_id, "pending", "1").to_state(Exchange(tool, {}, Caller(user), HANDSHAKE, {}))
+        state = AskedVersion(approval_id, "pending", "1").to_state(
+            CallRequest(tool, {}, Requester(user), HANDSHAKE, {})
+        )
         return call(url, tool, {}, user, True, requestState=state, inputResponses={"approval": YES})
 
     assert forged("pay", "ann", "ann")["result"]["_meta"]["toolrail/status"] == "pending"

@@ -2,6 +2,7 @@
 
 import asyncio
 from types import SimpleNamespace
+from uuid import uuid4
 
 import pytest
 from mcp import Client
@@ -10,7 +11,7 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
-from tests.mcp.serving import TOKENS, call, connected, post, text_of
+from tests.mcp.serving import MODERN, TOKENS, call, connected, post, text_of
 from toolrail import Budget, CallDenied, Executor, OutcomeUnknown, ToolCall, ToolContext
 from toolrail.mcp import ToolServer
 from toolrail.mcp._server import sdk_server
@@ -148,19 +149,79 @@ class Organisations:
         return AccessToken(token=token, client_id="app", scopes=[], claims={"org": token[:3]})
 
 
-@pytest.mark.parametrize("entry", [str, lambda org: SimpleNamespace(org=org)], ids=["data", "a new object"])
-def test_with_no_tenant_named_callers_whose_contexts_differ_share_no_run(serve, registry, entry):
+def test_a_named_tenant_separates_callers_that_share_a_client_id(serve, registry):
     registry.wrap(lambda: 1, name="one")
     url = serve(
-        Executor(registry, budget=Budget(calls=1, window=3600)),
+        Executor(registry, budget=Budget(calls=1, window=3600), tenant=lambda ctx: ctx.state["org"]),
         {"token_verifier": Organisations()},
-        context=lambda caller: ToolContext(state={"tenant": entry(caller.token.claims["org"])}),
+        context=lambda requester: ToolContext(state={"org": requester.token.claims["org"]}),
     )
     assert [call(url, "one", user=u)["result"]["isError"] for u in ("ann", "bob", "ann")] == [
         False,
         False,
         True,
     ]
+
+
+@pytest.mark.parametrize("entry", [str, lambda org: SimpleNamespace(org=org)], ids=["data", "a new object"])
+def test_with_no_tenant_named_an_approval_is_not_collected_with_another_state(
+    serve, registry, sqlite_url, entry
+):
+    @registry.tool(require_approval=True)
+    def read(ctx: ToolContext) -> str:
+        return "secret"
+
+    executor = Executor(registry, store=sqlite_url)
+    url = serve(
+        executor,
+        {"token_verifier": Organisations()},
+        context=lambda requester: ToolContext(
+            state={"org": (org := requester.token.claims["org"]), "more": entry(org)}
+        ),
+    )
+    waiting = {"approval_id": call(url, "read", user="ann")["result"]["_meta"]["toolrail/approvalId"]}
+    executor.approve_sync(waiting["approval_id"])
+    assert call(url, "resume_call", waiting, "bob")["result"]["isError"]
+    assert call(url, "read", user="bob")["result"]["isError"]
+    assert text_of(call(url, "resume_call", waiting, "ann")) == "secret"
+
+
+@pytest.fixture(params=["a user", "anonymous", "stdio"])
+def connect_with_varying_state(request, serve):
+    """The server's hook puts a new request id and a new object into each request's state."""
+
+    def context(_requester):
+        return ToolContext(state={"request": uuid4().hex, "db": object()})
+
+    def connect(executor):
+        if request.param == "stdio":
+            return Client(sdk_server(ToolServer(executor, context=context)._service))
+        user = "ann" if request.param == "a user" else None
+        return connected(serve(executor, user and {"tokens": TOKENS}, context=context), MODERN, user)
+
+    return connect
+
+
+async def test_a_state_that_varies_brings_no_new_budget(connect_with_varying_state, registry):
+    registry.wrap(lambda: 1, name="one")
+    async with connect_with_varying_state(Executor(registry, budget=Budget(calls=2))) as client:
+        assert [(await client.call_tool("one")).is_error for _ in range(3)] == [False, False, True]
+
+
+@pytest.mark.parametrize("once", [True, False], ids=["once", "unknown"])
+async def test_a_state_that_varies_repeats_no_call(connect_with_varying_state, registry, once):
+    paid = []
+
+    @registry.tool(once=once)
+    def pay(cents: int, ctx: ToolContext):
+        paid.append(cents)
+        if not once:
+            raise OutcomeUnknown("The bank did not answer.")
+
+    async with connect_with_varying_state(Executor(registry)) as client:
+        for cents in (5, 5, 6):
+            await client.call_tool("pay", {"cents": cents})
+    assert paid == [5, 6]
 
 
 def test_what_the_hook_vouches_for_is_trusted(serve, registry):
@@ -189,9 +250,9 @@ async def test_a_call_left_by_an_earlier_process_can_be_collected(registry, sqli
 async def test_a_call_has_one_span_in_the_client_s_trace_and_no_user_s_name(serve, registry, whoami, era):
     provider, exporter = TracerProvider(), InMemorySpanExporter()
     provider.add_span_processor(SimpleSpanProcessor(exporter))
-    url = serve(Executor(registry, tracing=provider), {"tokens": TOKENS})
-    async with connected(url, era, "ann") as client:
-        for _ in range(2):  # a session's first call goes through the SDK
+    for direct in True, False:
+        url = serve(Executor(registry, tracing=provider), {"tokens": TOKENS}, direct=direct)
+        async with connected(url, era, "ann") as client:
             await client.call_tool("whoami", meta={"traceparent": f"00-{7:032x}-{9:016x}-01"})
     spans = exporter.get_finished_spans()
     assert [(s.name, s.context.trace_id, s.parent.span_id) for s in spans] == [

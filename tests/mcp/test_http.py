@@ -31,9 +31,9 @@ from tests.mcp.serving import (
 )
 from toolrail import Media, ToolContext, ToolDefinitionError
 from toolrail.mcp import ToolServer
-from toolrail.mcp._server import running as running_calls
+from toolrail.mcp._server import calls as running_calls
 from toolrail.mcp._server.http import reply as _http_reply
-from toolrail.mcp._server.http import session_limit
+from toolrail.mcp._server.http import sessions as http_sessions
 
 ECHO = {"name": "echo", "arguments": {"value": 1}}
 ROUTING = {"mcp-protocol-version": MODERN, "mcp-method": "tools/call", "mcp-name": "echo"}
@@ -279,17 +279,17 @@ def test_a_stuck_call_whose_client_has_left_gives_way_to_the_next(serve, registr
 
 
 def test_one_user_s_sessions_cannot_crowd_out_another_s(serve, registry, monkeypatch):
-    monkeypatch.setattr(session_limit, "MAX_SESSIONS", 4)
+    monkeypatch.setattr(http_sessions, "MAX_SESSIONS", 4)
     url = serve(registry, {"tokens": TOKENS})
     sessions = [Session(url, user) for user in ("bob", *["ann"] * 5, "bob")]
     assert [each.post("ping", {}).status_code for each in sessions] == [200, 404, 404, 404, 200, 200, 200]
 
 
-def test_the_oldest_revision_gets_audio_as_a_resource(serve, registry):
+@pytest.mark.parametrize("direct", [True, False], ids=["direct", "through the SDK"])
+def test_the_oldest_revision_gets_audio_as_a_resource(serve, registry, direct):
     registry.wrap(lambda: Media(b"1", "audio/wav"), name="sound")
-    url = serve(registry)
+    url = serve(registry, direct=direct)
     for revision, kind in ("2024-11-05", "resource"), ("2025-03-26", "audio"):
         session = Session(url, revision=revision)
-        for _ in range(2):  # through the SDK, and then directly
-            [_, block] = messages_in(session.post("tools/call", {"name": "sound"}))[-1]["result"]["content"]
-            assert block["type"] == kind
+        [_, block] = messages_in(session.post("tools/call", {"name": "sound"}))[-1]["result"]["content"]
+        assert block["type"] == kind

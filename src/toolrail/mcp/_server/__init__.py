@@ -1,6 +1,5 @@
-"""An executor as an MCP server: server -> stdio or http -> protocol -> service -> the executor."""
+"""An executor as an MCP server. A request flows: server -> stdio or http -> sdk -> service -> executor."""
 
-from toolrail.mcp._server.protocol import sdk_server
-from toolrail.mcp._server.server import ToolServer
+from toolrail.mcp._server.sdk import sdk_server
 
-__all__ = ["ToolServer", "sdk_server"]
+__all__ = ["sdk_server"]

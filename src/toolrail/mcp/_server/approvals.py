@@ -1,4 +1,4 @@
-"""What becomes of a call that needs approval: the client's user is asked, or it waits, or it is denied."""
+"""Handles a call that needs approval: asks the client's user, leaves the call pending, or denies it."""
 
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -10,8 +10,8 @@ from mcp.types import INVALID_PARAMS, ElicitResult
 
 from toolrail import Approval, ApprovalError, Decision, Registry, ToolContext, ToolResult, ToolSpec
 from toolrail.extend import ASYNC, Canonical, Front, describe, digest, logger
-from toolrail.mcp._server.callers import collecting
-from toolrail.mcp._server.exchange import Exchange
+from toolrail.mcp._server.callers import context_for_resume
+from toolrail.mcp._server.calls import CallRequest
 
 ClientApproves = bool | Callable[[Approval, ToolContext], bool | Awaitable[bool]]
 InputRequired = dict[str, Any]
@@ -20,7 +20,7 @@ RESUME_TOOL = "resume_call"
 ANONYMOUS = "MCP client"
 
 _QUESTION = "approval"
-# Some clients accept a form without fields by themselves, so consent is a field that starts as no.
+# Some clients accept a form without fields by themselves, so consent is a field that defaults to false.
 _FORM = {
     "type": "object",
     "properties": {"approve": {"type": "boolean", "title": "Run this call", "default": False}},
@@ -30,7 +30,7 @@ _MAY_HAVE_RUN = "This call was started earlier and may already have taken effect
 
 
 def resume_spec() -> ToolSpec:
-    """The tool that collects a decided call. It is only shown and parsed: `Executor.resume` does its work."""
+    """The tool that resumes a decided call. The spec is only listed and parsed; the service runs it."""
 
     def resume_call(approval_id: str) -> None:
         """Get the result of a call that was waiting for a person's approval.
@@ -44,21 +44,22 @@ def resume_spec() -> ToolSpec:
     return Registry().wrap(resume_call, name=RESUME_TOOL, idempotent=True)
 
 
-class Shown(NamedTuple):
-    """What a person was asked about. An answer counts only while the record is still like this."""
+class AskedVersion(NamedTuple):
+    """The record as a person saw it. An answer counts only if the record has not changed since."""
 
     id: str
     status: str
     version: str
 
-    def to_state(self, exchange: Exchange) -> str:
-        """The checksum needs no key: all that a state says is checked against the ledger and the caller."""
-        return ".".join([*self, digest(self, exchange.name, exchange.caller.user, _sorted(exchange))])
+    def to_state(self, request: CallRequest) -> str:
+        """The checksum needs no secret key, as every field is checked against the ledger and the caller."""
+        arguments = Canonical(request.arguments, sort_keys=True).text
+        return ".".join([*self, digest(self, request.name, request.requester.user, arguments)])
 
     @classmethod
-    def from_state(cls, exchange: Exchange) -> "Shown":
-        *fields, _ = str(exchange.state).rsplit(".", 3)
-        if len(fields) != 3 or cls(*fields).to_state(exchange) != exchange.state:
+    def from_state(cls, request: CallRequest) -> "AskedVersion":
+        *fields, _ = str(request.state).rsplit(".", 3)
+        if len(fields) != 3 or cls(*fields).to_state(request) != request.state:
             raise invalid_state()
         return cls(*fields)
 
@@ -74,59 +75,59 @@ class Approvals:
         self._executor = front.executor
         self._client_approves = client_approves
         self._others_decide = front.executor.store is not None
-        """Without a store, nobody but the client ever can."""
+        """Without a store, only the client can decide an approval or settle a call."""
 
-    async def pursue(
-        self, result: ToolResult, exchange: Exchange, ctx: ToolContext, is_new: bool = False
+    async def follow_up(
+        self, result: ToolResult, request: CallRequest, ctx: ToolContext, is_new: bool = False
     ) -> ToolResult | InputRequired:
-        """Take a result as far as this request can. `is_new` is false once a question has been answered."""
+        """Ask the client about the result's approval, if any. `is_new` is false after the first answer."""
         while approval := await self._to_decide(result, is_new):
             is_new = False
-            if not exchange.shows_forms or not await self._may_approve(approval, ctx):
-                return await self._leave(approval, ctx, "there is nobody to ask")
-            shown, question = await self._shown(approval), _wording(approval)
-            if exchange.elicit is None:
+            if not request.shows_forms or not await self._may_approve(approval, ctx):
+                return await self._leave_undecided(approval, ctx, "there is nobody to ask")
+            asked, question = await self._version_of(approval), _wording(approval)
+            if request.elicit is None:
                 form = {"mode": "form", "message": question, "requestedSchema": _FORM}
                 return {
                     "resultType": "input_required",
                     "inputRequests": {_QUESTION: {"method": "elicitation/create", "params": form}},
-                    "requestState": shown.to_state(exchange),
+                    "requestState": asked.to_state(request),
                 }
-            answer = await exchange.elicit(question, _FORM)
+            answer = await request.elicit(question, _FORM)
             if answer.action == "cancel":
-                return await self._leave(approval, ctx, "the question was not answered")
-            result = await self._decide(shown, answer, ctx)
+                return await self._leave_undecided(approval, ctx, "the question was not answered")
+            result = await self._decide(asked, answer, ctx)
         return self._with_directions(result)
 
-    async def take_answer(self, exchange: Exchange, ctx: ToolContext) -> ToolResult | InputRequired:
-        """Go on with a call that the client repeats with the state that it was given."""
-        shown, answer = Shown.from_state(exchange), (exchange.responses or {}).get(_QUESTION)
+    async def take_answer(self, request: CallRequest, ctx: ToolContext) -> ToolResult | InputRequired:
+        """Continue a call that the client has repeated with its `requestState` and an answer."""
+        asked, answer = AskedVersion.from_state(request), (request.responses or {}).get(_QUESTION)
         try:
-            ctx = collecting(ctx, (await self._executor.approval(shown.id)).run_id)
-            approval = await self._front.approval(ASYNC, shown.id, ctx)
+            ctx = context_for_resume(ctx, (await self._executor.approval(asked.id)).run_id)
+            approval = await self._front.approval(ASYNC, asked.id, ctx)
         except ApprovalError:
             raise invalid_state() from None
         if not isinstance(answer, ElicitResult) or not await self._may_approve(approval, ctx):
-            result = await self._executor.resume(shown.id, ctx)
+            result = await self._executor.resume(asked.id, ctx)
         elif answer.action == "cancel":
-            return await self._leave(approval, ctx, "the question was not answered")
+            return await self._leave_undecided(approval, ctx, "the question was not answered")
         else:
-            result = await self._decide(shown, answer, ctx)
-        return await self.pursue(result, exchange, ctx)
+            result = await self._decide(asked, answer, ctx)
+        return await self.follow_up(result, request, ctx)
 
     async def _to_decide(self, result: ToolResult, is_new: bool) -> Approval | None:
-        # Without a store no operator can settle an unknown call, and it would block its equals for good.
+        # Without a store no operator can settle an unknown call, and it would block equal calls forever.
         is_stuck = result.status == "unknown" and is_new and not self._others_decide
         if not result.approval_id or not (result.status == "pending" or is_stuck):
             return None
         approval = await self._executor.approval(result.approval_id)
         return approval if approval.status == result.status and not (is_stuck and approval.parent) else None
 
-    async def _shown(self, approval: Approval) -> Shown:
+    async def _version_of(self, approval: Approval) -> AskedVersion:
         version = approval.version
-        if approval.status == "unknown":  # each attempt leaves it unknown anew, with the same arguments
+        if approval.status == "unknown":  # a new attempt does not change `version`, but adds to the log
             version = len((await self._executor.record(approval.id)).log)
-        return Shown(approval.id, approval.status, str(version))
+        return AskedVersion(approval.id, approval.status, str(version))
 
     async def _may_approve(self, approval: Approval, ctx: ToolContext) -> bool:
         """The person at the client is the call's own user, and has no roles."""
@@ -143,21 +144,20 @@ class Approvals:
             logger.exception("client_approves= failed for %s, so the client is not asked", approval.tool)
             return False
 
-    async def _decide(self, shown: Shown, answer: ElicitResult, ctx: ToolContext) -> ToolResult:
+    async def _decide(self, asked: AskedVersion, answer: ElicitResult, ctx: ToolContext) -> ToolResult:
         is_yes = answer.action == "accept" and (answer.content or {}).get("approve") is True
-        with suppress(ApprovalError):  # someone else decided first, and resuming tells how
-            approval = await self._executor.approval(shown.id)
+        with suppress(ApprovalError):  # someone else decided first, and `resume` reports how
+            approval = await self._executor.approval(asked.id)
             by = ANONYMOUS if approval.user is None else approval.user
-            if await self._shown(approval) != shown:
-                pass
-            elif approval.status == "pending":
-                await self._front.decide(ASYNC, shown.id, ctx, Decision(is_yes, by=by), approval.version)
-            elif is_yes:
-                await self._executor.settle(shown.id, ran=False, by=by)
-        return await self._executor.resume(shown.id, ctx)
+            is_current = await self._version_of(approval) == asked
+            if is_current and approval.status == "pending":
+                await self._front.decide(ASYNC, asked.id, ctx, Decision(is_yes, by=by), approval.version)
+            elif is_current and is_yes:
+                await self._executor.settle(asked.id, ran=False, by=by)
+        return await self._executor.resume(asked.id, ctx)
 
-    async def _leave(self, approval: Approval, ctx: ToolContext, reason: str) -> ToolResult:
-        """The client gives no decision."""
+    async def _leave_undecided(self, approval: Approval, ctx: ToolContext, reason: str) -> ToolResult:
+        """The call stays pending if someone else can decide it, and is denied otherwise."""
         if not self._others_decide:
             with suppress(ApprovalError):
                 await self._executor.deny(approval.id, reason)
@@ -168,10 +168,6 @@ class Approvals:
             return result
         directions = f'Once it is decided, call {RESUME_TOOL} with approval_id "{result.approval_id}".'
         return replace(result, text=f"{result.text} {directions}")
-
-
-def _sorted(exchange: Exchange) -> str:
-    return Canonical(exchange.arguments, sort_keys=True).text
 
 
 def _wording(approval: Approval) -> str:

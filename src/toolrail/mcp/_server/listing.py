@@ -1,4 +1,4 @@
-"""Tools as MCP declares them, in pages."""
+"""Builds the entries and pages of `tools/list`."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import fields
@@ -22,12 +22,12 @@ _MEDIA_FIELDS = {field.name for field in fields(Media)}
 
 
 class ListedTool:
-    """One revision of one tool."""
+    """The `tools/list` entry for one revision of a tool."""
 
     def __init__(self, spec: ToolSpec, guards: Sequence[Guard]) -> None:
         self.spec = spec
         self.revision = spec.revision
-        # An output schema is a promise, and a guard that rewrites results would break it.
+        # Results must match the output schema, and a guard that rewrites them could break it.
         is_rewritten = any((guard.after or guard.redact) and guard.selects(spec) for guard in guards)
         result = None if is_rewritten else spec.result_schema()
         self.output_schema: Schema | None = None
@@ -47,10 +47,10 @@ class ListedTool:
         entry = {
             "name": spec.name,
             "description": spec.description,
-            "inputSchema": _spelt_out(_input_schema(spec)),
+            "inputSchema": _without_boolean_properties(_input_schema(spec)),
         }
         if self.output_schema is not None:
-            entry["outputSchema"] = _spelt_out(self.output_schema)
+            entry["outputSchema"] = _without_boolean_properties(self.output_schema)
         return entry | {"annotations": _annotations(spec)}
 
     @cached_property
@@ -65,7 +65,7 @@ class ListedTool:
 
 
 class Listing:
-    """Keeps what is listed of each tool until the tool is described anew."""
+    """Caches each tool's entry until the tool changes."""
 
     def __init__(self, guards: Sequence[Guard]) -> None:
         self._guards = guards
@@ -88,13 +88,13 @@ def page_of(specs: list[ToolSpec], cursor: str | None, size: int) -> tuple[list[
 
 
 def _input_schema(spec: ToolSpec) -> Schema:
-    """MCP asks that a schema reach the client as it was written. It does, unless the tool has reshaped it."""
+    """MCP asks that a schema reach the client as written, so use the original unless options changed it."""
     schema, interface = spec.json_schema(), spec.interface
     return interface.written_schema if interface.written_schema and schema == interface.schema else schema
 
 
 def _annotations(spec: ToolSpec) -> dict[str, bool]:
-    """Only what the developer has said. Clients skip their own confirmation for a read-only tool."""
+    """Hints come only from declared options. Clients skip their own confirmation for a read-only tool."""
     policy = spec.policy
     reads_only = READ_ONLY_TAG in policy.tags and not policy.may_ask
     return {
@@ -104,13 +104,13 @@ def _annotations(spec: ToolSpec) -> dict[str, bool]:
     }
 
 
-def _spelt_out(schema: Schema) -> Schema:
-    """Handshake revisions want an object for each property, and one `true` would spoil the whole list."""
+def _without_boolean_properties(schema: Schema) -> Schema:
+    """Handshake revisions need an object for each property, and one `true` makes the whole list invalid."""
     properties = schema.get("properties", {})
-    spelt: Schema = {
+    objects: Schema = {
         name: {} if rule else {"not": {}} for name, rule in properties.items() if isinstance(rule, bool)
     }
-    return schema | {"properties": properties | spelt} if spelt else schema
+    return schema | {"properties": properties | objects} if objects else schema
 
 
 def _is_plain_text(schema: Schema) -> bool:
@@ -118,7 +118,7 @@ def _is_plain_text(schema: Schema) -> bool:
 
 
 def _holds_media(schema: Schema) -> bool:
-    """Media travel as blocks of their own, so the data would never fit."""
+    """Media are sent as separate content blocks, so the data would not match such a schema."""
     return any(part.get("properties", {}).keys() >= _MEDIA_FIELDS for _, part in subschemas(schema))
 
 
@@ -130,7 +130,7 @@ def _resolved(schema: Schema) -> Schema:
 
 
 def _wrapped(schema: Schema) -> Schema:
-    for _, part in subschemas(schema):  # what pointed into the schema must follow it down
+    for _, part in subschemas(schema):  # references into the schema must follow it to its new place
         match str(part.get("$ref")).split("/"):
             case ["#", *path] if path[:1] not in (["$defs"], ["definitions"]):
                 part["$ref"] = "/".join(["#", "properties", RESULT_KEY, *path])

@@ -1,4 +1,4 @@
-"""A call's result as MCP carries it."""
+"""Converts a `ToolResult` to an MCP result."""
 
 from base64 import b64encode
 from typing import Any
@@ -16,11 +16,11 @@ _NO_DATA = object()
 _NOT_RUN_AGAIN = "This is the result of an earlier, equal call. The tool did not run again."
 
 
-def wire_result(result: ToolResult, tool: ListedTool | None, max_chars: int, revision: str) -> dict[str, Any]:
+def wire_result(result: ToolResult, tool: ListedTool | None, max_chars: int, version: str) -> dict[str, Any]:
     content = [_text(result.text)]
-    content += [_attachment(item, number, revision) for number, item in enumerate(result.media, 1)]
+    content += [_attachment(item, number, version) for number, item in enumerate(result.media, 1)]
     if result.status != "ok":
-        return _flagged(result, content)
+        return _error_result(result, content)
     if result.reused and not result.notice and not (tool and tool.spec.policy.cache_ttl):
         content.append(_text(_NOT_RUN_AGAIN))  # a run spans conversations, so the model may not know
     wire: dict[str, Any] = {"content": content, "isError": False}
@@ -33,16 +33,16 @@ def wire_result(result: ToolResult, tool: ListedTool | None, max_chars: int, rev
         wire["structuredContent"] = {RESULT_KEY: data} if tool.wraps else data
         if tool.fits(wire["structuredContent"]):
             return wire
-    # Clients throw away a success that breaks the output schema. Flagged, it still reaches the model.
+    # Clients discard a success that breaks the output schema. As an error, it still reaches the model.
     if not is_cut:
         logger.warning("The result of %s does not fit its return annotation.", tool.spec.name)
     flaw = "is too long to be given whole" if is_cut else "does not fit its declared type"
     notice = f"{tool.spec.name} ran and succeeded, so do not repeat it. Its result {flaw}:"
-    return _flagged(result, [_text(notice), *content])
+    return _error_result(result, [_text(notice), *content])
 
 
 def _data_of(result: ToolResult) -> Any:
-    """Read from the text, which has been through the guards and the size limit."""
+    """Parse the result's text, because only the text has been through the guards and the size limit."""
     if isinstance(result.output, str):  # a string is its own text, and is redacted with it
         return to_plain(result.output)
     try:
@@ -55,7 +55,7 @@ def _body(result: ToolResult) -> str:
     return result.text[len(result.notice) + 1 :] if result.notice else result.text
 
 
-def _flagged(result: ToolResult, content: list[dict[str, Any]]) -> dict[str, Any]:
+def _error_result(result: ToolResult, content: list[dict[str, Any]]) -> dict[str, Any]:
     meta: dict[str, str] = {STATUS_KEY: result.status}
     if result.approval_id:
         meta[APPROVAL_KEY] = result.approval_id
@@ -66,9 +66,9 @@ def _text(text: str) -> dict[str, Any]:
     return {"type": "text", "text": text if text.isascii() else to_plain(text)}
 
 
-def _attachment(media: Media, number: int, revision: str) -> dict[str, Any]:
+def _attachment(media: Media, number: int, version: str) -> dict[str, Any]:
     family = media.mime_type.partition("/")[0]
-    if family == "image" or (family == "audio" and revision >= _FIRST_WITH_AUDIO):
+    if family == "image" or (family == "audio" and version >= _FIRST_WITH_AUDIO):
         return {"type": family, "data": b64encode(media.data).decode(), "mimeType": media.mime_type}
     uri = f"attachment://{number}/{quote(media.name or '', safe='', errors='replace')}"
     resource = {"uri": uri, "mimeType": media.mime_type, "blob": b64encode(media.data).decode()}

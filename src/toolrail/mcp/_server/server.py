@@ -15,7 +15,7 @@ from toolrail.mcp._server.approvals import ClientApproves
 from toolrail.mcp._server.callers import ContextHook
 from toolrail.mcp._server.http.access import HttpOptions, is_loopback
 from toolrail.mcp._server.http.app import HttpApp
-from toolrail.mcp._server.protocol import sdk_server
+from toolrail.mcp._server.sdk import sdk_server
 from toolrail.mcp._server.service import Service
 from toolrail.mcp._server.stdio import serve_streams, until_terminated
 
@@ -39,7 +39,7 @@ class ToolServer:
     """Serves tools to MCP clients of every revision. Each call goes through the executor.
 
     `client_approves` lets the person at the client decide approvals: True, or a function of
-    (approval, ctx). `context` makes each request's `ToolContext` from its `Caller`.
+    (approval, ctx). `context` makes each request's `ToolContext` from its `Requester`.
     """
 
     def __init__(
@@ -60,7 +60,7 @@ class ToolServer:
                 "The executor's approver decides every call, so the client would never be asked. Keep one."
             )
         if context is not None and not callable(context):
-            raise ToolDefinitionError("context= takes a function from a Caller to a ToolContext.")
+            raise ToolDefinitionError("context= takes a function from a Requester to a ToolContext.")
         if type(page_size) is not int or page_size < 1:
             raise ToolDefinitionError("page_size= takes a whole number above 0.")
         self._service = Service(executor, name, instructions, client_approves, context, page_size)
@@ -80,7 +80,7 @@ class ToolServer:
     ) -> None:
         """Serve at http://host:port/mcp until interrupted. Any host but loopback needs authentication.
 
-        `around` is given the app and gives the one to serve, to add middleware or other routes.
+        `around` takes the ASGI app and returns the app to serve, so it can add middleware or routes.
         """
         named = one_or_many(options.get("allowed_hosts", ()))
         if host not in _EVERY_ADDRESS:
@@ -110,7 +110,7 @@ class ToolServer:
                 sdk_server(self._service), reserve_stdin(), reserve_stdout(), SHUTDOWN_SECONDS
             )
         finally:
-            await self._service.running.wind_up()
+            await self._service.running.wait_for_clean_up()
 
     def _app(self, options: HttpOptions) -> HttpApp:
         for budget in self._service.executor.budget_list:

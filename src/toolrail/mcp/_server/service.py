@@ -1,4 +1,4 @@
-"""Listing and calling tools, for every transport and revision."""
+"""Lists and calls tools, for every transport and revision."""
 
 from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any
@@ -28,20 +28,18 @@ from toolrail.mcp._server.approvals import (
     invalid_state,
     resume_spec,
 )
-from toolrail.mcp._server.callers import Caller, ContextHook, Contexts, collecting
-from toolrail.mcp._server.changes import ListChanges
-from toolrail.mcp._server.exchange import Exchange
+from toolrail.mcp._server.callers import ContextHook, Contexts, Requester, context_for_resume
+from toolrail.mcp._server.calls import CallRequest, RunningCalls
 from toolrail.mcp._server.listing import ListedTool, Listing, Schema, page_of
-from toolrail.mcp._server.progress import ProgressRelay
+from toolrail.mcp._server.notifications import ListChanges, ProgressRelay
 from toolrail.mcp._server.results import wire_result
-from toolrail.mcp._server.running import RunningCalls
 
 CACHING = {"ttlMs": 0, "cacheScope": "private"}
-"""A list can depend on the caller, and the registry can grow."""
+"""Clients must not cache the list of tools: it can depend on the caller, and the registry can grow."""
 
 
 class Service:
-    """Its methods raise only `MCPError`."""
+    """`list_tools` and `call_tool` raise only `MCPError`."""
 
     def __init__(
         self,
@@ -71,10 +69,12 @@ class Service:
                 f"Tool {RESUME_TOOL!r}: the server adds a tool of that name. Pass name=."
             )
 
-    async def list_tools(self, caller: Caller, cursor: str | None) -> tuple[list[ListedTool], dict[str, Any]]:
-        """A page of tools, and the field that leads to the next."""
+    async def list_tools(
+        self, requester: Requester, cursor: str | None
+    ) -> tuple[list[ListedTool], dict[str, Any]]:
+        """Return a page of tools, and the `nextCursor` field if there is another page."""
         try:
-            specs = self.executor.specs(await self._contexts.of(caller))
+            specs = self.executor.specs(await self._contexts.of(requester))
             if self._resume_spec is not None and any(map(self._may_wait, specs)):
                 specs.append(self._resume_spec)
             page, following = page_of(specs, cursor, self._page_size)
@@ -83,32 +83,33 @@ class Service:
             raise _for_client(error, "The tools could not be listed.") from None
         return tools, {} if following is None else {"nextCursor": following}
 
-    async def call_tool(self, exchange: Exchange) -> dict[str, Any]:
+    async def call_tool(self, request: CallRequest) -> dict[str, Any]:
         try:
-            ctx = await self._contexts.of(exchange.caller)
-            run = None if exchange.connection is None or ctx.run_id is None else self._front.caller(ctx)
+            ctx = await self._contexts.of(request.requester)
+            disconnected = request.disconnected
+            run = None if disconnected is None or ctx.run_id is None else self._front.caller(ctx)
         except Exception as error:
             raise _for_client(error, "The call was not run.") from None
         try:
-            with self.running.holding(run, exchange.connection), self._in_clients_trace(exchange):
-                work = self._answer(exchange, ctx)
-                if exchange.report is not None:
-                    work = ProgressRelay(exchange.report, self._redactors).during(work)
-                result = await work
+            with self._in_clients_trace(request):
+                work = self._answer(request, ctx)
+                if request.report is not None:
+                    work = ProgressRelay(request.report, self._redactors).during(work)
+                result = await self.running.track(work, run, disconnected)
             if not isinstance(result, ToolResult):
                 return result
             if isinstance(result.error, UnknownTool):
                 raise MCPError(INVALID_PARAMS, to_plain(result.text))
-            tool = self._listed(exchange.name)
-            return wire_result(result, tool, self.executor.max_result_chars, exchange.revision)
+            tool = self._listed(request.name)
+            return wire_result(result, tool, self.executor.max_result_chars, request.protocol_version)
         except Exception as error:
             raise _for_client(error, "The call may have run.") from None
 
-    def _in_clients_trace(self, exchange: Exchange) -> AbstractContextManager[object]:
-        """The executor's span is the call's only one, and the client's span is its parent."""
-        if not self.executor.tracing or not isinstance(exchange.meta.get("traceparent"), str):
+    def _in_clients_trace(self, request: CallRequest) -> AbstractContextManager[object]:
+        """Make the client's span the parent of the executor's span."""
+        if not self.executor.tracing or not isinstance(request.meta.get("traceparent"), str):
             return nullcontext()
-        carrier = {key: value for key, value in exchange.meta.items() if isinstance(value, str)}
+        carrier = {key: value for key, value in request.meta.items() if isinstance(value, str)}
         return use_span(
             get_current_span(extract(carrier)), record_exception=False, set_status_on_exception=False
         )
@@ -125,29 +126,29 @@ class Service:
         is_guarded = any(guard.before and guard.selects(spec) for guard in self.executor.guard_list)
         return spec.policy.may_ask or is_guarded or ToolPaused in spec.errors
 
-    async def _answer(self, exchange: Exchange, ctx: ToolContext) -> ToolResult | InputRequired:
-        if exchange.state is not None:
+    async def _answer(self, request: CallRequest, ctx: ToolContext) -> ToolResult | InputRequired:
+        if request.state is not None:
             if self._approvals is None:
                 raise invalid_state()
-            return await self._approvals.take_answer(exchange, ctx)
-        call = ToolCall(exchange.name, exchange.arguments)
+            return await self._approvals.take_answer(request, ctx)
+        call = ToolCall(request.name, request.arguments)
         if call.name == RESUME_TOOL and self._resume_spec is not None:
             try:
                 arguments, _ = self._resume_spec.parser.parse(call.arguments)
             except InvalidArguments as error:
                 return ToolResult.of_error(call, error)
-            with suppress(ApprovalError):  # resuming says what is wrong with the id
-                ctx = collecting(ctx, (await self.executor.approval(arguments["approval_id"])).run_id)
+            with suppress(ApprovalError):  # `resume` reports a bad id
+                ctx = context_for_resume(ctx, (await self.executor.approval(arguments["approval_id"])).run_id)
             result = await self.executor.resume(arguments["approval_id"], ctx)
         else:
             result = await self.executor.call(call, ctx)
         if result.status != "ok" and self._approvals is not None:
-            return await self._approvals.pursue(result, exchange, ctx, is_new=True)
+            return await self._approvals.follow_up(result, request, ctx, is_new=True)
         return result
 
 
 def _for_client(error: Exception, consequence: str) -> MCPError:
-    """A crash's text stays with the host."""
+    """Log an unexpected error, and keep its text from the client."""
     if isinstance(error, MCPError):
         return error
     logger.error("An MCP request failed", exc_info=error)

@@ -46,7 +46,7 @@ async def until_terminated(serving: Coroutine[Any, Any, None]) -> None:
 
 
 class _Pipes:
-    """Stands in for the SDK's files, which make three thread hand-offs a call and cannot be interrupted."""
+    """Replaces the SDK's file wrappers, which switch threads three times a call and cannot be cancelled."""
 
     def __init__(self, source: BinaryIO, sink: BinaryIO, drain_seconds: float) -> None:
         self._source = source
@@ -69,11 +69,11 @@ class _Pipes:
                     await self._answered.wait()
 
     async def write(self, text: str) -> None:
-        """Writes on the event loop, which waits only when the server's one client has stopped reading."""
+        """This blocks the event loop only if the server's single client has stopped reading."""
         try:
             self._sink.write(text.encode())
             self._sink.flush()
-        except (OSError, ValueError):  # the client has gone, which must not cut the other calls short
+        except (OSError, ValueError):  # the client has gone, but running calls may still finish
             self._lines.put_nowait(b"")
             with suppress(OSError):
                 self._sink.close()

@@ -1,4 +1,4 @@
-"""Who may reach the HTTP endpoint: Host, Origin and bearer tokens."""
+"""Access control for the HTTP endpoint: Host, Origin and bearer tokens."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -66,7 +66,7 @@ class Access:
         return await self._headers.validate_request(request, is_post=request.method == "POST")
 
     def guarding(self, app: ASGIApp) -> ASGIApp:
-        """`app` behind the token check, if there is one."""
+        """Wrap `app` in the token check, if there is one."""
         if self._verifier is None:
             return app
         auth = self._auth
@@ -91,7 +91,7 @@ class Access:
 
 
 class _KnownTokens:
-    """Looks tokens up by digest, so that the time taken says nothing about them."""
+    """Looks tokens up by digest, to prevent timing attacks."""
 
     def __init__(self, tokens: Mapping[str, str]) -> None:
         if not isinstance(tokens, Mapping) or not tokens or not all(isinstance(u, str) and u for u in tokens):

@@ -1,5 +1,6 @@
 """The ASGI app."""
 
+import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any
@@ -11,12 +12,11 @@ from starlette.types import Message, Receive, Scope, Send
 
 from toolrail import ToolDefinitionError
 from toolrail.extend import near_name_hint
-from toolrail.mcp._server.exchange import CONNECTION_KEY, ClientRequest
+from toolrail.mcp._server.calls import DISCONNECTED
 from toolrail.mcp._server.http.access import Access, HttpOptions
-from toolrail.mcp._server.http.direct import DirectPath
-from toolrail.mcp._server.http.sdk_transport import SdkTransport
-from toolrail.mcp._server.http.sessions import Sessions, session_of
-from toolrail.mcp._server.protocol import sdk_server
+from toolrail.mcp._server.http.direct import DirectPath, is_handshake
+from toolrail.mcp._server.http.sessions import SdkTransport
+from toolrail.mcp._server.sdk import sdk_server
 from toolrail.mcp._server.service import Service
 
 
@@ -29,12 +29,11 @@ class HttpApp:
             raise ToolDefinitionError(f"There is no HTTP option {name!r}.{hint}")
         self._service = service
         self.access = Access(options)
-        self._sessions = Sessions()
-        has_sessions = options.get("sessions", True)
-        server = sdk_server(service, self._sessions, has_sessions)
-        self._sdk = SdkTransport(server, has_sessions)
-        self._direct = DirectPath(service, server, self._sessions)
-        self._post = RequestBodyLimitMiddleware(self._try_direct, DEFAULT_MAX_REQUEST_BODY_SIZE)
+        self._has_sessions = options.get("sessions", True)
+        self._server = sdk_server(service, self._has_sessions)
+        self._transports: dict[asyncio.AbstractEventLoop, SdkTransport] = {}
+        self._direct = DirectPath(service, self._server, self._has_sessions)
+        self._post = RequestBodyLimitMiddleware(self._answer_post, DEFAULT_MAX_REQUEST_BODY_SIZE)
         self._endpoint = self.access.guarding(self._by_method)
         self._other = Router(self.access.metadata_routes(), redirect_slashes=False, lifespan=self._lifespan)
 
@@ -45,38 +44,47 @@ class HttpApp:
         await (refusal or self._endpoint)(scope, receive, send)
 
     async def _by_method(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["method"] == "DELETE" and "mcp-session-id" in (request := Request(scope)).headers:
-            self._sessions.end(session_of(request))
-        await (self._post if scope["method"] == "POST" else self._sdk)(scope, receive, send)
+        await (self._post if scope["method"] == "POST" else self._transport())(scope, receive, send)
 
-    async def _try_direct(self, scope: Scope, receive: Receive, send: Send) -> None:
+    async def _answer_post(self, scope: Scope, receive: Receive, send: Send) -> None:
         whole = await receive()  # the size limit has gathered the body into one message
-        receive = _noting_disconnect(scope, receive)
+        request, session = Request(scope), None
+        if is_handshake(request):
+            receive, session = _noting_disconnect(scope, receive), self._transport().session_of(request)
         is_complete = whole["type"] == "http.request" and not whole.get("more_body")
-        if is_complete and await self._direct.try_to_answer(Request(scope, receive), whole["body"], send):
+        if is_complete and await self._direct.try_to_answer(request, session, whole["body"], receive, send):
             return
         unread = [whole]
 
         async def receive_again() -> Message:
             return unread.pop() if unread else await receive()
 
-        await self._sdk(scope, receive_again, send)
+        await self._transport()(scope, receive_again, send)
+
+    def _transport(self) -> SdkTransport:
+        loop = asyncio.get_running_loop()
+        if loop not in self._transports:
+            self._transports[loop] = SdkTransport(self._server, self._has_sessions)
+            self._transports[loop].task.add_done_callback(lambda _: self._transports.pop(loop))
+        return self._transports[loop]
 
     @asynccontextmanager
     async def _lifespan(self, _app: Any) -> AsyncIterator[None]:
         try:
             yield
         finally:
-            await self._sdk.stop()
-            await self._service.running.wind_up()
+            if transport := self._transports.get(asyncio.get_running_loop()):
+                transport.task.cancel()
+                await asyncio.wait([transport.task])
+            await self._service.running.wait_for_clean_up()
 
 
 def _noting_disconnect(scope: Scope, receive: Receive) -> Receive:
-    connection = scope[CONNECTION_KEY] = ClientRequest()
+    disconnected = scope[DISCONNECTED] = asyncio.get_running_loop().create_future()
 
     async def receive_and_note() -> Message:
-        if (message := await receive())["type"] == "http.disconnect":
-            connection.close()
+        if (message := await receive())["type"] == "http.disconnect" and not disconnected.done():
+            disconnected.set_result(None)
         return message
 
     return receive_and_note

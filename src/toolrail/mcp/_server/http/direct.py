@@ -1,10 +1,11 @@
-"""Answers well-formed `tools/call` and `tools/list` requests in the ASGI call itself.
+"""A fast path that answers well-formed `tools/call` and `tools/list` requests in the ASGI call itself.
 
-For each request the SDK's transport starts several tasks and validates the result it is given, which
-takes many times as long as the call. This applies the SDK's checks to the request. Whatever fails one,
-or is anything else, is left to the SDK, so there is one source of protocol errors.
+For each request the SDK's transport starts several tasks and validates the result, which takes many times as
+long as the call. This path applies the SDK's checks to the request. Any request that fails a check, and any
+other method, goes to the SDK, so all protocol errors come from there.
 """
 
+import time
 from collections.abc import Mapping
 from functools import partial
 from typing import Any
@@ -23,41 +24,56 @@ from mcp.types.methods import validate_client_request
 from mcp.types.version import HANDSHAKE_PROTOCOL_VERSIONS
 from pydantic_core import from_json
 from starlette.requests import Request
-from starlette.types import Send
+from starlette.types import Receive, Send
 
-from toolrail.mcp._server.callers import caller_of
-from toolrail.mcp._server.exchange import CONNECTION_KEY, Exchange, declares_forms
+from toolrail.mcp._server.callers import requester_of
+from toolrail.mcp._server.calls import CallRequest, declares_forms
 from toolrail.mcp._server.http.reply import HttpReply
-from toolrail.mcp._server.http.sessions import Sessions, session_of
+from toolrail.mcp._server.http.sessions import Session
 from toolrail.mcp._server.service import CACHING, Service
 
 Message = Mapping[str, Any]
 
+KEEP_ALIVE_SECONDS = 60
+"""A session's request goes through the SDK at least this often, or the SDK would end the session as idle."""
+
 
 class DirectPath:
-    def __init__(self, service: Service, server: Server[Any], sessions: Sessions) -> None:
+    def __init__(self, service: Service, server: Server[Any], has_sessions: bool) -> None:
         self._service = service
-        self._sessions = sessions
+        self._has_sessions = has_sessions
         self._stamp = {SERVER_INFO_META_KEY: server.server_info_stamp}
 
-    async def try_to_answer(self, request: Request, body: bytes, send: Send) -> bool:
-        """False leaves the request unanswered, for the SDK."""
+    async def try_to_answer(
+        self, request: Request, session: Session | None, body: bytes, receive: Receive, send: Send
+    ) -> bool:
+        """Return False to leave the request to the SDK."""
         try:
             message = from_json(body)
         except ValueError:
             return False
-        version = request.headers.get("mcp-protocol-version")
-        answer = self._in_session if version in (None, *HANDSHAKE_PROTOCOL_VERSIONS) else self._stateless
+        calls = session.direct_calls if session else {}
         match message:
-            case {"jsonrpc": "2.0", "method": "tools/call" | "tools/list", "id": int() | str()}:
-                is_valid = version is not None and _is_valid(request, message, version)
-                return is_valid and await answer(request, message, HttpReply(request.receive, send))
-            case {"method": "notifications/cancelled", "params": {"requestId": int() | str() as request_id}}:
-                if "mcp-session-id" in request.headers:
-                    self._sessions.cancel(session_of(request), request_id)
+            case {"method": "notifications/cancelled", "params": {"requestId": int() | str() as id}}:
+                if id in calls:
+                    calls[id]()
+            case {"jsonrpc": "2.0", "method": "tools/call" | "tools/list", "id": int() | str() as id}:
+                is_stateless = not is_handshake(request)
+                if _is_valid(request, message) and (
+                    self._takes_stateless(request, message)
+                    if is_stateless
+                    else self._takes_handshake(session, message)
+                ):
+                    reply = HttpReply(receive, send, cancel_on_disconnect=is_stateless)
+                    calls[id] = reply.cancel
+                    try:
+                        await reply.send(self._response(request, message, reply, is_stateless))
+                    finally:
+                        calls.pop(id, None)
+                    return True
         return False
 
-    async def _stateless(self, request: Request, message: Message, reply: HttpReply) -> bool:
+    def _takes_stateless(self, request: Request, message: Message) -> bool:
         route = classify_inbound_request(message, headers=dict(request.headers.items()))
         if not isinstance(route, InboundModernRoute):
             return False
@@ -65,39 +81,28 @@ class DirectPath:
         if "requestState" in params or "inputResponses" in params:
             return False
         schema = message["method"] == "tools/call" and self._service.header_schema(params["name"])
-        if schema and validate_mcp_param_headers(schema, params.get("arguments") or {}, request.headers):
-            return False
-        await reply.give(self._response(request, message, reply, is_stateless=True), stops_on_disconnect=True)
-        return True
+        arguments = params.get("arguments") or {}
+        return not (schema and validate_mcp_param_headers(schema, arguments, request.headers))
 
-    async def _in_session(self, request: Request, message: Message, reply: HttpReply) -> bool:
-        session, params = session_of(request), message.get("params") or {}
-        if not self._sessions.is_confirmed(session) or PROTOCOL_VERSION_META_KEY in (
-            params.get("_meta") or ()
-        ):
+    def _takes_handshake(self, session: Session | None, message: Message) -> bool:
+        if self._has_sessions and not (session and time.monotonic() - session.used < KEEP_ALIVE_SECONDS):
             return False
-        if message["method"] == "tools/call" and self._service.may_ask_client:
-            return False  # only the SDK's session can put a question to the client
-        with self._sessions.running(session, message["id"], reply.cancel):
-            await reply.give(
-                self._response(request, message, reply, is_stateless=False), stops_on_disconnect=False
-            )
-        return True
+        if PROTOCOL_VERSION_META_KEY in (message.get("params", {}).get("_meta") or ()):
+            return False
+        # Only the SDK's session can put a question to the client.
+        return message["method"] == "tools/list" or not self._service.may_ask_client
 
     async def _response(
         self, request: Request, message: Message, reply: HttpReply, is_stateless: bool
     ) -> Message:
-        params, envelope = message.get("params") or {}, {"jsonrpc": "2.0", "id": message["id"]}
+        params, envelope = message.get("params", {}), {"jsonrpc": "2.0", "id": message["id"]}
         try:
             if message["method"] == "tools/call":
-                result = await self._service.call_tool(_exchange(request, params, reply, is_stateless))
+                result = await self._service.call_tool(_call_request(request, params, reply, is_stateless))
             else:
-                tools, paging = await self._service.list_tools(caller_of(request), params.get("cursor"))
-                result = {
-                    "tools": [tool.encoded for tool in tools],
-                    **paging,
-                    **(CACHING if is_stateless else {}),
-                }
+                tools, paging = await self._service.list_tools(requester_of(request), params.get("cursor"))
+                caching = CACHING if is_stateless else {}
+                result = {"tools": [tool.encoded for tool in tools], **paging, **caching}
         except MCPError as error:
             return envelope | {"error": error.error.model_dump(mode="json", exclude_none=True)}
         if is_stateless:
@@ -105,33 +110,31 @@ class DirectPath:
         return envelope | {"result": result}
 
 
-def _is_valid(request: Request, message: Message, version: str) -> bool:
+def is_handshake(request: Request) -> bool:
+    """Whether the request is from a revision before 2026-07-28, which begins with `initialize`."""
+    version = request.headers.get("mcp-protocol-version")
+    return version is None or version in HANDSHAKE_PROTOCOL_VERSIONS
+
+
+def _is_valid(request: Request, message: Message) -> bool:
     if isinstance(message["id"], bool) or not isinstance(message.get("params", {}), dict):
         return False
     if not all(check_accept_headers(request)) or find_duplicated_routing_header(request.headers.items()):
         return False
     try:
-        validate_client_request(message["method"], version, message.get("params"))
-    except ValueError:
+        validate_client_request(
+            message["method"], request.headers["mcp-protocol-version"], message.get("params")
+        )
+    except (KeyError, ValueError):
         return False
     return True
 
 
-def _exchange(request: Request, params: Message, reply: HttpReply, is_stateless: bool) -> Exchange:
-    meta = params.get("_meta") or {}
-    revision = request.headers["mcp-protocol-version"]
-    exchange = Exchange(params["name"], params.get("arguments") or {}, caller_of(request), revision, meta)
+def _call_request(request: Request, params: Message, reply: HttpReply, is_stateless: bool) -> CallRequest:
+    meta, version = params.get("_meta") or {}, request.headers["mcp-protocol-version"]
+    call = CallRequest(params["name"], params.get("arguments") or {}, requester_of(request), version, meta)
     if is_stateless:
-        exchange.shows_forms = declares_forms(meta[CLIENT_CAPABILITIES_META_KEY].get("elicitation"))
-    elif connection := request.scope.get(CONNECTION_KEY):
-        exchange.connection, connection.cancel_call = connection, reply.cancel
+        call.shows_forms = declares_forms(meta[CLIENT_CAPABILITIES_META_KEY].get("elicitation"))
     if type(token := meta.get("progressToken")) in (int, str):
-        exchange.report = partial(_report, reply, token)
-    return exchange
-
-
-async def _report(
-    reply: HttpReply, token: object, done: float, total: float | None, text: str | None
-) -> None:
-    fields = {"progressToken": token, "progress": done, "total": total, "message": text}
-    await reply.notify("notifications/progress", {k: v for k, v in fields.items() if v is not None})
+        call.report = partial(reply.report_progress, token)
+    return call

@@ -1,4 +1,4 @@
-"""The response to one HTTP request: plain JSON, or an event stream once there is more to say."""
+"""The response to one HTTP request: plain JSON, or an event stream once a notification is sent."""
 
 import asyncio
 from collections.abc import Awaitable, Mapping
@@ -9,7 +9,7 @@ from pydantic_core import to_json
 from starlette.types import Receive, Send
 
 WATCH_AFTER_SECONDS = 0.02
-"""A call that ends sooner is spared the tasks that ping and listen for a disconnect."""
+"""Only a call that takes longer pays for the tasks that ping and listen for a disconnect."""
 PING_SECONDS = 15.0
 """Proxies close a response that stays silent, and that would cancel the call."""
 
@@ -21,19 +21,20 @@ _STREAM_HEADERS = [
 
 
 class HttpReply:
-    def __init__(self, receive: Receive, send: Send) -> None:
+    def __init__(self, receive: Receive, send: Send, cancel_on_disconnect: bool) -> None:
+        self._cancel_on_disconnect = cancel_on_disconnect
         self._receive = receive
         self._send = send
         self._stream_start: asyncio.Future[None] | None = None
         self._cancellation: asyncio.Timeout | None = None
         self._watchers: list[asyncio.Task[None]] = []
 
-    async def give(self, response: Awaitable[Mapping[str, Any]], stops_on_disconnect: bool) -> None:
-        """Send the message that `response` gives, unless it is cancelled first."""
+    async def send(self, response: Awaitable[Mapping[str, Any]]) -> None:
+        """Await the response and send it, unless `cancel` is called first."""
         loop = asyncio.get_running_loop()
         try:
             async with asyncio.timeout(None) as self._cancellation:
-                timer = loop.call_later(WATCH_AFTER_SECONDS, self._watch, stops_on_disconnect)
+                timer = loop.call_later(WATCH_AFTER_SECONDS, self._watch)
                 try:
                     message = await response
                 finally:
@@ -49,17 +50,21 @@ class HttpReply:
         if self._cancellation is not None and not self._cancellation.expired():
             self._cancellation.reschedule(0)
 
-    async def notify(self, method: str, params: Mapping[str, Any]) -> None:
-        await self._stream(_event(_encoded({"jsonrpc": "2.0", "method": method, "params": params})))
+    async def report_progress(
+        self, token: object, done: float, total: float | None, text: str | None
+    ) -> None:
+        fields = {"progressToken": token, "progress": done, "total": total, "message": text}
+        params = {name: value for name, value in fields.items() if value is not None}
+        message = {"jsonrpc": "2.0", "method": "notifications/progress", "params": params}
+        await self._stream(_event(_encoded(message)))
 
-    def _watch(self, stops_on_disconnect: bool) -> None:
-        self._watchers.append(asyncio.create_task(self._ping()))
-        self._watchers.append(asyncio.create_task(self._await_disconnect(stops_on_disconnect)))
+    def _watch(self) -> None:
+        self._watchers = [asyncio.create_task(self._ping()), asyncio.create_task(self._await_disconnect())]
 
-    async def _await_disconnect(self, cancels: bool) -> None:
+    async def _await_disconnect(self) -> None:
         while (await self._receive())["type"] != "http.disconnect":
             pass
-        if cancels:
+        if self._cancel_on_disconnect:
             self.cancel()
 
     async def _ping(self) -> None:

@@ -1,4 +1,4 @@
-"""The official SDK's server, which speaks both protocol eras, in front of a service."""
+"""Connects a service to the official SDK's server, which speaks every protocol revision."""
 
 import asyncio
 from functools import partial
@@ -8,30 +8,23 @@ from typing import Any
 from mcp import MCPError
 from mcp.server.context import ServerRequestContext
 from mcp.server.lowlevel import NotificationOptions, Server
-from mcp.types import (
-    INTERNAL_ERROR,
-    CallToolRequestParams,
-    ElicitResult,
-    NotificationParams,
-    PaginatedRequestParams,
-)
+from mcp.types import CallToolRequestParams, ElicitResult, NotificationParams, PaginatedRequestParams
 from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 from pydantic import ValidationError
 
 from toolrail.extend import logger
-from toolrail.mcp._server.callers import Caller, caller_of
-from toolrail.mcp._server.exchange import CONNECTION_KEY, Exchange, declares_forms
-from toolrail.mcp._server.http.sessions import Sessions
+from toolrail.mcp._server.callers import requester_of
+from toolrail.mcp._server.calls import CallRequest, cancelled_error, declares_forms
 from toolrail.mcp._server.service import CACHING, Service
 
 RequestContext = ServerRequestContext[Any, Any]
 
 ANSWER_SECONDS = 600
-"""How long a request of a handshake client stays open for a person's answer."""
+"""How long a handshake client's request stays open for a person's answer."""
 
 
 class _Server(Server[Any]):
-    """The SDK's HTTP transport asks for the capabilities with no options."""
+    """The SDK's HTTP transport passes no notification options, so it would never declare `listChanged`."""
 
     notifies: NotificationOptions
 
@@ -39,28 +32,18 @@ class _Server(Server[Any]):
         return super().get_capabilities(self.notifies, *args, **kwargs)
 
 
-def sdk_server(service: Service, sessions: Sessions | None = None, has_sessions: bool = True) -> Server[Any]:
-    def caller(ctx: RequestContext) -> Caller:
-        if ctx.request is None:
-            return Caller()
-        if sessions is not None and ctx.protocol_version not in MODERN_PROTOCOL_VERSIONS:
-            sessions.confirm(ctx.request)
-        return caller_of(ctx.request)
-
+def sdk_server(service: Service, has_sessions: bool = True) -> Server[Any]:
     async def list_tools(ctx: RequestContext, params: PaginatedRequestParams | None) -> Any:
-        tools, paging = await service.list_tools(caller(ctx), params.cursor if params else None)
+        tools, paging = await service.list_tools(requester_of(ctx.request), params.cursor if params else None)
         return {"tools": [tool.entry for tool in tools], "resultType": "complete", **paging, **CACHING}
 
     async def call_tool(ctx: RequestContext, params: CallToolRequestParams) -> Any:
         # The SDK cancels a handler again at every await, which would cut a tool's own clean-up short.
-        exchange = _exchange(ctx, params, caller(ctx))
-        call = asyncio.create_task(service.call_tool(exchange))
-        if exchange.connection is not None:
-            exchange.connection.cancel_call = call.cancel
+        call = asyncio.create_task(service.call_tool(_call_request(ctx, params)))
         try:
             await asyncio.wait([call])
             if call.cancelled():
-                raise MCPError(INTERNAL_ERROR, "The call was cancelled. It may have run.")
+                raise cancelled_error()
             return {"resultType": "complete", **call.result()}
         finally:
             call.cancel()
@@ -84,23 +67,20 @@ def sdk_server(service: Service, sessions: Sessions | None = None, has_sessions:
     return server
 
 
-def _exchange(ctx: RequestContext, params: CallToolRequestParams, caller: Caller) -> Exchange:
-    session = ctx.session
-    exchange = Exchange(params.name, params.arguments or {}, caller, ctx.protocol_version, ctx.meta or {})
-    if ctx.meta and ctx.meta.get("progress_token") is not None:
-        exchange.report = session.report_progress
-    elicitation = session.client_capabilities and session.client_capabilities.elicitation
-    exchange.shows_forms = declares_forms(None if elicitation is None else dict(elicitation))
-    if ctx.protocol_version in MODERN_PROTOCOL_VERSIONS:
-        exchange.state, exchange.responses = params.request_state, params.input_responses
-        return exchange
-    if caller.request is not None:
-        exchange.connection = caller.request.scope.get(CONNECTION_KEY)
-    if session.can_send_request:
-        exchange.elicit = partial(_elicit, ctx)
+def _call_request(ctx: RequestContext, params: CallToolRequestParams) -> CallRequest:
+    session, version, meta = ctx.session, ctx.protocol_version, ctx.meta or {}
+    call = CallRequest(params.name, params.arguments or {}, requester_of(ctx.request), version, meta)
+    if meta.get("progress_token") is not None:
+        call.report = session.report_progress
+    if version in MODERN_PROTOCOL_VERSIONS:
+        call.state, call.responses = params.request_state, params.input_responses
+    elif session.can_send_request:
+        call.elicit = partial(_elicit, ctx)
     else:
-        exchange.shows_forms = False
-    return exchange
+        return call
+    elicitation = session.client_capabilities and session.client_capabilities.elicitation
+    call.shows_forms = declares_forms(None if elicitation is None else dict(elicitation))
+    return call
 
 
 async def _elicit(ctx: RequestContext, message: str, form: dict[str, Any]) -> ElicitResult:
