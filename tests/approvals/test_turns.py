@@ -86,6 +86,23 @@ def test_equal_calls_of_one_turn_run_once_and_say_so(make, ann, paid):
     assert len(paid) == 1
 
 
+@pytest.mark.parametrize(("is_approved_first", "order"), [(False, (0, 1)), (False, (1, 0)), (True, (1, 0))])
+def test_a_reply_that_shares_an_approval_shares_the_calls_after_it(make, ann, paid, is_approved_first, order):
+    refund, note, other = ("refund", {"cents": 1}), ("note", {"text": "sent"}), ("note", {"text": "other"})
+    turn = make().answer("anthropic", anthropic_reply(refund, note, note) | {"id": "msg_1"}, ann)
+    again = partial(
+        make().answer, "anthropic", anthropic_reply(refund, other, note, note) | {"id": "msg_2"}, ann
+    )
+    if not is_approved_first:
+        again = partial(make().resume_turn, again().id, ann)
+    [approval] = make().approvals()
+    make().approve(approval.id)
+    ways = [partial(make().resume_turn, turn.id, ann), again]
+    for way in order * 2:
+        assert set(statuses(ways[way]())) == {"ok"}
+    assert sorted(paid, key=str) == [("acme", 1, "none"), "other", "sent", "sent"]
+
+
 def test_a_turn_that_is_not_paused_cannot_be_resumed(make, ann):
     for turn in make().answer("anthropic", anthropic_reply(("note", {"text": "x"})), ann), "missing":
         with pytest.raises(ApprovalError):

@@ -98,6 +98,32 @@ def test_a_reply_answered_twice_runs_once(executor_of, registry, pay, ann, ran):
     assert ran == [1, 1, 2] * 2
 
 
+@pytest.mark.parametrize("run_id", ["chat", None])
+@pytest.mark.parametrize("is_copy_first", [False, True])
+def test_a_reply_and_its_copy_in_the_history_run_once(
+    executor_of, registry, pay, ann, ran, run_id, is_copy_first
+):
+    registry.wrap(pay)
+    executor, ann = executor_of(), replace(ann, run_id=run_id)
+    reply = anthropic_reply(("pay", {"invoice": 1}), ("pay", {"invoice": 2})) | {"id": "msg_1"}
+    copy = {"role": "assistant", "content": reply["content"]}
+    first, second = (copy, reply) if is_copy_first else (reply, copy)
+    assert executor.answer("anthropic", first, ann).messages[0] == copy
+    assert [result.reused for result in executor.answer("anthropic", second, ann).results] == [True, True]
+    assert ran == [1, 2]
+    executor.answer("anthropic", copy, replace(ann, user="bob"))
+    assert ran == [1, 2] * 2
+
+
+def test_the_copy_of_a_reply_whose_call_ids_were_made_up_runs_nothing(executor_of, registry, pay, ann, ran):
+    registry.wrap(pay)
+    executor = executor_of()
+    call = {"type": "function", "function": {"name": "pay", "arguments": '{"invoice": 1}'}}
+    turn = executor.answer("openai-chat", {"role": "assistant", "tool_calls": [call]}, ann)
+    assert turn.messages[0]["tool_calls"][0]["id"]
+    assert (executor.answer("openai-chat", turn.messages[0], ann).results[0].reused, ran) == (True, [1])
+
+
 def test_a_reply_is_the_same_streamed_or_whole(replica, registry, pay, ann, ran):
     registry.wrap(pay)
     call = {"id": "c1", "type": "function", "function": {"name": "pay", "arguments": '{"invoice": 1}'}}

@@ -7,6 +7,7 @@ import sys
 import threading
 import urllib.request
 from dataclasses import replace
+from functools import partial
 
 import httpx
 import pytest
@@ -66,6 +67,28 @@ def test_one_that_did_not_run_can_be_resumed_or_made_again_but_not_both(executor
         executor.resume(id, ann) if way == "resume" else executor.ask("pay", ann, invoice=7)
     ).status == "ok"
     assert (executor.resume(id, ann).status, ran) == ("ok", [7, 7])
+
+
+def test_with_a_store_time_does_not_free_a_call_that_has_no_run(clock, replica, registry, pay, ann, ran):
+    registry.wrap(pay)
+    again = partial(replica().ask, "pay", replace(ann, run_id=None), invoice=1, cents=-2)
+    id = again().approval_id
+    clock.advance(40 * 86_400)
+    assert (again().status, ran) == ("unknown", [1])
+    replica().settle(id, ran=False)
+    assert (again().status, ran) == ("unknown", [1, 1])
+
+
+def test_what_a_person_found_about_one_attempt_does_not_settle_the_next(replica, registry, pay, ann, ran):
+    registry.wrap(pay)
+    id = replica().ask("pay", ann, invoice=1, cents=-2).approval_id
+    seen = replica().approval(id)
+    replica().settle(id, ran=False, attempt=seen.attempt)
+    assert replica().resume(id, ann).status == "unknown"
+    with pytest.raises(ApprovalError, match="tried again"):
+        replica().settle(id, ran=False, attempt=seen.attempt)
+    assert (replica().resume(id, ann).status, ran) == ("unknown", [1, 1])
+    assert replica().settle(id, ran=True, attempt=replica().approval(id).attempt).status == "done"
 
 
 def test_replace_does_not_forget_it(executor_of, registry, pay, ann, ran):

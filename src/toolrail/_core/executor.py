@@ -101,10 +101,12 @@ class Executor(Settings):
     @cached_property
     def _turns(self) -> "Turns":
         from toolrail._core.turns.answering import Turns
+        from toolrail._core.turns.keys import ReplyKeys
         from toolrail._core.turns.paused import PausedTurns
 
         paused = PausedTurns(self, self._shared.ledger, self._pipeline)
-        return Turns(self._catalog, self._batches, paused, self._may_wait)
+        keys = ReplyKeys(self._chains.recorder, self.tenant, self._batches.may_repeat)
+        return Turns(self._catalog, self._batches, keys, paused, self._may_wait)
 
     @cached_property
     def _review(self) -> "Review":

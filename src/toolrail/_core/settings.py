@@ -38,8 +38,7 @@ class ToolSearch:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "always", one_or_many(self.always))
-        for name in self.always:
-            TEXT.require("Each of ToolSearch(always=)", name)
+        _each(TEXT.passes, "the names of tools").require("ToolSearch(always=)", self.always)
         COUNT.require("ToolSearch(limit=)", self.limit)
         FUNCTION.or_none().require("ToolSearch(embed=)", self.embed)
 
@@ -133,7 +132,7 @@ def _several(given: Any) -> tuple[Any, ...]:
     return () if given is None else one_or_many(given)
 
 
-def _each(passes: Callable[[Any], bool], expected: str) -> Check:
+def _each(passes: Callable[[Any], object], expected: str) -> Check:
     return Check(lambda values: all(map(passes, values)), expected, shows_value=False)
 
 

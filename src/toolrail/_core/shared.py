@@ -31,7 +31,7 @@ class SharedState:
     def ledger(self) -> "Ledger":
         from toolrail._core.ledger.ledger import Ledger
 
-        return self._only("ledger", lambda: Ledger(self.store, self.watched))
+        return self._only("ledger", lambda: Ledger(self.store, self._has_store, self.watched))
 
     @property
     def switches(self) -> "Switches":

@@ -61,6 +61,8 @@ class CallState:
     # Its place in the ledger.
     held: bool = False
     """Whether an earlier call of its reply waits for approval, so that this one must wait too."""
+    place: str | None = None
+    """Names this call as one that follows an approval. A reply that shares the approval shares the call."""
     stopped: bool = False
     """Whether an earlier call of its reply was not approved."""
     turn_id: str | None = None

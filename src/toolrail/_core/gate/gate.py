@@ -84,6 +84,8 @@ class Gate:
         question = await self._approval.screen(call) if self._screens else None
         if call.stopped and not self._idempotent and (question is None or self._approval.approver is None):
             raise notices.skipped(call.name)
+        if question is None and call.place and await self._repeats.join_place(call, call.place):
+            return None
         if question is None and not call.held:
             return await self._run(call)
         draft = self._recorder.draft(call)

@@ -81,6 +81,13 @@ class Recorder:
         until = alias.created + alias.retention  # pruning must not take it from a record that is still open
         return alias.moved("joined", "alias", repeat_of=record.id, match=match_of(call), pinned_until=until)
 
+    async def reserve(self, call: CallState, name: str, value: str) -> str:
+        """Keep `value` under one of the caller's names, unless one is there. Returns the one that stays."""
+        alias = self.blank("", digest("reserved", call.caller, name)[:24], tenant=call.caller.tenant)
+        alias = alias.moved("joined", "alias", repeat_of=value)
+        first = await self.ledger.offload(call.runtime, self.ledger.add_or_read, alias)
+        return first.repeat_of or value
+
     # Calls that were never claimed
 
     async def record_answer(self, call: CallState, ending: Ending) -> None:

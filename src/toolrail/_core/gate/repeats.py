@@ -140,6 +140,18 @@ class Repeats:
             await self._join(call, other)
         return None
 
+    async def join_place(self, call: CallState, place: str) -> bool:
+        """Join the call that an earlier reply made after the same approval. False if this is the first."""
+        first = await self._recorder.reserve(call, place, call.id)
+        if first == call.id:
+            return False
+        other = await self._ledger.offload(call.runtime, self._ledger.find, first)
+        if other is None:
+            raise busy(call, "an equal reply is being answered")
+        if not call.is_keyed or await self._add_alias(call, other):
+            await self._join(call, other)
+        return True
+
     async def _answer_from(self, call: CallState, other: Record, is_once: bool) -> ToolResult | None:
         if not is_once and not await self._mark_heard(call, other):
             return None

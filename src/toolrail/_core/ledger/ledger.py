@@ -16,8 +16,11 @@ from toolrail._runtime import clock
 from toolrail._runtime.runtime import Runtime
 from toolrail.stores import CallQuery, CallWrite, Store
 
-UNKNOWN_SECONDS_WITHOUT_RUN = 900
-"""How long an unknown call that names no run blocks its equals. Later ones are another conversation's."""
+SECONDS_WITHOUT_RUN = 900
+"""How long a call with no run is still offered to its equals once it has ended. Later ones are new calls.
+
+With no store there is nowhere for a person to settle an unknown call, so it blocks for only this long too.
+"""
 
 MOST_ONCE_BYTES = 32 << 20
 
@@ -30,8 +33,10 @@ Change = Callable[[Record], Record | None]
 
 
 class Ledger:
-    def __init__(self, store: Store, watched: set[str]) -> None:
+    def __init__(self, store: Store, has_store: bool, watched: set[str]) -> None:
+        """Without `has_store`, `store` is the memory that stands in for one."""
         self.store = store
+        self._has_store = has_store
         self.writer = Writer(store)
         self.migrated_tools: frozenset[str] | None = None if store.shared else frozenset()
         """The tools with open records from store format 1. None until the store has been asked."""
@@ -94,6 +99,10 @@ class Ledger:
         """None if a record of that id is there already."""
         return self._write(record, durable=durable)
 
+    def add_or_read(self, record: Record) -> Record:
+        """Returns the first record that had this id. The write is flushed to disk with the next claim."""
+        return self._write(record, durable=False) or self._reread(record)
+
     def add_later(self, record: Record) -> None:
         self.writer.write_later(CallWrite(record.changed(version=1).to_row(), durable=False))
 
@@ -130,8 +139,20 @@ class Ledger:
     def _blocker(self, matched: Record) -> Record | None:
         """The record that has a `match`, or that an alias stands for, unless it blocks nothing any more."""
         record = self.read(matched.repeat_of or "") if matched.state == "alias" else matched
-        record = record and self.update(self.current(record), _unblocked)
+        record = record and self.update(self.current(record), self._unblocked)
         return record if record and record.match else None
+
+    def _unblocked(self, record: Record) -> Record | None:
+        """Stop an old record from standing in the way of equal calls."""
+        has_run_id = record.run_id is not None
+        if record.state in CLOSED:
+            can_lapse = not (record.was_unknown and has_run_id)  # its run has yet to hear the outcome
+        else:
+            is_abandoned = record.state == "unknown" and record.due is None and not record.was_asked
+            can_lapse = is_abandoned and not (has_run_id or self._has_store)
+        lifetime = record.ttl if has_run_id else SECONDS_WITHOUT_RUN
+        is_stale = can_lapse and clock.now() - record.changed_at > lifetime
+        return record.changed(match=None) if is_stale and record.match else None
 
     def holder_of(self, once: str) -> Record | None:
         """The call that has run or is running under a `once` value."""
@@ -191,16 +212,3 @@ def _overtaken(record: Record, epoch: str) -> Record | None:
     if record.state == "running":
         return record.moved("lost", "unknown", due=None, was_unknown=True)
     return record.changed(due=None)  # the process in which its thread was still alive has gone
-
-
-def _unblocked(record: Record) -> Record | None:
-    """Stop an old record from standing in the way of equal calls."""
-    age = clock.now() - record.changed_at
-    if record.was_unknown and record.run_id is not None:  # its run has yet to hear what became of it
-        return None
-    if record.state in CLOSED:
-        is_stale = age > (record.ttl if record.run_id else UNKNOWN_SECONDS_WITHOUT_RUN)
-    else:
-        is_loose = record.state == "unknown" and record.run_id is None and not record.was_asked
-        is_stale = is_loose and record.due is None and age > UNKNOWN_SECONDS_WITHOUT_RUN
-    return record.changed(match=None) if is_stale and record.match else None

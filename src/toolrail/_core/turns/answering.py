@@ -1,17 +1,15 @@
 """A model's reply in, the messages to append out."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-import orjson
-
-from toolrail._core.digests import Canonical, new_id
+from toolrail._core.digests import new_id
 from toolrail._core.failures import logger
 from toolrail._core.state import CallState, Handler
 from toolrail._core.turns.batch import Batches
 from toolrail._core.turns.catalog import Catalog
+from toolrail._core.turns.keys import ReplyKeys
 from toolrail._core.turns.paused import PausedTurns
 from toolrail._core.turns.streaming import collect
 from toolrail._data.calls import ToolCall, ToolResult, Turn
@@ -56,9 +54,12 @@ class Progress:
 class Turns:
     """`position` is a reply's place in its conversation, where that is known. Equal replies then differ."""
 
-    def __init__(self, catalog: Catalog, batches: Batches, paused: PausedTurns, may_wait: bool) -> None:
+    def __init__(
+        self, catalog: Catalog, batches: Batches, keys: ReplyKeys, paused: PausedTurns, may_wait: bool
+    ) -> None:
         self._catalog = catalog
         self._batches = batches
+        self._keys = keys
         self._paused = paused
         self._may_wait = may_wait
 
@@ -143,20 +144,7 @@ class Turns:
         if not reply.calls:
             return self._turn(provider, reply, [], None)
         calls = [CallState(request, ctx, runtime) for request in reply.calls]
-        has_ids = bool(written.id) or any(_sent_id(written, request) for request in written.calls)
-        # With no id and no run, an equal reply may well be another conversation's.
-        key = (
-            _key_of(written, calls[0].run_id, position)
-            if has_ids or calls[0].run_id is not None
-            else new_id()
-        )
-        turn_id = self._paused.id_of(key, calls[0])
-        for index, call in enumerate(calls):
-            # A call that was cut off in a stream may still run when its reply is fetched whole.
-            own_key = f"{key}/{index}" if call.request.refusal is None else f"{key}/{index}/refused"
-            if not has_ids and self._batches.may_repeat(call):  # a model that polls sends equal replies
-                own_key = new_id()
-            call.request.key, call.turn_id = own_key, turn_id
+        turn_id = await self._keys.assign(written, position, calls)
         for index, call in enumerate(begun):
             if index < len(calls) and call.request == calls[index].request:
                 calls[index] = call
@@ -186,22 +174,3 @@ class Turns:
         self, provider: str | Provider, reply: Reply, results: list[ToolResult], id: str | None
     ) -> Turn:
         return reply.turn(results, self._catalog.messages(provider, reply, results), id)
-
-
-def _sent_id(reply: Reply, call: ToolCall) -> str | None:
-    return call.id if isinstance(call.id, str) and call.id not in reply.made_ids else None
-
-
-def _key_of(reply: Reply, run_id: object, position: int | None) -> str:
-    """The same for a reply however it arrives: streamed or whole, as an SDK's object or as a dict.
-
-    The calls count as well as the id, which some servers reuse.
-    """
-    calls = [[call.name, _sent_id(reply, call), _as_data(call.arguments)] for call in reply.calls]
-    return Canonical([reply.id, run_id, position, calls], sort_keys=True).digest
-
-
-def _as_data(arguments: Any) -> Any:
-    with suppress(ValueError):
-        return orjson.loads(arguments or "{}") if isinstance(arguments, str) else arguments
-    return arguments

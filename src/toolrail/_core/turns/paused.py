@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from toolrail._core.digests import Canonical, digest
+from toolrail._core.digests import Canonical
 from toolrail._core.failures import log_failure
 from toolrail._core.gate import resuming
 from toolrail._core.gate.format_1 import Unassigned
@@ -30,13 +30,6 @@ class PausedTurns:
         self._ledger = ledger
         self._store = ledger.store
         self._pipeline = pipeline
-
-    def id_of(self, reply_key: str, call: CallState) -> str:
-        """The same each time that one caller answers one reply."""
-        call.tenant = self._settings.tenant
-        with suppress(Exception):  # each call then fails with the reason
-            return digest("turn", call.caller, reply_key)[:24]
-        return reply_key[:24]
 
     async def save(self, turn_id: str, provider: str, reply: Reply, calls: list[CallState]) -> None:
         ids = [call.record and (call.alias or call.record.id) for call in calls]
