@@ -22,8 +22,7 @@ class Speed(enum.Enum):
 class Address(BaseModel):
     street: str
     country: str = "NL"
-    note: str | None = None
-    floor: int | None = 0
+    floor: int | None
 
 
 class Card(BaseModel):
@@ -33,7 +32,7 @@ class Card(BaseModel):
 
 class Voucher(BaseModel):
     kind: Literal["voucher"]
-    installments: int | None = 3
+    installments: int | None
 
 
 class Category(BaseModel):

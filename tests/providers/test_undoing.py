@@ -3,17 +3,19 @@
 import json
 import re
 from decimal import Decimal
-from typing import Any
+from typing import Any, Literal
 
 import pytest
+from jsonschema import Draft202012Validator
 from pydantic import BaseModel
 
 from tests.providers.dialects import DIALECTS, calls
 from tests.providers.shop import Address, Card, Category, Speed, Voucher, give_back, shop
 from toolrail import Executor, Registry, run_turns_sync
+from toolrail.providers import check_tools
 
 CHAT = DIALECTS["openai-chat"]
-HOME = {"street": "Dam 1", "country": None, "note": None, "floor": None}
+HOME = {"street": "Dam 1", "country": None, "floor": None}
 
 
 def answer(executor, name, arguments, dialect=CHAT):
@@ -39,7 +41,7 @@ def test_a_forced_null_gives_the_default_and_a_real_null_stays(provider):
     nulls = dict.fromkeys(["count", "speed", "day", "limit"])
     pay = {"kind": "card", "installments": None}
     got = run("ship", {"to": HOME, "pay": pay, "stops": [HOME], **nulls}, dialect=DIALECTS[provider])
-    home = Address(street="Dam 1", country="NL", note=None, floor=None)
+    home = Address(street="Dam 1", country="NL", floor=None)
     assert (got["to"], got["stops"], got["pay"]) == (home, [home], Card(kind="card", installments=1))
     assert (got["count"], got["speed"], got["day"], got["limit"]) == (1, Speed.SLOW, None, None)
 
@@ -64,22 +66,43 @@ class ByWeek(BaseModel):
 
 
 class Named(BaseModel):
-    value: str
+    name: str
     size: int = 3
 
 
 class Counted(BaseModel):
-    value: int
-    size: int | None = 4
+    count: int
+    size: int | None
 
 
-def test_branches_without_tags_are_told_apart():
-    def pick(period: ByDay | ByWeek, items: list[Named | Counted]):
-        return period, items
+class Cat(BaseModel):
+    kind: Literal["cat"] = "cat"
+    lives: int = 9
 
-    items = [{"value": "a", "size": None}, {"value": 1, "size": None}]
-    got = run("pick", {"period": {"weeks": None}, "items": items}, pick)
-    assert got == (ByWeek(), [Named(value="a"), Counted(value=1, size=None)])
+
+class Dog(BaseModel):
+    kind: Literal["dog"] = "dog"
+    lives: int = 1
+
+
+def test_branches_are_told_apart_by_a_required_key_or_a_tag():
+    def pick(items: list[Named | Counted], pets: list[Cat] | list[Dog]):
+        return items, pets
+
+    items = [{"name": "a", "size": None}, {"count": 1, "size": None}]
+    got = run("pick", {"items": items, "pets": [{"kind": "dog", "lives": None}]}, pick)
+    assert got == ([Named(name="a"), Counted(count=1, size=None)], [Dog()])
+    schema = CHAT.shown(Executor(shop(pick)).tools(CHAT.name))["pick"].schema
+    assert schema["properties"]["pets"]["anyOf"][1]["items"]["properties"]["kind"]["type"] == "string"
+
+
+@pytest.mark.parametrize("kind", [ByDay | ByWeek, list[ByDay] | list[ByWeek], list[ByDay | ByWeek | None]])
+def test_a_union_that_would_lose_its_branch_with_its_nulls_is_not_strict(kind):
+    def pick(period: kind): ...
+
+    [fit] = check_tools(shop(pick), CHAT.name)
+    assert not fit.strict
+    assert "no required key or tag tells apart" in fit.reason
 
 
 class Changes(BaseModel):
@@ -87,65 +110,88 @@ class Changes(BaseModel):
     email: str | None = None
 
 
-def change(changes: Changes, also: list[Changes] | None = None):
-    return changes.model_dump(exclude_unset=True)
+class Quota(BaseModel):
+    limit: int | None = 10
 
 
-SPELT_OUT = {"changes": {"name": "Ada", "email": None}, "also": None}
-KEPT, UNSET = {"name": "Ada", "email": None}, {"name": "Ada"}
+@pytest.mark.parametrize("sent", [{"name": "Ada", "email": None}, {"name": "Ada"}, {"email": None}], ids=str)
+def test_a_patch_keeps_null_and_left_out_apart(dialect, sent):
+    def change(changes: Changes):
+        return changes.model_dump(exclude_unset=True)
+
+    executor = Executor(shop(change))
+    Draft202012Validator(dialect.shown(executor.tools(dialect.name))["change"].schema).validate(
+        {"changes": sent}
+    )
+    assert answer(executor, "change", {"changes": sent}, dialect).output == sent
+    assert answer(Executor(shop(change)), "change", {"changes": sent}, dialect).output == sent
+
+
+def test_only_a_functions_own_parameter_may_be_both_optional_and_nullable_in_strict_mode():
+    def own(limit: int | None = 10, note: str | None = None): ...
+
+    def nested(quotas: list[Quota]): ...
+
+    registry = shop(own, nested, Quota)
+    registry.wrap_schema("declared", "", Quota.model_json_schema(), give_back)
+    fits = check_tools(registry, CHAT.name)
+    assert [fit.strict for fit in fits] == [True, False, False, False]
+    assert all("limit may be null or left out" in fit.reason for fit in fits[1:])
+
+
+def count(size: int = 1):
+    return size
 
 
 def having_rendered(*lists):
-    executor = Executor(shop(change), repair=False)
+    executor = Executor(shop(count), repair=False)
     for strict in lists:
         executor.tools("openai-chat", strict=strict)
     return executor
 
 
-@pytest.mark.parametrize(("strict", "expected"), [(True, UNSET), (False, KEPT)])
+PLACEHOLDER = {"size": None}
+BY_MODE = pytest.mark.parametrize(("strict", "expected"), [(True, "ok"), (False, "error")])
+
+
+@BY_MODE
 def test_a_null_counts_as_unset_only_where_strict_mode_forced_it(dialect, strict, expected):
-    executor = Executor(shop(change))
+    executor = Executor(shop(count), repair=False)
     executor.tools(dialect.name, strict=strict)
-    got = answer(executor, "change", SPELT_OUT, dialect).output
-    assert got == (expected if dialect.name.startswith("openai") else KEPT)
+    got = answer(executor, "count", PLACEHOLDER, dialect).status
+    assert got == (expected if dialect.name.startswith("openai") else "error")
 
 
 def test_a_tool_that_is_not_strict_keeps_its_nulls_in_a_strict_list():
-    def annotate(changes: Changes, also: Any = None):
-        return change(changes)
+    def annotate(size: int = 1, also: Any = None): ...
 
-    assert run("annotate", SPELT_OUT, annotate) == KEPT
+    executor = Executor(shop(annotate), repair=False)
+    executor.tools(CHAT.name)
+    assert answer(executor, "annotate", PLACEHOLDER).status == "error"
 
 
 @pytest.mark.parametrize("lists", [(), (True, False), (False, True)], ids=str)
-def test_an_executor_that_cannot_know_the_list_goes_by_the_call(lists):
-    def got(**arguments):
-        return answer(having_rendered(*lists), "change", arguments).output
-
-    assert got(**SPELT_OUT) == UNSET
-    assert got(changes=KEPT, also=[KEPT]) == UNSET
-    assert got(changes={"email": None}, also=None) == {"email": None}
-    assert got(changes=KEPT) == KEPT
-    assert got(changes=KEPT, also=[{"name": "Bo"}]) == KEPT
+def test_an_executor_that_cannot_know_the_list_accepts_placeholders(lists):
+    assert answer(having_rendered(*lists), "count", PLACEHOLDER).output == 1
 
 
 @pytest.mark.parametrize("lists", [(), (True,), (False,), (True, False)], ids=str)
-@pytest.mark.parametrize(("strict", "expected"), [(True, UNSET), (False, KEPT)])
+@BY_MODE
 def test_the_caller_can_say_which_list_was_sent(lists, strict, expected):
-    executor, asked = having_rendered(*lists), calls(("change", SPELT_OUT))
+    executor, asked = having_rendered(*lists), calls(("count", PLACEHOLDER))
     whole = executor.answer_sync(CHAT.name, CHAT.reply(asked), strict=strict)
     streamed = executor.answer_stream_sync(CHAT.name, CHAT.stream(asked), strict=strict)
-    assert whole.results[0].output == streamed.results[0].output == expected
+    assert whole.results[0].status == streamed.results[0].status == expected
 
 
 @pytest.mark.parametrize("play", [CHAT.reply, CHAT.stream], ids=["whole", "streamed"])
-@pytest.mark.parametrize(("strict", "expected"), [(True, UNSET), (False, KEPT)])
+@BY_MODE
 def test_the_loop_goes_by_the_list_that_it_sent(play, strict, expected):
     def ask(messages, tools):
-        return play(calls(("change", SPELT_OUT)))
+        return play(calls(("count", PLACEHOLDER)))
 
     outcome = run_turns_sync(having_rendered(True, False), "openai-chat", ask, [], strict=strict, max_steps=1)
-    assert outcome.turns[0].results[0].output == expected
+    assert outcome.turns[0].results[0].status == expected
 
 
 @pytest.mark.parametrize(

@@ -13,8 +13,7 @@ from toolrail.providers._call_ids import mend_calls
 from toolrail.providers._finish import Finish, classify_finish
 from toolrail.providers._reply import Reply, ReplyError
 from toolrail.providers._rules import RequestLimits, SchemaRules
-from toolrail.providers._tool_form import ToolForm
-from toolrail.providers._tool_list import ToolFit, check_count, report_fits
+from toolrail.providers._tool_forms import ToolFit, ToolForm, check_count, report_fits
 from toolrail.providers._wire import get
 
 __all__ = [

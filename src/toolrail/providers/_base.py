@@ -126,11 +126,6 @@ class Provider(ABC):
         """A message's thinking that is signed for one tool list, and the rest, or None if there is none."""
         return [], message
 
-    def is_strict(self, tool: str, strict: bool) -> bool:
-        """Whether a tool is to be strict, in a list that was asked for with `strict`."""
-        fields = self.tool_fields.get(tool)
-        return bool(fields.get("strict", strict)) if fields else strict
-
     def variant(self, name: str, **settings: Any) -> Self:
         """The same wire format under a new name, with other rules, limits, names or `tool_fields`."""
         if unknown := settings.keys() - _SETTINGS:

@@ -26,8 +26,7 @@ from toolrail.providers import Provider, Reply, get_provider, read_reply, write_
 from toolrail.providers._base import SEARCH_TOOL, FoundTools
 from toolrail.providers._signed_thinking import SignedThinking
 from toolrail.providers._text_calls import check_text
-from toolrail.providers._tool_form import ToolForm
-from toolrail.providers._tool_list import check_count, declare_tools
+from toolrail.providers._tool_forms import ToolForm, check_count, declare_tools
 
 MAX_CACHED_LISTS = 32
 
@@ -220,9 +219,7 @@ class Catalog:
         if call.name == CALL_TOOL and self._search is not None:
             return unwrap_call(call)  # the search showed the tool's own schema, so there is nothing to undo
         spec = self._registry.specs.get(call.name) or self.builtins.get(call.name)
-        if "strict" in (fields := cache.provider.tool_fields.get(call.name, {})):
-            strict = fields["strict"]
-        return call if spec is None else cache.form(spec).restore(call, strict)
+        return call if spec is None else cache.form(spec).restore(call, strict is not False)
 
     def _with_found_tools(self, cache: _Renderings, result: ToolResult, strict: bool) -> ToolResult:
         if result.call.name != SEARCH_TOOL or result.status != "ok" or not isinstance(result.output, list):

@@ -15,6 +15,7 @@ from toolrail._schema.json_tree import (
     types_of,
 )
 from toolrail.providers._rules import NotStrict, SchemaRules
+from toolrail.providers._schemas.nulls import is_ambiguous, omittable
 from toolrail.providers._schemas.respelling import respell
 from toolrail.providers._schemas.strict import Tally, check_closable
 from toolrail.providers._wire import json_text
@@ -35,16 +36,20 @@ class Fitted:
     tally: Tally = field(repr=False)
 
 
-def fit_schema(schema: Schema, rules: SchemaRules) -> Fitted:
-    """Raises `NotStrict` when closed rules cannot express the schema."""
+def fit_schema(schema: Schema, rules: SchemaRules, is_function: bool = False) -> Fitted:
+    """Raises `NotStrict` if closed rules cannot express the schema.
+
+    `is_function` says that sending a top-level property's default is the same as omitting the property.
+    """
     root, definitions = inline_refs(schema)
-    return _Walker(definitions, rules).run(root)
+    return _Fitter(definitions, rules, is_function).run(root)
 
 
-class _Walker:
-    def __init__(self, definitions: dict[str, Schema], rules: SchemaRules) -> None:
+class _Fitter:
+    def __init__(self, definitions: dict[str, Schema], rules: SchemaRules, is_function: bool) -> None:
         self._definitions = definitions
         self._rules = rules
+        self._is_function = is_function
         self._keywords = rules.keywords
         self._tally = Tally()
         self._moved: list[str] = []
@@ -75,6 +80,10 @@ class _Walker:
             return self._reference(node, path, depth)
         if self._rules.closed:
             check_closable(node, self._rules, path, is_root)
+        if self._rules.all_required and branches_of(node) and is_ambiguous(node, self._definitions):
+            raise NotStrict(
+                f"{path} has optional properties in a union that no required key or tag tells apart"
+            )
         if not is_root:
             node = respell(node, self._keywords)
         out: Schema = {}
@@ -131,14 +140,20 @@ class _Walker:
         if not closes and "properties" not in node:
             return {"required": node["required"]} if node.get("required") else {}
         required = dict.fromkeys(node.get("required", ()))
+        needs_null = set(omittable(node)) if rules.all_required else ()
         properties = {}
         for name, child in node.get("properties", {}).items():
             where = f"{path}.{name}" if path else name
             references = self._references
             fitted = self._node(child, where, depth + 1)
             self._tally.add_property(name, fitted, name in required, depth)
-            if name not in required and rules.all_required:
-                fitted = self._or_null(child, fitted, where)
+            if name in needs_null:
+                if not takes_null(child, self._definitions):
+                    fitted = _or_null(fitted)
+                elif not (is_root and self._is_function and "default" in child):
+                    raise NotStrict(
+                        f"{where} may be null or left out, and strict mode cannot tell the two apart"
+                    )
             elif (
                 name in required
                 and rules.refs == "optional"
@@ -154,17 +169,6 @@ class _Walker:
         if closes:
             out["additionalProperties"] = False
         return out
-
-    def _or_null(self, source: Schema, fitted: Schema, path: str) -> Schema:
-        """An optional property as a required one, where null stands for leaving it out."""
-        if takes_null(source, self._definitions):
-            if "default" not in source:
-                raise NotStrict(f"{path} may be null or left out, and strict mode cannot tell the two apart")
-            return fitted
-        description = {"description": fitted.pop("description")} if "description" in fitted else {}
-        if "type" in fitted and not literals_of(fitted) and not {"array", "object"} & set(types_of(fitted)):
-            return {**fitted, "type": [*types_of(fitted), "null"], **description}
-        return {"anyOf": [*fitted.get("anyOf", [fitted]), {"type": "null"}], **description}
 
     def _reference(self, node: Schema, path: str, depth: int) -> Schema:
         name = node["$ref"]
@@ -204,6 +208,13 @@ class _Walker:
         if description:
             out["description"] = description
         return out
+
+
+def _or_null(schema: Schema) -> Schema:
+    description = {"description": schema.pop("description")} if "description" in schema else {}
+    if "type" in schema and not literals_of(schema) and not {"array", "object"} & set(types_of(schema)):
+        return {**schema, "type": [*types_of(schema), "null"], **description}
+    return {"anyOf": [*schema.get("anyOf", [schema]), {"type": "null"}], **description}
 
 
 def _worth_telling(key: str, value: Any) -> bool:
