@@ -12,13 +12,14 @@ import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
 from contextvars import ContextVar
-from dataclasses import dataclass
-from datetime import date
+from dataclasses import dataclass, field
+from datetime import date, datetime
 from enum import Enum
 from pathlib import Path
 from typing import Annotated
+from uuid import UUID, uuid4
 
-from pydantic import AfterValidator, BaseModel, ValidationError
+from pydantic import AfterValidator, BaseModel, Field, ValidationError
 
 from tests.probes import eventually
 from toolrail import Budget, Executor, Media, Registry, ToolCall, ToolContext, ToolError
@@ -103,6 +104,24 @@ def invoice(euros: Annotated[int, AfterValidator(lambda euros: euros * 100)], du
     return Invoice(cents=euros, due=due)
 
 
+@dataclass
+class Stamp:
+    at: datetime = field(default_factory=datetime.now)
+
+
+class Parcel(BaseModel):
+    note: str | None = None
+    id: UUID = Field(default_factory=uuid4)
+    stamp: Stamp = Field(default_factory=Stamp)
+
+
+def send(parcels: list[Parcel], batch: Annotated[UUID, Field(default_factory=uuid4)]):
+    return [batch, *([each.id, each.stamp.at, sorted(each.model_fields_set)] for each in parcels)]
+
+
+def here(where: Annotated[str, AfterValidator(lambda text: f"{text} {os.getpid()}")]): ...
+
+
 def whoami(api_key, tenant, session, ctx: ToolContext, peek: str = ""):
     return [api_key == API_KEY, repr(tenant), repr(session.tenant), ctx.user, ctx.state.get(peek or "plan")]
 
@@ -180,7 +199,7 @@ def fan_out():
 def remote_tools():
     registry = Registry()
     shared = {"remote": True, "parallel_safe": True}
-    for tool in (invoice, count, chart, work, crash_once, ship, dump_state, fan_out):
+    for tool in (invoice, count, chart, work, crash_once, ship, dump_state, fan_out, send, here):
         registry.wrap(tool, **shared)
     inject = {"tenant": lambda ctx: ctx.state["tenant"], "session": lambda ctx: Session(ctx.state["tenant"])}
     registry.wrap(whoami, fixed={"api_key": API_KEY}, inject=inject, **shared)

@@ -27,6 +27,7 @@ from toolrail import (
     ToolDefinitionError,
 )
 from toolrail._data.context import hearing_progress
+from toolrail.extend import render
 from toolrail.remote import CeleryRemote, _dispatch, attach_worker, run_worker
 
 
@@ -156,6 +157,28 @@ def test_an_injected_value_that_the_worker_would_make_otherwise_is_refused(call)
     result = call("locate")
     shop.region.reset(token)
     assert "was not run" in result.text and "differs on the worker" in result.text
+
+
+@pytest.mark.parametrize("parcel", [{"note": "a"}, {"note": "a", "id": uuid4()}])
+def test_generated_defaults_are_those_that_the_caller_saw(call, executor, parcel):
+    seen = {}
+    guarded = executor.replace(guards=lambda call: seen.update(call.arguments))
+    result = call("send", on=guarded, parcels=[parcel, {}])
+    assert result.text == render(shop.send(**seen))[0]
+
+
+def test_an_argument_that_the_worker_would_validate_otherwise_is_refused(call):
+    assert "was not run on a worker. Its arguments differ" in call("here", where="at").text
+
+
+@pytest.mark.parametrize("api_key", ["sk-another-tenants", SecretStr(shop.API_KEY), None])
+def test_a_fixed_value_that_the_worker_lacks_is_refused(call, cluster, executor, api_key):
+    registry = Registry()
+    registry.wrap(shop.leak, **remote_tools().get("leak").options | {"fixed": {"api_key": api_key}})
+    result = call("leak", ToolContext(state={"tenant": "a"}), Executor(registry, remote=executor.remote))
+    assert "was not run" in result.text and "fixed in it differs" in result.text
+    assert "api_key" not in result.text
+    eventually(lambda: "fixed api_key" in (cluster.redis.directory / "workers.log").read_text())
 
 
 async def test_no_secret_travels_and_an_unserved_kind_waits_in_its_own_queue(cluster, executor, name):

@@ -1,4 +1,9 @@
-"""What travels to a worker: a tool's name, its JSON arguments, and the context that it needs."""
+"""The request that a caller sends to a worker.
+
+A worker runs what the caller validated, or refuses the call. Python objects cannot be sent, so the worker
+rebuilds them from the JSON arguments and its own definition of the tool. It then compares each value that
+the function will get with the caller's digest of that value.
+"""
 
 import json
 from collections.abc import Collection, Mapping
@@ -6,8 +11,9 @@ from contextlib import suppress
 from typing import Any
 from weakref import WeakKeyDictionary
 
+from toolrail._core.caller import fixed_values
 from toolrail._core.digests import Canonical, digest
-from toolrail._core.failures import log_failure
+from toolrail._core.failures import log_failure, logger
 from toolrail._core.state import CallState
 from toolrail._data.calls import ToolCall
 from toolrail._data.context import ToolContext
@@ -18,35 +24,42 @@ from toolrail._tools.registry import Registry
 from toolrail._tools.scopes import Scope
 from toolrail._tools.spec import ToolSpec
 from toolrail.remote._context import NotSent, read_context, write_context
+from toolrail.remote._defaults import generated_defaults, set_generated_defaults
 from toolrail.remote._values import CallRefused, is_json, portable, restored
 
 FORMAT_VERSION = 2
 
-_digests: WeakKeyDictionary[ToolSpec, str] = WeakKeyDictionary()
+_ADVICE = {
+    "argument": "Its arguments differ on the worker. A validator must give the same value on both sides.",
+    "fixed": "A value that is fixed in it differs on the worker. Deploy the same value, or inject it.",
+    "injected": "A value that is injected into it differs on the worker. Make it from the context.",
+}
+
+_definitions: WeakKeyDictionary[ToolSpec, str] = WeakKeyDictionary()
 
 
 def write_request(call: CallState, state_keys: Collection[str]) -> str:
     spec = call.spec
     injected = portable(call.injected)
-    remade = {name: value for name, value in call.injected.items() if name not in injected}
     request = {
         "format": FORMAT_VERSION,
         "tool": spec.name,
-        "definition": _digest(spec),
+        "definition": _definition_digest(spec),
         "key": call.id,
         **_arguments(call),
+        "generated": portable(generated_defaults(call)),
         "injected": injected,
-        "remade": {name: _digest_of_data(value) for name, value in remade.items()},
         "scoped": list(call.scopes),
+        "digests": _value_digests(call),
     }
-    # The worker makes for itself the injected values that cannot travel, and needs the context to do so.
-    if spec.takes_context or remade or call.scopes:
+    # The worker runs the injectors whose values cannot be sent, and they need the context.
+    if spec.takes_context or len(injected) < len(spec.inject):
         request["context"] = write_context(call.ctx, state_keys)
     return json.dumps(request)
 
 
 def read_request(text: str, registry: Registry) -> CallState:
-    """Give the call, ready to run, or raise `CallRefused`."""
+    """Return the call, ready to run, or raise `CallRefused`."""
     request = json.loads(text)
     if request["format"] != FORMAT_VERSION:
         raise CallRefused(
@@ -55,7 +68,7 @@ def read_request(text: str, registry: Registry) -> CallState:
     spec = registry.specs.get(request["tool"])
     if spec is None or not spec.policy.remote:
         raise CallRefused("The worker has no such tool marked remote=True.")
-    if _digest(spec) != request["definition"]:
+    if _definition_digest(spec) != request["definition"]:
         raise CallRefused("The worker's definition of it differs from the caller's. Deploy the same version.")
     ctx = read_context(request["context"]) if "context" in request else None
     try:
@@ -63,35 +76,36 @@ def read_request(text: str, registry: Registry) -> CallState:
     except InvalidArguments as error:
         raise CallRefused(f"The worker's validation refused what the caller's accepted. {error}") from None
     call.id = request["key"]
-    call.injected = injected = restored(request["injected"])
-    for name, expected in request["remade"].items():
-        injected[name] = _inject_again(call, name, expected)
+    set_generated_defaults(call, restored(request["generated"]))
     call.scopes = {name: Scope(spec.inject[name]) for name in request["scoped"]}
+    call.injected = injected = restored(request["injected"])
+    injected |= {name: _inject(call, name) for name in spec.inject if name not in (*injected, *call.scopes)}
+    _require_same(call, request["digests"])
     return call
 
 
-def _inject_again(call: CallState, name: str, expected: str | None) -> Any:
-    try:
-        value = run_blocking(BLOCKING.call(call.spec.inject[name], call.tools_context()))
-    except Exception as error:
-        log_failure(call, "An injector", error)
-        reason = error if isinstance(error, NotSent) else "The details were logged."
-        raise CallRefused(f"A value that is injected into it could not be made. {reason}") from None
-    # An injector that reads a global or a context variable could name another tenant here.
-    if expected is not None and _digest_of_data(value) != expected:
-        raise CallRefused("A value that is injected into it differs on the worker. Make it from the context.")
-    return value
+def _value_digests(call: CallState) -> dict[str, str]:
+    """A digest of each value that the function will get. An object that is not data counts by its type.
+
+    The call's id salts them, since a value may be a secret.
+    """
+    hidden = {"fixed": fixed_values(call.spec), "injected": call.injected}
+    forms = {f"argument {name}": Canonical(value) for name, value in call.arguments.items()}
+    for kind, values in hidden.items():
+        forms |= {f"{kind} {name}": Canonical(value, sort_keys=True) for name, value in values.items()}
+    return {label: digest(call.id, form.digest) for label, form in forms.items()}
 
 
-def _digest_of_data(value: Any) -> str | None:
-    """None for a secret or a live object, of which each process may have its own."""
-    form = Canonical(value, sort_keys=True)
-    return digest(form.text) if form.is_data and not form.has_secret else None
+def _require_same(call: CallState, callers: Mapping[str, str]) -> None:
+    if differing := sorted({label for label, _ in _value_digests(call).items() ^ callers.items()}):
+        # Only the log gets the names, since the model must not learn of a hidden parameter.
+        logger.error("In a call of %s, these differ from the caller's: %s", call.name, ", ".join(differing))
+        raise CallRefused(_ADVICE[differing[0].partition(" ")[0]])
 
 
-def _digest(spec: ToolSpec) -> str:
-    """Covers what gives a call its meaning. Training may reword a description, so those are left out."""
-    if spec not in _digests:
+def _definition_digest(spec: ToolSpec) -> str:
+    """Covers all that gives a call its meaning. Training may reword descriptions, so those are left out."""
+    if spec not in _definitions:
         schema = spec.json_schema()
         for part in (schema, *schema.get("properties", {}).values()):
             if isinstance(part, dict):
@@ -101,12 +115,21 @@ def _digest(spec: ToolSpec) -> str:
         policy = spec.policy
         raised = [sorted(cls.__qualname__ for cls in each) for each in (policy.unknown_on, policy.retry_on)]
         parts = [schema, spec.result_schema(), spec.llm_to_python, hidden, policy.idempotent, raised]
-        _digests[spec] = digest(Canonical(parts, sort_keys=True).text)
-    return _digests[spec]
+        _definitions[spec] = Canonical(parts, sort_keys=True).digest
+    return _definitions[spec]
+
+
+def _inject(call: CallState, name: str) -> Any:
+    try:
+        return run_blocking(BLOCKING.call(call.spec.inject[name], call.tools_context()))
+    except Exception as error:
+        log_failure(call, "An injector", error)
+        reason = error if isinstance(error, NotSent) else "The details were logged."
+        raise CallRefused(f"A value that is injected into it could not be made. {reason}") from None
 
 
 def _arguments(call: CallState) -> dict[str, Any]:
-    """The arguments and edits as they first came, since a validator that converts must not convert twice."""
+    """The arguments and edits before validation, since a validator that converts must not convert twice."""
     request = call.request
     parts: dict[str, Any] = {
         "arguments": request.arguments if isinstance(request.arguments, str) else dict(request.arguments),
@@ -115,10 +138,12 @@ def _arguments(call: CallState) -> dict[str, Any]:
     }
     if is_json(parts):
         return parts
-    parts = dict(to_plain(parts))
+    parts = dict(to_plain(parts, is_result=False))
     with suppress(InvalidArguments):
-        again = Canonical(dict(_validated(call.spec, parts, None).arguments))
-        if again.is_data and again.text == Canonical(dict(call.arguments)).text:
+        again = _validated(call.spec, parts, None)
+        set_generated_defaults(again, generated_defaults(call))
+        form = Canonical(dict(again.arguments))
+        if form.is_data and form.text == Canonical(dict(call.arguments)).text:
             return parts
     raise CallRefused(
         "Its arguments would not be the same after a trip through JSON. Give them as JSON values."

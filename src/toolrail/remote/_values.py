@@ -7,8 +7,8 @@ from typing import Any
 from uuid import UUID
 
 from toolrail._data.errors import ToolrailError
+from toolrail._results.plain import SCALARS
 
-_SCALARS = (str, int, float, bool, type(None))
 _FROM_TEXT: dict[type, Callable[[str], Any]] = {
     UUID: UUID,
     Decimal: Decimal,
@@ -16,20 +16,20 @@ _FROM_TEXT: dict[type, Callable[[str], Any]] = {
     datetime: datetime.fromisoformat,
 }
 _READERS = {cls.__name__: read for cls, read in _FROM_TEXT.items()}
-_DEEPEST = 40
+MAX_DEPTH = 40
 
 
 class CallRefused(ToolrailError):
     """Why a call cannot go to a worker, or why a worker will not start it."""
 
 
-def is_json(value: Any, depth: int = _DEEPEST) -> bool:
+def is_json(value: Any, depth: int = MAX_DEPTH) -> bool:
     """Whether JSON gives back exactly this, types included."""
     if type(value) is dict and all(type(key) is str for key in value):
         value = list(value.values())
     if type(value) is not list:
-        return type(value) in _SCALARS
-    return depth > 0 and all(type(item) in _SCALARS or is_json(item, depth - 1) for item in value)
+        return type(value) in SCALARS
+    return depth > 0 and all(type(item) in SCALARS or is_json(item, depth - 1) for item in value)
 
 
 def portable(values: Mapping[str, Any]) -> dict[str, list[Any]]:
