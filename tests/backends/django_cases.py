@@ -139,6 +139,35 @@ def test_a_timeout_is_refused_in_a_transaction_unless_the_tool_may_leave(fn, cal
         assert committed() == [1]
 
 
+RECORDED = {"store": ({}, {"store": "memory://", "tenant": "main"}), "once": ({"once": True}, {})}
+
+
+@pytest.mark.parametrize("how", RECORDED)
+@pytest.mark.parametrize("caller", ["sync", "async"])
+@pytest.mark.parametrize("fn", [refund, refund_async])
+def test_a_record_never_says_ok_of_work_that_was_rolled_back(fn, caller, how):
+    def ask(executor, invoice):
+        return (executor.call_sync if caller == "sync" else async_to_sync(executor.call))(call(invoice))
+
+    options, settings = RECORDED[how]
+    joining = executor_of(fn, **options).replace(**settings)
+    leaving = executor_of(fn, isolation="thread", **options).replace(**settings)
+    with transaction.atomic():
+        refused, apart = ask(joining, 1), ask(leaving, 2)
+        transaction.set_rollback(True)
+    assert "was not run" in refused.text and "non_atomic_requests" in refused.text
+    can_leave = (fn, caller) != (refund_async, "async")
+    assert (apart.status, committed()) == (("ok", [2]) if can_leave else ("error", []))
+    assert ask(joining, 1).output == 1 and 1 in committed()
+
+
+def test_an_idempotent_tool_reads_the_callers_transaction():
+    executor = executor_of(lambda: Refund.objects.count(), idempotent=True).replace(store="memory://")
+    with transaction.atomic():
+        refund(1)
+        assert executor.run_sync("refund") == 1
+
+
 def test_a_programs_calls_and_nested_calls_stay_in_the_transaction():
     async def delegating(invoice: int):
         return await executor_of(refund).run("refund", {"invoice": invoice})
@@ -219,6 +248,10 @@ def test_an_async_view_gets_the_rows_of_a_queryset(is_async):
 class TestInDjangosOwnTests(TestCase):
     def test_a_durable_tool_runs(self):
         assert executor_of(transaction.atomic(durable=True)(refund)).call_sync(call(1)).output == 1
+
+    def test_a_recorded_call_runs(self):
+        assert executor_of(refund, once=True).call_sync(call(1)).output == 1
+        assert (Refund.objects.count(), committed()) == (1, [])
 
     async def test_an_async_test_sees_a_sync_tools_rows(self):
         await executor_of(refund).call(call(1))

@@ -1,4 +1,4 @@
-"""Keeps a tool inside the Django transaction that its caller is in, or refuses the call."""
+"""Decides what a call does when its caller is in a Django transaction: join it, leave it, or be refused."""
 
 from contextlib import ExitStack
 from typing import Any
@@ -16,56 +16,80 @@ from toolrail._runtime.django import is_under_sync_thread, open_transactions
 from toolrail._tools.function_type import FunctionType
 from toolrail._tools.spec import ToolSpec
 
-_TIMEOUT_LEAVES = (
-    "Its caller is in a database transaction (atomic), and timeout= would move it to another thread, outside "
-    'that transaction. Call it outside the transaction, drop timeout=, or give the tool isolation="thread" '
-    "to let it use a connection of its own."
-)
+_NEEDS_THREAD = "timeout= would move it to another thread, outside that transaction"
+_IS_RECORDED = "its record would still say that it succeeded if that transaction were rolled back"
 
 
 def in_callers_transaction(spec: ToolSpec, attempt: Handler) -> Handler:
+    policy = spec.policy
     may_leave = spec.options.get("isolation") == "thread"
-    # An async caller's async tool needs nothing: asgiref sends its queries to the caller's thread.
-    takes_thread = spec.function_type in (FunctionType.SYNC, FunctionType.SYNC_GENERATOR)
-    may_stray = takes_thread and "isolation" not in spec.options
+    is_sync = spec.function_type in (FunctionType.SYNC, FunctionType.SYNC_GENERATOR)
 
-    async def on_this_thread(call: CallState, connections: list[Any]) -> ToolResult:
-        if spec.policy.timeout is not None:
-            if may_leave:
-                return await attempt(call)
-            raise misconfigured(call, _TIMEOUT_LEAVES)
-        # The tool's exception becomes a result, so the caller would not learn that its transaction is broken.
-        with ExitStack() as savepoints:
-            for connection in connections:
-                savepoints.enter_context(_savepoint(connection))
-            try:
-                return await attempt(call)
-            except CallError as error:
-                if isinstance(error.__cause__, DatabaseError):
-                    raise
-                failure = error
-        raise failure
+    def is_recorded(call: CallState) -> bool:
+        return call.claim is not None and (bool(policy.once) or not policy.idempotent)
 
-    async def step(call: CallState) -> ToolResult:
-        runtime = call.runtime
-        if runtime.blocks:
-            if connections := open_transactions():
-                return await on_this_thread(call, connections)
-        elif (
-            may_stray and is_under_sync_thread() and (connections := await sync_to_async(open_transactions)())
-        ):
-            call.runtime = BLOCKING
+    def outlives_rollback(call: CallState, connections: list[Any]) -> bool:
+        return is_recorded(call) and not all(map(_is_only_in_test_case, connections))
+
+    async def for_sync_caller(call: CallState, connections: list[Any]) -> ToolResult:
+        if policy.timeout is None and not outlives_rollback(call, connections):
+            return await _in_savepoints(attempt, call, connections)
+        if not may_leave:
+            raise _refusal(call, _IS_RECORDED if policy.timeout is None else _NEEDS_THREAD)
+        results: list[ToolResult] = await BLOCKING.join([BLOCKING.spawn(attempt, call)])
+        return results[0]
+
+    async def for_async_caller(call: CallState) -> ToolResult:
+        """The transaction belongs to the sync code that called this event loop, as under `async_to_sync`."""
+        if not is_sync:  # asgiref sends an async tool's queries to that thread, whatever its options are
+            if (
+                is_recorded(call)
+                and await sync_to_async(lambda: outlives_rollback(call, open_transactions()))()
+            ):
+                raise _refusal(call, _IS_RECORDED)
+        elif "isolation" not in spec.options and (connections := await sync_to_async(open_transactions)()):
+            runtime, call.runtime = call.runtime, BLOCKING
             try:
-                return await sync_to_async(lambda: run_blocking(on_this_thread(call, connections)))()
+                return await sync_to_async(lambda: run_blocking(for_sync_caller(call, connections)))()
             finally:
                 call.runtime = runtime
         return await attempt(call)
 
+    async def step(call: CallState) -> ToolResult:
+        if not call.runtime.blocks:
+            return await (for_async_caller if is_under_sync_thread() else attempt)(call)
+        connections = open_transactions()
+        return await (for_sync_caller(call, connections) if connections else attempt(call))
+
     return step
 
 
-def _savepoint(connection: Any) -> Any:
-    block = transaction.atomic(using=connection.alias)
-    # Django lets `atomic(durable=True)` nest in a TestCase's own block, and this one must not prevent that.
-    block._from_testcase = any(each._from_testcase for each in connection.atomic_blocks[-1:])
-    return block
+def _refusal(call: CallState, why: str) -> CallError:
+    return misconfigured(
+        call,
+        f"Its caller is in a database transaction (atomic), and {why}. Call it outside the transaction, as "
+        'from a view marked non_atomic_requests, or make it a sync tool with isolation="thread", which uses '
+        "a connection of its own.",
+    )
+
+
+async def _in_savepoints(attempt: Handler, call: CallState, connections: list[Any]) -> ToolResult:
+    """A tool's exception becomes a result, so the caller would not learn that its transaction is broken."""
+    with ExitStack() as savepoints:
+        for connection in connections:
+            block = transaction.atomic(using=connection.alias)
+            # Django lets `atomic(durable=True)` nest in a TestCase's block, and this one must allow that too.
+            block._from_testcase = _is_only_in_test_case(connection)
+            savepoints.enter_context(block)
+        try:
+            return await attempt(call)
+        except CallError as error:
+            if isinstance(error.__cause__, DatabaseError):
+                raise
+            failure = error  # Only a database error rolls back to the savepoint.
+    raise failure
+
+
+def _is_only_in_test_case(connection: Any) -> bool:
+    """The same test by which Django allows `atomic(durable=True)`."""
+    return any(block._from_testcase for block in connection.atomic_blocks[-1:])
