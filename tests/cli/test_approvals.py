@@ -144,6 +144,17 @@ def test_an_unapproved_call_is_settled_and_then_made_again(toolrail):
     assert "settled by cy" in toolrail("history", *STORE).stdout
 
 
+def test_what_was_found_of_one_attempt_does_not_settle_the_next(toolrail):
+    toolrail.write("bank.py", BANK)
+    call = ("call", "bank:acme", "wire", '{"cents": 5}', "--key", "k", "--json")
+    settle = ("approvals", "settle", toolrail.json(*call, code=5)["approval_id"], "--did-not-run", *STORE)
+    toolrail(*settle)
+    toolrail(*call, code=5)
+    assert "give its --attempt" in toolrail.mistake(*settle, code=1)
+    assert toolrail.json("approvals", "show", settle[2], "--json", *STORE)["attempt"] == 2
+    toolrail(*settle, "--attempt", "2")
+
+
 def test_a_tenant_lists_and_decides_only_its_own(toolrail):
     call = ("call", "shop:registry", "refund", '{"invoice": "A"}', "--json", *STORE, "--tenant")
     ours, theirs = (toolrail.json(*call, tenant, code=4)["approval_id"] for tenant in ("acme", "zeta"))

@@ -85,11 +85,38 @@ def test_a_call_with_a_key_runs_once(toolrail):
 def test_a_tool_is_switched_off_and_on_in_postgres(toolrail):
     store = ("--store", shared_postgres().new_database())
     call = ("call", "shop:registry", "who", *store, "--tenant")
+    toolrail(*call, "acme")
     assert "Did you mean" in toolrail.mistake("disable", "whoo", "shop:registry", *store, code=1)
-    assert "spelling" in toolrail("disable", "who", "--tenant", "acme", "--by", "cy", *store).stderr
+    toolrail("disable", "who", "--tenant", "acme", "--by", "cy", *store)
     toolrail(*call, "acme", code=3)
     toolrail(*call, "zeta")
     assert "Switched off: who for acme" in toolrail.mistake("enable", "who", *store, code=1)
     toolrail("enable", "who", "--tenant", "acme", *store)
     toolrail(*call, "acme")
     assert "disabled by cy" in toolrail("history", "--status", "disabled", *store).stdout
+
+
+def test_disabling_needs_a_recorded_call_or_force(toolrail, record):
+    record("hi")
+    for wrong in ["noet"], ["note", "--tenant", "acne"]:
+        assert "Nothing was switched off" in toolrail.mistake("disable", *wrong, *STORE, code=1)
+    assert "Switched off: nothing" in toolrail.mistake("enable", "note", *STORE, code=1)
+    assert "is off" in toolrail("disable", "gated", "--force", *STORE).stdout
+
+
+def test_an_empty_database_is_not_made_a_store(toolrail):
+    store = ("--store", shared_postgres().new_database())
+    for command in ["disable", "who", "--force"], ["history"], ["approvals", "list"]:
+        assert "There is no store" in toolrail.mistake(*command, *store)
+
+
+@pytest.mark.parametrize("target", ["app:executor", "gateway.toml"])
+def test_the_store_of_a_target_is_not_created(toolrail, target):
+    toolrail.write(
+        "app.py", f"import shop, toolrail\nexecutor = toolrail.Executor(shop.registry, store={STORE[1]!r})"
+    )
+    toolrail.write(
+        "gateway.toml", f"store = {STORE[1]!r}\ntenant = 'a'\n[[sources]]\npython = 'shop:registry'"
+    )
+    assert "There is no store" in toolrail.mistake("disable", "who", target, "--force")
+    assert not list(toolrail.folder.glob("*.db"))

@@ -19,14 +19,16 @@ def pay(amount: int): ...
 
 shared = Executor(registry, store="sqlite:///calls.db", tenant=lambda ctx: ctx.state["tenant"])
 single = shared.replace(tenant="acme")
-for tenant in "acme", "globex":
-    shared.call_sync(ToolCall("pay", {"amount": 1}), ToolContext(state={"tenant": tenant}))
+if __name__ == "__main__":
+    for tenant in "acme", "globex":
+        shared.call_sync(ToolCall("pay", {"amount": 1}), ToolContext(state={"tenant": tenant}))
 """
 
 
 @pytest.fixture
 def folder(tmp_path):
     (tmp_path / "app.py").write_text(APP)
+    subprocess.run([sys.executable, "app.py"], cwd=tmp_path, check=True)
     return tmp_path
 
 
@@ -71,6 +73,12 @@ def test_the_command_asks_for_what_it_needs(folder, arguments, words):
     command = [sys.executable, "-m", "toolrail", "console", "--port", "0", *arguments]
     done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
     assert done.returncode == 2 and words in done.stderr
+
+
+def test_a_mistyped_store_is_not_created(folder):
+    arguments = ["console", "app.py:single", "--port", "0", "--store", "sqlite:///typo.db"]
+    done = subprocess.run([sys.executable, "-m", "toolrail", *arguments], cwd=folder, capture_output=True)
+    assert b"There is no store" in done.stderr and not (folder / "typo.db").exists()
 
 
 def test_the_demo_runs_a_refund_once_it_is_approved(tmp_path):

@@ -28,7 +28,7 @@ from tests.mcp.serving import (
 from tests.probes import eventually
 from toolrail import Approvers, Budget, Registry, ToolCall, ToolContext
 from toolrail._cli.gateway import Gateway
-from toolrail._cli.targets import load_executor
+from toolrail._cli.targets import Target
 
 EXAMPLE = HERE.parents[1] / "examples" / "gateway"
 RULES = """
@@ -68,7 +68,7 @@ def load(tmp_path, monkeypatch):
 
     def load(text, encoding="utf-8"):
         (tmp_path / "toolrail.toml").write_text(text.replace("RULES", module), encoding)
-        return load_executor(str(tmp_path / "toolrail.toml"))
+        return Target(str(tmp_path / "toolrail.toml")).executor()
 
     return load
 
@@ -278,7 +278,7 @@ def test_commands_on_the_store_take_the_file_and_start_no_source(load, tmp_path)
     top = 'store = "sqlite:///calls.db"\ntenant = "main"\n'
     executor = load(f"{top}{PYTHON}require_approval = true")
     yes, no = (executor.call_sync(ToolCall("pay", {"invoice": n})).approval_id for n in (1, 2))
-    run("disable", "look_up")
+    run("disable", "look_up", "--force")
     (tmp_path / "toolrail.toml").write_text(top + '[[sources]]\nmcp = "${NOT_SET}"')
     assert yes in run("approvals", "list") and "pay" in run("approvals", "show", yes)
     assert "is approved" in run("approvals", "approve", yes) and "is denied" in run("approvals", "deny", no)

@@ -5,18 +5,18 @@ from typing import Any
 
 import click
 
-from toolrail._cli.exits import EXIT_CODES, reporting_mistakes
+from toolrail._cli.exits import EXIT_CODES, reporting_errors
 
 _COMMANDS = {
     "schema": ("schema", "Print the tools as a model sees them."),
     "check": ("check", "List effects, notes and sizes, and fail if a tool cannot be built."),
     "call": ("call", "Call one tool through every policy."),
-    "answer": ("answer", "Turn a model's reply into the messages to append."),
+    "answer": ("call", "Turn a model's reply into the messages to append."),
     "chat": ("chat", "Talk to a model that can call the tools."),
     "approvals": ("approvals", "List and decide the approvals that wait in a store."),
-    "history": ("history", "List or export the recorded calls."),
-    "disable": ("switches", "Switch a tool off on every replica."),
-    "enable": ("switches", "Switch a disabled tool on again."),
+    "history": ("records", "List or export the recorded calls."),
+    "disable": ("records", "Switch a tool off on every replica."),
+    "enable": ("records", "Switch a disabled tool on again."),
     "console": ("console", "Serve the web console on this machine."),
     "serve": ("serve", "Serve the tools over MCP."),
     "worker": ("worker", "Run the remote tools on a Celery worker."),
@@ -49,7 +49,7 @@ class _Toolrail(click.Group):
         return super().resolve_command(ctx, args)
 
     def invoke(self, ctx: click.Context) -> Any:
-        with reporting_mistakes():
+        with reporting_errors():
             return super().invoke(ctx)
 
 

@@ -1,21 +1,24 @@
 """`toolrail approvals`"""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
-from toolrail import ApprovalError
-from toolrail._cli.exits import Mistake
+from toolrail import Approval, ApprovalError
+from toolrail._cli.exits import InputError
+from toolrail._cli.options import include_option
 from toolrail._cli.records import (
     by_option,
     filter_options,
-    given_target,
     local_time,
     open_executor,
-    optional_target,
     parse_age,
+    remembered,
     store_options,
+    store_or_target,
     write_calls,
 )
 from toolrail._cli.streams import (
@@ -27,15 +30,24 @@ from toolrail._cli.streams import (
     write_table,
     write_text,
 )
-from toolrail._cli.targets import include_option
-
-if TYPE_CHECKING:
-    from toolrail import Approval
+from toolrail.extend import describe
 
 _DESCRIBED = ("tool", "arguments", "preview", "user")
-_DETAILS = ("id", "status", "version", "why", "tenant", "run_id", "turn_id", "edits", "reason", "decided_by")
+_DETAILS = (
+    "id",
+    "status",
+    "version",
+    "attempt",
+    "why",
+    "tenant",
+    "run_id",
+    "turn_id",
+    "edits",
+    "reason",
+    "decided_by",
+)
 _STATUSES = ("open", "pending", "approved", "denied", "expired", "running", "done", "unknown", "all")
-_STANDS_FOR: dict[str, tuple[Any, ...]] = {"open": ("pending", "unknown"), "all": (None,)}
+_STATUS_GROUPS: dict[str, tuple[Any, ...]] = {"open": ("pending", "unknown"), "all": (None,)}
 
 _json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
@@ -51,8 +63,7 @@ def approvals() -> None:
 
 
 @approvals.command("list")
-@optional_target
-@store_options
+@store_or_target
 @click.option(
     "--status",
     type=click.Choice(_STATUSES),
@@ -64,19 +75,17 @@ def approvals() -> None:
 @_json_option
 def list_(status: str, limit: int | None, as_json: bool, **filters: Any) -> None:
     """List approvals, oldest first."""
-    from toolrail.extend import reserve_stdout
-
-    executor, out = open_executor(), reserve_stdout()
-    wanted = _STANDS_FOR.get(status, (status,))
+    executor = open_executor()
+    wanted = _STATUS_GROUPS.get(status, (status,))
     found = [
         a for each in wanted for a in executor.approvals_sync(each, limit=limit and limit + 1, **filters)
     ]
     found.sort(key=lambda approval: (approval.created, approval.id))
     page = found[:limit]
     if as_json:
-        write_json(out, [_fields(approval) for approval in page])
+        write_json([_fields(approval) for approval in page])
     elif page:
-        write_calls(out, page)
+        write_calls(page)
     else:
         tell("No approvals." if status == "all" else f"No {status} approvals.")
     if len(page) < len(found):
@@ -85,28 +94,24 @@ def list_(status: str, limit: int | None, as_json: bool, **filters: Any) -> None
 
 @approvals.command()
 @click.argument("id")
-@optional_target
-@store_options
+@store_or_target
 @_json_option
 def show(id: str, as_json: bool) -> None:
     """Show one approval in full."""
-    from toolrail.extend import describe, reserve_stdout
-
-    approval, out = open_executor().approval_sync(id), reserve_stdout()
+    approval = open_executor().approval_sync(id)
     fields = _fields(approval)
     if as_json:
-        write_json(out, fields)
+        write_json(fields)
         return
-    fields |= {"approvers": _who_must(approval), "approved_by": _who_has(approval)}
-    write_text(out, describe(replace(approval, why=None)))
-    write_table(out, [[f"{k}:", cell(v)] for k, v in fields.items() if v is not None and k not in _DESCRIBED])
+    fields |= {"approvers": _required_approvers(approval), "approved_by": _approvers_so_far(approval)}
+    write_text(describe(replace(approval, why=None)))
+    write_table([[f"{k}:", cell(v)] for k, v in fields.items() if v is not None and k not in _DESCRIBED])
 
 
 @approvals.command()
 @click.argument("id")
-@optional_target
+@store_or_target
 @include_option
-@store_options
 @click.option("--arguments", metavar="JSON", help="Arguments to change.")
 @by_option
 @click.option("--role", "roles", metavar="NAME", multiple=True, help="A role of yours. Repeat it for more.")
@@ -131,25 +136,21 @@ def approve(
     With a TARGET that has the tool, changed arguments are checked at once, and not only at the resume.
     """
     changes = None if arguments is None else parse_json_object(arguments, "--arguments")
-    executor, target = open_executor(include, with_tools=changes is not None), given_target()
+    executor, target = open_executor(include, with_tools=changes is not None), remembered("target")
     seen = executor.approval_sync(id)
     if target is not None and changes is not None and seen.tool not in executor.registry.specs:
-        raise Mistake(f"{target} has no tool {seen.tool!r}, so it cannot check these arguments.")
-    try:
+        raise InputError(f"{target} has no tool {seen.tool!r}, so it cannot check these arguments.")
+    with _if_unchanged(seen, "version", version):
         approval = executor.approve_sync(id, changes, by, roles, version)
-    except ApprovalError as error:
-        if seen.status != "pending" or seen.version == version:
-            raise
-        raise ApprovalError(f"{error} Run `toolrail approvals show {id}`, and give its --version.") from None
     _report(approval)
     if approval.status == "pending":
-        tell(f"It needs {_who_must(approval)}. Approved so far by: {_who_has(approval) or 'nobody'}.")
+        so_far = _approvers_so_far(approval) or "nobody"
+        tell(f"It needs {_required_approvers(approval)}. Approved so far by: {so_far}.")
 
 
 @approvals.command()
 @click.argument("id")
-@optional_target
-@store_options
+@store_or_target
 @click.option("--reason", metavar="TEXT", help="What the model is told.")
 @by_option
 @click.option(
@@ -162,27 +163,35 @@ def deny(id: str, reason: str | None, by: str | None, version: int | None) -> No
 
 @approvals.command()
 @click.argument("id")
-@optional_target
-@store_options
+@store_or_target
 @click.option("--ran/--did-not-run", default=None, help="What you found. One of the two is required.")
 @click.option("--output", metavar="JSON", help="With --ran, the result to give the model.")
 @by_option
-def settle(id: str, ran: bool | None, output: str | None, by: str | None) -> None:
+@click.option(
+    "--attempt",
+    type=click.IntRange(1),
+    metavar="N",
+    default=1,
+    show_default=True,
+    help="The attempt that `show` printed. If the call has run again since, it is not settled.",
+)
+def settle(id: str, ran: bool | None, output: str | None, by: str | None, attempt: int) -> None:
     """Say whether a call whose outcome is unknown took effect."""
     if ran is None:
         raise click.UsageError("Say what became of the call: --ran, or --did-not-run to let it run again.")
     if output is not None and not ran:
         raise click.UsageError("A call that did not run has no --output.")
     result = None if output is None else parse_json(output, "--output")
-    settled = open_executor().settle_sync(id, ran=ran, output=result, by=by)
+    executor = open_executor()
+    with _if_unchanged(executor.approval_sync(id), "attempt", attempt):
+        settled = executor.settle_sync(id, ran=ran, output=result, by=by, attempt=attempt)
     _report(settled, None if ran else "did not run, and may be made again")
 
 
 @approvals.command(short_help="Name the tenant of an approval from an older store.")
 @click.argument("id")
 @click.argument("owner", metavar="TENANT")
-@optional_target
-@store_options
+@store_or_target
 @by_option
 def assign(id: str, owner: str, by: str | None) -> None:
     """Name the tenant of an approval that was made in a store of format 1."""
@@ -190,27 +199,32 @@ def assign(id: str, owner: str, by: str | None) -> None:
 
 
 @approvals.command()
-@optional_target
-@store_options
+@store_or_target
 @click.option("--older-than", metavar="AGE", default="30d", show_default=True, help="Such as 90m, 12h or 7d.")
 def prune(older_than: str) -> None:
     """Delete old calls that have ended, from the history too."""
-    from toolrail.extend import reserve_stdout
-
     if (age := parse_age(older_than)) is None:
-        raise Mistake(f"--older-than takes a number and a unit (s, m, h or d), not {older_than!r}.")
-    write_text(reserve_stdout(), f"Records deleted: {open_executor().prune_sync(age)}")
+        raise InputError(f"--older-than takes a number and a unit (s, m, h or d), not {older_than!r}.")
+    write_text(f"Records deleted: {open_executor().prune_sync(age)}")
 
 
-def _report(approval: "Approval", outcome: str | None = None) -> None:
-    from toolrail.extend import reserve_stdout
+@contextmanager
+def _if_unchanged(approval: Approval, option: str, given: int) -> Iterator[None]:
+    """Explain the error of a decision on an old version or attempt. The ledger makes the check."""
+    try:
+        yield
+    except ApprovalError as error:
+        if approval.status not in _STATUS_GROUPS["open"] or getattr(approval, option) == given:
+            raise
+        advice = f"Run `toolrail approvals show {approval.id}`, and give its --{option}."
+        raise ApprovalError(f"{error} {advice}") from None
 
-    write_text(
-        reserve_stdout(), cell(f"{approval.id} ({approval.tool}) {outcome or f'is {approval.status}'}.")
-    )
+
+def _report(approval: Approval, outcome: str | None = None) -> None:
+    write_text(cell(f"{approval.id} ({approval.tool}) {outcome or f'is {approval.status}'}."))
 
 
-def _fields(approval: "Approval") -> dict[str, Any]:
+def _fields(approval: Approval) -> dict[str, Any]:
     return {name: getattr(approval, name) for name in (*_DETAILS, *_DESCRIBED)} | {
         "approvers": approval.approvers and asdict(approval.approvers),
         "approved_by": list(approval.approved_by),
@@ -219,12 +233,12 @@ def _fields(approval: "Approval") -> dict[str, Any]:
     }
 
 
-def _who_must(approval: "Approval") -> str | None:
+def _required_approvers(approval: Approval) -> str | None:
     if approval.approvers is None:
         return "anyone" if approval.status == "pending" else None
     may_be_anyone = approval.approvers.allow_self or approval.user is None
     return str(approval.approvers) + ("" if may_be_anyone else f", other than {approval.user}")
 
 
-def _who_has(approval: "Approval") -> str | None:
+def _approvers_so_far(approval: Approval) -> str | None:
     return ", ".join(name or "(no name)" for name in approval.approved_by) or None

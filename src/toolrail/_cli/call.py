@@ -1,44 +1,42 @@
-"""`toolrail call`"""
+"""`toolrail call` and `toolrail answer`"""
 
+import json
 import sys
-from typing import TYPE_CHECKING, Any
+from contextlib import suppress
+from typing import Any
 
 import click
 
-from toolrail._cli.callers import asking_if_possible, caller_options, check_caller
-from toolrail._cli.exits import EXIT_CODE_OF, EXIT_CODES, Mistake
-from toolrail._cli.streams import read_stdin, stdin_is_terminal, tell, write_json, write_text
-from toolrail._cli.targets import TARGET_HELP, load_executor, store_option, target_options, tenant_option
-
-if TYPE_CHECKING:
-    from toolrail import ToolResult
+import toolrail
+from toolrail import Executor, ToolCall, ToolContext, ToolResult, Turn, extend
+from toolrail._cli.exits import EXIT_CODE_OF, EXIT_CODES, InputError, escape_controls
+from toolrail._cli.options import TARGET_HELP, calling_options, provider_option
+from toolrail._cli.streams import (
+    listen_to_terminal,
+    parse_json_object,
+    read_stdin,
+    stdin_is_terminal,
+    tell,
+    write_json,
+    write_text,
+)
+from toolrail._cli.targets import load_for_calls
+from toolrail.stores import MemoryStore
 
 
 @click.command(epilog=f"{TARGET_HELP}\n\n{EXIT_CODES}")
-@target_options
+@calling_options
 @click.argument("tool")
 @click.argument("arguments", metavar="[JSON]", required=False)
-@caller_options
-@tenant_option
-@store_option
-@click.option("--key", metavar="TEXT", help="Name the call, so that it runs once however often it is made.")
+@click.option(
+    "--key", metavar="TEXT", help="An idempotency key: the call runs once, however often it is made."
+)
 @click.option(
     "--json", "as_json", is_flag=True, help="Print the status, text, approval id and media as JSON."
 )
 @click.option("--whole", is_flag=True, help="Do not cut a long result as it is cut for a model.")
 def call(
-    target: str,
-    include: tuple[str, ...],
-    tool: str,
-    arguments: str | None,
-    user: str | None,
-    run: str | None,
-    state: dict[str, Any],
-    tenant: str | None,
-    store: str | None,
-    key: str | None,
-    as_json: bool,
-    whole: bool,
+    tool: str, arguments: str | None, key: str | None, as_json: bool, whole: bool, **options: Any
 ) -> None:
     """Call one tool through every policy, and print what a model would read.
 
@@ -48,31 +46,23 @@ def call(
     \b
       toolrail call textwrap:dedent dedent '{"text": "  hi"}'
     """
-    from toolrail import ToolCall, ToolContext
-    from toolrail.extend import reserve_stdout
-
     if arguments is None and tool.lstrip().startswith("{"):
         raise click.UsageError("Name the TOOL before its arguments. `toolrail check TARGET` lists the tools.")
     if key is not None and not key.strip():  # an unset shell variable would give every call the same key
         raise click.UsageError("--key is empty.")
-    out, ctx = reserve_stdout(), ToolContext(run, user, state)
-    executor = load_executor(target, include, store, tenant)
-    check_caller(executor, ctx)
-    if arguments == "-" and not (arguments := read_stdin().strip()):  # the command before it has failed
-        raise Mistake("Standard input is empty. Pipe in the arguments, or {} for none.")
+    executor, ctx = load_for_calls(**options)
+    if arguments == "-" and not (arguments := read_stdin().strip()):  # the command that feeds the pipe failed
+        raise InputError("Standard input is empty. Pipe in the arguments, or {} for none.")
     if arguments is None and not stdin_is_terminal():
         arguments = read_stdin()
-    if whole:
-        executor = executor.replace(max_result_chars=sys.maxsize)
-    request = ToolCall(tool, (arguments or "").strip(), key=key)
-    executor = asking_if_possible(executor)
+    executor = _with_terminal_approver(executor.replace(max_result_chars=sys.maxsize) if whole else executor)
     if key is not None and executor.store is None:
         raise click.UsageError("--key needs a --store that outlives this command, to remember the call.")
-    result = executor.call_sync(request, ctx)
+    result = executor.call_sync(ToolCall(tool, (arguments or "").strip(), key=key), ctx)
     if as_json:
-        write_json(out, summary_of(result))
+        write_json(_summary(result))
     elif result.status == "ok":
-        write_text(out, result.text)
+        write_text(result.text)
     else:
         tell(result.text)
     if result.status == "pending":
@@ -83,7 +73,72 @@ def call(
     sys.exit(EXIT_CODE_OF[result.status])
 
 
-def summary_of(result: "ToolResult") -> dict[str, Any]:
+@click.command(epilog=TARGET_HELP)
+@calling_options
+@provider_option("The API that the reply came from")
+@click.option("--resume", metavar="TURN", help="Finish this paused turn instead of reading a reply.")
+@click.option(
+    "--full", is_flag=True, help="Print an object with the messages, each result and the turn's id."
+)
+def answer(provider: str | None, resume: str | None, full: bool, **options: Any) -> None:
+    """Run the calls in a model's reply, and print the messages to append.
+
+    The reply is the API's JSON, on standard input. A call that fails is answered like any other, so the
+    exit code is 0, or 4 when the turn is paused for approval.
+
+    \b
+      toolrail answer tools.py:registry --provider anthropic < reply.json
+    """
+    if provider is None and resume is None:
+        raise click.UsageError("Missing option '--provider'.")
+    executor, ctx = load_for_calls(**options)
+    if resume is None:
+        turn = _answer_stdin(executor, str(provider), ctx)
+    elif executor.store is None:
+        raise click.UsageError("--resume needs the --store in which the turn was paused.")
+    else:
+        turn = executor.resume_turn_sync(resume, ctx)
+    if full:
+        results = [_summary(result) for result in turn.results]
+        write_json({"messages": turn.messages, "results": results, "stop": turn.stop, "turn_id": turn.id})
+    else:
+        write_json(turn.messages)
+    if turn.id is not None or turn.pending:
+        ids = ", ".join(str(result.approval_id) for result in turn.pending)
+        tell(f"Paused for approval of {ids}." + (f" Go on with --resume {turn.id}" if turn.id else ""))
+        sys.exit(EXIT_CODE_OF["pending"])
+
+
+def _answer_stdin(executor: Executor, provider: str, ctx: ToolContext) -> Turn:
+    from toolrail.providers import ReplyError, get_provider
+
+    known = get_provider(provider)  # report a misspelt name without waiting for input
+    text = read_stdin()
+    if not text.strip():
+        raise InputError("Standard input is empty. Pipe in the model's reply, as JSON.")
+    try:
+        data = parse_json_object(text, "The reply on standard input", keeps_digits=True)
+        reply = extend.read_reply(known, data)
+    except ReplyError as error:
+        raise InputError(escape_controls(str(error))) from error
+    for call in reply.calls:
+        if isinstance(call.arguments, dict):  # a long number keeps its digits in the store only as JSON text
+            with suppress(ValueError):  # NaN and infinity would become null, and validation must see them
+                json.dumps(call.arguments, allow_nan=False)
+                call.arguments = extend.close_arguments(call.arguments)
+    return _with_terminal_approver(executor).answer_sync(known, reply, ctx)
+
+
+def _with_terminal_approver(executor: Executor) -> Executor:
+    """Ask at the terminal if the executor has no approver and no durable store."""
+    if executor.approver is not None or not isinstance(executor.store, MemoryStore | None):
+        return executor
+    if executor.store is not None:  # a call pending in memory would be lost when this command ends
+        executor = executor.replace(store=None)
+    return executor.replace(approver=toolrail.ask_in_terminal) if listen_to_terminal() else executor
+
+
+def _summary(result: ToolResult) -> dict[str, Any]:
     return {
         "tool": result.call.name,
         "status": result.status,

@@ -5,19 +5,19 @@ import json
 import os
 import sys
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, BinaryIO
+from typing import Any
 from urllib.parse import urlsplit
 
 import click
 
-from toolrail._cli.callers import caller_options, check_caller, strict_option
-from toolrail._cli.exits import FAILED, Mistake, harmless
+from toolrail import ReplyError, Turn, ask_in_terminal, run_turns_sync
+from toolrail._cli.exits import FAILED, InputError, escape_controls
+from toolrail._cli.options import TARGET_HELP, calling_options, strict_option
 from toolrail._cli.streams import cell, stdin_is_terminal, tell, write_text
-from toolrail._cli.targets import TARGET_HELP, load_executor, store_option, target_options, tenant_option
-
-if TYPE_CHECKING:
-    from toolrail import Turn
+from toolrail._cli.targets import load_for_calls
+from toolrail.extend import needs_extra
 
 KEY_VARIABLE = "TOOLRAIL_API_KEY"
 MAX_CHARACTERS_SHOWN = 400
@@ -25,7 +25,7 @@ _AT_MAX_STEPS = "The model was still calling tools at the last step. See --max-s
 
 
 @click.command(epilog=TARGET_HELP)
-@target_options
+@calling_options
 @click.option("--base-url", metavar="URL", required=True, help="Such as http://localhost:11434/v1.")
 @click.option("--model", metavar="NAME", required=True, help="The model, as the server names it.")
 @click.option(
@@ -38,41 +38,29 @@ _AT_MAX_STEPS = "The model was still calling tools at the last step. See --max-s
     "--max-steps", type=click.IntRange(1), default=20, show_default=True, help="Requests for each message."
 )
 @strict_option
-@caller_options
-@tenant_option
-@store_option
 def chat(
-    target: str,
-    include: tuple[str, ...],
     base_url: str,
     model: str,
     api_key_env: str | None,
     system: str | None,
     max_steps: int,
     strict: bool | None,
-    user: str | None,
-    run: str | None,
-    state: dict[str, Any],
-    tenant: str | None,
-    store: str | None,
+    **options: Any,
 ) -> None:
     """Talk to a model that can call the tools, over the OpenAI chat API.
 
     Each line is a message. Calls are shown, and approvals are asked for. End with Ctrl-D.
     """
-    from toolrail import ReplyError, ToolContext, ask_in_terminal, run_turns_sync
-    from toolrail.extend import reserve_stdout
-
-    out, ask = reserve_stdout(), partial(_ask, _client(base_url, api_key_env), model)
-    executor = load_executor(target, include, store, tenant)
-    # Reading on in a pipe would skip messages, and might find a "yes" that was meant for another call.
+    ask = partial(_ask, _client(base_url, api_key_env), model)
+    options["run"] = options["run"] or os.urandom(8).hex()
+    executor, ctx = load_for_calls(**options)
+    # Asking again in a pipe would skip messages, and might read a "yes" that was meant for another call.
     prompt = partial(ask_in_terminal, ask_again=stdin_is_terminal())
     executor = executor.replace(approver=executor.approver or prompt)
     typed: list[str] = []
-    ctx = ToolContext(run or os.urandom(8).hex(), user, state, trusted=typed)
-    check_caller(executor, ctx)
+    ctx = replace(ctx, trusted=typed)
     messages = [] if system is None else [{"role": "system", "content": system}]
-    converse = partial(run_turns_sync, max_steps=max_steps, strict=strict, on_turn=partial(_show, out))
+    converse = partial(run_turns_sync, max_steps=max_steps, strict=strict, on_turn=_show)
     for line in _lines():
         messages.append({"role": "user", "content": line})
         typed.append(line)
@@ -83,7 +71,7 @@ def chat(
             problem = str(error)
         if problem is not None:
             tell(problem)
-            if not stdin_is_terminal():  # the lines that follow were written for a chat that went well
+            if not stdin_is_terminal():  # the remaining piped lines assume that this one succeeded
                 sys.exit(FAILED)
 
 
@@ -92,21 +80,21 @@ class _RequestFailed(Exception):
 
 
 def _client(base_url: str, key_variable: str | None) -> Any:
-    from toolrail.extend import needs_extra
-
     try:
         parts = urlsplit(base_url)
         is_url = parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
     except ValueError:
         is_url = False
     if not is_url:
-        raise Mistake("--base-url takes an http:// or https:// URL, such as http://localhost:11434/v1.")
+        raise InputError("--base-url takes an http:// or https:// URL, such as http://localhost:11434/v1.")
     # The SDK's own default would send OPENAI_API_KEY to whatever server was named.
     key = os.environ.get(key_variable or KEY_VARIABLE, "").strip()
     if key_variable is not None and not key:
-        raise Mistake("The environment variable that --api-key-env names is not set.")
+        raise InputError("The environment variable that --api-key-env names is not set.")
     if not (key.isascii() and key.isprintable()):
-        raise Mistake(f"The key in {key_variable or KEY_VARIABLE} has characters that a header cannot hold.")
+        raise InputError(
+            f"The key in {key_variable or KEY_VARIABLE} has characters that a header cannot hold."
+        )
     with needs_extra("chat"):
         from openai import OpenAI
     return OpenAI(base_url=base_url, api_key=key or "none")
@@ -145,9 +133,9 @@ def _lines() -> Iterator[str]:
             yield line.strip()
 
 
-def _show(out: BinaryIO, turn: "Turn") -> None:
+def _show(turn: Turn) -> None:
     if turn.text:
-        write_text(out, harmless(turn.text))
+        write_text(escape_controls(turn.text))
     for result in turn.results:
         arguments = result.call.arguments
         written = arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False)
@@ -157,6 +145,6 @@ def _show(out: BinaryIO, turn: "Turn") -> None:
 
 
 def _shortened(text: str) -> str:
-    """On one line, so that it cannot pass for a line of ours."""
+    """The text on one line, so that a model cannot forge a line of the command's output."""
     line = cell(" ".join(text[:MAX_CHARACTERS_SHOWN].splitlines()))
     return line if len(text) <= MAX_CHARACTERS_SHOWN else f"{line}... ({len(text):,} characters)"

@@ -5,19 +5,18 @@ import json
 import sys
 import traceback
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any, BinaryIO
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from toolrail import ToolDefinitionError
-from toolrail._cli.callers import provider_option
-from toolrail._cli.exits import FAILED, Mistake
-from toolrail._cli.importing import users_lines
+from toolrail import Registry, ToolDefinitionError, ToolSpec, extend
+from toolrail._cli.exits import FAILED, InputError
+from toolrail._cli.importing import import_target, users_lines
+from toolrail._cli.options import TARGET_HELP, provider_option, target_options
 from toolrail._cli.streams import tell, write_table, write_text
-from toolrail._cli.targets import TARGET_HELP, import_tools, is_executor, registry_of, target_options
+from toolrail._cli.targets import Target
 
 if TYPE_CHECKING:
-    from toolrail import ToolSpec
     from toolrail.providers import ToolFit
 
 _UNCHECKED = "unchecked"
@@ -32,62 +31,58 @@ def check(
     target: str, include: tuple[str, ...], provider: str | None, no_notes: bool, past_failures: bool
 ) -> None:
     """List the tools with their effects, notes and sizes, and fail if one cannot be built."""
-    from toolrail.extend import reserve_stdout
-
-    out = reserve_stdout()
+    extend.reserve_stdout()
     failures: list[str] = []
     if past_failures:
         _collect_failures(failures)
     try:
-        found = import_tools(target)
-    except Mistake as mistake:
-        if not past_failures and isinstance(mistake.__cause__, ToolDefinitionError):
-            sys.exit(_check_past_failures(out, target, include, provider))
+        loaded = Target(target, include)
+    except InputError as error:
+        if not past_failures and isinstance(error.__cause__, ToolDefinitionError):
+            sys.exit(_check_past_failures(target, include, provider))
         if not past_failures:
             raise
-        write_text(out, "\n".join([*failures, f"FAILED  {mistake.message}"]))
+        write_text("\n".join([*failures, f"FAILED  {error.message}"]))
         sys.exit(FAILED)
     if not past_failures:
         _collect_failures(failures)
-    gc.disable()  # all that is built here stays to the end, and looking through it takes half the time
-    specs = [spec for spec in registry_of(found, target, include) if _builds(spec, failures)]
-    searches = is_executor(found) and bool(found.search)
-    fits = _fits(specs, provider, searches, failures) if provider else {}
+    gc.disable()  # nothing built here becomes garbage, and collections would take half the time
+    specs = [spec for spec in loaded.registry if _builds(spec, failures)]
+    own = loaded.own_executor
+    fits = _fits(specs, provider, bool(own and own.search), failures) if provider else {}
     if specs:
-        write_table(out, _table(specs, fits))
+        write_table(_table(specs, fits))
     if unchecked := sum(_effects(spec) == _UNCHECKED for spec in specs):
-        write_text(out, f"{unchecked} unchecked: not idempotent, with no destinations= or require_approval=")
-    if not (is_executor(found) and found.tenant is not None) and (advice := _why_name_tenant(specs)):
-        write_text(out, advice)
+        write_text(f"{unchecked} unchecked: not idempotent, with no destinations= or require_approval=")
+    if (own is None or own.tenant is None) and (advice := _why_name_tenant(specs)):
+        write_text(advice)
     noted = sum(bool(spec.notes) for spec in specs)
-    write_text(out, "\n".join([*failures, f"{len(specs)} built, {noted} with notes, {len(failures)} failed"]))
+    write_text("\n".join([*failures, f"{len(specs)} built, {noted} with notes, {len(failures)} failed"]))
     if not specs and not failures:
         tell(f"{target} has no tools.")
     if failures or past_failures or not specs or (no_notes and noted):
         sys.exit(FAILED)
 
 
-def _check_past_failures(out: BinaryIO, target: str, include: Iterable[str], provider: str | None) -> int:
-    """An import stops at its first bad tool, and leaves half a module behind. Begin again, afresh.
+def _check_past_failures(target: str, include: Iterable[str], provider: str | None) -> int:
+    """Check again in a new process, since an import stops at its first bad tool and leaves half a module.
 
-    The first attempt is a plain one because a module may catch such an error itself.
+    The first import must be unpatched, because a module may catch a `ToolDefinitionError` itself.
     """
     import subprocess
 
     options = [f"--include={name}" for name in include] + ([f"--provider={provider}"] if provider else [])
     command = [sys.executable, "-P", "-m", "toolrail", "check", "--past-failures", *options, "--", target]
-    return subprocess.call(command, stdout=out)
+    return subprocess.call(command, stdout=extend.reserve_stdout())
 
 
 def _collect_failures(failures: list[str]) -> None:
-    """From now on, every registry in this process notes a tool that it cannot build, and goes on."""
-    from toolrail import Registry
-    from toolrail.extend import one_or_many
+    """Patch `Registry`, so that a tool that cannot be built is added to `failures` instead of raising."""
 
     def note(error: ToolDefinitionError) -> None:
         stack = traceback.extract_stack()
-        in_target = any(frame.name == import_tools.__name__ for frame in stack)
-        places = users_lines(stack)[-1:] if in_target else []
+        is_importing = any(frame.name == import_target.__name__ for frame in stack)
+        places = users_lines(stack)[-1:] if is_importing else []
         failures.append("\n  at ".join([f"FAILED  {error}", *places]))
 
     def forgiving(add: Callable[..., Any]) -> Callable[..., Any]:
@@ -99,8 +94,8 @@ def _collect_failures(failures: list[str]) -> None:
 
         return add_or_note
 
-    def wrap_members(registry: Registry, obj: object, /, include: Any, **options: Any) -> list["ToolSpec"]:
-        members = list(one_or_many(include))
+    def wrap_members(registry: Registry, obj: object, /, include: Any, **options: Any) -> list[ToolSpec]:
+        members = list(extend.one_or_many(include))
         try:
             return wrap_object(registry, obj, members, **options)
         except ToolDefinitionError as error:
@@ -109,7 +104,7 @@ def _collect_failures(failures: list[str]) -> None:
         if not faults:
             note(first)
             return []
-        for member in members:  # each alone, so that the time does not grow with the square of the faults
+        for member in members:  # one at a time, since retrying the rest after each failure is quadratic
             try:
                 wrap_object(Registry(), obj, [member], **_options_for([member], options))
             except ToolDefinitionError as error:
@@ -134,8 +129,8 @@ def _options_for(members: list[str], options: dict[str, Any]) -> dict[str, Any]:
     return options | {"overrides": {name: overrides[name] for name in members if name in overrides}}
 
 
-def _builds(spec: "ToolSpec", failures: list[str]) -> bool:
-    """Also build what a tool leaves until its first call."""
+def _builds(spec: ToolSpec, failures: list[str]) -> bool:
+    """Build the schema and the validator too, which are otherwise built on first use."""
     try:
         spec.json_schema()
         return spec.parser is not None
@@ -144,9 +139,7 @@ def _builds(spec: "ToolSpec", failures: list[str]) -> bool:
         return False
 
 
-def _fits(
-    specs: list["ToolSpec"], provider: str, searches: bool, failures: list[str]
-) -> dict[str, "ToolFit"]:
+def _fits(specs: list[ToolSpec], provider: str, searches: bool, failures: list[str]) -> dict[str, "ToolFit"]:
     from toolrail.providers import check_tools, get_provider
 
     known = get_provider(provider)
@@ -158,25 +151,23 @@ def _fits(
     return {spec.name: check_tools([spec], known)[0] for spec in specs}
 
 
-def _effects(spec: "ToolSpec") -> str:
-    """What the tool's own options put between the model and its effects."""
+def _effects(spec: ToolSpec) -> str:
+    """The options of the tool that guard its side effects."""
     policy = spec.policy
     checks = {"approval": policy.require_approval, "destinations": policy.destinations is not None}
     names = ",".join(name for name, is_on in checks.items() if is_on)
     return names or ("idempotent" if policy.idempotent else _UNCHECKED)
 
 
-def _why_name_tenant(specs: list["ToolSpec"]) -> str | None:
-    from toolrail.extend import why_stateful
-
-    reasons = [f"{spec.name!r} {why}" for spec in specs if (why := why_stateful(spec))]
+def _why_name_tenant(specs: list[ToolSpec]) -> str | None:
+    reasons = [f"{spec.name!r} {why}" for spec in specs if (why := extend.why_stateful(spec))]
     if not reasons:
         return None
     others = f", and {len(reasons) - 1} more may hold one tenant's state" if reasons[1:] else ""
     return f"With a store, name the tenant in Executor(tenant=) or --tenant: {reasons[0]}{others}"
 
 
-def _table(specs: list["ToolSpec"], fits: dict[str, "ToolFit"]) -> list[list[str]]:
+def _table(specs: list[ToolSpec], fits: dict[str, "ToolFit"]) -> list[list[str]]:
     rows = [["TOOL", "PARAMETERS", "BYTES", "EFFECTS", *(["STRICT"] if fits else []), "NOTES"]]
     for spec in specs:
         parameters = spec.json_schema()

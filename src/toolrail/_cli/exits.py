@@ -1,4 +1,4 @@
-"""How a command ends: its exit codes, and one line in place of a traceback."""
+"""Exit codes, and one-line error messages in place of tracebacks."""
 
 import re
 from collections.abc import Iterator
@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 import click
 
-from toolrail import ToolDefinitionError, ToolrailError
+from toolrail import ToolDefinitionError, ToolrailError, extend
 
 FAILED = 1
 INTERRUPTED = 130
@@ -30,54 +30,51 @@ _JOINER = "\ufe0f\u200d|[\u200c\u200d\ufe0f]"
 _SPACES = "\xa0\u2009\u202f\u3000"
 
 
-class Mistake(click.ClickException):
-    """Something that the user gave cannot be used."""
+class InputError(click.ClickException):
+    """The command line, its input or its TARGET is wrong."""
 
     exit_code = 2
 
 
-def harmless(text: str) -> str:
-    """Prose with its invisible and control characters spelled out. Line ends and tabs are kept."""
+def escape_controls(text: str) -> str:
+    """Spell out invisible and control characters, for a terminal. Line ends and tabs are kept."""
     return re.sub(_NOT_PLAIN, _spell_out, text.replace("\r\n", "\n"))
 
 
 def _spell_out(run: re.Match[str]) -> str:
-    from toolrail.extend import escaped, is_visible
-
     def spelled(found: re.Match[str]) -> str:
-        return found[0] if is_visible(found[1]) or found[0] in _SPACES else escaped(found[0])
+        return found[0] if extend.is_visible(found[1]) or found[0] in _SPACES else extend.escaped(found[0])
 
-    return run[0] if is_visible(run[0]) else re.sub(f"(.)(?:{_JOINER})?", spelled, run[0])
+    return run[0] if extend.is_visible(run[0]) else re.sub(f"(.)(?:{_JOINER})?", spelled, run[0])
 
 
 def _escape_logs() -> None:
-    """A crashed tool's traceback often quotes what the model sent."""
+    """Escape log output too, since a crashed tool's traceback often quotes what the model sent."""
     import logging
 
     class Formatter(logging.Formatter):
         def format(self, record: logging.LogRecord) -> str:
-            return harmless(super().format(record))
+            return escape_controls(super().format(record))
 
     if logging.lastResort is not None:
         logging.lastResort.setFormatter(Formatter())
 
 
 @contextmanager
-def reporting_mistakes() -> Iterator[None]:
+def reporting_errors() -> Iterator[None]:
     _escape_logs()
     try:
         yield
     except (ToolDefinitionError, ImportError) as error:  # an ImportError names a missing extra
-        raise Mistake(harmless(str(error))) from error
+        raise InputError(escape_controls(str(error))) from error
     except ToolrailError as error:
-        raise click.ClickException(harmless(str(error))) from error
-    except BrokenPipeError:  # not FAILED, since the call may well have run
-        from toolrail.extend import discard_stdout
-
-        discard_stdout()  # or Python would complain as it flushes at exit
+        kind = InputError if str(error).startswith("There is no store") else click.ClickException
+        raise kind(escape_controls(str(error))) from error
+    except BrokenPipeError:  # not FAILED, since the call may have run
+        extend.discard_stdout()  # or Python would complain as it flushes at exit
         raise click.exceptions.Exit(OUTPUT_CLOSED) from None
     except OSError as error:
-        raise click.ClickException(harmless(str(error))) from error
+        raise click.ClickException(escape_controls(str(error))) from error
     except KeyboardInterrupt:
         click.echo("\nInterrupted.", err=True)
         raise click.exceptions.Exit(INTERRUPTED) from None

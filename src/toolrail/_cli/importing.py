@@ -1,18 +1,17 @@
 """Finds the Python object that a TARGET names."""
 
-import importlib
 import os
 import re
 import sys
 import traceback
-from importlib.machinery import ModuleSpec
+from importlib import import_module
 from importlib.util import find_spec, module_from_spec, spec_from_file_location
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from toolrail._cli.exits import Mistake
-from toolrail._data.errors import ToolrailError
+from toolrail import ToolrailError, extend
+from toolrail._cli.exits import InputError
 
 
 def split_target(target: str) -> tuple[str, str]:
@@ -31,31 +30,28 @@ def import_target(target: str, folder: Path | None = None) -> Any:
         try:
             found = getattr(found, attribute)
         except AttributeError:
-            from toolrail._tools.tool_names import near_name_hint
-
-            raise Mistake(f"{source} has no {name!r}.{near_name_hint(attribute, dir(found))}") from None
+            hint = extend.near_name_hint(attribute, dir(found))
+            raise InputError(f"{source} has no {name!r}.{hint}") from None
         except Exception as error:
-            raise Mistake(f"{target} cannot be read. {_explained(error)}") from error
+            raise InputError(f"{target} cannot be read. {_explained(error)}") from error
     return found
 
 
 def _import(source: str, folder: Path) -> ModuleType:
     is_file = source.endswith(".py")
     if is_file and not os.path.isfile(folder / source):
-        raise Mistake(f"There is no file {source}.")
+        raise InputError(f"There is no file {source}.")
     if not is_file and not re.fullmatch(r"[\w-]+(\.[\w-]+)*", source):
-        raise Mistake(f"{source!r} is not a module or a .py file. A TARGET is module:name or file.py:name.")
-    _search_first(folder)
-    try:
-        return (
-            _import_file(Path(os.path.abspath(folder / source)))
-            if is_file
-            else importlib.import_module(source)
+        raise InputError(
+            f"{source!r} is not a module or a .py file. A TARGET is module:name or file.py:name."
         )
+    _prepend_to_path(folder)
+    try:
+        return _import_file(Path(os.path.abspath(folder / source))) if is_file else import_module(source)
     except (Exception, SystemExit) as error:
         if isinstance(error, ModuleNotFoundError) and f"{source}.".startswith(f"{error.name}."):
-            raise Mistake(f"There is no module {error.name!r} here. {_other_spelling(source)}") from None
-        raise Mistake(f"{source} cannot be imported. {_explained(error)}{_remedy(error)}") from error
+            raise InputError(f"There is no module {error.name!r} here. {_other_spelling(source)}") from None
+        raise InputError(f"{source} cannot be imported. {_explained(error)}{_remedy(error)}") from error
 
 
 def _other_spelling(source: str) -> str:
@@ -74,24 +70,24 @@ def _remedy(error: BaseException) -> str:
 
 
 def _import_file(file: Path) -> ModuleType:
-    """Import it under the name that its neighbours use, so that they all see one module."""
+    """Import the file under the name that its package uses for it, so that it is not loaded twice."""
     root, parts = file.parent, [] if file.stem == "__init__" else [file.stem]
     while (root / "__init__.py").is_file() and root.name.isidentifier():
         root, parts = root.parent, [root.name, *parts]
-    _search_first(root)
+    _prepend_to_path(root)
     name = ".".join(parts)
-    if _is_found_as(name, file):
-        return importlib.import_module(name)
-    # Its name is taken, as that of `types.py` is, or is not one that `import` can spell.
+    if _is_importable_as(name, file):
+        return import_module(name)
+    # The name belongs to another module, as for `types.py`, or is not a valid module name.
     name = "toolrail_target_" + re.sub(r"\W", "_", name)
     spec = spec_from_file_location(name, file)
-    assert isinstance(spec, ModuleSpec) and spec.loader is not None
+    assert spec is not None and spec.loader is not None
     module = sys.modules[name] = module_from_spec(spec)
     spec.loader.exec_module(module)
     return module
 
 
-def _is_found_as(name: str, file: Path) -> bool:
+def _is_importable_as(name: str, file: Path) -> bool:
     if not name or name == "__main__" or "." in file.stem:
         return False
     top = find_spec(name.partition(".")[0])
@@ -100,7 +96,7 @@ def _is_found_as(name: str, file: Path) -> bool:
     return Path(top.origin) == file or ("." in name and Path(top.origin).parent in file.parents)
 
 
-def _search_first(folder: Path) -> None:
+def _prepend_to_path(folder: Path) -> None:
     if sys.path[:1] != [str(folder)]:
         sys.path.insert(0, str(folder))
 

@@ -1,109 +1,31 @@
-"""What the commands that read or decide a store's records have in common."""
+"""`toolrail history`, `disable` and `enable`, and what they share with `approvals`."""
 
 import os
 import re
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import nullcontext
 from datetime import datetime
-from typing import TYPE_CHECKING, Any, BinaryIO
+from typing import Any
 
 import click
 
-from toolrail._cli.exits import Mistake
-from toolrail._cli.streams import cell, write_table
-from toolrail._cli.targets import Command, import_tools, is_executor, registry_of
+from toolrail import Approval, CallRecord, Executor, Registry
+from toolrail._cli.exits import InputError
+from toolrail._cli.options import combined, include_option
+from toolrail._cli.streams import cell, tell, write_table, write_text
+from toolrail._cli.targets import Target
+from toolrail.extend import export_history, near_name_hint, reserve_stdout, whole_history
+from toolrail.stores import MemoryStore, existing_only, open_store
 
-if TYPE_CHECKING:
-    from toolrail import Approval, CallRecord, Executor
-    from toolrail.stores import Store
-
+TABLE_ROWS = 100
 MAX_ARGUMENTS_LISTED = 80
 _SECONDS_IN = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
-
-by_option = click.option(
-    "--by", metavar="NAME", envvar=["LOGNAME", "USER", "USERNAME"], help="Who decides.  [default: your login]"
-)
-
-
-def _keep(ctx: click.Context, option: click.Parameter, value: Any) -> None:
-    if value is not None:
-        ctx.meta[f"toolrail.{option.name}"] = value
-
-
-def store_options(command: Command) -> Command:
-    """Give a command `--store` and `--tenant`. `open_executor` reads them, here or on the command's group."""
-    store = click.option(
-        "--store",
-        metavar="URL",
-        expose_value=False,
-        callback=_keep,
-        help="The store: sqlite:///tools.db, postgresql://..., redis://...  [env: TOOLRAIL_STORE]",
-    )
-    tenant = click.option(
-        "--tenant", metavar="NAME", expose_value=False, callback=_keep, help="Keep to this tenant."
-    )
-    return store(tenant(command))
-
-
-optional_target = click.argument("target", required=False, expose_value=False, callback=_keep)
-"""An executor or a gateway's file, which names the store and the tenant. `open_executor` reads it."""
-
-
-def given_target() -> str | None:
-    return click.get_current_context().meta.get("toolrail.target")
-
-
-def open_executor(include: Sequence[str] = (), with_tools: bool = False) -> "Executor":
-    """An executor on the command's store. It knows only the tools of the command's TARGET, if it has one."""
-    from toolrail import Executor, Registry
-    from toolrail.extend import reserve_stdout
-
-    reserve_stdout()
-    meta, target = click.get_current_context().meta, given_target()
-    url, tenant = meta.get("toolrail.store"), meta.get("toolrail.tenant")
-    if tenant == "":
-        raise click.UsageError("--tenant is empty.")
-    if target is None and include:
-        raise click.UsageError("--include needs a TARGET.")
-    found = Registry() if target is None else import_tools(target, with_tools)
-    registry = registry_of(found, target or "", include)
-    if not is_executor(found):
-        return Executor(registry, store=_open_store(url), tenant=tenant or _every_tenant)
-    if isinstance(found.tenant, str) and tenant not in (None, found.tenant):
-        raise Mistake(f"{target} is for the tenant {found.tenant!r}, not {tenant!r}.")
-    store = _open_store(found.store if url is None else url)
-    return found.replace(store=store, tenant=tenant or found.tenant or _every_tenant)
-
-
-def _every_tenant(_ctx: object) -> None:
-    """An executor whose tenant is a function sees every tenant's records. These commands make no calls."""
-
-
-def _open_store(given: "Store | str | None") -> "Store":
-    from toolrail.stores import MemoryStore, open_store
-
-    if given is None:
-        given = os.environ.get("TOOLRAIL_STORE", "")
-    if isinstance(given, str):
-        if not given.strip():
-            raise click.UsageError("Name the store with --store URL, or in TOOLRAIL_STORE.")
-        if sqlite := re.fullmatch(r"(?i)sqlite(?:\+\w+)?:///(.*)", given.strip()):
-            _require_file(os.path.abspath(os.path.expanduser(sqlite[1])))
-    store = open_store(given)
-    if isinstance(store, MemoryStore):
-        raise Mistake("A memory store lives inside its own process. Name a SQLite, Postgres or Redis store.")
-    click.get_current_context().call_on_close(store.close)
-    return store
-
-
-def _require_file(path: str) -> None:
-    """Opening would create it, and an empty store would say that nothing waits."""
-    if not os.path.isfile(path) or not os.path.getsize(path):
-        raise Mistake(f"There is no store at {path}. (An absolute path takes four slashes: sqlite:////.)")
+_STATUSES = ("ok", "error", "denied", "pending", "unknown", "running", "disabled", "enabled")
 
 
 def parse_age(text: str) -> float | None:
-    """The seconds in an age such as 90m."""
+    """The seconds in an age such as 90m, or None if the text is no age."""
     age = re.fullmatch(r"(\d{1,12}(?:\.\d+)?)([smhd])", "0s" if text == "0" else text)
     return float(age[1]) * _SECONDS_IN[age[2]] if age else None
 
@@ -121,32 +43,88 @@ def _parse_time(_ctx: click.Context, _option: click.Parameter, text: str | None)
         ) from None
 
 
-def filter_options(command: Command) -> Command:
-    """Give a command the keywords that `Executor.history` and `Executor.approvals` share."""
-    options = [
-        click.option("--tool", metavar="NAME", help="Only this tool's calls."),
-        click.option("--user", metavar="NAME", help="Only this user's."),
-        click.option("--run", "run_id", metavar="ID", help="Only this run's."),
-        click.option(
-            "--since",
-            metavar="TIME",
-            callback=_parse_time,
-            help="From an age, such as 7d, or an ISO date or time. That is local unless it has an offset.",
-        ),
-        click.option("--until", metavar="TIME", callback=_parse_time, help="Up to but not including this."),
-        click.option("--after", metavar="ID", help="Go on from the last one on the page before."),
-    ]
-    for option in reversed(options):
-        command = option(command)
-    return command
+def _remember(ctx: click.Context, option: click.Parameter, value: Any) -> None:
+    """Keep the value for `open_executor`, as the option may come before or after a subcommand's name."""
+    if value is not None:
+        ctx.meta[f"toolrail.{option.name}"] = value
+
+
+def remembered(name: str) -> str | None:
+    return click.get_current_context().meta.get(f"toolrail.{name}")
+
+
+store_options = combined(
+    click.option(
+        "--store",
+        metavar="URL",
+        expose_value=False,
+        callback=_remember,
+        help="The store: sqlite:///tools.db, postgresql://..., redis://...  [env: TOOLRAIL_STORE]",
+    ),
+    click.option(
+        "--tenant", metavar="NAME", expose_value=False, callback=_remember, help="Only this tenant."
+    ),
+)
+store_or_target = combined(
+    click.argument("target", required=False, expose_value=False, callback=_remember), store_options
+)
+by_option = click.option(
+    "--by", metavar="NAME", envvar=["LOGNAME", "USER", "USERNAME"], help="Who decides.  [default: your login]"
+)
+filter_options = combined(
+    click.option("--tool", metavar="NAME", help="Only this tool's calls."),
+    click.option("--user", metavar="NAME", help="Only this user's."),
+    click.option("--run", "run_id", metavar="ID", help="Only this run's."),
+    click.option(
+        "--since",
+        metavar="TIME",
+        callback=_parse_time,
+        help="From an age, such as 7d, or an ISO date or time. That is local unless it has an offset.",
+    ),
+    click.option("--until", metavar="TIME", callback=_parse_time, help="Up to but not including this."),
+    click.option("--after", metavar="ID", help="Continue after the last id of the previous page."),
+)
+"""The keywords that `Executor.history` and `Executor.approvals` share."""
+
+
+def open_executor(include: Sequence[str] = (), with_tools: bool = False) -> Executor:
+    """An executor on the command's store, which must exist. It has the tools of the TARGET, if any."""
+    reserve_stdout()  # before the import, which may print
+    name, url, tenant = map(remembered, ("target", "store", "tenant"))
+    if tenant == "":
+        raise click.UsageError("--tenant is empty.")
+    if name is None and include:
+        raise click.UsageError("--include needs a TARGET.")
+    with existing_only() if url is None else nullcontext():  # the target opens its own store on import
+        target = None if name is None else Target(name, include, with_tools)
+    own = target.own_executor if target else None
+    if own and isinstance(own.tenant, str) and tenant not in (None, own.tenant):
+        raise InputError(f"{name} is for the tenant {own.tenant!r}, not {tenant!r}.")
+    given = url if url is not None else (own and own.store) or os.environ.get("TOOLRAIL_STORE", "")
+    if isinstance(given, str) and not given.strip():
+        raise click.UsageError("Name the store with --store URL, or in TOOLRAIL_STORE.")
+    with existing_only():
+        store = open_store(given)
+    if isinstance(store, MemoryStore):
+        raise InputError(
+            "A memory store lives inside its own process. Name a SQLite, Postgres or Redis store."
+        )
+    click.get_current_context().call_on_close(store.close)
+    if own:
+        return own.replace(store=store, tenant=tenant or own.tenant or _every_tenant)
+    return Executor(target.registry if target else Registry(), store=store, tenant=tenant or _every_tenant)
+
+
+def _every_tenant(_ctx: object) -> None:
+    """An executor whose tenant is a function sees every tenant's records. These commands make no calls."""
 
 
 def local_time(seconds: float) -> str:
     return datetime.fromtimestamp(seconds).astimezone().isoformat(timespec="seconds")
 
 
-def write_calls(out: BinaryIO, calls: "Sequence[Approval | CallRecord]", **more: Sequence[Any]) -> None:
-    """A table of calls, with `more` columns. A column that would be empty is left out."""
+def write_calls(calls: Sequence[Approval | CallRecord], **more: Sequence[Any]) -> None:
+    """Print a table of calls, with `more` columns. Empty columns are left out."""
     columns: dict[str, Sequence[Any]] = {
         "ID": [call.id for call in calls],
         "STATUS": [call.status for call in calls],
@@ -159,8 +137,98 @@ def write_calls(out: BinaryIO, calls: "Sequence[Approval | CallRecord]", **more:
         "ARGUMENTS": [_shortened(cell(call.arguments)) for call in calls],
     }
     shown = [[name, *map(cell, values)] for name, values in columns.items() if set(values) != {None}]
-    write_table(out, list(zip(*shown, strict=True)))
+    write_table(list(zip(*shown, strict=True)))
 
 
 def _shortened(text: str) -> str:
     return text if len(text) <= MAX_ARGUMENTS_LISTED else f"{text[:MAX_ARGUMENTS_LISTED]}... (cut)"
+
+
+@click.command()
+@store_or_target
+@click.option("--status", type=click.Choice(_STATUSES), help="Only the calls with this status.")
+@filter_options
+@click.option(
+    "--limit",
+    type=click.IntRange(1),
+    metavar="N",
+    help=f"The most calls to print.  [default: {TABLE_ROWS} in a table, else all]",
+)
+@click.option(
+    "--format",
+    type=click.Choice(["table", "jsonl", "csv"]),
+    default="table",
+    show_default=True,
+    help="JSON Lines and CSV hold every field, with the whole log.",
+)
+def history(limit: int | None, format: Any, **filters: Any) -> None:
+    """List the recorded calls, newest first.
+
+    \b
+      toolrail history --user ann --since 7d --format csv > ann.csv
+    """
+    if format == "table":
+        limit = limit or TABLE_ROWS
+    # Fetching one extra record shows whether there is another page.
+    page: Iterable[CallRecord] = whole_history(open_executor().history_sync, limit and limit + 1, **filters)
+    last = None
+    if limit is not None:
+        found = list(page)
+        page, last = found[:limit], found[limit - 1] if len(found) > limit else None
+    if format != "table":
+        reserve_stdout().writelines(line.encode() for line in export_history(page, format))
+        reserve_stdout().flush()
+    elif rows := list(page):
+        write_calls(rows, PEOPLE=[_people(record) for record in rows])
+    else:
+        tell("No calls.")
+    if last is not None:
+        tell(f"There are more. Go on with --after {last.id}")
+
+
+def _people(record: CallRecord) -> str | None:
+    return ", ".join(f"{entry.action} by {entry.by}" for entry in record.log if entry.by) or None
+
+
+@click.command()
+@click.argument("name")
+@store_or_target
+@include_option
+@by_option
+@click.option("--force", is_flag=True, help="Switch it off even if the history has no call of it.")
+def disable(name: str, include: tuple[str, ...], by: str | None, force: bool) -> None:
+    """Switch a tool off on every replica, for one --tenant or for all."""
+    executor = open_executor(include, with_tools=True)
+    switch = _describe_switch(name, executor.tenant)
+    # A wrong store, tenant or name would stop nothing, and the command would still report success.
+    if not (force or executor.history_sync(tool=name, limit=1)):
+        hint = "" if name in executor.registry else near_name_hint(name, executor.registry.specs)
+        raise click.ClickException(
+            f"Nothing was switched off: the history has no call of {switch}.{hint} "
+            "Check the spelling, the tenant and the store, or pass --force."
+        )
+    executor.disable_sync(name, by)
+    write_text(f"{switch} is off.")
+
+
+@click.command()
+@click.argument("name")
+@store_or_target
+@by_option
+def enable(name: str, by: str | None) -> None:
+    """Switch a disabled tool on again."""
+    executor = open_executor()
+    tenant = executor.tenant if isinstance(executor.tenant, str) else None
+    off = executor.disabled_sync()
+    if (tenant, name) not in off and (None, name) not in off:
+        listed = "; ".join(_describe_switch(tool, whose) for whose, tool in off) or "nothing"
+        raise click.ClickException(f"{_describe_switch(name, tenant)} is not off. Switched off: {listed}.")
+    executor.enable_sync(name, by)
+    write_text(f"{_describe_switch(name, tenant)} is on.")
+    for whose, tool in executor.disabled_sync():
+        if tool == name:
+            tell(f"{_describe_switch(tool, whose)} is still off.")
+
+
+def _describe_switch(tool: str, tenant: object) -> str:
+    return cell(f"{tool} for {tenant}" if isinstance(tenant, str) else f"{tool} for every tenant")

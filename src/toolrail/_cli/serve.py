@@ -7,16 +7,11 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
-from toolrail._cli.exits import Mistake
+from toolrail._cli.exits import InputError
 from toolrail._cli.importing import import_target
-from toolrail._cli.targets import (
-    TARGET_HELP,
-    is_gateway,
-    load_executor,
-    store_option,
-    target_options,
-    tenant_option,
-)
+from toolrail._cli.options import TARGET_HELP, store_option, target_options, tenant_option
+from toolrail._cli.targets import Target, is_gateway
+from toolrail.extend import reserve_stdin, reserve_stdout
 
 _ANY_TRANSPORT = ("name", "instructions", "client_approves", "context")
 _IMPORTED = ("context", "token_verifier", "auth")
@@ -57,7 +52,6 @@ def serve(
     target: str, include: Sequence[str], store: str | None, tenant: str | None, http: bool, **flags: Any
 ) -> None:
     """Serve TARGET's tools over MCP. A flag takes the place of the same key in a gateway's file."""
-    from toolrail.extend import reserve_stdin, reserve_stdout
     from toolrail.mcp import ToolServer
 
     ctx = click.get_current_context()
@@ -65,7 +59,7 @@ def serve(
     if not http:
         for option in ctx.command.params:
             if option.name in given and option.name not in _ANY_TRANSPORT:
-                raise Mistake(f"{option.opts[0]} does nothing without --http.")
+                raise InputError(f"{option.opts[0]} does nothing without --http.")
         reserve_stdout()  # before TARGET is imported, which may print or read
         reserve_stdin()
     if "token_env" in given:
@@ -79,14 +73,14 @@ def serve(
         gateway = Gateway(target)
         own |= gateway.server_options(own)
         given |= gateway.http_options(given) if http else {}
-    executor = load_executor(target, include, store, tenant)
+    executor = Target(target, include).executor(store, tenant)
     server = ToolServer(executor, **own)
     if not http:
         return server.run_stdio()
     if has_console is None:
         has_console = gateway is not None and executor.store is not None
     if has_console:
-        from toolrail._cli.serve_console import beside_console
+        from toolrail._cli.console import beside_console
 
         given["around"] = beside_console(executor, gateway.console_options() if gateway else {}, given)
     server.run_http(**given)
@@ -97,9 +91,9 @@ def _tokens(entries: Sequence[str]) -> dict[str, str]:
     tokens = {}
     for number, entry in enumerate(entries, 1):
         user, _, variable = entry.rpartition("=")
-        if not os.environ.get(variable):  # not repeated here: it may be the token itself
-            raise Mistake(f"--token-env number {number} names an environment variable that is not set.")
+        if not os.environ.get(variable):  # the message omits the name, which may be the token itself
+            raise InputError(f"--token-env number {number} names an environment variable that is not set.")
         if (user := user or variable) in tokens:
-            raise Mistake(f"--token-env names the user {user!r} twice.")
+            raise InputError(f"--token-env names the user {user!r} twice.")
         tokens[user] = os.environ[variable].strip()
     return tokens

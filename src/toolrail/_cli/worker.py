@@ -4,7 +4,7 @@ import sys
 
 import click
 
-from toolrail._cli.targets import import_tools, is_executor, registry_of
+from toolrail._cli.targets import Target
 
 
 @click.command(epilog="TARGET is module:name or file.py:name, and names a registry or an executor.")
@@ -37,13 +37,12 @@ def worker(
     """Run the remote tools on a Celery worker, until stopped."""
     from toolrail.remote import CeleryRemote, run_worker
 
-    found = import_tools(target)
-    registry = registry_of(found, target, ())
-    remote = found.remote if is_executor(found) else None
+    loaded = Target(target)
+    registry, remote = loaded.registry, loaded.own_executor.remote if loaded.own_executor else None
     if broker is None and remote is None:
         raise click.UsageError("Name the broker with --broker URL, or give an executor that has remote=.")
     if prefix is None and isinstance(remote, CeleryRemote):
-        prefix = remote.broker.prefix  # the callers use it, at whichever address they reach the broker
+        prefix = remote.broker.prefix  # workers must use the callers' prefix, even with another --broker
     sys.exit(
         run_worker(
             registry, broker or remote, kinds=kinds, concurrency=concurrency, prefix=prefix, loglevel=loglevel

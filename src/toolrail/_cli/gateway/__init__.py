@@ -23,12 +23,12 @@ class Gateway:
         check_keys(self._tables.get("console", {}), place / "console", CONSOLE)
 
     def executor(self, with_tools: bool = True) -> Executor:
-        """Without its tools it can read and decide records, and starts no source."""
+        """Without `with_tools`, no source is started, and the executor can only read and decide records."""
         place, registry = self._place, Registry()
         skipped = () if with_tools else EXECUTOR.keys() - _ABOUT_RECORDS
         settings = _read(self._tables, place, EXECUTOR, skipped)
         if "store" in settings and "tenant" not in settings:
-            raise place.mistake('with a store it must name its tenant. If there is one, add tenant = "main".')
+            raise place.error('with a store it must name its tenant. If there is one, add tenant = "main".')
         if with_tools:
             self._add_tools(registry)
         with place.naming_errors():
@@ -39,7 +39,7 @@ class Gateway:
         rules = ToolRules(self._tables.get("tools", {}), place / "tools")
         sources = each(Source)(self._tables.get("sources", []), place / "sources")
         if not sources:
-            raise place.mistake("it has no tools. Add a [[sources]] table.")
+            raise place.error("it has no tools. Add a [[sources]] table.")
         for source in sources:
             source.add_to(registry, rules)
         rules.check_all_matched()

@@ -20,12 +20,12 @@ from toolrail import (
 from toolrail._cli.gateway.tables import (
     KeyPath,
     Reader,
+    built,
     by_name,
     data,
     each,
     flag,
     imported,
-    made,
     number,
     read_table,
     text,
@@ -37,9 +37,9 @@ def _fields(cls: Any, **special: Reader) -> dict[str, Reader]:
 
 
 def _store(given: Any, place: KeyPath) -> Any:
-    """A SQLite file is found from the gateway's folder, so that every command opens the same one."""
+    """A SQLite path is relative to the gateway's file, so that every command opens the same store."""
     url = data(given, place)
-    if isinstance(url, str) and (sqlite := re.fullmatch(r"(?i)(sqlite:///)([^:].*)", url.strip())):
+    if isinstance(url, str) and (sqlite := re.fullmatch(r"(?i)(sqlite(?:\+\w+)?:///)([^:].*)", url.strip())):
         return f"{sqlite[1]}{place.folder / os.path.expanduser(sqlite[2])}"
     return url
 
@@ -52,7 +52,7 @@ def _notify(given: Any, place: KeyPath) -> Any:
     own = {"slack": text} if is_slack else {"webhook": text, "slack": text, "secret": text}
     options = read_table(given, place, own | shared)
     if not is_slack and not {"webhook", "secret"} <= options.keys():
-        raise place.mistake("give slack, or webhook and secret.")
+        raise place.error("give slack, or webhook and secret.")
     with place.naming_errors():
         return (
             SlackWebhook(options.pop("slack"), **options)
@@ -63,7 +63,7 @@ def _notify(given: Any, place: KeyPath) -> Any:
 
 def _port(given: Any, place: KeyPath) -> int:
     if type(port := number(given, place)) is not int or port > 65535:
-        raise place.mistake("it must be a whole number from 0 to 65535.")
+        raise place.error("it must be a whole number from 0 to 65535.")
     return port
 
 
@@ -79,7 +79,7 @@ TOOL: dict[str, Reader] = {
     **dict.fromkeys(("result", "once", "preview", "cost"), imported),
     **dict.fromkeys(("errors", "unknown_on", "retry_on"), each(imported)),
     "inject": by_name(imported),
-    "require_approval": made(Approvers, _fields(Approvers)),
+    "require_approval": built(Approvers, _fields(Approvers)),
 }
 _SHARED = {key: read for key, read in TOOL.items() if key not in ("name", "description")}
 _SHARED |= {"include": each(text), "prefix": text}
@@ -108,9 +108,9 @@ EXECUTOR = _fields(
     Executor,
     store=_store,
     notify=each(_notify),
-    budget=each(made(Budget, _fields(Budget))),
-    guards=each(made(Guard, _fields(Guard, before=imported, after=imported, redact=imported))),
-    search=made(ToolSearch, _fields(ToolSearch, embed=imported, native=flag)),
+    budget=each(built(Budget, _fields(Budget))),
+    guards=each(built(Guard, _fields(Guard, before=imported, after=imported, redact=imported))),
+    search=built(ToolSearch, _fields(ToolSearch, embed=imported, native=flag)),
     policies=each(imported),
     **dict.fromkeys(("approver", "visible", "on_event", "tracing", "remote"), imported),
     **{field.name: flag for field in dataclasses.fields(Executor) if field.type is bool},

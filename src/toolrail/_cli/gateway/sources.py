@@ -13,7 +13,7 @@ _CLIENT_KEYS = ("env", "cwd", "headers", "auth", "on_elicit", "connect_timeout")
 
 
 class ToolRules:
-    """Options by a tool's name or a pattern. Later patterns lie over earlier ones, and a name over all."""
+    """Tool options by name or pattern. Later patterns override earlier ones, and a name overrides all."""
 
     def __init__(self, given: Any, place: KeyPath) -> None:
         self._place = place
@@ -35,7 +35,7 @@ class ToolRules:
             if not any(fnmatchcase(name, pattern) for name in self._names):
                 known = f" The tools are: {', '.join(sorted(self._names)):.1000}."
                 hint = near_name_hint(pattern, self._names) or known
-                raise (self._place / pattern).mistake(f"it matches no tool.{hint}")
+                raise (self._place / pattern).error(f"it matches no tool.{hint}")
 
 
 def _read_options(given: Any, place: KeyPath) -> dict[str, Any]:
@@ -45,12 +45,12 @@ def _read_options(given: Any, place: KeyPath) -> dict[str, Any]:
 
 class Source:
     def __init__(self, given: Any, place: KeyPath) -> None:
-        """Only reads. Nothing is started or fetched before `add_to`."""
+        """Read the table. Nothing is started or fetched before `add_to`."""
         self._place = place
         check_keys(given, place, {key: read for keys in SOURCES.values() for key, read in keys.items()})
         kinds = [kind for kind in SOURCES if kind in given]
         if len(kinds) != 1:
-            raise place.mistake(f"a source needs exactly one of the keys {', '.join(SOURCES)}.")
+            raise place.error(f"a source needs exactly one of the keys {', '.join(SOURCES)}.")
         self._kind = kinds[0]
         self._options = read_table(given, place, SOURCES[self._kind])
 

@@ -1,4 +1,4 @@
-"""Reads the tables of a TOML file into keyword arguments. Every mistake names its place."""
+"""Reads the tables of a TOML file into keyword arguments. Every error names the key at fault."""
 
 import json
 import math
@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from toolrail import ToolrailError
-from toolrail._cli.exits import Mistake, harmless
+from toolrail._cli.exits import InputError, escape_controls
 from toolrail._cli.importing import import_target
 from toolrail.extend import near_name_hint
 
@@ -22,12 +22,12 @@ _VARIABLE = re.compile(r"\$(\$?)\{([^}]*)\}")
 
 @dataclass(frozen=True)
 class KeyPath:
-    """Where a value is written."""
+    """The file and the key that a value was read from."""
 
     file: Path
     path: str = ""
     variables: dict[str, str] = field(default_factory=dict)
-    """Those that the file has read from the environment. A message names them, as they may be secrets."""
+    """The environment variables read so far. Their values may be secret, so errors show their names."""
 
     def __truediv__(self, key: str | int) -> "KeyPath":
         if isinstance(key, int):
@@ -39,18 +39,20 @@ class KeyPath:
     def folder(self) -> Path:
         return self.file.absolute().parent
 
-    def mistake(self, what: str) -> Mistake:
+    def error(self, what: str) -> InputError:
         for name, value in self.variables.items():
             if len(value) >= _SHORTEST_SECRET:
                 what = what.replace(value, f"${{{name}}}")
-        return Mistake(harmless(f"{self.file}: {self.path}: {what}" if self.path else f"{self.file}: {what}"))
+        return InputError(
+            escape_controls(f"{self.file}: {self.path}: {what}" if self.path else f"{self.file}: {what}")
+        )
 
     @contextmanager
     def naming_errors(self) -> Iterator[None]:
         try:
             yield
         except (ToolrailError, TypeError, ValueError) as error:  # a constructor was given the wrong type
-            raise self.mistake(str(error)) from None
+            raise self.error(str(error)) from None
 
 
 Reader = Callable[[Any, KeyPath], Any]
@@ -60,18 +62,18 @@ def parse(place: KeyPath) -> dict[str, Any]:
     try:
         return tomllib.loads(place.file.read_text("utf-8-sig"))
     except OSError as error:
-        raise place.mistake(f"it cannot be read: {error.strerror}.") from None
+        raise place.error(f"it cannot be read: {error.strerror}.") from None
     except UnicodeDecodeError:
-        raise place.mistake("it is not UTF-8, as TOML must be. Save it as UTF-8.") from None
+        raise place.error("it is not UTF-8, as TOML must be. Save it as UTF-8.") from None
     except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise place.mistake(f"it is not valid TOML: {error}") from None
+        raise place.error(f"it is not valid TOML: {error}") from None
 
 
 def check_keys(given: Any, place: KeyPath, readers: Mapping[str, Reader]) -> dict[str, Any]:
     for key in (table := _table(given, place)):
         if key not in readers:
             hint = near_name_hint(key, readers) or f" The keys here are: {', '.join(readers)}."
-            raise (place / key).mistake(f"there is no such key.{hint}")
+            raise (place / key).error(f"there is no such key.{hint}")
     return table
 
 
@@ -86,7 +88,7 @@ def data(given: Any, place: KeyPath) -> Any:
         if found[1]:
             return found[0][1:]
         if not os.environ.get(found[2]):
-            raise place.mistake(f"the environment variable {found[2]} is not set.")
+            raise place.error(f"the environment variable {found[2]} is not set.")
         return place.variables.setdefault(found[2], os.environ[found[2]])
 
     match given:
@@ -108,14 +110,14 @@ def imported(given: Any, place: KeyPath) -> Any:
     target = data(given, place)
     try:
         return import_target(target, place.folder)
-    except Mistake as mistake:
-        raise place.mistake(mistake.message) from None
+    except InputError as error:
+        raise place.error(error.message) from None
 
 
 def typed(kind: type, what: str) -> Reader:
     def read(given: Any, place: KeyPath) -> Any:
         if type(value := data(given, place)) is not kind:
-            raise place.mistake(f"it must be {what}.")
+            raise place.error(f"it must be {what}.")
         return value
 
     return read
@@ -125,17 +127,17 @@ text, flag = typed(str, "a string"), typed(bool, "true or false")
 
 
 def number(given: Any, place: KeyPath) -> Any:
-    """It may be written as text, which is all that a variable can hold."""
+    """A number may be written as a string, since an environment variable is always one."""
     value = data(given, place)
     if isinstance(value, str) and re.fullmatch(r"\d{1,9}(\.\d+)?", value.strip()):
         value = float(value) if "." in value else int(value)
     if type(value) not in (int, float) or not 0 <= value < math.inf:
-        raise place.mistake("it must be a number, and not below 0.")
+        raise place.error("it must be a number, and not below 0.")
     return value
 
 
 def each(read: Reader) -> Reader:
-    """For one value or an array of them."""
+    """A reader of one value or an array of values. It returns a list."""
     return lambda given, place: (
         [read(item, place / n) for n, item in enumerate(given)]
         if isinstance(given, list)
@@ -144,12 +146,12 @@ def each(read: Reader) -> Reader:
 
 
 def by_name(read: Reader) -> Reader:
-    """For a table whose keys are the user's own."""
+    """A reader of a table whose keys the user chooses."""
     return lambda given, place: {key: read(value, place / key) for key, value in _table(given, place).items()}
 
 
-def made(make: Callable[..., Any], readers: Mapping[str, Reader]) -> Reader:
-    """For a table of a constructor's keywords, or the name of an object."""
+def built(make: Callable[..., Any], readers: Mapping[str, Reader]) -> Reader:
+    """A reader of a table of keywords for `make`, or of the import name of a ready object."""
 
     def read(given: Any, place: KeyPath) -> Any:
         if not isinstance(given, dict) or list(given) == ["function"]:
@@ -162,5 +164,5 @@ def made(make: Callable[..., Any], readers: Mapping[str, Reader]) -> Reader:
 
 def _table(given: Any, place: KeyPath) -> dict[str, Any]:
     if not isinstance(given, dict):
-        raise place.mistake("it must be a table.")
+        raise place.error("it must be a table.")
     return given
