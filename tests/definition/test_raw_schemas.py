@@ -5,7 +5,7 @@ import pytest
 
 from tests.definition.calling import call, is_refused, output
 from toolrail import Registry, ToolContext, ToolDefinitionError
-from toolrail.sandbox._stubs import write_stubs
+from toolrail.sandbox._code_mode.stubs import write_stubs
 
 SCHEMA = {
     "type": "object",

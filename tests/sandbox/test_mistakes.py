@@ -5,7 +5,7 @@ import re
 import pytest
 
 from toolrail import sandbox_exec
-from toolrail.sandbox._mistakes import MODULES
+from toolrail.sandbox._rewriting.checks import MODULES
 
 
 @pytest.fixture
@@ -114,6 +114,12 @@ def test_the_modules_that_are_named_exist():
         ("ids = {'a': 1}.values()\nawait charge(card=ids)", [1]),
         ("charge({'ids': range(2), 'pairs': {'a': 1}.items()})", {"ids": [0, 1], "pairs": [("a", 1)]}),
         ("await asyncio.gather(charge(map(str, [1])))", ["1"]),
+        ("charge(iter('ab'))", ["a", "b"]),
+        ("import itertools\ncharge(itertools.islice([1, 2, 3], 2))", [1, 2]),
+        ("from itertools import chain\ncharge(chain.from_iterable([[1], [2]]))", [1, 2]),
+        ("import csv\ncharge(csv.DictReader(['a,b', '1,2']))", [{"a": "1", "b": "2"}]),
+        ("import collections\ncharge(collections.deque([{'a': 1}.keys()]))", [["a"]]),
+        ("import collections\nd = collections.defaultdict(list)\nd[1] = range(1)\ncharge(d)", {1: [0]}),
         ("class Cart:\n    def items(self): return {'a': 1}\ncharge(Cart().items())", {"a": 1}),
     ],
 )

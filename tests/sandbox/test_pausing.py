@@ -27,7 +27,7 @@ from toolrail import (
     ToolContext,
     code_mode,
 )
-from toolrail.sandbox._checkpoint import FORMAT, Checkpoints
+from toolrail.sandbox._code_mode.checkpoint import FORMAT, Checkpoints
 from toolrail.stores import CallWrite
 
 REFUND = "total = look_up(3)['total']\nprint('before')\nanswer = refund(total)\nlook_up(4)\nanswer"

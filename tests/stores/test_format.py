@@ -12,7 +12,7 @@ import pytest
 from tests.sandbox import bank
 from tests.stores.stored_shop import ANN, fill, refund, restored, shop
 from toolrail import Media, ToolCall, ToolContext
-from toolrail.sandbox import _checkpoint
+from toolrail.sandbox._code_mode import checkpoint as _checkpoint
 from toolrail.stores import CallQuery, open_store
 
 HERE = Path(__file__).parent

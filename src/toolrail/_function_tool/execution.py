@@ -1,30 +1,22 @@
-"""The three ways to execute an expression. In each, the tool's own call goes down the pipeline."""
+"""The three ways to execute an expression. In each, the tool's own call passes through the policies."""
 
 from collections.abc import AsyncIterator, Callable, Coroutine, Mapping
 from typing import Any, Literal
 
-from toolrail import Executor
-from toolrail._data.calls import ToolCall, ToolResult
-from toolrail._data.context import ToolContext
-from toolrail._data.errors import CallError
+from toolrail import CallError, Executor, FunctionType, Runtime, ToolCall, ToolContext, ToolResult
 from toolrail._function_tool.expression import SOURCE_NAME, FunctionExpression
 from toolrail._function_tool.literals import JSON_WORDS, ExpressionError
 from toolrail._function_tool.views import Function
-from toolrail._runtime.blocking import BLOCKING, run_blocking
-from toolrail._runtime.runtime import Runtime
-from toolrail._tools.function_type import FunctionType
-from toolrail.extend import Front
+from toolrail.extend import BLOCKING, Front, run_blocking
 
 Via = Literal["call", "eval", "sandbox"]
 Request = FunctionExpression | ToolCall
 Variables = Mapping[str, Any]
+EntryPoint = Callable[[ToolCall, ToolContext[Any] | None, Runtime], Coroutine[Any, Any, ToolResult]]
 
 
-Entrance = Callable[[ToolCall, ToolContext[Any] | None, Runtime], Coroutine[Any, Any, ToolResult]]
-
-
-def entrance(executor: Executor) -> Entrance:
-    """The entry point for Python calls. With an output guard, a generator is read first and then checked."""
+def entry_point(executor: Executor) -> EntryPoint:
+    """Return the function that makes a Python caller's calls. An output guard needs generators read first."""
     front = Front(executor)
     if not any(guard.after or guard.redact for guard in executor.guard_list):
         return front.call_for_value
@@ -36,13 +28,13 @@ def entrance(executor: Executor) -> Entrance:
             if spec.function_type is FunctionType.SYNC_GENERATOR:
                 result.output = (item for item in items)
             elif spec.function_type is FunctionType.ASYNC_GENERATOR and not runtime.blocks:
-                result.output = _each_later(items)
+                result.output = _as_async_iterator(items)
         return result
 
     return reading_first
 
 
-async def _each_later(items: list[Any]) -> AsyncIterator[Any]:
+async def _as_async_iterator(items: list[Any]) -> AsyncIterator[Any]:
     for item in items:
         yield item
 
@@ -59,7 +51,7 @@ async def execute(
     try:
         if isinstance(request, ToolCall) or via == "call":
             call = request if isinstance(request, ToolCall) else request.parse(variables)
-            return await entrance(executor)(call, ctx, runtime)
+            return await entry_point(executor)(call, ctx, runtime)
         source, names = request.source(), {**JSON_WORDS, **variables}
         if via == "eval":
             return await runtime.offload(_evaluated, executor, name, source, names, ctx)
@@ -74,7 +66,7 @@ def _evaluated(
     results: list[ToolResult] = []
 
     def tool(*args: Any, **kwargs: Any) -> Any:
-        result = run_blocking(entrance(executor)(Function(name, args, kwargs), ctx, BLOCKING))
+        result = run_blocking(entry_point(executor)(Function(name, args, kwargs), ctx, BLOCKING))
         results.append(result)
         return result.unwrap()
 
@@ -96,7 +88,7 @@ async def _sandboxed(
     ctx: ToolContext | None,
 ) -> ToolResult:
     from toolrail.sandbox import sandbox_exec, sandbox_exec_async
-    from toolrail.sandbox._report import failure_of, history_of
+    from toolrail.sandbox._result import failure_of, history_of
 
     if runtime.blocks:
         outcome = sandbox_exec(source, executor, ctx=ctx, variables=variables)

@@ -17,8 +17,7 @@ from toolrail import (
     ToolTimeout,
 )
 from toolrail._runtime.inbox import Inbox
-from toolrail._runtime.jobs import Job, Signal
-from toolrail.extend import MAX_ITEMS, Front, PreparedCall, Truncated, run_blocking
+from toolrail.extend import MAX_ITEMS, Front, Job, PreparedCall, Signal, Truncated, run_blocking
 from toolrail.sandbox._state import ProgramState, Queued
 from toolrail.sandbox._steps import Answer, raising
 from toolrail.sandbox._values import plain_output
@@ -27,11 +26,11 @@ from toolrail.sandbox._values import plain_output
 _EXCEPTIONS = {CallDenied: "PermissionError", InvalidArguments: "ValueError", ToolTimeout: "TimeoutError"}
 
 
-class Stopped(Exception):
+class _Stopped(Exception):
     """The program's caller has stopped waiting, so no further call may begin."""
 
 
-class Calls:
+class ProgramCalls:
     def __init__(
         self,
         front: Front,
@@ -40,7 +39,7 @@ class Calls:
         state: ProgramState,
         parent: str | None,
     ) -> None:
-        """`parent` is the record of a program that can pause. Its calls share no approval."""
+        """`parent` is the record id of a program that can pause. Each of its calls needs its own approval."""
         self._front = front
         self._ctx = ctx
         self._runtime = runtime
@@ -49,7 +48,7 @@ class Calls:
         self._made: dict[PreparedCall, ToolResult | None] = {}
         self.stopped = Signal()
         self.callers_inbox: Inbox | None = None
-        """Where to send the tools that must run on a sync caller's own thread."""
+        """The job queue of a sync caller's thread, for the tools that must run there."""
         self.in_transaction = False
         """Whether that thread is in a Django transaction, so that every tool must run on it."""
         self._callers_thread = threading.Lock()
@@ -72,7 +71,7 @@ class Calls:
 
     def results(self, all_ended: bool = True) -> list[ToolResult]:
         """The results so far. Unless `all_ended`, a call that has not started may still start."""
-        return [result or self._cut_short(call, all_ended) for call, result in list(self._made.items())]
+        return [result or self._interrupted(call, all_ended) for call, result in list(self._made.items())]
 
     def revised(self) -> set[int]:
         """The ids of the results whose arguments a guard or an approver changed."""
@@ -84,7 +83,7 @@ class Calls:
     def waits_for_approver(self) -> bool:
         return any(call.asking for call in list(self._made))
 
-    def _cut_short(self, call: PreparedCall, all_ended: bool) -> ToolResult:
+    def _interrupted(self, call: PreparedCall, all_ended: bool) -> ToolResult:
         name = call.request.name
         if all_ended and not call.started:
             return ToolResult.of_error(call.request, ToolTimeout(f"{name} was not run: time ran out."))
@@ -117,7 +116,7 @@ class Calls:
         return pending
 
     async def _is_sent_back(self, call: PreparedCall, entry: Queued, result: ToolResult) -> bool:
-        """Whether an approver's edit was refused. It goes back to them, so the program keeps waiting."""
+        """Whether an approver's edit was invalid. The call is then pending again, and the program waits."""
         if entry.approval_id is None or call.started or result.status not in ("error", "denied"):
             return False
         with suppress(ApprovalError, StoreError):
@@ -128,7 +127,7 @@ class Calls:
         return False
 
     async def _prepare(self, entry: Queued) -> PreparedCall:
-        """Uses the program's own request, since an approval holds only its JSON form."""
+        """A resume also uses the program's own request, since an approval holds only its JSON form."""
         call = self._front.prepare(
             entry.request, self._ctx, self._runtime, parent=self._parent, for_model=False
         )
@@ -137,9 +136,9 @@ class Calls:
         return call
 
     async def _execute(self, call: PreparedCall) -> ToolResult:
-        self._made[call] = None  # before the check, so that whoever stops the program is sure to see it
+        self._made[call] = None  # before the check, so that a thread which stops the program sees this call
         if self.stopped.is_set:
-            raise Stopped
+            raise _Stopped
         spec = self._front.spec_named(call.request.name)
         stays = self.in_transaction or (spec is not None and spec.policy.isolation == "inline")
         if self.callers_inbox is not None and stays:
@@ -157,7 +156,7 @@ class Calls:
         await self._runtime.wait(job)
         result: ToolResult | None = job.result()
         if result is None:
-            raise Stopped
+            raise _Stopped
         return result
 
     def _settle(self, entry: Queued, result: ToolResult) -> ToolResult | None:

@@ -4,15 +4,12 @@ from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
-from toolrail import Executor
-from toolrail._data.context import ToolContext
-from toolrail._data.errors import ToolDefinitionError
-from toolrail._runtime.blocking import BLOCKING, run_blocking
-from toolrail._runtime.on_loop import ASYNC
-from toolrail._runtime.runtime import Runtime
-from toolrail._tools.registry import Registry
-from toolrail.sandbox._limits import SandboxLimits, limits_or_defaults
+from toolrail import Executor, Registry, Runtime, ToolContext, ToolDefinitionError
+from toolrail.extend import ASYNC, BLOCKING, run_blocking
+from toolrail.sandbox._limits import SandboxLimits
 from toolrail.sandbox._result import SandboxResult
+
+_DEFAULT_LIMITS = SandboxLimits()
 
 
 def sandbox_exec(
@@ -25,7 +22,7 @@ def sandbox_exec(
 ) -> SandboxResult:
     """Run untrusted Python, with the executor's tools as its functions and copies of `variables` as globals.
 
-    Whatever the program does wrong is in the result. This blocks, and also works inside a running loop.
+    The program's errors are returned, not raised. This blocks, and also works inside a running loop.
     """
     return run_blocking(_run(BLOCKING, code, executor, ctx, variables, limits))
 
@@ -53,9 +50,9 @@ def code_mode(
 
     `signing_key` signs paused programs. The default is a random key that is kept in the store.
     """
-    from toolrail.sandbox._code_mode import CodeExecutor  # needs the extra
+    from toolrail.sandbox._code_mode.executor import CodeExecutor  # needs the extra
 
-    return CodeExecutor(_as_executor(tools), name, limits_or_defaults(limits), signing_key)
+    return CodeExecutor(_as_executor(tools), name, _as_limits(limits), signing_key)
 
 
 async def _run(
@@ -73,7 +70,7 @@ async def _run(
     if not isinstance(variables, Mapping | None):
         raise ToolDefinitionError(f"variables= takes a mapping, not a {type(variables).__name__}.")
     executor = _without_tools() if tools is None else _as_executor(tools)
-    return await Program(code, executor, ctx, limits_or_defaults(limits), runtime).run(variables or {})
+    return await Program(code, executor, ctx, _as_limits(limits), runtime).run(variables or {})
 
 
 def _as_executor(tools: Executor | Registry) -> Executor:
@@ -82,6 +79,12 @@ def _as_executor(tools: Executor | Registry) -> Executor:
             f"The sandbox takes an Executor or a Registry, not a {type(tools).__name__}."
         )
     return tools if isinstance(tools, Executor) else Executor(tools)
+
+
+def _as_limits(limits: SandboxLimits | None) -> SandboxLimits:
+    if not isinstance(limits, SandboxLimits | None):
+        raise ToolDefinitionError(f"limits= takes a SandboxLimits, not a {type(limits).__name__}.")
+    return limits or _DEFAULT_LIMITS
 
 
 @cache

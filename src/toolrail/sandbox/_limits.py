@@ -1,14 +1,13 @@
-"""What a program may use."""
+"""The resources that a program may use."""
 
 from dataclasses import dataclass
 
-from toolrail._data.errors import ToolDefinitionError
+from toolrail._data.checks import SECONDS, Check
 
-MAX_CODE_CHARS = 200_000
-MAX_BRACES = 5_000
-"""The host parses each program too, and Python takes quadratic time over the fields of an f-string."""
-MOST_SECONDS = 86_400
-LEAST_MEMORY = 1 << 20
+MAX_SECONDS = 86_400
+MIN_MEMORY = 1 << 20
+
+_DURATION = Check(lambda n: SECONDS.passes(n) and n <= MAX_SECONDS, f"seconds above 0, up to {MAX_SECONDS:,}")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -27,26 +26,10 @@ class SandboxLimits:
     """How many tool calls it may make."""
 
     def __post_init__(self) -> None:
-        for name in ("timeout", "compute"):
-            value = getattr(self, name)
-            if type(value) not in (int, float) or not 0 < value <= MOST_SECONDS:
-                raise ToolDefinitionError(
-                    f"SandboxLimits({name}={value!r}): give seconds above 0, up to {MOST_SECONDS:,}."
-                )
-        for name, least in ("memory", LEAST_MEMORY), ("output", 0), ("calls", 0):
-            value = getattr(self, name)
-            if type(value) is not int or not least <= value < 1 << 60:
-                raise ToolDefinitionError(
-                    f"SandboxLimits({name}={value!r}): give a whole number of at least {least:,}."
-                )
+        checks = {"timeout": _DURATION, "compute": _DURATION, "memory": _at_least(MIN_MEMORY)}
+        for name in ("timeout", "compute", "memory", "output", "calls"):
+            checks.get(name, _at_least(0)).require(f"SandboxLimits({name}=)", getattr(self, name))
 
 
-_DEFAULTS = SandboxLimits()
-
-
-def limits_or_defaults(limits: object) -> SandboxLimits:
-    if limits is None:
-        return _DEFAULTS
-    if not isinstance(limits, SandboxLimits):
-        raise ToolDefinitionError(f"limits= takes a SandboxLimits, not a {type(limits).__name__}.")
-    return limits
+def _at_least(least: int) -> Check:
+    return Check(lambda n: type(n) is int and least <= n < 1 << 60, f"a whole number of at least {least:,}")

@@ -1,4 +1,4 @@
-"""The interpreter itself: a pydantic-monty session in a worker process."""
+"""Runs a script in a pydantic-monty session in a worker process."""
 
 import atexit
 import os
@@ -9,10 +9,9 @@ from contextlib import suppress
 from pathlib import PurePath
 from typing import Any
 
-from toolrail._data.extras import needs_extra
 from toolrail._runtime.forks import after_fork
-from toolrail._runtime.jobs import Job
 from toolrail._runtime.threads import start_job
+from toolrail.extend import Job, needs_extra
 from toolrail.sandbox._limits import SandboxLimits
 from toolrail.sandbox._steps import (
     Answer,
@@ -33,7 +32,7 @@ with needs_extra("sandbox"):
 
 VERSION = monty.__version__
 MAX_WORKERS = 64
-_MAX_SUSPENSIONS = 1 << 31  # it counts more than tool calls, and starts again after a pause
+_MAX_SUSPENSIONS = 1 << 31  # off, since Monty's count includes more than calls and restarts after a pause
 _KILL = getattr(signal, "SIGKILL", signal.SIGTERM)
 
 
@@ -45,7 +44,7 @@ class _Pool:
         self._starting = threading.Lock()
         self.sessions: set[MontyInterpreter] = set()
         self.inherited = False
-        """Set in a fork of a process that has used Monty, whose threads the fork lacks and cannot restart."""
+        """True in a fork of a process that has used Monty. The fork lacks Monty's threads."""
 
     def checkout(self, limits: SandboxLimits) -> monty.MontySession:
         with self._starting:
@@ -210,7 +209,7 @@ class MontyInterpreter:
 
 
 def _function_named(name: str) -> Callable[[], None]:
-    """Only its name enters the sandbox, where it hides a builtin of that name and can be passed around."""
+    """A placeholder for a tool, which shadows a builtin of that name and can be passed as a value."""
 
     def function() -> None: ...
 
@@ -226,7 +225,7 @@ def _finished(output: Any) -> Finished | Failed:
 
 
 def _data_of(value: Any) -> Any:
-    """Data in place of an object that the program made."""
+    """Convert an object that the program made to plain data."""
     if isinstance(value, monty.MontyClassProxy):
         return value.attributes
     if isinstance(value, tuple):

@@ -1,4 +1,4 @@
-"""What tools and their parameters are called in Python, where `get-user` and `from` cannot be written."""
+"""The tools that a program can call, under Python names: `get-user` is `get_user`, and `from` is `from_`."""
 
 import keyword
 import re
@@ -6,19 +6,15 @@ from collections.abc import Iterable
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from toolrail import Executor
-from toolrail._data.calls import ToolCall
-from toolrail._data.context import ToolContext
-from toolrail._tools.registry import Registry
-from toolrail._tools.spec import ToolSpec
-from toolrail.extend import Front, logger
+from toolrail import Executor, Registry, ToolCall, ToolContext, ToolSearch, ToolSpec
+from toolrail.extend import SEARCH_TOOL, Front, logger
 
 _Parameters = tuple[tuple[str, ...], dict[str, str]]
 """The positional names, and the declared name of each alias."""
 
 
 def python_names(names: Iterable[str]) -> dict[str, str]:
-    """A distinct identifier for each name. One that is already an identifier keeps it."""
+    """Map each name to a distinct identifier. A name that is already an identifier is unchanged."""
     chosen = {name: name for name in names}
     taken = set(chosen)
     for name in chosen:
@@ -32,7 +28,7 @@ def python_names(names: Iterable[str]) -> dict[str, str]:
 
 
 class Functions:
-    """An executor's tools by their Python names, whoever may see them."""
+    """All of an executor's tools by their Python names, before the `visible` rule is applied."""
 
     def __init__(self, specs: list[ToolSpec]) -> None:
         self.name_of = python_names(spec.name for spec in specs)
@@ -40,7 +36,7 @@ class Functions:
         self._parameters: dict[ToolSpec, _Parameters] = {}
 
     def request(self, spec: ToolSpec, args: tuple[Any, ...], kwargs: dict[str, Any]) -> ToolCall:
-        """The call, under the names that the tool declares. What is given twice is left for validation."""
+        """Build the call with the tool's declared names. An argument given twice is left for validation."""
         positional, declared = self._parameters.get(spec) or self._read_parameters(spec)
         if declared:
             renamed = {declared.get(name, name): value for name, value in kwargs.items()}
@@ -56,12 +52,7 @@ class Functions:
     def _read_parameters(self, spec: ToolSpec) -> _Parameters:
         aliases = python_names(spec.json_schema()["properties"])
         declared = {alias: name for name, alias in aliases.items() if alias != name}
-        return self._parameters.setdefault(spec, (positions_of(spec)[0], declared))
-
-
-def positions_of(spec: ToolSpec) -> tuple[tuple[str, ...], str | None]:
-    """The parameters that positional values fill, and the one that takes the rest."""
-    return spec.positions
+        return self._parameters.setdefault(spec, (spec.positions[0], declared))
 
 
 _known: WeakKeyDictionary[Registry, tuple[object, Functions]] = WeakKeyDictionary()
@@ -82,6 +73,20 @@ def may_see(executor: Executor, spec: ToolSpec, ctx: ToolContext | None) -> bool
     try:
         return bool(executor.visible(spec, ctx or ToolContext()))
     except Exception:
-        if ctx is not None:  # a rule that reads the context cannot be expected to cope without one
+        if ctx is not None:  # with no context, a rule that reads one is expected to fail
             logger.exception("The `visible` rule failed for %s", spec.name)
         return False
+
+
+def shown_tools(executor: Executor, ctx: ToolContext | None, everything: bool = False) -> dict[str, ToolSpec]:
+    """The tools that get stubs, by Python name. With tool search, the `always` ones unless `everything`."""
+    listed = None
+    if executor.search and not everything:
+        listed = {*(executor.search.always if isinstance(executor.search, ToolSearch) else ()), SEARCH_TOOL}
+    return {
+        name: spec
+        for name, spec in functions_of(executor).specs.items()
+        if (listed is None or spec.name in listed)
+        and (spec.name == SEARCH_TOOL or spec in executor.registry)
+        and may_see(executor, spec, ctx)
+    }

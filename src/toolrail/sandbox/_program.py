@@ -1,31 +1,36 @@
 """Runs one program to its end, its deadline or a pause.
 
-The program runs in its own task or thread, while the caller waits with a timeout. So the
-deadline and Ctrl-C work whatever the program or a tool is doing.
+The program runs in its own task or thread while the caller waits with a timeout, so the deadline and Ctrl-C
+work whatever the program or a tool is doing.
 """
 
 import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from toolrail import Executor
-from toolrail._data.calls import ToolResult
-from toolrail._data.context import ToolContext
-from toolrail._data.errors import ApprovalPending, CallError, OutcomeUnknown, ToolError, ToolTimeout
+from toolrail import (
+    ApprovalPending,
+    CallError,
+    Executor,
+    OutcomeUnknown,
+    Runtime,
+    ToolContext,
+    ToolError,
+    ToolResult,
+    ToolSpec,
+    ToolTimeout,
+)
 from toolrail._runtime.django import open_transactions
 from toolrail._runtime.inbox import Inbox, this_thread
-from toolrail._runtime.jobs import Outcome
-from toolrail._runtime.runtime import Runtime
-from toolrail._tools.spec import ToolSpec
 from toolrail._tools.tool_names import suggest
-from toolrail.extend import Front
-from toolrail.sandbox._awaits import DEFERRED
-from toolrail.sandbox._calls import Calls
-from toolrail.sandbox._limits import MAX_BRACES, MAX_CODE_CHARS, SandboxLimits
+from toolrail.extend import Front, Outcome
+from toolrail.sandbox._calls import ProgramCalls
+from toolrail.sandbox._limits import SandboxLimits
 from toolrail.sandbox._monty import MontyInterpreter, pool
 from toolrail.sandbox._names import functions_of, may_see
 from toolrail.sandbox._result import SandboxResult
-from toolrail.sandbox._source import script_of, tidy, traceback_of
+from toolrail.sandbox._rewriting import script_of, traceback_of
+from toolrail.sandbox._rewriting.awaits import DEFERRED
 from toolrail.sandbox._state import ProgramState, Queued
 from toolrail.sandbox._steps import (
     FUTURE,
@@ -46,9 +51,9 @@ CANCEL_GRACE_SECONDS = 1.0
 
 
 class Program:
-    """One run of a program. With a `record_id`, it leaves in `state` what a resume needs.
+    """One run of a program. With a `record_id` it can pause, and `state` then holds all that a resume needs.
 
-    `help` gives what the program's `help()` prints.
+    `help` returns the text that the program's `help()` prints.
     """
 
     def __init__(
@@ -71,7 +76,7 @@ class Program:
         self._record_id = record_id
         self._help = help
         self._functions = functions_of(executor)
-        self.calls = Calls(Front(executor), ctx, runtime, self.state, record_id)
+        self.calls = ProgramCalls(Front(executor), ctx, runtime, self.state, record_id)
         self._interpreter = _interpreter(limits, self.state.printed)
         self._deadline = time.monotonic() + limits.timeout - self.state.seconds
 
@@ -144,23 +149,20 @@ class Program:
             step = self._resume(answer) if blocks else await offload(self._resume, answer)
 
     def _begin(self, variables: Mapping[str, Any]) -> Step:
-        """The first step, or on a resume the step at which it paused, whose call is already queued."""
-        if len(self._code) > MAX_CODE_CHARS:
-            return Failed(f"The program was not run: it is longer than {MAX_CODE_CHARS:,} characters.")
-        if self._code.count("{") > MAX_BRACES:
-            return Failed(f"The program was not run: it has more than {MAX_BRACES:,} opening braces.")
-        self._code = tidy(self._code)
+        """Return the first step or, on a resume, the step that paused. That step's call is already queued."""
         position = self.state.position
         if position is None:
             script = script_of(self._code, variables, lambda name: self._tool(name) is not None)
-            return script if isinstance(script, Failed) else self._queueing(self._interpreter.start(script))
+            return (
+                script if isinstance(script, Failed) else self._queue_calls(self._interpreter.start(script))
+            )
         return position if isinstance(position, Finished) else self._interpreter.restore(position)
 
     def _resume(self, answer: Answer) -> Step:
-        return self._queueing(self._interpreter.resume(answer))
+        return self._queue_calls(self._interpreter.resume(answer))
 
-    def _queueing(self, step: Step) -> Step:
-        """Queue the program's calls and let it go on, until it has to wait."""
+    def _queue_calls(self, step: Step) -> Step:
+        """Queue each call and answer it with a future, until the program needs a result."""
         while type(step) is Calling:
             name = step.name.removeprefix(DEFERRED)
             spec = self._tool(name)
@@ -190,6 +192,7 @@ class Program:
         return None
 
     async def _collect(self, step: Blocked) -> Answer:
+        """Answer the futures that are ready. If none is, wait for the earliest `asyncio.sleep`."""
         answers, alarms = self.state.answers, self.state.alarms
         sleepers = sorted(alarms.keys() & step.ids, key=alarms.__getitem__)
         idle = answers.keys().isdisjoint(step.ids)
@@ -221,7 +224,7 @@ class Program:
         return ApprovalPending(pending.text, pending.approval_id)
 
     def _tool(self, name: str) -> ToolSpec | None:
-        """A tool that the caller may not see does not exist."""
+        """Return None for a tool that the caller may not see, as for one that does not exist."""
         spec = self._functions.specs.get(name)
         return spec if spec is not None and may_see(self._executor, spec, self._ctx) else None
 

@@ -1,4 +1,4 @@
-"""The interpreter of a forked process, in which Monty cannot run: each step is taken in a fresh Python."""
+"""Monty cannot run in a fork, so there each step is sent to a worker process, with the latest snapshot."""
 
 from toolrail._runtime.processes import Worker, WorkerLost, workers
 from toolrail.sandbox._limits import SandboxLimits

@@ -1,4 +1,4 @@
-"""What passes between the host and a running program. All of it is plain data."""
+"""The messages between the host and a running program. They are plain data, so they can be pickled."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -7,7 +7,7 @@ from typing import Any, Protocol
 from toolrail._results.plain import encodable
 
 Answer = Mapping[Any, Any]
-"""In pydantic-monty's form: a value, an exception or a future; or several of the first two, by call id."""
+"""In pydantic-monty's form: a value, an exception or a future, or a mapping from call ids to answers."""
 
 FUTURE: Answer = {"future": ...}
 
@@ -66,7 +66,7 @@ class Script:
 
 @dataclass(slots=True)
 class Printed:
-    """The start of what a program has printed."""
+    """A program's printed output, up to `room` more characters. `missing` counts the rest."""
 
     room: int
     parts: list[str] = field(default_factory=list)
@@ -99,4 +99,4 @@ class Interpreter(Protocol):
     def suspend(self) -> bytes | Failed: ...
 
     def abort(self) -> None:
-        """Kill the program, even while another thread waits for it. Harmless once it is freed."""
+        """Kill the program, even while another thread waits for it. Does nothing once it is freed."""

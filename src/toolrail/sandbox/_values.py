@@ -8,13 +8,12 @@ from typing import Any
 
 from pydantic_core import from_json
 
-from toolrail._data.calls import ToolResult
-from toolrail._data.media import Media
-from toolrail._results import to_plain
+from toolrail import Media, ToolResult
+from toolrail.extend import to_plain
 
 MAX_SIZE = 16_000_000
 ITEM_SIZE = 8
-"""What each item counts for, beside the characters of text."""
+"""The bytes counted for each item of a collection, besides its own length."""
 MAX_DEPTH = 100
 
 RICH_TYPES = (
@@ -26,7 +25,7 @@ RICH_TYPES = (
     datetime.timedelta,
     datetime.timezone,
 )
-_TINY = frozenset({bool, float, type(None), *RICH_TYPES})
+_FIXED_SIZE = frozenset({bool, float, type(None), *RICH_TYPES})
 _COLLECTIONS = frozenset({list, tuple, set, frozenset})
 _TEXTS = (str, Media)
 
@@ -38,7 +37,7 @@ class Untransferable(Exception):
 
 
 def as_data(value: Any, convert: Convert) -> tuple[Any, int]:
-    """The value in built-in types, with what `convert` gives in place of any other object; and its size."""
+    """Return the value in built-in types, and its size. Any other object is passed through `convert`."""
     converted, size = _measure(value, convert)
     try:
         return _replace(value, converted) if converted else value, size
@@ -50,19 +49,21 @@ def are_small(values: Collection[Any]) -> bool:
     """A quick test that lets most calls' arguments skip `as_data`."""
     for value in values:
         cls = type(value)
-        if not (cls in _TINY or (cls is str and len(value) < 1000) or (cls is int and abs(value) < 1 << 64)):
+        if not (
+            cls in _FIXED_SIZE or (cls is str and len(value) < 1000) or (cls is int and abs(value) < 1 << 64)
+        ):
             return False
     return len(values) < 100
 
 
 def _measure(value: Any, convert: Convert) -> tuple[dict[int, Any], int]:
-    """The conversions by id, and the size.
+    """Return the converted objects by id, and the size.
 
     A shared object counts each time, since a few nested lists can expand to exponentially many items.
-    It goes a level at a time, which keeps most of the work out of Python's loop.
+    The walk is breadth first, so that `map` and `chain` do most of the work in C.
     """
     converted: dict[int, Any] = {}
-    # Keys are kept apart from the other items, because a list of one type needs no sorting out.
+    # Keys are kept apart from the other items, because a list of one type needs no grouping.
     keys: list[Any] = []
     items: list[Any] = [value]
     size = 0
@@ -94,11 +95,11 @@ def _measure(value: Any, convert: Convert) -> tuple[dict[int, Any], int]:
 
 
 def _by_type(items: list[Any]) -> list[tuple[type, list[Any]]]:
-    """The items whose size counts."""
+    """Group the items by type, leaving out the types of a fixed size."""
     types = set(map(type, items))
     return [
         (cls, items if len(types) == 1 else [item for item in items if type(item) is cls])
-        for cls in types - _TINY
+        for cls in types - _FIXED_SIZE
     ]
 
 
@@ -112,11 +113,11 @@ def _replace(value: Any, converted: dict[int, Any]) -> Any:
 
 
 def plain_output(result: ToolResult) -> Any:
-    """A result as JSON data, from its text, which was written under the tool's locks."""
+    """Parse a result's text, which was rendered under the tool's locks. The output may have changed since."""
     output, text = result.output, result.text
     if isinstance(output, _TEXTS):
         return text
     try:
         return from_json(text)
-    except ValueError:  # a policy gave a text of its own
+    except ValueError:  # a policy replaced the text
         return to_plain(output)

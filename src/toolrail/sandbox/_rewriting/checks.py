@@ -1,8 +1,8 @@
-"""The mistakes that models often make in a program, and what to tell them."""
+"""Refuses code that Monty cannot run as Python does, and adds advice to common errors."""
 
 import ast
 
-from toolrail.sandbox._syntax import ProgramSource, Refused, name_called
+from toolrail.sandbox._rewriting.source import ProgramSource, UnsupportedCode, name_called
 
 MODULES = (
     "asyncio, base64, collections, csv, dataclasses, datetime, decimal, functools, hashlib, itertools, json, "
@@ -14,8 +14,10 @@ _HINTS = {
     "AttributeError: 'dict' object": 'Records are dicts: write row["id"], not row.id.',
     "NotImplementedError: external function": "Call it in a loop or a list comprehension instead.",
 }
+_ASYNCIO_FUNCTIONS = ("gather", "create_task", "wait", "run", "sleep")
+_ASYNCIO_NAMES = (*_ASYNCIO_FUNCTIONS, "Task", "ALL_COMPLETED", "FIRST_COMPLETED", "FIRST_EXCEPTION")
 _TAKE_CALLBACKS = ("map", "filter", "reduce", "starmap", "takewhile", "dropwhile", "filterfalse")
-# Monty ignores the others, some of them silently: an object with `__len__` is always true.
+# Monty never calls any other special method. For example, an object with `__len__` is always true.
 _SPECIAL_METHODS = (
     "init post_init repr str eq hash call contains getitem setitem iter next enter exit "
     "add radd sub mul truediv floordiv mod neg index"
@@ -28,17 +30,36 @@ def hint_for(message: str) -> str:
     return next((f"\n{hint}" for start, hint in _HINTS.items() if message.startswith(start)), "")
 
 
-def check_definitions(source: ProgramSource) -> None:
+def check(source: ProgramSource) -> None:
+    """Raises `UnsupportedCode`."""
+    _check_definitions(source)
+    _check_asyncio(source)
+    _check_callbacks(source)
+
+
+def _check_definitions(source: ProgramSource) -> None:
     for node in source.nodes:
         if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
             name = node.name
             if name in source.tools and node in source.body and all(map(_does_nothing, node.body)):
-                raise Refused(node, f"{name} exists already, and this stub would hide it.")
+                raise UnsupportedCode(node, f"{name} exists already, and this stub would hide it.")
             if name.startswith("__") and name.endswith("__") and name not in _SUPPORTED_METHODS:
-                raise Refused(node, f"{name} would never be called here. Write an ordinary method.")
+                raise UnsupportedCode(node, f"{name} would never be called here. Write an ordinary method.")
 
 
-def check_callbacks(source: ProgramSource) -> None:
+def _check_asyncio(source: ProgramSource) -> None:
+    """The AttributeError for a missing function might be caught, and taken for a failed call."""
+    for node in source.nodes:
+        name = source.name_in("asyncio", node)
+        if name is not None and name not in _ASYNCIO_NAMES:
+            raise UnsupportedCode(
+                node, f"there is no asyncio.{name}. Use asyncio.{', '.join(_ASYNCIO_FUNCTIONS)}."
+            )
+        if isinstance(node, ast.ImportFrom) and node.module == "asyncio" and node.names[0].name == "*":
+            raise UnsupportedCode(node, "write `import asyncio`, or name what you import from it.")
+
+
+def _check_callbacks(source: ProgramSource) -> None:
     """Monty cannot wait for a tool inside a built-in function, and would fail there after earlier calls."""
     tools = source.tools - source.bound
     for call in source.calls:
@@ -49,7 +70,7 @@ def check_callbacks(source: ProgramSource) -> None:
         for callback in [node for node in callbacks if isinstance(node, ast.Name | ast.Lambda)]:
             for node in ast.walk(callback):
                 if isinstance(node, ast.Name) and node.id in tools:
-                    raise Refused(node, f"call {node.id} in a loop or a list comprehension instead.")
+                    raise UnsupportedCode(node, f"call {node.id} in a loop or a list comprehension instead.")
 
 
 def _does_nothing(line: ast.stmt) -> bool:

@@ -1,13 +1,13 @@
 """Makes a program's iterators behave as in Python.
 
-In Monty, generator expressions, `zip`, `enumerate`, `reversed` and `re.finditer` give lists, which are
-computed at once and start again in each loop. They are rebuilt on `map`, which is lazy but cannot call
+In Monty, generator expressions, `zip`, `enumerate`, `reversed` and `re.finditer` return lists, which are
+computed eagerly and restart in each loop. They are rebuilt on `map`, which is lazy but cannot call
 a tool.
 """
 
 import ast
 
-from toolrail.sandbox._syntax import ProgramSource, Refused, name_called
+from toolrail.sandbox._rewriting.source import ProgramSource, UnsupportedCode, name_called
 
 TO_DATA = "_tr_data"
 
@@ -42,17 +42,22 @@ def reversed(items, _builtins=(reversed, iter, map, len, range, list, isinstance
 }
 # Monty would send a view or an iterator to the host as its repr.
 _TO_DATA = """
-def _tr_data(value, type=type, tuple=tuple):
+def _tr_data(value, type=type, isinstance=isinstance, dict=dict, tuple=tuple, iter=iter):
     kind = type(value).__name__
-    if kind == "dict":
+    if kind in ("str", "int", "float", "bool", "NoneType"):
+        return value
+    if isinstance(value, dict):
         return {key: _tr_data(item) for key, item in value.items()}
-    if kind == "tuple":
+    if isinstance(value, tuple):
         return tuple([_tr_data(item) for item in value])
-    if kind in ("list", "range", "map", "filter", "chain") or kind.startswith("dict_") or "_iterator" in kind:
-        return [_tr_data(item) for item in value]
-    return value
+    try:
+        is_sequence = kind in ("list", "deque", "range") or kind.startswith("dict_") or iter(value) is value
+    except TypeError:
+        return value
+    return [_tr_data(item) for item in value] if is_sequence else value
 """
-_GIVE_ITERATORS = ("keys", "values", "items", "range", "map", "filter", "finditer", *_BUILTINS)
+_RETURN_ITERATORS = ("keys", "values", "items", "range", "map", "filter", "iter", "finditer", *_BUILTINS)
+_ITERATOR_MODULES = ("itertools", "csv")
 _READ_TO_THE_END = (
     *("sum", "min", "max", "sorted", "list", "tuple", "set", "frozenset", "dict", "join"),
     *("Counter", "deque", "fsum", "prod", "mean", "fmean", "median"),
@@ -60,7 +65,7 @@ _READ_TO_THE_END = (
 
 
 class Iterators:
-    """Raises `Refused` for a generator that can be neither computed at once nor made lazy."""
+    """Raises `UnsupportedCode` for a generator that can be neither computed at once nor made lazy."""
 
     def __init__(self, source: ProgramSource) -> None:
         self._source = source
@@ -69,21 +74,21 @@ class Iterators:
         generators = [node for node in source.nodes if isinstance(node, ast.GeneratorExp)]
         for generator in generators:
             if any(isinstance(node, ast.Await) for node in _evaluated_lazily(generator)):
-                raise Refused(
+                raise UnsupportedCode(
                     generator, "a generator cannot await. Write a for loop, or a list comprehension."
                 )
         self._lazy = [node for node in generators if node not in read_whole and node not in sent]
-        self_reading = _reading_what_they_fill(source)
+        self_extending = _self_extending(source)
         for generator in self._lazy:
-            if generator in self_reading or not self._can_be_lazy(generator):
-                raise Refused(
+            if generator in self_extending or not self._can_be_lazy(generator):
+                raise UnsupportedCode(
                     generator,
                     "this generator would be computed at once, and could not stop early. "
                     "Write a for loop, or a list comprehension.",
                 )
         looped = {node.iter for node in source.nodes if isinstance(node, ast.For | ast.comprehension)}
-        made = {*self._lazy, *(call for call in source.calls if name_called(call) in _GIVE_ITERATORS)}
-        self.may_leave = bool(made - looped - read_whole)
+        made = {*self._lazy, *(call for call in source.calls if name_called(call) in _RETURN_ITERATORS)}
+        self.may_leave = bool(made - looped - read_whole) or any(map(source.imports, _ITERATOR_MODULES))
         """Whether an iterator might be sent to a tool, or be the program's value."""
 
     def adapt(self) -> str:
@@ -141,8 +146,8 @@ def _read_whole(source: ProgramSource) -> set[ast.expr]:
     return found
 
 
-def _reading_what_they_fill(source: ProgramSource) -> set[ast.expr]:
-    """As in `seen.extend(x for x in xs if x not in seen)`. Monty takes all the items before it adds one."""
+def _self_extending(source: ProgramSource) -> set[ast.expr]:
+    """As in `seen.extend(x for x in xs if x not in seen)`. Monty reads every item before adding any."""
     found = set()
     for node in source.nodes:
         match node:

@@ -1,4 +1,8 @@
-"""From the text that a model wrote to the script that runs, and from a failure back to that text."""
+"""Makes a model's program do in Monty what it would do in Python, or refuses it before it starts.
+
+Edits keep every line where it is, so tracebacks match the text that the model wrote. Helpers go in a separate
+prelude, under names that start with `_tr_`.
+"""
 
 import ast
 import re
@@ -6,23 +10,26 @@ import textwrap
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from toolrail._data.errors import ToolDefinitionError
-from toolrail._results import NoJsonForm, clip, to_plain
+from toolrail import ToolDefinitionError
 from toolrail._results.plain import encodable
-from toolrail.sandbox._awaits import Awaits, check_asyncio
-from toolrail.sandbox._iterators import TO_DATA, Iterators
-from toolrail.sandbox._mistakes import check_callbacks, check_definitions, hint_for
+from toolrail.extend import NoJsonForm, clip, to_plain
+from toolrail.sandbox._rewriting.awaits import Awaits
+from toolrail.sandbox._rewriting.checks import check, hint_for
+from toolrail.sandbox._rewriting.iterators import TO_DATA, Iterators
+from toolrail.sandbox._rewriting.source import ProgramSource, UnsupportedCode
 from toolrail.sandbox._steps import Failed, Script
-from toolrail.sandbox._syntax import ProgramSource, Refused
 from toolrail.sandbox._values import Untransferable, as_data
 
-MOST_FRAMES = 8
-LONGEST_LINE = 200
-LONGEST_MESSAGE = 10_000
+MAX_CODE_CHARS = 200_000
+MAX_BRACES = 5_000
+"""The host parses each program too, and Python takes quadratic time over the fields of an f-string."""
+MAX_FRAMES = 8
+MAX_LINE_CHARS = 200
+MAX_MESSAGE_CHARS = 10_000
 
 _FENCED = re.compile(r"```\w*[ \t]*\n(.*)```", re.DOTALL)
 _WORD = re.compile(r"\w+")
-# In Python, `$` also matches before a final newline. Escapes and character classes are passed over.
+# In Python, `$` also matches before a final newline. Escapes and character classes are skipped.
 _PATTERN = r"""
 import re as _tr_re
 def _tr_pattern(pattern, isinstance=isinstance, str=str):
@@ -33,8 +40,8 @@ def _tr_pattern(pattern, isinstance=isinstance, str=str):
 """
 
 
-def tidy(code: str) -> str:
-    """The program without a BOM, carriage returns, a Markdown fence or a margin."""
+def _tidy(code: str) -> str:
+    """The program without a BOM, carriage returns, a Markdown fence or common indentation."""
     code = encodable(code).removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
     if fenced := _FENCED.fullmatch(code.strip()):
         code = fenced[1]
@@ -42,13 +49,18 @@ def tidy(code: str) -> str:
 
 
 def script_of(code: str, variables: Mapping[str, Any], is_tool: Callable[[str], bool]) -> Script | Failed:
-    """Only the variables and tools that the program names go in."""
+    """Only the variables and tools that the program mentions enter the sandbox."""
+    if len(code) > MAX_CODE_CHARS:
+        return Failed(f"The program was not run: it is longer than {MAX_CODE_CHARS:,} characters.")
+    if code.count("{") > MAX_BRACES:
+        return Failed(f"The program was not run: it has more than {MAX_BRACES:,} opening braces.")
+    code = _tidy(code)
     words = set(_WORD.findall(code))
     tools = {word for word in words if word not in variables and is_tool(word)}
     inputs = {name: _variable(name, variables[name]) for name in words if name in variables}
     try:
         return Script(*_adapt(ProgramSource(code, tools), code), inputs, sorted(tools))
-    except Refused as refusal:
+    except UnsupportedCode as refusal:
         return Failed(f"The program was not run: {refusal}", [refusal.line])
     except SyntaxError as error:
         return Failed(f"SyntaxError: {error.msg}", [error.lineno or 0])
@@ -57,10 +69,8 @@ def script_of(code: str, variables: Mapping[str, Any], is_tool: Callable[[str], 
 
 
 def _adapt(source: ProgramSource, code: str) -> tuple[str, str]:
-    """The program as Monty must run it to do what Python would, and the definitions to run first."""
-    check_definitions(source)
-    check_asyncio(source)
-    check_callbacks(source)
+    """Return the edited program and its prelude. Raises `UnsupportedCode`."""
+    check(source)
     iterators = Iterators(source)
     prelude = Awaits(source).adapt(convert=TO_DATA if iterators.may_leave else "")
     _adapt_str_methods(source)
@@ -96,11 +106,11 @@ def _variable(name: str, value: Any) -> Any:
 
 
 def traceback_of(failure: Failed, code: str) -> str:
-    lines = code.split("\n")
+    lines = _tidy(code).split("\n") if failure.lines else []
     frames = [
-        f"  line {number}: {lines[number - 1].strip()[:LONGEST_LINE]}\n"
-        for number in failure.lines[-MOST_FRAMES:]
+        f"  line {number}: {lines[number - 1].strip()[:MAX_LINE_CHARS]}\n"
+        for number in failure.lines[-MAX_FRAMES:]
         if 0 < number <= len(lines)
     ]
     heading = "Traceback (most recent call last):\n" if frames else ""
-    return heading + "".join(frames) + clip(failure.message, LONGEST_MESSAGE) + hint_for(failure.message)
+    return heading + "".join(frames) + clip(failure.message, MAX_MESSAGE_CHARS) + hint_for(failure.message)

@@ -1,17 +1,17 @@
 """Lets a program call tools with or without `await`.
 
-A call that is awaited, or given to asyncio, is a coroutine as in Python: it runs when it is awaited. Any
-other call runs where it is written. But if the program awaits a variable, that might hold any call, so such
-a program must await all its calls.
+A call that is awaited, or passed to asyncio, is a coroutine as in Python: it runs when it is awaited. Any
+other call runs where it is written. A variable might hold any call, so a program that awaits a variable must
+await all its calls.
 """
 
 import ast
 from collections.abc import Iterator
 
-from toolrail.sandbox._syntax import ProgramSource, Refused, name_called
+from toolrail.sandbox._rewriting.source import ProgramSource, UnsupportedCode, name_called
 
 DEFERRED = "_tr_later_"
-"""A tool that is called with this before its name gives a future. Stored snapshots use it too."""
+"""With this prefix on a tool's name, the host answers with a future. Stored snapshots depend on it."""
 
 _PLAIN, _ASYNC, _STARTED = "_tr_plain_", "_tr_async_", "_tr_started_"
 
@@ -41,12 +41,10 @@ def _tr_gather(*items, return_exceptions=False, isinstance=isinstance, list=list
 
 _REPLACED = ("gather", "create_task")
 _TAKE_COROUTINES = (*_REPLACED, "wait", "run")
-_FUNCTIONS = (*_TAKE_COROUTINES, "sleep")
-_SUPPORTED = (*_FUNCTIONS, "Task", "ALL_COMPLETED", "FIRST_COMPLETED", "FIRST_EXCEPTION")
 
 
 class Awaits:
-    """Raises `Refused` for a call that the program should await and does not."""
+    """Raises `UnsupportedCode` for a call that the program should await and does not."""
 
     def __init__(self, source: ProgramSource) -> None:
         self._source = source
@@ -69,17 +67,17 @@ class Awaits:
         self._awaits_all = bool(unknown)
         variables = {_variable_of(item) for item in unknown}
         self._awaited |= {
-            item for name, value in _stored(source) if name in variables for item in _items(value)
+            item for name, value in _assignments(source) if name in variables for item in _items(value)
         }
 
         for call in source.calls:
             if call in self._awaited:
                 if _function_of(call) in source.tools - self._tools and call not in coroutines:
-                    raise Refused(
+                    raise UnsupportedCode(
                         call, f"{name_called(call)} is a function. Give your variable another name."
                     )
             elif call in coroutines or (self._awaits_all and call in self._tool_calls):
-                raise Refused(call, _advice(call, call in self._tool_calls))
+                raise UnsupportedCode(call, _advice(call, call in self._tool_calls))
 
     def adapt(self, convert: str) -> str:
         """Edit the program, and return the definitions that it needs. Arguments pass through `convert`."""
@@ -95,7 +93,7 @@ class Awaits:
         plain = _PLAIN if convert else ""
         for node in self._awaits:
             if not self._asyncio and isinstance(node.value, ast.Call) and node.value in self._tool_calls:
-                prefixes[node.value.func] = plain  # nothing runs meanwhile, and this is quicker than a future
+                prefixes[node.value.func] = plain  # with no other tasks, a direct call is the same and faster
                 source.replace(node, "(", length=len("await"))
                 source.wrap(node, "", ")")
         needed = set()
@@ -106,16 +104,6 @@ class Awaits:
                 source.replace(mention, prefix + mention.id)
                 needed.add(_definition(prefix, mention.id, convert))
         return (_PRELUDE if self._asyncio else "") + "".join(sorted(needed))
-
-
-def check_asyncio(source: ProgramSource) -> None:
-    """The AttributeError for a missing function might be caught, and taken for a failed call."""
-    for node in source.nodes:
-        name = source.name_in("asyncio", node)
-        if name is not None and name not in _SUPPORTED:
-            raise Refused(node, f"there is no asyncio.{name}. Use asyncio.{', '.join(_FUNCTIONS)}.")
-        if isinstance(node, ast.ImportFrom) and node.module == "asyncio" and node.names[0].name == "*":
-            raise Refused(node, "write `import asyncio`, or name what you import from it.")
 
 
 def _coroutine_calls(source: ProgramSource, asyncio_calls: dict[ast.Call, str]) -> set[ast.Call]:
@@ -163,7 +151,8 @@ def _variable_of(value: ast.expr) -> str:
     return value.id if isinstance(value, ast.Name) else ""
 
 
-def _stored(source: ProgramSource) -> Iterator[tuple[str, ast.expr]]:
+def _assignments(source: ProgramSource) -> Iterator[tuple[str, ast.expr]]:
+    """Each variable's name, with a value that is assigned or appended to it."""
     for node in source.nodes:
         match node:
             case ast.Assign(targets=[ast.Tuple(elts=targets)], value=ast.Tuple(elts=values)):
@@ -189,6 +178,7 @@ def _function_of(call: ast.Call) -> str | None:
 
 
 def _definition(prefix: str, tool: str, convert: str) -> str:
+    """The source of a wrapper that calls the tool directly, as a coroutine or as a started task."""
     head = f"def {prefix}{tool}(*args, **kwargs): return"
     call = f"{tool}(*{convert}(args), **{convert}(kwargs))\n"
     if prefix == _PLAIN:

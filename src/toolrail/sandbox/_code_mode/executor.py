@@ -21,15 +21,33 @@ from toolrail import (
 )
 from toolrail.extend import ASYNC, Canonical, Catalog, DerivedExecutor, Front, ToolPaused, digest, on_store
 from toolrail.providers import Provider, ProviderName
-from toolrail.sandbox._description import describe, shown_tools
+from toolrail.sandbox._code_mode.run_python import RunPython
+from toolrail.sandbox._code_mode.stubs import write_stubs
 from toolrail.sandbox._limits import SandboxLimits
-from toolrail.sandbox._run_python import RunPython
+from toolrail.sandbox._names import shown_tools
+from toolrail.sandbox._rewriting.checks import MODULES
 
-MOST_VIEWS = 64
-SHORTEST_KEY = 16
+MAX_VIEWS = 64
+MIN_KEY_BYTES = 16
 
-# Every other setting, such as guards and budgets, is about the calls that a program makes.
+# The other settings, such as guards and budgets, apply only to the calls that a program makes.
 _SHARED_SETTINGS = ("approver", "repair", "max_result_chars", "paging", "on_event", "tracing", "text_calls")
+
+
+_GUIDE = """\
+Run a Python program that calls the functions below. You get back the value of its last expression and what \
+it prints, and nothing else, so chain calls and filter their results in the program.
+
+- The functions need no import. Await all their calls or none. Use `await asyncio.gather(...)` to overlap \
+independent calls. Do not call them from `map`, `filter`, a sort key, or a generator in `any`, \
+`all` or `next`.
+- Results are JSON data: read a record as `row["id"]`. Dates and decimals come as text.
+- A failed call raises: ValueError for bad arguments, PermissionError when denied, TimeoutError, or \
+RuntimeError. Calls that have run are never undone. One that needs approval pauses the program until then.
+- Each program starts afresh, and may take {timeout:g} s and make {calls:,} calls. There are no files, \
+network or packages. You can import {modules}. `yield`, `del`, `async with`, `@property` and your own \
+exception classes are not supported.
+"""
 
 
 class _View(NamedTuple):
@@ -44,12 +62,12 @@ class CodeExecutor(DerivedExecutor):
         self, inner: Executor, name: str, limits: SandboxLimits, signing_key: str | bytes | None
     ) -> None:
         key = signing_key.encode() if isinstance(signing_key, str) else signing_key
-        if key is not None and not (isinstance(key, bytes) and len(key) >= SHORTEST_KEY):
-            raise ToolDefinitionError(f"signing_key= takes a secret of at least {SHORTEST_KEY} bytes.")
+        if key is not None and not (isinstance(key, bytes) and len(key) >= MIN_KEY_BYTES):
+            raise ToolDefinitionError(f"signing_key= takes a secret of at least {MIN_KEY_BYTES} bytes.")
         self._inner = inner
         self._options = (name, limits, key)
         self._limits = limits
-        self._views: LRUCache[object, _View] = LRUCache(MOST_VIEWS)
+        self._views: LRUCache[object, _View] = LRUCache(MAX_VIEWS)
         self._viewing = threading.Lock()
         self._revisions = count(1)
         runner, registry = RunPython(inner, limits, key), Registry()
@@ -57,7 +75,7 @@ class CodeExecutor(DerivedExecutor):
         self._spec = registry.wrap(
             runner.function(),
             name=name,
-            description=describe({}, limits, incomplete=True),
+            description=_describe({}, limits, incomplete=True),
             fixed={"tools": [digest(Canonical(fixed).text)]},
             errors=ToolPaused,
             isolation="inline",
@@ -95,7 +113,7 @@ class CodeExecutor(DerivedExecutor):
         return self._view(ctx).catalog.tools(provider, ctx, strict)
 
     async def resume(self, id: str, ctx: ToolContext[Any] | None = None) -> ToolResult:
-        """Given the id of a call that a program waits for, this goes on with the program."""
+        """Given the id of a call that a program waits for, this resumes the program."""
         return await Executor.resume(await on_store(ASYNC, self._front.store, self._owner_of, id), id, ctx)
 
     def resume_sync(self, id: str, ctx: ToolContext[Any] | None = None) -> ToolResult:
@@ -103,7 +121,7 @@ class CodeExecutor(DerivedExecutor):
 
     def _owner_of(self, id: str) -> Executor:
         """The executor that resumes the call: the inner one, if no program made it."""
-        with suppress(ApprovalError, StoreError):  # the resume then says what is wrong
+        with suppress(ApprovalError, StoreError):  # `resume` will report it
             approval = self.approval_sync(id)
             if approval.parent is None and approval.tool != self._spec.name:
                 return self._inner
@@ -117,9 +135,16 @@ class CodeExecutor(DerivedExecutor):
             view = self._views.get(key)
         if view is None:
             registry = Registry()
-            spec = registry.wrap(self._spec, description=describe(tools, self._limits, incomplete))
+            spec = registry.wrap(self._spec, description=_describe(tools, self._limits, incomplete))
             spec.revision = next(self._revisions)  # renderings are cached by a tool's name and revision
             view = _View(spec, Catalog(registry, extra=self._front.builtins.values()))
             with self._viewing:
                 self._views[key] = view
         return view
+
+
+def _describe(tools: dict[str, ToolSpec], limits: SandboxLimits, incomplete: bool) -> str:
+    guide = _GUIDE.format(timeout=limits.timeout, calls=limits.calls, modules=MODULES)
+    if incomplete:
+        guide += "- You may have more functions than are listed here. `help()` prints them all.\n"
+    return f"{guide}\n```python\n{write_stubs(tools)}\n```"

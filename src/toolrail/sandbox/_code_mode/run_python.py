@@ -27,13 +27,13 @@ from toolrail.extend import (
     stop_reply,
     to_plain,
 )
-from toolrail.sandbox._checkpoint import Checkpoints
-from toolrail.sandbox._description import shown_tools
+from toolrail.sandbox._code_mode.checkpoint import Checkpoints
+from toolrail.sandbox._code_mode.stubs import write_stubs
 from toolrail.sandbox._limits import SandboxLimits
+from toolrail.sandbox._names import shown_tools
 from toolrail.sandbox._program import Program
-from toolrail.sandbox._report import history_of, report
+from toolrail.sandbox._result import history_of, report
 from toolrail.sandbox._state import ProgramState
-from toolrail.sandbox._stubs import write_stubs
 
 Code = Annotated[str, Field(description="The program.")]
 
@@ -71,15 +71,16 @@ class RunPython:
             _start.reset(token)
 
     def function(self) -> Callable[..., Any]:
-        """A paused program is bound to its caller as its tools are, since it holds what they gave.
+        """Return the function of the tool.
 
-        So it takes the context only if they can read it, and `tools` is for their fixed values.
+        A paused program holds its tools' results, so it must resume only where their own calls would. The
+        function therefore takes the context if a tool reads it. `tools` is a digest of their fixed values.
         """
 
         def run_python(code: Code, tools: Any) -> Any:
             start = _start.get(None)
             if start is None:
-                raise RuntimeError("This tool runs only in the executor that code_mode() gave.")
+                raise RuntimeError("This tool runs only in the executor that code_mode() returned.")
             work = self._run(code, start)
             return run_blocking(work) if start.call.runtime.blocks else work
 
@@ -108,7 +109,7 @@ class RunPython:
         return report(result, program.state.history)
 
     def _pause(self, code: str, ctx: ToolContext[Any], state: ProgramState) -> CallError:
-        """The pause, or the error that prevents it. Blocks."""
+        """Return `ToolPaused` with a checkpoint, or the error that prevents a pause. Blocks on the store."""
         awaited = next((entry for entry in state.queue if entry.approval_id), None)
         if awaited is None or awaited.approval_id is None:
             return ToolError("The program was stopped at a call that has to wait, and cannot be resumed.")

@@ -8,11 +8,10 @@ from collections.abc import Mapping
 from textwrap import indent
 from typing import Annotated, Any, Literal, get_args, get_origin
 
-from toolrail._data.media import Media
+from toolrail import Media, ToolSpec
 from toolrail._schema.inlining import inline_refs
 from toolrail._schema.json_tree import Schema, branches_of, literals_of
-from toolrail._tools.spec import ToolSpec
-from toolrail.sandbox._names import positions_of, python_names
+from toolrail.sandbox._names import python_names
 
 _SCALARS = {"string": "str", "integer": "int", "number": "float", "boolean": "bool", "null": "None"}
 _CONSTRAINTS = (
@@ -25,12 +24,14 @@ _TYPING_NAMES = ("Any", "Literal", "NotRequired", "TypedDict")
 
 def write_stubs(tools: Mapping[str, ToolSpec]) -> str:
     """`tools` is keyed by Python name. A record that several of them use is written once."""
-    records = _Records({*tools, *_TYPING_NAMES})
+    records = _TypedDicts({*tools, *_TYPING_NAMES})
     functions = [_function(name, spec, records) for name, spec in tools.items()]
     return "\n\n".join([*records.written, *functions])
 
 
-class _Records:
+class _TypedDicts:
+    """The named types that the stubs of all tools share."""
+
     def __init__(self, taken: set[str]) -> None:
         self.written: list[str] = []
         self.recursive: dict[tuple[str, ...], str] = {}
@@ -39,7 +40,7 @@ class _Records:
         self._unwritten: set[str] = set()
         self._by_fields: dict[tuple[tuple[str, str, str], ...], str] = {}
 
-    def promise(self, hint: str) -> str:
+    def declare(self, hint: str) -> str:
         """Reserve a name for a type that is not written yet. Pass it to `name_for` as the hint."""
         name = self._reserve(hint)
         self._unwritten.add(name)
@@ -70,9 +71,9 @@ class _Records:
 
 
 class _Types:
-    """The Python types within one schema."""
+    """Writes the nodes of one schema as Python annotations."""
 
-    def __init__(self, schema: Schema, records: _Records, is_result: bool = False) -> None:
+    def __init__(self, schema: Schema, records: _TypedDicts, is_result: bool = False) -> None:
         self.root, self._recursive = inline_refs(schema)
         self._records = records
         self._is_result = is_result
@@ -101,7 +102,7 @@ class _Types:
         if not node.get("properties"):
             return f"dict[str, {self.of(node.get('additionalProperties', {}), hint)}]"
         if self._is_result and _is_media(node):
-            return "str"  # its placeholder
+            return "str"  # a program gets only the placeholder text
         fields = []
         for key, member in node["properties"].items():
             annotation, remark = self.of(member, key), _remark(member)
@@ -116,17 +117,17 @@ class _Types:
             return "Any"
         key = (reference, *node.get("properties", ()))
         if key not in records.recursive:
-            name = records.recursive[key] = records.promise(reference)
+            name = records.recursive[key] = records.declare(reference)
             if (annotation := self.of(node, name if "properties" in node else f"{name} part")) != name:
                 records.written.append(f"{name} = {annotation}")
         return records.recursive[key]
 
 
-def _function(name: str, spec: ToolSpec, records: _Records) -> str:
+def _function(name: str, spec: ToolSpec, records: _TypedDicts) -> str:
     schema = spec.json_schema()
     types = _Types(schema, records)
     properties: dict[str, Schema] = types.root.get("properties", {})
-    positional, variadic = positions_of(spec)
+    positional, variadic = spec.positions
     names, required = python_names(properties), types.root.get("required", ())
     parameters, by_position, had_default = [], True, False
     for key in dict.fromkeys([*positional, *properties]):
@@ -148,7 +149,7 @@ def _function(name: str, spec: ToolSpec, records: _Records) -> str:
     return f"def {name}({', '.join(parameters)}) -> {_returns(name, spec, records)}:{_body(spec, remarks)}"
 
 
-def _returns(name: str, spec: ToolSpec, records: _Records) -> str:
+def _returns(name: str, spec: ToolSpec, records: _TypedDicts) -> str:
     schema = spec.result_schema()
     if schema is None:
         return (

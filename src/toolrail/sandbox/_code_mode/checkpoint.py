@@ -1,7 +1,7 @@
 """A paused program as signed text.
 
-Monty trusts whatever snapshot it is given. So a checkpoint is written only here, lives only in the store,
-and is read only if its signature fits this program, this user and this very pause.
+Monty trusts any snapshot that it loads. So a checkpoint never leaves the store, and is loaded only if its
+HMAC matches the program, the user and the approval that it waits for.
 """
 
 import hmac
@@ -13,8 +13,7 @@ import zlib
 from base64 import b64decode, b64encode
 from typing import Any
 
-from toolrail._data.calls import ToolCall
-from toolrail._data.errors import CallDenied
+from toolrail import CallDenied, ToolCall
 from toolrail.sandbox._monty import VERSION as MONTY_VERSION
 from toolrail.sandbox._state import ProgramState, Queued
 from toolrail.sandbox._steps import Finished, Printed
@@ -31,7 +30,7 @@ _CLASSES = {
 
 
 class Checkpoints:
-    """Its methods block on the store. `subject` is JSON data that says what a checkpoint is for."""
+    """The methods block on the store. `subject` is JSON data that the signature also covers."""
 
     def __init__(self, store: Store, signing_key: bytes | None) -> None:
         self._store = store

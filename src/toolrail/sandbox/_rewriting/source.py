@@ -14,8 +14,8 @@ _FIELD = re.compile(rb"(?<=\{)[^{}]*")
 _STRING = re.compile(rb"""(["']).*?\1""")
 
 
-class Refused(Exception):
-    """The program would not do here what it does in Python. The message says how to fix it."""
+class UnsupportedCode(Exception):
+    """The program would behave differently in Monty than in Python. The message says how to fix it."""
 
     def __init__(self, node: ast.AST, advice: str) -> None:
         super().__init__(advice)
@@ -43,6 +43,9 @@ class ProgramSource:
                 prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
                 self._imported |= {alias.asname or alias.name: prefix + alias.name for alias in node.names}
         self.bound -= self._imported.keys()
+
+    def imports(self, module: str) -> bool:
+        return any(name.partition(".")[0] == module for name in self._imported.values())
 
     def name_in(self, module: str, node: ast.AST) -> str | None:
         """The name in `module` that this expression refers to, however it was imported."""
@@ -83,9 +86,11 @@ class ProgramSource:
     def _span(self, node: ast.expr) -> tuple[int, int]:
         start = self._line_starts[node.lineno] + node.col_offset
         end = self._line_starts[node.end_lineno or 0] + (node.end_col_offset or 0)
-        # Python 3.11 misplaces some of what is inside f-strings.
+        # Python 3.11 reports wrong positions for some expressions inside f-strings.
         if node in self._in_f_strings and not _reads_as(self._text[start:end], node):
-            raise Refused(node, "this f-string is too intricate. Put its expressions in variables first.")
+            raise UnsupportedCode(
+                node, "this f-string is too intricate. Put its expressions in variables first."
+            )
         return start, end
 
     @cached_property
