@@ -1,7 +1,6 @@
 """Values for `Executor(notify=)` that post each notification to a URL."""
 
 import base64
-import binascii
 import hmac
 import json
 import re
@@ -14,13 +13,12 @@ from urllib.error import HTTPError
 from urllib.parse import urlsplit
 from urllib.request import HTTPRedirectHandler, Request, build_opener
 
-from toolrail._data.errors import ToolDefinitionError, ToolrailError
-from toolrail._data.notification import Notification
+from toolrail import Notification, ToolDefinitionError, ToolrailError
 from toolrail.extend import escaped, printable
 
 TIMEOUT_SECONDS = 15
-SHORTEST_SECRET = 24
-LONGEST_SLACK_TEXT = 3000
+MIN_SECRET_BYTES = 24
+MAX_SLACK_CHARS = 3000
 
 _HEADLINES = {
     "pending": "is waiting for approval",
@@ -36,8 +34,8 @@ class _NoRedirects(HTTPRedirectHandler):
         return None
 
 
-class _Poster:
-    def __init__(self, url: str, console_url: str | None, include_arguments: bool) -> None:
+class _HTTPNotifier:
+    def __init__(self, url: str, *, console_url: str | None = None, include_arguments: bool = False) -> None:
         self._url = self._checked(url, "its URL")
         self._console_url = console_url and self._checked(console_url, "console_url=").rstrip("/")
         self._include_arguments = include_arguments
@@ -78,7 +76,7 @@ class _Poster:
             ) from None
 
 
-class Webhook(_Poster):
+class Webhook(_HTTPNotifier):
     """Posts JSON that is signed as the Standard Webhooks specification says.
 
     `secret` is `whsec_` and then 24 or more random bytes in base64.
@@ -87,14 +85,14 @@ class Webhook(_Poster):
     def __init__(
         self, url: str, secret: str, *, console_url: str | None = None, include_arguments: bool = False
     ) -> None:
-        super().__init__(url, console_url, include_arguments)
+        super().__init__(url, console_url=console_url, include_arguments=include_arguments)
         try:
             self._key = base64.b64decode(str(secret).strip().removeprefix("whsec_"), validate=True)
-        except (binascii.Error, ValueError):
+        except ValueError:
             self._key = b""
-        if len(self._key) < SHORTEST_SECRET:
+        if len(self._key) < MIN_SECRET_BYTES:
             raise ToolDefinitionError(
-                f"Webhook: the secret must be whsec_ and {SHORTEST_SECRET} or more random bytes in base64. "
+                f"Webhook: the secret must be whsec_ and {MIN_SECRET_BYTES} or more random bytes in base64. "
                 "Make one with: echo whsec_$(openssl rand -base64 32)"
             )
 
@@ -116,11 +114,8 @@ class Webhook(_Poster):
         self._post(body, headers)
 
 
-class SlackWebhook(_Poster):
+class SlackWebhook(_HTTPNotifier):
     """Posts to a Slack incoming webhook."""
-
-    def __init__(self, url: str, *, console_url: str | None = None, include_arguments: bool = False) -> None:
-        super().__init__(url, console_url, include_arguments)
 
     def __call__(self, notification: Notification) -> None:
         headline = f"{notification.tool} {_HEADLINES[notification.type]}"
@@ -133,8 +128,8 @@ class SlackWebhook(_Poster):
             ]
         # plain_text has no markup, and these are the three characters that Slack asks to have escaped.
         text = "\n".join(lines).replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
-        if len(text) > LONGEST_SLACK_TEXT:
-            text = re.sub(r"&\w*$", "", text[: LONGEST_SLACK_TEXT - 1]) + "…"
+        if len(text) > MAX_SLACK_CHARS:
+            text = re.sub(r"&\w*$", "", text[: MAX_SLACK_CHARS - 1]) + "…"
         blocks = [{"type": "section", "text": {"type": "plain_text", "text": text, "emoji": False}}]
         if link := self._link(notification):
             markup = f"<{link.replace('&', '&amp;')}|Open it in the console>"

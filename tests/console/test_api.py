@@ -164,6 +164,14 @@ def test_a_call_cannot_be_tried_for_another_tenant(desk):
     assert desk.ran == []
 
 
+def test_a_key_with_two_values_is_refused(desk):
+    id, headers = desk.call("ship", order=1), {"Content-Type": "application/json"}
+    sent = desk.client("ann").post(
+        f"/api/calls/{id}/settle", content='{"ran":true,"ran":false}', headers=headers
+    )
+    assert sent.status_code == 400 and desk.approval(id).status == "unknown"
+
+
 def test_what_was_found_of_one_attempt_does_not_settle_the_next(desk):
     id, ann, bob = desk.call("ship", order=1), desk.client("ann"), desk.client("bob")
     assert 'name="attempt" value="1"' in bob.get("/check").text

@@ -28,12 +28,8 @@ from toolrail.console._text import label_of
 from toolrail.extend import caller_of, iso_time, now, why_not_approver
 
 _TRIAL_RUN = "console/"
-_MOST_BEHIND = 500
-_LONGEST_TURN = 3600
-
-
-class Refusal(HTTPException):
-    """A request that cannot be met, with a message for the person who made it."""
+_MAX_WAITING_BEHIND = 500
+_MAX_TURN_SECONDS = 3600
 
 
 @dataclass(frozen=True)
@@ -47,11 +43,11 @@ class ConsoleOptions:
 
     @cached_property
     def executor_of(self) -> Callable[[str], Executor]:
-        """Gives an executor for which no other tenant's record exists."""
+        """Returns an executor that sees only the given tenant's records."""
         return lru_cache(256)(lambda tenant: self.executor.replace(tenant=tenant))
 
 
-class PersonsAccess:
+class Access:
     def __init__(self, options: ConsoleOptions, person: Person) -> None:
         self._options = options
         self.person = person
@@ -65,17 +61,17 @@ class PersonsAccess:
         if not isinstance(own, str):
             return self._options.executor_of(tenant)
         if own != tenant:
-            raise Refusal(403, "This console belongs to another tenant.")
+            raise HTTPException(403, "This console belongs to another tenant.")
         return self._options.executor
 
     # Reading
 
     def record(self, id: str) -> CallRecord:
-        with _found():
+        with _or_404():
             return self.executor.record_sync(id)
 
     def approval(self, id: str) -> Approval:
-        with _found():
+        with _or_404():
             return self.executor.approval_sync(id)
 
     def waiting_behind(self, approvals: list[Approval]) -> dict[str, list[CallRecord]]:
@@ -85,7 +81,7 @@ class PersonsAccess:
         for approval in approvals:
             call: Approval | CallRecord = approval
             if approval.parent:
-                with suppress(Refusal):
+                with suppress(HTTPException):
                     call = self.record(approval.parent)
                     behind[approval.id].append(call)
             if call.turn_id:
@@ -98,8 +94,8 @@ class PersonsAccess:
                 user=user,
                 run_id=run_id,
                 since=min(times),
-                until=max(times) + _LONGEST_TURN,
-                limit=_MOST_BEHIND,
+                until=max(times) + _MAX_TURN_SECONDS,
+                limit=_MAX_WAITING_BEHIND,
             )
             for id, call in calls:
                 behind[id] += [
@@ -110,13 +106,14 @@ class PersonsAccess:
     # Deciding
 
     def why_not_approve(self, approval: Approval) -> str | None:
-        """What the ledger would say, so that a page can say it first."""
+        """Why the ledger would refuse this person, so that a page can explain it in advance."""
         return why_not_approver(approval.approvers, approval.user, self.person.name, self.person.roles)
 
     def as_seen(self, id: str, version: int) -> Approval:
+        """Return the approval, or raise 409 if it has changed since that version."""
         approval = self.approval(id)
         if approval.version != version:
-            raise Refusal(
+            raise HTTPException(
                 409, "This call has changed since you saw it, so nothing was decided. Look at it again."
             )
         return approval
@@ -124,12 +121,14 @@ class PersonsAccess:
     def approve(self, id: str, version: int, arguments: Mapping[str, Any] | None = None) -> Approval:
         name = self.person.name
         if refusal := self.why_not_approve(self.as_seen(id, version)):
-            raise Refusal(403, f"You cannot approve this call: {refusal}.")
+            raise HTTPException(403, f"You cannot approve this call: {refusal}.")
         try:
             approval = self.executor.approve_sync(id, arguments, name, self.person.roles, version)
         except ApprovalError as error:
             approval = self.as_seen(id, version)
-            raise Refusal(422, str(error)) if approval.status == "pending" else _too_late(approval) from None
+            raise (
+                HTTPException(422, str(error)) if approval.status == "pending" else _too_late(approval)
+            ) from None
         if approval.status != "pending" and name not in approval.approved_by:
             raise _too_late(approval)
         return approval
@@ -144,24 +143,23 @@ class PersonsAccess:
         return approval
 
     def settle(self, id: str, attempt: int | None, ran: bool, output: Any = None) -> Approval:
-        """What a person found out about one attempt says nothing of the next. None is the first."""
-        record = self.record(id)
-        if record.status == "unknown" and attempt_of(record) != (attempt or 1):
-            raise Refusal(409, "This call was settled and has run again since you saw it. Check it again.")
+        """`attempt` is the one that the person saw. None means the first."""
+        attempt = attempt or 1
         try:
-            return self.executor.settle_sync(id, ran=ran, output=output, by=self.person.name)
+            return self.executor.settle_sync(id, ran=ran, output=output, by=self.person.name, attempt=attempt)
         except ApprovalError as error:
-            is_open = self.approval(id).status == "unknown"
-            message = (
-                str(error) if is_open else "The outcome is already known, so your answer was not recorded."
-            )
-            raise Refusal(409, message) from None
+            approval, message = self.approval(id), str(error)
+            if approval.status != "unknown":
+                message = "The outcome is already known, so your answer was not recorded."
+            elif approval.attempt != attempt:
+                message = "This call was settled and has run again since you saw it. Check it again."
+            raise HTTPException(409, message) from None
 
     # Tools
 
     @cached_property
     def tools(self) -> dict[str, ToolSpec]:
-        """Where tenants share an executor, its `visible` rule may keep a tool for one of them."""
+        """If tenants share an executor, its `visible` rule may hide a tool from this person's tenant."""
         executor = self._options.executor
         if executor.visible is None or self.executor is executor:
             return {spec.name: spec for spec in executor.registry}
@@ -170,11 +168,11 @@ class PersonsAccess:
 
     def tool(self, name: str) -> ToolSpec:
         if name not in self.tools:
-            raise Refusal(404, "There is no such tool.")
+            raise HTTPException(404, "There is no such tool.")
         return self.tools[name]
 
     def name_of(self, tool: str) -> str:
-        """In words, unless the model may have made the name up."""
+        """A readable label for a known tool. Any other name is shown exactly, as the model wrote it."""
         return label_of(tool, {} if tool in self.executor.registry.specs else None)
 
     def switched_off(self) -> dict[str, list[str | None]]:
@@ -186,40 +184,40 @@ class PersonsAccess:
 
     def switch(self, name: str, on: bool, tenant: str | None = None) -> None:
         if not self.may_switch:
-            raise Refusal(403, "You do not have the role that may switch tools on and off.")
+            raise HTTPException(403, "You do not have the role that may switch tools on and off.")
         if tenant and not self.sees_all_tenants and tenant != self.executor.tenant:
-            raise Refusal(403, "You may switch tools only for your own tenant.")
+            raise HTTPException(403, "You may switch tools only for your own tenant.")
         executor = self._scoped(tenant) if tenant else self.executor
         try:
             (executor.enable_sync if on else executor.disable_sync)(self.tool(name).name, self.person.name)
         except ApprovalError:
-            raise Refusal(
+            raise HTTPException(
                 409, f"{name} is off for every tenant, and one tenant cannot switch it on."
             ) from None
 
     def try_call(self, name: str, arguments: Mapping[str, Any], key: str | None) -> ToolResult:
-        """A person's calls of one day are one run, so that a run's budgets and unknown outcomes hold."""
+        """A person's calls of one day share a run id, so that per-run budgets and unknown outcomes apply."""
         ctx = self._trial_context(f"{_TRIAL_RUN}{self.person.name}/{iso_time(now())[:10]}")
         call = ToolCall(self.tool(name).name, arguments, key=key and f"{_TRIAL_RUN}{key}")
         return from_thread.run(self._options.executor.call, call, ctx)
 
     def may_resume(self, approval: Approval) -> bool:
-        """The application resumes its own calls. Nothing but the console knows of one that was tried here."""
+        """The console resumes only the calls that were tried from it. The application resumes its own."""
         is_trial = (approval.run_id or "").startswith(f"{_TRIAL_RUN}{self.person.name}/")
         return self.may_try and is_trial and approval.status == "approved"
 
     def resume(self, id: str) -> ToolResult:
         if not self.may_resume(approval := self.approval(id)):
-            raise Refusal(409, "You can run only an approved call that you tried here yourself.")
+            raise HTTPException(409, "You can run only an approved call that you tried here yourself.")
         return from_thread.run(self._options.executor.resume, id, self._trial_context(approval.run_id))
 
     def _trial_context(self, run_id: str | None) -> ToolContext[Any]:
         if not self.may_try:
-            raise Refusal(403, "You do not have the role that may try calls.")
+            raise HTTPException(403, "You do not have the role that may try calls.")
         ctx = self._context()
         ctx.run_id = run_id
         if self.person.tenant not in (ALL_TENANTS, caller_of(self._options.executor.tenant, ctx).tenant):
-            raise Refusal(403, "This call would not belong to your tenant, so it was not made.")
+            raise HTTPException(403, "This call would not belong to your tenant, so it was not made.")
         return ctx
 
     def _context(self) -> ToolContext[Any]:
@@ -228,27 +226,22 @@ class PersonsAccess:
         return ctx
 
 
-def attempt_of(record: CallRecord) -> int:
-    """Counts from 1. A call can be unknown again only after it was settled as not run."""
-    return 1 + sum(entry.action == "settled" for entry in record.log)
-
-
 @contextmanager
-def _found() -> Iterator[None]:
+def _or_404() -> Iterator[None]:
     try:
         yield
     except ApprovalError:
-        raise Refusal(
+        raise HTTPException(
             404, "There is no such call. The link may be wrong, or its record has been deleted."
         ) from None
 
 
-def _too_late(approval: Approval) -> Refusal:
+def _too_late(approval: Approval) -> HTTPException:
     if approval.version == 0:
-        return Refusal(409, "This call needs no approval.")
+        return HTTPException(409, "This call needs no approval.")
     if approval.status == "expired":
-        return Refusal(409, "This call has expired, so your decision was not recorded.")
+        return HTTPException(409, "This call has expired, so your decision was not recorded.")
     verb = "denied" if approval.status == "denied" else "approved"
-    return Refusal(
+    return HTTPException(
         409, f"{approval.decided_by or 'Someone'} {verb} this call first, so your decision was not recorded."
     )

@@ -7,10 +7,10 @@ from datetime import UTC, tzinfo
 from itertools import chain, islice
 from typing import Any, cast
 
+from starlette.exceptions import HTTPException
 from starlette.responses import Response, StreamingResponse
 
 from toolrail import Approval, CallRecord, ToolResult, ToolSpec
-from toolrail.console._access import Refusal, attempt_of
 from toolrail.console._requests import Handler, Visit
 from toolrail.console._tools import SAMPLE, Figures, policies_of
 from toolrail.extend import export_history, iso_time, record_as_json, whole_history
@@ -22,14 +22,14 @@ _TYPE_NAMES = {int: "a whole number", str: "a string", bool: "true or false", di
 
 
 def json_response(data: Any, status: int = 200) -> Response:
-    """In ASCII, as a model can write text that has no UTF-8 form."""
+    """The JSON is ASCII, since a model can write lone surrogates, which UTF-8 cannot encode."""
     return Response(json.dumps(data), status, media_type="application/json")
 
 
 def export_response(visit: Visit, zone: tzinfo = UTC) -> Response:
     format = visit.request.query_params.get("format", "jsonl")
     if format not in _EXPORT_TYPES:
-        raise Refusal(400, "format takes jsonl or csv.")
+        raise HTTPException(400, "format takes jsonl or csv.")
     records = whole_history(visit.access.executor.history_sync, **visit.filters(zone))
     first = list(islice(records, 1))  # a bad filter must fail before the response has begun
     lines = export_history(chain(first, records), cast(Any, format))
@@ -45,22 +45,22 @@ def export_response(visit: Visit, zone: tzinfo = UTC) -> Response:
 
 
 def _body(visit: Visit, *required: str, **types: type) -> dict[str, Any]:
-    """A misspelt member is refused, as an approval that dropped its edits would approve the wrong call."""
+    """Check the JSON body. Unknown members are refused, or misspelt edits would be silently dropped."""
     if unknown := visit.json.keys() - types.keys():
-        raise Refusal(
+        raise HTTPException(
             400, f"There is no member {min(unknown)!r}. The body takes: {', '.join(types) or 'none'}."
         )
     body = {name: visit.json.get(name) for name in types}
     for name, value in body.items():
         if types[name] not in (object, type(value)) and (value is not None or name in required):
-            raise Refusal(400, f"{name} must be {_TYPE_NAMES[types[name]]}.")
+            raise HTTPException(400, f"{name} must be {_TYPE_NAMES[types[name]]}.")
     return body
 
 
 def _limit(visit: Visit) -> int:
     text = visit.request.query_params.get("limit", "100")
     if not (text.isdecimal() and len(text) < 9 and 1 <= int(text) <= MAX_LIMIT):
-        raise Refusal(400, f"limit takes a whole number from 1 to {MAX_LIMIT}.")
+        raise HTTPException(400, f"limit takes a whole number from 1 to {MAX_LIMIT}.")
     return int(text)
 
 
@@ -119,7 +119,7 @@ def call(visit: Visit) -> Response:
     record = visit.access.record(visit.id)
     return json_response(
         record_as_json(record)
-        | {"approval": _approval(approval) if approval.version else None, "attempt": attempt_of(record)}
+        | {"approval": _approval(approval) if approval.version else None, "attempt": approval.attempt}
         | {"waiting_behind": [each.id for each in behind]}
     )
 

@@ -17,7 +17,7 @@ from starlette.types import ASGIApp
 
 from toolrail import ApprovalError, Executor, StoreError, ToolContext, ToolDefinitionError
 from toolrail.console import _api, _pages
-from toolrail.console._access import ConsoleOptions, PersonsAccess, Refusal
+from toolrail.console._access import Access, ConsoleOptions
 from toolrail.console._auth import Auth, Person, TokenAuth
 from toolrail.console._protection import LOOPBACK, Protection
 from toolrail.console._rendering import compile_templates, render, url_for
@@ -39,12 +39,12 @@ def console_app(
     """The console of an executor that has a store, as an ASGI app to mount under any path.
 
     Args:
-        auth: Gives the `Person` behind a Starlette request, or None. It may be async.
+        auth: Returns the `Person` behind a Starlette request, or None. It may be async.
         allowed_hosts: The host names at which people reach the console.
         login_url: Where to send a browser that is not signed in, with the way back as `?next=`.
         switch_role: The role that may switch tools off and on.
         try_role: The role that may make real calls from a tool's page.
-        context: Gives the context of a person's own calls. The console sets its `user` and `run_id`.
+        context: Returns the context of a person's own calls. The console sets its `user` and `run_id`.
         title: The name at the top of each page.
     """
     if not callable(auth):
@@ -81,23 +81,21 @@ async def _handle(options: ConsoleOptions, auth: Auth, handler: Handler, request
     if person is None:
         return _ask_to_sign_in(options, auth, request)
     if not isinstance(person, Person):
-        raise TypeError(f"The console's auth must give a Person or None, not a {type(person).__name__}.")
+        raise TypeError(f"The console's auth must return a Person or None, not a {type(person).__name__}.")
     body = await read_body(request)
-    return await run_in_threadpool(
-        lambda: handler(Visit(request, options, PersonsAccess(options, person), body))
-    )
+    return await run_in_threadpool(lambda: handler(Visit(request, options, Access(options, person), body)))
 
 
 def _ask_to_sign_in(options: ConsoleOptions, auth: Auth, request: Request) -> Response:
     login_url = url_for(request, "/sign-in") if isinstance(auth, TokenAuth) else options.login_url
-    # The script says that the session has ended, and keeps what was typed.
+    # The page's script gets a 401, so that it can report the ended session and keep what was typed.
     if (
         login_url is None
         or request.method != "GET"
         or _is_api(request)
         or "x-console-script" in request.headers
     ):
-        raise Refusal(401, "You are not signed in.")
+        raise HTTPException(401, "You are not signed in.")
     back = url_for(request, _own_path(request)) + (f"?{request.url.query}" if request.url.query else "")
     return RedirectResponse(f"{login_url}{'&' if '?' in login_url else '?'}{urlencode({'next': back})}", 303)
 
@@ -105,10 +103,10 @@ def _ask_to_sign_in(options: ConsoleOptions, auth: Auth, request: Request) -> Re
 async def _sign_in(options: ConsoleOptions, auth: TokenAuth, request: Request) -> Response:
     given = {**request.query_params, **parse_form(await read_body(request))}
     home, back = url_for(request, "/"), given.get("next", "")
-    # Only a page of this console: browsers read //host, /\host and /<tab>/host as another site.
+    # Redirect only within this console: browsers read //host, /\host and /<tab>/host as another site.
     if not back.startswith(home) or back.startswith("//") or quote(back, safe="/?&=%+") != back:
         back = home
-    token = given.get("token", "").strip().rpartition("token=")[2]  # the whole link will do
+    token = given.get("token", "").strip().rpartition("token=")[2]  # a pasted link is accepted too
     if auth.holder_of(token) is None:
         return render(
             request, options, "sign_in.html", 401 if token else 200, next=back, is_wrong=bool(token)

@@ -23,7 +23,7 @@ class Person:
     """Someone who is signed in."""
 
     name: str
-    """Goes on the record. Spell it as `ctx.user` does, or they could approve their own calls."""
+    """Recorded with each decision. Spell it as in `ctx.user`, or self-approval is not recognised."""
     roles: tuple[str, ...]
     tenant: str | AllTenants
 
@@ -42,11 +42,11 @@ class Person:
 
 
 Auth = Callable[[Request], Person | Awaitable[Person | None] | None]
-"""Gives the person behind a request, or None if nobody is signed in."""
+"""Returns the person behind a request, or None if nobody is signed in."""
 
 
 class TokenAuth:
-    """An `auth` that gives each person a random token, good until the process ends.
+    """An `auth` that gives each person a random token, valid until the process ends.
 
     A browser signs in at `/sign-in?token=...`. A program sends `Authorization: Bearer ...`.
     """

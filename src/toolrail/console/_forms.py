@@ -7,6 +7,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from toolrail._schema.json_tree import SCALAR_TYPES
+from toolrail._schema.refs import resolved
 from toolrail.console._requests import parse_json
 from toolrail.console._text import label_of, readable_json
 from toolrail.extend import MASK, is_visible
@@ -15,24 +17,23 @@ Kind = Literal["text", "lines", "number", "decimal", "choice", "json"]
 Schema = Mapping[str, Any]
 
 _ABSENT: Any = object()
-_DEEPEST = 3
-_LONGEST_LINE = 32
-_JSON_TYPES = {str: "string", bool: "boolean", int: "integer", float: "number"}
+_MAX_DEPTH = 3
+_MAX_LINE_CHARS = 32
 
 
 class FormError(Exception):
-    def __init__(self, field: "Field", problem: str) -> None:
+    def __init__(self, field: "FormField", problem: str) -> None:
         super().__init__(f"{field.label}: {problem}")
         self.name = field.name
 
 
 @dataclass(frozen=True)
-class Field:
+class FormField:
     path: tuple[str, ...]
     label: str
     kind: Kind
     text: str
-    """What the control holds before anything is typed."""
+    """The control's initial text."""
     description: str
     type: str
     choices: Mapping[str, str]
@@ -62,15 +63,15 @@ class Field:
             raise FormError(self, problem or f"this is not JSON: {error}.") from None
 
 
-def fields_of(schema: Schema, arguments: Mapping[str, Any] | None = None) -> list[Field]:
+def fields_of(schema: Schema, arguments: Mapping[str, Any] | None = None) -> list[FormField]:
     """The fields that edit `arguments`, or with None the empty ones of a new call."""
     return list(_fields(schema, schema, _ABSENT if arguments is None else arguments, (), ""))
 
 
 def read_changes(
-    fields: list[Field], form: Mapping[str, str], arguments: Mapping[str, Any]
+    fields: list[FormField], form: Mapping[str, str], arguments: Mapping[str, Any]
 ) -> dict[str, Any]:
-    """The arguments in which a field was changed. The rest are left out, and so stay exactly as they are."""
+    """Return only the arguments in which a field was changed, so that the others keep their exact values."""
     changes: dict[str, Any] = {}
     for field in fields:
         text = form.get(field.name, field.text)
@@ -89,52 +90,47 @@ def read_changes(
     return changes
 
 
-def field_error(fields: list[Field], message: str) -> FormError | None:
-    """Validation words its errors for a model, as lines of "- path: problem". This rewords the first."""
+def field_error(fields: list[FormField], message: str) -> FormError | None:
+    """Find the first field at fault in a validation error, whose lines read "- path: problem"."""
     for field in fields:
         if found := re.search(rf"^- {re.escape('.'.join(field.path))}: (.+?)\.?$", message, re.MULTILINE):
             return FormError(field, f"{found[1]}.")
     return None
 
 
-def resolved(schema: Any, root: Schema) -> tuple[Schema, bool]:
-    """A schema without its `$ref` and its null branch, and whether it had that branch."""
-    is_nullable = False
-    for _ in range(8):  # references may form a circle
-        if not isinstance(schema, Mapping):
-            return {}, is_nullable
-        rest = {key: value for key, value in schema.items() if key not in ("$ref", "anyOf")}
-        branches = [branch for branch in schema.get("anyOf", ()) if branch != {"type": "null"}]
-        is_nullable |= len(branches) < len(schema.get("anyOf", ())) or "null" in _listed(schema.get("type"))
-        if "$ref" in schema:
-            inner = root.get("$defs", {}).get(schema["$ref"].removeprefix("#/$defs/"))
-        elif len(branches) == 1:
-            inner = branches[0]
-        else:
-            break
-        schema = {**inner, "title": None, **rest} if isinstance(inner, Mapping) else rest
-    return schema, is_nullable
+def without_null(schema: Any, root: Schema) -> tuple[Schema, bool]:
+    """Return a schema with its `$ref` resolved and its null branch removed, and whether it allows null."""
+    own = resolved(schema, root)
+    branches = [branch for branch in own.get("anyOf", ()) if branch != {"type": "null"}]
+    is_nullable = len(branches) < len(own.get("anyOf", ())) or "null" in _listed(own.get("type"))
+    if len(branches) == 1:
+        del own["anyOf"]
+        own = resolved(branches[0], root) | own
+    # The title of a referenced type would be a wrong label for this field.
+    return own | {"title": schema.get("title") if isinstance(schema, Mapping) else None}, is_nullable
 
 
-def _fields(root: Schema, schema: Schema, values: Any, path: tuple[str, ...], prefix: str) -> Iterator[Field]:
+def _fields(
+    root: Schema, schema: Schema, values: Any, path: tuple[str, ...], prefix: str
+) -> Iterator[FormField]:
     properties = schema.get("properties", {})
     for name in {**properties, **({} if values is _ABSENT else values)}:
-        own, is_nullable = resolved(properties.get(name), root)
+        own, is_nullable = without_null(properties.get(name), root)
         value = _at(values, (name,))
         label = prefix + label_of(name, own if name in properties else None)
         is_required = name in schema.get("required", ())
         is_group = isinstance(value, dict) or (value is _ABSENT and is_required)
-        if is_group and own.get("properties") and len(path) < _DEEPEST:
+        if is_group and own.get("properties") and len(path) < _MAX_DEPTH:
             yield from _fields(root, own, value, (*path, name), f"{label} / ")
             continue
-        types = _types(own) or ({_JSON_TYPES[type(value)]} if type(value) in _JSON_TYPES else set())
+        types = _types(own) or {SCALAR_TYPES.get(type(value), "null")} - {"null"}
         is_secret = value == MASK or own.get("format") == "password"
         value = _ABSENT if is_secret else value
         options = own.get("enum") or ([True, False] if types == {"boolean"} else [])
         if options:
             options = [*options, *[None] * is_nullable, *[value] * (value is not _ABSENT)]
         kind = "choice" if options else _kind(types, value)
-        yield Field(
+        yield FormField(
             path=(*path, name),
             label=label,
             kind=kind,
@@ -165,7 +161,7 @@ def _kind(types: set[str], value: Any) -> Kind:
     if isinstance(value, dict | list) or not is_visible(text.replace("\n", "")):
         return "json"
     if types == {"string"} or "\n" in text:
-        return "lines" if "\n" in text or len(text) > _LONGEST_LINE else "text"
+        return "lines" if "\n" in text or len(text) > _MAX_LINE_CHARS else "text"
     if types == {"number", "string"}:
         return "decimal"
     return "number" if types and types <= {"integer", "number"} else "json"

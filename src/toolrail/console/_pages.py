@@ -6,12 +6,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+from starlette.exceptions import HTTPException
 from starlette.responses import RedirectResponse, Response
 
 from toolrail import Approval, ApprovalStatus, CallRecord, LogEntry
-from toolrail.console._access import PersonsAccess, Refusal, attempt_of
+from toolrail.console._access import Access
 from toolrail.console._api import export_response
-from toolrail.console._forms import Field, FormError, field_error, fields_of, read_changes
+from toolrail.console._forms import FormError, FormField, field_error, fields_of, read_changes
 from toolrail.console._rendering import render, url_for
 from toolrail.console._requests import Handler, Visit, zone_of
 from toolrail.console._tools import SAMPLE, Figures, over_time, policies_of
@@ -19,7 +20,7 @@ from toolrail.console._tools import SAMPLE, Figures, over_time, policies_of
 CARDS_PER_PAGE = 20
 ROWS_PER_PAGE = 50
 
-_MOST_COUNTED = 100
+_MAX_COUNTED = 100
 
 
 @dataclass(frozen=True)
@@ -33,18 +34,14 @@ class Card:
     behind: list[CallRecord]
 
     @property
-    def fields(self) -> list[Field]:
+    def fields(self) -> list[FormField]:
         return fields_of(self.schema, self.approval.arguments)
-
-    @property
-    def attempt(self) -> int:
-        return attempt_of(self.record)
 
     def entries(self, action: str) -> list[LogEntry]:
         return [entry for entry in self.record.log if entry.action == action]
 
 
-def _cards(access: PersonsAccess, approvals: list[Approval]) -> list[Card]:
+def _cards(access: Access, approvals: list[Approval]) -> list[Card]:
     behind = access.waiting_behind([approval for approval in approvals if approval.status == "pending"])
     cards = []
     for approval in approvals:
@@ -57,22 +54,22 @@ def _cards(access: PersonsAccess, approvals: list[Approval]) -> list[Card]:
 def _page(visit: Visit, template: str, section: str, status: int = 200, **values: Any) -> Response:
     count = visit.access.executor.approvals_sync
     counts = {
-        "inbox": len(count("pending", limit=_MOST_COUNTED)),
-        "check": len(count("unknown", limit=_MOST_COUNTED)),
+        "inbox": len(count("pending", limit=_MAX_COUNTED)),
+        "check": len(count("unknown", limit=_MAX_COUNTED)),
     }
     values = {"problem": None, "typed": {}, "result": None, **values}
     values |= {"access": visit.access, "section": section, "counts": counts}
     return render(visit.request, visit.options, template, status, **values)
 
 
-def _problem(error: Refusal | FormError, form: str) -> dict[str, Any]:
+def _problem(error: HTTPException | FormError, form: str) -> dict[str, Any]:
     """What a page needs in order to show an error beside the form that caused it."""
     if isinstance(error, FormError):
         return {"status": 422, "problem": {"text": str(error), "form": form, "field": error.name}}
     return {"status": error.status_code, "problem": {"text": error.detail, "form": form, "field": None}}
 
 
-def _see(visit: Visit, path: str) -> Response:
+def _redirect(visit: Visit, path: str) -> Response:
     return RedirectResponse(url_for(visit.request, path), 303)
 
 
@@ -92,9 +89,9 @@ def _queue(visit: Visit, status: ApprovalStatus, section: str) -> Response:
     found = access.executor.approvals_sync(status, limit=CARDS_PER_PAGE + 1, after=query.get("after") or None)
     approvals = found[:CARDS_PER_PAGE]
     after = approvals[-1].id if len(found) > CARDS_PER_PAGE else None
-    # The script names the cards that it shows, to learn what became of those that have left the queue.
+    # The page's script sends the ids of its cards, to get the new state of those that left the queue.
     for id in set(query.getlist("shown")[: 2 * CARDS_PER_PAGE]) - {approval.id for approval in approvals}:
-        with suppress(Refusal):
+        with suppress(HTTPException):
             approvals.append(access.approval(id))
     return _page(visit, "queue.html", section, cards=_cards(access, approvals), after=after)
 
@@ -109,58 +106,60 @@ def _decision(decide: Callable[[Visit], object]) -> Handler:
     def handler(visit: Visit) -> Response:
         try:
             decide(visit)
-        except (Refusal, FormError) as error:
+        except (HTTPException, FormError) as error:
             problem = _problem(error, decide.__name__)
-            # Laid over another version, the fields that were left alone would pass for changes.
+            # If the call has changed, refilling the form would turn its old values into edits.
             typed = visit.form if problem["status"] == 422 else {"reason": visit.form.get("reason", "")}
             return call(visit, typed=typed, **problem)
-        return _see(visit, f"/calls/{visit.id}")
+        return _redirect(visit, f"/calls/{visit.id}")
 
     return handler
 
 
-def _version(visit: Visit, name: str = "version") -> int:
+def _seen_number(visit: Visit, name: str = "version") -> int:
     try:
         return int(visit.form[name])
     except (KeyError, ValueError):
-        raise Refusal(400, f"The form did not say which {name} of the call you saw.") from None
+        raise HTTPException(400, f"The form did not say which {name} of the call you saw.") from None
 
 
 @_decision
 def approve(visit: Visit) -> None:
-    visit.access.approve(visit.id, _version(visit))
+    visit.access.approve(visit.id, _seen_number(visit))
 
 
 @_decision
 def edit(visit: Visit) -> None:
-    approval = visit.access.as_seen(visit.id, _version(visit))
+    approval = visit.access.as_seen(visit.id, _seen_number(visit))
     [card] = _cards(visit.access, [approval])
     changes = read_changes(card.fields, visit.form, approval.arguments)
     if not changes:
-        raise Refusal(422, "Nothing was changed. Change a field, or cancel and approve the call as it is.")
+        raise HTTPException(
+            422, "Nothing was changed. Change a field, or cancel and approve the call as it is."
+        )
     try:
         visit.access.approve(visit.id, approval.version, changes)
-    except Refusal as refusal:
+    except HTTPException as refusal:
         raise field_error(card.fields, refusal.detail) or refusal from None
 
 
 @_decision
 def deny(visit: Visit) -> None:
-    visit.access.deny(visit.id, _version(visit), visit.form.get("reason", "").strip())
+    visit.access.deny(visit.id, _seen_number(visit), visit.form.get("reason", "").strip())
 
 
 @_decision
 def settle(visit: Visit) -> None:
     if visit.form.get("ran") not in ("yes", "no"):
-        raise Refusal(422, "Say whether the call took effect.")
+        raise HTTPException(422, "Say whether the call took effect.")
     output = visit.form.get("output", "").strip() or None
-    visit.access.settle(visit.id, _version(visit, "attempt"), visit.form["ran"] == "yes", output)
+    visit.access.settle(visit.id, _seen_number(visit, "attempt"), visit.form["ran"] == "yes", output)
 
 
 def resume(visit: Visit) -> Response:
     try:
         return call(visit, result=visit.access.resume(visit.id))
-    except Refusal as error:
+    except HTTPException as error:
         return call(visit, **_problem(error, "resume"))
 
 
@@ -186,7 +185,9 @@ def export(visit: Visit) -> Response:
 def run(visit: Visit) -> Response:
     values = _records(visit)
     if "run_id" not in values["filters"] or not values["records"]:
-        raise Refusal(404, "There is no such run. The link may be wrong, or its records have been deleted.")
+        raise HTTPException(
+            404, "There is no such run. The link may be wrong, or its records have been deleted."
+        )
     return _page(visit, "run.html", "history", **values)
 
 
@@ -246,16 +247,16 @@ def _chart(visit: Visit, records: list[CallRecord]) -> dict[str, Any]:
 def switch(visit: Visit) -> Response:
     try:
         visit.access.switch(visit.id, visit.form.get("to") == "on", visit.form.get("tenant"))
-    except Refusal as error:
+    except HTTPException as error:
         return tool(visit, **_problem(error, "switch"))
-    return _see(visit, f"/tools/{visit.id}")
+    return _redirect(visit, f"/tools/{visit.id}")
 
 
 def try_call(visit: Visit) -> Response:
     try:
         arguments = read_changes(fields_of(visit.access.tool(visit.id).json_schema()), visit.form, {})
         result = visit.access.try_call(visit.id, arguments, visit.form.get("key") or None)
-    except (Refusal, FormError) as error:
+    except (HTTPException, FormError) as error:
         return tool(visit, typed=visit.form, **_problem(error, "try"))
     return tool(visit, typed=visit.form, result=result)
 

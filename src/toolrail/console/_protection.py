@@ -41,7 +41,7 @@ class Protection:
             if message["type"] == "http.response.start":
                 headers = MutableHeaders(scope=message)
                 headers.update(_HEADERS)
-                # Only the static files have an ETag, and only they may be kept.
+                # Only the static files have an ETag, and only they may be cached.
                 headers["Cache-Control"] = "no-cache" if "etag" in headers else "no-store"
             await send(message)
 
@@ -58,12 +58,12 @@ def is_json(headers: Headers) -> bool:
 
 
 def _is_same_origin(headers: Headers) -> bool:
-    """Browsers set these headers, and no page can. So no token is needed, and replicas share no secret."""
+    """Only the browser can set these headers, so no CSRF token is needed and replicas share no secret."""
     if site := headers.get("sec-fetch-site"):
         return site == "same-origin"
     if origin := headers.get("origin"):  # plain HTTP gets no Sec-Fetch-Site
         return origin.partition("://")[2].lower() == headers["host"].lower()
-    return is_json(headers)  # a program: no form can send this type
+    return is_json(headers)  # not a browser: an HTML form cannot send this content type
 
 
 def _host_name(host: str) -> str | None:

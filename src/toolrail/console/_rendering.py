@@ -1,4 +1,4 @@
-"""Templates. Whatever one prints is text, with invisible characters spelt out."""
+"""Renders the templates. Every value is HTML-escaped, with invisible characters spelt out."""
 
 from datetime import datetime
 from functools import partial
@@ -13,7 +13,7 @@ from starlette.responses import HTMLResponse
 
 from toolrail.console import _text
 from toolrail.console._access import ConsoleOptions
-from toolrail.console._forms import resolved
+from toolrail.console._forms import without_null
 from toolrail.console._requests import zone_of
 from toolrail.extend import MASK, escaped, iso_time, now
 
@@ -41,7 +41,7 @@ def render(
 
 
 def compile_templates() -> None:
-    """Or else the first person to open each page would wait for it."""
+    """Compile at start-up, so that the first request for each page is not slow."""
     for name in _environment.list_templates():
         _environment.get_template(name)
 
@@ -79,5 +79,5 @@ _environment.filters.update(
     thousands="{:,}".format,
 )
 _environment.globals.update(
-    ACTIONS=_text.ACTIONS, ERRORS=_text.ERRORS, STATUSES=_text.STATUSES, MASK=MASK, resolved=resolved
+    ACTIONS=_text.ACTIONS, ERRORS=_text.ERRORS, STATUSES=_text.STATUSES, MASK=MASK, without_null=without_null
 )

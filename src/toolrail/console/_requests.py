@@ -11,11 +11,13 @@ from typing import Any, NoReturn
 from urllib.parse import parse_qsl, unquote
 from zoneinfo import ZoneInfo
 
+from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 
-from toolrail.console._access import ConsoleOptions, PersonsAccess, Refusal
+from toolrail.console._access import Access, ConsoleOptions
 from toolrail.console._protection import is_json
+from toolrail.extend import Unreadable, read_json
 
 MAX_BODY = 1_000_000
 
@@ -26,7 +28,7 @@ _NAME_FILTERS = ("tool", "status", "tenant", "user", "run_id", "after")
 class Visit:
     request: Request
     options: ConsoleOptions
-    access: PersonsAccess
+    access: Access
     body: bytes
 
     @property
@@ -41,17 +43,17 @@ class Visit:
     @cached_property
     def json(self) -> dict[str, Any]:
         if not is_json(self.request.headers):
-            raise Refusal(415, "Send the body as application/json.")
+            raise HTTPException(415, "Send the body as application/json.")
         try:
             data = parse_json(self.body.decode() or "{}")
         except ValueError as error:
-            raise Refusal(400, f"The body is not JSON: {error}.") from None
+            raise HTTPException(400, f"The body is not JSON: {error}.") from None
         if not isinstance(data, dict):
-            raise Refusal(400, "The body must be a JSON object.")
+            raise HTTPException(400, "The body must be a JSON object.")
         return data
 
     def filters(self, zone: tzinfo = UTC) -> dict[str, Any]:
-        """The keywords for `history` that the query gives. A date stands for that whole day in `zone`."""
+        """The keywords for `history` in the query string. A date stands for that whole day in `zone`."""
         query = self.request.query_params
         filters: dict[str, Any] = {name: query[name] for name in _NAME_FILTERS if query.get(name)}
         for name, days in ("since", 0), ("until", 1):
@@ -59,7 +61,7 @@ class Visit:
                 try:
                     filters[name] = _seconds(text, days, zone)
                 except (ValueError, OverflowError):
-                    raise Refusal(
+                    raise HTTPException(
                         400, f"{name} takes a date such as 2027-01-31, or an ISO 8601 time."
                     ) from None
         return filters
@@ -73,7 +75,7 @@ async def read_body(request: Request) -> bytes:
     async for chunk in request.stream():
         body += chunk
         if len(body) > MAX_BODY:
-            raise Refusal(413, f"A request may hold at most {MAX_BODY:,} bytes.")
+            raise HTTPException(413, f"A request may hold at most {MAX_BODY:,} bytes.")
     return bytes(body)
 
 
@@ -84,11 +86,15 @@ def parse_form(body: bytes) -> dict[str, str]:
 
 
 def parse_json(text: str) -> Any:
-    """A number that a float would round stays text, so that it reaches a `Decimal` parameter whole."""
+    """A number that a float would round stays a string, so that a `Decimal` parameter gets every digit."""
     try:
-        return json.loads(text, parse_float=_exact, parse_constant=_not_a_number)
+        value = json.loads(text, parse_float=_exact, parse_constant=_not_a_number)
+        read_json(text)  # refuses a key with two different values
     except (RecursionError, ArithmeticError):
         raise ValueError("it is too deep or too large") from None
+    except Unreadable as error:
+        raise ValueError(str(error)) from None
+    return value
 
 
 def _exact(text: str) -> float | str:

@@ -45,7 +45,7 @@ ERRORS = {
     "BudgetExceeded": "It was over budget",
 }
 
-_LONGEST_SUMMARY = 140
+_MAX_SUMMARY_CHARS = 140
 
 
 def marked(text: str) -> Markup:
@@ -68,7 +68,7 @@ def readable_json(value: Any) -> str:
 
 
 def label_of(name: str, schema: Mapping[str, Any] | None) -> str:
-    """A name that is in no schema may be the model's, and is shown exactly."""
+    """A readable label. With no schema, the model may have invented the name, so it is shown exactly."""
     if schema is None:
         return name
     words = re.sub(r"(?<=[a-z])(?=[A-Z])|_", " ", name).strip().capitalize()
@@ -77,13 +77,13 @@ def label_of(name: str, schema: Mapping[str, Any] | None) -> str:
 
 def summary(arguments: Mapping[str, Any]) -> str:
     parts = (f"{name}: {_brief(value)}" for name, value in arguments.items() if value is not None)
-    return shortened(" · ".join(parts), _LONGEST_SUMMARY)
+    return shortened(" · ".join(parts), _MAX_SUMMARY_CHARS)
 
 
 def _brief(value: Any) -> str:
     if value and isinstance(value, dict) and all(isinstance(member, str) for member in value.values()):
         value = ", ".join(value.values())
-    return (value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))[:_LONGEST_SUMMARY]
+    return (value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))[:_MAX_SUMMARY_CHARS]
 
 
 def shortened(text: str, most: int) -> str:

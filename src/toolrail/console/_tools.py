@@ -14,7 +14,7 @@ SAMPLE = 1000
 
 CHARTED = ("ok", "error", "denied", "unknown", "pending", "running")
 
-_MOST_COLUMNS = 36
+_MAX_COLUMNS = 36
 _STEPS = {60: "minute", 300: "5 minutes", 900: "15 minutes", 3600: "hour", 21600: "6 hours", 86400: "day"}
 _HOOKS = {"before": "check each call", "after": "check each result", "redact": "redact what the model reads"}
 _BOUNDS = (0.01, 0.1, 1, 10)
@@ -24,9 +24,9 @@ _BANDS = ("Under 10 ms", "10 to 100 ms", "0.1 to 1 s", "1 to 10 s", "Over 10 s")
 @dataclass(frozen=True)
 class Figures:
     counts: dict[str, int]
-    """Of calls by status."""
+    """The number of calls with each status."""
     seconds: list[float]
-    """How long each call that ran took, in order."""
+    """The duration of each call that ran, sorted."""
 
     @classmethod
     def of(cls, records: list[CallRecord]) -> "Figures":
@@ -48,9 +48,9 @@ class Figures:
 
 
 def over_time(records: list[CallRecord], zone: tzinfo) -> tuple[str, list[tuple[float, Figures]]]:
-    """The name of a step of time, and the start and figures of each step. `records` are newest first."""
+    """Return an interval's name, and the start and figures of each. `records` are newest first."""
     first, last = records[-1].created, records[0].created
-    needed = (last - first) / (_MOST_COLUMNS - 1)
+    needed = (last - first) / (_MAX_COLUMNS - 1)
     step = next((step for step in _STEPS if step >= needed), math.ceil(needed / 86400) * 86400)
     midnight = (
         datetime.fromtimestamp(last, zone).replace(hour=0, minute=0, second=0, microsecond=0).timestamp()
@@ -67,16 +67,12 @@ def policies_of(spec: ToolSpec, executor: Executor) -> dict[str, str]:
     """Each policy that applies to a tool, in a sentence."""
     policy = spec.policy
     rule = policy.require_approval
+    approval = "Always" if rule else "Not asked for by the tool"
     if isinstance(rule, Approvers):
         approval = f"Always, by {rule}"
-    else:
-        approval = (
-            "When its rule asks for it"
-            if callable(rule)
-            else "Always"
-            if rule
-            else "Not asked for by the tool"
-        )
+    elif callable(rule):
+        approval = "When its rule asks for it"
+    place = "On a remote worker" if policy.remote else policy.isolation == "process" and "In its own process"
     once = "Once for each value of its rule" if callable(policy.once) else "Once in a run for equal arguments"
     guards = [guard for guard in executor.guard_list if guard.selects(spec)]
     checks = [words for hook, words in _HOOKS.items() if any(getattr(guard, hook) for guard in guards)]
@@ -93,9 +89,7 @@ def policies_of(spec: ToolSpec, executor: Executor) -> dict[str, str]:
         "Guards": ", ".join(checks).capitalize(),
         "Budgets": "; ".join(_allowance(budget) for budget in executor.budget_list if budget.selects(spec)),
         "Cap": cap and f"{cap} calls of the kind {policy.kind} at once",
-        "Runs": "On a remote worker"
-        if policy.remote
-        else policy.isolation == "process" and "In its own process",
+        "Runs": place,
         "Tags": ", ".join(sorted(policy.tags)),
     }
     return {name: str(text) for name, text in said.items() if text}
