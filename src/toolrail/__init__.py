@@ -57,12 +57,10 @@ if TYPE_CHECKING:
     from toolrail._data.records import RecordStatus as RecordStatus
     from toolrail._function_tool.execution import Via as Via
     from toolrail._function_tool.expression import FunctionExpression as FunctionExpression
-    from toolrail._function_tool.instance_names import (
-        find_instance_name_from_self as find_instance_name_from_self,
-    )
     from toolrail._function_tool.literals import ExpressionError as ExpressionError
     from toolrail._function_tool.specs import get_fun_schema as get_fun_schema
     from toolrail._function_tool.tool import FunctionTool as FunctionTool
+    from toolrail._function_tool.tool import find_instance_name_from_self as find_instance_name_from_self
     from toolrail._function_tool.views import Function as Function
     from toolrail._function_tool.views import FunctionDefinition as FunctionDefinition
     from toolrail._function_tool.views import FunctionOutput as FunctionOutput
@@ -127,9 +125,8 @@ _EXPORTS = {
     "_core.executor": "Executor",
     "_function_tool.expression": "FunctionExpression",
     "_function_tool.literals": "ExpressionError",
-    "_function_tool.instance_names": "find_instance_name_from_self",
     "_function_tool.specs": "get_fun_schema",
-    "_function_tool.tool": "FunctionTool",
+    "_function_tool.tool": "FunctionTool find_instance_name_from_self",
     "_function_tool.views": "Function FunctionDefinition FunctionOutput",
     "_tools.function_type": "FunctionType",
     "training": "Component FunGradComponent GradComponent Parameter",

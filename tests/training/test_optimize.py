@@ -356,3 +356,10 @@ def test_a_failure_under_a_rewrite_is_logged_once(caplog):
 def test_an_executor_is_not_a_list_of_tools():
     with pytest.raises(ToolDefinitionError, match="a Registry or a list of tools"):
         ModelCall(chooser, tools=FunctionTool(len).executor)
+
+
+def test_a_cached_tool_would_hide_a_new_prompt_and_is_refused():
+    writer = ModelCall(lambda prompt, request: pytest.fail("no model call is paid for"), "Greet.")
+    tool = FunctionTool(writer, cache_ttl=60, idempotent=True)
+    with pytest.raises(ToolDefinitionError, match="cache_ttl"):
+        optimize(tool, [("a", "a"), ("b", "b")], loss=lambda *_: (0, ""), reflect=str, progress=False)

@@ -20,7 +20,7 @@ _STRING_OR_COMMENT = re.compile(
 )
 _THOUSANDS = re.compile(r",0\d\d")  # Python reads 1,000 as 1 and 0
 
-# An escape such as "\d" in a model's text is nothing for the host's developer to be warned about.
+# Do not warn the host's developer about an escape such as "\d" in a model's text.
 warnings.filterwarnings("ignore", module=re.escape(SOURCE_NAME))
 
 
@@ -82,7 +82,7 @@ class FunctionExpression:
 
 
 def _holds_f_string(text: str) -> bool:
-    """Python's parser takes quadratic time over the fields of one, so it must never see them."""
+    """Python's parser takes quadratic time over an f-string's fields, so they are refused before parsing."""
     return bool(_MAY_HOLD_F_STRING.search(text)) and any(m[1] for m in _STRING_OR_COMMENT.finditer(text))
 
 

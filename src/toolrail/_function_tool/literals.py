@@ -1,4 +1,4 @@
-"""The value of an argument in a call expression, worked out from its syntax tree without running code."""
+"""The value of an argument in a call expression, computed from its syntax tree without running code."""
 
 import ast
 import enum
@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from toolrail._data.errors import CallError
+from toolrail import CallError
 
 MAX_DEPTH = 50
 MAX_EQUAL_HASHES = 1000
@@ -121,7 +121,7 @@ def _number(value: Any) -> Any:
 
 
 def _calculate(operation: type[ast.AST], left: Any, right: Any) -> Any:
-    # A power must be sized up first, because working it out is what takes the time.
+    # Estimate a power's size first, since computing a huge one is slow.
     if operation is ast.Pow and left and right * math.log2(abs(left)) > sys.float_info.max_exp:
         raise unreadable(_TOO_LARGE)
     try:

@@ -19,7 +19,7 @@ from toolrail._signature.type_forms import (
     without_metadata,
 )
 
-# Their classes hold or are JSON values, and an instance would carry those past validation.
+# Instances of these modules' classes are or hold JSON values, which must not skip validation.
 _MODULES_OF_DATA = ("builtins", "collections", "collections.abc", "numbers", "typing")
 _FILES = (typing.IO, typing.TextIO, typing.BinaryIO)
 

@@ -5,19 +5,18 @@ import inspect
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from toolrail._data.errors import ToolDefinitionError
+from toolrail import ToolDefinitionError, ToolSpec
 from toolrail._function_tool.python_objects import widened
 from toolrail._function_tool.views import FunctionDefinition
 from toolrail._tools.building import build_spec, spec_from, spec_in
 from toolrail._tools.callables import name_of, read_callable
 from toolrail._tools.option_checks import check_options
-from toolrail._tools.spec import ToolSpec
 from toolrail._tools.tool_names import naming_errors
 from toolrail.training._component import Component, FunGradComponent, GradComponent
 
 NAME_OF_A_LAMBDA = "anonymous"
 
-_PASSING_ON = (Component.__call__, GradComponent.__call__)
+_FORWARDING_CALLS = (Component.__call__, GradComponent.__call__)
 
 
 class Specs(NamedTuple):
@@ -29,7 +28,7 @@ class Specs(NamedTuple):
 
 
 def get_fun_schema(name: str, func: Callable[..., Any]) -> dict[str, Any]:
-    """The JSON Schema of a function's arguments. `name` is what errors call it."""
+    """The JSON Schema of a function's arguments. `name` is used in error messages."""
     if isinstance(func, Component) and hasattr(func, "_shown_spec"):
         func = func._shown_spec()
     with naming_errors(name):
@@ -78,7 +77,7 @@ def _build(fn: Any, options: Mapping[str, Any]) -> Specs:
 def _as_function(fn: Any) -> Any:
     """A component's `__call__` takes anything, so the tool shows the function that it passes the call to."""
     component = fn.__self__ if inspect.ismethod(fn) and fn.__name__ == "__call__" else fn
-    if not isinstance(component, Component) or type(component).__call__ not in _PASSING_ON:
+    if not isinstance(component, Component) or type(component).__call__ not in _FORWARDING_CALLS:
         return fn
     inner = component.fn if isinstance(component, FunGradComponent) else component.call
 

@@ -1,34 +1,39 @@
 """One function as a tool that Python code calls directly."""
 
 import copy
+import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, Self, Unpack, get_args
 
-from toolrail import Approver, Approvers, Budget, Executor, GuardLike
-from toolrail._data.calls import ToolCall
-from toolrail._data.context import ToolContext
-from toolrail._data.errors import ToolDefinitionError
+from toolrail import (
+    Approver,
+    Approvers,
+    Budget,
+    Executor,
+    FunctionType,
+    GuardLike,
+    Registry,
+    Runtime,
+    ToolCall,
+    ToolContext,
+    ToolDefinitionError,
+    ToolOptions,
+    ToolSpec,
+)
 from toolrail._function_tool import execution
 from toolrail._function_tool.execution import Request, Variables, Via
 from toolrail._function_tool.expression import FunctionExpression
 from toolrail._function_tool.specs import specs_of, written_function
 from toolrail._function_tool.views import Function, FunctionDefinition, FunctionOutput, output_of
-from toolrail._runtime.blocking import BLOCKING, run_blocking
-from toolrail._runtime.on_loop import ASYNC
-from toolrail._runtime.runtime import Runtime
 from toolrail._tools.building import spec_in
-from toolrail._tools.function_type import FunctionType, detect_function_type
-from toolrail._tools.options import ToolOptions
-from toolrail._tools.registry import Registry
-from toolrail._tools.spec import ToolSpec
-from toolrail.extend import Tenant
-from toolrail.stores import Store
+from toolrail._tools.function_type import detect_function_type
+from toolrail.extend import ASYNC, BLOCKING, Store, Tenant, run_blocking
 from toolrail.training._component import Component, component_behind, data_of
 from toolrail.training._copying import Memo, copy_texts, rebound
 from toolrail.training._descriptions import descriptions_of
 from toolrail.training._parameter import Parameter
-from toolrail.training._step import Step, for_caller
+from toolrail.training._step import TraceStep, for_caller
 
 
 class FunctionTool(Component):
@@ -63,30 +68,26 @@ class FunctionTool(Component):
         self._declared = definition, chosen
         self.pre_execute_callback = pre_execute_callback
         self.component = component_behind(fn) if component is None else component
-        settings: dict[str, Any] = {
-            "approver": approver,
-            "guards": guards,
-            "budget": budget,
-            "store": store,
-            "tenant": tenant,
-        }
-        self._adopt(fn, partial(Executor, **settings))
+        executor = partial(
+            Executor, approver=approver, guards=guards, budget=budget, store=store, tenant=tenant
+        )
+        self._bind(fn, executor)
         self.function_type = self.detect_function_type(fn)
 
-    def _adopt(self, fn: Callable[..., Any], make_executor: Callable[..., Executor]) -> None:
+    def _bind(self, fn: Callable[..., Any], make_executor: Callable[..., Executor]) -> None:
         self.fn = fn
         self._specs = specs_of(fn, *self._declared)
         registry = Registry()
         self._name = registry.add(self._specs.run).name
         self.executor = make_executor(registry=registry)
-        self._execute = execution.entrance(self.executor)
+        self._execute = execution.entry_point(self.executor)
 
     def __deepcopy__(self, memo: Memo) -> Self:
         """The copy has its own descriptions and components, but shares the original's budget."""
         twin = memo[id(self)] = copy.copy(self)
-        twin._adopt(rebound(self.fn, memo), self.executor.replace)
+        twin._bind(rebound(self.fn, memo), self.executor.replace)
         copy_texts(self._specs.shown, twin._specs.shown)
-        if twin.fn is not self.fn:  # one that is not rebound still uses the original
+        if twin.fn is not self.fn:  # a function that was not rebound still uses the original
             twin.component = copy.deepcopy(self.component, memo)
         return twin
 
@@ -95,14 +96,14 @@ class FunctionTool(Component):
 
     @classmethod
     def detect_function_type(cls, fn: Callable[..., Any]) -> FunctionType:
-        """Raises ValueError for what is not callable."""
+        """Raises `ValueError` if `fn` is not callable."""
         if isinstance(fn, FunctionTool | ToolSpec):
             return fn.function_type
         return detect_function_type(written_function(fn))
 
     @property
     def definition(self) -> FunctionDefinition:
-        """What a model is told now, with any trained text."""
+        """The tool's current name, description and schema, with any trained text."""
         spec = self._specs.shown
         return FunctionDefinition(spec.name, spec.description, spec.json_schema())
 
@@ -150,14 +151,14 @@ class FunctionTool(Component):
     bicall = __call__
 
     async def acall(self, /, *args: Any, **kwargs: Any) -> Any:
-        """Calling the tool, for async code. A generator of either kind comes back unread."""
+        """The async form of calling the tool. A generator of either kind comes back unread."""
         if self.training:
             return for_caller(await self._traced_call(ASYNC, args, kwargs))
         request = self._request(args, kwargs)
         return output_of(await self._execute(request, None, ASYNC), request)
 
     def forward(self, /, *args: Any, **kwargs: Any) -> Parameter:
-        """Call, and give a `Parameter` linked to the arguments, the descriptions and the component."""
+        """Call, and return a `Parameter` linked to the arguments, the descriptions and the component."""
         return run_blocking(self._traced_call(BLOCKING, args, kwargs))
 
     def execute(
@@ -185,16 +186,16 @@ class FunctionTool(Component):
     def _request(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Function:
         """Unwrap the outputs of earlier steps, so that calls chain the same way in and out of training."""
         for value in (*args, *kwargs.values()):
-            if isinstance(value, _HOLDERS):
+            if isinstance(value, _WRAPPERS):
                 return Function(
-                    self._name, [*map(_value_in, args)], {k: _value_in(v) for k, v in kwargs.items()}
+                    self._name, [*map(_unwrapped, args)], {k: _unwrapped(v) for k, v in kwargs.items()}
                 )
         return Function(self._name, args, kwargs)
 
     async def _traced_call(
         self, runtime: Runtime, args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> Parameter:
-        with Step(self._name, args, kwargs, sealed=self.component is None) as step:
+        with TraceStep(self._name, args, kwargs, sealed=self.component is None) as step:
             request = self._request(step.args, step.kwargs)
             result = await self._execute(request, None, runtime)
         return self._finish(step, output_of(result, request))
@@ -206,7 +207,7 @@ class FunctionTool(Component):
             raise ValueError(f'via= must be "call", "eval" or "sandbox", not {via!r}.')
         if not self.training:
             return await self._answer(runtime, expression, via, variables, ctx)
-        with Step(self._name, [expression], variables, sealed=self.component is None) as step:
+        with TraceStep(self._name, [expression], variables, sealed=self.component is None) as step:
             output = await self._answer(runtime, step.args[0], via, step.kwargs, ctx)
         return for_caller(self._finish(step, output))
 
@@ -214,25 +215,46 @@ class FunctionTool(Component):
         self, runtime: Runtime, expression: Any, via: Via, variables: Variables, ctx: ToolContext | None
     ) -> FunctionOutput:
         request = expression if isinstance(expression, Request) else FunctionExpression(data_of(expression))
-        values = {name: _value_in(value) for name, value in variables.items()}
+        values = {name: _unwrapped(value) for name, value in variables.items()}
         return output_of(await execution.execute(runtime, self.executor, request, via, values, ctx), request)
 
-    def _finish(self, step: Step, output: FunctionOutput) -> Parameter:
+    def _finish(self, step: TraceStep, output: FunctionOutput) -> Parameter:
         output.result.output = step.plain(output.result.output)
         return step.finish(output, self.parameters())
 
     def _attributes(self) -> dict[str, Any]:
         return {"spec": self._specs.shown, "component": self.component, "owner": component_behind(self.fn)}
 
+    def _check_can_optimize(self) -> None:
+        inner = self.component.parameters() if self.component else []
+        if self._specs.run.policy.cache_ttl and any(parameter.trainable for parameter in inner):
+            raise ToolDefinitionError(
+                f"Tool {self._name!r} has cache_ttl=, so new texts in its component would be scored on "
+                "cached results. Leave cache_ttl= off while you optimize."
+            )
+
 
 _VIA_CHOICES = get_args(Via)
-_HOLDERS = (Parameter, FunctionOutput)
+_WRAPPERS = (Parameter, FunctionOutput)
 
 
 def _needs_approval(fn: Any) -> bool:
     return (spec := spec_in(fn)) is not None and bool(spec.policy.require_approval)
 
 
-def _value_in(holder: Any) -> Any:
-    value = data_of(holder)
+def _unwrapped(wrapper: Any) -> Any:
+    value = data_of(wrapper)
     return value.output if isinstance(value, FunctionOutput) and value.error is None else value
+
+
+def find_instance_name_from_self(instance: object) -> str | None:
+    """The name of a variable that holds `instance`, in the nearest calling frame that has one, or None.
+
+    `self` and `cls` do not count, so a method can ask what its own object is called.
+    """
+    frame = inspect.currentframe()
+    while frame is not None and (frame := frame.f_back) is not None:
+        for name, value in list(frame.f_locals.items()):
+            if value is instance and name.isidentifier() and name not in ("self", "cls"):
+                return name
+    return None

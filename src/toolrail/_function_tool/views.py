@@ -1,18 +1,16 @@
-"""A call, a result and a definition, under the names that go with `FunctionTool`."""
+"""The call, result and definition classes of `FunctionTool`."""
 
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from toolrail._data.calls import ToolCall, ToolResult
-from toolrail._data.errors import Status, ToolError
-from toolrail._results.result_types import register_result_type
+from toolrail import Status, ToolCall, ToolError, ToolResult, register_result_type
 from toolrail.training._component import data_of
 
 
 class Function(ToolCall):
-    """A `ToolCall` that is written and read as Python does it: `name`, `args` and `kwargs`."""
+    """A `ToolCall` in Python's terms: `name`, `args` and `kwargs`."""
 
     __slots__ = ("thought",)
     arguments: Mapping[str, Any]
@@ -54,13 +52,13 @@ class FunctionOutput:
     __slots__ = ("input", "result")
 
     def __init__(self, name: str, input: Any = None, *, output: Any = None, error: str | None = None) -> None:
-        """Make one by hand, as for a test. A tool's own come from `output_of`."""
+        """For tests and stubs. A tool builds its outputs with `output_of`."""
         call = ToolCall(name)
         self.result = (
             ToolResult(call, "ok", output) if error is None else ToolResult.of_error(call, ToolError(error))
         )
         self.input = input
-        """The `Function` or `FunctionExpression` that asked for it."""
+        """The `Function` or `FunctionExpression` that was executed."""
 
     @property
     def name(self) -> str:
@@ -72,7 +70,7 @@ class FunctionOutput:
 
     @property
     def output(self) -> Any:
-        """The function's value, or None if it gave none."""
+        """The function's value, or None if it failed."""
         return data_of(self.result.output)
 
     @property

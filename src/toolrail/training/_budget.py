@@ -7,7 +7,7 @@ from contextvars import ContextVar
 from inspect import isawaitable
 from typing import Any
 
-from toolrail._data.errors import BudgetExceeded
+from toolrail import BudgetExceeded
 from toolrail.training._parameter import quote
 
 _current: ContextVar["CallBudget | None"] = ContextVar("toolrail_call_budget", default=None)
@@ -18,9 +18,9 @@ class CallBudget:
         self.limit = limit
         self.spent = 0
         self.ran_out = False
-        """Whether a call was refused. A tool turns the refusal into a result, so it may never be raised."""
+        """Whether a call was refused. A tool catches `BudgetExceeded`, so the search may never see it."""
         self.failures: dict[str, Exception] = {}
-        """What models raised, by request. Kept here because a tool would turn an outage into a low score."""
+        """Exceptions from models, by request. A tool would catch them, turning an outage into a low score."""
         self._on_spend = on_spend
         self._lock = threading.Lock()
 
@@ -34,7 +34,7 @@ class CallBudget:
 
     @contextmanager
     def watching(self, request: Any) -> Iterator[None]:
-        """Note a model's failure. It is dropped once the same request gets an answer."""
+        """Record a model's exception, until a retry of the same request succeeds."""
         try:
             yield
         except Exception as error:

@@ -6,12 +6,9 @@ from functools import partial
 from statistics import fmean
 from typing import Any, NamedTuple, Unpack
 
-from toolrail._data.calls import ToolCall
-from toolrail._data.errors import CallError, ToolDefinitionError
-from toolrail._results import to_plain
-from toolrail._runtime.blocking import BLOCKING, run_blocking
-from toolrail._tools.registry import Registry
+from toolrail import CallError, Registry, ToolCall, ToolDefinitionError
 from toolrail._tools.tool_names import repair_name
+from toolrail.extend import BLOCKING, run_blocking, to_plain
 from toolrail.providers import Provider
 from toolrail.training._descriptions import descriptions_of
 from toolrail.training._evidence import MAX_REQUEST_CHARS, Evidence, Trial
@@ -30,6 +27,8 @@ _VALUES = "These are some requests, and the value that it must have for each:"
 
 
 class Choice(NamedTuple):
+    """A call that a model made, or that an example expects."""
+
     tool: str
     arguments: Mapping[str, Any] | None = None
     """Validated, with defaults."""

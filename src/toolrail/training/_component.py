@@ -6,18 +6,17 @@ from collections.abc import Awaitable, Callable, Iterator
 from inspect import isawaitable
 from typing import Any, Self
 
-from toolrail._tools.registry import Registry
-from toolrail._tools.spec import ToolSpec
+from toolrail import Registry, ToolSpec
 from toolrail.training._copying import Copyable, Memo, rebound
 from toolrail.training._descriptions import Description, descriptions_of
 from toolrail.training._parameter import Parameter
-from toolrail.training._step import Step, for_caller, plain
+from toolrail.training._step import TraceStep, for_caller, plain
 
 
 class Component(Copyable):
     """Holds parameters, tools and other components in its attributes, also inside lists and dicts.
 
-    Write `call`. In training mode the components that it calls give it `Parameter`s.
+    Write `call`. In training mode the components that it calls return `Parameter`s.
     """
 
     training = False
@@ -60,7 +59,11 @@ class Component(Copyable):
             parameter.gradients.clear()
 
     def _attributes(self) -> dict[str, Any]:
+        """The values to search for parameters and components."""
         return vars(self)
+
+    def _check_can_optimize(self) -> None:
+        """Raise `ToolDefinitionError` if new texts would not change what this component returns."""
 
 
 class GradComponent(Component):
@@ -72,14 +75,14 @@ class GradComponent(Component):
         return self.call(*plain(args, []), **plain(kwargs, []))
 
     def forward(self, /, *args: Any, **kwargs: Any) -> Any:
-        """Call, and give a `Parameter` linked to the arguments, the inner steps and the parameters."""
-        with Step(self._label(), args, kwargs) as step:
+        """Call, and return a `Parameter` linked to the arguments, the inner steps and the parameters."""
+        with TraceStep(self._label(), args, kwargs) as step:
             output = self.call(*step.args, **step.kwargs)
         if isawaitable(output):
             return self._finish_later(step, output)
         return step.finish(output, self.parameters())
 
-    async def _finish_later(self, step: Step, pending: Awaitable[Any]) -> Parameter:
+    async def _finish_later(self, step: TraceStep, pending: Awaitable[Any]) -> Parameter:
         with step:
             output = await pending
         return step.finish(output, self.parameters())
@@ -108,7 +111,7 @@ class FunGradComponent(GradComponent):
     def __deepcopy__(self, memo: Memo) -> Self:
         clone = memo[id(self)] = copy.copy(self)
         fn = rebound(self.fn, memo)
-        if fn is not self.fn:  # one that is not rebound still reads the originals
+        if fn is not self.fn:  # a function that was not rebound still reads the originals
             rest = {name: value for name, value in vars(self).items() if value is not self.fn}
             vars(clone).update(copy.deepcopy(rest, memo), fn=fn, __wrapped__=fn)
         return clone
@@ -146,7 +149,7 @@ def named_parameters_of(holder: Component | Registry) -> dict[str, Parameter]:
 
 
 def _parts(value: Any, path: str, seen: set[Any]) -> Iterator[tuple[str, Component | Parameter]]:
-    if (mark := _mark_of(value)) in seen:
+    if (mark := _identity_of(value)) in seen:
         return
     seen.add(mark)
     if isinstance(value, Component | Parameter):
@@ -158,8 +161,8 @@ def _parts(value: Any, path: str, seen: set[Any]) -> Iterator[tuple[str, Compone
 _SEARCHED = (Component, Parameter, Registry, ToolSpec, dict, list, tuple)
 
 
-def _mark_of(value: Any) -> Any:
-    # A description may be made just for this search, and its id could be used again once it is gone.
+def _identity_of(value: Any) -> Any:
+    # A description may be freed during the search, and its id reused, so hold the object itself.
     return value if isinstance(value, Description) else id(value)
 
 

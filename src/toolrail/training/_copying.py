@@ -1,4 +1,4 @@
-"""What a deep copy of a component does with the functions and tools that it holds."""
+"""Rebinds closures, partials and tools to a component's deep copy. `copy.deepcopy` would share them."""
 
 import copy
 import functools
@@ -14,13 +14,13 @@ Memo = dict[int, Any]
 
 
 class Copyable:
-    """The base of `Component`. A deep copy follows a callable to such objects, and to parameters."""
+    """Marks the objects that `rebound` copies. `Component` subclasses it, as it imports this module."""
 
 
 def rebound(value: Any, memo: Memo, within: tuple[Any, ...] = ()) -> Any:
     """A callable that uses the copies of the components and parameters that `value` is bound to.
 
-    All else is shared: a second copy of a client or a ledger would take the calls meant for the first.
+    Other objects are shared, since a copy of a client or a database would get calls meant for the original.
     """
     if isinstance(value, Copyable | Parameter) or (
         isinstance(value, types.MethodType) and isinstance(value.__self__, Copyable)

@@ -15,7 +15,7 @@ class Description(Parameter):
     """The description of a tool, or of one of its parameters. Its `data` is the spec's own text."""
 
     def __init__(self, spec: ToolSpec, parameter: str | None = None) -> None:
-        self._spec = ref(spec)  # a strong one would keep the spec in `_made` for ever
+        self._spec = ref(spec)  # a strong reference would keep the spec in `_made` for ever
         self.tool = spec.name
         self.parameter = parameter
         self.name = f"tool:{spec.name}" if parameter is None else f"tool:{spec.name}.{parameter}"

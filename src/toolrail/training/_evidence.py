@@ -1,4 +1,4 @@
-"""What one example's run says about each text. A rewrite is shown only the evidence for its own text."""
+"""Assigns the blame for one example's errors to texts. Each rewrite sees only its own text's evidence."""
 
 import re
 from collections.abc import Callable, Mapping

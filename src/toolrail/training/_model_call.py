@@ -5,11 +5,8 @@ from collections.abc import Callable, Iterable
 from functools import cached_property
 from typing import Any, Self
 
-from toolrail._data.calls import ToolCall
-from toolrail._data.errors import ToolDefinitionError
+from toolrail import Registry, ToolCall, ToolDefinitionError, ToolSpec
 from toolrail._tools.building import build_spec
-from toolrail._tools.registry import Registry
-from toolrail._tools.spec import ToolSpec
 from toolrail.extend import Catalog
 from toolrail.providers import Provider, get_provider
 from toolrail.training._budget import CallBudget, ask
@@ -26,7 +23,7 @@ class ModelCall(GradComponent):
     """
 
     _budget: CallBudget | None = None
-    """Set by `optimize`, so that calls count even on a thread that has lost its context."""
+    """Set by `optimize`, so that calls count even on a thread without the context variables."""
 
     def __init__(
         self,
@@ -58,7 +55,7 @@ class ModelCall(GradComponent):
 
     @cached_property
     def _catalog(self) -> Catalog:
-        """Its registry is never handed out: it only shows tools, and lacks their guards and budgets."""
+        """Only for showing tools. Its registry lacks their guards and budgets, so it must never run them."""
         if isinstance(self._offered, Registry):
             return Catalog(self._offered)
         registry = Registry()
@@ -67,7 +64,7 @@ class ModelCall(GradComponent):
         return Catalog(registry)
 
     def call(self, request: Any) -> Any:
-        """Ask the model, and give its reply."""
+        """Ask the model, and return its reply."""
         tools = () if self._offered is None else (self._catalog.tools(self.provider),)
         return ask(self._budget, self.model, self.prompt.data, request, *tools)
 

@@ -6,16 +6,14 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Required, TypedDict, Unpack
 
-from toolrail._data.errors import ToolDefinitionError
-from toolrail._data.extras import needs_extra
-from toolrail._runtime.blocking import BLOCKING, run_blocking
+from toolrail import ToolDefinitionError
+from toolrail.extend import BLOCKING, escaped, needs_extra, run_blocking
 from toolrail.training._budget import CallBudget
 from toolrail.training._component import Component
 from toolrail.training._evidence import Explain, from_feedback
 from toolrail.training._model_call import ModelCall
 from toolrail.training._parameter import Loss, Parameter
 from toolrail.training._reflection import Reflect
-from toolrail.training._reflection import ReflectionError as ReflectionError
 from toolrail.training._search import Search
 from toolrail.training._step import snapshot
 
@@ -52,7 +50,7 @@ class Report:
         for name, (old, new) in self.changes.items():
             lines += difflib.unified_diff(old.splitlines(), new.splitlines(), name, name, lineterm="")
         # A model wrote this text, and it is about to be printed.
-        return "\n".join("".join(c if c.isprintable() else ascii(c)[1:-1] for c in line) for line in lines)
+        return "\n".join(map(escaped, lines))
 
     def __repr__(self) -> str:
         scores = f"Validation score {self.before:.3f} -> {self.after:.3f}, in {self.model_calls} model calls."
@@ -64,7 +62,7 @@ def optimize(
 ) -> Report:
     """Rewrite the component's trainable texts, keeping only what raises the validation score.
 
-    An example is `(request, expected)`. It runs as `component(request)`, and `loss(output, expected)` gives
+    An example is `(request, expected)`. It runs as `component(request)`, and `loss(output, expected)` returns
     its score from 0 to 1 and feedback in words.
     """
     return optimize_with(from_feedback, component, examples, loss, options)
@@ -125,6 +123,8 @@ def _check(component: Component, loss: Judge, options: Options) -> None:
         raise ToolDefinitionError("loss= and reflect= must be functions.")
     if not _trainable_texts(component):
         raise ToolDefinitionError(f"This {type(component).__name__} holds no trainable text.")
+    for part in component.components():
+        part._check_can_optimize()
 
 
 def _split(examples: Iterable[Any], held_out: Iterable[Any] | None) -> tuple[list[Any], list[Any]]:
@@ -168,13 +168,14 @@ def _judged(component: Component, loss: Judge, request: Any, expected: Any) -> L
     output = run_blocking(BLOCKING.call(component, snapshot(request)))
     if not isinstance(output, Parameter):
         raise ToolDefinitionError(
-            f"{type(component).__name__} gave a {type(output).__name__} in training mode: its trace is lost. "
+            f"{type(component).__name__} returned a {type(output).__name__} in training mode, "
+            "so its trace is lost. "
             "Return a Parameter, or make it a GradComponent."
         )
     verdict = run_blocking(BLOCKING.call(loss, output.data, expected))
     if not isinstance(verdict, tuple) or len(verdict) != 2:
-        raise ToolDefinitionError(f"loss= must give (score, feedback), not {verdict!r:.80}.")
+        raise ToolDefinitionError(f"loss= must return (score, feedback), not {verdict!r:.80}.")
     try:
         return Loss(output, *verdict)
     except (TypeError, ValueError) as error:  # or the search would blame the texts that it is trying
-        raise ToolDefinitionError(f"loss= gave a wrong verdict. {error}") from None
+        raise ToolDefinitionError(f"loss= returned an invalid value. {error}") from None

@@ -6,10 +6,10 @@ from numbers import Real
 from typing import Any
 
 from toolrail._results import clip, register_result_type, render
-from toolrail.training._mermaid import flowchart
 
 MAX_QUOTED = 2000
 """How many characters of a step's input or output a gradient quotes."""
+MAX_LABEL_CHARS = 60
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,7 +19,7 @@ class Gradient:
     feedback: str
     score: float
     context: str
-    """What the steps that used the parameter were given, and what they gave."""
+    """The inputs and outputs of the steps that used the parameter."""
 
 
 class Parameter:
@@ -27,7 +27,7 @@ class Parameter:
 
     data: Any
     inputs: Any = None
-    """For the output of a step, what the step was given."""
+    """If this is the output of a step, that step's inputs."""
     max_length: int | None = None
     """The longest text that `optimize` may put in it."""
 
@@ -48,7 +48,7 @@ class Parameter:
         return str(self.data)
 
     def trace(self) -> list["Parameter"]:
-        """This node and all that it came from, each once, the nearest first."""
+        """This node and all its ancestors, each once, nearest first."""
         nodes, seen = [self], {self}
         for node in nodes:
             fresh = [earlier for earlier in node.predecessors if earlier not in seen]
@@ -64,10 +64,12 @@ class Parameter:
     def to_mermaid(self) -> str:
         """The trace as a Mermaid flowchart. Trainable parameters have round ends."""
         index = {node: number for number, node in enumerate(reversed(self.trace()))}
-        return flowchart(
-            [((node.role, quote(node.data)), node.trainable) for node in index],
-            [(index[earlier], index[node]) for node in index for earlier in node.predecessors],
-        )
+        lines = ["flowchart TD"]
+        for node, number in index.items():
+            label = "<br>".join(_mermaid_text(part) for part in (node.role, quote(node.data)) if part) or " "
+            lines.append(f'    n{number}(["{label}"])' if node.trainable else f'    n{number}["{label}"]')
+        lines += [f"    n{index[each]} --> n{index[node]}" for node in index for each in node.predecessors]
+        return "\n".join(lines)
 
     def _gradients(self, feedback: str, score: float) -> dict["Parameter", Gradient]:
         nodes = self.trace()
@@ -82,7 +84,7 @@ class Parameter:
 
 
 class Loss(Parameter):
-    """A verdict on an output: a score from 0 (wrong) to 1 (right), and words that say why."""
+    """The score of an output, from 0 (wrong) to 1 (right), and feedback that says why."""
 
     score: float
     feedback: str
@@ -103,7 +105,7 @@ class Loss(Parameter):
 
 
 def put_texts(texts: Mapping[Parameter, str]) -> None:
-    """Set the texts, repeatedly if need be: a tool's text is inherited by the tools made from it."""
+    """Set the texts. Setting one can change those of tools derived from it, so repeat until all hold."""
     stale: list[Parameter] = []
     while stale != (stale := [each for each, text in texts.items() if each.data != text]):
         for parameter in stale:
@@ -111,7 +113,7 @@ def put_texts(texts: Mapping[Parameter, str]) -> None:
 
 
 def quote(value: Any, limit: int = MAX_QUOTED) -> str:
-    """A value as a model would read it. A stream is left for its owner to read."""
+    """Render a value for a model, without consuming any iterator in it."""
     return clip(render(_without_streams(value))[0], limit)
 
 
@@ -125,6 +127,13 @@ def _without_streams(value: Any, depth: int = 8) -> Any:
     if depth and type(value) in (list, tuple):
         return [_without_streams(item, depth - 1) for item in value]
     return value
+
+
+def _mermaid_text(text: str) -> str:
+    """Mermaid reads quotes, HTML and Markdown inside a label, so punctuation is written as entity codes."""
+    text = " ".join(text.split())
+    short = text if len(text) <= MAX_LABEL_CHARS else f"{text[:MAX_LABEL_CHARS]}..."
+    return "".join(c if c.isalnum() or c in " ,.?" else f"#{ord(c)};" for c in short)
 
 
 # A component left in training mode returns a Parameter to its tool. Guards and models read its data.

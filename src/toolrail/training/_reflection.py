@@ -4,14 +4,14 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from toolrail._data.errors import ToolrailError
-from toolrail._runtime.blocking import BLOCKING, run_blocking
+from toolrail import ToolrailError
+from toolrail.extend import BLOCKING, run_blocking
 from toolrail.training._descriptions import Description
 from toolrail.training._evidence import Evidence
 from toolrail.training._parameter import Parameter
 
 Reflect = Callable[[str], Any]
-"""Takes a prompt and gives the model's text, or an awaitable of it."""
+"""Takes a prompt and returns the model's text, or an awaitable of it."""
 
 _PROMPT = """\
 This is the {role}.
@@ -25,7 +25,7 @@ This is the {role}.
 # Having read <current>, a model may put its whole answer in a tag of its own.
 _TAGGED = re.compile(r"[<\u2329\u3008](\w+)\W(.*)[<\u2329\u3008]/\1\W", re.DOTALL)
 
-# Attempts at one text take these in turn, or a model at temperature 0 would repeat a rewrite that failed.
+# Each attempt at a text uses the next task, or a model at temperature 0 would repeat a failed rewrite.
 _TOOL_TASKS = (
     "Write a better description, in a sentence or two. Start with a verb, and say what the tool does for "
     "such requests. Keep any specific facts from the current one, and drop what is vague or wrong.",
@@ -49,7 +49,7 @@ _TEXT_TASKS = (
 
 
 class ReflectionError(ToolrailError):
-    """The reflection model raised (see `__cause__`), or gave no text."""
+    """The reflection model raised (see `__cause__`), or returned no text."""
 
 
 def propose(

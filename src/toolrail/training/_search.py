@@ -4,7 +4,6 @@ Each round runs a batch of training examples, asks for new texts, and tries thos
 if they do better there are they run on the validation examples. No example runs twice on the same texts.
 """
 
-import logging
 import random
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -12,7 +11,8 @@ from contextlib import suppress
 from itertools import cycle
 from typing import Any, NamedTuple
 
-from toolrail._data.errors import ToolDefinitionError
+from toolrail import ToolDefinitionError
+from toolrail.extend import logger
 from toolrail.training._budget import CallBudget
 from toolrail.training._evidence import Evidence, Explain, Trial
 from toolrail.training._parameter import Loss, Parameter, put_texts
@@ -25,8 +25,6 @@ Texts = tuple[str, ...]
 MAX_BATCH_SIZE = 12
 MAX_REWRITES_PER_ROUND = 6
 _TOLERANCE = 1e-9
-
-logger = logging.getLogger("toolrail")
 
 
 class Scored(NamedTuple):
@@ -87,13 +85,13 @@ class Search:
             idle = 0 if self._round(batch) else idle + 1
 
     def _round(self, batch: list[int]) -> bool:
-        """Say whether there was anything to rewrite."""
+        """Run one round, and return whether there was anything to rewrite."""
         outcomes = [self._outcome(self._current, index) for index in batch]
         room = self._budget.limit - self._budget.spent - len(batch) - len(self._validation)
         chosen = self._most_to_blame(outcomes)[: max(0, min(room, MAX_REWRITES_PER_ROUND))]
         rewrites = {each: self._rewrite(each, outcomes) for each in chosen}
         texts = tuple(rewrites.get(each, text) for each, text in self._pairs(self._current))
-        # A tie will do only where the batch has no error to mend.
+        # A tie is enough only if the batch had no errors.
         margin = _TOLERANCE if any(outcome.score < 1 for outcome in outcomes) else -_TOLERANCE
         if (
             texts != self._current
@@ -164,9 +162,9 @@ class Search:
             with budget.counting():
                 loss = self._run(example)
         except Exception as error:
-            # A rewrite that breaks the program, as by changing the format of an answer, is just a bad one.
-            is_a_verdict = is_rewritten and not isinstance(error, ToolDefinitionError)
-            if not (is_a_verdict or budget.ran_out or budget.failures):
+            # A rewrite that breaks the program, as by changing the format of an answer, scores 0.
+            blames_rewrite = is_rewritten and not isinstance(error, ToolDefinitionError)
+            if not (blames_rewrite or budget.ran_out or budget.failures):
                 raise
             if not (budget.ran_out or budget.failures or type(error) in self._logged):
                 self._logged.add(type(error))

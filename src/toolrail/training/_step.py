@@ -1,6 +1,6 @@
 """Records one step of a trace.
 
-The code inside a step is ordinary code: it gets plain values, and the components that it calls give it plain
+The code inside a step is ordinary code: it gets plain values, and the components that it calls return plain
 values too. Their outputs are recorded, and become predecessors of the step's own.
 """
 
@@ -8,17 +8,15 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextvars import ContextVar
 from typing import Any, Self
 
-from toolrail._schema.json_tree import copy_json
+from toolrail._schema.json_tree import SCALAR_TYPES, copy_json
 from toolrail.training._parameter import Parameter
 
 MAX_SEARCH_DEPTH = 8
 
-_SCALARS = frozenset({str, int, float, bool, type(None)})
-
-_running: ContextVar["Step | None"] = ContextVar("toolrail_step", default=None)
+_running: ContextVar["TraceStep | None"] = ContextVar("toolrail_step", default=None)
 
 
-class Step:
+class TraceStep:
     """Run the work inside `with step:`, on `step.args` and `step.kwargs`. Then call `finish`.
 
     A `sealed` step passes no feedback to the steps inside it.
@@ -44,7 +42,7 @@ class Step:
         _running.reset(self._token)
 
     def plain(self, value: Any) -> Any:
-        """`value` without its Parameters. The step is linked to them."""
+        """Unwrap the Parameters in `value`, and link this step to them."""
         return plain(value, self._links)
 
     def finish(self, output: Any, parameters: Iterable[Parameter]) -> Parameter:
@@ -61,7 +59,7 @@ class Step:
 
 
 def plain(value: Any, found: list[Parameter], depth: int = MAX_SEARCH_DEPTH) -> Any:
-    """`value` with the data of each Parameter in its place. They are added to `found`."""
+    """Replace each Parameter in `value` with its data, and append the Parameter to `found`."""
     if isinstance(value, Parameter):
         found.append(value)
         return value.data
@@ -69,7 +67,7 @@ def plain(value: Any, found: list[Parameter], depth: int = MAX_SEARCH_DEPTH) -> 
     if not depth or kind not in (list, tuple, dict):
         return value
     items = value.values() if kind is dict else value
-    if _SCALARS.issuperset(map(type, items)):
+    if set(map(type, items)) <= SCALAR_TYPES.keys():
         return value
     before = len(found)
     rebuilt = [plain(item, found, depth - 1) for item in items]
@@ -79,10 +77,10 @@ def plain(value: Any, found: list[Parameter], depth: int = MAX_SEARCH_DEPTH) -> 
 
 
 def snapshot(value: Any) -> Any:
-    """The value as it is now, such as a history that its owner goes on appending to."""
+    """Copy the containers in a value, since its owner may change it later, as with a message history."""
     return copy_json(value, MAX_SEARCH_DEPTH)
 
 
 def for_caller(node: Any) -> Any:
-    """What a component in training mode gives: the node, or to the code inside another step, its data."""
+    """Return the node, or only its data if the caller is code inside another step."""
     return node.data if _running.get() is not None and isinstance(node, Parameter) else node

@@ -7,15 +7,14 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from toolrail._data.errors import ToolrailError
-from toolrail._tools.registry import Registry
+from toolrail import Registry, ToolrailError
 from toolrail.training._component import Component, named_parameters_of
 from toolrail.training._descriptions import Description
 from toolrail.training._parameter import Parameter, put_texts
 
 FORMAT = "toolrail-texts"
 VERSION = 1
-MOST_NAMES_LISTED = 20
+MAX_NAMES_LISTED = 20
 
 
 class TextFileError(ToolrailError):
@@ -23,7 +22,7 @@ class TextFileError(ToolrailError):
 
 
 def save_texts(source: Component | Registry, path: str | os.PathLike[str]) -> None:
-    """Write every description and every trainable text. The file is replaced whole or not at all."""
+    """Write every description and every trainable text. The file is replaced atomically."""
     texts = {name: each.data for name, each in _texts_of(source).items() if _is_saved(each)}
     content = json.dumps({"format": FORMAT, "version": VERSION, "texts": texts}, indent=2, ensure_ascii=False)
     target = Path(path).resolve()
@@ -41,7 +40,7 @@ def save_texts(source: Component | Registry, path: str | os.PathLike[str]) -> No
 
 
 def load_texts(target: Component | Registry, path: str | os.PathLike[str]) -> None:
-    """Put a file's texts in place: all of them, or none if it does not fit."""
+    """Set every text from a file. If its names differ from the target's, raise and change nothing."""
     texts, parameters = _read(Path(path)), _texts_of(target)
     differences = {
         "it has no text for": [name for name, p in parameters.items() if _is_saved(p) and name not in texts],
@@ -89,5 +88,5 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def _listed(names: list[str]) -> str:
-    more = len(names) - MOST_NAMES_LISTED
-    return ", ".join(map(repr, names[:MOST_NAMES_LISTED])) + (f" and {more} more" if more > 0 else "")
+    more = len(names) - MAX_NAMES_LISTED
+    return ", ".join(map(repr, names[:MAX_NAMES_LISTED])) + (f" and {more} more" if more > 0 else "")
