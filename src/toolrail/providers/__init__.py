@@ -9,9 +9,8 @@ from toolrail._data.calls import ToolResult
 from toolrail._data.errors import ToolDefinitionError
 from toolrail._tools.spec import ToolSpec
 from toolrail.providers._base import CallListener, Collector, Declaration, EchoedCall, Provider
-from toolrail.providers._call_ids import mend_calls
-from toolrail.providers._finish import Finish, classify_finish
-from toolrail.providers._reply import Reply, ReplyError
+from toolrail.providers._call_ids import repair_calls
+from toolrail.providers._reply import Finish, Reply, ReplyError, classify_finish
 from toolrail.providers._rules import RequestLimits, SchemaRules
 from toolrail.providers._tool_forms import ToolFit, ToolForm, check_count, report_fits
 from toolrail.providers._wire import get
@@ -39,7 +38,7 @@ __all__ = [
 ProviderName = Literal[
     "openai-chat", "openai-responses", "anthropic", "gemini", "gemini-interactions", "bedrock", "ollama"
 ]
-"""The built-in providers. To have your own pass a type checker, give the object and not its name."""
+"""The built-in providers. For your own provider, pass the object, since a type checker rejects its name."""
 
 _BUILT_IN = {
     "openai-chat": "OpenAIChat",
@@ -65,7 +64,7 @@ _registered: dict[str, Provider] = {}
 
 
 def get_provider(provider: str | Provider) -> Provider:
-    """The provider of that name, or the one given."""
+    """Returns the provider with this name. A `Provider` is returned as it is."""
     if not isinstance(provider, str):
         if isinstance(provider, Provider):
             return _checked(provider)
@@ -85,7 +84,7 @@ def _built_in(name: str) -> Provider:
 
 
 def register_provider(provider: Provider) -> None:
-    """Make a provider known by its name, which a stored turn and the command line need."""
+    """Register a provider under its name, so that paused turns and the command line can find it."""
     _registered[_checked(provider).name] = provider
 
 
@@ -98,7 +97,7 @@ def _checked(provider: Provider) -> Provider:
 
 
 def check_tools(tools: Iterable[ToolSpec], provider: str | Provider) -> list[ToolFit]:
-    """For each tool of a registry, sent in one request: whether it is strict, and if not, why."""
+    """Reports whether each tool would be strict if all were sent in one request, and if not, why."""
     provider = get_provider(provider)
     forms = [ToolForm(spec, provider) for spec in tools]
     check_count(len(forms), provider)
@@ -106,9 +105,9 @@ def check_tools(tools: Iterable[ToolSpec], provider: str | Provider) -> list[Too
 
 
 def read_reply(provider: Provider, raw: Any) -> Reply:
-    """`provider.read`, with the calls mended, or an error that names the cause."""
+    """Parse a reply and repair its call ids and names. Raises `ReplyError` with the likely cause."""
     try:
-        return mend_calls(provider, raw if isinstance(raw, Reply) else provider.read(raw))
+        return repair_calls(provider, raw if isinstance(raw, Reply) else provider.read(raw))
     except SHAPE_ERRORS as error:
         problem = f"it has no {error}" if isinstance(error, KeyError) else str(error)
         raise ReplyError(
@@ -117,7 +116,7 @@ def read_reply(provider: Provider, raw: Any) -> Reply:
 
 
 def write_messages(provider: Provider, reply: Reply, results: Sequence[ToolResult]) -> list[Any]:
-    """`provider.messages`, and after a malformed call, a request for a proper one."""
+    """Returns the messages to append. After a malformed call, the last one asks for a proper call."""
     messages = provider.messages(reply, results)
     if reply.stop != "malformed":
         return messages
@@ -148,7 +147,7 @@ def _diagnose(raw: Any, problem: str) -> str:
 
 
 def is_stream(raw: Any) -> bool:
-    """Whether an SDK gave chunks, and not a whole reply."""
+    """Whether an SDK returned a stream of chunks instead of a whole reply."""
     if isinstance(raw, dict):
         return "stream" in raw  # boto3 puts its events under this key
     iterable = hasattr(raw, "__iter__") or hasattr(raw, "__aiter__")

@@ -1,4 +1,4 @@
-"""What toolrail needs to know of a model API."""
+"""The interface that each model API implements."""
 
 import copy
 import re
@@ -28,19 +28,19 @@ class Declaration:
     parameters: dict[str, Any]
     strict: bool = False
     fields: Mapping[str, Any] = field(default_factory=dict)
-    """What the provider's `tool_fields` adds for this tool."""
+    """The extra fields from the provider's `tool_fields`."""
 
     def entry(self, schema_key: str = "parameters") -> dict[str, Any]:
-        """The name, the description unless it is empty, the schema and the added fields."""
+        """Returns the name, the description (unless it is empty), the schema and the extra fields."""
         description = {"description": self.description} if self.description else {}
         return {"name": self.name, **description, schema_key: self.parameters, **self.fields}
 
 
 class FoundTools(list[Declaration]):
-    """The `output` of a search, as `Provider.messages` gets it under deferred loading."""
+    """A tool search's `output`, as passed to `Provider.messages` under deferred loading."""
 
     def __init__(self, tools: Iterable[Declaration] = ()) -> None:
-        # The schemas are cached, and these go into messages that the caller may edit.
+        # The schemas are cached, and these copies go into messages that the caller may edit.
         super().__init__(
             replace(tool, parameters=copy_json(tool.parameters), fields=copy_json(tool.fields))
             for tool in tools
@@ -60,7 +60,7 @@ class EchoedCall(NamedTuple):
 
 
 class Collector(ABC):
-    """Gathers the chunks of one streamed reply."""
+    """Assembles one reply from the chunks of a stream."""
 
     def __init__(self, on_call: CallListener | None = None) -> None:
         self.on_call = on_call
@@ -68,11 +68,11 @@ class Collector(ABC):
 
     @abstractmethod
     def add(self, chunk: Any) -> bool:
-        """Take one chunk, and say whether it is one of this API's."""
+        """Add one chunk. Returns whether the chunk is in this API's format."""
 
     @abstractmethod
     def finish(self) -> Reply:
-        """The whole reply. It is cut off unless the stream said that it had ended."""
+        """Returns the reply. It counts as cut off unless the stream reported its end."""
 
 
 class Provider(ABC):
@@ -82,52 +82,52 @@ class Provider(ABC):
     rules = SchemaRules()
     strict_rules: SchemaRules | None = None
     strict_by_default = True
-    """Whether `tools()` uses `strict_rules` when the caller does not say."""
+    """Whether `tools()` uses `strict_rules` when the caller passes no `strict`."""
     limits = RequestLimits()
     tool_names: str | None = None
     """A regular expression for tool names, for an API that refuses some of `[A-Za-z_][A-Za-z0-9_]{0,63}`."""
     parameter_names: str | None = None
     """A regular expression for parameter names. Any other name is shown under an alias."""
     lists_deferred = True
-    """Whether a request holds the deferred tools too. If not, the answer to a search declares them."""
+    """Whether the request lists the deferred tools too. If not, each search result declares them."""
     tool_fields: Mapping[str, Mapping[str, Any]] = {}
-    """By tool name, fields to add to its declaration. "strict" sets that tool's mode."""
+    """Extra fields for each tool's declaration, by tool name. "strict" sets that tool's mode."""
     call_names = re.compile(r"[A-Za-z0-9_-]{1,64}")
     """The call names that the API accepts in a history."""
     needs_call_ids = True
 
     @abstractmethod
     def tools(self, declarations: Sequence[Declaration]) -> list[Any]:
-        """The value for the request's tool list."""
+        """Returns the request's tool list."""
 
     @abstractmethod
     def read(self, reply: Any) -> Reply:
-        """Parse an SDK object or a plain dict. A failed look-up in it is reported as a `ReplyError`."""
+        """Parse an SDK object or a plain dict. A failed lookup in it becomes a `ReplyError`."""
 
     @abstractmethod
     def messages(self, reply: Reply, results: Sequence[ToolResult]) -> list[Any]:
-        """The model's own turn (`reply.echo`), then one result message for each call."""
+        """Returns the model's own turn (`reply.echo`), followed by the results of its calls."""
 
     def echoed_calls(self, echo: list[Any]) -> Iterable[EchoedCall]:
-        """Where each of the reply's calls is in its echo. Without this, ids and names are not mended."""
+        """Locates each call in `Reply.echo`. Without this, bad ids and names are not repaired."""
         return ()
 
     def user_turn(self, text: str) -> list[Any]:
-        """A user's message."""
+        """Returns a user message."""
         return [{"role": "user", "content": text}]
 
     def model_turn(self, text: str, calls: Sequence[ToolCall] = ()) -> list[Any]:
-        """A model's message with these calls, as `read` would echo it."""
+        """Returns a model message with these calls, as `read` would echo it."""
         if calls:
             raise ToolDefinitionError(f"Provider {self.name!r} defines no model_turn() that takes calls.")
         return [{"role": "assistant", "content": text}]
 
     def split_thinking(self, message: dict[str, Any]) -> tuple[list[Any], dict[str, Any] | None]:
-        """A message's thinking that is signed for one tool list, and the rest, or None if there is none."""
+        """Returns a message's signed thinking, and the rest of the message (None if it is empty)."""
         return [], message
 
     def variant(self, name: str, **settings: Any) -> Self:
-        """The same wire format under a new name, with other rules, limits, names or `tool_fields`."""
+        """Returns the same wire format under a new name, with other rules, limits, names or `tool_fields`."""
         if unknown := settings.keys() - _SETTINGS:
             raise ToolDefinitionError(
                 f"variant() has no setting {min(unknown)!r}. It has: {', '.join(_SETTINGS)}."
@@ -140,14 +140,18 @@ class Provider(ABC):
         return changed
 
     def collector(self, on_call: CallListener | None = None) -> Collector:
-        """A new collector for one streamed reply."""
+        """Returns a new collector for one streamed reply."""
         raise ToolDefinitionError(f"Provider {self.name!r} cannot read streams: it defines no collector().")
 
     def deferred_tools(
         self, search: Declaration, loaded: Sequence[Declaration], deferred: Sequence[Declaration]
     ) -> list[Any]:
-        """The tool list under the API's own deferred loading. Needed when `limits.deferred_tools` is set."""
+        """Returns the tool list for deferred loading. Required if `limits.deferred_tools` is set."""
         raise ToolDefinitionError(f"Provider {self.name!r} defines no deferred_tools().")
+
+
+def mark_deferred(tools: list[Any]) -> list[Any]:
+    return [tool | {"defer_loading": True} for tool in tools]
 
 
 def split_content(

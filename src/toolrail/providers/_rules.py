@@ -1,4 +1,4 @@
-"""What an API accepts, as data."""
+"""The schemas and tool lists that an API accepts, as data."""
 
 import sys
 from dataclasses import dataclass
@@ -12,12 +12,12 @@ COMMON_FORMATS = frozenset(
 
 
 class NotStrict(Exception):
-    """Why a schema has no strict form."""
+    """A schema cannot be expressed in strict mode. The message says why."""
 
 
 @dataclass(frozen=True, slots=True)
 class SchemaRules:
-    """The part of JSON Schema that an API takes in one mode. The defaults take nearly all of it."""
+    """The part of JSON Schema that an API accepts in one mode. The defaults accept nearly all of it."""
 
     keywords: frozenset[str] | None = None
     """The keywords allowed, or None for all. Any other constraint moves into the description."""
@@ -30,19 +30,19 @@ class SchemaRules:
     enum_types: frozenset[str] | None = None
     """The types that `enum` may list, or None for all."""
     refused_patterns: str | None = None
-    """A regular expression that finds what `pattern` may not contain."""
+    """A regular expression for the syntax that `pattern` may not contain."""
     max_min_items: int = UNLIMITED
     refs: Literal["any", "optional", "none"] = "any"
     """Where a `$ref` that cannot be inlined may stay: anywhere, in optional properties, or nowhere."""
     any_items: bool = False
-    """Whether what is under `items` is free of these rules."""
+    """Whether the schemas under `items` may use any keyword."""
 
     closed: bool = False
-    """Every object lists its properties, and every value has a type. A schema that cannot is not strict."""
+    """Every object must list its properties and every value must have a type, or the tool is not strict."""
     refused_literals: str | None = None
-    """With `closed`, a regular expression that finds what enum values and property names may not contain."""
+    """With `closed`, a regular expression for characters that enum values and names may not contain."""
     all_required: bool = False
-    """Every property is required, so an optional one takes null in place of being left out."""
+    """Every property is required, so the model sends null instead of omitting an optional one."""
 
     max_depth: int = UNLIMITED
     max_properties: int = UNLIMITED
@@ -55,11 +55,11 @@ class SchemaRules:
 
 @dataclass(frozen=True, slots=True)
 class RequestLimits:
-    """What one request may hold."""
+    """The limits on all the tools of one request together."""
 
     tools: int = UNLIMITED
     deferred_tools: int = 0
-    """How many tools the API's own deferred loading takes; 0 when it has none."""
+    """The most tools under the API's own deferred loading, or 0 if it has no such feature."""
     strict_tools: int = UNLIMITED
     strict_optional_parameters: int = UNLIMITED
     strict_union_parameters: int = UNLIMITED

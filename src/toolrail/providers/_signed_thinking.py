@@ -20,7 +20,7 @@ class SignedThinking:
         self._lock = threading.Lock()
 
     def remember(self, provider: Provider, messages: list[Any], tools: int) -> None:
-        """Note that these new messages answered a request whose tool list has the digest `tools`."""
+        """Record that these new messages came from a request whose tool list has the digest `tools`."""
         if (key := _last_thinking(provider, messages)) is not None:
             with self._lock:
                 self._tool_lists[key] = tools

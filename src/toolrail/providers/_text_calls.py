@@ -17,14 +17,20 @@ from toolrail.providers._wire import arguments_text, close_arguments, open_argum
 
 _NAME = r"[A-Za-z_][\w.-]{0,127}+"
 _TAG = r"(?:\w{1,20}:)?(?:tool_calls?|function_calls?|TOOLCALL)"
-_TOKEN = r"<\|(?:python_tag|python_start|tool_call\w{0,20})\|>|\[TOOL_CALLS\]"
+_BAR_TOKEN = r"\|(?:python_tag|python_start|tool_call\w{0,20})\|>"
+_TOKEN = rf"<{_BAR_TOKEN}|\[TOOL_CALLS\]"
 _ARGUMENT_KEYS = ("arguments", "parameters", "args", "input")
 _ARGUMENTS_KEY = rf"""["'](?:{"|".join(_ARGUMENT_KEYS)})["']\s*+:"""
+_CALL_START = rf"\s*+(?:[\[{{]|<[^/]|```|{_NAME}(?:[\[{{(:]|\s*+(?:[{{]|<arg_key>|</{_TAG}>)))"
 
-# A chat template's markup shows a call whatever it names, and even if the rest is broken.
-_MARKUP = re.compile(
-    rf"(?:<{_TAG}>|{_TOKEN})\s*+(?:[\[{{]|<[^/]|```|{_NAME}(?:[\[{{(:]|\s*+(?:[{{]|<arg_key>|</{_TAG}>)))"
-    rf'|<function={_NAME}>|<invoke name="|<｜tool▁call▁begin｜>|to=functions\.\w'  # noqa: RUF001
+# A chat template's markup marks a call whatever tool it names, and even if the rest is broken.
+# Each pattern starts with a literal, which `re` finds ten times faster than an alternation.
+_MARKUP = (
+    re.compile(
+        rf'<(?:(?:{_TAG}>|{_BAR_TOKEN}){_CALL_START}|function={_NAME}>|invoke name="|｜tool▁call▁begin｜>)'  # noqa: RUF001
+    ),
+    re.compile(rf"\[TOOL_CALLS\]{_CALL_START}"),
+    re.compile(r"to=functions\.\w"),
 )
 # Without markup, the text has to name one of the tools.
 _JSON_NAME = re.compile(
@@ -32,10 +38,13 @@ _JSON_NAME = re.compile(
     rf"(?:,\s*+({_ARGUMENTS_KEY})|}})"
 )
 _JSON_ARGUMENTS = re.compile(_ARGUMENTS_KEY)
-_BARE_CALL = re.compile(rf'(?:^\[|\A(?:```\w*+\s*+)?)({_NAME})(?:\(\s*+(?:\w++\s*+=|\))|\s*+{{\s*+")', re.M)
+_BARE_CALL = rf'({_NAME})(?:\(\s*+(?:\w++\s*+=|\))|\s*+{{\s*+")'
+_CALL_AT_START = re.compile(rf"\A(?:```\w*+\s*+)?{_BARE_CALL}")
+_CALL_IN_LIST = re.compile(rf"\[(?<![^\n]\[){_BARE_CALL}")  # at the start of a line
 
 _FIRST_CALL = re.compile(
-    rf'<{_TAG}>|{_TOKEN}|<function=|(?:```\w*+\s*+)?(?:\[\s*+)?{{\s*+"|{_BARE_CALL.pattern}', re.M
+    rf'<{_TAG}>|{_TOKEN}|<function=|(?:```\w*+\s*+)?(?:\[\s*+)?{{\s*+"'
+    rf"|{_CALL_IN_LIST.pattern}|{_CALL_AT_START.pattern}"
 )
 _BETWEEN_CALLS = re.compile(
     rf"(?:[\s,;]|</?{_TAG}>|</function>|{_TOKEN}|<\|(?:python_end|eom_id|eot_id)\|>|```\w*+|[\[\]])*+"
@@ -71,9 +80,13 @@ def check_text(provider: Provider, reply: Reply, is_tool: Callable[[str], bool],
 
 
 def _holds_call(text: str, is_tool: Callable[[str], bool]) -> bool:
-    if _MARKUP.search(text) or any(is_tool(match[1]) for match in _BARE_CALL.finditer(text)):
+    if any(markup.search(text) for markup in _MARKUP):
         return True
-    arguments = _JSON_ARGUMENTS.search(text)
+    if any(
+        match and is_tool(match[1]) for match in (_CALL_AT_START.match(text), *_CALL_IN_LIST.finditer(text))
+    ):
+        return True
+    arguments = _JSON_ARGUMENTS.search(text) if "{" in text else None
     return arguments is not None and any(
         is_tool(match[1]) and (match[2] or arguments.start() < match.start())
         for match in _JSON_NAME.finditer(text)
@@ -81,14 +94,14 @@ def _holds_call(text: str, is_tool: Callable[[str], bool]) -> bool:
 
 
 def _read(text: str) -> tuple[str, list[ToolCall]] | None:
-    """The prose, and the calls that end the text. None if prose follows a call, as that may be a quote."""
+    """Returns the prose and the calls after it, or None if prose follows a call, which may be a quotation."""
     if (first := _FIRST_CALL.search(text)) is None:
         return None
     calls, position = [], first.start()
     try:
         while (position := _skip(text, position)) < len(text):
             call, position = _read_call(text, position)
-            arguments_text(call).encode()  # no request could carry half a surrogate pair
+            arguments_text(call).encode()  # raises for a lone surrogate, which no request can carry
             calls.append(call)
     except (ValueError, RecursionError, Unreadable):
         return None

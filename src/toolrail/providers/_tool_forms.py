@@ -97,7 +97,7 @@ class ToolForm:
         rules = self._provider.strict_rules
         if rules is None or not rules.all_required or isinstance(self.strict, str):
             return None
-        return PlaceholderNulls(self.spec.json_schema()) if self.strict.tally.optional else None
+        return PlaceholderNulls(self.spec.json_schema()) if self.strict.size.optional else None
 
     def restore(self, call: ToolCall, list_is_strict: bool) -> ToolCall:
         """Returns the call with its parameters' own names, and without strict mode's placeholder nulls."""
@@ -173,14 +173,14 @@ def _choose_modes(
             yield form, form.loose, fitted
         elif tools >= limits.strict_tools:
             yield form, form.loose, f"one request may have only {limits.strict_tools} strict tools"
-        elif optional + fitted.tally.optional > limits.strict_optional_parameters:
+        elif optional + fitted.size.optional > limits.strict_optional_parameters:
             yield form, form.loose, _TOO_MANY.format(limits.strict_optional_parameters, "optional")
-        elif unions + fitted.tally.unions > limits.strict_union_parameters:
+        elif unions + fitted.size.unions > limits.strict_union_parameters:
             yield form, form.loose, _TOO_MANY.format(limits.strict_union_parameters, "union")
         else:
             tools, optional, unions = (
                 tools + 1,
-                optional + fitted.tally.optional,
-                unions + fitted.tally.unions,
+                optional + fitted.size.optional,
+                unions + fitted.size.unions,
             )
             yield form, fitted, None

@@ -1,4 +1,4 @@
-"""Reads SDK objects and plain dicts alike."""
+"""Helpers for SDK objects, plain dicts and the JSON text of arguments."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -15,12 +15,12 @@ _CONTAINERS = frozenset({dict, list})
 
 
 def get(holder: Any, key: str) -> Any:
-    """A field of a dict or an SDK object, or None."""
+    """Returns a field of a dict or an SDK object, or None."""
     return holder.get(key) if isinstance(holder, dict) else getattr(holder, key, None)
 
 
 def plain(value: Any) -> dict[str, Any]:
-    """A dict as it is, or an SDK object as its own SDK would send it."""
+    """Returns an SDK object as the dict that its SDK would send. A dict is returned as it is."""
     if isinstance(value, dict):
         return value
     if isinstance(value, Mapping):
@@ -30,14 +30,14 @@ def plain(value: Any) -> dict[str, Any]:
 
 
 def without(item: dict[str, Any], keys: Iterable[str]) -> dict[str, Any]:
-    """`item` less those keys. It is copied only if it has one."""
+    """Returns `item` without these keys. It is copied only if it has any of them."""
     if item.keys().isdisjoint(keys):
         return item
     return {key: value for key, value in item.items() if key not in keys}
 
 
 def without_nulls(item: dict[str, Any]) -> dict[str, Any]:
-    """`item` less the nulls that `model_dump()` adds for unset fields, which APIs refuse."""
+    """Removes the nulls that `model_dump()` adds for unset fields, which APIs reject."""
     if None not in item.values():
         return item
     return {key: value for key, value in item.items() if value is not None}
@@ -48,7 +48,7 @@ def json_text(value: Any) -> str:
 
 
 def json_object(text: str) -> dict[str, Any] | None:
-    """The object in `text`, or None unless it is exactly one whole JSON object."""
+    """Parses `text`. Returns None unless it is exactly one complete JSON object."""
     try:
         value = from_json(text, allow_inf_nan=False)
     except (ValueError, TypeError):  # TypeError: a lone surrogate
@@ -57,7 +57,7 @@ def json_object(text: str) -> dict[str, Any] | None:
 
 
 def open_arguments(text: str) -> dict[str, Any] | None:
-    """Arguments to edit and give to `close_arguments`, or None if the parser must see the text."""
+    """Parses arguments without losing a digit. Returns None if they are invalid, so they stay as sent."""
     value = json_object(text)
     if value is None:
         return None
@@ -74,7 +74,7 @@ def open_arguments(text: str) -> dict[str, Any] | None:
 
 
 def close_arguments(arguments: Any, option: int = 0) -> Any:
-    """Edited arguments as text again, so that long numbers survive being stored; else as they are."""
+    """Writes parsed arguments back as JSON text, which keeps long numbers exact. On failure, returns them."""
     try:
         return orjson.dumps(arguments, lambda number: orjson.Fragment(str(number)), option).decode()
     except orjson.JSONEncodeError:
@@ -82,7 +82,7 @@ def close_arguments(arguments: Any, option: int = 0) -> Any:
 
 
 def canonical_arguments(arguments: Mapping[str, Any] | str) -> str:
-    """A text that is equal for equal arguments, whatever their spacing and order."""
+    """Returns the same text for equal arguments, whatever their spacing and order."""
     data = open_arguments(arguments) if isinstance(arguments, str) else dict(arguments)
     return str(arguments if data is None else close_arguments(data, orjson.OPT_SORT_KEYS))
 
@@ -92,14 +92,14 @@ def arguments_text(call: ToolCall) -> str:
 
 
 def arguments_object(call: ToolCall) -> dict[str, Any]:
-    """For an API that takes only an object. Broken arguments become `{}`."""
+    """For an API that accepts only an object. Broken arguments become `{}`."""
     return json_object(arguments_text(call)) or {}
 
 
 def make_call(name: Any, arguments: Any, call_id: str | None, group: str | None = None) -> ToolCall:
-    """Arguments of the wrong kind go on as JSON text, for the parser to refuse.
+    """Arguments that are not an object are passed on as JSON text, for the argument parser to refuse.
 
-    We declare no tool in a `group`, so such a call means the application's own tool of that name.
+    toolrail declares no tool in a `group` (a namespace or toolset), so such a call is refused.
     """
     if not isinstance(name, str):
         raise TypeError(f"a call's name is {type(name).__name__}, not text")

@@ -1,4 +1,4 @@
-"""An executor's tools as each provider sees them: the list out, the calls in, the answers out."""
+"""Translates between an executor's tools and a provider: tool lists, replies and result messages."""
 
 import gc
 import pickle
@@ -35,7 +35,7 @@ _ListKey = tuple[int, bool, tuple[ToolSpec, ...] | None]
 
 
 def _without_gc(build: Callable[..., list[Any]], *args: Any) -> list[Any]:
-    """A long list makes no cycles, yet its many dicts would set off collections of the whole heap."""
+    """Runs `build` with the garbage collector off, since a long list's dicts trigger full collections."""
     if not gc.isenabled():
         return build(*args)
     gc.disable()
@@ -45,15 +45,15 @@ def _without_gc(build: Callable[..., list[Any]], *args: Any) -> list[Any]:
         gc.enable()
 
 
-class _Renderings:
-    """What has been worked out for one provider."""
+class _ProviderCache:
+    """One provider's tool forms and rendered lists."""
 
     def __init__(self, provider: Provider) -> None:
         self.provider = provider
         self.lists: dict[_ListKey, bytes] = {}
-        """Pickled, since loading is the quickest way to give each caller a copy of its own."""
+        """Pickled, since loading is the quickest way to make a deep copy for each caller."""
         self.strict: bool | None = None
-        """How every list so far was rendered. None if there was none, or there were both kinds."""
+        """The mode of every list rendered so far. None if there is no list yet, or the modes differ."""
         self._forms: dict[str, ToolForm] = {}
         self._lock = threading.Lock()
 
@@ -76,7 +76,7 @@ class _Renderings:
 
 
 class Catalog:
-    """Stands between a registry and the providers."""
+    """A registry's tools, plus the built-in ones, in each provider's format."""
 
     def __init__(
         self,
@@ -94,15 +94,15 @@ class Catalog:
         added = [*self._extra, search_spec(search, registry, visible)] if search else self._extra
         self.builtins: Mapping[str, ToolSpec] = {spec.name: spec for spec in added}
         """The tools that toolrail itself adds."""
-        self._pair = [self.builtins[SEARCH_TOOL], call_spec()] if search else []
-        self._renderings: dict[str, _Renderings] = {}
+        self._search_tools = [self.builtins[SEARCH_TOOL], call_spec()] if search else []
+        self._caches: dict[str, _ProviderCache] = {}
         self.thinking = SignedThinking()
         self._check_clashes()
 
     def tools(
         self, provider: str | Provider, ctx: ToolContext | None = None, strict: bool | None = None
     ) -> list[Any]:
-        """What the SDK's `tools=` takes. The list is the caller's to change."""
+        """Returns the value for the SDK's `tools=`, as a copy that the caller may change."""
         cache = self._cache(provider)
         strict = cache.provider.strict_by_default if strict is None else strict
         revision = self._registry.revision + sum([spec.revision for spec in self.builtins.values()])
@@ -113,14 +113,14 @@ class Catalog:
         return _without_gc(pickle.loads, pickled)
 
     def read(self, provider: str | Provider, reply: Any, strict: bool | None = None) -> Reply:
-        """Take a reply apart, with its calls ready for the pipeline.
+        """Parse a reply, and restore its calls so that they are ready to run.
 
-        `strict` is what `tools` was given for the request, if the caller knows.
+        `strict` is the value that was passed to `tools` for the request, if the caller knows it.
         """
         return self.restore_all(provider, self.read_as_written(provider, reply, None), strict)
 
     def read_as_written(self, provider: str | Provider, reply: Any, ctx: ToolContext[Any] | None) -> Reply:
-        """The reply with its calls as the model wrote them, those in its text included."""
+        """Parse a reply without restoring its calls. Calls that were written as text are detected too."""
         api = self._cache(provider).provider
         read = read_reply(api, reply)
         if read.calls:
@@ -128,20 +128,23 @@ class Catalog:
         return read_reply(api, check_text(api, read, partial(self._is_tool, ctx), self._text_calls))
 
     def restore_all(self, provider: str | Provider, read: Reply, strict: bool | None) -> Reply:
-        """The reply with what the tool list did to each call undone."""
+        """Returns the reply with aliases, placeholder nulls and `call_tool` undone in each call."""
         cache = self._cache(provider)
         strict = cache.strict if strict is None else strict
         calls = [self._restore(cache, call, strict) for call in read.calls]
-        written = read.written_names or ([call.name for call in read.calls] if self._search else None)
-        return replace(read, calls=calls, written_names=written, strict=strict)
+        read.strict = strict
+        if calls == read.calls:  # the usual case, and `replace` is slow
+            return read
+        names = read.written_names or [call.name for call in read.calls]
+        return replace(read, calls=calls, written_names=names)
 
     def restore(self, provider: str | Provider, call: ToolCall, strict: bool | None = None) -> ToolCall:
-        """What `restore_all` does to each call."""
+        """`restore_all` for a single call."""
         cache = self._cache(provider)
         return self._restore(cache, call, cache.strict if strict is None else strict)
 
     def messages(self, provider: str | Provider, reply: Reply, results: Sequence[ToolResult]) -> list[Any]:
-        """The model's own turn, then the answers to its calls."""
+        """Returns the model's own turn, followed by the results of its calls."""
         cache = self._cache(provider)
         if self._defers(cache.provider):
             strict = cache.provider.strict_by_default if reply.strict is None else reply.strict
@@ -151,30 +154,30 @@ class Catalog:
     def _is_tool(self, ctx: ToolContext[Any] | None, name: str) -> bool:
         """A tool that is hidden from the caller is treated as if it did not exist."""
         if (spec := self._registry.specs.get(name)) is None:
-            return name in self.builtins or (name == CALL_TOOL and bool(self._pair))
+            return name in self.builtins or (name == CALL_TOOL and bool(self._search_tools))
         try:
             return self._visible is None or bool(self._visible(spec, ctx or ToolContext()))
         except Exception:  # the pipeline logs a rule that fails, and refuses the call
             return False
 
-    def _cache(self, provider: str | Provider) -> _Renderings:
-        if isinstance(provider, str) and (cache := self._renderings.get(provider)):
-            return cache  # this also finds an unregistered provider for the paused turns that it made here
+    def _cache(self, provider: str | Provider) -> _ProviderCache:
+        if isinstance(provider, str) and (cache := self._caches.get(provider)):
+            return cache  # this lets a paused turn find an unregistered provider by its name
         resolved = get_provider(provider)
-        cache = self._renderings.get(resolved.name)
+        cache = self._caches.get(resolved.name)
         if cache is None or cache.provider is not resolved:
-            cache = self._renderings[resolved.name] = _Renderings(resolved)
+            cache = self._caches[resolved.name] = _ProviderCache(resolved)
         return cache
 
     def _check_clashes(self) -> None:
-        for name in [spec.name for spec in (*self._extra, *self._pair)]:
+        for name in [spec.name for spec in (*self._extra, *self._search_tools)]:
             if name in self._registry:
                 raise ToolDefinitionError(
                     f"Tool {name!r}: the executor adds a tool of that name. Pass name=."
                 )
 
     def _defers(self, provider: Provider) -> bool:
-        """Whether search goes through the provider's own deferred loading, and not the pair of tools."""
+        """Whether search goes through the provider's own deferred loading, instead of `call_tool`."""
         if self._search is None or not self._search.native:
             return False
         return len(self._registry) + len(self.builtins) <= provider.limits.deferred_tools
@@ -189,23 +192,22 @@ class Catalog:
         visible = self._visible
         return tuple([spec for spec in self._candidates(provider) if visible is None or visible(spec, ctx)])
 
-    def _render(self, cache: _Renderings, view: Sequence[ToolSpec] | None, strict: bool) -> list[Any]:
+    def _render(self, cache: _ProviderCache, view: Sequence[ToolSpec] | None, strict: bool) -> list[Any]:
         provider = cache.provider
         specs = list(self._candidates(provider) if view is None else view)
         self._check_clashes()
-        check_names(
-            f"{provider.name}'s tool_fields", provider.tool_fields.keys() - self.builtins, self._registry
-        )
+        with_fields = provider.tool_fields.keys() - self.builtins
+        check_names(f"{provider.name}'s tool_fields", with_fields, self._registry)
         if self._search is not None:
             check_names("ToolSearch(always=)", self._search.always, self._registry)
             if self._defers(provider):
                 return self._render_deferred(cache, specs, frozenset(self._search.always), strict)
-        specs += [*self._pair, *self._extra]
+        specs += [*self._search_tools, *self._extra]
         check_count(len(specs), provider)
         return provider.tools(declare_tools([cache.form(spec) for spec in specs], provider, strict))
 
     def _render_deferred(
-        self, cache: _Renderings, specs: list[ToolSpec], always: frozenset[str], strict: bool
+        self, cache: _ProviderCache, specs: list[ToolSpec], always: frozenset[str], strict: bool
     ) -> list[Any]:
         loaded = [*(spec for spec in specs if spec.name in always), *self._extra]
         deferred = [spec for spec in specs if spec.name not in always]
@@ -213,15 +215,15 @@ class Catalog:
         search, *others = declare_tools(forms, cache.provider, strict)
         return cache.provider.deferred_tools(search, others[: len(loaded)], others[len(loaded) :])
 
-    def _restore(self, cache: _Renderings, call: ToolCall, strict: bool | None) -> ToolCall:
+    def _restore(self, cache: _ProviderCache, call: ToolCall, strict: bool | None) -> ToolCall:
         if call.refusal is not None:
             return call
         if call.name == CALL_TOOL and self._search is not None:
-            return unwrap_call(call)  # the search showed the tool's own schema, so there is nothing to undo
+            return unwrap_call(call)  # search results show the original schema, so nothing else changed
         spec = self._registry.specs.get(call.name) or self.builtins.get(call.name)
         return call if spec is None else cache.form(spec).restore(call, strict is not False)
 
-    def _with_found_tools(self, cache: _Renderings, result: ToolResult, strict: bool) -> ToolResult:
+    def _with_found_tools(self, cache: _ProviderCache, result: ToolResult, strict: bool) -> ToolResult:
         if result.call.name != SEARCH_TOOL or result.status != "ok" or not isinstance(result.output, list):
             return result
         specs = self._registry.specs

@@ -16,7 +16,7 @@ from toolrail._runtime.blocking import BLOCKING, run_blocking
 from toolrail._runtime.on_loop import ASYNC
 from toolrail._runtime.runtime import Runtime
 from toolrail.providers import Provider, ProviderName, get_provider, is_stream
-from toolrail.providers._finish import ENDED_EARLY
+from toolrail.providers._reply import ENDED_EARLY
 from toolrail.providers._signed_thinking import digest
 from toolrail.providers._wire import canonical_arguments
 

@@ -18,10 +18,10 @@ async def collect(
     on_call: CallListener | None = None,
     on_failure: Callable[[Reply], None] | None = None,
 ) -> Reply:
-    """The reply in a sync or async stream.
+    """Reads a sync or async stream, and returns its reply.
 
-    `on_call` hears of each call once its arguments are complete. If the reading fails, `on_failure` gets
-    the reply so far.
+    `on_call` is called for each call once its arguments are complete. If reading fails, `on_failure` is
+    called with the partial reply.
     """
     provider = get_provider(provider)
     if not is_stream(stream):
@@ -40,15 +40,15 @@ async def collect(
         if on_failure and collector:
             with suppress(ReplyError, *SHAPE_ERRORS):
                 on_failure(collector.finish())
-        # Left open, the connection stays taken and the model goes on writing tokens that are paid for.
+        # An open stream holds its connection, and the model keeps generating billed tokens.
         if close := getattr(chunks, "aclose", None) or getattr(chunks, "close", None):
-            with suppress(Exception):  # it must not hide why the reading stopped
+            with suppress(Exception):  # a failure to close must not hide the original error
                 await runtime.call(close)
         raise
 
 
 def one_way(stream: Any, is_async: bool) -> Any:
-    """LiteLLM's streams offer both kinds of iteration, but only that of the call that made them works."""
+    """Hides the wrong kind of iteration: LiteLLM's streams offer both, but only one works."""
     if isinstance(stream, Iterable) and isinstance(stream, AsyncIterable):
         return _AsyncStream(stream) if is_async else _SyncStream(stream)
     return stream
@@ -73,7 +73,7 @@ class _AsyncStream:
 
 
 def _without_repeated_ids(on_call: CallListener) -> CallListener:
-    """Such a call may be dropped or get a new id once the reply is whole, so it must not start early."""
+    """Skips a call that reuses an id. It may later be dropped or renamed, so it must not start early."""
     ids: set[str] = set()
 
     def listen(place: int, call: ToolCall) -> None:

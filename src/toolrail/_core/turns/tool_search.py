@@ -26,7 +26,7 @@ def check_names(setting: str, names: Iterable[str], registry: Registry) -> None:
 
 
 def search_spec(search: ToolSearch, registry: Registry, visible: Visibility | None) -> ToolSpec:
-    """The tool that the model searches with. It finds only what the caller may use."""
+    """Returns the search tool, which finds only the tools that are visible to the caller."""
     listed = frozenset(search.always)
 
     def search_tools(query: str, ctx: ToolContext) -> list[dict[str, Any]]:
@@ -48,7 +48,7 @@ def search_spec(search: ToolSearch, registry: Registry, visible: Visibility | No
 
 
 def call_spec() -> ToolSpec:
-    """The tool that the model calls found tools through. It is only shown: `unwrap_call` stands in for it."""
+    """Returns `call_tool`, for calling the tools that a search found. It never runs: see `unwrap_call`."""
     parameters = {
         "type": "object",
         "properties": {
@@ -66,7 +66,7 @@ def call_spec() -> ToolSpec:
 
 
 def unwrap_call(call: ToolCall) -> ToolCall:
-    """The call inside a call of `call_tool`, so that every policy sees the real tool."""
+    """Returns the call inside a call of `call_tool`, so that every policy sees the real tool."""
     outer = open_arguments(call.arguments) if isinstance(call.arguments, str) else call.arguments
     if outer and isinstance(outer.get("name"), str) and outer.keys() <= {"name", "arguments"}:
         arguments = outer.get("arguments")

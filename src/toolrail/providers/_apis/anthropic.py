@@ -2,12 +2,10 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from typing import Any
 
 from toolrail._data.calls import ToolCall, ToolResult
 from toolrail._data.media import Media
-from toolrail.providers._anthropic_rules import PARAMETER_NAMES, STRICT_LIMITS, STRICT_RULES
 from toolrail.providers._base import (
     CallListener,
     Collector,
@@ -15,30 +13,40 @@ from toolrail.providers._base import (
     EchoedCall,
     FoundTools,
     Provider,
+    mark_deferred,
     split_content,
 )
-from toolrail.providers._finish import ENDED_EARLY
 from toolrail.providers._media import MAX_IMAGE_SIDE, MEGABYTE, PDF, WEB_IMAGES, MediaSorter, base64_of
-from toolrail.providers._reply import Reply, stream_error
+from toolrail.providers._reply import ENDED_EARLY, Reply, stream_error
+from toolrail.providers._rules import COMMON_FORMATS, RequestLimits, SchemaRules
 from toolrail.providers._streams.blocks import BlockCollector
 from toolrail.providers._wire import arguments_object, get, make_call, plain, without, without_nulls
 
+_STRICT_KEYWORDS = "type properties required additionalProperties items anyOf enum const format minItems"
 # The limits apply to the base64 text, which is a third larger.
 _MEDIA = {**dict.fromkeys(WEB_IMAGES, 3_750_000), PDF: 20 * MEGABYTE}
 _THINKING = ("thinking", "redacted_thinking")
 _SERVER_CALLS = ("server_tool_use", "mcp_tool_use")
 # The API rejects a history whose turn ends in thinking, or in a server call with no result.
-_LOOSE_ENDS = {"cut": (*_THINKING, *_SERVER_CALLS), "paused": ()}
+_NOT_LAST = {"cut": (*_THINKING, *_SERVER_CALLS), "paused": ()}
 
 
 class Anthropic(Provider):
     name = "anthropic"
-    strict_rules = STRICT_RULES
+    strict_rules = SchemaRules(
+        keywords=frozenset(_STRICT_KEYWORDS.split()),
+        formats=COMMON_FORMATS | {"uri"},
+        max_min_items=1,
+        refs="none",
+        closed=True,
+    )
     # All strict tools of a request share one grammar, with an unpublished limit that a few tools can reach.
     strict_by_default = False
     call_names = re.compile(r"[A-Za-z0-9_-]{1,128}")
-    limits = replace(STRICT_LIMITS, deferred_tools=10_000)
-    parameter_names = PARAMETER_NAMES
+    limits = RequestLimits(
+        deferred_tools=10_000, strict_tools=20, strict_optional_parameters=24, strict_union_parameters=16
+    )
+    parameter_names = r"[A-Za-z0-9_.-]{1,64}"
 
     def tools(self, declarations: Sequence[Declaration]) -> list[Any]:
         return [
@@ -48,9 +56,7 @@ class Anthropic(Provider):
     def deferred_tools(
         self, search: Declaration, loaded: Sequence[Declaration], deferred: Sequence[Declaration]
     ) -> list[Any]:
-        return self.tools([search, *loaded]) + [
-            tool | {"defer_loading": True} for tool in self.tools(deferred)
-        ]
+        return self.tools([search, *loaded]) + mark_deferred(self.tools(deferred))
 
     def read(self, reply: Any) -> Reply:
         content = get(reply, "content")
@@ -67,8 +73,8 @@ class Anthropic(Provider):
                 if not block["text"].strip():
                     continue  # the API sends blank text, but rejects it in a history
                 block = without(block, ("parsed_output",))
-            elif block["type"] == "fallback":  # the model declined, and the next may make the same calls
-                blocks, calls = _less_declined(blocks), []
+            elif block["type"] == "fallback":  # this model declined, and its fallback may repeat the calls
+                blocks, calls = _without_declined(blocks), []
             blocks.append(block)
         parsed = Reply([], calls, text)
         parsed.identify(get(reply, "id"), get(reply, "usage"))
@@ -77,7 +83,7 @@ class Anthropic(Provider):
         # The reason is null in the SDK's snapshot of an unfinished stream, and absent in a bare message.
         reason = get(reply, "stop_reason") or (ENDED_EARLY if get(reply, "type") == "message" else None)
         parsed.end(reason, ends_in_call=bool(calls) and get(content[-1], "type") == "tool_use")
-        while blocks and blocks[-1]["type"] in _LOOSE_ENDS.get(parsed.stop, _THINKING):
+        while blocks and blocks[-1]["type"] in _NOT_LAST.get(parsed.stop, _THINKING):
             blocks.pop()
         if blocks:
             parsed.echo.append({"role": "assistant", "content": blocks})
@@ -120,8 +126,8 @@ def _call(block: dict[str, Any]) -> ToolCall:
     return make_call(block["name"], block.get("input"), block.get("id"), block.get("toolset_name"))
 
 
-def _less_declined(blocks: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """The blocks before a fallback that the API accepts in a history."""
+def _without_declined(blocks: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Of the blocks before a fallback, returns those that the API accepts in a history."""
     answered = {block.get("tool_use_id") for block in blocks}
     return [
         block
@@ -158,7 +164,7 @@ class _AnthropicCollector(BlockCollector):
             counts = [
                 without_nulls(plain(each or {})) for each in (self.head.get("usage"), get(chunk, "usage"))
             ]
-            self.head["usage"] = counts[0] | counts[1]  # the input tokens come only with the start
+            self.head["usage"] = counts[0] | counts[1]  # only message_start has the input tokens
         elif kind == "message_start":
             message = get(chunk, "message")
             self.note(message, "id", "usage", "container")
@@ -174,7 +180,7 @@ class _AnthropicCollector(BlockCollector):
 
     def _open(self, index: int, block: dict[str, Any]) -> None:
         if block["type"] == "fallback":
-            self.on_call = None  # the calls so far are dropped, so the places of later ones no longer hold
+            self.on_call = None  # the earlier calls are dropped, so later indexes would be wrong
         self.open(index, block, _call(block) if block["type"] == "tool_use" else None)
 
     def _add_delta(self, index: int, delta: Any) -> None:
@@ -191,4 +197,4 @@ class _AnthropicCollector(BlockCollector):
 
     def finish(self) -> Reply:
         content = [block.joined("input") for block in self.blocks]
-        return self.settle({"content": content, "stop_reason": self.reason})
+        return self.read_rebuilt({"content": content, "stop_reason": self.reason})

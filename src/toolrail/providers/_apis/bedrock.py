@@ -2,11 +2,12 @@
 
 import hashlib
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from toolrail._data.calls import ToolCall, ToolResult
 from toolrail._data.media import Media
-from toolrail.providers._anthropic_rules import PARAMETER_NAMES, STRICT_LIMITS, STRICT_RULES
+from toolrail.providers._apis.anthropic import Anthropic
 from toolrail.providers._base import CallListener, Collector, Declaration, EchoedCall, Provider, split_content
 from toolrail.providers._media import MAX_IMAGE_SIDE, PDF, WEB_IMAGES, MediaSorter
 from toolrail.providers._reply import Reply, stream_error
@@ -28,18 +29,18 @@ _MEDIA_COUNTS = {"image": 20, "file": 5}
 
 class Bedrock(Provider):
     name = "bedrock"
-    # Nova takes nothing else at the top level, not even `$defs`.
+    # Nova accepts no other keyword at the top level, not even `$defs`.
     rules = SchemaRules(root_keywords=frozenset({"type", "properties", "required"}), refs="none")
-    strict_rules = STRICT_RULES
-    strict_by_default = False  # several models refuse the field, and Claude has the limit noted for Anthropic
-    limits = STRICT_LIMITS
-    parameter_names = PARAMETER_NAMES
+    strict_rules = Anthropic.strict_rules
+    strict_by_default = False  # several models reject the field, and Claude limits the grammar's size
+    limits = replace(Anthropic.limits, deferred_tools=0)
+    parameter_names = Anthropic.parameter_names
 
     def tools(self, declarations: Sequence[Declaration]) -> list[Any]:
         tools: list[Any] = []
         for tool in declarations:
             spec = tool.entry("inputSchema") | {"inputSchema": {"json": tool.parameters}}
-            cache_point = spec.pop("cachePoint", None)  # an entry of its own, after the tool
+            cache_point = spec.pop("cachePoint", None)  # it goes in a separate entry after the tool
             tools.append({"toolSpec": spec | ({"strict": True} if tool.strict else {})})
             if cache_point:
                 tools.append({"cachePoint": cache_point})
@@ -59,7 +60,7 @@ class Bedrock(Provider):
         parsed.identify(reply.get("ResponseMetadata", {}).get("RequestId"), reply.get("usage"))
         parsed.end(reply.get("stopReason"), ends_in_call=call is not None)
         if parsed.stop == "cut" and call is None and blocks and "toolUse" in message["content"][-1]:
-            blocks.pop()  # a call that the server will never answer
+            blocks.pop()  # a server-side call that was cut off before its result
         while blocks and "reasoningContent" in blocks[-1]:
             blocks.pop()  # Claude rejects a turn that ends in reasoning
         if blocks:
@@ -117,13 +118,13 @@ def _media_block(media: Media, place: str) -> dict[str, Any]:
     source = {"bytes": media.data}
     if media.mime_type in WEB_IMAGES:
         return {"image": {"format": media.mime_type.removeprefix("image/"), "source": source}}
-    # A name must be new to the conversation, and the model may read it as an instruction.
+    # Names must be unique in a conversation, and the model could read a file's own name as an instruction.
     name = f"document-{hashlib.sha256(place.encode()).hexdigest()[:12]}"
     return {"document": {"format": _DOCUMENT_FORMATS[media.mime_type], "name": name, "source": source}}
 
 
 class _BedrockCollector(BlockCollector):
-    """A block's fields hold its content, with the name of its kind under "kind"."""
+    """Each block's fields hold its content, plus its Bedrock type under "kind"."""
 
     def add(self, chunk: Any) -> bool:
         if not isinstance(chunk, dict):
@@ -163,22 +164,18 @@ class _BedrockCollector(BlockCollector):
                 block.fields.add(key, value)
 
     def finish(self) -> Reply:
-        message = {"role": "assistant", "content": [_built(block) for block in self.blocks]}
-        return self.settle({"output": {"message": message}, "stopReason": self.reason})
+        message = {"role": "assistant", "content": [_content_block(block) for block in self.blocks]}
+        return self.read_rebuilt({"output": {"message": message}, "stopReason": self.reason})
 
 
-def _built(block: Block) -> dict[str, Any]:
+def _content_block(block: Block) -> dict[str, Any]:
     fields = block.joined("input")
     kind = fields.pop("kind")
     if kind == "toolUse":
         return {kind: {"input": {}, **fields}}
     if "citations" in fields:
-        return {
-            "citationsContent": {
-                "content": [{"text": fields.get("text", "")}],
-                "citations": fields["citations"],
-            }
-        }
+        content = [{"text": fields.get("text", "")}]
+        return {"citationsContent": {"content": content, "citations": fields["citations"]}}
     if kind == "reasoningContent" and "redactedContent" not in fields:
         return {kind: {"reasoningText": {"text": "", **fields}}}
     return fields if kind == "text" else {kind: fields}

@@ -1,4 +1,4 @@
-"""Gemini generateContent. Replies are read in either spelling, and messages are written in camel case."""
+"""Gemini generateContent. Replies may be in snake or camel case; messages are written in camel case."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -6,15 +6,27 @@ from typing import Any
 
 from toolrail._data.calls import ToolCall, ToolResult
 from toolrail.providers._base import CallListener, Collector, Declaration, EchoedCall, Provider
-from toolrail.providers._finish import ENDED_EARLY, classify_finish
-from toolrail.providers._gemini_rules import MAX_TOOLS, MEDIA, PARAMETER_NAMES, RULES
-from toolrail.providers._media import PDF, MediaSorter, base64_of, caption
-from toolrail.providers._reply import Reply, ReplyError, refuse_as_cut, stream_error
-from toolrail.providers._rules import RequestLimits
+from toolrail.providers._media import MEGABYTE, PDF, MediaSorter, base64_of, caption
+from toolrail.providers._reply import (
+    ENDED_EARLY,
+    Reply,
+    ReplyError,
+    classify_finish,
+    refuse_as_cut,
+    stream_error,
+)
+from toolrail.providers._rules import RequestLimits, SchemaRules
+from toolrail.providers._streams.blocks import StreamCollector
 from toolrail.providers._streams.fragments import Fields
 from toolrail.providers._streams.gemini_call import PartialCall, either
 from toolrail.providers._wire import arguments_object, get, make_call, plain, without_nulls
 
+_KEYWORDS = (
+    "type properties required additionalProperties items prefixItems anyOf enum "
+    "minimum maximum minItems maxItems"
+)
+_TYPES = ("image/png", "image/jpeg", "image/webp", "image/heic", "image/heif", "audio", "video", PDF)
+MEDIA = dict.fromkeys(_TYPES, 15 * MEGABYTE)
 _HEAD = (
     ("modelVersion", "model_version"),
     ("responseId", "response_id"),
@@ -24,12 +36,22 @@ _FITS_IN_RESPONSE = ("image/png", "image/jpeg", "image/webp", PDF)
 _BEFORE_GEMINI_3 = re.compile(r"gemini-[12]\.")
 
 
-class Gemini(Provider):
-    name = "gemini"
-    rules = RULES
-    limits = RequestLimits(tools=MAX_TOOLS)
-    parameter_names = PARAMETER_NAMES
+class GeminiApi(Provider):
+    """The rules that both Gemini APIs share."""
+
+    rules = SchemaRules(
+        keywords=frozenset(_KEYWORDS.split()),
+        root_keywords=frozenset({"type", "properties", "required", "additionalProperties"}),
+        enum_types=frozenset({"string", "integer", "number"}),
+        refs="optional",
+    )
+    limits = RequestLimits(tools=512)
+    parameter_names = r"[A-Za-z_][A-Za-z0-9_]{0,63}"
     call_names = re.compile(r"[A-Za-z0-9_.:-]{1,128}")
+
+
+class Gemini(GeminiApi):
+    name = "gemini"
     needs_call_ids = False
 
     def tools(self, declarations: Sequence[Declaration]) -> list[Any]:
@@ -61,7 +83,7 @@ class Gemini(Provider):
         parts, after, sorter = [], [], MediaSorter(MEDIA)
         for call_id, name, result in reply.answers(results):
             text, media = sorter.sort(result)
-            # As text, since the API reads any "$ref" key in a structured response as a pointer to media.
+            # Sent as text, since the API reads any "$ref" key in a structured response as a pointer to media.
             response = {"name": name, "response": {"output" if result.status == "ok" else "error": text}}
             answer: dict[str, Any] = {"id": call_id, **response} if call_id else response
             for item in media:
@@ -117,32 +139,29 @@ def _call(asked: dict[str, Any]) -> ToolCall:
     return call
 
 
-class _GeminiCollector(Collector):
+class _GeminiCollector(StreamCollector):
     def __init__(self, provider: Provider, on_call: CallListener | None) -> None:
-        super().__init__(on_call)
-        self._provider = provider
+        super().__init__(provider, on_call)
         self._parts: list[Fields] = []
         self._text: Fields | None = None
         self._partial: PartialCall | None = None
         self._call_count = 0
-        self._reason = ENDED_EARLY
-        self._head: dict[str, Any] = {}
 
     def add(self, chunk: Any) -> bool:
         if error := get(chunk, "error"):
             raise stream_error(error)
         _check_not_blocked(chunk)
-        self._head |= {camel: value for camel, snake in _HEAD if (value := either(chunk, camel, snake))}
+        self.head |= {camel: value for camel, snake in _HEAD if (value := either(chunk, camel, snake))}
         candidates = get(chunk, "candidates")
         for candidate in candidates or ():
             if not get(candidate, "index"):
-                self._reason = _finish_reason(candidate) or self._reason
+                self.reason = _finish_reason(candidate) or self.reason
                 for part in _parts(candidate):
                     self._add_part(part)
         return candidates is not None
 
     def _add_part(self, part: dict[str, Any]) -> None:
-        if "text" in part and part.keys() <= {"text", "thought"}:  # a part with a signature must stay apart
+        if "text" in part and part.keys() <= {"text", "thought"}:  # a signed part must not be merged
             self._add_text(part["text"], part.get("thought"))
             return
         self._text = None
@@ -167,10 +186,10 @@ class _GeminiCollector(Collector):
             self._call_count += 1
         if self._partial.add(part):
             whole, self._partial = _function_call(self._partial.part.settled), None
-            if self.on_call and self._reason in ("STOP", ENDED_EARLY):
+            if self.on_call and self.reason in ("STOP", ENDED_EARLY):
                 self.on_call(self._call_count - 1, _call(whole))
 
     def finish(self) -> Reply:
         content = {"parts": [part.joined() for part in self._parts]}
-        candidate = {"content": content, "finishReason": self._reason}
-        return self._provider.read({**self._head, "candidates": [candidate]})
+        candidate = {"content": content, "finishReason": self.reason}
+        return self.provider.read({**self.head, "candidates": [candidate]})

@@ -1,16 +1,15 @@
 """Gemini Interactions."""
 
-import re
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from toolrail._data.calls import ToolCall, ToolResult
 from toolrail._data.media import Media
-from toolrail.providers._base import CallListener, Collector, Declaration, EchoedCall, Provider
-from toolrail.providers._gemini_rules import MAX_TOOLS, MEDIA, PARAMETER_NAMES, RULES
+from toolrail.providers._apis.gemini import MEDIA, GeminiApi
+from toolrail.providers._base import CallListener, Collector, Declaration, EchoedCall, mark_deferred
 from toolrail.providers._media import PDF, MediaSorter, base64_of, family
 from toolrail.providers._reply import Reply, ReplyError, stream_error
-from toolrail.providers._rules import RequestLimits
 from toolrail.providers._streams.blocks import Block, BlockCollector
 from toolrail.providers._streams.fragments import Fields
 from toolrail.providers._wire import arguments_object, get, make_call, plain, without, without_nulls
@@ -19,12 +18,9 @@ _UNFINISHED = ("in_progress", "queued")
 _INPUT_STEPS = ("user_input", "system_input", "function_result")
 
 
-class GeminiInteractions(Provider):
+class GeminiInteractions(GeminiApi):
     name = "gemini-interactions"
-    rules = RULES
-    limits = RequestLimits(tools=MAX_TOOLS, deferred_tools=MAX_TOOLS)
-    parameter_names = PARAMETER_NAMES
-    call_names = re.compile(r"[A-Za-z0-9_.:-]{1,128}")
+    limits = replace(GeminiApi.limits, deferred_tools=GeminiApi.limits.tools)
 
     def tools(self, declarations: Sequence[Declaration]) -> list[Any]:
         return [{"type": "function", **tool.entry()} for tool in declarations]
@@ -32,8 +28,8 @@ class GeminiInteractions(Provider):
     def deferred_tools(
         self, search: Declaration, loaded: Sequence[Declaration], deferred: Sequence[Declaration]
     ) -> list[Any]:
-        """The server does the search, among the tools that it is sent."""
-        waiting = [tool | {"defer_loading": True} for tool in self.tools(deferred)]
+        """The server searches the deferred tools itself, so `search` is not declared."""
+        waiting = mark_deferred(self.tools(deferred))
         return self.tools(loaded) + ([*waiting, {"type": "tool_search"}] if waiting else [])
 
     def read(self, reply: Any) -> Reply:
@@ -48,21 +44,20 @@ class GeminiInteractions(Provider):
             if step["type"] == "function_result" and _is_mcp_call(steps, step["call_id"]):
                 served.add(step["call_id"])
             elif step["type"] in _INPUT_STEPS:
-                steps.clear()  # a fetched interaction lists what was sent too, and what that answered
+                steps.clear()  # a fetched interaction also lists earlier turns
                 continue
             steps.append(without_nulls(step))
         said = [part for step in steps if step["type"] == "model_output" for part in step.get("content", ())]
         text = "".join(part.get("text") or "" for part in said)
-        parsed = Reply(
-            steps, [call for step in steps if (call := _call(step)) and call.id not in served], text
-        )
+        calls = [call for step in steps if (call := _call(step)) and call.id not in served]
+        parsed = Reply(steps, calls, text)
         parsed.identify(get(reply, "id"), get(reply, "usage"))
         if environment := get(reply, "environment_id"):
             parsed.next_request["environment"] = environment
         parsed.end(status, ends_in_call=bool(steps) and steps[-1]["type"] == "function_call")
         if parsed.stop == "cut":
             while steps and steps[-1]["type"] == "thought" and not steps[-1].get("signature"):
-                steps.pop()  # it was cut before its signature
+                steps.pop()  # the thought was cut off before its signature
         return parsed
 
     def messages(self, reply: Reply, results: Sequence[ToolResult]) -> list[Any]:
@@ -90,17 +85,14 @@ class GeminiInteractions(Provider):
             {"type": "function_call", "id": c.id, "name": c.name, "arguments": arguments_object(c)}
             for c in calls
         ]
-        return (
-            [{"type": "model_output", "content": [{"type": "text", "text": text}]}, *steps] if text else steps
-        )
+        said = {"type": "model_output", "content": [{"type": "text", "text": text}]}
+        return [said, *steps] if text else steps
 
 
 def _call(step: dict[str, Any]) -> ToolCall | None:
-    return (
-        make_call(step["name"], step.get("arguments"), step.get("id"))
-        if step["type"] == "function_call"
-        else None
-    )
+    if step["type"] != "function_call":
+        return None
+    return make_call(step["name"], step.get("arguments"), step.get("id"))
 
 
 def _is_mcp_call(steps: list[dict[str, Any]], call_id: str) -> bool:
@@ -144,11 +136,11 @@ class _InteractionsCollector(BlockCollector):
             fields.add("content", [delta])
         elif kind == "thought_signature":
             fields.add("signature", delta.get("signature"))
-        elif not kind.endswith("annotation_delta"):  # the fields of a server-side tool's step, each whole
+        elif not kind.endswith("annotation_delta"):  # a server-side tool's fields arrive whole
             fields.settled |= without_nulls(without(delta, ("type",)))
 
     def finish(self) -> Reply:
-        return self.settle({"status": self.reason, "steps": [_step(block) for block in self.blocks]})
+        return self.read_rebuilt({"status": self.reason, "steps": [_step(block) for block in self.blocks]})
 
 
 def _step(block: Block) -> dict[str, Any]:

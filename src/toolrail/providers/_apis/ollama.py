@@ -5,10 +5,10 @@ from typing import Any
 
 from toolrail._data.calls import ToolCall, ToolResult
 from toolrail.providers._base import CallListener, Collector, Declaration, EchoedCall, Provider
-from toolrail.providers._finish import ENDED_EARLY
 from toolrail.providers._media import MEGABYTE, MediaSorter, base64_of, caption
-from toolrail.providers._reply import Reply, stream_error
+from toolrail.providers._reply import ENDED_EARLY, Reply, stream_error
 from toolrail.providers._rules import SchemaRules
+from toolrail.providers._streams.blocks import StreamCollector
 from toolrail.providers._streams.fragments import Fields
 from toolrail.providers._wire import arguments_object, get, make_call, plain, without, without_nulls
 
@@ -35,7 +35,7 @@ class Ollama(Provider):
         calls = [_call(entry) for entry in message.get("tool_calls", ())]
         parsed = Reply([message], calls, str(message.get("content", "")))
         reason = ENDED_EARLY if get(reply, "done") is False else get(reply, "done_reason")
-        # Ollama gives a reply no id. Its time, in nanoseconds, tells it from an equal reply.
+        # Ollama's replies have no id, so the timestamp in nanoseconds serves as one.
         parsed.identify(get(reply, "created_at"), {key: get(reply, key) for key in _COUNTS})
         parsed.end(reason, ends_in_call=True)
         return parsed
@@ -47,9 +47,8 @@ class Ollama(Provider):
             message = {"role": "tool", "tool_name": name, "content": text}
             messages.append({**message, "tool_call_id": call_id} if call_id else message)
             if media:  # many chat templates show images only in a user's message
-                attached.append(
-                    {"role": "user", "content": caption(name), "images": list(map(base64_of, media))}
-                )
+                images = [base64_of(image) for image in media]
+                attached.append({"role": "user", "content": caption(name), "images": images})
         return messages + attached
 
     def collector(self, on_call: CallListener | None = None) -> Collector:
@@ -68,13 +67,11 @@ def _call(entry: dict[str, Any]) -> ToolCall:
     return make_call(entry["function"]["name"], entry["function"].get("arguments"), entry.get("id"))
 
 
-class _OllamaCollector(Collector):
+class _OllamaCollector(StreamCollector):
     def __init__(self, provider: Provider, on_call: CallListener | None) -> None:
-        super().__init__(on_call)
-        self._provider = provider
+        super().__init__(provider, on_call)
         self._message = Fields({"role": "assistant"})
         self._call_count = 0
-        self._reason: str | None = ENDED_EARLY
         self._last: Any = None
 
     def add(self, chunk: Any) -> bool:
@@ -84,16 +81,16 @@ class _OllamaCollector(Collector):
             return False
         self._last = chunk
         if get(chunk, "done"):
-            self._reason = get(chunk, "done_reason")
+            self.reason = get(chunk, "done_reason")
         message = plain(get(chunk, "message"))
         for key, piece in without(message, ("role",)).items():
             self._message.add(key, piece)
         for entry in message.get("tool_calls") or ():  # calls arrive whole
-            if self.on_call and self._reason != "length":
+            if self.on_call and self.reason != "length":
                 self.on_call(self._call_count, _call(entry))
             self._call_count += 1
         return True
 
     def finish(self) -> Reply:
         head = {key: get(self._last, key) for key in ("created_at", *_COUNTS)}
-        return self._provider.read({**head, "message": self._message.joined(), "done_reason": self._reason})
+        return self.provider.read({**head, "message": self._message.joined(), "done_reason": self.reason})

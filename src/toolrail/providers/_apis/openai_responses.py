@@ -6,6 +6,7 @@ from typing import Any
 
 from toolrail._data.calls import ToolCall, ToolResult
 from toolrail._data.media import Media
+from toolrail.providers._apis.openai_chat import MEDIA, OpenAIChat, may_be_broken, with_readable_arguments
 from toolrail.providers._base import (
     SEARCH_TOOL,
     CallListener,
@@ -14,11 +15,17 @@ from toolrail.providers._base import (
     EchoedCall,
     FoundTools,
     Provider,
+    mark_deferred,
 )
-from toolrail.providers._finish import ENDED_EARLY, classify_finish
 from toolrail.providers._media import PDF, MediaSorter, data_url, file_name
-from toolrail.providers._openai_rules import MEDIA, STRICT_RULES, may_be_broken, with_readable_arguments
-from toolrail.providers._reply import Reply, ReplyError, refuse_as_cut, stream_error
+from toolrail.providers._reply import (
+    ENDED_EARLY,
+    Reply,
+    ReplyError,
+    classify_finish,
+    refuse_as_cut,
+    stream_error,
+)
 from toolrail.providers._rules import UNLIMITED, RequestLimits
 from toolrail.providers._streams.blocks import Block, BlockCollector
 from toolrail.providers._wire import arguments_text, get, make_call, plain, without, without_nulls
@@ -29,13 +36,13 @@ _LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed")
 
 class OpenAIResponses(Provider):
     name = "openai-responses"
-    strict_rules = STRICT_RULES
+    strict_rules = OpenAIChat.strict_rules
     limits = RequestLimits(deferred_tools=UNLIMITED)
     lists_deferred = False
     call_names = re.compile(r"[A-Za-z0-9_-]{1,128}")
 
     def tools(self, declarations: Sequence[Declaration]) -> list[Any]:
-        # Left out, `strict` would mean "strict if possible", with rewrites that we could not undo.
+        # An omitted `strict` would mean "strict if possible", with rewrites that we could not undo.
         return [{"type": "function", **tool.entry(), "strict": tool.strict} for tool in declarations]
 
     def deferred_tools(
@@ -62,11 +69,9 @@ class OpenAIResponses(Provider):
                 if item.get("status") in ("incomplete", "in_progress"):
                     refuse_as_cut(call, "the call is unfinished")
             elif item["type"] == "message":
-                parsed.text += "".join(
-                    part.get("text") or part.get("refusal") or "" for part in item["content"]
-                )
-                if any(part.get("refusal") for part in item["content"]):
-                    reason = "refusal"
+                for part in item["content"]:
+                    parsed.text += part.get("text") or part.get("refusal") or ""
+                    reason = "refusal" if part.get("refusal") else reason
         parsed.end(reason, ends_in_call=call is not None)
         if status in ("incomplete", "cancelled"):
             if classify_finish(reason) != "discarded":
@@ -86,8 +91,9 @@ class OpenAIResponses(Provider):
             ]
         for asked, result in zip(filter(_is_call, reply.echo), results, strict=True):
             if asked["type"] == "tool_search_call":
-                found = self.tools(result.output) if isinstance(result.output, FoundTools) else []
-                tools = [tool | {"defer_loading": True} for tool in found]
+                tools = (
+                    mark_deferred(self.tools(result.output)) if isinstance(result.output, FoundTools) else []
+                )
                 answer: dict[str, Any] = {"type": "tool_search_output", "execution": "client", "tools": tools}
             else:
                 text, media = sorter.sort(result)
@@ -107,34 +113,28 @@ class OpenAIResponses(Provider):
 
     def model_turn(self, text: str, calls: Sequence[ToolCall] = ()) -> list[Any]:
         items = [
-            {
-                "type": "function_call",
-                "call_id": call.id,
-                "name": call.name,
-                "arguments": arguments_text(call),
-            }
-            for call in calls
+            {"type": "function_call", "call_id": c.id, "name": c.name, "arguments": arguments_text(c)}
+            for c in calls
         ]
         return [{"type": "message", "role": "assistant", "content": text}, *items] if text else items
 
 
 def _unanswered(items: list[dict[str, Any]]) -> list[Any]:
-    """The items that wait for the application. The server answers its own calls in the same response."""
-    answered = {item.get("call_id") for item in items if item["type"].endswith("_output")}
+    """The items that the application must answer. The server answers its own calls in the same response."""
+    waiting = [item for item in items if item["type"] != "function_call" and _is_for_client(item)]
+    answered = waiting and {item.get("call_id") for item in items if item["type"].endswith("_output")}
+    return [item for item in waiting if not item.get("call_id") or item["call_id"] not in answered]
 
-    def waits(item: dict[str, Any]) -> bool:
-        if not item["type"].endswith("_call") or _is_call(item):
-            return bool(item["type"] == "mcp_approval_request")
-        is_hosted = (
-            not item.get("call_id") or item.get("execution") == "server" or item["type"] == "clock_call"
-        )
-        return not is_hosted and item["call_id"] not in answered
 
-    return list(filter(waits, items))
+def _is_for_client(item: dict[str, Any]) -> bool:
+    kind: str = item["type"]
+    if not kind.endswith("_call") or _is_call(item):
+        return kind == "mcp_approval_request"
+    return bool(item.get("call_id")) and item.get("execution") != "server" and kind != "clock_call"
 
 
 def _echoed(sent: Any) -> dict[str, Any]:
-    """An output item as an input item: less what the SDK's parsing helpers add, which the API refuses."""
+    """Turns an output item into an input item. The API rejects the fields that the SDK's parsers add."""
     item = without(plain(sent), _OUTPUT_ONLY)
     if item["type"] == "message":
         return without_nulls({**item, "content": [without(part, ("parsed",)) for part in item["content"]]})
@@ -150,7 +150,7 @@ def _call(item: dict[str, Any]) -> ToolCall | None:
     if not _is_call(item):
         return None
     name = item["name"] if item["type"] == "function_call" else SEARCH_TOOL
-    namespace = item.get("namespace")  # the API puts a deferred tool in one of the tool's own name
+    namespace = item.get("namespace")  # the API gives a deferred tool a namespace of the same name
     return make_call(
         name, item.get("arguments", ""), item.get("call_id"), None if namespace == name else namespace
     )
@@ -186,7 +186,7 @@ class _ResponsesCollector(BlockCollector):
         return isinstance(kind, str) and kind.startswith("response.")
 
     def _key(self, event: Any) -> object:
-        """Some compatible servers name items only by id."""
+        """Some compatible servers identify items only by id."""
         index = get(event, "output_index")
         return get(event, "item_id") if index is None else index
 
@@ -203,7 +203,7 @@ class _ResponsesCollector(BlockCollector):
         response = self._response or {"status": "incomplete", "incomplete_details": {"reason": ENDED_EARLY}}
         self.note(response, "id", "usage", "status", "incomplete_details", "error")
         output = get(response, "output") or [item for block in self.blocks if (item := _item(block))]
-        # Some compatible servers give the arguments only in deltas.
+        # Some compatible servers send the arguments only in deltas.
         streamed = {block.call.id: block.written() for block in self.blocks if block.call}
         for place, item in enumerate(output := list(map(plain, output))):
             if not item.get("arguments") and (arguments := streamed.get(item.get("call_id", ""))):
@@ -212,7 +212,7 @@ class _ResponsesCollector(BlockCollector):
 
 
 def _item(block: Block) -> dict[str, Any] | None:
-    """A finished item, or as much of an unfinished one as can be sent back."""
+    """Returns a finished item, or the part of an unfinished one that the API accepts in a history."""
     item = block.fields.settled
     if block.closed:
         return item

@@ -15,9 +15,9 @@ from toolrail._schema.json_tree import (
     types_of,
 )
 from toolrail.providers._rules import NotStrict, SchemaRules
+from toolrail.providers._schemas.keywords import rewrite_keywords
 from toolrail.providers._schemas.nulls import is_ambiguous, omittable
-from toolrail.providers._schemas.respelling import respell
-from toolrail.providers._schemas.strict import Tally, check_closable
+from toolrail.providers._schemas.strict import SchemaSize, check_closable
 from toolrail.providers._wire import json_text
 
 _STRUCTURE = frozenset({"properties", "required"})
@@ -33,7 +33,7 @@ class Fitted:
     """The top-level constraints that the API does not allow, for the tool's description."""
     moved: tuple[str, ...]
     """The constraints that moved into descriptions, as "path: keyword"."""
-    tally: Tally = field(repr=False)
+    size: SchemaSize = field(repr=False)
 
 
 def fit_schema(schema: Schema, rules: SchemaRules, is_function: bool = False) -> Fitted:
@@ -51,7 +51,7 @@ class _Fitter:
         self._rules = rules
         self._is_function = is_function
         self._keywords = rules.keywords
-        self._tally = Tally()
+        self._size = SchemaSize()
         self._moved: list[str] = []
         self._references = 0
         self._unrolled: list[str] = []
@@ -61,11 +61,11 @@ class _Fitter:
         remark = schema.pop("description", "")
         if self._definitions and self._rules.refs != "none":
             schema["$defs"] = {name: self._node(node, name, 1) for name, node in self._definitions.items()}
-        self._tally.check(self._rules)
-        return Fitted(schema, remark, tuple(self._moved), self._tally)
+        self._size.check(self._rules)
+        return Fitted(schema, remark, tuple(self._moved), self._size)
 
     def _plain_root(self, root: Schema) -> Schema:
-        """No API takes a union at the top, so list the properties of every alternative."""
+        """No API accepts a union at the top level, so list the properties of every alternative."""
         alternatives: dict[str, list[Schema]] = {}
         for branch in [*branches_of(root), *root.get("allOf", ())]:
             branch = self._definitions[branch["$ref"]] if "$ref" in branch else branch
@@ -85,22 +85,22 @@ class _Fitter:
                 f"{path} has optional properties in a union that no required key or tag tells apart"
             )
         if not is_root:
-            node = respell(node, self._keywords)
+            node = rewrite_keywords(node, self._keywords)
         out: Schema = {}
         dropped: Schema = {}
         for key, value in node.items():
             if key == "description":
                 continue
             if not self._allows(key, value, is_root):
-                names_types = self._definitions and not self._rules.closed
-                dropped[key] = self._unrestricted(key, value, path, depth) if names_types else value
+                may_hold_refs = self._definitions and not self._rules.closed
+                dropped[key] = self._unrestricted(key, value, path, depth) if may_hold_refs else value
             elif key == "items" and self._rules.any_items:
                 out[key] = self._unrestricted(key, value, path, depth)
             elif key not in _STRUCTURE:
                 out[key] = self._keyword(key, value, path, depth)
         if self._allows("properties", None, is_root):
             out.update(self._structure(node, path, depth, is_root))
-        self._tally.add_literals(literals_of(out))
+        self._size.add_literals(literals_of(out))
         return self._describe(out, node.get("description", ""), dropped, path)
 
     def _allows(self, key: str, value: Any, is_root: bool = False) -> bool:
@@ -127,14 +127,14 @@ class _Fitter:
         return self._node(value, f"{path}[]", depth + 1)
 
     def _unrestricted(self, key: str, value: Any, path: str, depth: int) -> Any:
-        """A keyword's value with every keyword kept, and only its references dealt with."""
+        """Fits only the references inside a keyword's value, and keeps every other keyword."""
         keywords, self._keywords = self._keywords, None
         fitted = self._keyword(key, value, path, depth)
         self._keywords = keywords
         return fitted
 
     def _structure(self, node: Schema, path: str, depth: int, is_root: bool) -> Schema:
-        """An object's properties, which of them are required, and whether it is closed."""
+        """Returns an object's `properties`, `required` and, in a closed mode, `additionalProperties`."""
         rules = self._rules
         closes = rules.closed and "object" in types_of(node)
         if not closes and "properties" not in node:
@@ -146,7 +146,7 @@ class _Fitter:
             where = f"{path}.{name}" if path else name
             references = self._references
             fitted = self._node(child, where, depth + 1)
-            self._tally.add_property(name, fitted, name in required, depth)
+            self._size.add_property(name, fitted, name in required, depth)
             if name in needs_null:
                 if not takes_null(child, self._definitions):
                     fitted = _or_null(fitted)
@@ -155,10 +155,10 @@ class _Fitter:
                         f"{where} may be null or left out, and strict mode cannot tell the two apart"
                     )
             elif (
-                name in required
-                and rules.refs == "optional"
-                and not is_root
+                rules.refs == "optional"
                 and self._references > references
+                and name in required
+                and not is_root
             ):
                 del required[name]
                 fitted = self._describe(fitted, fitted.get("description", ""), {"required": True}, where)
@@ -199,11 +199,13 @@ class _Fitter:
         return self._node(node, path, depth)
 
     def _describe(self, out: Schema, description: str, dropped: Schema, path: str) -> Schema:
-        """Put what the rules do not allow into the description. The executor still enforces it."""
-        told = {key: value for key, value in dropped.items() if _worth_telling(key, value)}
-        self._moved += (f"{path or 'arguments'}: {key}" for key in told if key not in ("default", "examples"))
-        if told:
-            facts = ", ".join(f"{key}: {json_text(value)}" for key, value in told.items())
+        """Move the keywords that the API rejects into the description. The executor still enforces them."""
+        described = {key: value for key, value in dropped.items() if _is_informative(key, value)}
+        self._moved += (
+            f"{path or 'arguments'}: {key}" for key in described if key not in ("default", "examples")
+        )
+        if described:
+            facts = ", ".join(f"{key}: {json_text(value)}" for key, value in described.items())
             description = f"{description} ({facts})".lstrip()
         if description:
             out["description"] = description
@@ -217,7 +219,7 @@ def _or_null(schema: Schema) -> Schema:
     return {"anyOf": [*schema.get("anyOf", [schema]), {"type": "null"}], **description}
 
 
-def _worth_telling(key: str, value: Any) -> bool:
+def _is_informative(key: str, value: Any) -> bool:
     if key == "additionalProperties":
         return value is not False
     return not (key == "default" and value is None) and not key.startswith("x-")

@@ -1,15 +1,10 @@
-"""What keeps a schema out of strict mode: shapes that cannot be closed, and sizes."""
+"""Checks whether a schema's shape and size allow strict mode."""
 
 import re
 from dataclasses import dataclass
 from typing import Any
 
-from toolrail._schema.json_tree import (
-    Schema,
-    branches_of,
-    literals_of,
-    types_of,
-)
+from toolrail._schema.json_tree import Schema, branches_of, literals_of, types_of
 from toolrail.providers._rules import NotStrict, SchemaRules
 
 _LONG_ENUM = 250
@@ -21,7 +16,7 @@ _CONDITIONS = frozenset(
 
 
 def check_closable(node: Schema, rules: SchemaRules, path: str, is_root: bool) -> None:
-    """Raise unless closing `node` leaves every valid value expressible."""
+    """Raises `NotStrict` unless every value that `node` accepts can still be written in strict mode."""
     if problem := _problem(node, is_root) or _refused_literal(node, rules.refused_literals):
         raise NotStrict(f"{path or 'the top level'} {problem}")
 
@@ -64,7 +59,7 @@ def _is_open(node: Schema, is_root: bool) -> bool:
 
 
 @dataclass(slots=True)
-class Tally:
+class SchemaSize:
     """The sizes that APIs limit in a strict schema."""
 
     depth: int = 0

@@ -3,22 +3,22 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from toolrail.providers._base import CallListener, Collector, Provider
+from toolrail.providers._base import CallListener, Provider
 from toolrail.providers._call_ids import make_call_id
-from toolrail.providers._finish import ENDED_EARLY, classify_finish
-from toolrail.providers._reply import Reply, stream_error
+from toolrail.providers._reply import Reply, classify_finish, stream_error
+from toolrail.providers._streams.blocks import StreamCollector
 from toolrail.providers._streams.fragments import Fields, JsonFragments
 from toolrail.providers._wire import get, json_text, make_call, plain, without, without_nulls
 
 _PART_LISTS = ("reasoning_details", "thinking_blocks")
+_CALL_KEYS = frozenset({"index", "id", "type", "function"})
 _TEXT_KEYS = ("text", "thinking", "summary")
 
 
 def finish_reason(choice: Any) -> Any:
-    """OpenRouter and LiteLLM report some failures as "stop", and pass the model's own reason beside it."""
-    native = get(choice, "native_finish_reason") or get(
-        get(choice, "provider_specific_fields"), "native_finish_reason"
-    )
+    """OpenRouter and LiteLLM report some failures as "stop", with the real reason in another field."""
+    key = "native_finish_reason"
+    native = get(choice, key) or get(get(choice, "provider_specific_fields"), key)
     if native and classify_finish(native) not in ("done", "unknown"):
         return native
     return get(choice, "finish_reason")
@@ -43,7 +43,7 @@ class _StreamedCall:
             return False
         if name and name != self.name:
             return True
-        if self.sent_id and (self.arguments.is_empty_object() or (piece == "{}" and not sent_id)):
+        if self.sent_id and (self.arguments.is_empty_object or (piece == "{}" and not sent_id)):
             return False  # `{}` was a placeholder
         return bool(name or self.named_again) and piece not in (None, "")
 
@@ -52,15 +52,13 @@ class _StreamedCall:
         return {**self.extra, "id": self.id, "type": "function", "function": function}
 
 
-class ChatCollector(Collector):
+class ChatCollector(StreamCollector):
     def __init__(self, provider: Provider, on_call: CallListener | None) -> None:
-        super().__init__(on_call)
-        self._provider = provider
+        super().__init__(provider, on_call)
         self._message = Fields({"role": "assistant"})
         self._content: list[Any] = []
         self._calls: list[_StreamedCall] = []
         self._by_index: dict[int | None, _StreamedCall] = {}
-        self._reason = ENDED_EARLY
         self._id = self._usage = None
 
     def add(self, chunk: Any) -> bool:
@@ -79,7 +77,7 @@ class ChatCollector(Collector):
                 return False
             self._add_delta(plain(delta or {}))
             if get(choice, "finish_reason"):
-                self._reason = finish_reason(choice)
+                self.reason = finish_reason(choice)
         return True
 
     def _add_delta(self, delta: dict[str, Any]) -> None:
@@ -104,19 +102,19 @@ class ChatCollector(Collector):
             if self._calls:
                 self._announce(self._calls[-1])
             name = name or (call and call.name)
-            # With no id it takes that of the call at its index, so an exact repeat of that call is dropped.
+            # A call with no id inherits the previous id at its index, so an exact duplicate is dropped.
             call_id = sent_id or (call and call.id) or make_call_id(self._id, len(self._calls))
-            call = self._by_index[index] = self._by_index[None] = _StreamedCall(
-                len(self._calls), sent_id, call_id
-            )
+            call = _StreamedCall(len(self._calls), sent_id, call_id)
+            self._by_index[index] = self._by_index[None] = call
             self._calls.append(call)
         call.named_again = bool(name) and call.arguments.whole
         if name and name != call.name:  # some servers repeat the name in every fragment
             call.name += name
         if piece is not None:
             call.arguments.add(piece if isinstance(piece, str) else json_text(piece))
-        call.extra.update(without_nulls(without(fragment, ("index", "id", "type", "function"))))
-        if self.on_call and not call.arguments.is_empty_object():
+        if not _CALL_KEYS.issuperset(fragment):
+            call.extra |= without_nulls(without(fragment, _CALL_KEYS))
+        if self.on_call and not call.arguments.is_empty_object:
             self._announce(call)
 
     def _announce(self, call: _StreamedCall) -> None:
@@ -128,8 +126,8 @@ class ChatCollector(Collector):
         message = self._message.joined()
         message |= {key: _merge_parts(message[key]) for key in _PART_LISTS if key in message}
         message |= {"content": self._joined_content(), "tool_calls": [call.entry() for call in self._calls]}
-        choice = {"message": message, "finish_reason": self._reason}
-        reply = self._provider.read({"id": self._id, "usage": self._usage, "choices": [choice]})
+        choice = {"message": message, "finish_reason": self.reason}
+        reply = self.provider.read({"id": self._id, "usage": self._usage, "choices": [choice]})
         sent_ids = {call.sent_id for call in self._calls}
         reply.made_ids = frozenset(call.id for call in self._calls if call.id not in sent_ids)
         return reply
@@ -143,7 +141,7 @@ class ChatCollector(Collector):
 
 
 def _merge_parts(fragments: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """Join the fragments of each block. A signature holds only for the whole text of its block."""
+    """Join the fragments of each block. A signature is valid only for the whole text of its block."""
     blocks: list[list[dict[str, Any]]] = []
     by_index: dict[object, list[dict[str, Any]]] = {}
     for fragment in fragments:
@@ -163,7 +161,7 @@ def _continues(last: dict[str, Any], fragment: dict[str, Any]) -> bool:
         return False
     if any(map(fragment.get, _TEXT_KEYS)):
         return not last.get("signature")  # a signature ends a block, and some gateways number every block 0
-    return "signature" in fragment or not fragment.keys().isdisjoint(_TEXT_KEYS)  # the rest come whole
+    return "signature" in fragment or not fragment.keys().isdisjoint(_TEXT_KEYS)  # others arrive whole
 
 
 def _joined_part(fragments: list[dict[str, Any]]) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Joins what streams send in pieces, in linear time."""
+"""Joins the fragments of a stream, in linear time."""
 
 import json
 from typing import Any, AnyStr
@@ -17,12 +17,14 @@ class JsonFragments:
         self._depth = 0
         self._failed_parses = 0
         self.whole = False
-        """Whether the pieces so far are known to make one JSON object."""
+        """Whether the pieces so far are known to form one JSON object."""
+        self.is_empty_object = False
+        """Whether that object is `{}`, which some servers send before the real arguments."""
 
     def add(self, piece: str) -> None:
         self._pieces.append(piece)
         if self.whole and piece.strip():
-            self.whole = False
+            self.whole = self.is_empty_object = False
         if "{" in piece or "}" in piece:
             self._depth += piece.count("{") - piece.count("}")
             # Braces inside strings can fool the count, so the number of trial parses is limited.
@@ -32,15 +34,11 @@ class JsonFragments:
     def check(self) -> bool:
         self.whole = json_object(text := self.text()) is not None
         if self.whole:
-            self._pieces = [text]
+            self._pieces, self.is_empty_object = [text], text.strip() == "{}"
         return self.whole
 
-    def is_empty_object(self) -> bool:
-        """Some servers send `{}` first, and then the real arguments."""
-        return self.whole and self.text().strip() == "{}"
-
     def text(self) -> str:
-        """The pieces joined, less what the server sent twice."""
+        """Returns the joined pieces, without any text that the server sent twice."""
         joined = "".join(self._pieces)
         if self.whole or len(self._pieces) < 2 or _is_json_so_far(joined):
             return joined
@@ -49,7 +47,7 @@ class JsonFragments:
 
 
 def _is_json_so_far(text: str) -> bool:
-    """Whether it is JSON, or JSON that was cut off. Either way it must be read as it stands."""
+    """Whether the text is JSON or the start of JSON. Such text is never deduplicated."""
     try:
         json.loads(text)
     except json.JSONDecodeError as error:
@@ -60,7 +58,7 @@ def _is_json_so_far(text: str) -> bool:
 
 
 def _latest_snapshot(pieces: list[str]) -> str:
-    """Some servers send all the text so far, in every piece or in the last."""
+    """Some servers send all the text so far, in every piece or in the last one."""
     kept: list[str] = []
     length = 0
     for piece in pieces:
@@ -72,7 +70,7 @@ def _latest_snapshot(pieces: list[str]) -> str:
 
 
 def without_repeats(text: str) -> str:
-    """One object, if `text` is that object several times or beside `{}`. Otherwise `text`."""
+    """If `text` is one object repeated, or one object and `{}`, returns that object. Otherwise `text`."""
     objects: dict[str, str] = {}
     position = 0
     try:

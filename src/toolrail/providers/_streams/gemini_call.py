@@ -12,14 +12,14 @@ _VALUE_KEYS = (("stringValue", "string_value"), ("numberValue", "number_value"),
 
 
 def either(holder: Any, camel: str, snake: str) -> Any:
-    """A field as the REST API spells it, or as the SDK does."""
+    """Returns a field by its REST name or its SDK name."""
     if not isinstance(holder, dict):  # a missing attribute is slow on an SDK object
         return get(holder, snake)
     return holder[camel] if camel in holder else holder.get(snake)
 
 
 class PartialCall:
-    """One call. Most are whole in their first part."""
+    """One streamed call. Most calls are complete in their first part."""
 
     def __init__(self, first: dict[str, Any]) -> None:
         self._key = "functionCall" if "functionCall" in first else "function_call"
@@ -28,9 +28,9 @@ class PartialCall:
         self.part = Fields({**first, self._key: {**self._call, "willContinue": True}})
 
     def add(self, part: dict[str, Any]) -> bool:
-        """Take one part, and say whether the call is now whole."""
+        """Add one part. Returns whether the call is now complete."""
         asked = part[self._key]
-        self.part.settled.update(without(part, (self._key,)))  # the signature may come with any of them
+        self.part.settled.update(without(part, (self._key,)))  # any part may carry the signature
         for piece in either(asked, "partialArgs", "partial_args") or ():
             values = (either(piece, *keys) for keys in _VALUE_KEYS)
             value = next((value for value in values if value is not None), None)

@@ -3,7 +3,7 @@
 from toolrail._schema.json_tree import Schema, literals_of, types_of
 
 
-def respell(node: Schema, keywords: frozenset[str] | None) -> Schema:
+def rewrite_keywords(node: Schema, keywords: frozenset[str] | None) -> Schema:
     node = dict(node)
     if keywords is not None:
         if "oneOf" in node and "oneOf" not in keywords and "anyOf" not in node:
@@ -37,7 +37,7 @@ def _enum_by_type(node: Schema) -> Schema:
 
 
 def _union_as_types(node: Schema) -> Schema:
-    """A union as a list of types. Its branches stay only if they say more than one schema can."""
+    """Rewrites a union as a list of types. `anyOf` stays only if one schema cannot express the branches."""
     branches = node["anyOf"]
     if not all(types_of(branch) for branch in branches):
         return node
@@ -54,7 +54,7 @@ def _union_as_types(node: Schema) -> Schema:
 
 
 def _tuple_as_list(node: Schema) -> Schema:
-    """A tuple of one type is a list. Any other has its positions described."""
+    """Rewrites a tuple of one type as a list. For other tuples, `prefixItems` moves to the description."""
     positions = node["prefixItems"]
     if positions and "items" not in node and all(position == positions[0] for position in positions):
         del node["prefixItems"]
