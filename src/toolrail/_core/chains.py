@@ -25,7 +25,7 @@ class Chains:
         self._settings = settings
         self._shared = shared
         self._events = events
-        self.may_wait = may_wait
+        self._may_wait = may_wait
         """Whether a call can be left pending, to wait for a decision."""
         budgets, has_tenant = settings.budget_list, settings.tenant is not None
         self._meters = steps.meters_of(budgets, list(settings.registry), has_tenant) if budgets else []
@@ -34,15 +34,15 @@ class Chains:
     def recorder(self) -> "Recorder":
         from toolrail._core.gate.recorder import Recorder
 
-        return Recorder(self._settings, self._shared.ledger, self.may_wait)
+        return Recorder(self._settings, self._shared.ledger, self._may_wait)
 
     @cached_property
     def _cache(self) -> "steps.ResultCache":
         return steps.ResultCache(self._shared.store)
 
     def needs_gate(self, spec: ToolSpec) -> bool:
-        """Whether every call of a tool has to pass the gate, even with no store, key or run."""
-        return bool(spec.policy.once) or self.may_ask(spec)
+        """Whether every call of a tool has to pass the gate, even one with no key and no run."""
+        return self._may_wait or bool(spec.policy.once) or self.may_ask(spec)
 
     def may_ask(self, spec: ToolSpec) -> bool:
         """Whether a call of a tool may need approval. Any guard may say that it does."""
@@ -81,7 +81,7 @@ class Chains:
     def _execution(self, spec: ToolSpec, in_run: bool, gated: bool) -> Handler:
         policy = spec.policy
         handler = self._attempt(spec)
-        if gated and self.may_wait:
+        if gated and self._may_wait:
             from toolrail._core.gate.claiming import while_claimed
 
             handler = while_claimed(handler)

@@ -114,8 +114,9 @@ class Canonical:
                 fields = {name: fields.get(name) for name in cls.__pydantic_fields__}
             more = value.__pydantic_extra__ or 0, value.__pydantic_private__ or 0
             # A tool can tell a field that was left out from one that was given its default, as in a patch.
-            unset = () if self._sort_keys else fields.keys() - value.__pydantic_fields_set__
-            return ["\0", cls.__name__, fields, more, sorted(unset)]
+            given = value.__pydantic_fields_set__
+            unset = () if self._sort_keys or given.issuperset(fields) else sorted(fields.keys() - given)
+            return ["\0", cls.__name__, fields, more, unset]
         if issubclass(cls, Enum):
             return value.value
         if issubclass(cls, Mapping):

@@ -3,9 +3,9 @@
 from asyncio import CancelledError
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import cache, partial
 from typing import TYPE_CHECKING
 
-from toolrail._arguments.parser import ArgumentParser
 from toolrail._core.chains import Chains
 from toolrail._core.events import Events
 from toolrail._core.failures import log_failure, logger, policy_failure
@@ -24,7 +24,17 @@ if TYPE_CHECKING:
 
 LONGEST_NAME_SHOWN = 80
 
-Route = tuple[ToolSpec, ArgumentParser, Handler]
+
+class Route:
+    """One tool's parser and chains."""
+
+    def __init__(self, spec: ToolSpec, chains: Chains) -> None:
+        self.spec = spec
+        self.parser = spec.parser
+        self.plain = None if chains.needs_gate(spec) else chains.build(spec, in_run=False, gated=False)
+        """The chain for a call that can skip the ledger, since it has no key and no run."""
+        self.gated = cache(partial(chains.build, spec, gated=True))
+        """Takes whether the call has a `run_id`."""
 
 
 class Pipeline:
@@ -47,9 +57,7 @@ class Pipeline:
         self._records_all = settings.store is not None
         self._pager = pager
         self._watched = shared.watched
-        self._plain_routes: dict[str, Route] = {}
-        """Of the tools whose calls can skip the ledger, when they have no key and no run."""
-        self._routes: dict[tuple[str, bool, bool], Route] = {}
+        self._routes: dict[str, Route] = {}
         self.execute: Handler = self._execute
         """Always gives a result. Only cancellation is raised."""
         if settings.on_event is not None:
@@ -63,35 +71,33 @@ class Pipeline:
         return self._specs.get(name) or self.builtins.get(name)
 
     async def _execute(self, call: CallState) -> ToolResult:
-        request = call.request
+        request, plain = call.request, None
         repairs: tuple[str, ...] = ()
-        is_plain = False
         try:
             if self._tenant is not None:
                 call.tenant = self._tenant
             if request.refusal is not None:
                 raise request.refusal
-            route = self._plain_routes.get(request.name)
-            if route and call.run_id is None and request.key is None and not (self._watched or call.resumes):
-                is_plain = True
-            else:
-                route, is_plain = self._route(call)
-                if request.name != route[0].name:
-                    repairs = (f"read the name {request.name!r} as {route[0].name!r}",)
-            call.spec, parser, handler = route
+            route = self._routes.get(request.name)
+            if route is None or self._visible is not None:
+                route = self._find_route(call)
+                if request.name != route.spec.name:
+                    repairs = (f"read the name {request.name!r} as {route.spec.name!r}",)
+            call.spec = route.spec
             try:
-                values, mended = parser.parse(request.arguments, request.positional, self._repair)
+                values, mended = route.parser.parse(request.arguments, request.positional, self._repair)
+                if mended:
+                    repairs += mended
+                if call.run_id is None and request.key is None and not call.resumes:
+                    plain = None if self._watched and route.spec.name in self._watched else route.plain
             except InvalidArguments as error:
                 # The gate raises it, unless the call is a replay. Its text then passes the redactors too.
-                call.invalid, values, mended = error, {}, ()
-                handler, is_plain = self._built(call.spec, call.run_id is not None, True)[2], False
+                call.invalid, values = error, {}
             call.sent = call.given = values
-            if mended:
-                repairs += mended
-            result = await handler(call)
+            result = await (plain or route.gated(call.run_id is not None))(call)
         except (Exception, CancelledError, KeyboardInterrupt) as error:
             result = await self._failed(call, error)
-        if not is_plain:
+        if plain is None:
             if call.record is None and (self._records_all or request.key is not None):
                 await self._chains.recorder.record_answer(call, result)
             if result.error is not None and result.status != "pending" and not call.started:
@@ -116,25 +122,11 @@ class Pipeline:
             return call.screened[1] is not None
         return isinstance(error.__cause__, StoreError) and hasattr(call, "spec") and self.may_ask(call.spec)
 
-    def _route(self, call: CallState) -> tuple[Route, bool]:
-        """The call's chain, and whether that is a plain one."""
+    def _find_route(self, call: CallState) -> Route:
         spec = self.spec_named(call.request.name)
-        if spec is None or (self._visible is not None and not self._shows(spec, call)):
+        if spec is None or not self._shows(spec, call):
             spec = self._near(call)
-        is_tracked = self._chains.may_wait or call.is_keyed or spec.name in self._watched
-        if is_tracked or call.run_id is not None or self._chains.needs_gate(spec):
-            return self._built(spec, call.run_id is not None, True), False
-        route = self._built(spec, in_run=False, gated=False)
-        if self._visible is None:  # a view is asked at every call
-            self._plain_routes[spec.name] = route
-        return route, True
-
-    def _built(self, spec: ToolSpec, in_run: bool, gated: bool) -> Route:
-        route = self._routes.get((spec.name, in_run, gated))
-        if route is None:
-            handler = self._chains.build(spec, in_run, gated)
-            route = self._routes[spec.name, in_run, gated] = (spec, spec.parser, handler)
-        return route
+        return self._routes.get(spec.name) or self._routes.setdefault(spec.name, Route(spec, self._chains))
 
     def _near(self, call: CallState) -> ToolSpec:
         """The tool that a mangled name must mean. A hidden tool is treated as if it did not exist."""

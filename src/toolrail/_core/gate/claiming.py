@@ -79,7 +79,7 @@ class Claiming:
             raise
 
     async def _claim_and_run(self, call: CallState) -> ToolResult | None:
-        if self._switches.may_be_off and await self._switches.is_off_now(call):
+        if await self._switches.is_off_now(call):
             raise switched_off(call)
         waiting, once = call.record, await once_value(call)
         if waiting is not None and waiting.edits and not self._idempotent:

@@ -57,8 +57,7 @@ class Gate:
         self._run = in_run_order(spec, run) if in_run else run
 
     async def __call__(self, call: CallState) -> ToolResult:
-        switches = self._switches
-        is_off = await switches.is_off_now(call) if switches.may_be_off else False
+        is_off = await self._switches.is_off_now(call)
         # A replay must get its stored answer, and not be refused as a new call would be.
         if call.record is None and call.is_keyed and (self._screens or is_off or _is_hindered(call)):
             with suppress(StoreError) if self._idempotent else nullcontext():
@@ -75,7 +74,7 @@ class Gate:
     async def _begin(self, call: CallState) -> ToolResult | None:
         if call.invalid is not None:
             raise call.invalid
-        if self._switches.may_be_off and self._switches.is_off(call):
+        if self._switches.is_off(call):
             raise switched_off(call)
         migrated = self._ledger.migrated_tools
         if (migrated is None or call.name in migrated) and (self._screens or not self._idempotent):

@@ -20,15 +20,15 @@ Switch = tuple[str | None, str]
 
 class Switches:
     def __init__(self, ledger: Ledger, has_store: bool) -> None:
-        self.may_be_off = has_store
-        """With no store, only `set` can switch a tool off."""
+        self._has_store = has_store
+        """With no store, only `set` changes a switch, so there is nothing to read."""
         self._ledger = ledger
         self._off: frozenset[Switch] = frozenset()
         self._read_at = float("-inf")
 
     @property
     def is_stale(self) -> bool:
-        return not 0 <= clock.monotonic() - self._read_at < FRESH_SECONDS
+        return self._has_store and not 0 <= clock.monotonic() - self._read_at < FRESH_SECONDS
 
     def is_off(self, call: CallState) -> bool:
         off = self._off
@@ -62,7 +62,6 @@ class Switches:
     def set(self, draft: Record, off: bool, by: str | None) -> None:
         """Switch the tool of `draft` for its tenant, and record who did. Blocks."""
         store, switch = self._ledger.store, (draft.tenant, draft.tool)
-        self.may_be_off = True
         self._ledger.watched.add(draft.tool)
         while True:
             before = _parsed(text := store.get(_KEY))
