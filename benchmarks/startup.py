@@ -2,12 +2,16 @@
 
     python benchmarks/startup.py
 
-Each start is a whole process, and each figure the best of several taken in turn. Plain types need no
-pydantic, so a second row gives every library a parameter that does.
+Each start is a whole process, and each figure is the least CPU time of several taken in turn. Every library
+runs from cached bytecode, as it does once installed. Plain types need no pydantic, so a second row gives
+every library a parameter that does.
 """
 
+import os
+import resource
 import subprocess
 import sys
+import tempfile
 import time
 
 from timing import Targets, show
@@ -41,14 +45,20 @@ def f{i}(query{i}: str, code: Annotated[str, Field(pattern="^{i}")], order: Lite
 '''
 
 
-def milliseconds_to_first_schema(function):
+def milliseconds_to_first_schema(function, bytecode):
+    environment = os.environ | {"PYTHONPYCACHEPREFIX": bytecode, "PYTHONDONTWRITEBYTECODE": ""}
     best = dict.fromkeys(FIRST_SCHEMA, float("inf"))
     for _ in range(ROUNDS):
         for name, program in FIRST_SCHEMA.items():
-            start = time.perf_counter()
-            subprocess.run([sys.executable, "-c", function + program], check=True)
-            best[name] = min(best[name], (time.perf_counter() - start) * 1e3)
+            start = cpu_of_children()
+            subprocess.run([sys.executable, "-c", function + program], check=True, env=environment)
+            best[name] = min(best[name], (cpu_of_children() - start) * 1e3)
     return best
+
+
+def cpu_of_children():
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
 
 
 def microseconds_a_tool():
@@ -67,7 +77,8 @@ def microseconds_a_tool():
 def main():
     targets = Targets()
     for row, function in (("first schema, plain types", PLAIN), ("first schema, with a model", WITH_MODEL)):
-        times = milliseconds_to_first_schema(function)
+        with tempfile.TemporaryDirectory() as bytecode:
+            times = milliseconds_to_first_schema(function, bytecode)
         show(row, times, "ms")
         targets.at_most("toolrail / pydantic", times["toolrail"] / times["pydantic"], 1.2)
         targets.at_least("mcp / toolrail", times["mcp"] / times["toolrail"], 3)

@@ -3,6 +3,8 @@ import functools
 import inspect
 import math
 import operator
+import subprocess
+import sys
 import xmlrpc.client
 
 import pytest
@@ -150,7 +152,40 @@ def test_plain_functions_are_read_as_inspect_reads_them():
         local = 1
         return [local]
 
-    assert written_signature(mixed) == from_signature(inspect.signature(mixed))
+    def variadic(a, /, b=1, *rest: int, c, d=2, **more: str):
+        local = 1
+        return [local]
+
+    for fn in (mixed, variadic, lambda *rest: None, lambda **more: None, lambda: None):
+        assert written_signature(fn) == from_signature(inspect.signature(fn))
+
+
+def test_a_simple_function_makes_the_same_tool_as_when_it_is_wrapped():
+    def simple(a: int, /, b: list[str] | None = None, *, c: dict[str, float] = {}, token: str = "t") -> int:  # noqa: B006
+        """Count things.
+
+        The `b` values are compared
+        in order.
+        """
+        return a
+
+    direct, wrapped = define(simple), define(functools.partial(simple))
+    assert direct.json_schema() == wrapped.json_schema()
+    assert (direct.description, direct.notes) == (wrapped.description, wrapped.notes)
+    assert direct.result_schema() == {"type": "integer"}
+    assert output(direct, {"a": 1}) == 1
+
+
+def test_a_simple_function_loads_only_the_modules_that_it_needs():
+    script = """
+import sys, toolrail
+def add(a: int, b: int) -> int: "Add."
+toolrail.Registry().wrap(add).json_schema()
+print(*(name.rpartition(".")[2] for name in sys.modules if name.startswith(("toolrail.", "pydantic"))))
+"""
+    loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
+    unneeded = "pydantic callables docstring_styles markers narrowing option_checks refs scopes signatures"
+    assert "registry" in loaded.split() and set(loaded.split()).isdisjoint(unneeded.split())
 
 
 def test_a_parameter_source(monkeypatch):
@@ -173,7 +208,7 @@ def test_a_parameter_source(monkeypatch):
     assert define(by_schema).description == "From afar."
     assert output(define(by_schema, rename={"n": "count"}), {"count": 1}) == {"n": 1}
     assert output(define(by_signature), {"a": 1, "b": "y"}) == ((1,), {"b": "y"})
-    with pytest.raises(ToolDefinitionError, match="gave a int"):
+    with pytest.raises(ToolDefinitionError, match="returned a value of type int"):
         define(declared)
 
 

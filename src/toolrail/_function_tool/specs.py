@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 from toolrail import ToolDefinitionError, ToolSpec
 from toolrail._function_tool.python_objects import widened
 from toolrail._function_tool.views import FunctionDefinition
+from toolrail._signature.interface import name_of
 from toolrail._tools.building import build_spec, spec_from, spec_in
-from toolrail._tools.callables import name_of, read_callable
+from toolrail._tools.callables import read_callable
 from toolrail._tools.option_checks import check_options
 from toolrail._tools.tool_names import naming_errors
 from toolrail.training._component import Component, FunGradComponent, GradComponent

@@ -1,7 +1,7 @@
 """A tool's parameters as a model sees them, and the JSON Schema that they make together."""
 
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from toolrail._schema.defaults import shown_default
@@ -13,36 +13,40 @@ from toolrail._signature.interface import EMPTY, UNKNOWN, Param
 class Property:
     parameter: Param
     annotation: Any
+    """The type that arguments are validated as."""
     default: Any
+    type_schema: Schema
     description: str = ""
     alias: str | None = None
     make_default: Callable[[], Any] | None = None
-    """For a `Field()` default, which the function cannot supply itself."""
+    """Returns the default of a `Field()`, which the function cannot supply itself."""
     is_guessed: bool = False
     is_resolved: bool = True
-    type_schema: Schema = field(default_factory=dict)
+    """False if the annotation has a name that could not be found."""
 
     @property
     def is_required(self) -> bool:
         return self.default is EMPTY
 
     def described(self, type_schema: Schema) -> Schema:
-        """A copy of the type's schema, with the description and the default."""
-        details = {**type_schema, "description": self.description} if self.description else dict(type_schema)
+        """Return a copy of the type's schema, with the description and the default."""
+        details = type_schema.copy()
+        if self.description:
+            details["description"] = self.description
         if self.default is not EMPTY and self.default is not UNKNOWN:
             default = shown_default(self.parameter.name, self.default)
-            if (default is not None or self.default is None) and self.type_schema.get("format") != "password":
+            if (default is not None or self.default is None) and type_schema.get("format") != "password":
                 details["default"] = default
         return details
 
 
 def object_schema(shown: Mapping[str, Property], extras: Property | None, exposed: Collection[str]) -> Schema:
-    """`extras` is the type of the names that are not declared, when those are allowed."""
+    """Return the schema of the arguments. `extras` is the type of undeclared names, if they are allowed."""
     everything = [*shown.values(), extras] if extras else list(shown.values())
     types, definitions = _with_shared_definitions(everything, exposed)
     schemas = list(map(Property.described, everything, types))
     schema: Schema = {"type": "object", "properties": dict(zip(shown, schemas, strict=False))}
-    if required := [name for name, each in shown.items() if each.is_required]:
+    if required := [name for name, each in shown.items() if each.default is EMPTY]:
         schema["required"] = required
     schema["additionalProperties"] = (schemas[-1] or True) if extras else False
     if definitions:
@@ -60,7 +64,7 @@ def _with_shared_definitions(
         if "$defs" in schema:
             schema = dict(schema)
             if any(definitions.setdefault(name, body) != body for name, body in schema.pop("$defs").items()):
-                from toolrail._schema.adapters import joint_schemas
+                from toolrail._schema.adapters import joint_schemas  # two classes have the same name
 
                 return joint_schemas([each.annotation for each in properties], exposed)
         types.append(schema)

@@ -4,10 +4,9 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from math import isfinite
 from types import NoneType, UnionType
-from typing import Annotated, Any, Literal, Union
+from typing import Annotated, Any, Literal, Union, get_origin
 
 from toolrail._schema.json_tree import SCALAR_TYPES, Schema, any_of
-from toolrail._signature.type_forms import origin_of
 
 _BOUNDS = {
     "Ge": ("ge", "minimum"),
@@ -29,7 +28,7 @@ def plain_schema(annotation: Any) -> Schema | None:
         return {}
     if type(annotation) is type and annotation in SCALAR_TYPES:
         return {"type": SCALAR_TYPES[annotation]}
-    origin = origin_of(annotation) or annotation
+    origin = get_origin(annotation) or annotation
     arguments: Any = () if origin is annotation else getattr(annotation, "__args__", ())
     if origin is Literal:
         return _choices(arguments)

@@ -2,15 +2,16 @@
 
 import ast
 from functools import lru_cache
-from types import FunctionType, NoneType, UnionType
-from typing import Annotated, Any, Literal, Union
+from types import FunctionType, UnionType
+from typing import Annotated, Any, Literal, Union, get_origin
 
 from toolrail._data.context import ToolContext
 from toolrail._data.libraries import inherits, library_name
+from toolrail._signature.functions import BUILTIN_TYPES, is_builtin
 from toolrail._signature.interface import EMPTY
 from toolrail._signature.scopes import POSTPONED, AnnotationScope
 from toolrail._signature.type_expressions import Unresolved, evaluate
-from toolrail._signature.type_forms import alias_value, is_alias, is_qualified, origin_of
+from toolrail._signature.type_forms import alias_value, is_alias, is_qualified
 
 CONTEXT = "ToolContext"
 
@@ -30,15 +31,16 @@ _MARKERS = {
     "fastmcp": ("Context",),
     "uncalled_for": ("Depends", "Dependency"),  # FastMCP's dependencies
 }
-_PLAIN_TYPES = frozenset({str, int, float, bool, list, dict, NoneType})
 _MAX_NESTING = 8
 
 
 def marker_in(annotation: Any, scope: AnnotationScope, depth: int = 0) -> str | None:
     """`CONTEXT`, the name of a framework's marker, or None."""
+    if is_builtin(annotation):
+        return None
     if isinstance(annotation, type):
-        return None if annotation in _PLAIN_TYPES else _marker_of_class(annotation)
-    origin = origin_of(annotation)
+        return _marker_of_class(annotation)
+    origin = get_origin(annotation)
     parts: tuple[Any, ...] = ()
     if origin is Literal or origin is list or depth > _MAX_NESTING:
         return None
@@ -64,7 +66,7 @@ def marker_in(annotation: Any, scope: AnnotationScope, depth: int = 0) -> str | 
 
 def marker_of(value: Any) -> str | None:
     """The name of the marker that a default, or an item of `Annotated`, is."""
-    if value is EMPTY or type(value) in _PLAIN_TYPES:
+    if value is EMPTY or type(value) in BUILTIN_TYPES:
         return None
     if type(value) is FunctionType:
         return _listed(value)

@@ -2,10 +2,10 @@
 
 import dataclasses
 import inspect
-from types import FunctionType
 from typing import Any, get_args, get_origin
 
 from toolrail._signature.docstrings import parse_docstring
+from toolrail._signature.functions import VARIADIC_FLAGS, is_bare_function, parameters_of
 from toolrail._signature.interface import EMPTY, UNKNOWN, DocEntry, Interface, Kind, Param
 from toolrail._signature.markers import CONTEXT, marker_called_in, marker_in, marker_of
 from toolrail._signature.scopes import POSTPONED, AnnotationScope, declaring_class
@@ -14,16 +14,14 @@ from toolrail._signature.type_forms import is_typed_dict, is_unpacked
 Written = tuple[list[Param], Any]
 """Parameters and a return annotation, with no annotation resolved yet."""
 
-_VARIADIC_FLAGS = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
-
 
 def written_signature(fn: Any) -> Written | None:
     """None for a builtin that has none."""
-    if type(fn) is FunctionType and not vars(fn) and not fn.__code__.co_flags & _VARIADIC_FLAGS:
-        return _of_plain_function(fn)
+    if is_bare_function(fn):
+        return parameters_of(fn), fn.__annotations__.get("return", EMPTY)
     wrapper = getattr(fn, "__func__", fn)
     is_wrapper = inspect.isfunction(wrapper) and hasattr(wrapper, "__wrapped__")
-    flags = wrapper.__code__.co_flags & _VARIADIC_FLAGS if is_wrapper else _VARIADIC_FLAGS
+    flags = wrapper.__code__.co_flags & VARIADIC_FLAGS if is_wrapper else VARIADIC_FLAGS
     try:
         # A wrapper that spells out its parameters may supply some of the wrapped function's itself.
         parameters, returns = from_signature(inspect.signature(fn, follow_wrapped=bool(flags)))
@@ -57,23 +55,6 @@ def from_signature(signature: inspect.Signature) -> Written:
             Param(each.name, each.kind, each.annotation, UNKNOWN if is_factory else each.default)
         )
     return parameters, signature.return_annotation
-
-
-def _of_plain_function(fn: FunctionType) -> Written:
-    """The common case, in a quarter of the time that `inspect.signature` takes."""
-    code, annotations = fn.__code__, fn.__annotations__
-    names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
-    defaults = dict(zip(reversed(names[: code.co_argcount]), reversed(fn.__defaults__ or ()), strict=False))
-    defaults.update(fn.__kwdefaults__ or {})
-    parameters = [
-        Param(name, Kind.POSITIONAL_OR_KEYWORD, annotations.get(name, EMPTY), defaults.get(name, EMPTY))
-        for name in names
-    ]
-    for parameter in parameters[: code.co_posonlyargcount]:
-        parameter.kind = Kind.POSITIONAL_ONLY
-    for parameter in parameters[code.co_argcount :]:
-        parameter.kind = Kind.KEYWORD_ONLY
-    return parameters, annotations.get("return", EMPTY)
 
 
 def read_parameters(interface: Interface, written: Written | None, guesses: bool) -> None:

@@ -2,7 +2,7 @@
 
 import enum
 from collections.abc import Iterable
-from types import GenericAlias, UnionType
+from types import UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 from toolrail._signature.type_expressions import Unresolved, union_of
@@ -10,14 +10,7 @@ from toolrail._signature.type_expressions import Unresolved, union_of
 NO_FORM: Any = object()
 """Marks a type that JSON cannot express."""
 
-_ORIGINS: dict[type, Any] = {type(Literal[0]): Literal, type(int | str): get_origin(int | str)}
 _QUALIFIERS = ("Required", "NotRequired", "ReadOnly", "Final")
-
-
-def origin_of(annotation: Any) -> Any:
-    """`typing.get_origin`, several times quicker for the forms that most signatures use."""
-    form = type(annotation)
-    return annotation.__origin__ if form is GenericAlias else _ORIGINS.get(form) or get_origin(annotation)
 
 
 def is_alias(annotation: Any) -> bool:
@@ -32,7 +25,7 @@ def alias_value(alias: Any) -> Any:
 
 
 def is_union(annotation: Any) -> bool:
-    return origin_of(annotation) in (Union, UnionType)
+    return get_origin(annotation) in (Union, UnionType)
 
 
 def is_typed_dict(annotation: Any) -> bool:

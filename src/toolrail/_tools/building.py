@@ -1,41 +1,36 @@
-"""Builds a ToolSpec from a callable, from a raw schema, or from another spec."""
+"""Builds a ToolSpec from a callable or from another spec.
 
-import inspect
-from collections.abc import Callable, Mapping
+A simple function with no options needs neither `callables` nor `option_checks`, so they load on first use.
+"""
+
+from collections.abc import Mapping
+from types import FunctionType
 from typing import Any
 
 from toolrail._data.errors import ToolDefinitionError
 from toolrail._data.libraries import inherits
-from toolrail._signature.interface import Interface
-from toolrail._tools.callables import name_of, read_callable
-from toolrail._tools.option_checks import check_options, overlay
+from toolrail._signature.functions import read_simple_function
+from toolrail._signature.interface import Interface, name_of
+from toolrail._signature.sources import has_sources
 from toolrail._tools.spec import ToolSpec
 from toolrail._tools.tool_names import LEGAL_NAME, NAME_RULE, naming_errors
 
 
 def build_spec(source: Any, options: Mapping[str, Any]) -> ToolSpec:
-    """The spec of a callable. A spec, or an object with `__tool_spec__`, keeps its own options too."""
+    """Return the spec of a callable. A spec, or an object with `__tool_spec__`, keeps its own options too."""
     if (base := spec_in(source)) is not None:
-        return _rebuild(base, options) if options else base
-    if not inspect.isfunction(source) and inherits(type(source), "langchain_core", "BaseTool"):
+        return _derive(base, options) if options else base
+    if type(source) is not FunctionType and inherits(type(source), "langchain_core", "BaseTool"):
         from toolrail._tools.langchain_tools import read_langchain_tool
 
         with naming_errors(options.get("name") or source.name):
-            return spec_from(read_langchain_tool(source), check_options(options))
+            return spec_from(read_langchain_tool(source), options)
     with naming_errors(options.get("name") or name_of(source) or type(source).__name__):
-        return spec_from(read_callable(source), check_options(options))
+        if has_sources() or (interface := read_simple_function(source)) is None:
+            from toolrail._tools.callables import read_callable
 
-
-def build_raw_spec(
-    fn: Callable[..., Any],
-    parameters: Mapping[str, Any],
-    result_schema: Mapping[str, Any] | None,
-    options: Mapping[str, Any],
-) -> ToolSpec:
-    from toolrail._tools.raw_tools import read_raw_tool
-
-    with naming_errors(options["name"]):
-        return spec_from(read_raw_tool(fn, parameters, result_schema), check_options(options))
+            interface = read_callable(source)
+        return spec_from(interface, options)
 
 
 def spec_in(source: Any) -> ToolSpec | None:
@@ -43,16 +38,31 @@ def spec_in(source: Any) -> ToolSpec | None:
     return spec if isinstance(spec, ToolSpec) else None
 
 
-def spec_from(interface: Interface, checked_options: Mapping[str, Any]) -> ToolSpec:
-    name = checked_options.get("name") or name_of(interface.fn)
+def spec_from(interface: Interface, options: Mapping[str, Any]) -> ToolSpec:
+    """Check the options against the interface, and return the spec that they make together."""
+    if not (options or interface.undeclared):
+        return ToolSpec(_own_name(interface), interface, {})
+    from toolrail._tools import option_checks
+
+    options = option_checks.check_options(options)
+    option_checks.check_parameter_names(interface, options)
+    spec = ToolSpec(options.get("name") or _own_name(interface), interface, options)
+    option_checks.check_policy(spec)
+    return spec
+
+
+def _own_name(interface: Interface) -> str:
+    name = name_of(interface.fn)
     if name is None:
         raise ToolDefinitionError("this callable has no name of its own. Pass name=.")
     if not LEGAL_NAME.fullmatch(name):
         raise ToolDefinitionError(f"a tool's name must be {NAME_RULE}. Pass name=.")
-    return ToolSpec(name, interface, checked_options)
+    return name
 
 
-def _rebuild(base: ToolSpec, options: Mapping[str, Any]) -> ToolSpec:
+def _derive(base: ToolSpec, options: Mapping[str, Any]) -> ToolSpec:
+    from toolrail._tools.option_checks import check_options, overlay
+
     kept = {**base.options, "name": base.name, "description": base.description}
     with naming_errors(options.get("name") or base.name):
         spec = spec_from(base.interface, overlay(kept, check_options(options)))

@@ -2,24 +2,18 @@
 
 import functools
 import inspect
+import sys
 from typing import Any, get_overloads
 
 from toolrail._data.errors import ToolDefinitionError
 from toolrail._signature.docstrings import parse_docstring
-from toolrail._signature.interface import Docstring, Interface
+from toolrail._signature.interface import Docstring, Interface, name_of
 from toolrail._signature.markers import marker_in, marker_of
 from toolrail._signature.scopes import AnnotationScope
 from toolrail._signature.signatures import from_signature, read_parameters, written_signature
-from toolrail._signature.sources import declaration_of
+from toolrail._signature.sources import DeclaredParameters, declaration_of
 
 _MAX_WRAPPERS = 100
-
-
-def name_of(fn: Any) -> str | None:
-    while isinstance(fn, functools.partial) and not hasattr(fn, "__name__"):
-        fn = fn.func
-    name = getattr(fn, "__name__", None)
-    return name if isinstance(name, str) and name != "<lambda>" else None
 
 
 def read_callable(fn: Any, guesses: bool = True) -> Interface:
@@ -41,12 +35,8 @@ def read_callable(fn: Any, guesses: bool = True) -> Interface:
 
     target = _unwrap(inner.__func__ if inspect.ismethod(inner) else inner)
     author = _author_of(target)
-    interface = Interface(fn, target, _owner_of(fn, inner), AnnotationScope(author), Docstring())
-    declared = declaration_of(fn)
-    if declared is None and not inspect.isfunction(fn):
-        from toolrail._tools.sources import aws_operation, pydantic_model
-
-        declared = aws_operation(fn) or pydantic_model(fn)
+    interface = Interface(fn, target, _owner_of(fn, inner), AnnotationScope(author))
+    declared = _declared_parameters(fn)
     if declared is not None and not isinstance(declared, inspect.Signature):
         from toolrail._tools.declared import read_schema
 
@@ -61,6 +51,23 @@ def read_callable(fn: Any, guesses: bool = True) -> Interface:
     if isinstance(target, type):
         interface.returns = target
     return interface
+
+
+def _declared_parameters(fn: Any) -> DeclaredParameters | None:
+    """Ask the registered parameter sources, and then the built-in ones: pydantic models and boto3."""
+    if (declared := declaration_of(fn)) is not None:
+        return declared
+    if isinstance(fn, type) and hasattr(fn, "__pydantic_validator__"):
+        from toolrail._tools.models import model_parameters
+
+        return model_parameters(fn)
+    if isinstance(
+        getattr(fn, "__self__", None), getattr(sys.modules.get("botocore.client"), "BaseClient", ())
+    ):
+        from toolrail._schema.aws import operation_schema
+
+        return operation_schema(fn)
+    return None
 
 
 def _unwrap(fn: Any, until: Any = lambda each: False) -> Any:

@@ -6,10 +6,20 @@ from typing import Any
 from toolrail._data.errors import ToolDefinitionError
 from toolrail._schema.json_tree import Schema, branches_of, literals_of, types_of
 from toolrail._schema.refs import bases_of, parts_of, schemas_within
+from toolrail._tools.spec import ToolSpec
 from toolrail._tools.tool_names import near_name_hint
 
 
-def check_paths(option: str, paths: Sequence[str], schema: Schema) -> None:
+def check_labels(spec: ToolSpec) -> None:
+    _check_paths("destinations", spec.policy.destinations or (), spec.shape.schema)
+    if isinstance(spec.policy.trusted, tuple) and not spec.result:
+        from toolrail._schema.returns import ReturnType
+
+        # Not `spec.result_schema()`, which would cache a return type whose names are not all defined yet.
+        _check_paths("trusted", spec.policy.trusted, ReturnType(spec.interface).schema or {})
+
+
+def _check_paths(option: str, paths: Sequence[str], schema: Schema) -> None:
     """Refuse a path that the schema rules out, since a misspelt one would silently label nothing."""
     for path in paths:
         nodes = _objects([schema], schema)

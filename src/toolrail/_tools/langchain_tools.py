@@ -13,7 +13,7 @@ from pydantic import ValidationError, v1
 from toolrail._data.errors import ToolError
 from toolrail._schema.adapters import whole_schema
 from toolrail._signature.docstrings import parse_docstring
-from toolrail._signature.interface import EMPTY, UNKNOWN, Docstring, Interface, Kind, Param
+from toolrail._signature.interface import EMPTY, UNKNOWN, Interface, Kind, Param
 from toolrail._signature.markers import marker_in
 from toolrail._signature.scopes import AnnotationScope
 from toolrail._tools.callables import read_callable
@@ -27,7 +27,7 @@ def read_langchain_tool(tool: BaseTool) -> Interface:
     invoke = _invoker(tool, call_id)
     invoke.__name__ = re.sub(r"\W", "_", tool.name, flags=re.ASCII)
     written = read_callable(function or tool._run, guesses=False)
-    interface = Interface(invoke, invoke, written.owner, AnnotationScope(), Docstring())
+    interface = Interface(invoke, invoke, written.owner)
     read_schema(interface, _schema_of(tool))
     markers = {each.name: each.marker for each in written.parameters}
     for parameter in interface.parameters:  # LangChain shows what other frameworks mark as theirs

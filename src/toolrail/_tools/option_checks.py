@@ -1,18 +1,20 @@
-"""Checks a tool's options, and refuses policies that cannot be enforced."""
+"""Checks a tool's options: their values, the parameters that they name, and that they can be enforced."""
 
-import dataclasses
 from collections.abc import Callable, Mapping
 from typing import Any, get_args
 
 from toolrail._data.approvers import Approvers
 from toolrail._data.checks import FLAG, FUNCTION, SECONDS, TEXT, Check, is_amount, one_or_many
 from toolrail._data.errors import ToolDefinitionError
+from toolrail._schema.credentials import CREDENTIAL_NAMES, TRANSPORT_NAMES, is_listed
+from toolrail._schema.reshaping import declares_names_elsewhere
+from toolrail._signature.interface import EMPTY, Interface, Param
+from toolrail._signature.markers import marker_of
 from toolrail._tools.function_type import FunctionType
-from toolrail._tools.options import Isolation, PolicyOptions
+from toolrail._tools.options import WITHHOLDING, Isolation, PolicyOptions
+from toolrail._tools.shaping import not_supplied
+from toolrail._tools.spec import ToolSpec
 from toolrail._tools.tool_names import LEGAL_NAME, NAME_RULE, near_name_hint
-
-_DEFAULT_POLICY = PolicyOptions()
-_POLICY_NAMES = frozenset(field.name for field in dataclasses.fields(PolicyOptions))
 
 
 def _each(test: Callable[[Any], object], expected: str) -> Check:
@@ -84,7 +86,7 @@ _NONE_MEANS_UNSET = frozenset({"name", "description", "result", "preview"})
 
 
 def check_options(options: Mapping[str, Any]) -> dict[str, Any]:
-    """A private copy of the options, with a tuple wherever one value or many may be given."""
+    """Return a private copy of the options, with a tuple for each that takes one value or many."""
     checked = {}
     for option, given in options.items():
         if option not in _RULES:
@@ -111,14 +113,68 @@ def overlay(base: Mapping[str, Any], extra: Mapping[str, Any]) -> dict[str, Any]
     return merged
 
 
-def make_policy(options: Mapping[str, Any], function_type: FunctionType, owner: object) -> PolicyOptions:
-    chosen = {option: value for option, value in options.items() if option in _POLICY_NAMES}
-    if not chosen:
-        return _DEFAULT_POLICY
-    policy = PolicyOptions(**{**chosen, "tags": frozenset(chosen.get("tags", ()))})
-    if fault := _why_unenforceable(policy, function_type, owner):
+def check_parameter_names(interface: Interface, options: Mapping[str, Any]) -> None:
+    """Refuse an option that names the wrong parameter, and a parameter that nothing would supply."""
+    named_by: dict[str, str] = {}
+    for option in (*WITHHOLDING, "rename"):
+        for name in options.get(option, ()):
+            if named_by.setdefault(name, option) != option:
+                raise ToolDefinitionError(f"{name!r} is in both {named_by[name]}= and {option}=. Keep one.")
+            _check_name(interface, option, name, options[option])
+    for name in options.get("expose", ()):
+        if not (is_listed(name) or interface.accepts(name)):  # a listed name may be a field, at any depth
+            known = [*(each.name for each in interface.parameters), *CREDENTIAL_NAMES, *TRANSPORT_NAMES]
+            raise ToolDefinitionError(
+                f"expose= names {name!r}, which is not a parameter.{near_name_hint(name, known)}"
+            )
+    for name, parameter in interface.undeclared.items():
+        if named_by.get(name) not in ("fixed", "inject"):
+            _check_can_be_omitted(interface, parameter)
+
+
+def _check_name(interface: Interface, option: str, name: str, given: Any) -> None:
+    if name in interface.bound:
+        raise ToolDefinitionError(f"{option}= names {name!r}, which the partial already binds.")
+    parameter = next((each for each in interface.parameters if each.name == name), None)
+    if parameter is None:
+        # **kwargs takes any name, but a near miss is a typo that would leave the real parameter exposed.
+        names = [each.name for each in interface.parameters if not each.is_context]
+        hint = near_name_hint(name, names)
+        if hint or option == "rename" or not interface.accepts(name):
+            known = hint or f" Its parameters are: {', '.join(names) or 'none'}."
+            raise ToolDefinitionError(f"{option}= names {name!r}, which is not a parameter.{known}")
+    elif parameter.is_context:
+        raise ToolDefinitionError(f"{option}= names {name!r}, but the ToolContext is given at call time.")
+    elif option == "hide" and marker_of(parameter.default):
+        raise not_supplied(parameter)
+    elif option == "hide" and not parameter.may_be_omitted:
+        raise ToolDefinitionError(
+            f"hide= needs a plain default, not Field(), and {name!r} has none. Use fixed= or inject=."
+        )
+    elif option == "fixed" and parameter.is_variadic and not isinstance(given[name], list | tuple):
+        raise ToolDefinitionError(f"fixed= must give a list for *{name}.")
+
+
+def _check_can_be_omitted(interface: Interface, parameter: Param) -> None:
+    """For a function's parameter that is neither in its declared schema nor supplied by an option."""
+    if parameter.marker:
+        raise not_supplied(parameter)
+    if parameter.default is EMPTY and not declares_names_elsewhere(interface.schema or {}):
+        raise ToolDefinitionError(
+            f"the function requires {parameter.name!r}, which the schema does not declare. "
+            "Declare it, or supply it with fixed= or inject=."
+        )
+
+
+def check_policy(spec: ToolSpec) -> None:
+    """Refuse policy options that contradict each other, or that name a field which does not exist."""
+    policy = spec.policy
+    if fault := _why_unenforceable(policy, spec.function_type, spec.owner):
         raise ToolDefinitionError(fault)
-    return policy
+    if policy.destinations or isinstance(policy.trusted, tuple):
+        from toolrail._tools.labels import check_labels
+
+        check_labels(spec)
 
 
 def _why_unenforceable(policy: PolicyOptions, function_type: FunctionType, owner: object) -> str | None:

@@ -71,7 +71,7 @@ class PolicyOptions:
     destinations: tuple[str, ...] | None = None
     require_approval: bool | Approvers | ApprovalRule = False
     preview: Callable[..., Any] | None = None
-    """Takes the validated arguments as keywords, and gives what the approver is shown."""
+    """Takes the validated arguments as keywords, and returns a preview for the approver."""
     cost: float | CostRule = 0
     timeout: float | None = None
     retries: int = 0
@@ -86,3 +86,16 @@ class PolicyOptions:
     def may_ask(self) -> bool:
         """Whether the tool's own options can hold a call for approval."""
         return bool(self.require_approval) or self.destinations is not None
+
+
+_DEFAULT_POLICY = PolicyOptions()
+
+
+def policy_of(options: Mapping[str, Any]) -> PolicyOptions:
+    """Return the policy options among a tool's checked options."""
+    chosen = {
+        option: value for option, value in options.items() if option in PolicyOptions.__dataclass_fields__
+    }
+    if not chosen:
+        return _DEFAULT_POLICY
+    return PolicyOptions(**{**chosen, "tags": frozenset(chosen.get("tags", ()))})

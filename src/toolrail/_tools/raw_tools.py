@@ -5,34 +5,43 @@ from typing import Any
 
 from toolrail._data.errors import ToolDefinitionError
 from toolrail._schema.normalizing import normalize_schema
-from toolrail._signature.interface import EMPTY, Docstring, Interface, Kind, Param
-from toolrail._signature.scopes import AnnotationScope
+from toolrail._signature.interface import EMPTY, Interface, Kind, Param
+from toolrail._tools.building import spec_from
 from toolrail._tools.callables import read_callable
 from toolrail._tools.declared import read_schema
+from toolrail._tools.spec import ToolSpec
+from toolrail._tools.tool_names import naming_errors
 
 
-def read_raw_tool(
-    fn: Any, parameters: Mapping[str, Any], result_schema: Mapping[str, Any] | None
-) -> Interface:
-    """The interface of `fn(**arguments)`. Its own signature adds only what the model never sees."""
+def build_raw_spec(
+    fn: Any,
+    parameters: Mapping[str, Any],
+    result_schema: Mapping[str, Any] | None,
+    options: Mapping[str, Any],
+) -> ToolSpec:
+    with naming_errors(options["name"]):
+        interface = _read_function(fn, parameters)
+        if result_schema is not None:
+            _read_result_schema(interface, result_schema)
+        return spec_from(interface, options)
+
+
+def _read_function(fn: Any, parameters: Mapping[str, Any]) -> Interface:
+    """Return the interface of `fn(**arguments)`. The signature adds only hidden parameters."""
     if not callable(fn):
         raise ToolDefinitionError(f"fn must be callable, and a {type(fn).__name__} is not.")
     try:
         interface = read_callable(fn, guesses=False)
     except ToolDefinitionError:  # it has no signature to compare with the schema
-        interface = Interface(
-            fn, fn, fn, AnnotationScope(), Docstring(), kwargs=Param("kwargs", Kind.VAR_KEYWORD)
-        )
+        interface = Interface(fn, fn, owner=fn, kwargs=Param("kwargs", Kind.VAR_KEYWORD))
     own = {each.name: each for each in interface.parameters if not each.is_variadic}
     read_schema(interface, parameters)
     _fit_to_function(interface, own)
-    if result_schema is not None:
-        _read_result_schema(interface, result_schema)
     return interface
 
 
 def _read_result_schema(interface: Interface, declared: Mapping[str, Any]) -> None:
-    """It only describes the result, so the tool is still usable when it is invalid."""
+    """An invalid result schema is left out with a note, since the tool is usable without one."""
     try:
         interface.result_schema, _ = normalize_schema(declared, "result_schema")
     except ToolDefinitionError as error:

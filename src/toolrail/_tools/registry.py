@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeVar, Unpack, overload
 from toolrail._data.checks import one_or_many
 from toolrail._data.context import ToolContext
 from toolrail._data.errors import ToolDefinitionError, UnknownTool
-from toolrail._tools.building import build_raw_spec, build_spec
+from toolrail._tools.building import build_spec
 from toolrail._tools.options import SharedOptions, ToolOptions
-from toolrail._tools.spec import ToolSpec
+from toolrail._tools.spec import ToolSpec, latest_edit
 from toolrail._tools.tool_names import near_name_hint
 
 if TYPE_CHECKING:
@@ -46,10 +46,10 @@ class Registry:
         self._specs: dict[str, ToolSpec] = {}
         self.specs: Mapping[str, ToolSpec] = MappingProxyType(self._specs)
         """A live, read-only view of the tools by name."""
-        self.revision = 0
-        """Goes up when this registry gains a tool, or a tool's description changes."""
+        self._revision: tuple[object, int] = (None, 0)
+        """The state that the revision was last computed for, and its value."""
         self._legal_names: dict[str, str] = {}
-        """What each name given to `wrap_schema` became, where it had to change."""
+        """The legal name of each tool whose name `wrap_schema` had to change, by its original name."""
         self._index: tuple[Embed | None, SearchIndex] | None = None
 
     @overload
@@ -156,6 +156,7 @@ class Registry:
         A name that providers would refuse is made legal; the spec has the result.
         """
         from toolrail._tools.legal_names import legal_name
+        from toolrail._tools.raw_tools import build_raw_spec
 
         if not isinstance(name, str) or not name:
             raise ToolDefinitionError(f"A tool's name must be a string that is not empty, not {name!r}.")
@@ -185,15 +186,17 @@ class Registry:
                         f"Tool {spec.name!r} has notes, and the registry is strict: {'; '.join(spec.notes)}."
                     )
                 new[spec.name] = spec
-            for spec in specs:
-                spec.registries.add(self)
             self._specs.update(new)
-        self.mark_changed()
 
-    def mark_changed(self) -> None:
-        """Invalidate the caches that are keyed by `revision`. Call this after the change."""
-        with _changing:
-            self.revision += 1
+    @property
+    def revision(self) -> int:
+        """Goes up when this registry gains a tool, or one of its tools' descriptions changes."""
+        state = (len(self._specs), latest_edit())
+        known_state, revision = self._revision
+        if state != known_state:
+            revision = sum([1 + spec.revision for spec in self])
+            self._revision = (state, revision)
+        return revision
 
     def get(self, name: str) -> ToolSpec:
         """The tool of that name. Raises `UnknownTool`."""

@@ -7,17 +7,15 @@ from contextlib import AsyncExitStack
 from functools import cached_property
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
-from weakref import WeakKeyDictionary, WeakSet
+from weakref import WeakKeyDictionary
 
 from toolrail._data.context import ToolContext, for_call
 from toolrail._data.errors import ToolDefinitionError
 from toolrail._schema.json_tree import copy_json, subschemas
-from toolrail._signature.interface import Interface
+from toolrail._signature.interface import EMPTY, Interface
 from toolrail._signature.prose import MAX_DESCRIPTION, shorten
-from toolrail._signature.signatures import resolve_annotation
 from toolrail._tools.function_type import detect_function_type
-from toolrail._tools.option_checks import make_policy
-from toolrail._tools.scopes import enter_each, inject_each
+from toolrail._tools.options import policy_of
 from toolrail._tools.shaping import Shape
 from toolrail._tools.tool_names import naming_errors
 
@@ -26,12 +24,20 @@ if TYPE_CHECKING:
     from toolrail._schema.returns import ReturnType
     from toolrail._tools.previews import Preview
 
+_latest_edit = object()
+
+
+def latest_edit() -> object:
+    """Return a token that is replaced after any tool's description has changed."""
+    return _latest_edit
+
 
 class ToolSpec:
-    """One tool. A `Registry` builds it; only its description texts ever change."""
+    """One tool. A `Registry` builds it, and only its descriptions ever change."""
 
     def __init__(self, name: str, interface: Interface, options: Mapping[str, Any]) -> None:
         self.name = name
+        self.interface = interface
         self.options = options
         self.description: str = options.get(
             "description", shorten(interface.doc.description, MAX_DESCRIPTION)
@@ -39,50 +45,40 @@ class ToolSpec:
         self._parameter_texts: Mapping[str, str] = {}
         self.revision = 0
         """Goes up whenever `describe` changes a text."""
-        self.registries: WeakSet[Any] = WeakSet()
-        """The registries that hold this tool. Their caches are invalidated when its text changes."""
 
         self.fn: Callable[..., Any] = interface.fn
         self.function_type = detect_function_type(self.fn)
         self.owner: object = interface.owner
         """The object whose methods must not overlap, if any."""
-        self.policy = make_policy(options, self.function_type, self.owner)
+        self.policy = policy_of(options)
         self.errors: tuple[type[Exception], ...] = options.get("errors", ())
         self.result: Callable[[Any], Any] | None = options.get("result")
         self.inject: Mapping[str, Callable[[ToolContext], Any]] = MappingProxyType(options.get("inject", {}))
         self.fixed: Mapping[str, Any] = MappingProxyType({**interface.bound, **options.get("fixed", {})})
+        self._apply_options()
+        self._unresolved = [each.parameter for each in self.shape.shown.values() if not each.is_resolved]
 
-        self.interface = interface
-        self._adopt(Shape(interface, options))
-        self._unresolved = self._shape.unresolved
-        if self.policy.destinations or isinstance(self.policy.trusted, tuple):
-            self._check_labels()
-
-    def _check_labels(self) -> None:
-        from toolrail._schema.returns import ReturnType
-        from toolrail._tools.labels import check_paths
-
-        check_paths("destinations", self.policy.destinations or (), self._schema)
-        if isinstance(self.policy.trusted, tuple) and not self.result:
-            check_paths("trusted", self.policy.trusted, ReturnType(self.interface).schema or {})
-
-    def _adopt(self, shape: Shape) -> None:
-        self._shape = shape
+    def _apply_options(self) -> None:
+        self.shape = shape = Shape(self.interface, self.options)
         self._schema = shape.schema
         self.llm_to_python: Mapping[str, str] = MappingProxyType(shape.binding.llm_to_python)
-        self.defaults: Mapping[str, Any] = MappingProxyType(shape.defaults)
+        self.bind = shape.binding.bind
         self.preview: Preview | None = None
         if self.policy.preview is not None:
             from toolrail._tools import previews
 
             self.preview = previews.Preview(self.policy.preview, shape.schema, self.inject)
-        self.bind = shape.binding.bind
-        """(arguments, injected, ctx) -> (args, kwargs) for `fn`."""
+
+    @cached_property
+    def defaults(self) -> Mapping[str, Any]:
+        """The known defaults, by the names that the model uses."""
+        self._resolve_late_names()
+        return MappingProxyType(self.shape.defaults())
 
     @cached_property
     def takes_context(self) -> bool:
         self._resolve_late_names()
-        return bool(self._shape.binding.context_names)
+        return bool(self.shape.binding.context_names)
 
     @cached_property
     def has_passwords(self) -> bool:
@@ -110,21 +106,23 @@ class ToolSpec:
     def binds_directly(self) -> bool:
         """Whether `fn(**arguments)` is the whole call."""
         self._resolve_late_names()
-        return self._shape.binding.changes_nothing and not self.inject
+        return self.shape.binding.changes_nothing and not self.inject
 
     @cached_property
     def positions(self) -> tuple[tuple[str, ...], str | None]:
         """The names that a caller's positional values fill, and the name of the list that takes the rest."""
         self._resolve_late_names()
-        return self._shape.positions()
+        return self.shape.positions()
 
     def _resolve_late_names(self) -> None:
         """A decorator runs before the classes below it exist, so look once more on first use."""
         if self._unresolved:
+            from toolrail._signature.signatures import resolve_annotation
+
             for parameter in self._unresolved:
                 resolve_annotation(parameter, self.interface.scope)
             with naming_errors(self.name):
-                self._adopt(Shape(self.interface, self.options))
+                self._apply_options()
             self._unresolved = []
 
     def __repr__(self) -> str:
@@ -135,11 +133,11 @@ class ToolSpec:
         """What was guessed, or left out of the schema."""
         self._resolve_late_names()
         if not self.description:
-            return (*self._shape.notes, "it has no description")
+            return (*self.shape.notes, "it has no description")
         is_own = "description" not in self.options
         if is_own and len(self.interface.doc.description) > MAX_DESCRIPTION:
-            return (*self._shape.notes, f"its description is cut to {MAX_DESCRIPTION} characters")
-        return tuple(self._shape.notes)
+            return (*self.shape.notes, f"its description is cut to {MAX_DESCRIPTION} characters")
+        return tuple(self.shape.notes)
 
     def json_schema(self) -> dict[str, Any]:
         """The JSON Schema of the arguments. The copy is yours to change."""
@@ -152,7 +150,9 @@ class ToolSpec:
 
     def annotation_of(self, name: str) -> Any:
         """The Python type of a parameter that the model sees, as it was written or guessed."""
-        return self._shape.annotation_of(name)
+        shown = self.shape.shown[name]
+        is_written = shown.parameter.annotation is not EMPTY and not shown.parameter.is_variadic
+        return shown.parameter.annotation if is_written else shown.annotation
 
     def load_result(self, json_value: Any) -> Any:
         """Rebuild a stored result through the return annotation, if that gives the same data."""
@@ -183,6 +183,7 @@ class ToolSpec:
         return WeakKeyDictionary()
 
     def _set_texts(self, description: str | None, by_python_name: Mapping[str, str]) -> None:
+        global _latest_edit
         schema = self.json_schema()
         for name, body in schema["properties"].items():
             text = by_python_name.get(self.llm_to_python.get(name, name))
@@ -194,15 +195,14 @@ class ToolSpec:
         self._parameter_texts = {**self._parameter_texts, **by_python_name}
         self.description = self.description if description is None else description
         self.revision += 1
-        for registry in list(self.registries):
-            registry.mark_changed()
+        _latest_edit = object()
         for follower, has_own_description in list(self._followers.items()):
             follower._set_texts(None if has_own_description else description, by_python_name)
 
     @cached_property
     def parser(self) -> "ArgumentParser":
         self._resolve_late_names()
-        return self._shape.parser(self.name)
+        return self.shape.parser(self.name)
 
     @cached_property
     def _returns(self) -> "ReturnType":
@@ -214,6 +214,8 @@ class ToolSpec:
         self, args: Mapping[str, Any] | str | None = None, ctx: ToolContext | None = None
     ) -> Any:
         """Validate and call on this thread, skipping every policy. For unit tests."""
+        from toolrail._tools.scopes import enter_each, inject_each
+
         ctx = for_call(ToolContext() if ctx is None else ctx, os.urandom(12).hex())
         arguments, _ = self.parser.parse({} if args is None else args)
         injected, scopes = await inject_each(self.inject, ctx, _settled)

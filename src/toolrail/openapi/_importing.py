@@ -13,10 +13,11 @@ from toolrail._data.checks import one_or_many
 from toolrail._data.errors import InvalidArguments, ToolDefinitionError, ToolError
 from toolrail._data.http_outcomes import TransientError
 from toolrail._signature.interface import Interface
-from toolrail._tools.building import build_raw_spec, spec_from
+from toolrail._tools.building import spec_from
 from toolrail._tools.grants import HEADER_NAME
 from toolrail._tools.groups import GroupOptions, ImportedTools
 from toolrail._tools.options import WITHHOLDING
+from toolrail._tools.raw_tools import build_raw_spec
 from toolrail._tools.spec import ToolSpec
 from toolrail._tools.tool_names import naming_errors, near_name_hint
 from toolrail.openapi._credentials import Credentials
