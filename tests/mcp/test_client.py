@@ -19,7 +19,7 @@ from tests.redis_server import free_port
 from toolrail import Budget, Executor, Media, Registry, ToolCall, ToolContext, ToolDefinitionError
 from toolrail._data.context import hearing_progress
 from toolrail.mcp import ConnectionFailed, MCPClient, ToolServer
-from toolrail.mcp._client import link as _link
+from toolrail.mcp._client import connection
 
 
 @contextmanager
@@ -120,11 +120,11 @@ def test_a_server_is_started_again_only_when_it_is_dead_or_stuck(registry, tmp_p
 
         os.kill(first, signal.SIGKILL)
         eventually(
-            lambda: not client._link._current[None].is_open
+            lambda: not client._pool._current[None].is_usable
         )  # a call sent before that is rightly unknown
         second = executor.run_sync("pid")
 
-        monkeypatch.setattr(_link, "PROBE_SECONDS", 0.1)
+        monkeypatch.setattr(connection, "PROBE_SECONDS", 0.1)
         assert executor.call_sync(ToolCall("hang", {"whole_server": True})).status == "unknown"
         third = executor.run_sync("pid")
     assert len({first, second, third}) == 3 and not is_alive(second) and not is_alive(third)

@@ -17,7 +17,8 @@ from tests.mcp.test_client import behind
 from tests.probes import eventually
 from toolrail import CallDenied, Executor, Registry, ToolCall, ToolContext, ToolDefinitionError
 from toolrail.mcp import MCPClient, ToolServer
-from toolrail.mcp._client import link, transports
+from toolrail.mcp._client import pool as connection_pool
+from toolrail.mcp._client import transports
 
 FINE = {"content": [{"type": "text", "text": "fine"}]}
 SECRET = "sk-0123456789abcdef"
@@ -230,7 +231,7 @@ def test_changes_to_the_list_are_sent_and_followed(era, caplog):
 
 
 def test_each_user_has_a_connection_with_their_own_credentials(registry, era, monkeypatch):
-    monkeypatch.setattr(link, "MAX_CONNECTIONS", 2)
+    monkeypatch.setattr(connection_pool, "MAX_CONNECTIONS", 2)
     served = Registry()
 
     @served.tool(parallel_safe=True)
@@ -248,10 +249,10 @@ def test_each_user_has_a_connection_with_their_own_credentials(registry, era, mo
         client.import_tools_sync(registry, ctx=as_user("ann"), parallel_safe=True)
         executor, users = Executor(registry), [*TOKENS] * 6
         assert list(pool.map(lambda user: executor.run_sync("whoami", {}, as_user(user)), users)) == users
-        before = set(client._link._current.values())
+        before = set(client._pool._current.values())
         assert executor.run_sync("whoami", {}, as_user("cy", TOKENS["ann"])) == "ann"
         assert (
-            len(before) == len(client._link._current) == 2 and set(client._link._current.values()) != before
+            len(before) == len(client._pool._current) == 2 and set(client._pool._current.values()) != before
         )
         refused = executor.call_sync(ToolCall("whoami"), as_user("eve", "x" * 20))
     assert refused.status == "error" and "401" in refused.text

@@ -4,7 +4,7 @@ from toolrail.extend import needs_extra
 
 with needs_extra("mcp"):
     from toolrail.mcp._client.client import MCPClient
-    from toolrail.mcp._client.connection import ConnectionFailed
+    from toolrail.mcp._client.failures import ConnectionFailed
     from toolrail.mcp._server.callers import Requester
     from toolrail.mcp._server.server import ToolServer
 

@@ -1,1 +1,1 @@
-"""Other servers' tools in a registry: client -> link (reconnects) -> connection -> transports."""
+"""Imports another server's tools. A call flows: importing -> client -> pool -> connection -> transports."""

@@ -15,15 +15,16 @@ from mcp.types import ElicitRequestParams, ElicitResult
 from pydantic_core import to_jsonable_python
 
 from toolrail import Registry, SharedOptions, ToolContext, ToolDefinitionError, ToolOptions
+from toolrail._data.checks import FUNCTION, SECONDS
 from toolrail._runtime.forks import after_fork
 from toolrail._tools.grants import Grant, before_sending, revealed, secrets_in
 from toolrail._tools.groups import ImportedTools
 from toolrail.extend import ASYNC, BLOCKING, logger, run_blocking
 from toolrail.mcp._client.connection import Elicit
 from toolrail.mcp._client.credentials import Login, ServerCredentials
-from toolrail.mcp._client.importing import Import, ServerTool
-from toolrail.mcp._client.link import Link, Request
+from toolrail.mcp._client.importing import ToolEndpoint, ToolImport
 from toolrail.mcp._client.listing import RemoteTools
+from toolrail.mcp._client.pool import ConnectionPool, OutgoingCall
 from toolrail.mcp._client.results import output_of
 from toolrail.mcp._client.transports import Path, Transport, over_http, over_stdio
 
@@ -66,12 +67,12 @@ class MCPClient:
             raise ToolDefinitionError(
                 'MCPClient takes an http(s) URL, or a command as a list such as ["python", "server.py"].'
             )
-        if on_elicit is not None and not callable(on_elicit):
-            raise ToolDefinitionError("MCPClient: on_elicit= takes a function of (params, ctx).")
+        FUNCTION.or_none().require("MCPClient(on_elicit=)", on_elicit)
+        SECONDS.or_none().require("MCPClient(connect_timeout=)", connect_timeout)
         self._on_elicit = on_elicit
         self._connect_timeout = connect_timeout
-        self._imports: list[tuple[Hashable, Import]] = []
-        """Each with the key of the login that listed its tools."""
+        self._imports: list[tuple[Hashable, ToolImport]] = []
+        """Each import, with the key of the login that listed its tools."""
         self._reset()
         _clients.add(self)
 
@@ -89,11 +90,15 @@ class MCPClient:
 
         `options` apply to each, and `overrides` holds more options by the server's name for a tool, or is
         a function from the name that a tool gets here to its options. A tool that cannot be read is listed
-        in the result's `skipped`. `ctx` gives the credentials for the list.
+        in the result's `skipped`. `ctx` supplies the credentials for the list.
         """
         login = await self._credentials.of(ctx)
-        offered = await asyncio.wrap_future(_submit(self._link.list_tools(login)))
-        return self._add(login, offered, registry, include, prefix, overrides or {}, options)
+        offered = await asyncio.wrap_future(_submit(self._pool.list_tools(login)))
+        takes_context = self._credentials.need_context or self._on_elicit is not None
+        imported = ToolImport(registry, include, prefix, overrides or {}, options, self._send, takes_context)
+        tools = imported.add(offered)
+        self._imports.append((login.key, imported))
+        return tools
 
     def import_tools_sync(
         self,
@@ -105,16 +110,15 @@ class MCPClient:
         ctx: ToolContext | None = None,
         **options: Unpack[SharedOptions],
     ) -> ImportedTools:
-        login = run_blocking(BLOCKING.resolve(self._credentials.of(ctx)))
-        offered = _submit(self._link.list_tools(login)).result()
-        return self._add(login, offered, registry, include, prefix, overrides or {}, options)
+        work = self.import_tools(registry, include, prefix=prefix, overrides=overrides, ctx=ctx, **options)
+        return run_blocking(BLOCKING.resolve(work))
 
     async def close(self) -> None:
-        """Disconnect, and end a server that this started. Later calls of its tools give errors."""
-        await asyncio.wrap_future(_submit(self._link.close()))
+        """Disconnect, and stop any server process that was started. Later calls of its tools fail."""
+        await asyncio.wrap_future(_submit(self._pool.close()))
 
     def close_sync(self) -> None:
-        _submit(self._link.close()).result()
+        _submit(self._pool.close()).result()
 
     def __enter__(self) -> Self:
         return self
@@ -129,14 +133,8 @@ class MCPClient:
         await self.close()
 
     def _reset(self) -> None:
-        self._link = Link(self._transport, self._connect_timeout, self._on_elicit is not None, self._follow)
-
-    def _add(self, login: Login, offered: RemoteTools, *choice: Any) -> ImportedTools:
-        takes_context = self._credentials.need_context or self._on_elicit is not None
-        imported = Import(*choice, send=self._send, takes_context=takes_context)  # type: ignore[misc]
-        tools = imported.add(offered)
-        self._imports.append((login.key, imported))
-        return tools
+        can_elicit = self._on_elicit is not None
+        self._pool = ConnectionPool(self._transport, self._connect_timeout, can_elicit, self._follow)
 
     def _follow(self, key: Hashable, offered: RemoteTools) -> None:
         """One user's list never adds tools for the others."""
@@ -144,7 +142,7 @@ class MCPClient:
             if own_key == key:
                 imported.follow(offered)
 
-    async def _send(self, endpoint: ServerTool, arguments: dict[str, Any], ctx: ToolContext | None) -> Any:
+    async def _send(self, endpoint: ToolEndpoint, arguments: dict[str, Any], ctx: ToolContext | None) -> Any:
         callers = copy_context()
 
         async def on_progress(progress: float, total: float | None, message: str | None) -> None:
@@ -152,14 +150,15 @@ class MCPClient:
 
         login, tool = await before_sending(self._credentials.of(ctx), endpoint.timeout), endpoint.tool
         login = Login(login.key, login.grant.hiding(secrets_in(arguments, endpoint.supplied)))
-        plain = to_jsonable_python({key: revealed(value) for key, value in arguments.items()})
-        elicit = None if ctx is None or self._on_elicit is None else _asking(self._on_elicit, ctx)
-        request = Request(tool, plain, login, endpoint.timeout, endpoint.idempotent, on_progress, elicit)
-        result = await asyncio.wrap_future(_submit(self._link.call_tool(request)))
+        # The SDK converts them too, but a failure there would look like a call that may have run.
+        plain = to_jsonable_python({name: revealed(value) for name, value in arguments.items()})
+        elicit = None if ctx is None or self._on_elicit is None else _eliciting(self._on_elicit, ctx)
+        call = OutgoingCall(tool, plain, login, endpoint.timeout, endpoint.idempotent, on_progress, elicit)
+        result = await asyncio.wrap_future(_submit(self._pool.call_tool(call)))
         return output_of(result, tool.wraps_result, login.grant)
 
 
-def _asking(hook: Callable[..., Any], ctx: ToolContext) -> Elicit:
+def _eliciting(hook: Callable[..., Any], ctx: ToolContext) -> Elicit:
     """The hook runs on the caller's event loop, or if it is sync, on a thread."""
     loop = asyncio.get_running_loop()
 
@@ -171,7 +170,7 @@ def _asking(hook: Callable[..., Any], ctx: ToolContext) -> Elicit:
             fields = getattr(params, "requested_schema", {}).get("properties", {})
             defaults = {name: field["default"] for name, field in fields.items() if "default" in field}
             return ElicitResult(action="accept", content={**defaults, **answer} if fields else None)
-        except Exception:  # its text stays with the host
+        except Exception:  # the error's text must not reach the server
             logger.exception("on_elicit= failed, so the server's question was not answered")
             return ElicitResult(action="cancel")
 
@@ -201,13 +200,13 @@ def _submit(work: Coroutine[Any, Any, T]) -> Future[T]:
 
 @atexit.register
 def _close_all() -> None:
-    for closing in [_submit(client._link.close()) for client in _clients] if _loops else ():
+    for closing in [_submit(client._pool.close()) for client in _clients] if _loops else ():
         closing.result()
 
 
 def _leave_connections_to_parent() -> None:
-    # Finalising them here would take the parent's pipes out of the selector that both processes share.
-    _inherited.extend([*_loops, *(client._link for client in _clients)])
+    # Finalising these would remove the parent's pipes from the selector that both processes share.
+    _inherited.extend([*_loops, *(client._pool for client in _clients)])
     _loops.clear()
     for client in _clients:
         client._reset()

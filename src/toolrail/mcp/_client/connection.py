@@ -1,76 +1,94 @@
-"""One connection to an MCP server, kept open by a task of its own."""
+"""One connection to an MCP server."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
 from contextvars import Context, ContextVar
 from itertools import chain, repeat
-from typing import Any
+from typing import Any, Self
 
 import anyio
 from mcp import Client
 from mcp.types import ElicitRequestParams, ElicitResult, ToolListChangedNotification
 from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 
-from toolrail import ToolrailError
 from toolrail.extend import logger
-from toolrail.mcp._client.listing import RemoteTools, list_tools, setting_entries_aside
+from toolrail.mcp._client.failures import HttpRefusal, cause_of
+from toolrail.mcp._client.listing import RemoteTools, keep_raw_entries, list_tools
 from toolrail.mcp._client.transports import Delivery, Transport, delivery
 
 Elicit = Callable[[ElicitRequestParams], Awaitable[ElicitResult]]
 
+PROBE_SECONDS = 5.0
+DEBOUNCE_SECONDS = 0.1
 LISTEN_AGAIN_SECONDS = (1, 2, 5, 15, 60)
 
-elicit: ContextVar[Elicit | None] = ContextVar("toolrail_mcp_elicit", default=None)
-"""Answers the questions of the call that the current task makes."""
-
-
-class ConnectionFailed(ToolrailError):
-    """An MCP server could not be started or reached, or did not list its tools."""
+_elicit: ContextVar[Elicit | None] = ContextVar("toolrail_mcp_elicit", default=None)
+"""Answers the server's questions about the current task's call."""
 
 
 class ServerConnection:
-    """The SDK's client must be entered and left by one task, and its calls come from many."""
+    """Keeps the SDK's client open in `task`, because one task must both enter and exit it."""
 
     def __init__(
-        self, transport: Transport, answers: bool, on_change: Callable[["ServerConnection"], None]
+        self, transport: Transport, timeout: float, can_elicit: bool, on_tools: Callable[[RemoteTools], None]
     ) -> None:
-        """It `answers` if the server may put questions. `on_change` hears that the tools may have changed."""
-        self._on_change = on_change
-        self._ended = asyncio.Event()
+        self._timeout = timeout
+        self._on_tools = on_tools
         self._client: asyncio.Future[Client] = asyncio.get_running_loop().create_future()
-        # A fresh context, as it outlives its first caller.
-        self._task = asyncio.create_task(self._hold(transport, answers), context=Context())
+        self._closing = asyncio.Event()
+        self._is_retired = False
         self._listing = asyncio.Lock()
         self._tools: RemoteTools | None = None
         self._changes = 0
-        self.is_suspect = False
-        """Set when a call got no answer, until the server has shown that it still responds."""
-        self.calls = 0
-        self.turn = asyncio.Lock()
-        self.asked: Elicit | None = None
-        """A handshake server's question names no call, so it goes to the one that holds `turn`."""
-        self.has_stray_call = False
-        """Set when a call was given up on, and its questions could be taken for another's."""
+        self._changed = asyncio.Event()
+        self._one_call = asyncio.Lock()
+        self._elicit: Elicit | None = None
+        """Belongs to the call that holds `_one_call`."""
+        self._has_abandoned_call = False
+        self.users = 0
+        self.needs_probe = False
+        """Set when a call timed out, until the server responds again."""
+        # A fresh context, as the task outlives its first caller.
+        self.task = asyncio.create_task(self._run(transport, can_elicit), context=Context())
 
     @property
-    def is_open(self) -> bool:
-        return not self._ended.is_set()
+    def is_usable(self) -> bool:
+        return not (self._is_retired or self._closing.is_set())
 
-    async def client(self) -> Client:
-        """Wait for the handshake. Raises whatever made it fail."""
-        return await asyncio.shield(self._client)
+    @contextmanager
+    def in_use(self) -> Iterator[Self]:
+        self.users += 1
+        try:
+            yield self
+        finally:
+            self.users -= 1
+            if self._is_retired:
+                self.retire()
 
-    async def tools(self, afresh: bool = False) -> RemoteTools:
-        """The list, read again if the server has said that it changed."""
-        if self._tools is not None and not afresh:
+    def retire(self) -> None:
+        """Take no more calls, and close once the current ones have ended."""
+        self._is_retired = True
+        if not self.users:
+            self.close()
+
+    def close(self) -> None:
+        if not self._closing.is_set() and not self._client.done():
+            self.task.cancel()
+        self._closing.set()
+
+    async def tools(self, reload: bool = False) -> RemoteTools:
+        """Wait for the handshake, and return the server's tools, cached until it reports a change."""
+        if self._tools is not None and not reload:
             return self._tools
-        async with self._listing:
-            if self._tools is not None and not afresh:
+        async with asyncio.timeout(self._timeout):
+            client = await asyncio.shield(self._client)
+        async with asyncio.timeout(self._timeout), self._listing:
+            if self._tools is not None and not reload:
                 return self._tools
             changes, token = self._changes, delivery.set(sent := Delivery())
             try:
-                tools = await list_tools(await self.client())
+                tools = await list_tools(client)
             except Exception as error:
                 if sent.is_error:
                     raise HttpRefusal(sent) from error
@@ -80,16 +98,38 @@ class ServerConnection:
             self._tools = tools if changes == self._changes else None
             return tools
 
-    def end(self) -> None:
-        if self.is_open and not self._client.done():
-            self._task.cancel()
-        self._ended.set()
+    @asynccontextmanager
+    async def calling(self, elicit: Elicit | None, timeout: float | None) -> AsyncIterator[Client]:
+        """Yield the client for one call, and send the server's questions about that call to `elicit`."""
+        client = self._client.result()
+        if elicit is None or client.protocol_version in MODERN_PROTOCOL_VERSIONS:
+            _elicit.set(elicit)
+            yield client
+            return
+        # A handshake server's question does not name its call, so such calls run one at a time.
+        async with asyncio.timeout(timeout):
+            await self._one_call.acquire()
+        self._elicit = None if self._has_abandoned_call else elicit
+        try:
+            yield client
+        except (TimeoutError, asyncio.CancelledError):  # a late question must not reach the next caller
+            self._has_abandoned_call = True
+            self.retire()
+            raise
+        finally:
+            self._elicit = None
+            self._one_call.release()
 
-    async def closed(self) -> None:
-        """Wait until it has ended, and a server process is gone."""
-        await asyncio.wait([self._task])
+    async def probe(self) -> None:
+        """Close the connection if the server has stopped responding."""
+        try:
+            async with asyncio.timeout(PROBE_SECONDS):
+                await self._client.result().list_tools()
+            self.needs_probe = False
+        except Exception:
+            self.close()
 
-    async def _hold(self, transport: Transport, answers: bool) -> None:
+    async def _run(self, transport: Transport, can_elicit: bool) -> None:
         failure: Exception = ConnectionError("the connection was closed")
         delivery.set(sent := Delivery())
         try:
@@ -97,39 +137,44 @@ class ServerConnection:
                 self._watched(transport),
                 validate_tool_results=False,  # the call has run, whatever its result looks like
                 cache=None,
-                middleware=[setting_entries_aside],
-                message_handler=self._hear,
-                elicitation_callback=self._elicit if answers else None,
+                middleware=[keep_raw_entries],
+                message_handler=self._on_message,
+                elicitation_callback=self._on_question if can_elicit else None,
             ) as client:
-                listening = asyncio.create_task(self._listen(client))
                 self._client.set_result(client)
+                helpers = asyncio.gather(self._subscribe(client), self._report_changes())
                 try:
-                    await self._ended.wait()
+                    await self._closing.wait()
                 finally:
-                    listening.cancel()
+                    helpers.cancel()
+                    await asyncio.gather(helpers, return_exceptions=True)
         except Exception as error:
             failure = HttpRefusal(sent) if sent.is_error else error
             if self._client.done():
                 logger.warning("The connection to an MCP server broke: %s", cause_of(error))
         finally:
-            self._ended.set()
+            self._closing.set()
             if not self._client.done():
                 self._client.set_exception(failure)
-                self._client.exception()  # its waiters may all have given up
+                self._client.exception()  # mark it as retrieved, in case every waiter has timed out
 
-    async def _hear(self, message: object) -> None:
+    async def _on_question(self, context: object, params: ElicitRequestParams) -> ElicitResult:
+        answer = _elicit.get() or self._elicit
+        return ElicitResult(action="cancel") if answer is None else await answer(params)
+
+    async def _on_message(self, message: object) -> None:
         if isinstance(message, ToolListChangedNotification):
             self._note_change()
 
-    async def _listen(self, client: Client) -> None:
-        """A handshake server sends changes unasked. A later one needs a stream to be kept open."""
+    async def _subscribe(self, client: Client) -> None:
+        """A stateless server reports changes only on a subscription stream."""
         tools = client.server_capabilities.tools
         if client.protocol_version not in MODERN_PROTOCOL_VERSIONS or not (tools and tools.list_changed):
             return
         for pause in chain(LISTEN_AGAIN_SECONDS, repeat(LISTEN_AGAIN_SECONDS[-1])):
             with suppress(Exception):  # calls report a server that is down
                 async with client.listen(tools_list_changed=True) as changes:
-                    self._note_change()  # it may have changed before the stream was open
+                    self._note_change()  # the list may have changed before the stream was open
                     async for _ in changes:
                         self._note_change()
             self._tools = None
@@ -138,47 +183,31 @@ class ServerConnection:
     def _note_change(self) -> None:
         self._changes += 1
         self._tools = None
-        self._on_change(self)
+        self._changed.set()
 
-    async def _elicit(self, context: object, params: ElicitRequestParams) -> ElicitResult:
-        answer = elicit.get() or self.asked
-        return ElicitResult(action="cancel") if answer is None else await answer(params)
+    async def _report_changes(self) -> None:
+        """Also reports once at the start, as a restarted server may have other tools."""
+        while True:
+            await asyncio.sleep(DEBOUNCE_SECONDS)
+            self._changed.clear()
+            with suppress(Exception):  # the next call reads the list, and reports the failure
+                self._on_tools(await self.tools())
+            await self._changed.wait()
 
     @asynccontextmanager
     async def _watched(self, transport: Transport) -> AsyncIterator[Any]:
-        """Notice a server that goes away between calls. Otherwise the next call would count as lost."""
+        """Notice a server that exits between calls. Otherwise the next call's outcome would be unknown."""
         relay, relayed = anyio.create_memory_object_stream[Any]()
 
         async def pass_on(incoming: Any) -> None:
             with relay:
-                try:
+                with suppress(anyio.BrokenResourceError, anyio.ClosedResourceError):
                     async for message in incoming:
                         await relay.send(message)
-                except (anyio.BrokenResourceError, anyio.ClosedResourceError):
-                    pass
-                self._ended.set()
+                self._closing.set()
 
         async with transport as (incoming, outgoing), anyio.create_task_group() as tasks:
             tasks.start_soon(pass_on, incoming)
             with relayed:
                 yield relayed, outgoing
             tasks.cancel_scope.cancel()
-
-
-class HttpRefusal(ConnectionError):
-    """A request other than a call got an HTTP error."""
-
-    def __init__(self, sent: Delivery) -> None:
-        assert sent.response is not None
-        self.status = status = sent.response.status_code
-        advice = " Check the credentials." if status in (401, 403) else ""
-        super().__init__(f"it answered HTTP {status}.{advice}")
-        self.sent = sent
-
-
-def cause_of(error: BaseException) -> str:
-    while isinstance(error, BaseExceptionGroup):
-        error = error.exceptions[0]
-    return (
-        "it did not answer in time" if isinstance(error, TimeoutError) else str(error) or type(error).__name__
-    )

@@ -1,4 +1,4 @@
-"""What a connection is opened with: headers and `auth` for a URL, or the environment of a command."""
+"""A connection's credentials: headers and `auth` for a URL, or the environment of a command."""
 
 import re
 from collections.abc import Hashable, Mapping
@@ -45,7 +45,7 @@ class ServerCredentials:
         return Login(None, self._grant(fixed_part(self._values), fixed_part(self._auth)))
 
     async def of(self, ctx: ToolContext | None) -> Login:
-        """With no context, only the fixed parts."""
+        """With no context, this returns only the fixed parts."""
         if ctx is None or not self.need_context:
             # An `Auth` adds the secrets of each call to its grant.
             return self._fixed if self._fixed.grant.flow is None else self._fixed_login()
@@ -56,7 +56,7 @@ class ServerCredentials:
     def _grant(self, values: Any, auth: Any) -> Grant:
         if not isinstance(values or {}, Mapping):
             raise ToolDefinitionError(
-                f"MCPClient: {self._option}= takes a mapping, or a function that gives one."
+                f"MCPClient: {self._option}= takes a mapping, or a function that returns one."
             )
         grant, is_header = Grant(), self._option == "headers"
         named = {name: revealed(value) for name, value in (values or {}).items() if value is not None}
@@ -66,7 +66,7 @@ class ServerCredentials:
             grant.flow = auth
         elif auth is not None:
             raise ToolDefinitionError("MCPClient: auth= takes a bearer token or an httpx2.Auth.")
-        for name, value in named.items():  # no message shows a value
+        for name, value in named.items():  # error messages must not show a value
             if not (isinstance(name, str) and isinstance(value, str)):
                 raise ToolDefinitionError(f"MCPClient: {name!r} in {self._option}= must be a string.")
             if is_header:

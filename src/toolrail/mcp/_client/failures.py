@@ -3,11 +3,10 @@
 from mcp import ConnectionClosedError, MCPError
 from mcp.types import CONNECTION_CLOSED, INTERNAL_ERROR, PARSE_ERROR, REQUEST_TIMEOUT
 
-from toolrail import CallError, ToolError
+from toolrail import CallError, ToolError, ToolrailError
 from toolrail._data.http_outcomes import TransientError, request_failure, status_may_have_run
 from toolrail._tools.grants import Grant
 from toolrail.extend import clip, logger
-from toolrail.mcp._client.connection import HttpRefusal, cause_of
 from toolrail.mcp._client.transports import Delivery
 
 MAX_REASON_CHARS = 2000
@@ -17,6 +16,29 @@ _FAULTS = (INTERNAL_ERROR, 0, REQUEST_TIMEOUT, PARSE_ERROR)
 # Servers use the code CONNECTION_CLOSED for errors of their own. The SDKs use it with these words.
 _LOST_REPLY = ("Connection closed", "MCP error -32000: Connection closed", "SSE stream")
 _REPLY_TYPES = ("application/json", "text/event-stream")
+
+
+class ConnectionFailed(ToolrailError):
+    """An MCP server could not be started or reached, or did not list its tools."""
+
+
+class HttpRefusal(ConnectionError):
+    """The handshake or a list request got an HTTP error."""
+
+    def __init__(self, sent: Delivery) -> None:
+        assert sent.response is not None
+        self.status = status = sent.response.status_code
+        advice = " Check the credentials." if status in (401, 403) else ""
+        super().__init__(f"it answered HTTP {status}.{advice}")
+        self.sent = sent
+
+
+def cause_of(error: BaseException) -> str:
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    if isinstance(error, TimeoutError):
+        return "it did not answer in time"
+    return str(error) or type(error).__name__
 
 
 def failure_of(error: Exception, sent: Delivery, grant: Grant, idempotent: bool) -> CallError:
@@ -30,7 +52,9 @@ def failure_of(error: Exception, sent: Delivery, grant: Grant, idempotent: bool)
         if not status_may_have_run(status):
             kind = TransientError if status in (408, 429) else ToolError
             return kind(f"The call was not run: the server {what}{f': {reason}' if reason else '.'}")
-        logger.error("An MCP server %s: %s", what, reason)  # the text of a crash is for the host
+        logger.error(
+            "An MCP server %s: %s", what, reason
+        )  # a crash's text is logged, never shown to the model
         return request_failure(what, True, idempotent)
     if isinstance(error, MCPError) and _is_refusal(error, sent):
         return ToolError(clip(grant.mask_error(error.message), MAX_REASON_CHARS))
@@ -47,16 +71,8 @@ def failure_to_connect(error: Exception, grant: Grant) -> CallError:
     return failure_of(error, Delivery(never_sent=not is_refused), grant, False)
 
 
-def has_lost_session(sent: Delivery) -> bool:
-    """The specification asks for 404, and many servers answer 400."""
-    response = sent.response
-    return bool(
-        response and response.status_code in (400, 404) and "mcp-session-id" in response.request.headers
-    )
-
-
 def _is_refusal(error: MCPError, sent: Delivery) -> bool:
-    """Whether the server itself turned the call down, as with a 4xx."""
+    """Whether the server itself refused the call, so that it did not run."""
     if isinstance(error, ConnectionClosedError) or error.code in _FAULTS:
         return False
     if error.code == CONNECTION_CLOSED and error.message.startswith(_LOST_REPLY):

@@ -1,4 +1,4 @@
-"""Another server's tools as specs."""
+"""Builds a `ToolSpec` for each of a server's tools, and follows changes to its list."""
 
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from typing import Any
 from toolrail import Registry, ToolContext, ToolDefinitionError, ToolError, ToolSpec
 from toolrail._data.checks import one_or_many
 from toolrail._data.http_outcomes import TransientError
-from toolrail._schema.refs import resolve_pointer
+from toolrail._schema.refs import parts_of
 from toolrail._signature.interface import Docstring, Interface, Kind, Param
 from toolrail._signature.scopes import AnnotationScope
 from toolrail._tools.building import spec_from
@@ -30,7 +30,7 @@ _ADMIT_MORE_NAMES = (
 
 
 @dataclass(slots=True)
-class ServerTool:
+class ToolEndpoint:
     """A tool on its server, and how its calls are made."""
 
     tool: RemoteTool
@@ -39,20 +39,20 @@ class ServerTool:
     supplied: tuple[str, ...] = ()
     """The names of its fixed and injected arguments."""
     withheld: frozenset[str] = frozenset()
-    """Those and the hidden ones, casefolded."""
+    """The names of its fixed, injected and hidden arguments, casefolded."""
 
     def refuse_lookalikes(self, undeclared: Iterable[str]) -> None:
-        """An open schema takes any name, and a server may read names in any case, as Go's JSON does."""
+        """An open schema takes any name, and a server may ignore case in names, as Go's JSON decoder does."""
         for name in undeclared:
             if name not in self.supplied and name.casefold() in self.withheld:
                 raise ToolError(f"The call was not run: it cannot have an argument named {name!r}.")
 
 
-Send = Callable[[ServerTool, dict[str, Any], ToolContext | None], Awaitable[Any]]
+Send = Callable[[ToolEndpoint, dict[str, Any], ToolContext | None], Awaitable[Any]]
 
 
-class Import:
-    """One call of `import_tools`. It lives on, to follow the server's list."""
+class ToolImport:
+    """The state of one `import_tools` call."""
 
     def __init__(
         self,
@@ -76,7 +76,7 @@ class Import:
         self._names: set[str] = set()
 
     def add(self, offered: RemoteTools) -> ImportedTools:
-        """All that can be read, or after a mistake of the developer's, none."""
+        """Add every tool that can be read. If an option is wrong, raise and add none."""
         chosen = offered if self._include is None else {name: _find(name, offered) for name in self._include}
         for name in self._group.overridden:
             _find(name, chosen)
@@ -97,7 +97,7 @@ class Import:
         return tools
 
     def follow(self, offered: RemoteTools) -> None:
-        """Add new tools, if all were asked for, and report every other change."""
+        """Add new tools unless `include` was given, and log every change."""
         seen, self._seen = self._seen, offered
         for name in {**seen, **offered}:
             now, imported = offered.get(name), self._imported.get(name)
@@ -116,10 +116,10 @@ class Import:
             elif name not in seen:
                 logger.warning("The MCP server has a new tool, %.80r, which is not included.", name)
 
-    def _read(self, tool: RemoteTool) -> tuple[Interface, ServerTool]:
+    def _read(self, tool: RemoteTool) -> tuple[Interface, ToolEndpoint]:
         if tool.flaw:
             raise ToolDefinitionError(tool.flaw)
-        endpoint, send = ServerTool(tool), self._send
+        endpoint, send = ToolEndpoint(tool), self._send
 
         async def call_on_server(**arguments: Any) -> Any:
             ctx = arguments.pop(_CONTEXT, None)
@@ -130,11 +130,13 @@ class Import:
         read_schema(interface, tool.schema)
         declared = {parameter.name for parameter in interface.parameters}
         interface.undeclared |= {name: Param(name, Kind.KEYWORD_ONLY) for name in _names_in_parts(interface)}
-        if self._takes_context:  # only if it must, since that narrows who may share a cached result
+        if (
+            self._takes_context
+        ):  # only if needed, since a tool that takes the context shares fewer cached results
             interface.parameters.append(Param(_CONTEXT, Kind.KEYWORD_ONLY, is_context=True))
         return interface, endpoint
 
-    def _build(self, interface: Interface, endpoint: ServerTool) -> ToolSpec:
+    def _build(self, interface: Interface, endpoint: ToolEndpoint) -> ToolSpec:
         tool, group = endpoint.tool, self._group
         with naming_errors(tool.name):
             name = legal_name(self._prefix + tool.name, self._names)
@@ -174,17 +176,10 @@ def _find(name: str, tools: RemoteTools) -> RemoteTool:
 
 
 def _names_in_parts(interface: Interface) -> set[str]:
-    """The names that the schema declares not at its top, but in the parts that it is composed of."""
+    """The names that are declared only in the schema's `$ref`, `allOf`, `anyOf` or `oneOf`."""
     root = interface.schema or {}
-    names: set[str] = set()
-    parts: list[Any] = [root]
-    for part in parts:
-        if isinstance(part, dict):
-            names.update(part.get("properties", ()), part.get("required", ()))
-            inner = [each for keyword in ("allOf", "anyOf", "oneOf") for each in part.get(keyword, ())]
-            inner += [resolve_pointer(root, part["$ref"])] if "$ref" in part else []
-            parts += [each for each in inner if not any(each is known for known in parts)]
-    return names.difference(root["properties"])
+    names = ([*part.get("properties", ()), *part.get("required", ())] for part in parts_of([root], root))
+    return set().union(*names).difference(root["properties"])
 
 
 def _named_in(options: Mapping[str, Any], kinds: Iterable[str]) -> set[str]:

@@ -1,4 +1,4 @@
-"""A server's list of tools, read so that one odd entry does not spoil the others."""
+"""Reads a server's list of tools. One invalid entry does not affect the others."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -22,7 +22,7 @@ class RemoteTool:
     description: str | None
     schema: Any
     wraps_result: bool
-    """Whether its output schema is the usual envelope round a value that is not an object."""
+    """Whether its output schema wraps a non-object value in `{"result": ...}`."""
     flaw: str | None = None
     """Why it cannot be called."""
 
@@ -46,8 +46,8 @@ async def list_tools(client: Client) -> RemoteTools:
     raise ValueError("its pages go round in a circle")
 
 
-async def setting_entries_aside(message: Any, call_next: Any) -> Any:
-    """Client middleware. The SDK refuses a whole page for one entry, so it sees only what it needs."""
+async def keep_raw_entries(message: Any, call_next: Any) -> Any:
+    """Client middleware. The SDK rejects a page with one invalid entry, so entries bypass it in `_meta`."""
     result = await call_next(message)
     if message.method != "tools/list" or not isinstance(result.get("tools"), list):
         return result
@@ -56,9 +56,9 @@ async def setting_entries_aside(message: Any, call_next: Any) -> Any:
 
 
 def _for_sdk(entry: dict[str, Any]) -> dict[str, Any]:
-    """It reads the properties, to mirror some arguments into HTTP headers."""
+    """The SDK needs a tool's properties only to mirror some arguments into HTTP headers."""
     schema = entry.get("inputSchema")
-    properties = schema.get("properties") if isinstance(schema, dict) else None
+    properties = schema.get("properties") if isinstance(schema, dict) and _mentions_header(schema) else None
     rules = properties.items() if isinstance(properties, dict) else ()
     kept = {name: rule for name, rule in rules if isinstance(rule, dict)}
     return {"name": entry["name"], "inputSchema": {"type": "object", "properties": kept}}
@@ -71,11 +71,20 @@ def _read(entry: dict[str, Any], revision: str) -> RemoteTool:
             wraps = list(properties) == required == [RESULT_KEY]
         case _:
             wraps = False
-    flaw = revision in MODERN_PROTOCOL_VERSIONS and find_invalid_x_mcp_header(schema)
+    flaw = (
+        revision in MODERN_PROTOCOL_VERSIONS
+        and _mentions_header(schema)
+        and find_invalid_x_mcp_header(schema)
+    )
     description = _text(entry.get("description")) or _text(entry.get("title"))
     return RemoteTool(
         entry["name"], description, schema, wraps, f"its x-mcp-header is invalid: {flaw}" if flaw else None
     )
+
+
+def _mentions_header(schema: Any) -> bool:
+    """Much quicker than the SDK's walk of the schema, which most tools can then skip."""
+    return "x-mcp-header" in repr(schema)
 
 
 def _text(value: Any) -> str | None:

@@ -1,4 +1,4 @@
-"""What another server's tool returns, as a Python value."""
+"""Converts an MCP result to a Python value."""
 
 from base64 import b64decode
 from typing import Any
@@ -24,7 +24,7 @@ _ERROR_OF_STATUS: dict[str, type[CallError]] = {"denied": CallDenied, "unknown":
 
 
 def output_of(result: CallToolResult, is_wrapped: bool, grant: Grant) -> Any:
-    """The one value that the result holds, or a list if it holds several."""
+    """Return the result's value, or a list if it has several."""
     try:
         result = _without_secrets(result, grant)
     except ValueError as error:
@@ -32,14 +32,14 @@ def output_of(result: CallToolResult, is_wrapped: bool, grant: Grant) -> Any:
     if result.is_error:
         text = "\n".join(block.text for block in result.content if isinstance(block, TextContent))
         status = str((result.meta or {}).get(STATUS_KEY))
-        if status != "ok":  # toolrail flags a success that it could not give in structured form
+        if status != "ok":  # a toolrail server marks a success as an error if it breaks the output schema
             raise _ERROR_OF_STATUS.get(status, ToolError)(grant.mask_error(text))
     data, blocks = result.structured_content, result.content
     parts = []
     if is_wrapped and isinstance(data, dict) and list(data) == [RESULT_KEY]:
         parts, blocks = [data[RESULT_KEY]], [b for b in blocks if not isinstance(b, TextContent)]
     elif data is not None:
-        parts, blocks = [data], [block for block in blocks if not _repeats(block, data)]
+        parts, blocks = [data], [block for block in blocks if not _duplicates(block, data)]
     try:
         parts += map(_value_of, blocks)
     except ValueError as error:  # not base64
@@ -54,7 +54,7 @@ def _without_secrets(result: CallToolResult, grant: Grant) -> CallToolResult:
     return result if (masked := grant.mask_data(text)) == text else result.model_validate_json(masked)
 
 
-def _repeats(block: ContentBlock, data: Any) -> bool:
+def _duplicates(block: ContentBlock, data: Any) -> bool:
     try:
         return isinstance(block, TextContent) and (block.text == data or bool(from_json(block.text) == data))
     except ValueError:

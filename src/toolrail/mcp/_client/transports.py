@@ -1,4 +1,4 @@
-"""The two ways to reach an MCP server."""
+"""The stdio and HTTP transports."""
 
 import os
 import sys
@@ -23,10 +23,10 @@ MAX_REPLY_BYTES = 64 * 1024 * 1024
 
 @dataclass(slots=True)
 class Delivery:
-    """What became of a request's POST. The SDK reports most HTTP failures alike."""
+    """The HTTP outcome of one request. The SDK's errors do not say whether a request was sent."""
 
     grant: Grant | None = None
-    """Learns the secrets that an `Auth` adds."""
+    """Collects the secrets that an `Auth` adds, so that they can be masked."""
     never_sent: bool = False
     response: httpx2.Response | None = None
     reason: str = ""
@@ -35,6 +35,12 @@ class Delivery:
     @property
     def is_error(self) -> bool:
         return self.response is not None and self.response.is_error
+
+    @property
+    def lost_session(self) -> bool:
+        """Whether the server no longer knows the session. The specification says 404, but many send 400."""
+        reply = self.response
+        return bool(reply and reply.status_code in (400, 404) and "mcp-session-id" in reply.request.headers)
 
 
 delivery: ContextVar[Delivery | None] = ContextVar("toolrail_mcp_delivery", default=None)
@@ -52,8 +58,8 @@ async def over_http(url: str, connect_timeout: float, grant: Grant) -> AsyncIter
     timeout = httpx2.Timeout(connect_timeout, read=None, pool=None)  # each call has a deadline of its own
 
     async with (
-        _NotingClient(
-            headers=grant.headers, auth=grant.flow and _NotingAuth(grant.flow), timeout=timeout
+        _RecordingClient(
+            headers=grant.headers, auth=grant.flow and _RecordingAuth(grant.flow), timeout=timeout
         ) as http,
         streamable_http_client(
             url, http_client=http, max_sse_event_size=MAX_REPLY_BYTES, keep_open_on_network_error=True
@@ -62,8 +68,8 @@ async def over_http(url: str, connect_timeout: float, grant: Grant) -> AsyncIter
         yield streams
 
 
-class _NotingClient(httpx2.AsyncClient):
-    """Sees the last response, after an `Auth` has answered any challenge."""
+class _RecordingClient(httpx2.AsyncClient):
+    """Records the final response in `delivery`, after an `Auth` has answered any challenge."""
 
     async def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
         # A GET resumes a call that is already under way.
@@ -84,8 +90,8 @@ class _NotingClient(httpx2.AsyncClient):
         return response
 
 
-class _NotingAuth(httpx2.Auth):
-    """An `Auth` may fail before the request has left, or after the server has turned it away."""
+class _RecordingAuth(httpx2.Auth):
+    """Records whether the call may have run when an `Auth` fails: not if it was unsent, or got a 4xx."""
 
     def __init__(self, auth: httpx2.Auth) -> None:
         self._auth = auth
@@ -115,7 +121,7 @@ def _is_json(response: httpx2.Response) -> bool:
 
 
 async def _read_within_limit(response: httpx2.Response) -> httpx2.Response:
-    """The SDK bounds an event of a stream, but would read a JSON reply of any size."""
+    """The SDK limits the size of a stream's event, but would read a JSON reply of any size."""
     content = bytearray()
     async with aclosing(response), aclosing(response.aiter_bytes()) as chunks:
         async for chunk in chunks:

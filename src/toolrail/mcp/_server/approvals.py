@@ -51,6 +51,11 @@ class AskedVersion(NamedTuple):
     status: str
     version: str
 
+    @classmethod
+    def of(cls, approval: Approval) -> "AskedVersion":
+        version = approval.attempt if approval.status == "unknown" else approval.version
+        return cls(approval.id, approval.status, str(version))
+
     def to_state(self, request: CallRequest) -> str:
         """The checksum needs no secret key, as every field is checked against the ledger and the caller."""
         arguments = Canonical(request.arguments, sort_keys=True).text
@@ -85,7 +90,7 @@ class Approvals:
             is_new = False
             if not request.shows_forms or not await self._may_approve(approval, ctx):
                 return await self._leave_undecided(approval, ctx, "there is nobody to ask")
-            asked, question = await self._version_of(approval), _wording(approval)
+            asked, question = AskedVersion.of(approval), _wording(approval)
             if request.elicit is None:
                 form = {"mode": "form", "message": question, "requestedSchema": _FORM}
                 return {
@@ -123,12 +128,6 @@ class Approvals:
         approval = await self._executor.approval(result.approval_id)
         return approval if approval.status == result.status and not (is_stuck and approval.parent) else None
 
-    async def _version_of(self, approval: Approval) -> AskedVersion:
-        version = approval.version
-        if approval.status == "unknown":  # a new attempt does not change `version`, but adds to the log
-            version = len((await self._executor.record(approval.id)).log)
-        return AskedVersion(approval.id, approval.status, str(version))
-
     async def _may_approve(self, approval: Approval, ctx: ToolContext) -> bool:
         """The person at the client is the call's own user, and has no roles."""
         if approval.status == "unknown" and self._others_decide:
@@ -149,11 +148,11 @@ class Approvals:
         with suppress(ApprovalError):  # someone else decided first, and `resume` reports how
             approval = await self._executor.approval(asked.id)
             by = ANONYMOUS if approval.user is None else approval.user
-            is_current = await self._version_of(approval) == asked
+            is_current = AskedVersion.of(approval) == asked
             if is_current and approval.status == "pending":
                 await self._front.decide(ASYNC, asked.id, ctx, Decision(is_yes, by=by), approval.version)
             elif is_current and is_yes:
-                await self._executor.settle(asked.id, ran=False, by=by)
+                await self._executor.settle(asked.id, ran=False, by=by, attempt=approval.attempt)
         return await self._executor.resume(asked.id, ctx)
 
     async def _leave_undecided(self, approval: Approval, ctx: ToolContext, reason: str) -> ToolResult:

@@ -11,6 +11,7 @@ from mcp.types import INVALID_PARAMS
 from pydantic_core import to_json
 
 from toolrail import Guard, Media, ToolSpec
+from toolrail._schema.refs import resolved
 from toolrail.extend import checker_for, subschemas
 from toolrail.mcp._wire import RESULT_KEY
 
@@ -33,7 +34,7 @@ class ListedTool:
         self.output_schema: Schema | None = None
         self.wraps = False
         if result and not _is_plain_text(result) and not _holds_media(result):
-            self.wraps = _resolved(result).get("type") != "object"
+            self.wraps = resolved(result, result).get("type") != "object"
             self.output_schema = _wrapped(result) if self.wraps else {**result, "type": "object"}
 
     @cached_property
@@ -120,13 +121,6 @@ def _is_plain_text(schema: Schema) -> bool:
 def _holds_media(schema: Schema) -> bool:
     """Media are sent as separate content blocks, so the data would not match such a schema."""
     return any(part.get("properties", {}).keys() >= _MEDIA_FIELDS for _, part in subschemas(schema))
-
-
-def _resolved(schema: Schema) -> Schema:
-    """A recursive model's schema is a bare `$ref`."""
-    name = str(schema.get("$ref", "")).removeprefix("#/$defs/")
-    target = schema.get("$defs", {}).get(name)
-    return target if isinstance(target, dict) else schema
 
 
 def _wrapped(schema: Schema) -> Schema:

@@ -10,6 +10,7 @@ import uvicorn
 from starlette.types import ASGIApp
 
 from toolrail import Executor, Registry, ToolDefinitionError
+from toolrail._data.checks import COUNT, FUNCTION
 from toolrail.extend import logger, one_or_many, reserve_stdin, reserve_stdout
 from toolrail.mcp._server.approvals import ClientApproves
 from toolrail.mcp._server.callers import ContextHook
@@ -59,10 +60,8 @@ class ToolServer:
             raise ToolDefinitionError(
                 "The executor's approver decides every call, so the client would never be asked. Keep one."
             )
-        if context is not None and not callable(context):
-            raise ToolDefinitionError("context= takes a function from a Requester to a ToolContext.")
-        if type(page_size) is not int or page_size < 1:
-            raise ToolDefinitionError("page_size= takes a whole number above 0.")
+        FUNCTION.or_none().require("ToolServer(context=)", context)
+        COUNT.require("ToolServer(page_size=)", page_size)
         self._service = Service(executor, name, instructions, client_approves, context, page_size)
         self._has_hook = context is not None
 

@@ -14,6 +14,8 @@ from pydantic_core import from_json
 from toolrail.extend import ASYNC
 
 _HEAD_CHARS = 300
+_BUFFER_BYTES = 64 * 1024
+"""With a pipe's default of 4 KB, a large request takes hundreds of reads."""
 
 
 async def serve_streams(server: Server[Any], source: BinaryIO, sink: BinaryIO, drain_seconds: float) -> None:
@@ -88,8 +90,11 @@ class _Pipes:
 
     def _read(self, loop: asyncio.AbstractEventLoop) -> None:
         with suppress(RuntimeError):  # the loop has closed
-            with suppress(OSError, ValueError):
-                for line in self._source:
+            with (
+                suppress(OSError, ValueError),
+                open(self._source.fileno(), "rb", _BUFFER_BYTES, closefd=False) as lines,
+            ):
+                for line in lines:
                     loop.call_soon_threadsafe(self._lines.put_nowait, line)
             loop.call_soon_threadsafe(self._lines.put_nowait, b"")
 
