@@ -1,1 +1,1 @@
-"""The one way in: builds each tool's chain of policies and sends calls down it."""
+"""The executor, and the pipeline that runs each call through its tool's chain of policies."""

@@ -12,10 +12,10 @@ from toolrail._results.plain import SCALARS
 
 
 def shown_arguments(call: CallState) -> dict[str, Any]:
-    """As people see them: those that were sent, then the defaults, with secrets masked."""
+    """The arguments for people to read: the ones sent, then the defaults, with secrets masked."""
     values = {**call.given, **call.arguments}
     is_flat = SCALARS.issuperset(map(type, values.values()))
-    if not (is_flat or Canonical(values).is_data):  # reading an object may use it up, as an iterator
+    if not (is_flat or Canonical(values).is_data):  # converting an object may consume it, as with an iterator
         spare = call.spare_arguments() if _is_data(call.request) else {}
         for name, value in values.items():
             if not Canonical(value).is_data:
@@ -25,7 +25,7 @@ def shown_arguments(call: CallState) -> dict[str, Any]:
 
 
 def stored_request(call: CallState) -> dict[str, Any] | None:
-    """The request as JSON. None if that would mean something else, as a masked secret would."""
+    """The request as JSON, or None if JSON would change its meaning, as it would for a secret."""
     if not _is_data(call.request):
         return None
     original = _parts(call.request)

@@ -1,4 +1,4 @@
-"""Whose a call is: a tenant, a user and a run. All three are declared, and none is inferred."""
+"""Who a call belongs to: a tenant, a user and a run. The developer declares all three."""
 
 import dataclasses
 import inspect
@@ -13,7 +13,7 @@ from toolrail._results import to_plain
 from toolrail._tools.spec import ToolSpec
 
 Tenant = str | Callable[[ToolContext[Any]], Any]
-"""A tenant's name, or a function that gives it."""
+"""A tenant's name, or a function that returns it."""
 
 _CONTEXT_FIELDS = {field.name for field in dataclasses.fields(ToolContext)}
 
@@ -32,17 +32,17 @@ def caller_of(tenant: Tenant | None, ctx: ToolContext[Any]) -> Caller:
 
 
 def as_name(value: Any, what: str) -> str | None:
-    """A number or a UUID names the same caller as its text."""
+    """Convert an id to text, so that the number 7 and the string "7" name the same caller."""
     if value is None or type(value) is str:
         return value
-    if not Canonical(value).is_json:  # two secrets, or two models, may be shown alike
+    if not Canonical(value).is_json:  # different secrets or models can have the same text
         raise ToolDefinitionError(f"{what} must be text, a number or a UUID, not a {type(value).__name__}.")
     plain = to_plain(value)
     return plain if isinstance(plain, str) else json.dumps(plain)
 
 
 def context_entries(ctx: ToolContext[Any]) -> dict[str, Any]:
-    """What a tool can read from the context besides the caller: the state, and what a subclass adds."""
+    """The context's values other than the caller: the entries of `state`, and a subclass's own fields."""
     state = ctx.state if isinstance(ctx.state, Mapping) else {"": ctx.state}
     entries = {f"state[{key!r}]": value for key, value in state.items()}
     if type(ctx) is not ToolContext:
@@ -53,7 +53,7 @@ def context_entries(ctx: ToolContext[Any]) -> dict[str, Any]:
 
 
 def carries_state(fn: Any) -> bool:
-    """Whether a callable is more than its code: a method, a callable object, a closure or a partial."""
+    """Whether a callable holds data besides its code: a method, callable object, closure or partial."""
     if inspect.isfunction(fn):
         return fn.__closure__ is not None
     if inspect.isbuiltin(fn):
@@ -62,14 +62,14 @@ def carries_state(fn: Any) -> bool:
 
 
 def fixed_values(spec: ToolSpec) -> dict[str, Any]:
-    """What the developer chose for the parameters that the model does not see."""
+    """The values of the fixed and hidden parameters."""
     hidden = spec.options.get("hide", ())
     defaults = {each.name: each.default for each in spec.interface.parameters if each.name in hidden}
     return defaults | dict(spec.fixed)
 
 
 def why_stateful(spec: ToolSpec) -> str | None:
-    """Why a tool may have been made for one tenant, if it may."""
+    """The reason why a tool may hold one tenant's data, or None."""
     if carries_state(spec.interface.fn):
         return "is a method, a callable object, a closure or a partial"
     if any(map(carries_state, spec.inject.values())):
@@ -78,7 +78,7 @@ def why_stateful(spec: ToolSpec) -> str | None:
 
 
 def require_tenant(spec: ToolSpec) -> None:
-    """Registries that were each made for one tenant look alike in a store, unless they name it."""
+    """Raise for a stateful tool. A shared store could not tell it from the same tool of another tenant."""
     if holder := why_stateful(spec):
         raise ToolDefinitionError(
             f"Tool {spec.name!r} {holder}, so it may be one tenant's, in a store that others share. "

@@ -90,7 +90,8 @@ class Chains:
         if policy.once or self._settings.policies:
             handler = steps.noting_effect(handler, self.recorder.note_if_unknown)
         cap = self._settings.caps.get(policy.kind)
-        if cap or (gated and spec.owner is not None):  # it may be switched off while a call waits its turn
+        # the tool may be disabled while the call waits for a lock
+        if cap or (gated and spec.owner is not None):
             handler = self._shared.switches.unless_off(handler)
         if cap:
             handler = steps.capped(policy.kind, cap, self._shared.store, handler)

@@ -1,4 +1,4 @@
-"""Digests that say when two values are the same. Only data is compared, never an object's insides."""
+"""Hashes for comparing values across processes. They cover data only, never an object's attributes."""
 
 import dataclasses
 import json
@@ -27,7 +27,7 @@ _IN_ORDER = (
 _SORTED = _IN_ORDER | orjson.OPT_SORT_KEYS
 _EXACT = Context(MAX_PREC, Emin=MIN_EMIN, Emax=MAX_EMAX)
 _CONTENTS: Any = ((str, str.__str__), (int, int.__int__), (float, float.__float__), (UUID, UUID.__str__))
-"""How to read a subclass, whose own methods may show something else."""
+"""How to get the value of a subclass of each type, since the subclass may override `__str__`."""
 _TEXT_TYPES = (bytes, Decimal, PurePath, date, time, timedelta)
 
 _in_order = json.JSONEncoder(check_circular=False).encode
@@ -55,14 +55,14 @@ def _as_list(value: object) -> list[Any]:
 
 
 class Canonical:
-    """A value as text that is equal only for equal data. A secret counts by its content.
+    """A canonical text form of a value, which is equal only for equal data. Secrets compare by content.
 
-    An object that is not data counts by its type alone. With `by_identity` it counts as itself, and equals
-    nothing in another process. With `sort_keys`, neither the order of keys counts nor a decimal's last zeros.
+    Any other object compares by its type, or with `by_identity` by its identity in this process. `sort_keys`
+    ignores the order of keys and a decimal's trailing zeros.
     """
 
     is_json = True
-    """Whether JSON can hold it, with an enum as its value and a UUID as text."""
+    """Whether the value is plain JSON. Enums and UUIDs count as their values."""
     is_data = True
     has_secret = False
 
@@ -82,7 +82,8 @@ class Canonical:
     def _written(self, value: Any) -> bytes:
         try:
             written = orjson.dumps(value, self._form, _SORTED if self._sort_keys else _IN_ORDER)
-            # orjson writes NaN as null. pydantic's check is quick, but would run a model's own code.
+            # orjson writes NaN as null. pydantic can find NaN quickly, but only plain JSON is passed to it,
+            # so that no custom serializer runs.
             if b"null" not in written or (self.is_json and all_finite(to_json(value))):
                 return written
             return json.dumps(value, default=self._form, sort_keys=self._sort_keys).encode()
@@ -94,7 +95,7 @@ class Canonical:
             return _in_order(self._opaque(value)).encode()
 
     def _paired(self, value: Any) -> Any:
-        """With each dict as a list of pairs."""
+        """Convert each dict to a list of pairs, so that its keys need not be strings."""
         if type(value) in SCALARS:
             return value
         if type(value) in (list, tuple):
@@ -105,15 +106,15 @@ class Canonical:
         return {"\0map": sorted(pairs, key=_in_order) if self._sort_keys else pairs}
 
     def _form(self, value: Any) -> Any:
-        """The outer level of a value that is not JSON, marked so that no JSON is mistaken for it."""
+        """Convert the top level of a value that is not JSON. A NUL tag keeps it distinct from real JSON."""
         cls = type(value)
         if hasattr(cls, "__pydantic_fields_set__"):  # a pydantic model
             self.is_json = False
             fields = value.__dict__
-            if len(fields) != len(cls.__pydantic_fields__):  # a cached property is no part of its data
+            if len(fields) != len(cls.__pydantic_fields__):  # leave out cached properties
                 fields = {name: fields.get(name) for name in cls.__pydantic_fields__}
             more = value.__pydantic_extra__ or 0, value.__pydantic_private__ or 0
-            # A tool can tell a field that was left out from one that was given its default, as in a patch.
+            # Unset fields matter: a tool can tell them from fields that were given their default.
             given = value.__pydantic_fields_set__
             unset = () if self._sort_keys or given.issuperset(fields) else sorted(fields.keys() - given)
             return ["\0", cls.__name__, fields, more, unset]
@@ -151,7 +152,7 @@ _tokens_lock = threading.Lock()
 
 
 def _token_of(value: object) -> str:
-    """The same text for as long as the object lives. A new one each time, if its end cannot be seen."""
+    """A token that is stable while the object lives. An object with no weak references gets a new one."""
     with _tokens_lock:
         if token := _tokens.get(id(value)):
             return token

@@ -1,4 +1,4 @@
-"""Telling the application what happens to each call. No argument, result or hidden value is included."""
+"""Reports each call to `on_event`. Events hold no arguments, results or hidden values."""
 
 import time
 from collections.abc import Callable

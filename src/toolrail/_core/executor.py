@@ -1,4 +1,4 @@
-"""The executor: the public face of the pipeline, for async and sync callers."""
+"""The executor: the public API for running calls, from async and sync code."""
 
 import dataclasses
 from collections.abc import Callable, Iterable, Mapping
@@ -53,7 +53,7 @@ class Executor(Settings):
     """
 
     _origin: "Executor | None" = None
-    """The executor that this one was made from, while it is being made."""
+    """The executor that this one is copied from. Set only during construction."""
     _waits_in_memory = False
 
     def __post_init__(self) -> None:
@@ -130,12 +130,12 @@ class Executor(Settings):
         return f"<Executor of {len(self.registry)} tools>"
 
     def replace(self, **settings: Any) -> Self:
-        """An executor with some settings changed, which shares this one's records and budget counts."""
+        """Return a copy with some settings changed. It shares this executor's records and budget counts."""
         return self._derived(self._waits_in_memory, settings)
 
     @cached_property
     def pausable(self) -> Self:
-        """This executor, or if it has no store, a twin whose approvals wait in memory."""
+        """This executor if it has a store. Otherwise a copy that keeps pending approvals in memory."""
         return self if self._may_wait else self._derived(True, {})
 
     def _derived(self, waits_in_memory: bool, settings: Mapping[str, Any]) -> Self:
@@ -163,7 +163,7 @@ class Executor(Settings):
     # Calls
 
     async def run(self, name: str, args: Arguments = "", ctx: ToolContext[Any] | None = None) -> Any:
-        """Give the tool's value, or raise a `CallError`."""
+        """Return the tool's value, or raise a `CallError`."""
         return (await self._execute(CallState(ToolCall(name, args), ctx, ASYNC, renders=False))).unwrap()
 
     def run_sync(self, name: str, args: Arguments = "", ctx: ToolContext[Any] | None = None) -> Any:
@@ -171,7 +171,7 @@ class Executor(Settings):
         return run_blocking(self._execute(call)).unwrap()
 
     async def call(self, call: ToolCall, ctx: ToolContext[Any] | None = None) -> ToolResult:
-        """Answer one call. Whatever goes wrong is in the result."""
+        """Run one call. Errors are returned in the result, not raised."""
         return await self._execute(CallState(call, ctx, ASYNC))
 
     def call_sync(self, call: ToolCall, ctx: ToolContext[Any] | None = None) -> ToolResult:
@@ -180,7 +180,7 @@ class Executor(Settings):
     async def call_many(
         self, calls: Iterable[ToolCall], ctx: ToolContext[Any] | None = None
     ) -> list[ToolResult]:
-        """Answer several calls in order. Neighbours that are `parallel_safe` overlap."""
+        """Run several calls in order. Consecutive `parallel_safe` calls run concurrently."""
         return await self._batches.run([CallState(call, ctx, ASYNC) for call in calls])
 
     def call_many_sync(
@@ -200,7 +200,7 @@ class Executor(Settings):
     ) -> Turn:
         """Run the calls in a model's reply, given as an SDK object or a dict.
 
-        `strict` is what `tools` was given for the request, where this executor could not know.
+        Pass `strict` if the request's tool list was made by another executor with `tools(strict=)`.
         """
         return await self._turns.answer(ASYNC, provider, reply, ctx, strict)
 
@@ -224,7 +224,7 @@ class Executor(Settings):
         on_chunk: Callable[[Any], Any] | None = None,
         strict: bool | None = None,
     ) -> Turn:
-        """`answer` for a stream. With `early`, parallel-safe, idempotent calls start as they arrive."""
+        """Like `answer`, for a stream. With `early`, parallel-safe idempotent calls start as they arrive."""
         return await self._turns.answer_stream(ASYNC, provider, stream, ctx, early, on_chunk, strict)
 
     def answer_stream_sync(
@@ -244,7 +244,7 @@ class Executor(Settings):
     # Resuming
 
     async def resume(self, id: str, ctx: ToolContext[Any] | None = None) -> ToolResult:
-        """Run an approved call, or give its stored result if someone already has."""
+        """Run an approved call, or return its stored result if it has already run."""
         return await self._resume(ASYNC, id, ctx)
 
     def resume_sync(self, id: str, ctx: ToolContext[Any] | None = None) -> ToolResult:
@@ -256,7 +256,7 @@ class Executor(Settings):
         return await self._execute(call)
 
     async def _loaded(self, runtime: Runtime, id: str, ctx: ToolContext[Any] | None) -> CallState:
-        """The call of a record. For one that a program of this executor waits for, it is the program."""
+        """Load a recorded call. For a call made by a paused program, load the program instead."""
         from toolrail._core.gate import resuming
 
         call = CallState(ToolCall("resume"), ctx, runtime)
@@ -267,14 +267,14 @@ class Executor(Settings):
         return call
 
     async def resume_turn(self, turn: Turn | str, ctx: ToolContext[Any] | None = None) -> Turn:
-        """Finish a paused turn, given it or its id. The new messages stand in place of the old."""
+        """Finish a paused turn. Append the returned messages in place of the paused turn's."""
         return await self._turns.resume(ASYNC, _id_of(turn), ctx)
 
     def resume_turn_sync(self, turn: Turn | str, ctx: ToolContext[Any] | None = None) -> Turn:
         return run_blocking(self._turns.resume(BLOCKING, _id_of(turn), ctx))
 
     async def wait_for_decision(self, id: str, timeout: float | None = None) -> Approval:
-        """Wait until a call is no longer pending, wherever it is decided. At the timeout it still is."""
+        """Wait until any process decides a call. On timeout, returns the approval, still pending."""
         return await self._wait_for_decision(ASYNC, id, timeout)
 
     def wait_for_decision_sync(self, id: str, timeout: float | None = None) -> Approval:
@@ -298,7 +298,7 @@ class Executor(Settings):
     async def history(
         self, *, status: RecordStatus | None = None, **filters: Unpack[Filters]
     ) -> list[CallRecord]:
-        """The recorded calls, newest first: 100 of them, unless `limit` says otherwise."""
+        """List recorded calls, newest first. `limit` defaults to 100."""
         return await self._on_store(lambda: self.history_sync(status=status, **filters))
 
     def history_sync(
@@ -309,7 +309,7 @@ class Executor(Settings):
         return self._review.history(status, filters)
 
     async def record(self, id: str) -> CallRecord:
-        """One call of the history."""
+        """Return the record of one call."""
         return await self._on_store(self.record_sync, id)
 
     def record_sync(self, id: str) -> CallRecord:
@@ -318,7 +318,7 @@ class Executor(Settings):
     async def approvals(
         self, status: ApprovalStatus | None = "pending", **filters: Unpack[Filters]
     ) -> list[Approval]:
-        """The approvals in one state, or with None in any, oldest first."""
+        """List the approvals with a status, oldest first. None means any status."""
         return await self._on_store(lambda: self.approvals_sync(status, **filters))
 
     def approvals_sync(
@@ -327,7 +327,7 @@ class Executor(Settings):
         return self._review.approvals(status, filters)
 
     async def approval(self, id: str) -> Approval:
-        """What there is to decide about an approval id."""
+        """Return one approval."""
         return await self._on_store(self.approval_sync, id)
 
     def approval_sync(self, id: str) -> Approval:
@@ -341,7 +341,7 @@ class Executor(Settings):
         roles: str | Iterable[str] = (),
         version: int | None = None,
     ) -> Approval:
-        """Approve a pending call, with `arguments` laid over its own. It runs when it is resumed.
+        """Approve a pending call, optionally overriding some `arguments`. It runs when it is resumed.
 
         Pass the `Approval` that the person saw, or its `version`. If the call has changed since, this raises.
         """
@@ -387,14 +387,14 @@ class Executor(Settings):
         return self._review.settle(id, ran, output, as_name(by, "by="), attempt)
 
     async def assign(self, id: str, tenant: str, by: str | None = None) -> Approval:
-        """Say whose an approval from a store of format 1 is, where that can no longer be checked."""
+        """Set the tenant of an approval that was migrated from store format 1 and cannot be verified."""
         return await self._on_store(self.assign_sync, id, tenant, by)
 
     def assign_sync(self, id: str, tenant: str, by: str | None = None) -> Approval:
         return self._review.assign(id, as_name(tenant, "The tenant"), as_name(by, "by="))
 
     async def prune(self, older_than: float) -> int:
-        """Delete the records of calls that have ended and are older than so many seconds. Gives the count."""
+        """Delete the records of ended calls older than `older_than` seconds. Returns how many went."""
         return await self._on_store(self.prune_sync, older_than)
 
     def prune_sync(self, older_than: float) -> int:
@@ -403,7 +403,7 @@ class Executor(Settings):
     # The off switch
 
     async def disable(self, name: str, by: str | None = None) -> None:
-        """Stop a tool on every replica within a second: for a string `tenant`, or else for all of them."""
+        """Stop a tool on every replica within a second. With a string `tenant`, only for that tenant."""
         await self._on_store(self.disable_sync, name, by)
 
     def disable_sync(self, name: str, by: str | None = None) -> None:
@@ -417,7 +417,7 @@ class Executor(Settings):
         self._switch(name, False, by)
 
     async def disabled(self) -> list[tuple[str | None, str]]:
-        """The tenant, or None for all of them, and the name of each tool that is switched off."""
+        """List the disabled tools as (tenant, name). A tenant of None means all tenants."""
         return await self._on_store(self.disabled_sync)
 
     def disabled_sync(self) -> list[tuple[str | None, str]]:
@@ -428,7 +428,7 @@ class Executor(Settings):
 
     def _switch(self, name: str, off: bool, by: str | None) -> None:
         if off and len(self.registry) and self._known_spec(name) is None:
-            self.registry.get(name)  # raises, as a misspelt name would stop nothing
+            self.registry.get(name)  # raises, since a misspelt name would disable nothing
         if not off and self._own_tenant is not None and (None, name) in self._shared.switches.read():
             raise ApprovalError(f"{name} is switched off for every tenant. Enable it without naming one.")
         self._shared.switches.set(

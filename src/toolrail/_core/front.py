@@ -1,4 +1,4 @@
-"""The way in for code that stands in front of an executor: a framework's adapter, a server, a sandbox."""
+"""The API for fronts: framework adapters, servers and sandboxes that turn requests into calls."""
 
 from collections.abc import Callable, Coroutine, Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -25,7 +25,7 @@ from toolrail.stores import Store
 
 
 class PreparedCall(Protocol):
-    """A call that `Front.prepare` made, to be run once. It can be watched from any thread."""
+    """A call made by `Front.prepare`. Run it once. Its properties can be read from any thread."""
 
     @property
     def request(self) -> ToolCall: ...
@@ -57,7 +57,7 @@ class Pause(NamedTuple):
 
 
 class Front:
-    """Makes calls and decisions on an executor. A front keeps only keys: all state is in the ledger.
+    """Runs calls and records decisions for a front, which needs to keep only idempotency keys.
 
     Each method waits through the `Runtime` that it is given, so one front serves sync and async callers.
     """
@@ -68,7 +68,7 @@ class Front:
         """Whether a call can be "pending". See `Executor.pausable`."""
         self.spec_named: Callable[[str], ToolSpec | None] = executor._pipeline.spec_named
         self.builtins = executor._pipeline.builtins
-        """The tools that the executor adds to its registry's, by name."""
+        """The executor's own tools, such as tool search, by name."""
         self._execute = executor._execute
 
     @property
@@ -80,7 +80,7 @@ class Front:
         return caller_of(self.executor.tenant, ctx)
 
     def id_of(self, key: str, ctx: ToolContext[Any]) -> str:
-        """The id that this caller's key gives a record."""
+        """The id of the record for this caller's idempotency key."""
         return key_id(self.caller(ctx), key)
 
     # Calls
@@ -88,7 +88,10 @@ class Front:
     def call_for_value(
         self, request: ToolCall, ctx: ToolContext[Any] | None, runtime: Runtime, keeps_iterators: bool = True
     ) -> Coroutine[Any, Any, ToolResult]:
-        """For Python code: `text` may be empty, and with `keeps_iterators` a generator comes back unread."""
+        """Run a call for its `output`.
+
+        `text` may be empty, and `keeps_iterators` returns generators unread.
+        """
         return self._execute(CallState(request, ctx, runtime, False, keeps_iterators))
 
     def prepare(
@@ -102,12 +105,12 @@ class Front:
         parent: str | None = None,
         for_model: bool = True,
     ) -> PreparedCall:
-        """A call to `run`. Making it again with the same `request.key` takes it as far as it can then go.
+        """Make a call for `run`. Running it again with the same `request.key` continues from its record.
 
-        A `held` call follows one that waits for approval. It is recorded, and put to a person if it needs
-        that, but it does not run. A `stopped` one follows a call that was not approved. `parent` is the
-        idempotency key of the tool that makes the call and pauses for it. Without `for_model`, the result's
-        text is not cut and has no notice.
+        A `held` call follows a pending one: it is recorded, and approval is requested if needed, but it does
+        not run. A `stopped` call follows one that was not approved. `parent` is the idempotency key of the
+        tool that makes this call and pauses for it. Unless `for_model`, the result's text is not truncated
+        and has no notice.
         """
         if held and request.key is None:
             request = replace(request, key=new_id())
@@ -117,14 +120,14 @@ class Front:
         return call
 
     async def take_up(self, call: PreparedCall, record_id: str, *, as_recorded: bool = False) -> None:
-        """Make a prepared call the resume of a record. It keeps its own request, unless `as_recorded`."""
+        """Make a prepared call resume a record. With `as_recorded`, it uses the record's request."""
         state = cast(CallState, call)
         await resuming.load(
             state, self.executor._shared.ledger, record_id, None if as_recorded else state.request
         )
 
     async def run(self, call: PreparedCall) -> ToolResult:
-        """Always gives a result. Only cancellation is raised."""
+        """Return the call's result. Only cancellation is raised."""
         state = cast(CallState, call)
         result = await self._execute(state)
         if state.claim is not None and not state.claim.has_ended and state.straggler is None:
@@ -138,15 +141,15 @@ class Front:
         run: Callable[[PreparedCall], Coroutine[Any, Any, ToolResult]] | None = None,
         in_reply: bool = False,
     ) -> list[ToolResult]:
-        """In order, with parallel-safe neighbours overlapping. `in_reply` sets `held` and `stopped`."""
+        """Run calls in order, overlapping parallel-safe ones. `in_reply` sets `held` and `stopped`."""
         return await self._batches(run or self.run).run(cast(Sequence[CallState], calls), in_reply)
 
     def groups(self, calls: Iterable[PreparedCall]) -> Iterator[Sequence[PreparedCall]]:
-        """The calls in order, with those that may overlap together."""
+        """Split calls, in order, into groups that may run concurrently."""
         return self._batches(self.run).groups(cast(Iterable[CallState], calls))
 
     def abandon(self, call: PreparedCall) -> None:
-        """Say that a call in `run` was answered as "unknown", so that no equal call repeats it meanwhile."""
+        """Record that a running call was answered as "unknown", which blocks equal calls until it ends."""
         state, recorder = cast(CallState, call), self.executor._chains.recorder
         state.abandoned = True
         if not hasattr(state, "sent") or state.spec.policy.idempotent:
@@ -162,7 +165,7 @@ class Front:
     # Decisions
 
     async def find(self, runtime: Runtime, key: str, ctx: ToolContext[Any]) -> Approval | None:
-        """The record that this caller's key names. Its `version` is 0 if nobody was asked about it."""
+        """Look up this caller's idempotency key. The `version` is 0 if the call never needed approval."""
         ledger, record_id = self.executor._shared.ledger, self.id_of(key, ctx)
         try:
             return approval_of(await on_store(runtime, self.store, resuming.follow_alias, ledger, record_id))
@@ -187,9 +190,9 @@ class Front:
         decision: Decision,
         version: int | None,
     ) -> Approval:
-        """Record a decision that came with the caller's own conversation, on the `version` that it showed.
+        """Record a decision that arrived in the caller's own conversation, for the `version` it showed.
 
-        A no counts for any version, since that person cannot be asked again.
+        A denial counts for any version, since that person cannot be asked again.
         """
         await self.approval(runtime, approval_id, ctx)
         version = version if decision.approved else None
@@ -202,7 +205,7 @@ class Front:
 
 
 class DerivedExecutor(Executor):
-    """An executor with tools of its own, that shares another's ledger."""
+    """An executor with its own tools that shares another executor's ledger."""
 
     def __init__(self, origin: Executor, registry: Registry, **settings: Any) -> None:
         self._origin, self._waits_in_memory = origin, origin._waits_in_memory
@@ -212,14 +215,14 @@ class DerivedExecutor(Executor):
 
     @property
     def needs_tenant(self) -> bool:
-        return False  # its own tools only stand in front of the other's, which were checked
+        return False  # its tools only forward to the base executor's, which were checked
 
     def _known_spec(self, name: str) -> ToolSpec | None:
         return super()._known_spec(name) or self._base._known_spec(name)
 
 
 def pause_of(call: Invocation) -> Pause | None:
-    """For a policy: where the call stopped, if this is the resume of a tool that paused."""
+    """For a policy: where the tool paused, if this call resumes a paused tool."""
     record = call._state.record
     return (
         Pause(record.checkpoint, record.waits_for or "") if record and record.checkpoint is not None else None
@@ -227,7 +230,7 @@ def pause_of(call: Invocation) -> Pause | None:
 
 
 def stop_reply(call: Invocation) -> None:
-    """For a tool that made a call which was not approved: stop the calls after it, as that would."""
+    """Stop the later calls of the reply, because a call that this tool made was not approved."""
     call._state.not_approved = True
 
 

@@ -39,5 +39,5 @@ class Invocation:
 
     @property
     def runtime(self) -> Runtime:
-        """What a policy awaits other things through, so that it serves sync callers too."""
+        """Await through this, so that a policy also works for sync callers."""
         return self._state.runtime

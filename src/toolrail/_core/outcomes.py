@@ -1,4 +1,4 @@
-"""The form in which a result or an error is kept in a store."""
+"""Serializes a result or an error for a store."""
 
 from base64 import b64decode, b64encode
 from collections.abc import Mapping
@@ -22,19 +22,19 @@ def unpack_error(packed: Mapping[str, Any]) -> errors.CallError:
 
 
 def pack_result(result: ToolResult) -> dict[str, Any]:
-    """The text is the output's JSON form, so it is kept once and serves for both."""
+    """Only the text is stored, since the output can be rebuilt from it."""
     media = [[b64encode(item.data).decode(), item.mime_type, item.name] for item in result.media]
     return {"text": result.text, "is_text": isinstance(result.output, str), "media": media}
 
 
 def unpack_result(spec: ToolSpec, request: ToolCall, packed: Mapping[str, Any]) -> ToolResult:
-    """Give the stored result, or raise the stored error."""
+    """Return the stored result, or raise the stored error."""
     if "error" in packed:
         raise unpack_error(packed)
     text = packed["text"]
     media = [Media(b64decode(data), mime_type, name) for data, mime_type, name in packed["media"]]
     output = text
     if not packed["is_text"]:
-        with suppress(ValueError):  # a streamed generator has only a notice for its text
+        with suppress(ValueError):  # the text of a streamed generator is a notice, not JSON
             output = spec.load_result(read_json(text, media))
     return ToolResult(request, "ok", output, text, media, reused=True)

@@ -1,4 +1,4 @@
-"""One call from its request to its result. Every front ends up here."""
+"""Takes one call from its request to its result. Every front ends up here."""
 
 from asyncio import CancelledError
 from collections.abc import Mapping
@@ -34,7 +34,7 @@ class Route:
         self.plain = None if chains.needs_gate(spec) else chains.build(spec, in_run=False, gated=False)
         """The chain for a call that can skip the ledger, since it has no key and no run."""
         self.gated = cache(partial(chains.build, spec, gated=True))
-        """Takes whether the call has a `run_id`."""
+        """Returns the full chain, given whether the call has a `run_id`."""
 
 
 class Pipeline:
@@ -59,7 +59,7 @@ class Pipeline:
         self._watched = shared.watched
         self._routes: dict[str, Route] = {}
         self.execute: Handler = self._execute
-        """Always gives a result. Only cancellation is raised."""
+        """Returns the call's result. Only cancellation is raised."""
         if settings.on_event is not None:
             self.execute = events.reporting(self.execute)
         if settings.tracing:
@@ -91,7 +91,8 @@ class Pipeline:
                 if call.run_id is None and request.key is None and not call.resumes:
                     plain = None if self._watched and route.spec.name in self._watched else route.plain
             except InvalidArguments as error:
-                # The gate raises it, unless the call is a replay. Its text then passes the redactors too.
+                # The gate raises this, so that redactors see its text and a replay still gets its stored
+                # result.
                 call.invalid, values = error, {}
             call.sent = call.given = values
             result = await (plain or route.gated(call.run_id is not None))(call)
@@ -114,8 +115,8 @@ class Pipeline:
         return self._chains.may_ask(spec)
 
     def _lacks_approval(self, call: CallState, error: CallError) -> bool:
-        """Whether a call that did not start is one that needed approval, and has never run."""
-        record = call.out_of_reach or call.record
+        """Whether a call that did not start needed approval, and has never run."""
+        record = call.refused_record or call.record
         if record is not None and (record.was_asked or record.state == "expired"):
             return not record.has_run
         if call.screened is not None:
@@ -125,11 +126,11 @@ class Pipeline:
     def _find_route(self, call: CallState) -> Route:
         spec = self.spec_named(call.request.name)
         if spec is None or not self._shows(spec, call):
-            spec = self._near(call)
+            spec = self._closest_tool(call)
         return self._routes.get(spec.name) or self._routes.setdefault(spec.name, Route(spec, self._chains))
 
-    def _near(self, call: CallState) -> ToolSpec:
-        """The tool that a mangled name must mean. A hidden tool is treated as if it did not exist."""
+    def _closest_tool(self, call: CallState) -> ToolSpec:
+        """The tool that a misspelt name must mean. Tools hidden from the caller are not considered."""
         name = str(call.request.name)
         shown = {s.name: s for s in (*self._specs.values(), *self.builtins.values()) if self._shows(s, call)}
         if self._repair and not call.resumes and (meant := repair_name(name, shown)):
@@ -152,13 +153,13 @@ class Pipeline:
             raise TypeError(f"A call must be a ToolCall, not a {type(call.request).__name__}.") from None
         if call.started:
             self._chains.recorder.note_if_unknown(call, error)
-        # A tool that awaits a cancelled task raises this too, though nobody has cancelled the caller.
+        # A tool that awaits a cancelled task also raises CancelledError, though its caller was not cancelled.
         if isinstance(error, KeyboardInterrupt) or (
             isinstance(error, CancelledError) and call.runtime.is_cancelled()
         ):
             if call.record is None and self._records_all:
                 await self._chains.recorder.record_answer(call, error)
-            self._chains.recorder.note_unheard(call)
+            self._chains.recorder.note_undelivered(call)
             raise error
         failure = error if isinstance(error, CallError) else policy_failure(call, error)
         if failure.status == "unknown" and call.record is not None:

@@ -15,7 +15,7 @@ from toolrail._tools.spec import ToolSpec
 
 BudgetScope = Literal["run", "user", "tenant", "tool", "all"]
 Policy = Callable[[Invocation, Callable[[], Awaitable[ToolResult]]], Awaitable[Any]]
-"""`async def policy(call, proceed)`. It gives what `await proceed()` gave, or an output of its own."""
+"""`async def policy(call, proceed)`. It returns the result of `await proceed()`, or its own output."""
 
 
 MAX_LIMIT = 10**12
@@ -61,12 +61,12 @@ class Selection:
 
 @dataclass(frozen=True)
 class Guard(Selection):
-    """Hooks round the selected tools. Any hook blocks by raising; `CallDenied` gives the model a reason."""
+    """Hooks around the selected tools. A hook blocks by raising, and the model reads a `CallDenied`."""
 
     before: Callable[[Invocation], Any] | None = None
-    """Gives None or True to allow the call, False to block it, `NeedsApproval`, or arguments to change."""
+    """Returns None or True to allow the call, False to block it, `NeedsApproval`, or arguments to change."""
     after: Callable[[Invocation, Any], Any] | None = None
-    """Takes the call and its output. Gives the output to use instead, or None to keep it."""
+    """Takes the call and its output. Returns a new output, or None to keep it."""
     redact: Callable[[str], str] | None = None
     """Rewrites whatever text the model is about to read, errors included."""
 
@@ -79,15 +79,15 @@ class Guard(Selection):
 
 @dataclass(frozen=True)
 class Budget(Selection):
-    """At most so many `calls`, or so much `cost`, of the selected tools. With a `window`, a rate limit."""
+    """Limits the number of `calls` or the `cost` of the selected tools. A `window` makes it a rate limit."""
 
     _: KW_ONLY
     calls: int | None = None
     cost: float | Decimal | None = None
     per: BudgetScope | Iterable[BudgetScope] = "run"
-    """What gets an allowance of its own. Several scopes combine, as in `("user", "tool")`."""
+    """The scope that is counted separately. Several scopes combine, as in `("user", "tool")`."""
     window: float | None = None
-    """Count only the last so many seconds."""
+    """Count only the calls of the last `window` seconds."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -116,5 +116,5 @@ class Remote(Protocol):
     async def run(self, call: CallState) -> ToolResult:
         """Make one attempt within the tool's timeout, waiting only through `call.runtime`.
 
-        Set `call.started` once the tool may have begun. Give an "ok" result or raise `CallError`.
+        Set `call.started` once the tool may have begun. Return an "ok" result or raise `CallError`.
         """

@@ -1,4 +1,4 @@
-"""What an executor is given, declared and checked once."""
+"""The executor's settings, and their checks."""
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass, field
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from toolrail.stores import Store
 
 Approver = Callable[[Approval], Any]
-"""Gives a bool or a `Decision`, or an awaitable of one."""
+"""Returns a bool or a `Decision`. It may be async."""
 GuardLike = Guard | Callable[[Invocation], Any]
 
 
@@ -30,7 +30,7 @@ class ToolSearch:
     always: Iterable[str] = ()
     """The tools that are listed from the start."""
     limit: int = 5
-    """How many tools one search gives."""
+    """How many tools one search returns."""
     embed: Embed | None = None
     """Turns a list of texts into vectors, for hybrid ranking. The default is the registry's."""
     native: bool = True
@@ -55,7 +55,7 @@ class Settings:
     retention: float = 30 * 86_400
     """Seconds for which a call's record is kept after it has ended."""
     notify: Notify | Iterable[Notify] | None = None
-    """Told of calls that are pending, decided, expired or unknown. A function, or a webhook."""
+    """A function or webhook, called when a call becomes pending, decided, expired or unknown."""
     guards: GuardLike | Iterable[GuardLike] = ()
     """A plain function is a `before` hook on every tool."""
     budget: Budget | Iterable[Budget] | None = None
@@ -63,9 +63,9 @@ class Settings:
     """The most calls of each `kind` that run at once."""
     policies: Iterable[Policy] = ()
     visible: Callable[[ToolSpec, ToolContext[Any]], bool] | None = None
-    """Which tools a caller is shown, and so may call."""
+    """Whether a caller can see and call a tool."""
     tenant: Tenant | None = None
-    """The tenant's name, or a function that gives it from the context."""
+    """The tenant's name, or a function that returns it from the context."""
     concurrency: int = 16
     """The most parallel-safe calls of one batch that run at once."""
     repair: bool = True
@@ -73,7 +73,7 @@ class Settings:
     """Run the calls that a model wrote into its text, for a server that has no parser for them."""
     max_result_chars: int = 100_000
     paging: bool = False
-    """Add a tool with which the model reads the rest of a result that was cut."""
+    """Add a `read_result` tool, with which the model reads the rest of a truncated result."""
     search: ToolSearch | bool = False
     on_event: Callable[[Event], object] | None = None
     tracing: Any = None
@@ -98,7 +98,7 @@ class Settings:
 
     @property
     def needs_tenant(self) -> bool:
-        """Whether a tool that carries state must be refused, as nothing says whose it is."""
+        """Whether stateful tools must be refused, because there is a store and no tenant."""
         return self.store is not None and self.tenant is None
 
     @property

@@ -40,6 +40,6 @@ class SharedState:
         return self._only("switches", lambda: Switches(self.ledger, self._has_store))
 
     def _only(self, name: str, make: Callable[[], T]) -> T:
-        """Threads that race must end up with the same object, which `cached_property` does not promise."""
+        """Cache a part. Unlike `cached_property`, this returns one object to threads that race."""
         part: T = self._parts[name] if name in self._parts else self._parts.setdefault(name, make())
         return part

@@ -29,21 +29,21 @@ innermost_hold: "ContextVar[Hold | None]" = ContextVar("toolrail_hold", default=
 class CallState:
     spec: ToolSpec
     sent: dict[str, Any]
-    """The validated arguments, as the caller gave them."""
+    """The validated arguments, before guards and edits."""
     given: dict[str, Any]
-    """What the function will be given: those, after guards and edits."""
+    """The arguments for the function: `sent` after guards and edits."""
 
     # The rest are class defaults, because a plain call sets none of them.
     tenant: Tenant | None = None
     revisions: tuple[Mapping[str, Any], ...] = ()
-    """What `revise` was given, from which another process can arrive at `given`."""
+    """The changes made by `revise`, so that a worker process can rebuild `given`."""
     injected: Mapping[str, Any] = MappingProxyType({})
     scopes: Mapping[str, Scope] = MappingProxyType({})
-    """The injectors that each attempt enters and leaves. They have no entry in `injected`."""
+    """Injectors that are context managers. Each attempt enters them, so they are not in `injected`."""
     invalid: InvalidArguments | None = None
-    """Why a keyed call's arguments do not pass. That matters only if it has yet to run."""
+    """The validation error, if any. It is raised only if the call has no stored result."""
     for_model: bool = True
-    """Whether a model reads the result's text, which is then cut to size and given its `notice`."""
+    """Whether a model reads the result's text, which is then truncated and prefixed with `notice`."""
     notice: str = ""
     has_own_text: bool = False
     """Whether a policy wrote the result's text."""
@@ -52,54 +52,54 @@ class CallState:
     asking: bool = False
     """Whether an approver is being asked right now."""
     straggler: Outcome | None = None
-    """The thread that still runs the tool, after the caller has stopped waiting for it."""
+    """The thread that is still running the tool after a timeout or cancellation."""
     effect: Literal["unknown", "failed", "succeeded"] | None = None
-    """What became of the tool itself, whatever a policy then made of it. See `noting_effect`."""
+    """The tool's own outcome, before a policy changed it. See `noting_effect`."""
     abandoned: bool = False
     """Whether its caller was told "unknown" while it was still running."""
 
-    # Its place in the ledger.
+    # The call's state in the ledger.
     held: bool = False
     """Whether an earlier call of its reply waits for approval, so that this one must wait too."""
     place: str | None = None
-    """Names this call as one that follows an approval. A reply that shares the approval shares the call."""
+    """Identifies a call by the approval that it follows, so that a repeated reply does not run it again."""
     stopped: bool = False
     """Whether an earlier call of its reply was not approved."""
     turn_id: str | None = None
     parent: str | None = None
-    """The record of the program that makes this call."""
+    """The record id of the program that made this call."""
     record: "Record | None" = None
-    out_of_reach: "Record | None" = None
-    """The record under its key, if it was refused before it could go on from that."""
+    refused_record: "Record | None" = None
+    """The record with this call's key, when the call was refused before it could use that record."""
     claim: "Claim | None" = None
     draft: "Record | None" = None
-    """The record that it would have, made before the tool can change its arguments."""
+    """The record to write afterwards. It is made first, since the tool may mutate its arguments."""
     identity: Identity | None = None
     resumes: bool = False
-    """Whether it was named by its record's id, and not by a key."""
+    """Whether the call was loaded by record id, as in `resume`."""
     is_rebuilt: bool = False
-    """Whether its request was made from the arguments that its record shows."""
+    """Whether the request was rebuilt from the record's displayed arguments."""
     is_out_of_turn: bool = False
-    """Whether it is resumed by itself, so that nothing says how the calls before it ended."""
+    """Whether the call is resumed outside its turn, so the outcome of earlier calls is not known."""
     is_replay: bool = False
     alias: str | None = None
     verified: bool = False
-    """Whether the caller is known to be the record's."""
+    """Whether the caller has been checked against the record."""
     joined: bool = False
-    """Whether `record` is that of an equal call."""
+    """Whether `record` belongs to an earlier, equal call."""
     repeat_of: str | None = None
-    """The record of another call, whose outcome is this one's answer."""
+    """The id of the record whose outcome answers this call."""
     is_final: bool = False
-    """Whether a refusal closes its record, though it has an approval."""
+    """Whether a refusal closes the record, even if it has an approval."""
     screened: tuple[Mapping[str, Any] | None, NeedsApproval | None] | None = None
-    """The edits that the guards have seen, and why the call needs approval with those."""
+    """Caches the guards' verdict: the edits that they saw, and why the call needs approval."""
     is_shown: bool = False
-    """Whether the question on its record was made from this very call."""
+    """Whether the record's approval request was made from this call object, so it needs no comparing."""
     has_asked: bool = False
     not_approved: bool = False
     """Whether it needed an approval and did not run, which stops the calls after it."""
     cleared: Signal | None = None
-    """Set once it has ended or is known to need no approval, for the calls that would overlap with it."""
+    """Set when the call ends or is known to need no approval. Parallel calls after it wait for this."""
 
     _id: str | None = None
     _caller: Caller | None = None
@@ -118,10 +118,10 @@ class CallState:
         self.renders = renders
         """Whether anyone will read `ToolResult.text`."""
         self.keeps_iterators = keeps_iterators
-        """Whether to hand a generator back unread."""
+        """Whether to return a generator unread."""
         self.started = False
         self.known_ctx = ctx
-        """None until someone needs a context, if the caller gave none."""
+        """The caller's context. If there is none, `ctx` makes one on first use."""
         try:
             self.run_id = None if ctx is None else ctx.run_id
         except AttributeError:
@@ -160,7 +160,7 @@ class CallState:
 
     @property
     def reads_context(self) -> bool:
-        """Whether anything in the context may reach the tool, other than as a value in `injected`."""
+        """Whether the tool can read the context, directly or through a context-manager injector."""
         return self._reads_context or self.spec.takes_context
 
     @reads_context.setter
@@ -183,57 +183,57 @@ class CallState:
         return MappingProxyType({**self.spec.defaults, **self.given})
 
     def tools_context(self) -> ToolContext[Any]:
-        """The context as the tool and its injectors get it."""
+        """The copy of the context for the tool and its injectors."""
         ctx = for_call(self.ctx, self.id)
         if hold := innermost_hold.get():
-            # Calls that the tool makes with this context, from any thread, will not wait for the tool itself.
+            # This lets the tool make nested calls from any thread without waiting for its own locks.
             object.__setattr__(ctx, "_hold", hold)
         return ctx
 
     def parse_again(self) -> dict[str, Any]:
-        """A fresh copy of `sent`, since a tool may change its arguments."""
-        with suppress(InvalidArguments):  # the call may have changed what a validator checks, such as a file
+        """Return a fresh copy of `sent`, since a tool may mutate its arguments."""
+        with suppress(InvalidArguments):  # the tool may have changed what a validator checks, such as a file
             return self.spec.parser.parse(self.request.arguments, self.request.positional)[0]
         return self.sent
 
     def spare_arguments(self) -> dict[str, Any]:
-        """`arguments` for code that might change them or use up an iterator."""
+        """A copy of `arguments`, for code that might mutate them or consume an iterator."""
         revised = {name for revision in self.revisions for name in revision}
         return {**self.arguments, **{k: v for k, v in self.parse_again().items() if k not in revised}}
 
     def unvalidated(self) -> dict[str, Any]:
-        """The arguments as they were sent, with each revision laid over them."""
+        """The raw arguments, with the revisions applied."""
         values = self.spec.parser.unvalidated(self.request.arguments, self.request.positional)
         for revision in self.revisions:
             values |= revision
         return values
 
     def revise(self, changes: Mapping[str, Any]) -> None:
-        """Lay `changes` over the arguments and validate them."""
+        """Validate `changes` and apply them to the arguments."""
         current = self.arguments
         changed = {k: v for k, v in changes.items() if k not in current or v is not current[k]}
         if changed:
             parser = self.spec.parser
             try:
                 checked, _ = parser.parse(self.given | changed)
-            except InvalidArguments:  # what a validator has converted may not pass it again
+            except InvalidArguments:  # a converted value may not pass its validator a second time
                 checked, _ = parser.parse(self.unvalidated() | changed)
             self.revisions += (changed,)
-            # The others keep their values: a validator that converts must not convert twice.
+            # Unchanged arguments keep their values, so that no validator converts one twice.
             self.given = checked | {k: v for k, v in self.given.items() if k not in changed}
 
     def undo_revisions(self) -> None:
         self.given, self.revisions = self.sent, ()
 
     def tell(self, notice: str) -> None:
-        """Have the model read this before the result."""
+        """Add a notice for the model to read before the result."""
         self.notice = f"{self.notice} {notice}".lstrip()
 
 
 def key_id(caller: Caller, key: str) -> str:
-    """The id of the record that a key names. A key belongs to a tenant and a user."""
+    """The record id for an idempotency key. Keys are scoped to a tenant and a user."""
     return digest("key", caller.tenant, caller.user, str(key))[:24]
 
 
 Handler = Callable[[CallState], Coroutine[Any, Any, ToolResult]]
-"""The rest of a chain. It gives an "ok" result or raises `CallError`."""
+"""The rest of a chain. It returns an "ok" result or raises `CallError`."""

@@ -17,7 +17,7 @@ T = TypeVar("T")
 
 
 async def on_store(runtime: Runtime, store: "Store", fn: Callable[..., T], *args: Any) -> T:
-    """Run `fn`, which uses `store`, off the event loop if the store does I/O. It runs even if cancelled."""
+    """Call `fn` on a thread if `store` does I/O and the caller is async. Cancelling does not stop it."""
     if runtime.blocks or not store.shared:
         return fn(*args)
     job = Job(fn, *args)
@@ -28,7 +28,7 @@ async def on_store(runtime: Runtime, store: "Store", fn: Callable[..., T], *args
 
 
 def poll_pauses() -> Iterator[float]:
-    """How long to sleep between looks at a store, while another process holds a lease."""
+    """The delays between polls of a store, with exponential backoff."""
     pause = 0.002
     while True:
         yield pause

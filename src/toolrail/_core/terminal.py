@@ -21,7 +21,7 @@ _BLANK = re.compile(
 def ask_in_terminal(approval: Approval, *, ask_again: bool = True) -> Decision:
     """Show the call on standard error and read the decision from standard input. No input means no.
 
-    So does an answer that cannot be read, without `ask_again`.
+    An answer that is not understood repeats the question, or denies the call if `ask_again` is false.
     """
     with _one_question_at_a_time:
         print(describe(approval), file=sys.stderr)
@@ -57,7 +57,7 @@ def printable(value: Any) -> str:
 
 
 def escaped(text: str) -> str:
-    """On one line, with each character that cannot be seen spelt out."""
+    """Escape line breaks and invisible characters."""
     return text if is_visible(text) else "".join(c if is_visible(c) else ascii(c)[1:-1] for c in text)
 
 

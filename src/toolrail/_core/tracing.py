@@ -12,7 +12,7 @@ with needs_extra("otel"):
     from opentelemetry import metrics, trace
 
 LONGEST_ATTRIBUTE = 128
-"""For what the model wrote: a tool's name and a call's id."""
+"""Limits the attributes that the model wrote: the tool's name and the call's id."""
 
 _OPERATION = "execute_tool"
 _BUCKETS = [0.01 * 2**power for power in range(14)]

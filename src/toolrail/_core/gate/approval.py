@@ -1,4 +1,4 @@
-"""Whether a call needs a person's approval, and whether the approval that it has still covers it."""
+"""Decides whether a call needs approval, and whether an existing approval still covers it."""
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
@@ -42,7 +42,7 @@ class ApprovalStep:
         self._guards = [guard for guard in guards if guard.before]
 
     async def screen(self, call: CallState, edits: Mapping[str, Any] | None = None) -> NeedsApproval | None:
-        """Apply an approver's edits and the guards, and say why the call then needs approval, if it does."""
+        """Apply an approver's edits and run the guards and rules. Returns why approval is needed, or None."""
         if call.screened is None or call.screened[0] != edits:
             if call.invalid is not None:
                 raise call.invalid
@@ -59,7 +59,7 @@ class ApprovalStep:
         return call.screened[1]
 
     async def asking(self, call: CallState, question: NeedsApproval) -> Change:
-        """The move that puts the call, as it now stands, before a person."""
+        """Return the change that makes a record pending, with the call's current arguments."""
         preview, arguments, request = await preview_of(call), shown_arguments(call), stored_request(call)
         call.is_shown = True
 
@@ -83,7 +83,7 @@ class ApprovalStep:
         return ask
 
     async def review(self, call: CallState, record: Record) -> Record | None:
-        """None if a waiting call may run now. Otherwise its record, after the next step towards that."""
+        """Return None if a waiting call may run now. Otherwise advance its record one step and return it."""
         edits = (record.request or {}).get("edits")
         try:
             question = await self.screen(call, edits)
@@ -121,7 +121,7 @@ class ApprovalStep:
             call.asking = False
 
         def decide(current: Record) -> Record | None:
-            # A refused decision leaves the call as it is, or as someone else has decided meanwhile.
+            # If the decision is not allowed, or someone else has decided first, leave the record as it is.
             with suppress(ApprovalError):
                 return decided(current, decision, record.revision, None)
             return None
@@ -129,7 +129,7 @@ class ApprovalStep:
         return await self._move(call, record, decide, only_from=False)
 
     async def _move(self, call: CallState, record: Record, change: Change, only_from: bool = True) -> Record:
-        """With `only_from`, a record that has moved on meanwhile is left as it is."""
+        """Apply a change. With `only_from`, skip it if another process has moved the record meanwhile."""
 
         def guarded(now: Record) -> Record | None:
             is_same = (now.state, now.revision) == (record.state, record.revision)

@@ -1,4 +1,4 @@
-"""Runs a call that may run, under a claim in the ledger if it needs one."""
+"""Runs a permitted call. If it must not run twice, its record is claimed first."""
 
 from functools import partial
 from typing import Any
@@ -25,7 +25,7 @@ from toolrail._tools.spec import ToolSpec
 
 
 def while_claimed(attempt: Handler) -> Handler:
-    """A call may wait long between its claim and its start, as for a cap."""
+    """Check that the claim is still held, since the call may have waited long for a lock or a cap."""
 
     async def step(call: CallState) -> ToolResult:
         if call.claim is not None and not await call.claim.may_begin(call.runtime):
@@ -36,7 +36,7 @@ def while_claimed(attempt: Handler) -> Handler:
 
 
 class Claiming:
-    """For one tool. `run` gives None if another process came first, and the gate looks at the call again."""
+    """For one tool. `run` returns None if another process came first, and the gate then tries again."""
 
     def __init__(
         self,
@@ -59,7 +59,7 @@ class Claiming:
         self._always_claims = bool(spec.policy.once) or (may_have_record and not self._idempotent)
 
     async def run(self, call: CallState) -> ToolResult | None:
-        """The claim comes after the run's lock, so that a call sees how the one before it ended."""
+        """The gate takes the run's lock before this, so a call sees the outcome of the one before it."""
         if call.cleared is not None and not (call.record and call.record.was_asked):
             call.cleared.set()
         is_shared = call.record is not None or call.is_keyed or call.spec.policy.once
@@ -88,13 +88,13 @@ class Claiming:
             )
         claim = Claim(self._ledger, self._running(call, once))
         try:
-            is_taken = waiting is None and await claim.take_unopposed(call.runtime)
+            is_taken = waiting is None and await claim.try_take(call.runtime)
             other = (
                 None
                 if is_taken
                 else await self._ledger.offload(call.runtime, self._take, call, claim, waiting)
             )
-        except BaseException as error:  # the claim may have been written all the same
+        except BaseException as error:  # the write may have succeeded despite the error
             call.claim = claim
             self._recorder.finish(call, error)
             call.claim = None
@@ -103,7 +103,7 @@ class Claiming:
                 return await self._run_unclaimed(call)
             raise
         if other is not None:
-            return await self._repeats.meet(call, other, once)
+            return await self._repeats.resolve_conflict(call, other, once)
         call.claim, call.record, call.verified = claim, claim.record, True
         call.renders = call.renders or call.is_keyed or call.joined or bool(once or claim.record.was_asked)
         if claim.record.edits:
@@ -133,8 +133,8 @@ class Claiming:
         return None if self._idempotent and not self._screens else draft.match
 
     def _take(self, call: CallState, claim: Claim, waiting: Record | None) -> Record | None:
-        other = claim.take(partial(self._repeats.is_in_way, call))
-        # Checked after the write, since the store may have gone back to an older copy at any moment.
+        other = claim.take(partial(self._repeats.conflicts, call))
+        # Check the epoch after the write, since the store could be restored from a backup at any time.
         if (
             other is None
             and waiting

@@ -1,4 +1,4 @@
-"""An approver's edits, and whether a call is still the one that they saw."""
+"""Applies an approver's edits, and checks that a call is still the one that was approved."""
 
 import json
 from collections.abc import Iterator, Mapping
@@ -23,7 +23,7 @@ from toolrail._tools.spec import ToolSpec
 
 
 def apply_edits(call: CallState, edits: Mapping[str, Any]) -> None:
-    """An approver sees validated values, and validating an edit again must not change what they meant."""
+    """Apply edits, and raise if validation changes them: the approver wrote already validated values."""
     try:
         call.revise(edits)
         shown = shown_arguments(call)
@@ -34,21 +34,21 @@ def apply_edits(call: CallState, edits: Mapping[str, Any]) -> None:
 
 
 def check_edits(spec: ToolSpec | None, record: Record, edits: Mapping[str, Any]) -> Record:
-    """Validate edits as they are made, where the tool is known. The resume checks them again, with guards."""
+    """Validate edits when they are made, if the tool is known. The resume checks again, with guards."""
     if spec is None:
         return record
     call = CallState(request_of(record), ToolContext(record.run_id, record.user, _NoState()), BLOCKING)
     call.spec = spec
     try:
         call.sent = call.given = spec.parser.parse(call.request.arguments, call.request.positional)[0]
-    except InvalidArguments:  # no fault of the edit's
+    except InvalidArguments:  # the original arguments are invalid, not the edit
         return record
     try:
         apply_edits(call, edits)
     except InvalidArguments as error:
         raise ApprovalError(str(error)) from None
     record = shown_as(record, shown_arguments(call))
-    with suppress(Exception):  # they need the caller's context, so they wait for the resume
+    with suppress(Exception):  # a rule or preview that needs `ctx.state` runs at the resume instead
         if question := run_blocking(evaluate_rule(call)):
             record = record.changed(approvers=question_fields(question)["approvers"])
     with suppress(Exception):
@@ -57,7 +57,7 @@ def check_edits(spec: ToolSpec | None, record: Record, edits: Mapping[str, Any])
 
 
 class _NoState(Mapping[str, Any]):
-    """Stands for a context that is not at hand. It must not pass for an empty one."""
+    """A `ctx.state` that raises on any use, so that a rule cannot mistake it for an empty one."""
 
     def __getitem__(self, key: str) -> NoReturn:
         raise RuntimeError("The caller's context is not known here.")
@@ -75,9 +75,9 @@ def secret_names(spec: ToolSpec, shown: Mapping[str, Any]) -> list[str]:
 
 
 def is_as_shown(call: CallState, record: Record) -> bool:
-    """False when a default, a validator or a guard now gives the function something else.
+    """Whether the arguments are still those that the approver saw, despite any new default or guard.
 
-    A value that validation generates, such as a default UUID, is new each time and does not count.
+    Values that validation generates, such as a default UUID, differ each time and are ignored.
     """
     now, first, second = shown_arguments(call), {}, {}
     if not call.spec.parser.is_repeatable and stored_request(call) is not None:
@@ -88,7 +88,7 @@ def is_as_shown(call: CallState, record: Record) -> bool:
 
 
 def _is_same(shown: Any, now: Any, first: Any, second: Any) -> bool:
-    """Compare, except where two validations of one request, `first` and `second`, differ."""
+    """Compare `shown` with `now`, ignoring the parts where two validations of one request differ."""
     if json.dumps(shown) == json.dumps(now):
         return True
     if first == second:
@@ -101,7 +101,7 @@ def _is_same(shown: Any, now: Any, first: Any, second: Any) -> bool:
 
 
 def _mark_generated(value: Any, plain: Any) -> None:
-    """A `default_factory` may give the same value twice in a row, as a clock does."""
+    """Mark fields filled by a `default_factory`, since a clock can return the same value twice."""
     members = _members(value)
     if isinstance(value, BaseModel) and isinstance(plain, dict):
         for name, field in type(value).model_fields.items():
@@ -127,7 +127,7 @@ def _check(name: str, edit: Any, validated: Any) -> None:
     if isinstance(edit, dict | list):
         members = dict(enumerate(validated)) if isinstance(validated, list) else validated
         are_lists = isinstance(edit, list) and isinstance(validated, list)
-        is_reordered = are_lists and set(map(str, edit)) == set(map(str, validated))  # as in a set
+        is_reordered = are_lists and set(map(str, edit)) == set(map(str, validated))  # a set has no order
         for key, member in edit.items() if isinstance(edit, dict) else enumerate(edit):
             counterpart = members.get(key) if isinstance(members, dict) and not is_reordered else None
             _check(name, member, counterpart)
@@ -140,4 +140,4 @@ def _number(value: Any) -> Decimal | None:
         number = Decimal(str(value))
     except InvalidOperation:
         return None
-    return number if number.is_finite() else None  # "Nan" is a name
+    return number if number.is_finite() else None  # "Nan" may be a person's name

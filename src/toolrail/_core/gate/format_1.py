@@ -31,19 +31,19 @@ _CONSTANTS = (str, int, float, Decimal, UUID, Enum, PurePath)
 
 
 class Unassigned(CallDenied):
-    """Nothing that can still be checked says whose a migrated record is."""
+    """The tenant of a migrated record cannot be verified."""
 
 
 def is_callers(call: CallState, record: Record) -> bool:
-    """Whether the user and the run are the record's, and so is the tenant if it has one."""
+    """Whether the caller has the record's user and run, and its tenant if it has one."""
     tenant, user, run_id = call.caller
     return (user, run_id) == (record.user, record.run_id) and record.tenant in (None, tenant)
 
 
 def is_bound_to(call: CallState, record: Record) -> bool:
-    """Whether the hidden values and the context are the record's. Raises `Unassigned` if none can tell."""
+    """Whether the hidden values and context match the record's. Raises `Unassigned` if that is unknown."""
     bound = record.format_1
-    if not bound:  # an error in a turn, which the turn's other calls vouch for
+    if not bound:  # a failed call of a turn, whose other calls are checked
         return True
     tenant = call.tenant(call.ctx) if callable(call.tenant) else call.tenant
     hidden = format_1_digest(
@@ -77,9 +77,10 @@ def is_bound_to(call: CallState, record: Record) -> bool:
 def _is_identified(
     call: CallState, record: Record, entries: list[Any], hidden_checked: bool, context_checked: bool
 ) -> bool:
-    """Whether what could be checked is enough. `entries` are the values of the context that were."""
+    """Whether the checked values identify the caller. `entries` are the checked context values."""
     bound: Any = record.format_1
-    if bound["names_tenant"]:  # one digest covers all injected values, so an object hides the data beside it
+    # injected values share one digest, which cannot be checked if any of them is an object
+    if bound["names_tenant"]:
         return hidden_checked or not any(map(format_1_digest, call.injected.values()))
     checked = [*entries, *(call.injected.values() if hidden_checked else ())]
     has_labels = bool(set(bound["labels"]).difference(_constants(call) if hidden_checked else ()))
@@ -90,7 +91,7 @@ def _is_identified(
 
 
 def link_equal_calls(call: CallState, ledger: Ledger) -> None:
-    """Give the migrated records of this very call today's digests, so that the call meets them. Blocks."""
+    """Update the digests of migrated records that equal this call, so that the call finds them. Blocks."""
     if ledger.migrated_tools is None:
         ledger.migrated_tools = frozenset(json.loads(ledger.store.get(OPEN_TOOLS) or "[]"))
     if call.name not in ledger.migrated_tools:
@@ -109,7 +110,7 @@ def link_equal_calls(call: CallState, ledger: Ledger) -> None:
             if is_callers(call, record) and is_bound_to(call, record):
                 ledger.update(record, linked)
         except Unassigned:
-            if record.state in ("unknown", "paused"):  # to start afresh might repeat what it has done
+            if record.state in ("unknown", "paused"):  # a new call might repeat its effect
                 raise
 
 
@@ -127,7 +128,7 @@ def _context(call: CallState) -> dict[str, Any]:
 
 
 def format_1_digest(*values: Any, is_argument: bool = False) -> str | None:
-    """Format 1's digest. None unless the values are data."""
+    """The digest that format 1 used, or None if the values are not plain data."""
     if not Canonical(values).is_data:
         return None
     return old_digest(*(_form(value, is_argument) for value in values))

@@ -1,8 +1,8 @@
-"""The step that keeps a call from running until it may, and from running twice.
+"""The step that stops a call from running without approval, or from running twice.
 
-A call with no record *begins*: guards and rules check it, and then it waits or runs. A call with a record
-*continues* in that record's state. Either may *meet* the record of an equal call (see `repeats`). A call that
-may run goes on to `claiming`.
+A new call goes through `_begin`: guards and rules check it, and then it waits or runs. A call that already
+has a record goes through `_continue`. `repeats` handles a conflict with an equal call, and `claiming` runs a
+permitted one.
 """
 
 from contextlib import nullcontext, suppress
@@ -33,7 +33,7 @@ from toolrail._tools.spec import ToolSpec
 
 
 class Gate:
-    """One tool's way through the ledger. A step that gives None has moved the call on, for another look."""
+    """For one tool. A method returns None when it has changed the call's record, and the loop goes on."""
 
     def __init__(
         self,
@@ -45,7 +45,7 @@ class Gate:
         in_run: bool,
         proceed: Handler,
     ) -> None:
-        """It `screens` if the tool has guards or may need approval."""
+        """`screens` is true if the tool has guards or may need approval."""
         self._recorder = recorder
         self._ledger = recorder.ledger
         self._switches = switches
@@ -58,8 +58,8 @@ class Gate:
 
     async def __call__(self, call: CallState) -> ToolResult:
         is_off = await self._switches.is_off_now(call)
-        # A replay must get its stored answer, and not be refused as a new call would be.
-        if call.record is None and call.is_keyed and (self._screens or is_off or _is_hindered(call)):
+        # Look for a stored result before anything can refuse the call, so that a replay still gets it.
+        if call.record is None and call.is_keyed and (self._screens or is_off or _cannot_start(call)):
             with suppress(StoreError) if self._idempotent else nullcontext():
                 await self._repeats.load(
                     call, await self._ledger.offload(call.runtime, self._ledger.find, call.id)
@@ -99,18 +99,19 @@ class Gate:
         if (once := await once_value(call)) and (
             holder := await self._ledger.offload(call.runtime, self._ledger.holder_of, once)
         ):
-            return await self._repeats.meet(call, holder, once)  # nobody is asked about what cannot run
+            # do not ask about a call that `once` would refuse
+            return await self._repeats.resolve_conflict(call, holder, once)
         pending = (await self._approval.asking(call, question))(draft)
         assert pending is not None
         return await self._open(call, pending)
 
     async def _open(self, call: CallState, waiting: Record) -> ToolResult | None:
         record, is_own = await self._ledger.offload(
-            call.runtime, self._ledger.admit, waiting, partial(self._repeats.is_in_way, call)
+            call.runtime, self._ledger.admit, waiting, partial(self._repeats.conflicts, call)
         )
         if not is_own:
             call.is_shown = False
-            return await self._repeats.meet(call, record, None)
+            return await self._repeats.resolve_conflict(call, record, None)
         call.record, call.verified = record, True
         if record.was_asked:
             self._approval.events.approval(record)
@@ -149,8 +150,8 @@ class Gate:
         try:
             resuming.check_resume(call, record)
         except CallError:
-            # Nothing of the record may reach this caller, or their history.
-            call.out_of_reach, call.record, call.id = record, None, new_id()
+            # Keep the record's contents out of this caller's result and history.
+            call.refused_record, call.record, call.id = record, None, new_id()
             call.draft = self._recorder.bare_draft(call)
             if call.resumes:
                 call.request = type(call.request)(call.name, id=call.request.id)
@@ -158,7 +159,7 @@ class Gate:
         call.verified = True
 
     async def _check_its_turn(self, call: CallState, record: Record) -> None:
-        """Raise while the call has to wait, or if it is not to run after all."""
+        """Raise if the call must keep waiting, or must not run."""
         has_approver = self._approval.approver is not None
         is_unapproved = record.state == "held" or (record.state == "pending" and not has_approver)
         if call.stopped and is_unapproved and not self._idempotent:
@@ -178,7 +179,7 @@ class Gate:
             raise switched_off(call)
 
     async def _close_if_final(self, call: CallState, record: Record, ending: ToolResult | CallError) -> None:
-        """Record the answer of a waiting call that did not run. The model hears it, so it must stand."""
+        """Close the record of a waiting call that was answered without running, so that it cannot run later."""
         if call.claim is not None or ending.status == "pending" or call.is_rebuilt:
             return
         is_repeat = call.repeat_of is not None and ending.status != "unknown"
@@ -189,7 +190,7 @@ class Gate:
                 may_close = now.state in MOVES["answered"][0]
                 return now.moved("answered", "done", match=None, **fields) if may_close else None
 
-            with suppress(StoreError):  # it then waits on, and expires
+            with suppress(StoreError):  # the record then stays open until it expires
                 call.record = await self._ledger.offload(call.runtime, self._ledger.update, record, answered)
         elif isinstance(ending, CallError):
             with suppress(StoreError):
@@ -199,11 +200,11 @@ class Gate:
 
 
 def _refused(error: CallError, record: Record) -> Record | None:
-    """Note in its log that a call which still waits was refused, once for a row of refusals."""
+    """Log that a waiting call was refused. Consecutive refusals are logged once."""
     if record.state not in WAITING or record.log[-1][1] == "refused":
         return None
     return record.noted("refused", None, {"error": error.own_class().__name__})
 
 
-def _is_hindered(call: CallState) -> bool:
+def _cannot_start(call: CallState) -> bool:
     return call.invalid is not None or call.held or call.stopped

@@ -1,12 +1,13 @@
-"""When two calls are the same call, and what a waiting call is bound to. A record keeps these digests:
+"""The digests by which calls are compared. A record stores these:
 
-id        the tenant, the user and the key    The same key gives the same record.
-sent      the request as it was spelled       A key may come back only with this,
-digest    the validated arguments, in order   or with these.
-match     the caller and equal arguments      An unknown outcome blocks such calls.
-likeness  all that the tool can see           Such a call may stand for a resume.
-binding   the injected values, by name        They must be the same at a resume.
-once      `match`, or the rule's value        Only one call takes effect.
+Field     Covers                                    Used to
+id        the tenant, the user and the key          find the record of an idempotency key
+sent      the raw request                           check that a reused key is for the same call
+digest    the validated arguments, in order         do the same, if the request is spelled differently
+match     the caller and the arguments, unordered   block equal calls after an unknown outcome
+likeness  everything that the tool receives         let an equal call use an existing approval
+binding   each injected value                       check that a resume has the same values
+once      `match`, or the `once` rule's value       let only one call take effect
 """
 
 from contextlib import suppress
@@ -25,7 +26,7 @@ def identity_of(call: CallState) -> Identity:
     values = dict(call.spec.defaults) | (call.parse_again() if call.started else call.sent)
     ordered, loose = Canonical(values), values
     if not (ordered.is_data and call.spec.parser.is_repeatable):
-        # Validation may give other values each time, so the call counts as it was sent.
+        # Validation may return different values each time, so compare the arguments as they were sent.
         with suppress(InvalidArguments):
             sent = call.spec.parser.unvalidated(call.request.arguments, call.request.positional)
             values, validated = dict(sorted({**call.spec.defaults, **sent}.items())), values
@@ -36,7 +37,7 @@ def identity_of(call: CallState) -> Identity:
 
 
 def match_of(call: CallState) -> str:
-    """As `Identity.match`, for the arguments after guards and edits."""
+    """Like `Identity.match`, but for the arguments after guards and edits."""
     if not call.revisions:
         return (call.identity or identity_of(call)).match
     values = dict(call.arguments)
@@ -50,7 +51,7 @@ def _match(call: CallState, values: dict[str, Any]) -> str:
 
 
 def _respelled(sent: Any, validated: Any) -> Any:
-    """What was sent, with each number spelled one way and no field that only repeats its default."""
+    """Normalize raw arguments: write each number one way, and drop fields that equal their default."""
     if type(validated) in (int, float, Decimal):
         with suppress(InvalidOperation):
             return Decimal(str(sent))
@@ -69,13 +70,13 @@ def _respelled(sent: Any, validated: Any) -> Any:
 
 
 def sent_digest(call: CallState) -> str:
-    """A digest of the request as it was spelled, which no deploy can change."""
+    """A digest of the raw request. Unlike validated arguments, it cannot change with a deploy."""
     request = call.request
     return Canonical([request.name, request.arguments, request.positional]).digest
 
 
 def _hidden_values(call: CallState) -> str:
-    """All that the tool gets besides its arguments."""
+    """Everything that the tool receives besides its arguments."""
     spec = call.spec
     if not _has_hidden_values(spec):
         return ""
@@ -110,12 +111,12 @@ def _context(call: CallState) -> list[Any]:
 
 
 def _without_key(call: CallState, text: str) -> str:
-    """An injected idempotency key differs between any two calls, and says nothing about the caller."""
+    """Remove the idempotency key from injected values, since it differs between any two calls."""
     return text.replace(call.id, "")
 
 
 async def once_value(call: CallState) -> str | None:
-    """For the arguments that would run, so that no edit gets round it. A rule that fails denies the call."""
+    """The call's `once` value, computed after edits so that none bypasses it. A failing rule denies."""
     rule = call.spec.policy.once
     if not callable(rule):
         return digest("once", match_of(call)) if rule else None

@@ -1,4 +1,4 @@
-"""What the model reads about a call that the ledger keeps from running, or answers from a record."""
+"""The messages that the model reads when the ledger stops a call or answers it from a record."""
 
 import json
 

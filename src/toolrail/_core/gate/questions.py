@@ -1,4 +1,4 @@
-"""What a person is asked: why a call is held, who must approve it, and its preview."""
+"""Builds an approval request: the reason, the required approvers and the preview."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -15,7 +15,7 @@ from toolrail._tools.scopes import Scope
 
 
 async def ask_rule(call: CallState) -> NeedsApproval | None:
-    """Put a call to its tool's `require_approval`. A rule that raises denies it."""
+    """Evaluate the tool's `require_approval`. A rule that raises denies the call."""
     try:
         return await evaluate_rule(call)
     except Exception as error:
@@ -33,7 +33,7 @@ async def evaluate_rule(call: CallState) -> NeedsApproval | None:
 
 
 def strictest(questions: Sequence[NeedsApproval]) -> NeedsApproval:
-    """One question that meets all of them."""
+    """Merge several approval requests into one that satisfies them all."""
     reasons = list(dict.fromkeys(question.why for question in questions))
     why = " ".join(filter(is_specific, reasons)) or reasons[0]
     rules = [question.approvers for question in questions if question.approvers]

@@ -1,4 +1,4 @@
-"""Turns a running call into its record, and its ending into the record's last move."""
+"""Builds a call's record, and writes the call's outcome to it."""
 
 from contextlib import suppress
 from typing import Any
@@ -19,7 +19,7 @@ from toolrail._data.errors import CallError, OutcomeUnknown, StoreError, ToolPau
 from toolrail._runtime import clock
 
 LONGEST_NAME = 200
-"""Of the names and ids that a model makes up."""
+"""Limits the tool names and call ids that a model makes up."""
 
 
 Ending = ToolResult | BaseException
@@ -43,7 +43,7 @@ class Recorder:
         return Record(id=id or new_id(), created=_next_time(), tool=_short(tool), **self._constants, **given)
 
     def bare_draft(self, call: CallState, **fields: Any) -> Record:
-        """With no arguments, for a call that was not validated: only that can tell which are secrets."""
+        """A record with no arguments, for an invalid call: without validation, secrets cannot be masked."""
         request = call.request
         fields["tenant"], fields["user"], fields["run_id"] = call.caller
         return self.blank(
@@ -57,10 +57,10 @@ class Recorder:
         )
 
     def draft(self, call: CallState) -> Record:
-        """The record of a valid call, as it now stands."""
+        """A new record for a valid call, with its current arguments."""
         identity = call.identity = call.identity or identity_of(call)
         policy = call.spec.policy
-        # With no history and nobody to wait for, only an unknown outcome is ever shown. See `finish`.
+        # With no store, people see the arguments only if the outcome is unknown. `finish` then adds them.
         is_shown = self.may_wait or policy.once or call.record is not None
         return self.bare_draft(
             call,
@@ -74,15 +74,18 @@ class Recorder:
         )
 
     def alias_as_edited(self, call: CallState, record: Record) -> Record:
-        """The model is told the edited arguments, so an unknown outcome must block a call of those too."""
+        """An alias for the edited arguments.
+
+        The model is told them, so an unknown outcome must block them.
+        """
         alias = self.blank(
             record.tool, digest("edited", record.id, record.revision)[:24], tenant=record.tenant
         )
-        until = alias.created + alias.retention  # pruning must not take it from a record that is still open
+        until = alias.created + alias.retention  # do not prune the alias while its record may be open
         return alias.moved("joined", "alias", repeat_of=record.id, match=match_of(call), pinned_until=until)
 
     async def reserve(self, call: CallState, name: str, value: str) -> str:
-        """Keep `value` under one of the caller's names, unless one is there. Returns the one that stays."""
+        """Store `value` under `name` for this caller, unless one is stored. Returns the stored value."""
         alias = self.blank("", digest("reserved", call.caller, name)[:24], tenant=call.caller.tenant)
         alias = alias.moved("joined", "alias", repeat_of=value)
         first = await self.ledger.offload(call.runtime, self.ledger.add_or_read, alias)
@@ -91,7 +94,7 @@ class Recorder:
     # Calls that were never claimed
 
     async def record_answer(self, call: CallState, ending: Ending) -> None:
-        """Leave a record of a call that has none. It was refused, or it is `idempotent`."""
+        """Record a call that was not claimed, because it was refused or is `idempotent`."""
         try:
             record = self._answered(call, ending)
             if call.is_keyed or not call.started:
@@ -100,10 +103,10 @@ class Recorder:
                         call.record = await self.ledger.offload(call.runtime, self.ledger.add, record, False)
                         if call.record is not None:
                             return
-                        call.out_of_reach = await self.ledger.offload(
+                        call.refused_record = await self.ledger.offload(
                             call.runtime, self.ledger.read, record.id
                         )
-                record = record.changed(id=new_id())  # its key is taken, or must stay free for another try
+                record = record.changed(id=new_id())  # its key is in use, or must stay free for a retry
             self.ledger.add_later(record)
             if self.ledger.writer.is_behind and isinstance(ending, ToolResult):
                 await self.ledger.offload(call.runtime, self.ledger.writer.flush)
@@ -114,7 +117,7 @@ class Recorder:
         try:
             is_valid = hasattr(call, "sent") and call.invalid is None
             draft = call.draft or (self.draft(call) if is_valid else self.bare_draft(call))
-        except Exception:  # the caller could not be named, which is also why the call failed
+        except Exception:  # the tenant rule raised, which is also why the call failed
             draft = self.blank(call.request.name, user=call.ctx.user if type(call.ctx.user) is str else None)
         if isinstance(ending, ToolResult):
             ending = ending.error or call.unguarded or ending
@@ -157,17 +160,17 @@ class Recorder:
         claim.interrupt()
         call.straggler.when_set(lambda: self._finish_late(call, claim))
 
-    def note_unheard(self, call: CallState) -> None:
-        """The caller was cancelled after the tool had ended, so the next equal call must not repeat it."""
+    def note_undelivered(self, call: CallState) -> None:
+        """Keep a result whose caller was cancelled, so that the next equal call gets it and does not run."""
         claim = call.claim
         if claim is None or not (claim.has_ended and call.started) or call.spec.policy.idempotent:
             return
 
-        def unheard(record: Record) -> Record | None:
+        def undelivered(record: Record) -> Record | None:
             return record.changed(was_unknown=True, match=claim.match) if record.status == "ok" else None
 
         self.watch(call)
-        claim.end(unheard, is_unknown=True)
+        claim.end(undelivered, is_unknown=True)
         claim.flush_soon()
 
     def show_arguments(self, call: CallState, claim: Claim) -> None:
@@ -206,7 +209,7 @@ class Recorder:
                 return _released(record)
             if record.state in CLOSED and (not call.started or record.log[-1][1] == "finished"):
                 return None
-            # A late outcome keeps `match`, so that whoever was told "unknown" and asks again hears it.
+            # A late outcome keeps `match`, so that a caller who was told "unknown" gets it on asking again.
             match, once = record.match if is_late else None, claim.once if had_effect else None
             late: dict[str, Any] = {"was_unknown": is_late or None, "match": match, "once": once}
             late["stops_reply"] = call.not_approved or None
@@ -215,11 +218,11 @@ class Recorder:
         return ended
 
     def stays_usable(self, record: Record) -> bool:
-        """Whether a call that is refused before it starts, as by a budget, can be resumed again."""
+        """Whether the record can still be resumed after a refusal, such as by a budget."""
         return self.may_wait and (record.was_asked or record.checkpoint is not None)
 
     def outcome_fields(self, call: CallState, ending: Ending, keep: bool = False) -> dict[str, Any]:
-        """A result is kept only if someone can ask for it again."""
+        """The record's fields for an outcome. The result is stored only if someone can ask for it again."""
         keep = keep or call.is_keyed or call.joined or bool(hasattr(call, "spec") and call.spec.policy.once)
         if isinstance(ending, ToolResult):
             return {
@@ -239,7 +242,7 @@ class Recorder:
 
 
 def _is_unknown(call: CallState, ending: Ending) -> bool:
-    """Whether a call that ended so may have taken effect, for all that anyone knows."""
+    """Whether it is unknown if the call took effect."""
     if call.effect == "unknown" and not call.spec.policy.idempotent:
         return call.started
     return isinstance(ending, BaseException) and leaves_unknown(call, ending)
@@ -261,12 +264,12 @@ def _released(record: Record) -> Record | None:
 
 def _paused(pause: ToolPaused) -> Change:
     checkpoint, waits_for = pause.checkpoint, pause.approval_id
-    pause.checkpoint = ""  # it is for the store alone
+    pause.checkpoint = ""  # callers must not see the checkpoint
 
     def paused(record: Record) -> Record | None:
         if record.state not in MOVES["paused"][0]:
             return None
-        # It outlives the approval that it waits for, and so hears of an expiry as it would of a denial.
+        # Outlive the approval that it waits for, so that the tool can resume and handle its expiry.
         expires = clock.now() + 2 * record.ttl
         return record.moved(
             "paused", "paused", waits_for=waits_for, checkpoint=checkpoint, expires=expires, epoch=NEW_EPOCH
@@ -287,7 +290,7 @@ _last_time = 0.0
 
 
 def _next_time() -> float:
-    """The time, never twice the same, so that the history has one process's calls in order."""
+    """A strictly increasing time, so that the history lists one process's calls in order."""
     global _last_time
     now = clock.now()
     _last_time = _last_time + 2e-6 if _last_time - 0.01 < now < _last_time + 2e-6 else now

@@ -1,4 +1,4 @@
-"""A call that finds a record in its way: its own from before, or that of an equal call."""
+"""Handles a call that conflicts with a record: its own from an earlier try, or an equal call's."""
 
 from math import inf
 from time import monotonic
@@ -27,7 +27,7 @@ from toolrail._tools.spec import ToolSpec
 
 
 class Repeats:
-    """For one tool. A step that gives None has moved the call on, and the gate looks at it again."""
+    """For one tool. A method returns None when it has changed the call's record, and the gate goes on."""
 
     def __init__(self, spec: ToolSpec, recorder: Recorder) -> None:
         self._recorder = recorder
@@ -37,7 +37,7 @@ class Repeats:
     # Its own record
 
     async def load(self, call: CallState, record: Record | None) -> None:
-        """Go on from the record that has the call's key."""
+        """Attach the record that has the call's key, following an alias."""
         if record is None:
             return
         resuming.check_key(call, record)
@@ -50,7 +50,7 @@ class Repeats:
             call.record = record
 
     async def replay(self, call: CallState, record: Record) -> ToolResult:
-        await self._mark_heard(call, record)
+        await self._mark_delivered(call, record)
         if record.state != "done":
             raise notices.not_approved(record)
         if record.outcome is None:
@@ -66,21 +66,21 @@ class Repeats:
         result.approval_id = record.id if record.was_asked else None
         return result
 
-    async def _mark_heard(self, call: CallState, record: Record) -> bool:
-        """Let equal calls run again, now that one has heard the outcome. False if another was first."""
+    async def _mark_delivered(self, call: CallState, record: Record) -> bool:
+        """Stop blocking equal calls, now that one has received the outcome. False if another was first."""
         is_first = False
 
-        def heard(now: Record) -> Record | None:
+        def delivered(now: Record) -> Record | None:
             nonlocal is_first
             is_first = now.match is not None
             return now.changed(match=None) if is_first else None
 
         if record.match is not None:
-            await self._ledger.offload(call.runtime, self._ledger.update, record, heard)
+            await self._ledger.offload(call.runtime, self._ledger.update, record, delivered)
         return is_first
 
     async def wait_for(self, call: CallState, record: Record, seconds: float = inf) -> Record:
-        """Wait for whoever runs it. Within this process, a lock spares polling and shows up a deadlock."""
+        """Wait for a running call to end. A lock avoids polling within this process, and detects deadlock."""
 
         async def poll(call: CallState) -> Record:
             if (hold := innermost_hold.get()) and hold.inside is not None:
@@ -102,26 +102,26 @@ class Repeats:
 
     # Another call's record
 
-    def is_in_way(self, call: CallState, other: Record) -> bool:
-        """Whether the record of an equal call decides what becomes of this one."""
+    def conflicts(self, call: CallState, other: Record) -> bool:
+        """Whether an equal call's record stops this call from starting on its own."""
         if other.state == "unknown" and not self._idempotent:
             return True
-        if other.is_running_unasked:  # in this process, the run's lock has seen to that
+        if other.is_running_unasked:  # in this process, the run's lock already orders them
             return other.runs_alone and not runs_here(other)
         if call.record is not None and call.record.state != "held":  # it has an approval, or has begun
             return False
         if other.state == "done" and other.was_unknown:
             return True
-        # An approval is for one call. It may pass only to one that the tool could not tell from that.
-        is_kept = self._recorder.may_wait or not other.was_asked  # otherwise it was used on the spot
+        # An approval covers one call. Another call may use it only if the tool would see the same input.
+        is_kept = self._recorder.may_wait or not other.was_asked  # otherwise an approver has already used it
         may_pass = is_kept and call.record is None and not (call.parent or other.parent)
         if not may_pass or call.identity is None:
             return False
         is_as_edited = other.state in WAITING and other.match != call.identity.match  # found by its alias
         return is_as_edited or other.likeness == call.identity.likeness
 
-    async def meet(self, call: CallState, other: Record, once: str | None) -> ToolResult | None:
-        if other.id == call.id:  # another process has this very call
+    async def resolve_conflict(self, call: CallState, other: Record, once: str | None) -> ToolResult | None:
+        if other.id == call.id:  # another process has the same key
             if call.record is None:
                 await self.load(call, other)
             else:
@@ -153,7 +153,7 @@ class Repeats:
         return True
 
     async def _answer_from(self, call: CallState, other: Record, is_once: bool) -> ToolResult | None:
-        if not is_once and not await self._mark_heard(call, other):
+        if not is_once and not await self._mark_delivered(call, other):
             return None
         call.repeat_of = other.id
         if other.state != "done":
@@ -165,7 +165,7 @@ class Repeats:
         return unpack_result(call.spec, call.request, other.outcome)
 
     async def _add_alias(self, call: CallState, other: Record) -> bool:
-        """Have the call's key lead to the record that it joins, so that a replay does not begin anew."""
+        """Point the call's key at the record that it joins, so that a replay finds that record."""
         alias = self._recorder.draft(call).moved(
             "joined", "alias", repeat_of=other.id, match=None, arguments=None, pinned_until=other.expires
         )
@@ -178,11 +178,11 @@ class Repeats:
     async def _join(self, call: CallState, other: Record) -> None:
         call.id, call.record, call.joined = other.id, other, True
         if call.spec.inject:
-            await inject(call)  # a value may hold the idempotency key, which is now the other's
+            await inject(call)  # an injected value may hold the idempotency key, which has just changed
 
 
 def _has_its_arguments(call: CallState, other: Record) -> bool:
-    """Those that ran. A record shows secrets alike, so they are compared by digest."""
+    """Whether the other call ran with this call's arguments. Masked secrets are compared by digest."""
     if call.spec.has_passwords or Canonical(call.given).has_secret:
         return (call.identity or identity_of(call)).arguments == other.digest
     return shown_arguments(call) == other.arguments

@@ -1,6 +1,6 @@
-"""Taking up a recorded call again, in any process: every check that it is this caller's, and this very call.
+"""Loads a recorded call, and checks that the same caller is resuming the same call.
 
-Whether it may then run is for the gate to say, as for a new call.
+The gate then decides whether it may run, as for a new call.
 """
 
 from typing import Any
@@ -18,9 +18,9 @@ from toolrail._data.errors import ApprovalError, CallDenied, CallError, ToolErro
 
 
 async def load(call: CallState, ledger: Ledger, record_id: str, request: ToolCall | None = None) -> None:
-    """Make `call` the resume of a record, or give its request the reason why it cannot be.
+    """Attach a record to `call`. If that fails, set `call.request.refusal` to the reason.
 
-    `request` is the call as it was first made, where the caller still has it.
+    `request` is the original call, if the caller still has it.
     """
     try:
         record = await ledger.offload(call.runtime, follow_alias, ledger, record_id)
@@ -45,16 +45,16 @@ def follow_alias(ledger: Ledger, record_id: str) -> Record:
 
 
 def request_of(record: Record) -> ToolCall:
-    """The call as it was made. Where that is not kept, the arguments that were shown stand in for it."""
+    """The original request. If it was not stored, the displayed arguments are used."""
     stored: Any = record.request or {}
     arguments = stored.get("arguments", stored.get("unedited", record.arguments))
     return ToolCall(record.tool, arguments, record.call_id, stored.get("positional", ()))
 
 
 def check_resume(call: CallState, record: Record) -> None:
-    """Raise unless `call` may go on from `record`, or be given its outcome."""
+    """Raise unless `call` may resume `record` or read its outcome."""
     _check_caller(call, record)
-    # This very run was given that outcome before, so a token that has changed since hides nothing.
+    # This run has already seen the outcome, so a changed injected value, such as a token, is harmless.
     is_own_run = (
         record.tenant is not None and record.run_id is not None and record.run_id == call.caller.run_id
     )
@@ -64,7 +64,7 @@ def check_resume(call: CallState, record: Record) -> None:
 
 def may_read(call: CallState, other: Record, is_once: bool, has_policies: bool) -> bool:
     """Whether `call` may be given the outcome of another call."""
-    if is_once:  # its value outlasts the run, and is shared by a tenant's users
+    if is_once:  # a `once` value is shared by all of a tenant's users and runs
         is_bound_alike = binding_of(call) == other.binding
         if other.user is not None and other.user == call.caller.user:
             return other.tenant is not None or is_bound_alike
@@ -88,7 +88,7 @@ def _check_bound(call: CallState, record: Record) -> None:
 
 
 def check_key(call: CallState, record: Record) -> None:
-    """Raise if a key has come back with another call."""
+    """Raise if an idempotency key is reused with other arguments."""
     if record.sent == sent_digest(call):
         return
     if call.invalid is None and record.digest == (call.identity or identity_of(call)).arguments:
@@ -101,7 +101,7 @@ def _is_bound(call: CallState, record: Record) -> bool:
     if record.digest is None:  # it was refused before anything was injected
         return True
     now, then = binding_of(call), record.binding
-    # The earlier calls of a turn may have added to the context of those that nobody was asked about.
+    # A turn's earlier calls may have added to the context, which only an approved call must not see.
     is_exact = record.was_asked or record.turn_id is None or record.checkpoint is not None
     names = now.keys() | then.keys() if is_exact else now.keys() & then.keys()
     if changed := sorted(name for name in names if now.get(name) != then.get(name)):
@@ -113,7 +113,7 @@ def _is_bound(call: CallState, record: Record) -> bool:
 
 
 def check_rebuilt(call: CallState, record: Record) -> None:
-    """Raise if a call that was rebuilt from its record, and is about to run, may differ from the original."""
+    """Raise if a call that was rebuilt from its record may differ from the original."""
     if call.is_rebuilt and (call.invalid is not None or identity_of(call).arguments != record.digest):
         raise CallDenied(
             f"{call.name} was not run: its record does not hold its arguments exactly, as they were secrets "
@@ -125,7 +125,7 @@ def _check_caller(call: CallState, record: Record) -> None:
     caller = call.caller
     if record.format_1 is not None and format_1.is_callers(call, record):
         return
-    # A key belongs to a user, so its outcome can be collected in a later run. Only its own run can run it.
+    # Keys are scoped to a user, so a later run may read the outcome. Only the original run may run it.
     is_other_run = caller.run_id != record.run_id and not (call.request.key and record.state in CLOSED)
     if (caller.tenant, caller.user) != (record.tenant, record.user) or is_other_run:
         raise not_the_callers()

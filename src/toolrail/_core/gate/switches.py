@@ -1,4 +1,4 @@
-"""The off switch of each tool. One entry in the store, which a process reads twice a second at most."""
+"""The off switches of all tools. They are one store entry, which each process caches for half a second."""
 
 import json
 from contextlib import suppress
@@ -15,7 +15,7 @@ FRESH_SECONDS = 0.5
 _KEY = "ledger:disabled"
 
 Switch = tuple[str | None, str]
-"""A tenant, or None for all of them, and a tool's name."""
+"""A tenant, or None for all tenants, and a tool's name."""
 
 
 class Switches:
@@ -48,7 +48,7 @@ class Switches:
         return step
 
     def refresh(self) -> None:
-        """Blocks. While the store is down, the last reading stands."""
+        """Reread the switches. Blocks. While the store is down, the last reading stands."""
         if self.is_stale:
             with suppress(StoreError):
                 self.read()
@@ -60,7 +60,7 @@ class Switches:
         return self._off
 
     def set(self, draft: Record, off: bool, by: str | None) -> None:
-        """Switch the tool of `draft` for its tenant, and record who did. Blocks."""
+        """Disable or enable the tool in `draft` for its tenant, and record who did. Blocks."""
         store, switch = self._ledger.store, (draft.tenant, draft.tool)
         self._ledger.watched.add(draft.tool)
         while True:

@@ -63,7 +63,7 @@ class Claim:
     def has_ended(self) -> bool:
         return self._ended_at is not None
 
-    def take(self, stands_in_way: Callable[[Record], bool]) -> Record | None:
+    def take(self, conflicts: Callable[[Record], bool]) -> Record | None:
         """Write the claim, or give the record that stands in its way. Blocks."""
         for earlier in self._equals_unwritten():
             earlier._write_changes()
@@ -71,13 +71,13 @@ class Claim:
             if self.has_ended:  # its caller was cancelled
                 return self.record
             _heartbeat.add(_beat)
-            self.record, self._is_certain = self._ledger.admit(self.record, stands_in_way)
+            self.record, self._is_certain = self._ledger.admit(self.record, conflicts)
             if not self._is_certain:
                 return self.record
             self._started()
             return None
 
-    async def take_unopposed(self, runtime: Runtime) -> bool:
+    async def try_take(self, runtime: Runtime) -> bool:
         """An async caller's first try, which takes no thread of its own. If it is refused, use `take`."""
         if runtime.blocks or not self._ledger.store.shared or self._equals_unwritten():
             return False

@@ -116,10 +116,10 @@ class Ledger:
             record = self._reread(record)
         return record
 
-    def admit(self, record: Record, stands_in_way: Callable[[Record], bool]) -> tuple[Record, bool]:
+    def admit(self, record: Record, conflicts: Callable[[Record], bool]) -> tuple[Record, bool]:
         """Write a record, unless another stands in its way. Gives it and True, or the other and False.
 
-        The other is its own newer version, the holder of its `once`, or an equal call that `stands_in_way`.
+        The other is its own newer version, the holder of its `once`, or an equal call that `conflicts`.
         """
         ignore: list[str] = []
         while not (written := self._write(record, record.match is not None, ignore)):
@@ -131,7 +131,7 @@ class Ledger:
             for other in self.query(CallQuery(match=record.match)) if record.match else ():
                 if other.id != record.id and other.id not in ignore:
                     blocker = self._blocker(other)
-                    if blocker and blocker.id != record.id and stands_in_way(blocker):
+                    if blocker and blocker.id != record.id and conflicts(blocker):
                         return blocker, False
                     ignore.append(other.id)
         return written, True

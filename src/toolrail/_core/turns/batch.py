@@ -44,9 +44,9 @@ class Batches:
             return [await self._execute(calls[0])]
         execute = partial(self._placing, calls) if in_reply and self._may_wait else self._execute
         results: list[ToolResult] = []
-        hindrances: dict[object, tuple[CallState, ToolResult]] = {}
+        blockers: dict[object, tuple[CallState, ToolResult]] = {}
         for group in self.groups(calls):
-            for earlier, result in hindrances.values():
+            for earlier, result in blockers.values():
                 for call in group:
                     if call not in begun:
                         self._follow(call, earlier, result)
@@ -56,7 +56,7 @@ class Batches:
                 answered = await self._together(execute, group, begun, in_reply)
             for call, result in zip(group, answered, strict=True):
                 if in_reply and (result.status == "pending" or call.not_approved):
-                    hindrances[result.status] = (call, result)
+                    blockers[result.status] = (call, result)
             results += answered
         return results
 
