@@ -179,7 +179,7 @@ class Gate:
             raise switched_off(call)
 
     async def _close_if_final(self, call: CallState, record: Record, ending: ToolResult | CallError) -> None:
-        """Close the record of a waiting call that was answered without running, so that it cannot run later."""
+        """Close the record of a waiting call that was refused, so that it cannot run later."""
         if call.claim is not None or ending.status == "pending" or call.is_rebuilt:
             return
         is_repeat = call.repeat_of is not None and ending.status != "unknown"

@@ -1,5 +1,5 @@
-"""The durable state of each call: one record, and the moves that it may make.
+"""The durable state of each call: one record, and its state transitions, called moves.
 
-`record` has the states, `ledger` writes a move, `claim` holds a running call's lease, and `review` is what
-people do. Nothing here knows about a call in progress, which is the job of `gate`.
+`record` has the states, `ledger` writes a move, `claim` holds a running call's lease, and `review` is the API
+for people. The logic of a call in progress is in `gate`.
 """

@@ -1,10 +1,10 @@
-"""One process's right to run a call, kept alive by a lease.
+"""One process's exclusive right to run a call, kept alive by a lease.
 
-Without a renewed lease, others read the record as "unknown". The holder knows better for as long as nobody
-else has claimed the record: it retakes a lapsed lease, and its outcome wins.
+If the lease lapses, other processes mark the record "unknown". Until one of them claims it, the holder may
+still retake the lease, and its outcome overrides theirs.
 
-A sync caller writes on its own thread. An async one hands its two usual writes to the ledger's writer, to
-spare a thread. The claim's lock goes with the write, and the writer releases it: the caller may be cancelled.
+A sync caller writes on its own thread. An async caller queues its two usual writes with the ledger's writer,
+to save a thread. The writer then releases the claim's lock, since the caller may be cancelled meanwhile.
 """
 
 import logging
@@ -32,7 +32,7 @@ logger = logging.getLogger("toolrail")
 
 _heartbeat = Heartbeat(LEASE_SECONDS / 4)
 _repairs = Heartbeat(LEASE_SECONDS / 8)
-"""A thread of its own, so that no renewal waits for a slow commit."""
+"""Has its own thread, so that a slow commit cannot delay a renewal."""
 _alive: set["Claim"] = set()
 _lapsed: set["Claim"] = set()
 _unwritten: set["Claim"] = set()
@@ -41,13 +41,13 @@ for _claims in _alive, _lapsed, _unwritten:
 
 
 class Claim:
-    """`amend`, `interrupt` and `end` only queue a change. `flush` writes it, or a later repair does."""
+    """`amend`, `interrupt` and `end` only queue a change. `flush` writes it, and `_repair` retries."""
 
     def __init__(self, ledger: Ledger, running: Record) -> None:
         self.record = running.changed(holder=new_id(), due=clock.now() + LEASE_SECONDS)
         self.match, self.once = running.match, running.once
         self._safe_until = clock.now() + LEASE_SECONDS / 2
-        """Until then, nobody can have taken it for lost."""
+        """Before this time, no other process can have seen the lease lapse."""
         self._has_begun = False
         self._ledger = ledger
         self._holder = self.record.holder
@@ -55,7 +55,7 @@ class Claim:
         self._lock = threading.Lock()
         self._changes: deque[Change] = deque()
         self._is_certain = False
-        """Whether `record` is known to have been written. A write that fails may have been applied."""
+        """Whether `record` is known to match the store. A write that raised may still have been applied."""
         self._ended_at: float | None = None
         self._may_block = False
 
@@ -64,7 +64,7 @@ class Claim:
         return self._ended_at is not None
 
     def take(self, conflicts: Callable[[Record], bool]) -> Record | None:
-        """Write the claim, or give the record that stands in its way. Blocks."""
+        """Write the claim, or return the record that conflicts with it. Blocks."""
         for earlier in self._equals_unwritten():
             earlier._write_changes()
         with self._lock:
@@ -78,15 +78,15 @@ class Claim:
             return None
 
     async def try_take(self, runtime: Runtime) -> bool:
-        """An async caller's first try, which takes no thread of its own. If it is refused, use `take`."""
+        """Try to write the claim without a thread, for an async caller. If this returns False, use `take`."""
         if runtime.blocks or not self._ledger.store.shared or self._equals_unwritten():
             return False
         _heartbeat.add(_beat)
-        self._lock.acquire()  # nobody else knows of this claim yet
+        self._lock.acquire()  # never blocks, since the claim is not shared yet
         return await self._submit(runtime, self.record, is_start=True)
 
     async def flush_from(self, runtime: Runtime) -> None:
-        """`flush`, for a caller that must not block. The usual last write takes no thread of its own."""
+        """Like `flush`, without blocking an event loop. The usual final write needs no thread."""
         if not runtime.blocks and self._ledger.store.shared and self._lock.acquire(blocking=False):
             is_usual = self._is_certain and len(self._changes) == 1 and self.record.state == "running"
             ended = self._changes[0](self.record) if is_usual else None
@@ -99,7 +99,7 @@ class Claim:
         await on_store(runtime, self._ledger.store, self.flush)
 
     async def _submit(self, runtime: Runtime, record: Record, is_start: bool) -> bool:
-        """Takes over the lock, and releases it once the write has ended, even if the caller has gone."""
+        """Queue a write. The caller holds the lock, which is released when the write ends."""
 
         def ended() -> None:
             self._is_certain = queued.error is None and (queued.value or not is_start)
@@ -125,7 +125,7 @@ class Claim:
         return bool(queued.result())
 
     async def may_begin(self, runtime: Runtime) -> bool:
-        """Whether the tool may start now. After a long wait or a stall, the call may be another's."""
+        """Whether the tool may start. After a long wait, another process may have taken the call."""
         if clock.now() > self._safe_until:
             await on_store(runtime, self._ledger.store, self._retake)
         record = self.record
@@ -139,13 +139,13 @@ class Claim:
         _heartbeat.add(_beat)
 
     def _equals_unwritten(self) -> list["Claim"]:
-        """The claims of equal calls that may be "unknown" in all but the store."""
+        """The claims of equal calls whose "unknown" outcome may not have reached the store yet."""
         return [
             each for each in list(_unwritten) if self.match and each.match == self.match and each._may_block
         ]
 
     def interrupt(self) -> None:
-        """Note that the caller was told "unknown" while the tool goes on. The lease shows that it does."""
+        """Mark the call "unknown" while its tool keeps running. The lease is still renewed."""
         if not self.has_ended and self._state != "unknown":
             self._state, self._may_block = "unknown", True
             self.amend(_interrupted)
@@ -157,7 +157,7 @@ class Claim:
         _alive.discard(self)
 
     def flush(self) -> None:
-        """Blocks, and never raises for the store."""
+        """Write the queued changes. Blocks. If the store is down, they are retried later."""
         try:
             self._write_changes()
         except StoreError as error:
@@ -180,7 +180,7 @@ class Claim:
                 self._apply(self._changes[0])
                 self._changes.popleft()
             _unwritten.discard(self)
-            if self._changes:  # queued just now
+            if self._changes:  # another thread has just queued one
                 _unwritten.add(self)
 
     def _apply(self, change: Change) -> None:
@@ -191,7 +191,8 @@ class Claim:
             record = self.record if self._is_certain else self._ledger.read(self.record.id)
             self._is_certain = False
             if record is not None:
-                # If a power cut loses an ordinary outcome, the call reads as "unknown", which is safe.
+                # An ordinary outcome need not be durable: if it is lost, the call reads as "unknown", which
+                # is safe.
                 self.record = self._ledger.update(record, if_still_held, durable=self._may_block)
                 self._is_certain = True
         except ApprovalError as error:
@@ -199,7 +200,7 @@ class Claim:
             _alive.discard(self)
 
     def _retake(self) -> None:
-        """Blocks."""
+        """Renew the lease, or retake it if it has lapsed. Blocks."""
         now = clock.now()
         with self._lock:
             self._is_certain = False
@@ -214,7 +215,7 @@ class Claim:
             return record.changed(due=due)
         if record.state == "running":  # the store has lost the write that made it unknown
             return _interrupted(record)
-        # A person who found that it had not run was right, if it had not begun. It must stay that way.
+        # If a person settled it as not run and the tool has not begun, it must not begin now.
         if record.state not in MOVES["retaken"][0] or not (self._has_begun or record.state == "unknown"):
             return None
         return record.moved("retaken", self._state, due=due, once=self.once)
@@ -247,7 +248,7 @@ def _beat() -> None:
 
 
 def _repair() -> None:
-    """Retake the leases that have lapsed, and make the writes that have failed."""
+    """Retake lapsed leases, and retry failed writes."""
     _repairs.discard(_repair)
     errors: dict[Ledger, StoreError] = {}
     for claim in _lapsed.copy() | _unwritten.copy():

@@ -1,4 +1,4 @@
-"""What a person's decision makes of a record. These rules hold by whichever route the decision comes."""
+"""Applies a person's decision to a record. Every route, such as the console or the CLI, uses these rules."""
 
 import json
 from collections.abc import Callable, Mapping, Sequence
@@ -23,7 +23,7 @@ EditCheck = Callable[[Record, Mapping[str, Any]], Record]
 def decided(
     record: Record, decision: Decision, version: int | None, check: EditCheck | None
 ) -> Record | None:
-    """None if the decision repeats one that is recorded."""
+    """Return the record after a decision, or None if that decision is already recorded."""
     if not record.was_asked:
         raise ApprovalError(f"The call {record.id} of {record.tool} needs no approval.")
     if not decision.approved:
@@ -44,7 +44,8 @@ def decided(
         return None
     if edits:
         record = _edited(record, edits, decision.by, check)
-        if why_not_approver(approvers_of(record), record.user, *vote):  # the edit needs other people
+        # the edited call needs other approvers
+        if why_not_approver(approvers_of(record), record.user, *vote):
             return record
     elif has_voted:
         return None
@@ -90,7 +91,7 @@ def settled(record: Record, ran: bool, output: Any, by: str | None, attempt: int
 
 
 def shown_as(record: Record, validated: Mapping[str, Any]) -> Record:
-    """A record that was just edited, with the edits as validated. Only the secrets in them stay masked."""
+    """Replace a record's latest edits with their validated values, in which only secrets are masked."""
     edits = {name: validated.get(name, value) for name, value in (record.edits or {}).items()}
     *earlier, (at, action, by, details) = record.log
     details = {**details, "after": {name: edits[name] for name in details["after"]}}
@@ -135,12 +136,12 @@ def _changes(record: Record, arguments: Mapping[str, Any]) -> dict[str, Any]:
     """The arguments that a decision really changes, as JSON."""
     given: dict[str, Any] = to_plain(dict(arguments), strict=True)
     current = {**record.arguments, **(record.request or {}).get("edits", {})}
-    # Compared as text, in which true is not 1.
+    # Compare as JSON text, since True == 1 in Python.
     return {k: v for k, v in given.items() if k not in current or json.dumps(v) != json.dumps(current[k])}
 
 
 def _edited(record: Record, changes: dict[str, Any], by: str | None, check: EditCheck | None) -> Record:
-    """An edit is a new version, which nobody has approved."""
+    """Apply an edit. It makes a new version, with no approvals."""
     request = dict(record.request or {})
     request.setdefault("unedited", record.arguments)
     request.setdefault("unedited_question", {"approvers": record.approvers, "preview": record.preview})
@@ -162,7 +163,7 @@ def _edited(record: Record, changes: dict[str, Any], by: str | None, check: Edit
 
 
 def assigned(record: Record, tenant: str, by: str | None) -> Record | None:
-    """The record with a person's word on whose it is. None if it has that already."""
+    """Return a migrated record with its tenant set by a person, or None if that was already done."""
     if record.format_1 is None or record.tenant not in (None, tenant):
         raise ApprovalError(
             f"Approval {record.id} cannot be assigned: its caller was declared when it was made."

@@ -16,14 +16,14 @@ ExportFormat = Literal["jsonl", "csv"]
 
 _PAGE = 500
 _COLUMNS = tuple(field.name for field in fields(CallRecord))
-# A spreadsheet would run the first kind as a formula, and turn the second into a number or a date.
+# Text that a spreadsheet would run as a formula, or convert to a number or a date.
 _NOT_TEXT = re.compile(r"\W|[\d.,:/ +\-eE%]+$")
 
 
 def whole_history(
     history: Callable[..., list[CallRecord]], limit: int | None = None, **filters: Any
 ) -> Iterator[CallRecord]:
-    """All that an executor's `history_sync` selects, or the first `limit`, read a page at a time."""
+    """Iterate over every page of an executor's `history_sync`, up to `limit` records."""
     left = float("inf") if limit is None else limit
     while left:
         page = history(limit=min(left, _PAGE), **filters)

@@ -1,6 +1,6 @@
-"""Reads and writes records. Every write is a compare-and-swap, so of any racing processes one makes a move.
+"""Reads and writes records. Each write is a compare-and-swap, so only one of any racing writers wins.
 
-Every method but `offload` blocks on the store.
+Every method except `offload` blocks on the store.
 """
 
 import threading
@@ -17,9 +17,9 @@ from toolrail._runtime.runtime import Runtime
 from toolrail.stores import CallQuery, CallWrite, Store
 
 SECONDS_WITHOUT_RUN = 900
-"""How long a call with no run is still offered to its equals once it has ended. Later ones are new calls.
+"""How long the undelivered outcome of a call with no `run_id` answers equal calls.
 
-With no store there is nowhere for a person to settle an unknown call, so it blocks for only this long too.
+With no store, nobody is told of an unknown call, so one with no `run_id` blocks for only this long too.
 """
 
 MOST_ONCE_BYTES = 32 << 20
@@ -29,12 +29,12 @@ _SWEPT_EPOCH = "ledger:swept-epoch"
 
 T = TypeVar("T")
 Change = Callable[[Record], Record | None]
-"""Gives what a record should become, or None to leave it. It runs again if another writer came first."""
+"""Returns the changed record, or None for no change. It is called again if another writer came first."""
 
 
 class Ledger:
     def __init__(self, store: Store, has_store: bool, watched: set[str]) -> None:
-        """Without `has_store`, `store` is the memory that stands in for one."""
+        """If `has_store` is false, `store` is the in-memory one of an executor that was given none."""
         self.store = store
         self._has_store = has_store
         self.writer = Writer(store)
@@ -47,7 +47,7 @@ class Ledger:
         self._once_lock = threading.Lock()
 
     def offload(self, runtime: Runtime, method: Callable[..., T], *args: Any) -> Coroutine[Any, Any, T]:
-        """Use a method that blocks on the store, in the way that the call's runtime allows."""
+        """Call a blocking method without blocking an async caller's event loop."""
         return on_store(runtime, self.store, method, *args)
 
     # Reading
@@ -63,7 +63,7 @@ class Ledger:
         return record
 
     def read(self, record_id: str) -> Record | None:
-        """The record as it was written, whatever has become of it since."""
+        """The record as stored. Unlike `find`, this does not apply an expiry or a lapsed lease."""
         is_id = isinstance(record_id, str) and record_id.isascii() and record_id.isalnum()
         row = self.store.get_call(record_id) if is_id else None
         return row and Record.from_row(row)
@@ -72,13 +72,13 @@ class Ledger:
         return [Record.from_row(row) for row in self.store.find_calls(query)]
 
     def current(self, record: Record, epoch: str | None = None) -> Record:
-        """Make the moves that nobody else is there to make: an expiry, a lapsed lease, a lost write."""
+        """Apply what time or a store restore has done to a record: an expiry, a lapsed lease, a lost write."""
         if epoch is None:
             epoch = self.store.epoch() if record.state in WAITING else ""
         return self.update(record, lambda record: _overtaken(record, epoch))
 
     def catch_up(self) -> None:
-        """Bring every record up to date, so that a query by status is true."""
+        """Apply `current` to every record that needs it, so that a query by status is correct."""
         self.writer.flush()
         if (epoch := self.store.epoch()) and (swept := self.store.get(_SWEPT_EPOCH)) != epoch:
             self._sweep(CallQuery(status="pending"), epoch)
@@ -96,30 +96,31 @@ class Ledger:
     # Writing
 
     def add(self, record: Record, durable: bool = True) -> Record | None:
-        """None if a record of that id is there already."""
+        """Insert a record. Returns None if its id is taken."""
         return self._write(record, durable=durable)
 
     def add_or_read(self, record: Record) -> Record:
-        """Returns the first record that had this id. The write is flushed to disk with the next claim."""
+        """Insert a record, or return the one that has its id. The next claim flushes the write to disk."""
         return self._write(record, durable=False) or self._reread(record)
 
     def add_later(self, record: Record) -> None:
         self.writer.write_later(CallWrite(record.changed(version=1).to_row(), durable=False))
 
     def update(self, record: Record, change: Change, durable: bool = True) -> Record:
-        """Gives the record as it now stands."""
+        """Apply a change, retrying on conflict. Returns the resulting record."""
         while (changed := change(record)) is not None:
             if changed.once and not record.once and self.holder_of(changed.once):
-                changed = changed.changed(once=None)  # it was freed by mistake, and another call has it now
+                changed = changed.changed(once=None)  # another call has taken the value meanwhile
             if written := self._write(changed, durable=durable):
                 return written
             record = self._reread(record)
         return record
 
     def admit(self, record: Record, conflicts: Callable[[Record], bool]) -> tuple[Record, bool]:
-        """Write a record, unless another stands in its way. Gives it and True, or the other and False.
+        """Write a record unless another conflicts. Returns (the record, True) or (the other, False).
 
-        The other is its own newer version, the holder of its `once`, or an equal call that `conflicts`.
+        The other is a newer version of this record, the holder of its `once` value, or an equal call for
+        which `conflicts` is true.
         """
         ignore: list[str] = []
         while not (written := self._write(record, record.match is not None, ignore)):
@@ -137,16 +138,16 @@ class Ledger:
         return written, True
 
     def _blocker(self, matched: Record) -> Record | None:
-        """The record that has a `match`, or that an alias stands for, unless it blocks nothing any more."""
+        """Resolve a record that was found by `match`, following an alias. None if it no longer blocks."""
         record = self.read(matched.repeat_of or "") if matched.state == "alias" else matched
         record = record and self.update(self.current(record), self._unblocked)
         return record if record and record.match else None
 
     def _unblocked(self, record: Record) -> Record | None:
-        """Stop an old record from standing in the way of equal calls."""
+        """Clear the `match` of an old record, so that it stops blocking equal calls."""
         has_run_id = record.run_id is not None
         if record.state in CLOSED:
-            can_lapse = not (record.was_unknown and has_run_id)  # its run has yet to hear the outcome
+            can_lapse = not (record.was_unknown and has_run_id)  # its run has not received the outcome yet
         else:
             is_abandoned = record.state == "unknown" and record.due is None and not record.was_asked
             can_lapse = is_abandoned and not (has_run_id or self._has_store)
@@ -159,7 +160,7 @@ class Ledger:
         return next(map(self.current, self.query(CallQuery(once=once))), None)
 
     def pin(self, records: Iterable[Record], until: float) -> None:
-        """Keep records that a paused turn or program will need."""
+        """Protect records from pruning, because a paused turn or program needs them."""
 
         def pinned(record: Record) -> Record | None:
             return record.changed(pinned_until=until) if (record.pinned_until or 0) < until else None
@@ -180,7 +181,7 @@ class Ledger:
         return record
 
     def _bound_once_results(self, newest: str, size: int) -> None:
-        """In memory, the oldest `once` calls give up their results. They keep their values."""
+        """Bound memory by dropping the oldest results of `once` calls. Their `once` values stay taken."""
         with self._once_lock:
             self._once_sizes.append((newest, size))
             self._once_bytes += size
@@ -198,17 +199,21 @@ class Ledger:
 
 
 NEW_EPOCH = "new"
-"""Given as the epoch of a record that starts to wait, to have the store's own put in its place."""
+"""A placeholder for the store's current epoch, which `_write` fills in.
+
+The epoch changes when a store may have lost writes, as after a restore. A record that waited through that may
+have run.
+"""
 
 
 def _overtaken(record: Record, epoch: str) -> Record | None:
-    if record.state in WAITING and record.epoch != epoch:  # its run may be among the lost writes
+    if record.state in WAITING and record.epoch != epoch:  # it may have run, and the write been lost
         return record.moved("lost", "unknown", before=record.state, due=None, was_unknown=True)
     if record.due is None or record.due > clock.now():
         return None
     if record.state in WAITING:
-        # A paused program has done something, so whoever sends it again must hear of that first.
+        # A paused program has had effects, so keep `match` to tell whoever sends it again.
         return record.moved("expired", "expired", match=record.match if record.state == "paused" else None)
     if record.state == "running":
         return record.moved("lost", "unknown", due=None, was_unknown=True)
-    return record.changed(due=None)  # the process in which its thread was still alive has gone
+    return record.changed(due=None)  # the process that was still running its thread has died

@@ -1,7 +1,7 @@
-"""Delivers notifications, at least once and in each record's order.
+"""Delivers notifications, at least once and in order for each record (a transactional outbox).
 
-A move that people should hear of adds to its record's outbox in the same write, so no crash comes between the
-two. Any process with `notify=` then sends it, whichever process made the move.
+A notification is added to its record in the same write as the move, so a crash cannot lose it. Any process
+with `notify=` then sends it.
 """
 
 import logging
@@ -26,7 +26,7 @@ from toolrail.stores._base import column
 POLL_SECONDS = 1.0
 SENDERS = 4
 LEASE_SECONDS = 60
-"""After this, a notification whose sender has said nothing is sent by another."""
+"""After this long with no answer from its sender, another process sends the notification."""
 FIRST_RETRY_SECONDS = 5
 LONGEST_RETRY_SECONDS = 3600
 GIVE_UP_SECONDS = 3 * 86_400
@@ -37,7 +37,7 @@ _threads = ThreadPool("toolrail-notify", 8 * SENDERS, nests=False)
 
 
 class Outbox(ForkAware):
-    """Polls on a thread of its own, for as long as an executor keeps it."""
+    """Polls on its own thread until no executor refers to it."""
 
     def __init__(self, ledger: Ledger, tenant: str | None, targets: Sequence[Notify]) -> None:
         self._ledger = ledger
@@ -61,7 +61,7 @@ class Outbox(ForkAware):
 
     def send_due(self) -> None:
         try:
-            self._ledger.catch_up()  # an expiry or a lost process is noticed only by looking
+            self._ledger.catch_up()  # expiries and lapsed leases are applied only when read
             query = CallQuery(tenant=column(self._tenant), notify_by=clock.now(), limit=2 * SENDERS)
             for record in self._ledger.query(query):
                 if len(self._sending) < SENDERS and record.id not in self._sending:
@@ -95,7 +95,7 @@ class Outbox(ForkAware):
         return self._ledger.update(record, change, durable=False)
 
     def _deliver(self, record: Record, notice: Mapping[str, Any]) -> Mapping[str, Any] | None:
-        """Gives the notice for its next try, if it needs one."""
+        """Send a notification to each target. Returns its entry for a retry, or None if none is needed."""
         notification, reached = _notification(record, notice), list(notice.get("reached", ()))
         for place, target in enumerate(self._targets):
             try:

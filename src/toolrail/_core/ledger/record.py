@@ -41,7 +41,7 @@ CLOSED: tuple[State, ...] = ("done", "denied", "expired")
 _RUNNABLE: tuple[State, ...] = ("ready", "held", "paused", "unknown")
 
 MOVES: dict[str, tuple[tuple[State, ...], tuple[State, ...]]] = {
-    # The action in the log: the states that it may leave, and those that it may lead to.
+    # Each action: (the states it may start from, the states it may lead to).
     "asked": (("new", "pending", "ready", "held", "unknown"), ("pending",)),
     "held": (("new",), ("held",)),
     "joined": (("new",), ("alias",)),
@@ -67,20 +67,20 @@ _NOTHING: Mapping[str, Any] = MappingProxyType({})
 
 
 class Record:
-    """Never changed in place. A field that has its default is not stored."""
+    """Immutable. Fields that have their default are not stored."""
 
     id: str
     version: int = 0
-    """The store's count of writes, which each compare-and-swap checks."""
+    """The number of writes so far, which each compare-and-swap checks."""
     state: State = "new"
     created: float
     log: Sequence[Sequence[Any]] = ()
-    """When, what, who, and any details."""
+    """Entries of [time, action, person, details]."""
 
-    # The call, and whose it is
+    # The call and its caller
     tool: str
     arguments: Mapping[str, Any] = _NOTHING
-    """As JSON: validated, with defaults, with secrets masked. In the end, those that ran."""
+    """Validated JSON with defaults, and with secrets masked. Once the call starts, those that ran."""
     tenant: str | None = None
     user: str | None = None
     run_id: str | None = None
@@ -89,11 +89,11 @@ class Record:
     parent: str | None = None
     idempotent: bool = False
     runs_alone: bool = False
-    """Whether an equal call of its run must wait to see how it ends, in whichever process."""
+    """Whether an equal call of its run, in any process, must wait for its outcome."""
     request: Mapping[str, Any] | None = None
-    """The call as it was made, and any edits. Dropped when the record closes, as it may hold secrets."""
+    """The raw request and any edits. Dropped when the record closes, as it may hold secrets."""
 
-    # What another call is compared with. See `identity`.
+    # Digests for comparing calls. See `gate.identity`.
     sent: str | None = None
     digest: str | None = None
     match: str | None = None
@@ -101,18 +101,18 @@ class Record:
     binding: Mapping[str, str] = _NOTHING
     once: str | None = None
     format_1: Mapping[str, Any] | None = None
-    """What bound a record that was migrated."""
+    """For a migrated record: the digests by which store format 1 identified its caller."""
 
-    # The question, if a person was asked
+    # The approval request, if any
     why: str | None = None
     approvers: Mapping[str, Any] | None = None
     preview: Any = None
     revision: int = 0
-    """Counts the versions that people were shown. 0 if nobody was asked."""
+    """The public `Approval.version`. 0 if the call never needed approval."""
     votes: Sequence[Sequence[Any]] = ()
     """The name and roles of each person who approved this revision."""
     edits: Mapping[str, Any] | None = None
-    """As people are shown them."""
+    """The edited arguments, with secrets masked."""
     secrets: Sequence[str] = ()
     """The arguments whose edits are masked."""
     reason: str | None = None
@@ -120,27 +120,27 @@ class Record:
 
     # Running, and the outcome
     holder: str | None = None
-    """Names the claim that ran it last."""
+    """The id of the latest claim."""
     before: State = "ready"
-    """Where it goes back to if it turns out not to have run."""
+    """The state to return to if the call turns out not to have run."""
     epoch: str = ""
     waits_for: str | None = None
     checkpoint: str | None = None
     status: str | None = None
     error: str | None = None
     outcome: Mapping[str, Any] | None = None
-    """The result or error, from before any guard. Kept only if someone can ask for it again."""
+    """The result or error, before any guard. Stored only if someone can ask for it again."""
     seconds: float | None = None
     was_unknown: bool = False
     stops_reply: bool = False
-    """Whether a call that it made was not approved."""
+    """Whether a nested call was not approved, which stops the later calls of the reply."""
     repeat_of: str | None = None
 
     # Times
     ttl: float
     retention: float
     due: float | None = None
-    """When it expires if it waits, or else when its lease lapses."""
+    """When a waiting record expires, or when a running record's lease lapses."""
     expires: float | None = None
     pinned_until: float | None = None
     notifies: bool = False
@@ -170,7 +170,7 @@ class Record:
 
     @property
     def listed_under(self) -> str | None:
-        """The tenant whose executor lists it. Naming the only tenant must not hide what was migrated."""
+        """The tenant to list it under. Migrated records with no tenant belong to the default one."""
         return ONLY_TENANT if self.tenant is None and self.format_1 is not None else self.tenant
 
     @property
@@ -183,7 +183,7 @@ class Record:
         return float(self.log[-1][0])
 
     def changed(self, **changes: Any) -> Self:
-        """The same version with other fields."""
+        """Return a copy with some fields changed. None resets a field to its default."""
         fields = self.__dict__ | changes
         for name, value in changes.items():
             if value is None:
@@ -193,13 +193,13 @@ class Record:
         return twin
 
     def noted(self, action: str, by: str | None, details: Any) -> Self:
-        """With an entry in its log that moves it nowhere."""
+        """Return a copy with one more log entry, in the same state."""
         return self.changed(log=[*self.log, [clock.now(), action, by, details]])
 
     def moved(
         self, action: str, state: State, by: str | None = None, details: Any = None, **changes: Any
     ) -> Self:
-        """The record after a move, which the ledger has yet to write."""
+        """Return a copy after a move. It is not written yet."""
         sources, targets = MOVES[action]
         assert self.state in sources and state in targets, f"{action}: {self.state} to {state}"
         now = clock.now()
@@ -254,11 +254,12 @@ class Record:
             raise StoreError(f"The record {row.id} in the store is damaged.") from error
         if version != FORMAT_VERSION:
             raise StoreError(f"A record in the store has format {version}. Upgrade toolrail to read it.")
-        return cls(**fields).changed(version=row.version, due=row.due)  # the store's own columns
+        # the store updates these columns itself
+        return cls(**fields).changed(version=row.version, due=row.due)
 
 
 def _topic(record: Record, action: str, state: State) -> str | None:
-    """What people are notified of about a move, if anything."""
+    """The notification that a move causes, if any."""
     if action == "asked" or action == "edited":
         return "pending"
     if action == "approved" and state == "ready":

@@ -1,4 +1,4 @@
-"""What people do with the ledger: list, decide, settle and prune. Every method blocks on the store."""
+"""The operations for people: list, decide, settle and prune. Every method blocks on the store."""
 
 import json
 from collections.abc import Callable
@@ -27,7 +27,7 @@ HISTORY_PAGE = 100
 
 
 class Review:
-    """With a `tenant`, no other tenant's record exists."""
+    """With a `tenant`, other tenants' records are treated as missing."""
 
     def __init__(
         self,
@@ -67,7 +67,8 @@ class Review:
 
     def decide(self, record_id: str, decision: Decision, version: int | None = None) -> Approval:
         before = self.record(record_id)
-        if before.format_1 is not None and before.state == "paused":  # a program's id stood for its call's
+        # format 1 approved a program's call by the program's id
+        if before.format_1 is not None and before.state == "paused":
             before = self.record(before.waits_for or "")
         after = self._ledger.update(before, lambda now: decided(now, decision, version, self._check_edits))
         if after.state != before.state:

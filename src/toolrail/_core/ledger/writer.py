@@ -18,7 +18,7 @@ from toolrail.stores import CallWrite, Store
 MOST_LATE_WRITES = 20_000
 LATE_BATCH = 500
 RETRY_SECONDS = 3600
-"""How long a write that nobody waits for is tried again, while the store is down."""
+"""How long a background write is retried while the store is down."""
 
 logger = logging.getLogger("toolrail")
 
@@ -44,7 +44,7 @@ class Writer(ForkAware):
         _writers.add(self)
 
     def after_fork(self, in_child: bool) -> None:
-        if in_child:  # what is queued is the parent's to write
+        if in_child:  # the parent writes what was queued before the fork
             self._turn, self._is_committing = threading.Condition(threading.Lock()), False
             self._draining = threading.Lock()
             self._flushing = threading.Lock()
@@ -53,7 +53,7 @@ class Writer(ForkAware):
             self._last_flush = monotonic()
 
     def write(self, write: CallWrite) -> bool:
-        """Blocks, and says whether the store accepted it."""
+        """Write a row, and return whether the store accepted it. Blocks."""
         if not self._store.shared:
             return self._store.write_calls([write])[0]
         queued = QueuedWrite(write)
@@ -62,7 +62,7 @@ class Writer(ForkAware):
         return bool(queued.result())
 
     def submit(self, queued: QueuedWrite) -> None:
-        """For async callers, who then wait for it. However many there are, they take one thread."""
+        """Queue a write for an async caller to wait on. All such callers share one thread."""
         self._queue.append(queued)
         if self._draining.acquire(blocking=False):
             try:
@@ -80,7 +80,7 @@ class Writer(ForkAware):
                 return
 
     def _commit_in_turn(self, own: QueuedWrite | None) -> None:
-        """Not a plain lock: a thread whose write another has made must not wait out later commits too."""
+        """Wait for the current commit, then commit the queue, unless `own` was already written."""
         with self._turn:
             while self._is_committing and not (own and own.is_set):
                 self._turn.wait()
@@ -95,7 +95,7 @@ class Writer(ForkAware):
                 self._turn.notify_all()
 
     def _commit(self) -> None:
-        """For all who have queued by now."""
+        """Write everything that is queued, in one commit."""
         batch = [self._queue.popleft() for _ in range(len(self._queue))]
         try:
             verdicts = self._store.write_calls([queued.write for queued in batch]) if batch else []
@@ -105,14 +105,14 @@ class Writer(ForkAware):
             for queued in batch:
                 queued.error = StoreError(str(error))
                 queued.error.__cause__ = error
-            if not isinstance(error, Exception):  # Ctrl-C is for this thread alone
+            if not isinstance(error, Exception):  # re-raise Ctrl-C in this thread only
                 raise
         finally:
             for queued in batch:
                 queued.set()
 
     def write_later(self, write: CallWrite) -> None:
-        """Never blocks on the store."""
+        """Queue a write that nobody waits for."""
         if not self._store.shared:
             self._store.write_calls([write])
         elif len(self._late) >= MOST_LATE_WRITES:
@@ -149,7 +149,7 @@ class Writer(ForkAware):
             with self._flushing:
                 self._late.clear()
         _heartbeat.discard(self._flush_in_background)
-        if self._late:  # queued just now
+        if self._late:  # another thread has just queued one
             _heartbeat.add(self._flush_in_background)
 
 

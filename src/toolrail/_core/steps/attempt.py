@@ -1,4 +1,4 @@
-"""The end of every chain: run the function once, where its options say, within its timeout."""
+"""The last step of every chain: runs the function once, on the right thread and within its timeout."""
 
 from collections.abc import AsyncIterator, Callable, Iterator
 from time import monotonic
@@ -21,7 +21,7 @@ from toolrail._tools.function_type import FunctionType
 from toolrail._tools.spec import ToolSpec
 
 MOST_STRAGGLERS = 128
-"""Of one tool: the threads that run on after their callers have stopped waiting."""
+"""The most threads of one tool that may keep running after a timeout or cancellation."""
 
 _DRAIN_ALL = Draining()
 _stragglers: WeakKeyDictionary[ToolSpec, set[Job]] = WeakKeyDictionary()
@@ -34,7 +34,7 @@ def attempting(spec: ToolSpec) -> Handler:
     is_coroutine = spec.function_type is FunctionType.ASYNC
     owner_thread = owner_thread_of(spec.owner)
     start = owner_thread.start_job if owner_thread else start_job
-    # Where the function is called on the caller's own thread: always, or only for a sync caller.
+    # When the function is called on the caller's thread: always, or only if the caller is sync.
     is_async = is_coroutine or spec.function_type is FunctionType.ASYNC_GENERATOR
     always_here = is_async or (spec.policy.isolation == "inline" and not owner_thread)
     here_if_sync = timeout is None and not owner_thread
@@ -106,7 +106,8 @@ def respond(call: CallState, output: Any) -> ToolResult:
     """Render while the locks are still held, before another call can change the value."""
     if not call.renders:
         return ToolResult(call.request, "ok", output)
-    if type(output) is dict and (written := quick_json(output)):  # the commonest result goes straight there
+    # a shortcut for the most common kind of result
+    if type(output) is dict and (written := quick_json(output)):
         return ToolResult(call.request, "ok", output, written)
     if call.keeps_iterators and isinstance(output, Iterator | AsyncIterator):
         return ToolResult(call.request, "ok", output, f"{call.name} ran, and its items were streamed.")
@@ -115,7 +116,7 @@ def respond(call: CallState, output: Any) -> ToolResult:
 
 
 def late_result(call: CallState) -> ToolResult | None:
-    """What a call's thread gave after its deadline, if it has ended well."""
+    """The result of a thread that outlived its timeout, if it has now succeeded."""
     value = call.straggler and call.straggler.value
     if not isinstance(value, ToolResult):
         return None
@@ -174,5 +175,5 @@ def _invoke(call: CallState) -> Any:
 
 
 def _draining(call: CallState) -> Draining:
-    # A sync caller could not read an async generator, so it gets the items.
+    # A sync caller cannot iterate over an async generator, so that is read into a list.
     return Draining(False, call.runtime.blocks) if call.keeps_iterators else _DRAIN_ALL

@@ -27,7 +27,7 @@ from toolrail.stores import Store
 
 MAX_BYTES = 32 << 20
 ENTRY_BYTES = 2048
-"""What an entry is taken to weigh beside its content, which bounds their number too."""
+"""The assumed overhead of an entry, which also bounds the number of entries."""
 
 _SINGLE_FLIGHT = Demand(1, 1, soft=True)
 
@@ -54,7 +54,7 @@ class ResultCache:
             key = digest(call.name, seen.text.replace(call.id, "") if spec.inject else seen.text)
             if hit := self._recall(call, key):
                 return hit
-            # Other registries use the store, and may give the name to another function.
+            # Another registry on the same store may use this name for a different function.
             stored_key = digest(key, code, _unseen(spec)) if code and seen.is_data else None
             fill = partial(self._fill, key, stored_key, ttl, proceed, monotonic())
             return await holding(("cache", id(self), key), _SINGLE_FLIGHT, False, fill, call)
@@ -66,7 +66,7 @@ class ResultCache:
     ) -> ToolResult:
         hold = innermost_hold.get()
         assert hold is not None
-        if hit := self._recall(call, key):  # from the call that this one waited for
+        if hit := self._recall(call, key):  # filled by the call that this one waited for
             return hit
         if stored_key and (hit := await self._fetch(call, stored_key)):
             return hit
@@ -116,7 +116,7 @@ class ResultCache:
 
 
 def _what_the_tool_sees(call: CallState) -> Canonical:
-    """Only calls that the tool could not tell apart share a result."""
+    """The cache key's content: everything that the tool can see of a call."""
     tenant, user, run_id = call.caller
     state = sorted(context_entries(call.ctx).items()) if tenant is None or call.reads_context else None
     seen = [dict(call.arguments), tenant, user, dict(call.injected), state, call.reads_context and run_id]
@@ -124,12 +124,12 @@ def _what_the_tool_sees(call: CallState) -> Canonical:
 
 
 def _unseen(spec: ToolSpec) -> str:
-    """What the tool gets that no call sets: the fixed values, and every parameter's default."""
+    """The tool's fixed values and defaults, which may differ between processes."""
     return Canonical([dict(spec.fixed), [each.default for each in spec.interface.parameters]]).text
 
 
 def _code_name(spec: ToolSpec) -> list[str] | None:
-    """Names the tool's function and its `result=` in every process. None if one has no name of its own."""
+    """The qualified names of the tool's function and its `result=`. None if one is a lambda or stateful."""
     if spec.result is not None and carries_state(spec.result):
         return None
     functions: list[Any] = [spec.interface.target, *filter(None, [spec.result])]

@@ -1,4 +1,4 @@
-"""Finds destinations in text, and says when two spellings are the same one."""
+"""Finds destinations in text, and compares different spellings of them."""
 
 import html
 import re
@@ -30,13 +30,13 @@ def links_in(text: str) -> Iterator[str]:
         for word in _SEPARATOR.split(text):
             if word.isalnum() or not (word := word.lstrip(_OPENING).rstrip(_CLOSING)):
                 continue
-            # A pattern could take long over a huge word, so one that has the marks of a link counts as one.
+            # The pattern could be slow on a huge word, so any such word with "." or "//" counts as a link.
             if ("." in word or "//" in word) if len(word) > _LONGEST_PLAIN_WORD else _LINK.search(word):
                 yield word
 
 
 def folded(value: str) -> str:
-    """The case of a host and of an e-mail address does not count. Nothing else is folded, and no Unicode."""
+    """Lower-case an e-mail address or a URL's host, in ASCII only. Anything else is unchanged."""
     if "@" in value and _ADDRESS.fullmatch(value):
         return value.lower()
     if "." in value and (url := _URL.fullmatch(value)):
@@ -45,7 +45,7 @@ def folded(value: str) -> str:
 
 
 def is_said_in(value: str, text: str) -> bool:
-    """Whether a value is a run of whole words in a text. Punctuation around them is no part of them."""
+    """Whether a value appears in a text as whole words, ignoring the punctuation around them."""
     if not value or value != value.strip() or value[0] in _OPENING or value[-1] in _CLOSING:
         return False
     wanted = folded(value)
@@ -63,7 +63,7 @@ def is_said_in(value: str, text: str) -> bool:
 
 
 def _lowered(text: str) -> str:
-    """Of the same length, which `lower` does not promise outside ASCII."""
+    """Lower-case ASCII letters only, since `str.lower` can change the length of other text."""
     return (
         text.lower()
         if text.isascii()

@@ -16,7 +16,7 @@ from toolrail._results import render_keeping
 
 
 async def screen(call: CallState, guards: Sequence[Guard]) -> list[NeedsApproval]:
-    """Run the `before` hooks in order, each on the arguments that the last one left. Gives what they ask."""
+    """Run the `before` hooks in order, applying their changes. Returns their requests for approval."""
     questions = []
     for guard in guards:
         if guard.before is None:
@@ -39,7 +39,7 @@ async def screen(call: CallState, guards: Sequence[Guard]) -> list[NeedsApproval
 
 
 def filtering(guards: Sequence[Guard], proceed: Handler) -> Handler:
-    """Apply the `after` and `redact` hooks to whatever comes back: fresh, cached or stored."""
+    """Apply the `after` and `redact` hooks to every result: fresh, cached or stored."""
     redactors = [guard.redact for guard in guards if guard.redact]
 
     async def redacted(call: CallState, text: str) -> str:
@@ -55,7 +55,7 @@ def filtering(guards: Sequence[Guard], proceed: Handler) -> Handler:
                 before = render_keeping(result.output)[1] if call.has_own_text else None
                 output = await call.runtime.call(guard.after, Invocation(call), result.output)
                 result = replace(result, output=result.output if output is None else output)
-                if call.renders:  # also when kept: the hook may have changed it in place
+                if call.renders:  # even if it returned None, the hook may have mutated the output
                     result.output, text, result.media = render_keeping(result.output)
                     result.text = result.text if text == before else text
         call.notice = call.notice and await redacted(call, call.notice)
@@ -88,7 +88,7 @@ def filtering(guards: Sequence[Guard], proceed: Handler) -> Handler:
 
 
 def _reread(text: str, output: Any) -> Any:
-    """The output that goes with redacted text, since some fronts pass on the value and not the text."""
+    """Rebuild the output from redacted text, since some fronts pass on the output and not the text."""
     try:
         return text if isinstance(output, str) else json.loads(text)
     except ValueError:

@@ -30,7 +30,7 @@ _Resolve = Callable[[Awaitable[Any]], Awaitable[Any]]
 async def inject(call: CallState) -> None:
     call.injected, scopes = await inject_each(call.spec.inject, call.tools_context(), call.runtime.resolve)
     if scopes:
-        # Their values do not exist yet, so approvals and the cache go by what they will be made from.
+        # Context managers are entered later, so approvals and the cache compare the context instead.
         call.scopes, call.reads_context = scopes, True
 
 
@@ -66,7 +66,7 @@ class ScopedCall:
         return await self._run(lambda later: later, None)
 
     def run_blocking(self, loop: asyncio.AbstractEventLoop | None = None) -> Rendered:
-        """Run it on this thread. Whatever is async goes to `loop`, or else to the background loop."""
+        """Run it on this thread. Async parts run on `loop`, or else on the background loop."""
 
         async def resolve(later: Awaitable[Any]) -> Any:
             return _wait_for(start_on_loop(later, loop)[0]) if loop else await BLOCKING.resolve(later)
@@ -95,13 +95,13 @@ class ScopedCall:
             output = conclude(self.fn(*map(value_of, self.args), **kwargs), self.transform, Draining())
             if type(output) is Later:
                 output = await resolve(output.output)
-        except ResultLost as error:  # The model will be told that the tool ran, so its work must stand.
+        except ResultLost as error:  # The model is told that the tool ran, so its transaction must commit.
             return error
         return render_keeping(await with_queries_read(output) if on_loop else output)
 
 
 def loop_of(runtime: Runtime) -> asyncio.AbstractEventLoop | None:
-    """An async caller's loop, to which its connection pools are tied."""
+    """The caller's event loop, if it is async. Its connection pools work only on that loop."""
     return None if runtime.blocks else asyncio.get_running_loop()
 
 

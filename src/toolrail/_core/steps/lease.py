@@ -1,4 +1,4 @@
-"""A claim in the store that lapses soon after its process dies."""
+"""A lock in the store that lapses soon after its process dies."""
 
 import logging
 import secrets
@@ -28,7 +28,7 @@ class Lease:
         return self._store.swap(self._key, None, self._token, LEASE_SECONDS)
 
     def keep_alive(self) -> None:
-        """Apart from `acquire`, so that a lease which a cancelled caller never heard of still lapses."""
+        """Start renewing. This is separate from `acquire`, so that a cancelled caller's lease lapses."""
         _heartbeat.add(self._start_renewal)
 
     def release(self) -> None:
@@ -38,17 +38,17 @@ class Lease:
             self._swap_to(None)
 
     def mark_overdue(self) -> None:
-        """Tell those who wait that the holder has run past its deadline, and may never end."""
+        """Tell waiters that the holder has run past its timeout, and may never end."""
         with self._mutex:
             if not self._is_released:
                 self._swap_to(_OVERDUE + self._token)
 
     def is_overdue(self) -> bool:
-        """Whether the holder, whoever that is, has said so."""
+        """Whether the current holder has called `mark_overdue`."""
         return (self._store.get(self._key) or "").startswith(_OVERDUE)
 
     def _start_renewal(self) -> None:
-        # Each on a thread, since leases that took turns at a busy store would lapse while they waited.
+        # One thread for each lease: renewing them in turn on a busy store would let some lapse.
         if not self._mutex.locked():
             STORE_THREADS.start(Job(self._renew))
 
@@ -60,7 +60,7 @@ class Lease:
     def _swap_to(self, token: str | None) -> None:
         try:
             is_held = self._store.swap(self._key, self._token, token, LEASE_SECONDS)
-            # One that has lapsed is taken again, unless someone else has it by now.
+            # Retake a lapsed lease, unless another process has it.
             if token and (is_held or self._store.swap(self._key, None, token, LEASE_SECONDS)):
                 self._token = token
         except Exception as error:

@@ -1,4 +1,4 @@
-"""Who may run at the same time: within a run, on one object, and of one kind."""
+"""Concurrency limits: within a run, on one object, and for one `kind`."""
 
 import time
 from collections.abc import Callable, Coroutine
@@ -27,7 +27,7 @@ _BLOCKING = (FunctionType.SYNC, FunctionType.SYNC_GENERATOR)
 
 
 async def holding(key: Key, demand: Demand, outlasts: bool, proceed: Step[T], call: CallState) -> T:
-    """Go on under a lock. If it `outlasts` the call, it is kept until the call's thread has ended."""
+    """Run `proceed` under a lock. With `outlasts`, a thread that times out keeps the lock until it ends."""
     hold = Hold(key, demand, _enclosing_hold(call))
     token = innermost_hold.set(hold)
     try:
@@ -45,7 +45,7 @@ async def holding(key: Key, demand: Demand, outlasts: bool, proceed: Step[T], ca
 
 
 def _enclosing_hold(call: CallState) -> Hold | None:
-    # A tool's own threads inherit no context variables, but the context that it hands them knows too.
+    # A thread that a tool starts has no context variables, so its `ctx` carries the hold too.
     return innermost_hold.get() or getattr(call.known_ctx, "_hold", None)
 
 
@@ -56,7 +56,7 @@ def in_run_order(spec: ToolSpec, proceed: Step[T]) -> Step[T]:
 
 
 def behind_own_thread(spec: ToolSpec, proceed: Handler) -> Handler:
-    """A thread that was given up on must not stop the whole run, but its own tool has to wait for it."""
+    """Make a tool wait for its own timed-out thread in this run. The run's other tools do not wait."""
     if spec.function_type not in _BLOCKING or spec.owner is not None or spec.policy.parallel_safe:
         return proceed
     return lambda call: holding(("tool", _run_of(call), spec), EXCLUSIVE, True, proceed, call)
@@ -74,7 +74,7 @@ def capped(kind: str, cap: int, store: Store, proceed: Handler) -> Handler:
 
 
 class _Slots:
-    """A cap's leases in a shared store. One process's waiters divide the search, or they would flood it."""
+    """A cap's leases in a shared store. Local waiters split the polling, so as not to flood the store."""
 
     def __init__(self, store: Store, kind: str, cap: int) -> None:
         self._store = store
@@ -111,10 +111,10 @@ class _Slots:
 async def _in_shared_slot(kind: str, cap: int, store: Store, proceed: Handler, call: CallState) -> ToolResult:
     hold = innermost_hold.get()
     assert hold is not None
-    # No process could see a deadlock over these slots, so a nested call works under its caller's.
+    # A deadlock across processes could not be detected, so a nested call uses its caller's slot.
     if hold.is_nested_in_family() or hold.lock.free < 0:
         return await proceed(call)
-    slots = hold.lock.memo = hold.lock.memo or _Slots(store, kind, cap)  # one for all the kind's tools
+    slots = hold.lock.memo = hold.lock.memo or _Slots(store, kind, cap)  # shared by all tools of this kind
     lease = await slots.take(call)
     try:
         lease.keep_alive()

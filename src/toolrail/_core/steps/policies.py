@@ -1,4 +1,4 @@
-"""The step that runs a policy of the user's own, and the one that keeps the truth from under it."""
+"""Runs the developer's own policies, and records what the tool really did beneath them."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -44,7 +44,7 @@ def applying(policy: Policy, proceed: Handler) -> Handler:
                     "Pass it through `await call.runtime.resolve(...)`."
                 ) from error
             raise
-        result = passed if answer is None else answer  # None from a policy that only watched
+        result = passed if answer is None else answer  # a policy that only observes may return None
         if result is None:
             raise failure or ToolrailError(f"Policy {name} gave no output and did not call proceed().")
         if not isinstance(result, ToolResult):
@@ -59,10 +59,10 @@ def applying(policy: Policy, proceed: Handler) -> Handler:
 
 
 def noting_effect(attempts: Handler, on_unknown: Callable[[CallState, BaseException], None]) -> Handler:
-    """The record follows what the tool did. A policy changes only what the model reads."""
+    """Note the tool's real outcome for its record. A policy changes only what the model reads."""
 
     async def step(call: CallState) -> ToolResult:
-        call.effect = "unknown"  # as it is if a policy stops waiting
+        call.effect = "unknown"  # stays so if a policy stops waiting
         try:
             result = await attempts(call)
         except BaseException as error:

@@ -1,4 +1,4 @@
-"""Running a call again, for the errors that the developer names."""
+"""Retries a call on the errors that the developer names."""
 
 import random
 from contextlib import suppress
@@ -19,7 +19,8 @@ MAX_BACKOFF_SECONDS = 30
 def retrying(policy: PolicyOptions, attempt: Handler) -> Handler:
     async def step(call: CallState) -> ToolResult:
         retry, has_started = 0, False
-        # An attempt may change its arguments. They are copied only if validating anew might give others.
+        # An attempt may mutate its arguments. Validate them again for the next, or copy them if that could
+        # differ.
         can_reread = call.spec.parser.is_repeatable and not call.revisions
         spare = None if can_reread else _copies(_data_in(call))
         while True:
@@ -36,7 +37,7 @@ def retrying(policy: PolicyOptions, attempt: Handler) -> Handler:
                         return result
                 logger.info("Retrying %s after %s", call.name, type(error.__cause__ or error).__name__)
             finally:
-                # An attempt that never began must not hide an earlier one that did.
+                # The call has started if any attempt has.
                 has_started = call.started = has_started or call.started
             pause = min(policy.backoff * 2 ** min(retry, 32), MAX_BACKOFF_SECONDS)
             await call.runtime.sleep(pause * random.uniform(1, 1.25))
@@ -47,7 +48,7 @@ def retrying(policy: PolicyOptions, attempt: Handler) -> Handler:
 
 
 def _data_in(call: CallState) -> dict[str, Any]:
-    """The arguments that validation built. A connection must stay itself, and so must a row it looked up."""
+    """The arguments to copy: those that validation built, not live objects such as database rows."""
     data = {name: value for name, value in call.given.items() if _is_data(value)}
     if not data:
         return data
@@ -61,7 +62,7 @@ def _is_data(value: Any) -> bool:
 
 
 def _is_looked_up(value: Any, sent: Any) -> bool:
-    """A record that the caller passed or that a validator found for an id, or a list of such."""
+    """Whether a value is a live record, or a list of them: passed in, or looked up by a validator."""
     if type(sent) is list and isinstance(value, list | tuple):
         return any(map(_is_looked_up, value, sent))
     is_id = type(sent) is int or (type(sent) is str and not sent.lstrip().startswith(("{", "[")))

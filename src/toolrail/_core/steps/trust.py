@@ -1,8 +1,8 @@
-"""Trusted destinations: a call runs unasked only if each place where its effect lands has a trusted origin.
+"""Trusted destinations: a call needs approval unless each of its destinations has a trusted origin.
 
-A value is trusted if the user said it (`ctx.trusted`), the developer wrote it (a default or an enum), or a
-`trusted` field of an earlier result of this run gave it. Untrusted text is never read, so no new spelling of
-a value can pass. What a run has learned is a set of digests that only grows: losing it only adds questions.
+A value is trusted if the user said it (`ctx.trusted`), the developer wrote it (a default or an enum), or it
+came from a `trusted` field of an earlier result in this run. This is an allowlist, so respelling a value
+cannot bypass it. A run's trusted values are stored as digests, and losing them only causes more approvals.
 """
 
 import json
@@ -28,21 +28,21 @@ from toolrail._tools.spec import ToolSpec
 from toolrail.stores import Store
 
 MOST_TRUSTED_VALUES = 50_000
-"""For one run. Later values are not learned, and so ask."""
+"""For one run. Values beyond this are not stored, and so need approval."""
 KEEP_SECONDS = 86_400
-"""After the run last learned a value."""
+"""Counted from when the run last stored a value."""
 _BETWEEN_TEXTS = " \0 "
 _MOST_NAMED = 3
 _LONGEST_SHOWN = 200
 _MOST_SEARCHES = 1000
-"""Of `ctx.trusted`, for one call. This keeps the time linear, and later values ask."""
+"""The most searches of `ctx.trusted` for one call, to keep its time linear. Other values need approval."""
 
 Choice = tuple[tuple[str, ...], str]
-"""A place in the arguments, and a value that the model chose for it."""
+"""A path in the arguments, and the value that the model chose for it."""
 
 
 class Trust:
-    """The labels of one tool."""
+    """Applies one tool's `trusted` and `destinations` options."""
 
     def __init__(self, spec: ToolSpec, store: Store) -> None:
         schema, policy = spec.json_schema(), spec.policy
@@ -83,12 +83,13 @@ class Trust:
         )
 
     def vouching(self, proceed: Handler) -> Handler:
-        """Learn from whatever result the model is about to read: fresh, cached or stored."""
+        """Store the trusted fields of each result: fresh, cached or stored."""
 
         async def step(call: CallState) -> ToolResult:
-            if call.run_id is None:  # there is no later call that could share it
+            if call.run_id is None:  # without a run, no later call could use them
                 return await proceed(call)
-            # A look-up would launder a value that it only echoed, or found by an outsider's words.
+            # A result is trusted only if its arguments were, or a lookup could echo an attacker's value as
+            # trusted.
             readings = [] if call.invalid else self._readings(call)
             choices: list[Choice] = [
                 ((k,), t) for each in readings for k, v in each.items() for t in self._leaves(v)
@@ -103,7 +104,7 @@ class Trust:
         return step
 
     def _readings(self, call: CallState) -> list[dict[str, Any]]:
-        """What the model chose, as JSON: as validated, and as sent if validation may have renamed fields."""
+        """The arguments as JSON: as validated, and also as sent if validation may have renamed fields."""
         readings = [shown_arguments(call)]
         if not _is_flat(call.given) and not Canonical(call.given).is_json:
             with suppress(InvalidArguments):
@@ -138,7 +139,7 @@ class Trust:
         if not isinstance(result.output, str):
             try:
                 data = json.loads(result.text, parse_float=Decimal)
-            except ValueError:  # a policy's own words, in which no field can be told apart
+            except ValueError:  # a policy replaced the text, so it has no fields
                 return
         found = [value for steps in self._fields for value in values_at(data, steps)]
         members = [_member(text) for text in dict.fromkeys(self._leaves(found, keys=False)) if text != MASK]
@@ -150,7 +151,7 @@ class Trust:
             logger.warning("The trusted values that %s gave were not kept: %s", call.name, error)
 
     def _leaves(self, value: Any, keys: bool = True) -> Iterator[str]:
-        """Each text and number in JSON data. A key that the schema does not name is a value too."""
+        """Each string and number in JSON data, and each key that the schema does not declare."""
         pending = [value]
         while pending:
             value = pending.pop()

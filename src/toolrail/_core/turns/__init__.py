@@ -1,1 +1,1 @@
-"""What a model is shown, and its replies: the tool list, a reply's calls, pausing, and the agent loop."""
+"""The conversation with a model: the tool list, answering a reply, paused turns and the agent loop."""

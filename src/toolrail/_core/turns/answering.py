@@ -1,4 +1,4 @@
-"""A model's reply in, the messages to append out."""
+"""Runs the calls in a model's reply, and builds the messages to append."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -27,7 +27,7 @@ _INTERRUPTED = "The turn was interrupted while this call was running. It may hav
 
 
 class Progress:
-    """How far a turn has got, so that its calls can be answered if it is interrupted."""
+    """Tracks a turn's calls, so that each can be answered if the turn is interrupted."""
 
     def __init__(self) -> None:
         self.reply: Reply | None = None
@@ -52,7 +52,7 @@ class Progress:
 
 
 class Turns:
-    """`position` is a reply's place in its conversation, where that is known. Equal replies then differ."""
+    """`position` is a reply's index in its conversation, if known. It tells equal replies apart."""
 
     def __init__(
         self, catalog: Catalog, batches: Batches, keys: ReplyKeys, paused: PausedTurns, may_wait: bool
@@ -93,7 +93,8 @@ class Turns:
         def begin(index: int, announced: ToolCall) -> None:
             if index == len(begun):  # it may not overtake an earlier call that has to wait
                 request = self._catalog.restore(provider, announced, strict)
-                # The reply's key is not known yet. This one keeps the result for a turn that pauses.
+                # The reply's key is not known yet. A random key still stores the result, in case the turn
+                # pauses.
                 call = CallState(replace(request, key=new_id() if self._may_wait else None), ctx, runtime)
                 if outcome := self._watched(progress).begin_early(call, begun.values()):
                     begun[call] = outcome

@@ -1,4 +1,4 @@
-"""The calls of one turn: in the model's order, with neighbours that are parallel-safe overlapping."""
+"""Runs several calls in order. Consecutive parallel-safe calls run concurrently."""
 
 from collections import Counter, deque
 from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping, Sequence
@@ -23,7 +23,7 @@ class Batches:
     def __init__(
         self, pipeline: Pipeline, concurrency: int, may_wait: bool, execute: Handler | None = None
     ) -> None:
-        """`execute` stands in for the pipeline's own, for a front that watches each call."""
+        """`execute` replaces the pipeline's, for a front that watches each call."""
         self._pipeline = pipeline
         self._execute = execute or pipeline.execute
         self._concurrency = concurrency
@@ -71,14 +71,14 @@ class Batches:
         return result
 
     def _follow(self, call: CallState, earlier: CallState, result: ToolResult | None) -> None:
-        """Hold or stop a call for an earlier one of its reply. `result` is None while that one runs."""
+        """Hold or stop a call because of an earlier one. `result` is None while that one is running."""
         error = result.error if result else None
         if result and result.status == "pending":
             call.held = self._may_wait
         if earlier.not_approved:
             call.stopped = True
             if error and isinstance(error.__cause__, StoreError) and not self.may_repeat(call):
-                # It may yet be approved, so this call must not be closed for good.
+                # The earlier call may still be approved, so refuse this one without closing its record.
                 refusal = ToolCrashed(
                     f"{call.request.name} was not run because its state store is unavailable."
                 )
@@ -86,13 +86,13 @@ class Batches:
                 call.request = replace(call.request, refusal=refusal)
 
     def groups(self, calls: Iterable[CallState]) -> Iterator[list[CallState]]:
-        """The calls in order, with those that may overlap together."""
+        """Split calls, in order, into groups that may run concurrently."""
         for overlaps, members in groupby(calls, self._overlaps):
             neighbours = list(members)
             yield from [neighbours] if overlaps else ([call] for call in neighbours)
 
     def begin_early(self, call: CallState, begun: Iterable[Outcome]) -> Outcome | None:
-        """Start a call before its reply has ended, if no harm is done should the reply then be cut off."""
+        """Start a call while its reply is still streaming, if that is harmless should the reply be cut off."""
         if not (self._overlaps(call) and self.may_repeat(call)):
             return None
         if sum(not outcome.is_set for outcome in begun) >= self._concurrency:
@@ -100,7 +100,7 @@ class Batches:
         return call.runtime.spawn(self._execute, call)
 
     def may_repeat(self, call: CallState) -> bool:
-        """Whether a call is safe to make again, and nobody would be asked about it again."""
+        """Whether a call is idempotent and cannot need approval."""
         spec = self._pipeline.spec_named(call.request.name)
         return spec is not None and spec.policy.idempotent and not self._pipeline.may_ask(spec)
 
@@ -113,8 +113,8 @@ class Batches:
         spec = self._pipeline.spec_named(call.request.name)
         if spec is None or not spec.policy.parallel_safe:
             return False
-        # A sync caller's calls overlap on threads, and an inline tool has asked to stay off those. They
-        # are outside the caller's Django transaction too.
+        # A sync caller's calls overlap by using threads, which an inline tool has opted out of, and which are
+        # outside the caller's Django transaction.
         return not (call.runtime.blocks and (spec.policy.isolation == "inline" or open_transactions()))
 
     async def _together(
@@ -128,7 +128,7 @@ class Batches:
         askers = {call: call.cleared for call in group if call.cleared}
 
         async def follow_askers(call: CallState) -> None:
-            """A call that a denial would stop starts only once those before it cannot be denied."""
+            """Wait until no earlier call can be denied, since a denial would stop this one."""
             for earlier in takewhile(lambda each: each is not call, group):
                 if cleared := askers.get(earlier):
                     await runtime.wait(cleared)
@@ -160,5 +160,5 @@ class Batches:
             else:
                 await runtime.join([runtime.spawn(lane) for _ in range(min(self._concurrency, len(group)))])
         finally:
-            queue.clear()  # after Ctrl-C, the threads that are left start nothing new
+            queue.clear()  # after Ctrl-C, the remaining threads start no new calls
         return [results[call] for call in group]

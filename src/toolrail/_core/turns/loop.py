@@ -42,7 +42,7 @@ class LoopOptions(TypedDict, total=False):
 
 @dataclass(slots=True)
 class LoopResult:
-    """Where a conversation has got to."""
+    """The state of a conversation when the loop stops."""
 
     stop: LoopStop
     messages: list[Any]
@@ -149,7 +149,7 @@ async def _ask(runtime: Runtime, ask: Callable[[], Any]) -> Any:
 
 
 def _accepted(ask: Ask, parameters: dict[str, Any]) -> dict[str, Any]:
-    """Those of the next request's parameters that `ask` declares, by name or with `**`."""
+    """The parameters of the next request that `ask` accepts, by name or through `**`."""
     if not parameters:
         return {}
     declared = inspect.signature(ask).parameters
@@ -158,7 +158,7 @@ def _accepted(ask: Ask, parameters: dict[str, Any]) -> dict[str, Any]:
 
 
 def _ending(turn: Turn) -> tuple[LoopStop, str | None] | None:
-    """Why the model is not to be asked again after this turn, if so."""
+    """The reason to stop the loop after this turn, if any."""
     if turn.id is not None or turn.pending:
         return "pending", "A call waits for approval."
     if turn.unanswered:

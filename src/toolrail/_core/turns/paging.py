@@ -26,7 +26,7 @@ class Pager:
         self.spec = Registry().wrap(self.read_result, kind="toolrail", parallel_safe=True, idempotent=True)
 
     async def keep(self, call: CallState, text: str) -> str:
-        """Keep a whole text, and give the sentence that tells the model how to read on."""
+        """Store a full text, and return the sentence that tells the model how to read the rest."""
         result_id = secrets.token_hex(8)
         try:
             key = self._key(result_id, call.ctx)

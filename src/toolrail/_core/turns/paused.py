@@ -35,7 +35,7 @@ class PausedTurns:
         ids = [call.record and (call.alias or call.record.id) for call in calls]
         turn = {"format": FORMAT_VERSION, "provider": provider, "reply": reply.to_json(), "calls": ids}
         settings = self._settings
-        # The reply holds the arguments as they were sent, so with a secret it lasts only as its calls do.
+        # The reply holds raw arguments, so if one is a secret, keep it only while the calls can resume.
         ttl = settings.approval_ttl + (0 if _hold_secrets(calls) else settings.retention)
 
         def write() -> None:
@@ -56,7 +56,7 @@ class PausedTurns:
     async def load(
         self, runtime: Runtime, turn_id: str, ctx: ToolContext[Any] | None
     ) -> tuple[str, Reply, list[CallState]]:
-        """The provider, the reply, and calls that each go on from their record."""
+        """Return the provider, the reply, and its calls with their records attached."""
         text = await on_store(runtime, self._store, self._store.get, f"turn:{turn_id}")
         if text is None:
             raise ApprovalError(f"There is no paused turn {turn_id!r} in the store.")
@@ -73,12 +73,12 @@ class PausedTurns:
                     f"Turn {turn_id} was paused for another user, tenant, run or context. Nothing was run."
                 )
             calls.append(call)
-        if not any(call.record for call in calls):  # nothing is left that says whose it is
+        if not any(call.record for call in calls):  # without a record, the caller cannot be checked
             raise ApprovalError(f"The calls of turn {turn_id} are no longer in the store.")
         return turn["provider"], reply, calls
 
     async def _take_up(self, call: CallState, record_id: str | None, request: ToolCall) -> bool:
-        """Check the caller now, before any call of the turn can change the context. False for another's."""
+        """Load a call and check its caller, before any call can change the context. False on a mismatch."""
         await resuming.load(call, self._ledger, record_id or "", request)
         if call.record is None:
             refusal = call.request.refusal
@@ -109,6 +109,6 @@ class PausedTurns:
 
 
 def _hold_secrets(calls: list[CallState]) -> bool:
-    """An invalid call has no values to look at, so its schema is asked too."""
+    """Whether any call has a secret. The schema is checked too, since an invalid call has no values."""
     known = [call for call in calls if hasattr(call, "sent")]
     return any(Canonical(call.sent).has_secret or call.spec.has_passwords for call in known)
