@@ -34,7 +34,7 @@ class Approvers:
 
 @dataclass(frozen=True, slots=True)
 class NeedsApproval:
-    """What a guard or an approval rule returns to hold a call for a reason of its own."""
+    """Returned by a guard or an approval rule to require approval, with a reason."""
 
     why: str
     """The approver and the model both read this."""

@@ -105,7 +105,7 @@ class ApprovalPending(CallError):
 
 
 class ToolPaused(ApprovalPending):
-    """A tool that lists this in `errors=` raises it to be called again, with `checkpoint`, once decided."""
+    """Pauses a tool that lists it in `errors=`. After the decision, the tool is called with `checkpoint`."""
 
     checkpoint: str = ""
 

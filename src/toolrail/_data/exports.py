@@ -6,7 +6,7 @@ from typing import Any
 
 
 def export_lazily(namespace: dict[str, Any], exports: Mapping[str, str]) -> None:
-    """`exports` gives, for a module of toolrail, the names that `namespace` takes from it."""
+    """Make a module load its names on first use. `exports` maps a toolrail module to names in it."""
     module_of = {name: module for module, names in exports.items() for name in names.split()}
 
     def load(name: str) -> Any:

@@ -1,4 +1,4 @@
-"""Records as people see them. No view holds a secret, a hidden value or a result."""
+"""The public views of a call's record. They hold no secrets, hidden values or results."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -10,7 +10,7 @@ from toolrail._data.context import ToolContext
 
 ApprovalStatus = Literal["pending", "approved", "denied", "expired", "running", "done", "unknown"]
 RecordStatus = Literal["ok", "error", "denied", "pending", "unknown", "running", "disabled", "enabled"]
-"""A result's status, or "running". The last two mark the use of a tool's off switch."""
+"""A result's status, or "running". "disabled" and "enabled" record the use of a tool's off switch."""
 
 
 class Filters(TypedDict, total=False):
@@ -25,7 +25,7 @@ class Filters(TypedDict, total=False):
     until: datetime | float | None
     limit: int | None
     after: str | None
-    """The id of the last one on the page before."""
+    """The id of the last item on the previous page."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,7 +46,7 @@ class CallRecord:
     """Also the call's `ctx.idempotency_key`."""
     tool: str
     arguments: dict[str, Any]
-    """Those that ran, as JSON. Empty for a call whose arguments were not valid."""
+    """The arguments that ran, as JSON. Empty if they were not valid."""
     status: RecordStatus
     error: str | None
     """The class of the error, if it ended in one."""
@@ -70,7 +70,7 @@ class CallRecord:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Approval:
-    """A call that needs a person's decision, and how far it has come."""
+    """A call that needs a person's decision, and its current status."""
 
     id: str
     tool: str
@@ -80,11 +80,11 @@ class Approval:
     tenant: str | None = None
     run_id: str | None
     why: str | None = None
-    """What held the call."""
+    """Why the call needs approval."""
     preview: Any = None
     status: ApprovalStatus = "pending"
     version: int = 1
-    """Moves whenever what there is to approve changes. Pass it to `approve`."""
+    """Goes up whenever the request changes, as after an edit. Pass it to `approve`."""
     attempt: int = 1
     """Goes up each time the call is settled. Pass it to `settle`."""
     approvers: Approvers | None = None

@@ -21,7 +21,8 @@ class ModelRequest(NamedTuple):
 
 
 class ScriptedModel:
-    """Gives one reply for each step, as the API's JSON. Pass it to `run_turns` as `ask`, or iterate over it.
+    """Returns one reply for each step, as the API's JSON. Pass it to `run_turns` as `ask`, or iterate over
+    it.
 
     A step is text, a `ToolCall`, a list of those, or an exception to raise.
     """

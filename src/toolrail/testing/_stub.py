@@ -1,4 +1,4 @@
-"""Stands in for a tool's function, and keeps its schema and policies."""
+"""Replaces a tool's function in a test, and keeps its schema and policies."""
 
 import inspect
 from collections.abc import Callable, Iterator
@@ -21,7 +21,7 @@ def stub(
 ) -> Iterator[list[dict[str, Any]]]:
     """Inside the block the tool calls `fn`, raises or returns, in every executor of this process.
 
-    Gives the list of its calls, each as the keywords that the real function would have been given.
+    Yields a list of its calls, each as the keyword arguments that the real function would have received.
     """
     spec = (tools.registry if isinstance(tools, Executor) else tools).get(name)
     names = [parameter.name for parameter in spec.interface.parameters]

@@ -72,7 +72,7 @@ class Ledger:
         return [Record.from_row(row) for row in self.store.find_calls(query)]
 
     def current(self, record: Record, epoch: str | None = None) -> Record:
-        """Apply what time or a store restore has done to a record: an expiry, a lapsed lease, a lost write."""
+        """Bring a record up to date after an expiry, a lapsed lease or a restore of the store."""
         if epoch is None:
             epoch = self.store.epoch() if record.state in WAITING else ""
         return self.update(record, lambda record: _overtaken(record, epoch))

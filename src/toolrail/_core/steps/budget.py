@@ -35,7 +35,7 @@ class Meter:
         self._scopes = tuple(budget.per)
         self._window = None if budget.window is None else float(budget.window)
         self._idle_ttl = RUN_IDLE_SECONDS if "run" in self._scopes else None
-        # The limit is no part of the key, so that raising it keeps what has been counted.
+        # The key leaves out the limit, so that changing the limit keeps the count.
         lists = [["list", *each] for each in (budget.names, budget.kinds, budget.tags)]
         self.key = f"budget:{_stored_digest(unit, ['list', *self._scopes], self._window, *lists)[:16]}"
 
@@ -120,13 +120,13 @@ def _stored_digest(*parts: object) -> str:
 
 
 def _quoted(value: object) -> str:
-    """A key part that no other value, with or without colons, can imitate."""
+    """Quote a part of a key, so that a value with a colon cannot collide with another."""
     return "" if value is None else encode_basestring_ascii(str(value))
 
 
 def _to_units(cost: Any) -> int:
     if not is_cost(cost):  # a negative cost would refill the budget
         raise ValueError("A cost must be a number from 0 to 10**12.")
-    numerator, _, denominator = str(cost).partition("/")  # as a Fraction is written
+    numerator, _, denominator = str(cost).partition("/")  # a Fraction's text is "1/3"
     units = _EXACT.divide(_EXACT.multiply(Decimal(numerator), UNITS_PER_COST), int(denominator or 1))
     return max(round(units), 1) if units else 0

@@ -92,7 +92,7 @@ class Batches:
             yield from [neighbours] if overlaps else ([call] for call in neighbours)
 
     def begin_early(self, call: CallState, begun: Iterable[Outcome]) -> Outcome | None:
-        """Start a call while its reply is still streaming, if that is harmless should the reply be cut off."""
+        """Start a call while its reply is still streaming, if it is safe to run for a cut-off reply."""
         if not (self._overlaps(call) and self.may_repeat(call)):
             return None
         if sum(not outcome.is_set for outcome in begun) >= self._concurrency:
