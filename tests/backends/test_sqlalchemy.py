@@ -59,3 +59,16 @@ async def test_a_session_is_committed_before_the_result_is_recorded(registry, en
         assert connection.scalars(select(Refund.invoice)).all() == [7]
     await async_engine.dispose()
     executor.store.close()
+
+
+async def test_a_row_that_an_async_tool_committed_is_shown(registry, engine):
+    async_engine = create_async_engine(engine.url)
+
+    @registry.tool
+    async def refund(invoice: int):
+        async with async_sessionmaker(async_engine).begin() as db:
+            db.add(row := Refund(invoice=invoice))
+        return row
+
+    assert (await Executor(registry).call(ToolCall("refund", {"invoice": 7}))).text == '{"id":1,"invoice":7}'
+    await async_engine.dispose()

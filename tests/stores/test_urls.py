@@ -1,8 +1,8 @@
 import pytest
 
 from tests.postgres_server import shared_postgres
-from toolrail import StoreError, ToolDefinitionError
-from toolrail.stores import MemoryStore, _urls, existing_only, open_store, register_store
+from toolrail import ToolDefinitionError
+from toolrail.stores import MemoryStore, StoreNotFound, _urls, existing_only, open_store, register_store
 
 
 @pytest.fixture(autouse=True)
@@ -43,7 +43,7 @@ def test_existing_only_creates_no_store(kind, tmp_path, request):
     else:
         url = f"sqlite:///{tmp_path}/new.db" if kind == "sqlite" else shared_postgres().new_database()
     for _ in range(2):
-        with existing_only(), pytest.raises(StoreError, match="There is no store at"):
+        with existing_only(), pytest.raises(StoreNotFound, match="There is no store at"):
             open_store(url)
     open_store(url).close()
     with existing_only():

@@ -14,6 +14,7 @@ from pydantic import BaseModel, field_serializer
 from sqlalchemy import orm
 
 from tests.values.test_results import Box, seen
+from toolrail import Executor, Registry, ToolCall
 from toolrail._results import MAX_ITEMS, NoJsonForm, holds_query, read_queries, to_plain
 
 
@@ -114,7 +115,85 @@ def test_an_expired_row_gives_its_key_and_says_what_is_missing(session, caplog):
     missing = dict.fromkeys(["number", "logo", "owner_id"], "[not loaded]")
     assert seen_everywhere(session, card) == {"id": 1, **missing}
     assert seen(Box(content=card)) == {"content": {"id": 1, **missing}}
-    assert "expired Order" in caplog.text and "expire_on_commit=False" in caplog.text
+    assert "expired Order" in caplog.text and "Refresh it" in caplog.text
+
+
+async def rendering_again(call, proceed):
+    return await proceed()
+
+
+def result_of(tool, **options):
+    registry = Registry()
+    registry.wrap(tool, name="tool", **options)
+    return Executor(registry, policies=[rendering_again]).call_sync(ToolCall("tool"))
+
+
+@pytest.mark.parametrize("closes", [False, True])
+def test_a_row_that_the_tool_committed_is_shown_without_a_query(session, closes):
+    def pay():
+        order = session.get(Order, 1)
+        order.cents = 700
+        session.commit()
+        session.add(Customer(8, "an audit entry"))
+        session.commit()
+        session.info["statements"].clear()
+        if closes:
+            session.close()
+        return {"order": order}
+
+    result = result_of(pay)
+    assert json.loads(result.text) == {"order": {"id": 1, "cents": 700, "customer_id": 7}}
+    assert not session.info["statements"] and not session.in_transaction()
+    assert type(result.output["order"]) is (dict if closes else Order)
+
+
+def test_a_committed_table_keeps_its_serializers_and_its_declared_class(session):
+    class Reply(BaseModel):
+        owner: PublicOwner
+
+    def save():
+        card, reply = session.get(Card, 1), Reply(owner=session.get(Owner, 1))
+        session.commit()
+        return [card, reply]
+
+    card = {"id": 1, "number": "34", "logo": {"base64": "/w=="}, "owner_id": 1}
+    assert json.loads(result_of(save).text) == [card, {"owner": {"name": "Ada"}}]
+    assert not session.dirty
+
+
+@pytest.mark.parametrize("change", ["statement", "expression", "savepoint", "another call"])
+def test_values_that_may_be_out_of_date_are_not_shown(session, change):
+    order = session.get(Order, 1)
+
+    def pay():
+        if change == "savepoint":
+            with session.begin_nested():
+                order.cents = 1
+            session.rollback()
+        elif change != "another call":
+            session.commit()
+        if change == "statement":
+            session.execute(sa.text("UPDATE purchase SET cents = 1"))
+        elif change == "expression":
+            order.cents = Order.cents - 1
+            session.commit()
+        return order
+
+    if change == "another call":
+        result_of(session.commit)
+    assert json.loads(result_of(pay).text)["cents"] == "[not loaded]"
+
+
+def add_customer():
+    Base.metadata.create_all(engine := sa.create_engine("sqlite://"))
+    with orm.Session(engine) as session, session.begin():
+        session.add(customer := Customer(3, "x"))
+    engine.dispose()
+    return customer
+
+
+def test_a_row_that_a_worker_process_committed_is_shown():
+    assert result_of(add_customer, isolation="process").output == {"id": 3, "password_hash": "x"}
 
 
 def test_a_model_shows_a_table_as_the_class_that_it_declares(session):

@@ -29,7 +29,7 @@ def stored_request(call: CallState) -> dict[str, Any] | None:
     if not _is_data(call.request):
         return None
     original = _parts(call.request)
-    arguments, positional = plain = to_plain(original)
+    arguments, positional = plain = to_plain(original, is_result=False)
     is_faithful = Canonical(original).is_json and plain == original
     with suppress(InvalidArguments):
         if not is_faithful:

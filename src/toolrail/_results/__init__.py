@@ -36,7 +36,7 @@ def render(value: Any) -> tuple[str, tuple[Media, ...]]:
 
 
 def render_keeping(value: Any) -> tuple[Any, str, tuple[Media, ...]]:
-    """Return (value, text, media). A value that held an iterator or a query comes back as plain data."""
+    """Return (value, text, media). A value that cannot be read twice is returned as plain data."""
     if type(value) is str:
         return value, (value if value.isascii() else encodable(value)), ()
     if not isinstance(value, str) and (written := quick_json(value)):
@@ -46,11 +46,14 @@ def render_keeping(value: Any) -> tuple[Any, str, tuple[Media, ...]]:
     conversion = Conversion(strict=False)
     plain, media = conversion.plain(value), tuple(conversion.media)
     text = plain if isinstance(plain, str) and (media or isinstance(value, str)) else _dumps(plain)
-    return (read_json(text, media) if conversion.used_up_iterator else value), text, media
+    return (read_json(text, media) if conversion.is_used_up else value), text, media
 
 
 def to_plain(value: Any, strict: bool = False, is_result: bool = True) -> Any:
-    """The value as JSON-ready data. With `strict`, raise `NoJsonForm` rather than put in a placeholder."""
+    """The value as JSON-ready data. With `strict`, raise `NoJsonForm` rather than put in a placeholder.
+
+    For arguments pass `is_result=False`, which keeps the fields that are declared with `repr=False`.
+    """
     from toolrail._results.conversion import Conversion
 
     return Conversion(strict, is_result).plain(value)

@@ -8,13 +8,15 @@ from contextlib import suppress
 from itertools import islice
 from typing import Any
 
-from pydantic_core import PydanticSerializationError, to_json, to_jsonable_python
+from pydantic_core import PydanticSerializationError, from_json, to_json, to_jsonable_python
 
 from toolrail._data.media import Media
-from toolrail._results.converters import converter_for, set_items
-from toolrail._results.models import dump_model, is_model
-from toolrail._results.orm import query_reader
+from toolrail._results.converters import Unsorted, converter_for
+from toolrail._results.fields import is_model
+from toolrail._results.models import models_json
+from toolrail._results.orm import Detached, query_reader
 from toolrail._results.plain import MAX_ITEMS, NoJsonForm, Truncated, encodable, placeholder_of
+from toolrail._results.stand_ins import dump_model
 
 MAX_LAZY_ITEMS = 200_000
 """How many items are taken from all the iterators in one result, which may make iterators without end."""
@@ -26,12 +28,15 @@ logger = logging.getLogger("toolrail")
 
 
 class Conversion:
-    """Converts one value, and collects the images and files in it."""
+    """Converts one value, and collects the images and files in it.
+
+    Only a result hides its `repr=False` fields and runs its lazy queries. Arguments are shown whole.
+    """
 
     def __init__(self, strict: bool, is_result: bool = True) -> None:
         self.media: list[Media] = []
-        self.used_up_iterator = False
-        """Whether the value held an iterator or a query, which must not be read again."""
+        self.is_used_up = False
+        """Whether the value cannot be read again: it held an iterator, a query or a detached row."""
         self._strict = strict
         self._is_result = is_result
         self._logged: set[type] = set()
@@ -42,7 +47,9 @@ class Conversion:
         self._lazy_items_left = MAX_LAZY_ITEMS
         self._handlers: dict[type, Callable[[Any], Any]] = {
             dict: self._mapping,
-            list: self._items,
+            list: self._list,
+            Unsorted: self._set,
+            Detached: self._detached,
             int: hex,  # only one that is too long for JSON gets here
             Truncated: lambda items: [*self._items(items), _more_left(len(items))],
         }
@@ -79,17 +86,14 @@ class Conversion:
                 self._in_cycles[identity] = value
 
     def _handler(self, cls: type) -> Callable[[Any], Any]:
-        converter = converter_for(cls)
-        if converter is set_items:
-            return self._set
-        if converter:
+        if converter := converter_for(cls, hides=self._is_result):
             return lambda value: self.plain(converter(value))
         if read := query_reader(cls):
             return lambda query: self._query(query, read)
         if issubclass(cls, Media):
             return self._media
         if is_model(cls):
-            return lambda model: self.plain(dump_model(model, self.plain, self.visit))
+            return self._model
         if issubclass(cls, Iterator | range) and not issubclass(cls, io.IOBase):  # a file may never end
             return self._lazy
         return self._scalar
@@ -97,11 +101,24 @@ class Conversion:
     def _items(self, items: Iterable[Any]) -> list[Any]:
         return list(map(self.plain, items))
 
+    def _list(self, items: list[Any]) -> Any:
+        encoded = models_json(items, hides=self._is_result)
+        return from_json(encoded) if encoded else self._items(items)
+
+    def _model(self, model: Any) -> Any:
+        if encoded := models_json([model], hides=self._is_result):
+            return from_json(encoded)[0]
+        return self.plain(dump_model(model, self.plain, self.visit, hides=self._is_result))
+
     def _set(self, members: Iterable[Any]) -> list[Any]:
         items = self._items(members)
         with suppress(TypeError):
-            items = sorted(items)  # the same set then always reads the same
+            items = sorted(items)
         return items
+
+    def _detached(self, columns: Detached) -> Any:
+        self.is_used_up = True
+        return self._mapping(columns)
 
     def _mapping(self, mapping: Mapping[Any, Any]) -> Any:
         plain = self.plain
@@ -123,13 +140,13 @@ class Conversion:
     def _query(self, query: Any, read: Callable[[Any], list[Any]]) -> Any:
         if self._strict or not self._is_result or self._lazy_items_left <= 0:
             return self._placeholder(query, "is a query that was not run")
-        self.used_up_iterator = True
+        self.is_used_up = True
         rows = read(query)
         self._lazy_items_left -= len(rows)
         return self.plain(rows)
 
     def _lazy(self, items: Iterable[Any]) -> list[Any]:
-        self.used_up_iterator |= not isinstance(items, range)
+        self.is_used_up |= not isinstance(items, range)
         most = min(MAX_ITEMS, self._lazy_items_left)
         taken: list[Any] = []
         try:

@@ -1,16 +1,18 @@
 """Converters for database rows, and readers for lazy queries.
 
-A row gives its own loaded columns. It follows no relationship and runs no query.
+A row shows its own loaded columns. Converting it follows no relationship and runs no query.
 """
 
+import copy
 import logging
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from functools import lru_cache
 from itertools import islice
 from typing import Any
 
 from toolrail._data.libraries import LibraryName, library_name
+from toolrail._results.commits import committed_values
 from toolrail._results.plain import MAX_ITEMS, Truncated
 from toolrail._results.result_types import Converter
 
@@ -19,47 +21,78 @@ NOT_LOADED = "[not loaded]"
 logger = logging.getLogger("toolrail")
 
 
+class Detached(dict[str, Any]):
+    """The columns of an expired row that has no session. Reading the row itself would raise."""
+
+
 def by_name(members: Iterable[tuple[str, Any]]) -> Any:
     """An object, or a list of pairs if a name repeats, as it may in a join or a query string."""
     pairs = list(members)
-    return dict(pairs) if len(dict(pairs)) == len(pairs) else pairs
+    return named if len(named := dict(pairs)) == len(pairs) else pairs
 
 
 def _shown(names: Iterable[str]) -> list[str]:
     return [name for name in names if name != "password"]
 
 
-def mapped_columns(row: Any) -> dict[str, Any]:
-    state = sys.modules["sqlalchemy"].inspect(row)
-    mapper, loaded = state.mapper, state.dict
-    names = [name for name in _shown(mapper.column_attrs.keys()) if not name.startswith("_")]
-    # A saved row lacks the columns that the query deferred. An unsaved one lacks those that were never set.
-    columns = {name: loaded.get(name) for name in names if name in loaded or not state.has_identity}
-    if expired := [name for name in names if name in state.expired_attributes and name not in loaded]:
+def mapped_converter(cls: Any, hidden: Collection[str]) -> Converter:
+    """The converter for a class that SQLAlchemy maps."""
+    inspect = sys.modules["sqlalchemy"].inspect
+    mapped = _shown(inspect(cls).column_attrs.keys())
+    names = [name for name in mapped if not name.startswith("_") and name not in hidden]
+    is_model = hasattr(cls, "model_dump")
+
+    def convert(row: Any) -> dict[str, Any]:
+        loaded = vars(row)
+        try:
+            columns = {name: loaded[name] for name in names}
+        except KeyError:
+            state = inspect(row)
+            columns = _partly_loaded(state, names)
+            columns = _as_model_dumps(with_committed_values(row), columns) if is_model else columns
+            return Detached(columns) if state.detached and state.expired else columns
+        return _as_model_dumps(row, columns) if is_model else columns
+
+    return convert
+
+
+def _partly_loaded(state: Any, names: list[str]) -> dict[str, Any]:
+    if not state.has_identity:  # It is unsaved, and lacks the columns that were never set.
+        return {name: state.dict.get(name) for name in names}
+    key_names = (state.mapper.get_property_by_column(column).key for column in state.mapper.primary_key)
+    known = {**dict(zip(key_names, state.identity, strict=False)), **committed_values(state), **state.dict}
+    # A column that is not known was either expired or deferred, and a deferred one is left out.
+    expired = {each.key for each in state.mapper.column_attrs if not each.deferred} & state.expired_attributes
+    shown = [name for name in names if name in known or name in expired]
+    if missing := [name for name in shown if name not in known]:
         logger.warning(
-            "A tool's result holds an expired %s, so the model does not see %s. Refresh it after the commit, "
-            "or use expire_on_commit=False.",
-            type(row).__qualname__,
-            ", ".join(expired),
+            "A tool's result holds an expired %s, so the model does not see %s. Refresh it first.",
+            state.class_.__qualname__,
+            ", ".join(missing),
         )
-        key_names = (mapper.get_property_by_column(column).key for column in mapper.primary_key)
-        key = dict(zip(key_names, state.identity or (), strict=False))
-        columns |= {name: key.get(name, NOT_LOADED) for name in expired}
-    return _as_model_dumps(row, columns, expired) if hasattr(row, "model_dump") else columns
+    return {name: known.get(name, NOT_LOADED) for name in shown}
 
 
-def _as_model_dumps(row: Any, columns: dict[str, Any], expired: list[str]) -> dict[str, Any]:
+def with_committed_values(table: Any) -> Any:
+    """A SQLModel table, or a copy for reading that has the values which its commit expired."""
+    if values := committed_values(sys.modules["sqlalchemy"].inspect(table)):
+        table = copy.copy(table)
+        vars(table).update({**values, **vars(table)})
+    return table
+
+
+def _as_model_dumps(table: Any, columns: dict[str, Any]) -> dict[str, Any]:
     """The columns of a SQLModel table, with its exclusions, aliases and serializers."""
-    fields = type(row).model_fields
+    fields = type(table).model_fields
     shown = {
         name: fields[name].serialization_alias or name
         for name in columns
         if name in fields and not fields[name].exclude
     }
-    # pydantic refuses bytes that are not text.
-    raw = {*expired, *(name for name in shown if isinstance(columns[name], bytes))}
-    dumped = row.model_dump(mode="json", include=shown.keys() - raw, by_alias=True, warnings=False)
-    dumped |= {shown[name]: columns[name] for name in raw & shown.keys()}
+    # pydantic would skip a column that is not loaded, and refuse bytes that are not text.
+    raw = {name for name in shown if name not in vars(table) or isinstance(columns[name], bytes)}
+    dumped = table.model_dump(mode="json", include=shown.keys() - raw, by_alias=True, warnings=False)
+    dumped |= {shown[name]: columns[name] for name in raw}
     return {**{alias: dumped[alias] for alias in shown.values() if alias in dumped}, **dumped}
 
 
@@ -86,7 +119,7 @@ CONVERTERS: dict[LibraryName, Converter] = {
     ("peewee", "Model"): _peewee_columns,
 }
 
-# Each gives at most `count` rows, and has the database apply that limit where the query allows it.
+# Each returns at most `count` rows, and has the database apply that limit where the query allows it.
 _QUERIES: dict[LibraryName, Callable[[Any, int], Iterable[Any]]] = {
     ("django", "QuerySet"): lambda query, count: query[:count],
     ("django", "RawQuerySet"): lambda query, count: islice(query.iterator(), count),
@@ -102,7 +135,7 @@ _QUERIES: dict[LibraryName, Callable[[Any, int], Iterable[Any]]] = {
 
 @lru_cache(maxsize=1024)
 def query_reader(cls: type) -> Callable[[Any], list[Any]] | None:
-    """For a lazy query's class, the function that runs one and gives its first `MAX_ITEMS` rows."""
+    """For a lazy query's class, the function that runs one and returns its first `MAX_ITEMS` rows."""
     take = next(filter(None, (_QUERIES.get(library_name(base)) for base in cls.__mro__)), None)
     if take is None:
         return None

@@ -25,7 +25,11 @@ class Truncated(list[Any]):
 
 def encodable(text: str) -> str:
     """The text with each lone surrogate spelled out, since no request can carry one."""
-    return text.encode(errors="backslashreplace").decode()
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        return text.encode(errors="backslashreplace").decode()
+    return text
 
 
 def placeholder_of(media: Media, number: int) -> str:

@@ -12,6 +12,7 @@ from pydantic_core import PydanticOmit, SchemaError, core_schema, to_json
 
 from toolrail._data.core_nodes import Node, extra_of, fields_of, nodes_in
 from toolrail._data.errors import ToolDefinitionError
+from toolrail._results.fields import declared_fields, hidden_fields
 from toolrail._schema.credentials import listed_name
 from toolrail._schema.defaults import shown_default
 from toolrail._schema.json_tree import MASK, Schema, any_of, is_plain_data, subschemas
@@ -111,7 +112,9 @@ class ShownSchema(GenerateJsonSchema):
         return self.record_schema(schema, written)
 
     def record_schema(self, record: Any, schema: Schema) -> Schema:
-        """An argument's class takes only the names that it declares, unless it sets `extra`."""
+        """An argument takes only the names that its class declares, and a result lacks its hidden fields."""
+        if self.mode == "serialization" and "properties" in schema and "cls" in record:
+            _drop_hidden_fields(record["cls"], schema)
         if self.mode == "validation" and "properties" in schema:
             if extra_of(record) in (None, "forbid"):
                 schema.setdefault("additionalProperties", False)
@@ -235,6 +238,15 @@ def _sets_extra(annotation: Any) -> bool:
     return any(
         extra_of(node) in ("allow", "ignore") for node in nodes_in(adapter_for(annotation).core_schema)
     )
+
+
+def _drop_hidden_fields(cls: type, schema: Schema) -> None:
+    for name in hidden_fields(cls):
+        field = declared_fields(cls)[name]
+        alias = getattr(field, "serialization_alias", None) or getattr(field, "alias", None) or name
+        schema["properties"].pop(alias, None)
+        if alias in schema.get("required", ()):
+            schema["required"].remove(alias)
 
 
 def _tidy(root: Schema) -> Schema:

@@ -53,7 +53,7 @@ class ReturnType:
         rebuilt = from_json_value(self._loaded_as, value)
         # The type's validators have now run a second time, and may have changed it again.
         conversion = Conversion(strict=False)
-        return rebuilt if conversion.plain(rebuilt) == value and not conversion.used_up_iterator else value
+        return rebuilt if conversion.plain(rebuilt) == value and not conversion.is_used_up else value
 
 
 def _as_delivered(annotation: Any) -> Any:

@@ -238,7 +238,7 @@ class _Response:
             raise recorded.request.refusal
         approval_id, version = asked or (await self._first_question(found, recorded), 1)
         arguments = _parsed(request.arguments)
-        is_edited = to_plain(arguments) != _parsed(recorded.request.arguments)
+        is_edited = to_plain(arguments, is_result=False) != _parsed(recorded.request.arguments)
         if is_edited and approval_id != found.id:
             raise CallDenied(f"{found.tool} has started, so its arguments cannot be changed.")
         if is_edited and not found.version:

@@ -10,11 +10,7 @@ from kombu.utils.compat import detect_environment
 
 from toolrail._core.failures import logger
 from toolrail._core.outcomes import pack_result
-from toolrail._core.state import CallState
-from toolrail._core.steps.attempt import respond
-from toolrail._core.steps.injection import ScopedCall
-from toolrail._core.steps.output import evaluate
-from toolrail._data.calls import ToolResult
+from toolrail._core.steps.isolation import result_of, work_of
 from toolrail._data.errors import StoreError
 from toolrail._runtime.heartbeat import Heartbeat
 from toolrail._runtime.jobs import Signal
@@ -109,15 +105,7 @@ def _answer(registry_id: int, request: str) -> str:
         raise CallRefused(f"The worker could not read it: {type(error).__name__}.") from None
     call.started = True
     try:
-        packed = pack_result(_invoke(call))
+        packed = pack_result(result_of(call, work_of(call)()))
     except BaseException as error:  # Nothing but the tool raises here: this process is only ever killed.
         packed = pack_failure(call, error)
     return json.dumps(packed)
-
-
-def _invoke(call: CallState) -> ToolResult:
-    if call.scopes:
-        return ToolResult(call.request, "ok", *ScopedCall.of(call).run_blocking())
-    spec = call.spec
-    args, kwargs = spec.bind(call.given, call.injected, call.tools_context() if spec.takes_context else None)
-    return respond(call, evaluate(spec.fn, spec.result, *args, **kwargs))

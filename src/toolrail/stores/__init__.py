@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from toolrail.stores._base import ANY, FORMAT_VERSION, CallQuery, CallRow, CallWrite, Charge, Store
 from toolrail.stores._memory import MemoryStore
-from toolrail.stores._options import existing_only
+from toolrail.stores._options import StoreNotFound, existing_only
 from toolrail.stores._urls import open_store, register_store
 
 if TYPE_CHECKING:
@@ -25,6 +25,7 @@ __all__ = [
     "RedisStore",
     "SQLiteStore",
     "Store",
+    "StoreNotFound",
     "existing_only",
     "open_store",
     "register_store",

@@ -13,6 +13,7 @@ from math import inf
 from typing import Any
 
 from toolrail._data import errors
+from toolrail._schema.json_tree import MASK
 from toolrail.stores._base import ONLY_TENANT, CallRow, column
 
 logger = logging.getLogger("toolrail")
@@ -26,7 +27,6 @@ OPEN_TOOLS = "format-1:open-tools"
 
 _KEPT_SECONDS = 30 * 86_400
 _LABEL = "the tool's "
-_MASK = "**********"
 _WAITING = ("pending", "ready", "held", "paused")
 # The pointers become fields of the rows. MCP's sealed states last minutes, and end with their key.
 _DROPPED = ("open:", "waiting:", "beside:", "running:", "mcp:")
@@ -107,9 +107,9 @@ def _log(record: Fields, *entry: Any) -> None:
 def _add_decision(record: Fields, old: Fields) -> None:
     by = _name(old["decided_by"])
     record |= {"revision": 1, "preview": old["preview"], "reason": old["reason"], "decided_by": by}
-    record["secrets"] = [name for name, value in old["arguments"].items() if _MASK in json.dumps(value)]
+    record["secrets"] = [name for name, value in old["arguments"].items() if MASK in json.dumps(value)]
     if old["edits"]:
-        shown = {name: _MASK if name in record["secrets"] else value for name, value in old["edits"].items()}
+        shown = {name: MASK if name in record["secrets"] else value for name, value in old["edits"].items()}
         record |= {"edits": shown, "arguments": old["arguments"] | shown}
         _log(
             record,

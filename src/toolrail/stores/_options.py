@@ -19,7 +19,7 @@ may_create = ContextVar("toolrail_may_create_store", default=True)
 
 @contextmanager
 def existing_only() -> Iterator[None]:
-    """Within this block, opening a store that does not exist raises `StoreError` instead of creating it."""
+    """Within this block, opening a store that does not exist raises `StoreNotFound`, and creates none."""
     token = may_create.set(False)
     try:
         yield
@@ -27,8 +27,8 @@ def existing_only() -> Iterator[None]:
         may_create.reset(token)
 
 
-def no_store(place: object, hint: str = "") -> StoreError:
-    return StoreError(f"There is no store at {place}. {hint}".rstrip())
+class StoreNotFound(StoreError):
+    """Raised within `existing_only()` for a store that was never created."""
 
 
 def require_positive(**options: object) -> None:

@@ -15,7 +15,7 @@ import orjson
 from toolrail._data.errors import StoreError, ToolDefinitionError
 from toolrail._runtime import clock
 from toolrail.stores._base import ANY, FORMAT_VERSION, CallQuery, CallRow, CallWrite, Charge, Store
-from toolrail.stores._options import CACHE_BYTES, CACHE_ENTRIES, may_create, no_store, require_positive
+from toolrail.stores._options import CACHE_BYTES, CACHE_ENTRIES, StoreNotFound, may_create, require_positive
 from toolrail.stores._postgres_link import Connection, PostgresLink, Rows, Statement, Unreachable, read_url
 from toolrail.stores._postgres_schema import EXISTS, layout
 
@@ -268,7 +268,7 @@ def _lay_out(schema: str, creates: bool, connection: Connection) -> None:
     [[(exists,)]] = connection.transact((f"SELECT {EXISTS.format(name='$1')}", (schema,)))
     if not exists:
         if not creates:
-            raise no_store(f"the schema {schema!r} of this Postgres database")
+            raise StoreNotFound(f"There is no store at the schema {schema!r} of this Postgres database.")
         # Replicas that start together take turns, and all but the first find nothing left to do.
         lock = ("SELECT FROM pg_advisory_xact_lock($1, -2)", (_lock_key(f"toolrail {schema}"),))
         _transact(connection, schema, lock, (layout(schema), ()))

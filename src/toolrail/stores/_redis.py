@@ -14,7 +14,7 @@ from toolrail._runtime import clock
 from toolrail.stores import _redis_calls as calls
 from toolrail.stores import _redis_scripts as scripts
 from toolrail.stores._base import FORMAT_VERSION, CallQuery, CallRow, CallWrite, Charge, Store
-from toolrail.stores._options import CACHE_BYTES, CACHE_ENTRIES, may_create, no_store, require_positive
+from toolrail.stores._options import CACHE_BYTES, CACHE_ENTRIES, StoreNotFound, may_create, require_positive
 from toolrail.stores._redis_link import RedisLink, Unreachable, milliseconds
 from toolrail.stores._redis_server import check_server, identify, is_durable
 from toolrail.stores._redis_upgrade import UNFINISHED, upgrade
@@ -204,7 +204,7 @@ def _greet(url: str, creates: bool, prefix: str, connection: Any) -> None:
         key = f"{prefix}:format"
         if (version := ask("GET", key)) is None:
             if not creates:
-                raise no_store(f"the prefix {prefix!r} of this Redis")
+                raise StoreNotFound(f"There is no store at the prefix {prefix!r} of this Redis.")
             ask("SET", key, FORMAT_VERSION, "NX")
             version = ask("GET", key)
         if version in UNFINISHED:

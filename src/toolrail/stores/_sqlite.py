@@ -14,7 +14,7 @@ from toolrail._runtime.forks import ForkAware
 from toolrail.stores import _sqlite_calls as calls
 from toolrail.stores._base import CallQuery, CallRow, CallWrite, Charge, Store
 from toolrail.stores._limiter import ConnectionLimiter
-from toolrail.stores._options import CACHE_BYTES, CACHE_ENTRIES, may_create, no_store, require_positive
+from toolrail.stores._options import CACHE_BYTES, CACHE_ENTRIES, StoreNotFound, may_create, require_positive
 from toolrail.stores._sqlite_file import SQLiteFile
 from toolrail.stores._sqlite_layout import decode, encode
 
@@ -51,7 +51,9 @@ class SQLiteStore(Store, ForkAware):
             raise ToolDefinitionError('A SQLite store needs the path of a file. For none, use "memory://".')
         self.path = Path(os.path.realpath(os.path.expanduser(path)))
         if not (may_create.get() or (self.path.is_file() and self.path.stat().st_size)):
-            raise no_store(self.path, "(An absolute path takes four slashes: sqlite:////.)")
+            raise StoreNotFound(
+                f"There is no store at {self.path}. (An absolute path takes four slashes: sqlite:////.)"
+            )
         self._timeout = timeout
         self._cache_entries = cache_entries
         self._cache_bytes = cache_bytes

@@ -157,5 +157,5 @@ def _form(value: Any, is_argument: bool) -> Any:
         fields = {name: getattr(value, name) for name in cls.__pydantic_fields__.keys() - left_out}
         fields |= {name: getattr(value, name) for name in ("__pydantic_extra__", "__pydantic_private__")}
     else:
-        return ["value", to_plain(value)]
+        return ["value", to_plain(value, is_result=False)]
     return [cls.__qualname__, *forms([fields])]

@@ -134,7 +134,7 @@ def _same_person(one: object, other: object) -> bool:
 
 def _changes(record: Record, arguments: Mapping[str, Any]) -> dict[str, Any]:
     """The arguments that a decision really changes, as JSON."""
-    given: dict[str, Any] = to_plain(dict(arguments), strict=True)
+    given: dict[str, Any] = to_plain(dict(arguments), strict=True, is_result=False)
     current = {**record.arguments, **(record.request or {}).get("edits", {})}
     # Compare as JSON text, since True == 1 in Python.
     return {k: v for k, v in given.items() if k not in current or json.dumps(v) != json.dumps(current[k])}

@@ -7,7 +7,14 @@ from weakref import WeakKeyDictionary
 
 from toolrail._core.failures import outcome_unknown, tool_failure
 from toolrail._core.state import CallState, Handler
-from toolrail._core.steps.output import READY_TYPES, Draining, Later, conclude, with_queries_read
+from toolrail._core.steps.output import (
+    READY_TYPES,
+    Draining,
+    Later,
+    conclude,
+    keeping_committed_rows,
+    with_queries_read,
+)
 from toolrail._data.calls import ToolResult
 from toolrail._data.errors import CallError, ToolTimeout
 from toolrail._results import read_queries, render_keeping
@@ -95,11 +102,12 @@ def attempting(spec: ToolSpec) -> Handler:
             failure = tool_failure(call, error)
         raise failure
 
+    handler = keeping_committed_rows(attempt)
     if has_django and not owner_thread:
         from toolrail._core.steps.transactions import in_callers_transaction  # imports Django
 
-        return in_callers_transaction(spec, attempt)
-    return attempt
+        return in_callers_transaction(spec, handler)
+    return handler
 
 
 def respond(call: CallState, output: Any) -> ToolResult:

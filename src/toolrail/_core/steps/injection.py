@@ -87,7 +87,8 @@ class ScopedCall:
             raise ending
         output, text, media = ending
         # A commit empties SQLAlchemy's rows. Guards and policies must still see what the tool returned.
-        return ending if render_keeping(output)[1] == text else (read_json(text, media), text, media)
+        kept, text_now, _ = render_keeping(output)
+        return (kept if text_now == text else read_json(text, media)), text, media
 
     async def _call(self, resolve: _Resolve, on_loop: bool) -> Rendered | ResultLost:
         kwargs = {name: value_of(value) for name, value in self.kwargs.items()}

@@ -1,6 +1,8 @@
 """An attempt in a worker process, which a timeout can really stop."""
 
+import sys
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
@@ -8,9 +10,11 @@ from toolrail._core.failures import ResultLost, outcome_unknown, tool_failure
 from toolrail._core.state import CallState
 from toolrail._core.steps.attempt import respond, stopped_at_deadline
 from toolrail._core.steps.injection import ScopedCall
-from toolrail._core.steps.output import evaluate
+from toolrail._core.steps.output import Draining, Later, Transform, conclude
 from toolrail._data.calls import ToolResult
 from toolrail._data.lost_answers import is_lost_answer
+from toolrail._results.commits import CommitWatch
+from toolrail._runtime.blocking import BLOCKING, run_blocking
 from toolrail._runtime.jobs import Outcome
 from toolrail._runtime.processes import (
     CallNotSent,
@@ -23,19 +27,34 @@ from toolrail._runtime.processes import (
 from toolrail._runtime.runtime import Runtime
 
 
-async def attempt_in_process(call: CallState) -> ToolResult:
-    spec, runtime = call.spec, call.runtime
-    work: Callable[..., Any]
-    kwargs: dict[str, Any]
+def work_of(call: CallState) -> Callable[[], Any]:
+    """A function that runs the tool to its end, and can be pickled. Pass its value to `result_of`."""
     if call.scopes:
-        work, args, kwargs = ScopedCall.of(call).run_blocking, (), {}
-    else:
-        work = partial(evaluate, spec.fn, spec.result)
-        args, kwargs = spec.bind(call.given, call.injected, call.tools_context())
+        return partial(_watching_commits, ScopedCall.of(call).run_blocking)
+    args, kwargs = call.spec.bind(call.given, call.injected, call.tools_context())
+    return partial(_watching_commits, partial(_evaluate, call.spec.fn, call.spec.result, args, kwargs))
+
+
+def result_of(call: CallState, value: Any) -> ToolResult:
+    return ToolResult(call.request, "ok", *value) if call.scopes else respond(call, value)
+
+
+def _evaluate(fn: Callable[..., Any], transform: Transform | None, args: Any, kwargs: Any) -> Any:
+    output = conclude(fn(*args, **kwargs), transform, Draining())
+    return run_blocking(BLOCKING.resolve(output.output)) if type(output) is Later else output
+
+
+def _watching_commits(work: Callable[[], Any]) -> Any:
+    with CommitWatch() if "sqlalchemy.orm" in sys.modules else nullcontext():
+        return work()
+
+
+async def attempt_in_process(call: CallState) -> ToolResult:
+    runtime, work = call.runtime, work_of(call)
     worker = await _lease(runtime)
     call.started = True
     try:
-        output = await runtime.offload(worker.run, work, args, kwargs, spec.policy.timeout, call.ctx.progress)
+        output = await runtime.offload(worker.run, work, (), {}, call.spec.policy.timeout, call.ctx.progress)
     except WorkerTimeout:
         raise stopped_at_deadline(call) from TimeoutError()
     except WorkerLost as error:
@@ -53,7 +72,7 @@ async def attempt_in_process(call: CallState) -> ToolResult:
         worker.kill()
         raise
     else:
-        return ToolResult(call.request, "ok", *output) if call.scopes else respond(call, output)
+        return result_of(call, output)
     raise failure
 
 

@@ -1,5 +1,6 @@
-"""From what a function returns to the call's output: awaited, drained and transformed."""
+"""Turns a function's return value into the call's output: awaits it, drains it and applies `result=`."""
 
+import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Generator, Iterator
 from inspect import isawaitable
 from io import IOBase
@@ -7,12 +8,13 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from toolrail._core.failures import ResultLost
+from toolrail._core.state import CallState, Handler
+from toolrail._data.calls import ToolResult
 from toolrail._results import MAX_ITEMS, Truncated, holds_query, read_queries
 from toolrail._runtime import django
-from toolrail._runtime.blocking import BLOCKING, run_blocking
 
 READY_TYPES = frozenset({str, dict, list, int, float, bool, tuple, bytes, type(None)})
-"""Values of these types need nothing more, and one lookup says so."""
+"""Values of these types are neither awaited nor drained."""
 
 Transform = Callable[[Any], Any]
 
@@ -31,13 +33,13 @@ class Later(NamedTuple):
 
 
 def conclude(value: Any, transform: Transform | None, draining: Draining) -> Any:
-    """Give the output, or `Later` if there is something to await first."""
+    """Return the output, or `Later` if there is something to await first."""
     if type(value) not in READY_TYPES:
         if isawaitable(value) or (draining.async_iterators and isinstance(value, AsyncIterator)):
             return Later(_conclude_later(value, transform, draining))
         # A generator is the tool's own body. Another iterator, such as a cursor, goes to `result=` unread.
-        is_due = isinstance(value, Generator if transform else Iterator) and not isinstance(value, IOBase)
-        if draining.iterators and is_due:
+        must_drain = isinstance(value, Generator if transform else Iterator) and not isinstance(value, IOBase)
+        if draining.iterators and must_drain:
             value = _drain(value)
     if transform is None:
         return value
@@ -48,10 +50,17 @@ def conclude(value: Any, transform: Transform | None, draining: Draining) -> Any
     return Later(_transform_later(output)) if type(output) is Later else output
 
 
-def evaluate(fn: Callable[..., Any], transform: Transform | None, /, *args: Any, **kwargs: Any) -> Any:
-    """Call any kind of function and block until its output is whole, as a worker process does."""
-    output = conclude(fn(*args, **kwargs), transform, Draining())
-    return run_blocking(BLOCKING.resolve(output.output)) if type(output) is Later else output
+def keeping_committed_rows(attempt: Handler) -> Handler:
+    """Lets the result show the SQLAlchemy rows that the tool commits, which the commit expires."""
+    if "sqlalchemy.orm" not in sys.modules:
+        return attempt
+    from toolrail._results.commits import CommitWatch
+
+    async def step(call: CallState) -> ToolResult:
+        with CommitWatch():
+            return await attempt(call)
+
+    return step
 
 
 async def with_queries_read(output: Any) -> Any:

@@ -1,0 +1,122 @@
+"""A field declared with `repr=False` is left out of a result, wherever its object is."""
+
+import dataclasses
+from collections import deque
+from typing import Any
+
+import attrs
+import jsonschema
+import pydantic
+import pytest
+import sqlmodel
+from pydantic import BaseModel, ConfigDict, Field, RootModel, computed_field, create_model, v1
+from sqlalchemy import orm
+
+from tests.values.test_results import NAN, Box, Open, Person, seen
+from toolrail import Executor, Registry, ToolCall
+from toolrail._results import to_plain
+
+
+@dataclasses.dataclass(frozen=True)
+class Plain:
+    id: int
+    key: str = dataclasses.field(repr=False)
+
+
+@attrs.frozen
+class Attrs:
+    id: int
+    key: str = attrs.field(repr=False)
+
+
+@pydantic.dataclasses.dataclass(frozen=True)
+class Checked:
+    id: int
+    key: str = Field(repr=False)
+
+
+class Model(BaseModel, frozen=True):
+    id: int
+    key: str = Field(repr=False, serialization_alias="apiKey")
+
+    @computed_field(repr=False)
+    def header(self) -> str:
+        return f"Bearer {self.key}"
+
+
+class Old(v1.BaseModel, frozen=True):
+    id: int
+    key: str = v1.Field(repr=False)
+
+
+class Base(orm.MappedAsDataclass, orm.DeclarativeBase): ...
+
+
+class Row(Base, eq=False):
+    __tablename__ = "row"
+    id: orm.Mapped[int] = orm.mapped_column(primary_key=True)
+    key: orm.Mapped[str] = orm.mapped_column(repr=False)
+
+
+class Tables(sqlmodel.SQLModel, registry=orm.registry()): ...
+
+
+class Table(Tables, table=True):
+    id: int = sqlmodel.Field(primary_key=True)
+    key: str = sqlmodel.Field(repr=False)
+
+
+class Computed(BaseModel):
+    _held: Any
+
+    @computed_field
+    def held(self) -> Any:
+        return [self._held]
+
+
+def holding(annotation, value):
+    config = ConfigDict(arbitrary_types_allowed=True)
+    return create_model("Holder", __config__=config, held=(annotation, ...))(held=value)
+
+
+@pytest.mark.parametrize("cls", [Plain, Attrs, Checked, Model, Old, Row, Table])
+def test_a_hidden_field_is_left_out_everywhere(cls):
+    value, shown = cls(id=1, key="hunter2"), {"id": 1}
+    assert seen(value) == shown and seen([value, value]) == [shown] * 2
+    assert seen({"a": [value], 1: value, "n": NAN}) == {"a": [shown], "1": shown, "n": "NaN"}
+    assert seen({"a": [value], "b": value}) == {"a": [shown], "b": shown}
+    assert seen([Person([value]), Box(content=None)]) == [{"friends": [shown]}, {"content": None}]
+    assert seen(Box(content={7: (Box(content=value),)})) == {"content": {"7": [{"content": shown}]}}
+    assert seen(Open(extra=deque([value]))) == {"extra": [shown]}
+    assert seen(RootModel[list[Any]]([value, value])) == [shown] * 2
+    assert seen(v1.create_model("Holder", held=(Any, ...))(held=[value])) == {"held": [shown]}
+    assert "hunter2" in str(to_plain([value], is_result=False))
+
+
+@pytest.mark.parametrize("cls", [Plain, Checked, Model])
+def test_a_hidden_field_is_left_out_of_typed_fields_and_of_the_result_schema(cls):
+    value, computed = cls(id=1, key="hunter2"), Computed()
+    computed._held = value
+    holders = [holding(each, [value]) for each in (list[cls], frozenset[cls], int | tuple[cls, ...])]
+    for holder in [*holders, computed, holding(Any, {value})]:
+        assert seen(holder) == {"held": [{"id": 1}]}
+
+    def find() -> list[cls]: ...
+
+    schema = Registry().wrap(find).result_schema()
+    jsonschema.validate(seen([value]), schema)
+    assert "key" not in str(schema).lower()
+
+
+def test_an_approver_still_sees_an_arguments_hidden_field():
+    def rotate(to: Plain):
+        return to
+
+    registry = Registry()
+    registry.wrap(rotate, require_approval=True)
+    executor = Executor(registry, store="memory://", tenant="main")
+    id = executor.call_sync(ToolCall("rotate", {"to": Plain(1, "a")})).approval_id
+    assert executor.approvals_sync()[0].arguments == {"to": {"id": 1, "key": "a"}}
+    executor.approve_sync(id, arguments={"to": Plain(2, "b")})
+    result = executor.resume_sync(id)
+    assert result.output == Plain(2, "b") and result.text.endswith('{"id":2}')
