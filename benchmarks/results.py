@@ -137,14 +137,16 @@ def shapes():
 
 
 def main():
-    ratios = {}
+    ratios, small = {}, 0.0
     for name, (floor, value) in shapes().items():
         times = best_times({"floor": partial(floor, value), "toolrail": partial(render, value)}, rounds=8)
         ratios[name] = times["toolrail"] / times["floor"]
+        small = times["toolrail"] if name == "small" else small
         show(f"{name}, {ratios[name]:.2f} of the floor", times)
     targets = Targets()
     for name in ("rows", "models", "models with nulls", "models with floats and nulls"):
         targets.at_most(f"1,000 {name}, times the floor", ratios[name], 1.15)
+    targets.at_most("a small result, µs", small, 1)
     return targets.verdict()
 
 

@@ -1,4 +1,4 @@
-"""Time the parsing of arguments and the rendering of results, beside bare pydantic-core.
+"""Time the parsing of arguments beside bare pydantic-core.
 
 python benchmarks/values.py
 """
@@ -10,23 +10,17 @@ from decimal import Decimal
 from functools import partial
 from typing import Literal, get_type_hints
 
-import pandas as pd
 from pydantic import BaseModel, TypeAdapter
-from pydantic_core import SchemaValidator, core_schema, to_json
+from pydantic_core import SchemaValidator, core_schema
 from timing import Targets, best_times, show
 
 from toolrail import Registry
-from toolrail._results import render
 
 
 class Line(BaseModel):
     sku: str
     qty: int
     price: float
-
-
-class NotedLine(Line):
-    note: str | None = None
 
 
 class Booking(BaseModel):
@@ -56,16 +50,6 @@ ARGUMENTS = {
     "1,000 integer keys": (reprice, {"prices": {str(number): 1.5 for number in range(1000)}}),
     "10 MB of text": (write, {"path": "a", "text": "ten bytes " * 1_000_000}),
 }
-RESULTS = {
-    "small": SMALL,
-    "1,000 rows": {"rows": ROWS},
-    "1,000 rows with nulls": [{**row, "note": None} for row in ROWS],
-    "1,000 rows with decimals": [{**row, "price": Decimal("1.50")} for row in ROWS],
-    "1,000 models": [Line(**row) for row in ROWS],
-    "1,000 models with nulls": [Booking(**BOOKING) for _ in ROWS],
-    "1,000 models with floats and nulls": [NotedLine(**row) for row in ROWS],
-    "1,000 rows by number": dict(enumerate(ROWS)),
-}
 
 
 def bare_validator(fn):
@@ -74,10 +58,6 @@ def bare_validator(fn):
         for name, annotation in get_type_hints(fn).items()
     }
     return SchemaValidator(core_schema.typed_dict_schema(fields, extra_behavior="forbid"))
-
-
-def bare_render(value):
-    return to_json(value).decode()
 
 
 def compare(row, floor, ours, given):
@@ -92,27 +72,9 @@ def main():
         floor, parse = bare_validator(fn), Registry().wrap(fn).parser.parse
         times[name, "in"] = compare(f"{name} in, as text", floor.validate_json, parse, json.dumps(arguments))
         compare(f"{name} in, as a mapping", floor.validate_python, parse, arguments)
-    for name, value in RESULTS.items():
-        times[name, "out"] = compare(f"{name} out", bare_render, render, value)
 
-    compare(
-        "1,000 rows of a DataFrame out",
-        partial(pd.DataFrame.to_json, orient="records"),
-        render,
-        pd.DataFrame(ROWS),
-    )
-
-    targets = Targets()
-    for key in (
-        ("1,000 models", "in"),
-        ("1,000 rows", "out"),
-        ("1,000 models with nulls", "out"),
-        ("1,000 models with floats and nulls", "out"),
-    ):
-        targets.at_most(
-            f"{' '.join(key)}, times the floor", times[key]["toolrail"] / times[key]["floor"], 1.15
-        )
-    targets.at_most("small out, µs", times["small", "out"]["toolrail"], 1)
+    targets, models = Targets(), times["1,000 models", "in"]
+    targets.at_most("1,000 models in, times the floor", models["toolrail"] / models["floor"], 1.15)
     return targets.verdict()
 
 

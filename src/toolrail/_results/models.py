@@ -34,7 +34,7 @@ _ColumnReader = Callable[[list[Any]], list[Any]]
 
 _SAME_AS_CONVERTED = (Decimal, PurePath, Enum, timedelta)
 """pydantic writes these as their converters do."""
-_KEY_TYPES = ({str}, {int}, {date}, {UUID}, set())
+_KEY_TYPES: tuple[set[type], ...] = ({str}, {int}, {date}, {UUID}, set())
 
 
 def models_json(models: list[Any], hides: bool = True) -> bytes | None:
