@@ -111,7 +111,6 @@ def test_boto3_methods_follow_the_service_model():
     [
         *((word, False) for word in ("no", "N", " Off", "0", "f", "none", "disabled")),
         *((word, True) for word in ("Yes", "y", "on", "1")),
-        ("auto", "auto"),
     ],
 )
 def test_words_for_a_guessed_boolean(sent, read):
@@ -126,7 +125,7 @@ def test_words_for_a_guessed_boolean(sent, read):
     ("text", "sent", "read"),
     [
         ("list of bool", ["false", "no", True], [False, False, True]),
-        ("list of bool", ["no", "auto", 2], [False, "auto", 2]),
+        ("list of bool", ["no", 2], [False, 2]),
         ("list of bool", '["no"]', [False]),
         ("dict[str, list[int]]", {"a": ["1", 2]}, {"a": [1, 2]}),
         ("bool or None", "none", None),

@@ -135,6 +135,7 @@ def test_one_reading_is_repaired_and_recorded(annotation, given, expected):
         (Preprocessed, {"day": "2031-03-09", "amount": True}),
         (list[OwnInit], [{"amount": True}]),
         (OwnCoercion, {"amount": True}),
+        (Annotated[int, BeforeValidator(int)], True),
         (float, float("nan")),
         (list[float], [float("-inf")]),
         (Any, {"a": [float("inf")]}),
@@ -249,6 +250,17 @@ def add(a: int, b: Line): ...
 parse = toolrail.Registry().wrap(add).parser.parse
 assert parse('{"a": 1, "b": {"price": 2}}') == parse({"a": 1, "b": {"price": 2}})
 assert not [name for name in sys.modules if name.endswith(("_arguments.problems", "jsonschema_rs"))]
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def test_a_flat_call_of_scalars_loads_only_the_parser():
+    program = """
+import sys, toolrail
+def add(a: int, b: int): ...
+parse = toolrail.Registry().wrap(add).parser.parse
+assert parse('{"a": 1, "b": 2}') == parse({"a": 1, "b": 2})
+assert not [name for name in sys.modules if name.endswith((".quick_check", ".analysis", "_arguments.review"))]
 """
     subprocess.run([sys.executable, "-c", program], check=True)
 
@@ -473,14 +485,29 @@ def test_the_search_for_problems_is_bounded():
     assert refusal(parser_for(list[int]), {"x": [None] * 6000}).endswith("- and many more")
 
 
-def test_a_guessed_type_is_repaired_towards_but_never_enforced():
+def test_a_guessed_type_is_repaired_towards_but_not_enforced():
     def legacy(limit=10, force=False, label="a"): ...
 
     parser = parser_of(legacy)
     values, repairs = parse(parser, {"limit": None, "force": "false", "label": "7"})
     assert (values, len(repairs)) == ({"label": "7", "force": False}, 2)
     assert parse(parser, {"limit": "all", "label": 7}) == ({"limit": "all", "label": 7}, ())
-    assert parse(parser, {"force": "false"}, repair=False) == ({"force": "false"}, ())
+    assert parse(parser, {"limit": "7", "force": 1}, repair=False) == ({"limit": "7", "force": 1}, ())
+
+
+@pytest.mark.parametrize(("word", "repair"), [("never", True), ("maybe", True), ("false", False)])
+def test_text_for_a_guessed_flag_is_refused_because_it_would_count_as_true(word, repair):
+    def purge(force=False, each=(True,), colour=False):
+        """Purge.
+
+        Args:
+            colour (bool or str): Whether to use colour, or "auto".
+        """
+
+    parser = parser_of(purge)
+    assert "- force: expected a boolean, got a string" in refusal(parser, {"force": word}, repair=repair)
+    assert "- each[1]: expected a boolean" in refusal(parser, {"each": [True, word]}, repair=repair)
+    assert parse(parser, {"colour": word}, repair=repair) == ({"colour": word}, ())
 
 
 @pytest.mark.parametrize("array", [np.arange(0), np.arange(1), np.arange(3), np.float32(1), bytearray(b"a")])

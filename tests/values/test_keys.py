@@ -9,10 +9,10 @@ from typing import Annotated, Literal
 from uuid import UUID
 
 import pytest
-from pydantic import AfterValidator, BaseModel, ConfigDict
+from pydantic import AfterValidator, BaseModel, ConfigDict, Json, create_model
 
 from tests.definition.calling import define, is_refused, output, taking
-from tests.values.models import Gear
+from tests.values.models import Gear, Line
 from tests.values.parsing import parse, parser_for, refusal
 from toolrail import InvalidArguments, ToolDefinitionError
 
@@ -56,6 +56,9 @@ class Shelf:
         (Basket, {"inner": [{}, {"counts": TWICE}]}),
         (Shelf | Trimmed, {"counts": {"1": 5, " 1": 7}}),
         (Shelf, {"counts": TWICE}),
+        (Json[dict[int, int]], '{"1": 5, "01": 7}'),
+        (list[Json[Basket] | None], [None, '{"counts": {"1": 5, "01": 7}}']),
+        (create_model("Holder", text=Json[list[dict[int, int]]]), {"text": '[{"1": 5, "01": 7}]'}),
         (Trimmed, {"counts": {"a": 5, "a ": 7}}),
     ],
 )
@@ -66,6 +69,23 @@ def test_two_keys_that_would_become_one(annotation, sent):
 def test_the_refusal_names_both_keys():
     text = refusal(parser_for(Basket), {"x": {"counts": TWICE}})
     assert text.splitlines()[1:] == ['- x.counts."01": the same key as "1"; give it once']
+
+
+@pytest.mark.parametrize(
+    ("annotation", "text", "problem"),
+    [
+        (Json, '{"a": 1, "a": 2}', '"a" twice'),
+        (Json, "[NaN]", "x[0]: expected a finite number"),
+        (Json, "[1", "x: invalid JSON"),
+        (Json[Line], '{"sku": "a", "size": 1}', "x: unknown name size"),
+        (Json[list[Gear]], "[true]", "x[0]: expected one of 0, 1"),
+        (Json[list[bool]], "[1]", "x[0]: expected a boolean"),
+        (Json[list[dt.date]], '["86400"]', "x[0]: expected a date"),
+        (Json[list[Decimal]], "[1.000000000000000001]", "may be rounded"),
+    ],
+)
+def test_the_text_of_a_json_field_is_checked_like_the_arguments(annotation, text, problem):
+    assert problem in refusal(parser_for(annotation), {"x": text})
 
 
 def test_keys_from_python():
@@ -79,6 +99,9 @@ def test_a_model_as_the_tool():
     assert output(define(Basket), {"counts": {"1": 5}}) == Basket(counts={1: 5})
     assert is_refused(define(Basket), {"counts": TWICE})
     assert is_refused(define(Trimmed), {"counts": {"a": 5, "a ": 7}})
+    assert is_refused(
+        define(create_model("Text", counts=Json[dict[int, int]])), {"counts": '{"1": 5, "01": 7}'}
+    )
 
 
 @pytest.mark.parametrize(("key", "sent"), [(int, "1.000"), (dt.date, "86400"), (float, "nan")])
@@ -93,6 +116,7 @@ def test_a_key_is_refused_where_the_same_value_would_be(key, sent):
         (dict[dt.date, int], {"2031-03-09": 5}, {dt.date(2031, 3, 9): 5}),
         (dict[Literal[1, 2], int], {"2": 5}, {2: 5}),
         (dict[str, int], TWICE, TWICE),
+        (Json[dict[int, dt.date]], '{"1": "2031-03-09"}', {1: dt.date(2031, 3, 9)}),
         (set[int], [1, 1], {1}),
         (set, [True, 2, 2], {True, 2}),
     ],

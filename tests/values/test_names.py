@@ -1,8 +1,9 @@
 """Unknown and repeated names, at any depth and any length."""
 
 import dataclasses
+import datetime as dt
 import json
-from typing import Annotated
+from typing import Annotated, Literal
 
 import pytest
 from pydantic import (
@@ -11,6 +12,7 @@ from pydantic import (
     AliasPath,
     BaseModel,
     Field,
+    Json,
     RootModel,
     create_model,
     model_validator,
@@ -18,7 +20,7 @@ from pydantic import (
 from pydantic.json_schema import SkipJsonSchema
 from typing_extensions import TypedDict
 
-from tests.definition.calling import taking
+from tests.definition.calling import define, is_refused, output, taking
 from tests.values.parsing import parse, parser_for, parser_of, refusal
 
 
@@ -120,14 +122,89 @@ def test_a_name_that_the_class_takes_for_itself_works(holder, cls):
     assert parse(holder(cls), {"x": {"inner": {"simulate": True}}})[0]["x"].inner.dry_run
 
 
-def test_a_field_left_out_of_the_schema_cannot_be_set(holder):
-    cls = create_model("User", is_admin=(SkipJsonSchema[bool], False))
+@pytest.mark.parametrize("extra", [None, "allow", "ignore"])
+def test_a_field_left_out_of_the_schema_cannot_be_set(holder, extra):
+    cls = create_model("User", __config__={"extra": extra}, is_admin=(SkipJsonSchema[bool], False))
     assert "unknown name is_admin" in refusal(holder(cls), {"x": {"inner": {"is_admin": True}}})
+    assert "unknown name is_admin" in refusal(holder(Json[cls]), {"x": {"inner": '{"is_admin": true}'}})
 
 
-def test_a_union_does_not_drop_a_wrong_field_to_fit_a_smaller_member():
-    limited = create_model("Limited", __base__=Options, cents=(int, Field(gt=0)))
-    assert "greater than 0" in refusal(parser_for(Options | limited), {"x": {"dry_run": True, "cents": 0}})
+class Limited(Options):
+    cents: int = Field(gt=0)
+
+
+class Dated(Legacy):
+    day: dt.date
+
+
+@pytest.mark.parametrize("small", [Options, Flags, Switches, Legacy, Wrapped])
+def test_a_union_does_not_drop_a_wrong_field_to_fit_a_smaller_member(holder, small):
+    for union, sent in ((small | Limited, {"cents": 0}), (list[small] | list[Limited], [{"cents": 0}])):
+        [line] = refusal(holder(union), {"x": {"inner": sent}}).splitlines()[1:]
+        assert line.endswith(".cents: should be greater than 0")
+    assert parse(holder(small | Limited), {"x": {"inner": {"cents": 1}}})[0]["x"].inner == Limited(cents=1)
+
+
+def test_a_union_does_not_drop_a_field_into_a_custom_constructor(holder):
+    assert "cents" in refusal(holder(OwnInit | Limited), {"x": {"inner": {"cents": 0}}})
+
+
+def test_a_union_does_not_drop_a_field_that_only_lax_mode_reads(holder):
+    class Outer(Legacy):
+        when: Options | create_model("Plain", day=dt.date)
+
+    sent, day = {"day": "2031-03-09"}, dt.date(2031, 3, 9)
+    assert parse(holder(Options | Dated), {"x": {"inner": sent}})[0]["x"].inner.day == day
+    assert parse(holder(Outer), {"x": {"inner": {"when": sent}}})[0]["x"].inner.when.day == day
+
+
+class ByCard(Legacy):
+    kind: Literal["card", "debit"]
+    last4: str = ""
+
+
+class ByBank(BaseModel):
+    kind: Literal["bank", "giro"]
+    iban: str = ""
+
+
+@pytest.mark.parametrize("union", [ByCard | ByBank, Annotated[ByCard | ByBank, Field(discriminator="kind")]])
+@pytest.mark.parametrize(("kind", "name"), [("card", "iban"), ("giro", "last4"), ("bank", "simulate")])
+def test_a_name_of_another_member_of_a_union_is_refused(holder, union, kind, name):
+    assert f"unknown name {name}" in refusal(holder(union), {"x": {"inner": {"kind": kind, name: "1"}}})
+    assert parse(holder(union), {"x": {"inner": {"kind": "debit", "simulate": True}}})[0]["x"].inner.dry_run
+
+
+def test_the_first_member_of_a_left_to_right_union_drops_no_name(holder):
+    union = Annotated[Legacy | Limited, Field(union_mode="left_to_right")]
+    assert "unknown name cents" in refusal(holder(union), {"x": {"inner": {"cents": 1}}})
+
+
+def test_a_union_in_a_model_that_is_the_tool_drops_no_name():
+    def is_even(cents):
+        assert cents % 2 == 0
+        return cents
+
+    even = create_model("Even", cents=Annotated[int, AfterValidator(is_even)])
+    spec = define(create_model("Pay", how=Options | even))
+    assert output(spec, {"how": {"cents": 2}}).how.cents == 2
+    assert is_refused(spec, {"how": {"cents": 3}})
+
+
+def test_a_name_that_a_validator_only_renames_is_still_unknown():
+    class Lowered(BaseModel):
+        dry_run: bool = False
+        options: Options | None = None
+
+        @model_validator(mode="before")
+        @classmethod
+        def lower(cls, data):
+            return {name.lower(): value for name, value in data.items()}
+
+    parser = parser_for(Lowered)
+    assert parse(parser, {"x": {"DRY_RUN": True}})[0]["x"].dry_run
+    assert "unknown name DryRun" in refusal(parser, {"x": {"DryRun": True}})
+    assert "unknown name OPTIONS" in refusal(parser, {"x": {"OPTIONS": {"dryrun": True}}})
 
 
 class Row(BaseModel):

@@ -4,23 +4,38 @@ A keyword that is not read here allows anything. So a value that does not fit is
 safe to repair or refuse. The validator decides about all other values.
 """
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import cached_property
 from itertools import chain, count, repeat
 from typing import Any
 
 from toolrail._arguments.json_input import BARE_NUMBER
-from toolrail._arguments.traits import KEEPS_DIGITS, LEFT_UNREAD
 from toolrail._schema.json_tree import JSON_TYPES
-from toolrail._schema.refs import merge_schemas, resolve_pointer
+from toolrail._schema.refs import merge_schemas, target_of
 
 Node = Mapping[str, Any]
 
 KINDS = frozenset(JSON_TYPES.values())
 
+# Keywords of our own, which `AcceptedSchema` writes. No model sees them.
+KEEPS_DIGITS = "x-keeps-digits"
+"""Marks a number that becomes a Decimal."""
+PARSES_JSON = "x-parses-json"
+"""Marks a string that pydantic parses, and validates by the `contentSchema` beside it."""
+HIDDEN_NAMES = "x-hidden-names"
+"""The fields that are left out of a class's schema. They are refused even if it takes any other name."""
+FIND_DROPPED = "x-find-dropped"
+"""A function of an object and its undeclared names. It returns those that the class's validators ignore."""
+FIND_LOSS = "x-find-loss"
+"""A function of an object or array. It yields (key, problem) for what conversion would lose."""
+# These two are prefixes. A number makes each use unique, so that it survives when schemas are merged.
+CUSTOM_LIMITS = "x-custom-limits-"
+"""A function of a value. It returns (path, problem) for each limit that only the JSON Schema states."""
+UNION_MEMBER = "x-union-member-"
+"""A function that returns a union's validator, and what that validator returns when it picks this member."""
+
 _ANYTHING: Node = {}
 _MOST_ALTERNATIVES = 1000
-_MOST_PLACES = 5000
 
 
 def kind_of(value: Any) -> str | None:
@@ -31,9 +46,10 @@ def kind_of(value: Any) -> str | None:
 class Expected:
     """The alternatives that a value at one place may match. A union has several, and other schemas one."""
 
-    def __init__(self, alternatives: list[Node], document: "_ExpectedCache") -> None:
+    def __init__(self, alternatives: list[Node], cache: "_ExpectedCache") -> None:
         self.alternatives = alternatives
-        self._document = document
+        self._cache = cache
+        self._keywords: dict[str, list[Any]] = {}
 
     @staticmethod
     def of(schema: Node) -> "Expected":
@@ -55,7 +71,7 @@ class Expected:
     @cached_property
     def formats(self) -> list[str]:
         """The string formats, or none if some alternative takes any string."""
-        formats = [node.get("format", "") for node in self._of_kind("string") if _choices(node) is None]
+        formats = [node.get("format", "") for node in self.of_kind("string") if _choices(node) is None]
         return formats if all(formats) else []
 
     @cached_property
@@ -74,10 +90,6 @@ class Expected:
         """Whether a number here can only become a Decimal."""
         numbers = [node for node in self.alternatives if "number" in _kinds(node)]
         return bool(numbers) and self.kinds != KINDS and all(KEEPS_DIGITS in node for node in numbers)
-
-    def doubts_digits(self, value: Any) -> bool:
-        """Whether this is a float for a Decimal, and so long that it may have been rounded."""
-        return type(value) is float and self.is_decimal and value != float(f"{value:.15g}")
 
     def admits(self, value: Any) -> bool:
         """Whether the value is of a right kind or choice. Its members are not looked at."""
@@ -119,7 +131,7 @@ class Expected:
     @cached_property
     def members(self) -> dict[str, "Expected"]:
         return {
-            name: self._document.expected(
+            name: self._cache.expected(
                 node.get("properties", {}).get(name, _other_members(node)) for node in self._objects
             )
             for name in self.names
@@ -128,79 +140,84 @@ class Expected:
     @cached_property
     def other_members(self) -> "Expected":
         """What an undeclared member may be. It has no alternatives when the object is closed."""
-        return self._document.expected(map(_other_members, self._objects))
+        return self._cache.expected(map(_other_members, self._objects))
 
     @cached_property
     def first_items(self) -> list["Expected"]:
         """What each position of a tuple holds."""
-        layouts = [_item_layout(node) for node in self._of_kind("array")]
+        layouts = [_item_layout(node) for node in self.of_kind("array")]
         return [
-            self._document.expected(first[index] if index < len(first) else rest for first, rest in layouts)
+            self._cache.expected(first[index] if index < len(first) else rest for first, rest in layouts)
             for index in range(max((len(first) for first, _ in layouts), default=0))
         ]
 
     @cached_property
     def other_items(self) -> "Expected":
-        return self._document.expected(_item_layout(node)[1] for node in self._of_kind("array"))
+        return self._cache.expected(_item_layout(node)[1] for node in self.of_kind("array"))
 
-    def admitting(self, value: Any) -> list[Node]:
-        """The alternatives that admit the value."""
-        if len(self.alternatives) == 1:
-            return self.alternatives if self.admits(value) else []
-        return [node for node in self.alternatives if self._document.expected([node]).admits(value)]
+    @cached_property
+    def content(self) -> "Expected":
+        """What the text of a `Json[...]` field holds. It has no alternatives for any other place."""
+        return self._cache.expected(
+            node["contentSchema"] for node in self.alternatives if PARSES_JSON in node
+        )
+
+    @cached_property
+    def options(self) -> list["Expected"]:
+        """Each alternative on its own."""
+        return [self._cache.expected([node]) for node in self.alternatives]
+
+    def keywords(self, prefix: str) -> list[Any]:
+        """The values of the keywords that start with `prefix`, in all the alternatives."""
+        if prefix not in self._keywords:
+            found = [node[key] for node in self.alternatives for key in node if key.startswith(prefix)]
+            self._keywords[prefix] = found
+        return self._keywords[prefix]
+
+    def without(self, members: Collection[Any]) -> "Expected":
+        """The alternatives that have none of these `UNION_MEMBER` marks."""
+        kept = [each for each in self.options if not any(m in members for m in each.keywords(UNION_MEMBER))]
+        return self._cache.expected(node for each in kept for node in each.alternatives)
 
     def narrowed_to(self, value: Mapping[Any, Any]) -> "Expected":
         """The union members that best match this object, by its discriminators and then its keys."""
         if len(self._objects) < 2:
             return self
-        options = [self._document.expected([node]) for node in self._objects]
-        distances = [option._distance(value) for option in options]
-        nearest = min(distances)
-        return self._document.expected(
-            node for node, distance in zip(self._objects, distances, strict=True) if distance == nearest
-        )
+        distances = {each: each._distance(value, self) for each in self.options if each._objects}
+        nearest = min(distances.values())
+        return self._cache.expected(each._objects[0] for each in distances if distances[each] == nearest)
 
     def unknown_names(self, value: Mapping[Any, Any]) -> list[Any]:
-        unknown = [] if self.other_members.alternatives else [n for n in value if n not in self.names]
+        is_open = self.other_members.alternatives
+        suspects = chain.from_iterable(self.keywords(HIDDEN_NAMES)) if is_open else value
+        unknown = [name for name in suspects if name in value and name not in self.names]
         for node in self._objects:
-            if unknown and callable(node.get(LEFT_UNREAD)):
-                unread = node[LEFT_UNREAD](value)
-                unknown = [name for name in unknown if name in unread]
+            if unknown and callable(node.get(FIND_DROPPED)):
+                unknown = node[FIND_DROPPED](value, unknown)
         return unknown
 
-    def beside(self, value: Any) -> Iterator[tuple[Any, Any, "Expected"]]:
+    def members_of(self, value: Any) -> Iterator[tuple[Any, Any, "Expected"]]:
         """(name or index, member, what is expected of it) for each member of an object or an array."""
         if isinstance(value, Mapping):
             members, others = self.members, self.other_members
             return ((name, member, members.get(name, others)) for name, member in value.items())
         return zip(count(), value, chain(self.first_items, repeat(self.other_items)))
 
-    @cached_property
-    def nests(self) -> bool:
-        """Whether the schema describes an object or an array one level down."""
-        return any(each.kinds != KINDS and each.kinds & {"object", "array"} for each in self.inner())
-
-    def inner(self) -> Iterator["Expected"]:
-        """What is expected one level down."""
-        yield from self.members.values()
-        yield from self.first_items
-        yield from (self.other_members, self.other_items)
-
-    def places(self) -> list["Expected"]:
-        """This place and those inside it at any depth, up to about `_MOST_PLACES`."""
-        found, seen = [self], {self}
+    def places(self, most: int) -> list["Expected"]:
+        """This place and those inside it at any depth, up to about `most`."""
+        found = [self]
         for place in found:  # grows as it is read
-            fresh = dict.fromkeys(inner for inner in place.inner() if inner not in seen)
-            if len(found) < _MOST_PLACES:
-                found += fresh
-                seen.update(fresh)
+            if len(found) < most:
+                inner = (*place.members.values(), *place.first_items, place.other_members, place.other_items)
+                found += [each for each in dict.fromkeys(inner) if each not in found]
         return found
 
-    def _distance(self, value: Mapping[Any, Any]) -> tuple[int, int]:
+    def _distance(self, value: Mapping[Any, Any], union: "Expected") -> tuple[int, int]:
+        """A tag is wrong if it is not the only choice here, or is a choice of another member of `union`."""
         wrong_tags = sum(
-            len(member.choices) == 1 and value.get(name) is not None and not member.admits(value[name])
+            len(member.choices) == 1 or union.members[name].admits(value[name])
             for name, member in self.members.items()
-            if not member.free_kinds
+            if not member.free_kinds and value.get(name) is not None and not member.admits(value[name])
         )
         missing = sum(name not in value for name in self.required)
         unknown = 0 if self.other_members.alternatives else sum(name not in self.names for name in value)
@@ -208,14 +225,14 @@ class Expected:
 
     @cached_property
     def _objects(self) -> list[Node]:
-        return self._of_kind("object")
+        return self.of_kind("object")
 
-    def _of_kind(self, kind: str) -> list[Node]:
+    def of_kind(self, kind: str) -> list[Node]:
         return [node for node in self.alternatives if kind in _kinds(node)]
 
 
 class _ExpectedCache:
-    """Builds each `Expected` of a schema once, so that a recursive schema gives a finite graph."""
+    """Builds each `Expected` of a schema once, so that the graph of a recursive schema is finite."""
 
     def __init__(self, root: Node) -> None:
         self._root = root
@@ -224,7 +241,8 @@ class _ExpectedCache:
 
     def expected(self, schemas: Iterable[Node | bool]) -> Expected:
         nodes = {id(node): node for schema in schemas for node in self._alternatives(schema)}
-        return self._made.setdefault(frozenset(nodes), Expected(list(nodes.values()), self))
+        key = frozenset(nodes)
+        return self._made.get(key) or self._made.setdefault(key, Expected(list(nodes.values()), self))
 
     def _alternatives(self, schema: Node | bool, above: tuple[int, ...] = ()) -> list[Node]:
         if isinstance(schema, bool) or id(schema) in above:  # a loop of references allows anything
@@ -236,7 +254,7 @@ class _ExpectedCache:
     def _flatten(self, schema: Node, above: tuple[int, ...]) -> list[Node]:
         groups = [self._alternatives(part, above) for part in schema.get("allOf", ())]
         if "$ref" in schema:
-            groups.append(self._alternatives(self._target(schema["$ref"]), above))
+            groups.append(self._alternatives(target_of(schema, self._root), above))
         for union in filter(None, (schema.get("anyOf"), schema.get("oneOf"))):
             groups.append([node for member in union for node in self._alternatives(member, above)])
         if not groups:
@@ -248,12 +266,6 @@ class _ExpectedCache:
             if len(nodes) * len(group) <= _MOST_ALTERNATIVES:
                 nodes = [merge_schemas(node, other) for node in nodes for other in group]
         return nodes
-
-    def _target(self, reference: str) -> Any:
-        try:
-            return resolve_pointer(self._root, reference)
-        except LookupError:  # a custom type's schema may refer to anything
-            return True
 
 
 def _required(node: Node) -> list[str]:

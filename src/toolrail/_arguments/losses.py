@@ -1,21 +1,14 @@
 """Finds the keys and items that pydantic silently drops when it builds a dict or a set.
 
-The keys "1" and "01" become one integer and the last value wins. A set takes `true` for 1. A class's own
-validator cannot be changed, so the input is read again, and only for a tool that has such a dict or set.
+The keys "1" and "01" become one integer and the last value wins. A set takes `true` for 1.
 """
 
 import datetime
 import math
 from collections.abc import Callable, Iterator, Mapping
-from functools import cache
 from typing import Any
 
-from pydantic_core import (
-    CoreConfig,
-    SchemaValidator,
-    core_schema,
-    to_json,
-)
+from pydantic_core import SchemaValidator, core_schema, to_json
 
 from toolrail._arguments.json_input import BARE_NUMBER, THOUSANDS_OR_FRACTION
 from toolrail._data.core_nodes import Node, nodes_in
@@ -23,17 +16,16 @@ from toolrail._data.core_nodes import Node, nodes_in
 Losses = Iterator[tuple[Any, str]]
 
 _TEXT_SETTINGS = ("str_strip_whitespace", "str_to_lower", "str_to_upper")
-_ARRAYS = (list, tuple)
 _NOT_FINITE = frozenset({"nan", "inf", "-inf", "NaN", "Infinity", "-Infinity"})
 
 
 def may_lose(whole: Any) -> bool:
-    """Whether a core schema may have a place for which `loss_finder` gives a function."""
+    """Whether a core schema may have a node for which `loses_data` holds."""
     nodes = list(nodes_in(whole))
     config: Any = {
         name: True for node in nodes for name in _TEXT_SETTINGS if node.get("config", {}).get(name)
     }
-    return any(loss_finder(node, config, whole) for node in nodes)
+    return any(loses_data(node, config) for node in nodes)
 
 
 def only_merges_keys(whole: Any) -> bool:
@@ -44,28 +36,30 @@ def only_merges_keys(whole: Any) -> bool:
     return not has_sets and keys <= {"int", "str", "any", "bool", "uuid", "enum", "literal"}
 
 
-def loss_finder(node: Node, config: CoreConfig, whole: Any) -> Callable[[Any], Losses] | None:
-    """The check for one node of the core schema `whole`, or None. `config` is that of the node's class."""
+def loses_data(node: Node, config: Mapping[str, Any]) -> bool:
+    """Whether this is a set or a dict that can lose an item. `config` is that of the class that it is in."""
     if node["type"] in ("set", "frozenset"):
         kinds = {each["type"] for each in nodes_in(node.get("items_schema", {"type": "any"}))}
-        return _merged_items if "any" in kinds or {"union", "bool"} <= kinds else None
-    keys = node.get("keys_schema", {"type": "any"})
-    is_kept = keys in ({"type": "any"}, {"type": "str"}) and not any(map(config.get, _TEXT_SETTINGS))
-    if is_kept or "keys_schema" not in node:
-        return None
+        return "any" in kinds or {"union", "bool"} <= kinds
+    if "keys_schema" not in node:
+        return False
+    return node["keys_schema"] not in ({"type": "any"}, {"type": "str"}) or any(
+        map(config.get, _TEXT_SETTINGS)
+    )
 
-    @cache
-    def reader() -> SchemaValidator:
-        referred = any(each["type"] == "definition-ref" for each in nodes_in(keys))
-        schema: Any = core_schema.list_schema(keys)
-        schema = core_schema.definitions_schema(schema, whole["definitions"]) if referred else schema
-        return SchemaValidator(schema, config | {"regex_engine": "python-re"})
 
+def loss_finder(
+    node: Node, lazy_validator: Callable[[Any], Callable[[], SchemaValidator]]
+) -> Callable[[Any], Losses]:
+    """The check for a node for which `loses_data` holds."""
+    if "keys_schema" not in node:
+        return _merged_items
+    reader = lazy_validator(core_schema.list_schema(node["keys_schema"]))
     return lambda value: _lost_keys(value, reader())
 
 
 def _merged_items(items: Any) -> Losses:
-    if isinstance(items, _ARRAYS) and bool in set(map(type, items)):
+    if isinstance(items, list | tuple) and bool in set(map(type, items)):
         numbers = {item for item in items if type(item) in (int, float)}
         for index, item in enumerate(items):
             if type(item) is bool and item in numbers:
@@ -73,7 +67,7 @@ def _merged_items(items: Any) -> Losses:
 
 
 def _lost_keys(members: Any, reader: SchemaValidator) -> Losses:
-    if not isinstance(members, dict | Mapping) or _are_sound(list(members), reader):
+    if not isinstance(members, dict | Mapping) or _are_canonical(list(members), reader):
         return
     first_spellings: dict[Any, Any] = {}
     for written in members:
@@ -90,8 +84,8 @@ def _lost_keys(members: Any, reader: SchemaValidator) -> Losses:
             yield written, problem
 
 
-def _are_sound(spellings: list[Any], reader: SchemaValidator) -> bool:
-    """A quick test of all the keys at once: they differ, and each is spelt as pydantic would write it."""
+def _are_canonical(spellings: list[Any], reader: SchemaValidator) -> bool:
+    """A quick test of all the keys at once: they differ, and each is written as pydantic would write it."""
     try:
         keys = reader.validate_python(spellings, strict=False)
         written = to_json(dict.fromkeys(keys))

@@ -1,32 +1,36 @@
-"""Turns the arguments of a call into validated Python values, or into an error that the model can act on."""
+"""Turns the arguments of a call into validated Python values, or into an error that the model can act on.
 
-import marshal
+A call goes only as far as it needs to, and each later stage is imported on first use:
+
+1. Here: strict validation, which is enough for a flat object of plain values.
+2. `QuickCheck`: cheap tests for what strict validation lets through, such as a name given twice.
+3. `Reviewer`: compares the arguments with the schema, then repairs them or says what is wrong.
+"""
+
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-import orjson
 from pydantic_core import ValidationError
 
 from toolrail._arguments.limits import MAX_SIZE, MOST_PROBLEMS
-from toolrail._arguments.quick_check import QuickCheck, holds_plain_scalars, takes_only_scalars
 from toolrail._arguments.traits import Traits, Validator
 from toolrail._data.errors import ToolError
-from toolrail._schema.json_tree import copy_json
 
 if TYPE_CHECKING:
+    from toolrail._arguments.quick_check import QuickCheck
     from toolrail._arguments.review import Reviewer
 
 Parsed = tuple[dict[str, Any], tuple[str, ...]]
 
 _QUICK_TO_COUNT = 4096
+_FAR_BELOW_MAX_SIZE = MAX_SIZE // 2
 
 
 class ArgumentParser:
     """Parses the calls of one tool.
 
-    Well-formed arguments take a fast path: strict validation and a quick check. The rest go to `Reviewer`.
-    Validators and tools may change what they get, so they get copies of the caller's containers.
+    Validators and tools may change their input, so they get copies of the caller's containers.
     """
 
     def __init__(
@@ -40,25 +44,21 @@ class ArgumentParser:
         variadic: str | None,
     ) -> None:
         """`enforced` is the schema that `validator` checks. `shown` also has the guessed types."""
-        self._for_reviewer = (tool_name, validator, traits, enforced, shown)
-        self._validate_json = validator.validate_json
-        self._validate_python = validator.validate_python
+        self._tool_name = tool_name
+        self._validator = validator
+        self._enforced = enforced
         self._traits = traits
+        self._shown = shown
         self._positional_names = positional_names
         self._variadic = variadic
-        self._check = QuickCheck(enforced, traits, lambda data: self._reviewer.misreadings.in_arguments(data))
-        self._countable_size = _QUICK_TO_COUNT if self._check.checks_only_names else 0
-        is_closed = enforced.get("additionalProperties") is False  # so the validator checks the names
-        is_plain = is_closed and not (self._check.checks_values or traits.prefers_text)
-        self._tries_scalars = is_plain and (traits.exposes_input or takes_only_scalars(enforced))
-        self._guesses = self._reviewer.guesses if traits.has_guesses else None
         self.is_repeatable = traits.is_repeatable
 
-    @cached_property
-    def _reviewer(self) -> "Reviewer":
-        from toolrail._arguments.review import Reviewer
-
-        return Reviewer(*self._for_reviewer)
+        is_exact = not traits.may_need_audit
+        trusts_text = is_exact and not (traits.takes_nan or traits.adds_names or traits.has_guesses)
+        self._flat_text_size = _QUICK_TO_COUNT if trusts_text else 0
+        is_closed = enforced.get("additionalProperties") is False  # so the validator checks the names
+        self._trusts_scalars = is_exact and is_closed and not traits.prefers_text
+        self._guesses = self._reviewer.guesses if traits.has_guesses else None
 
     def parse(
         self, arguments: Mapping[str, Any] | str, positional: Sequence[Any] = (), repair: bool = True
@@ -67,53 +67,43 @@ class ArgumentParser:
         try:
             if positional:
                 arguments = self._named(arguments, positional)
-            values, has_many_errors = None, False
-            try:
-                if type(arguments) is str and (size := len(arguments)) <= MAX_SIZE:
-                    text = arguments or "{}"
-                    values = self._validate_json(text, strict=True)
-                    # With one colon for each argument, no name was given twice.
-                    is_plain = size < self._countable_size and text.count(":") == len(values)
-                    if not (is_plain or self._check.passes_text(text, values)):
-                        values = None
-                elif type(arguments) is dict:
-                    values = self._from_data(arguments)
-            except ValidationError as error:
-                values, has_many_errors = None, error.error_count() > MOST_PROBLEMS
-            if values is not None and not (self._guesses and repair and self._guesses.misfits(values)):
-                return values, ()
-            return self._reviewer.review(arguments, repair, has_many_errors)
+            if type(arguments) is str and len(arguments) < self._flat_text_size:
+                values = self._validator.validate_json(arguments or "{}", strict=True)
+                # With one colon for each argument, no name was given twice.
+                if arguments.count(":") == len(values) or self._quick.passes_text(arguments, values):
+                    return values, ()
+            else:
+                values = self._from_data(arguments) if type(arguments) is dict else self._from_text(arguments)
+                if values is not None and not (self._guesses and self._guesses.misfits(values)):
+                    return values, ()
+            has_many_errors = False
+        except ValidationError as error:
+            has_many_errors = error.error_count() > MOST_PROBLEMS
         except Exception as error:
             self._reviewer.refuse(error)
+        return self._reviewer.review(arguments, repair, has_many_errors)
 
     def unvalidated(self, arguments: Mapping[str, Any] | str, positional: Sequence[Any]) -> dict[str, Any]:
         """The values by name as they were sent, for arguments that `parse` has accepted."""
         named = self._named(arguments, positional) if positional else arguments
         return self._reviewer.unwrapped(named, repair=True)[0]
 
-    def _from_data(self, data: dict[str, Any]) -> Any:
-        """Strict mode takes a date's text or an enum's value only from JSON, and objects only from Python."""
-        is_flat = self._tries_scalars and holds_plain_scalars(data)
-        if is_flat:
-            try:
-                return self._validate_python(data, strict=True)
-            except ValidationError:
-                pass
-        encoded = self._check.passed_data(data)
-        if encoded is None:
+    def _from_text(self, text: Any) -> Any:
+        """The values, or None if the arguments need a review."""
+        if type(text) is not str or len(text) > MAX_SIZE:
             return None
-        if not encoded:
-            return self._validate_python(copy_json(data), strict=True)
-        if not (is_flat or self._traits.prefers_text):
-            try:
-                return self._validate_python(
-                    copy_json(data) if self._traits.exposes_input else data, strict=True
-                )
-            except ValidationError:
-                pass
-        if _is_builtin(data) and orjson.loads(encoded) == data:  # a tuple would differ, and NaN would be null
-            return self._validate_json(encoded, strict=True)
-        return self._validate_python(copy_json(data), strict=True)
+        text = text or "{}"
+        values = self._validator.validate_json(text, strict=True)
+        return values if self._quick.passes_text(text, values) else None
+
+    def _from_data(self, data: dict[str, Any]) -> Any:
+        """The values, or None if the arguments need a review."""
+        if not (self._trusts_scalars and _holds_plain_scalars(data)):
+            return self._quick.parse_data(data, self._traits.prefers_text)
+        try:
+            return self._validator.validate_python(data, strict=True)
+        except ValidationError:  # strict mode takes an enum's value only from JSON text
+            return self._quick.parse_data(data, as_text=True)
 
     def _named(self, arguments: Mapping[str, Any] | str, positional: Sequence[Any]) -> dict[str, Any]:
         names, named, count = self._positional_names, {}, 0
@@ -126,11 +116,7 @@ class ArgumentParser:
                 raise ToolError(f"it takes {count} values by position, and got {len(positional)}") from None
             named[self._variadic] = list(positional[count:])
         if arguments:
-            given = (
-                arguments
-                if type(arguments) is dict
-                else self._reviewer.as_mapping(arguments, repair=False)[0]
-            )
+            given = arguments if type(arguments) is dict else self._reviewer.as_mapping(arguments, False)[0]
             for name in given:
                 if name in named:
                     twice = ", ".join(each for each in named if each in given)
@@ -138,11 +124,29 @@ class ArgumentParser:
             named |= given
         return named
 
+    @cached_property
+    def _quick(self) -> "QuickCheck":
+        from toolrail._arguments.quick_check import QuickCheck
 
-def _is_builtin(data: Any) -> bool:
-    """Whether data that orjson can write is free of what it converts: enums, dates and UUIDs."""
-    try:
-        marshal.dumps(data)
-    except ValueError:
-        return False
-    return True
+        return QuickCheck(self._validator, self._enforced, self._traits, lambda: self._reviewer.audit)
+
+    @cached_property
+    def _reviewer(self) -> "Reviewer":
+        from toolrail._arguments.review import Reviewer
+
+        return Reviewer(self._tool_name, self._validator, self._traits, self._enforced, self._shown)
+
+
+def _holds_plain_scalars(data: dict[str, Any]) -> bool:
+    """Whether JSON can carry every value. Serializing the data to find out is slow for a long string."""
+    size = 0
+    for value in data.values():
+        kind = type(value)
+        if kind is str and (value.isascii() or value.isprintable()):  # so it has no surrogate
+            size += len(value)
+        elif kind is int or kind is float:
+            if not -(2**63) < value < 2**63:  # NaN fails too
+                return False
+        elif kind is not bool and value is not None:
+            return False
+    return size < _FAR_BELOW_MAX_SIZE

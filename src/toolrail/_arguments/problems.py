@@ -37,7 +37,7 @@ _FORMAT_OF_ERROR = {
     **dict.fromkeys(("time_type", "time_parsing"), "time"),
     **dict.fromkeys(("time_delta_type", "time_delta_parsing"), "duration"),
 }
-_WRONG_SHAPE = ("missing", "extra_forbidden", "literal_error", "enum", "is_instance_of", "none_required")
+_WRONG_SHAPE = ("missing", "literal_error", "enum", "is_instance_of", "none_required")
 
 
 class Problem(NamedTuple):
@@ -133,17 +133,23 @@ def from_validator(errors: Iterable[ErrorDetails], data: Any, found: Sequence[Pr
     located = [(*_locate(error, data), error) for error in errors]
     with_valid_names = {path for path, _, error in located if error["type"] == "unknown_names"}
     # pydantic reports errors for every member of a union. Keep those of members with the right shape.
-    misshapen = {branch for _, branch, error in located if branch and _is_wrong_shape(error)}
+    misshapen = {branch for _, branch, error in located if branch and is_wrong_shape(error)}
     fitting = {branch[:-1] for _, branch, _ in located if branch and branch not in misshapen}
     problems = []
     for path, branch, error in located:
         place = path[:-1] if is_unknown(error) else path
         is_of_union = branch or error["type"].startswith("union_tag")
-        said_better = place in covered or (found and is_of_union and _is_wrong_shape(error))
+        said_better = place in covered or (found and is_of_union and is_wrong_shape(error))
         said_better = said_better or (is_unknown(error) and place in with_valid_names)
         if not said_better and not (branch in misshapen and branch[:-1] in fitting):
             problems.append(Problem(path, _reworded(error)))
     return problems
+
+
+def not_covered(problems: Iterable[Problem], found: Sequence[Problem]) -> list[Problem]:
+    """The problems that have none of `found` at or below their path."""
+    covered = {path[:length] for path, _ in found for length in range(len(path) + 1)}
+    return [problem for problem in problems if problem.path not in covered]
 
 
 def places_of(errors: Iterable[ErrorDetails], data: Any) -> set[Path]:
@@ -167,9 +173,9 @@ def _locate(error: ErrorDetails, data: Any) -> tuple[Path, Path]:
     return tuple(path), branch
 
 
-def _is_wrong_shape(error: ErrorDetails) -> bool:
+def is_wrong_shape(error: ErrorDetails) -> bool:
     kind = error["type"]
-    return kind.endswith("_type") or kind in _WRONG_SHAPE or kind.startswith("union_tag")
+    return kind.endswith("_type") or kind in _WRONG_SHAPE or kind.startswith("union_tag") or is_unknown(error)
 
 
 def is_unknown(error: ErrorDetails) -> bool:

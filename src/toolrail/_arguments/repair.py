@@ -19,6 +19,7 @@ from toolrail._arguments.limits import MAX_DIGITS, MOST_PROBLEMS
 from toolrail._arguments.problems import (
     Path,
     Problem,
+    ProblemsFound,
     mismatch,
     missing,
     spelled,
@@ -39,18 +40,8 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 class RepairPass:
     """One pass over a call's arguments. It builds new containers and leaves the caller's alone."""
 
-    def __init__(
-        self,
-        repair: bool,
-        distrusted: Collection[Any],
-        refused: Collection[Path] = (),
-        may_be_rounded: bool = False,
-    ) -> None:
-        """Only `distrusted` arguments are checked against the schema. `refused` is where validation failed.
-
-        Numbers `may_be_rounded` if someone else, such as an SDK, has read them from the model's text.
-        """
-        self._may_be_rounded = may_be_rounded
+    def __init__(self, repair: bool, distrusted: Collection[Any], refused: Collection[Path] = ()) -> None:
+        """Only `distrusted` arguments are checked against the schema. Validation failed at `refused`."""
         self._refused = refused
         self._repair = repair
         self._distrusted = distrusted
@@ -70,7 +61,7 @@ class RepairPass:
     def arguments(self, data: Mapping[Any, Any], expected: Expected) -> dict[Any, Any]:
         return self._object(data, expected, ())
 
-    def _value(self, value: Any, expected: Expected, path: Path) -> Any:
+    def value(self, value: Any, expected: Expected, path: Path) -> Any:
         kind = kind_of(value)
         if kind is None:
             return self._python_object(value, expected, path)
@@ -111,7 +102,7 @@ class RepairPass:
             if self._means_default(given, member, expected, (*path, name)):
                 self._repairs.append(((*path, name), "took null to mean the default"))
             else:
-                members[name] = self._value(given, member, (*path, name))
+                members[name] = self.value(given, member, (*path, name))
         if unknown:
             self.problems.append(Problem(path, unknown_names(unknown, list(expected.names))))
         for name in expected.required:
@@ -130,14 +121,13 @@ class RepairPass:
         first, rest = expected.first_items, expected.other_items
         items, problems_before = [], len(self.problems)
         for index, item in enumerate(value):
-            items.append(self._value(item, first[index] if index < len(first) else rest, (*path, index)))
+            items.append(self.value(item, first[index] if index < len(first) else rest, (*path, index)))
             if len(self.problems) - problems_before > MOST_PROBLEMS:
                 break  # the call is refused whatever the rest holds
         return items
 
     def _number(self, value: float, expected: Expected, path: Path) -> float:
-        is_doubtful = self._may_be_rounded and expected.doubts_digits(value)
-        if is_doubtful or isinstance(value, WrittenFloat) or abs(value) > sys.float_info.max:
+        if isinstance(value, WrittenFloat) or abs(value) > sys.float_info.max:
             self.outsized.add(path[0])
         if isinstance(value, int):
             if abs(value) > sys.float_info.max and "number" in expected.kinds and expected.kinds != KINDS:
@@ -147,10 +137,6 @@ class RepairPass:
             if written == int(written):
                 return int(written)  # 40.0 is a JSON integer, so this is no repair
             self.problems.append(Problem(path, mismatch(value, expected)))
-        elif is_doubtful:
-            self.problems.append(
-                Problem(path, "a number of over 15 digits may be rounded; send it as a string")
-            )
         elif isinstance(value, WrittenFloat) and expected.may_be_decimal:
             self.is_json = False
         elif isinstance(value, WrittenFloat):
@@ -174,7 +160,7 @@ class RepairPass:
         if reading is _NO_READING:
             return self._unmended(value, expected, path)
         self._repairs.append((path, repair))
-        return self._value(reading, expected, path)
+        return self.value(reading, expected, path)
 
     def _unmended(self, value: Any, expected: Expected, path: Path) -> Any:
         self.problems.append(Problem(path, mismatch(value, expected)))
@@ -187,7 +173,8 @@ _ANYTHING = Expected.of({})
 class Guesses:
     """The arguments whose type is a guess. The validator lets anything through for them.
 
-    The model was shown a type all the same, so "false" or null is repaired as usual, but never refused.
+    The model was shown a type all the same, so "false" or null is repaired as usual. Only text for a flag is
+    refused: the function would take "never" as true.
     """
 
     def __init__(self, enforced: Expected, shown: Expected) -> None:
@@ -205,12 +192,14 @@ class Guesses:
             if name in self.by_name and _holds_misfit(value, self.by_name[name])
         ]
 
-    def mend(self, arguments: dict[str, Any]) -> list[str]:
-        """Change `arguments` in place, and say how."""
+    def mend(self, arguments: dict[str, Any], repair: bool) -> list[str]:
+        """Change `arguments` in place, and return the repairs. Raises `ProblemsFound` for text in a flag."""
         repairs = []
         for name in self.misfits(arguments):
-            review = _GuessPass(True, {name})
+            review = _GuessPass(repair, name)
             mended = review.arguments({name: arguments[name]}, self._shown)
+            if review.wrong_flags:
+                raise ProblemsFound(review.wrong_flags)
             if review.repairs and not review.problems:
                 del arguments[name]
                 arguments |= mended
@@ -221,14 +210,22 @@ class Guesses:
 class _GuessPass(RepairPass):
     """Keeps what it cannot repair. It reads "no" as False, since the string itself would be truthy."""
 
+    def __init__(self, repair: bool, name: str) -> None:
+        super().__init__(repair, {name})
+        self.wrong_flags: list[Problem] = []
+
     def _unmended(self, value: Any, expected: Expected, path: Path) -> Any:
-        word = value.strip().casefold() if type(value) is str else ""
+        if type(value) is not str:
+            return value
+        word = value.strip().casefold()
         # Older code writes `force=0`. For a number, "none" may mean no limit.
         is_number = word != "none" and any(node.get("default") in (0, 1) for node in expected.alternatives)
-        if word not in _FLAG_WORDS or not (expected.admits(_FLAG_WORDS[word]) or is_number):
-            return value
-        self._repairs.append((path, "read a word as a boolean"))
-        return _FLAG_WORDS[word]
+        if self._repair and word in _FLAG_WORDS and (expected.admits(_FLAG_WORDS[word]) or is_number):
+            self._repairs.append((path, "read a word as a boolean"))
+            return _FLAG_WORDS[word]
+        if "boolean" in expected.kinds:
+            self.wrong_flags.append(Problem(path, mismatch(value, expected)))
+        return value
 
 
 def _holds_misfit(value: Any, expected: Expected) -> bool:
@@ -237,7 +234,7 @@ def _holds_misfit(value: Any, expected: Expected) -> bool:
         return not expected.admits(value)
     if type(value) not in (list, dict) or expected.kinds == KINDS:
         return False
-    return any(_holds_misfit(member, inner) for _, member, inner in expected.beside(value))
+    return any(_holds_misfit(member, inner) for _, member, inner in expected.members_of(value))
 
 
 def _is_null_word(value: Any) -> bool:

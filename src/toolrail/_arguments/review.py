@@ -1,14 +1,14 @@
-"""The slow path, for arguments that failed the fast one. It is imported on first use."""
+"""The slow path, for arguments that failed strict validation or a quick check."""
 
 import logging
 from collections.abc import Mapping
-from functools import cached_property
 from itertools import islice
 from typing import Any, NoReturn
 
 from pydantic_core import ErrorDetails, ValidationError, to_json
 
 from toolrail._arguments import problems
+from toolrail._arguments.audit import Audit
 from toolrail._arguments.expected import Expected
 from toolrail._arguments.json_input import (
     TOO_DEEP,
@@ -19,7 +19,6 @@ from toolrail._arguments.json_input import (
     read_leniently,
 )
 from toolrail._arguments.limits import LARGE_SIZE, MAX_SIZE, MOST_PROBLEMS
-from toolrail._arguments.misreadings import Misreadings
 from toolrail._arguments.repair import Guesses, RepairPass
 from toolrail._arguments.traits import Traits, Validator
 from toolrail._data.errors import InvalidArguments, ToolError
@@ -44,13 +43,10 @@ class Reviewer:
     ) -> None:
         self._tool_name = tool_name
         self._validator = validator
-        self._traits = traits
+        self._needs_audit = traits.may_need_audit
         self._expected = Expected.of(enforced)
         self.guesses = Guesses(self._expected, Expected.of(shown)) if traits.has_guesses else None
-
-    @cached_property
-    def misreadings(self) -> Misreadings:
-        return Misreadings(self._expected, self._traits)
+        self.audit = Audit(Expected.of(traits.audited) if traits.audited else self._expected, traits)
 
     def refuse(self, error: Exception) -> NoReturn:
         """Raise what the model reads, for any error that came up while its arguments were parsed."""
@@ -75,13 +71,17 @@ class Reviewer:
     def review(
         self, arguments: Any, repair: bool, has_many_errors: bool
     ) -> tuple[dict[str, Any], tuple[str, ...]]:
-        data, repairs = self.unwrapped(arguments, repair)
-        is_large = check_limits(data) > LARGE_SIZE
-        if repair and self.guesses:
-            repairs += self.guesses.mend(data)
-        if has_many_errors or is_large:
-            self._refuse_by_sample(data, repair)
-        values, more_repairs = self._mended(data, repair, not isinstance(arguments, str), is_large)
+        """Return the values and the repairs. Raises only `InvalidArguments`."""
+        try:
+            data, repairs = self.unwrapped(arguments, repair)
+            is_large = check_limits(data) > LARGE_SIZE
+            if self.guesses:
+                repairs += self.guesses.mend(data, repair)
+            if has_many_errors or is_large:
+                self._refuse_by_sample(data, repair)
+            values, more_repairs = self._mended(data, repair, not isinstance(arguments, str), is_large)
+        except Exception as error:
+            self.refuse(error)
         return values, (*repairs, *more_repairs)
 
     def _refuse_by_sample(self, data: dict[str, Any], repair: bool) -> None:
@@ -97,10 +97,11 @@ class Reviewer:
         self, data: dict[str, Any], repair: bool, may_be_rounded: bool = False, is_large: bool = False
     ) -> tuple[dict[str, Any], list[str]]:
         # The first pass repairs nothing. It finds the invalid arguments, so that valid ones never change.
-        distrusted: set[Any] = set(self.misreadings.in_arguments(data))
-        review = RepairPass(False, distrusted, (), may_be_rounded)
+        missed = self._audited(data, True, may_be_rounded)
+        distrusted = {name for path, _ in missed for name in path[:1]}
+        review = RepairPass(False, distrusted)
         values, errors = self._validated(review.arguments(data, self._expected), review, strict=True)
-        if not (errors or review.problems or review.outsized):
+        if not (errors or missed or review.problems or review.outsized):
             return values, []
 
         distrusted |= review.outsized
@@ -108,18 +109,22 @@ class Reviewer:
             distrusted.update(error["loc"][:1] or data)
         if is_large or len(errors) > MOST_PROBLEMS:  # the errors of later arguments were not listed
             distrusted.update(data)
-        review = RepairPass(repair, distrusted, problems.places_of(errors, data), may_be_rounded)
+        review = RepairPass(repair, distrusted, problems.places_of(errors, data))
         data = review.arguments(data, self._expected)
-        values, errors = self._validated(data, review, strict=True)
-        if errors:
-            # Strict mode also refuses much that is valid: a date's text once user code has seen it, or a
-            # tuple for a list. The review has ruled out the coercions that make lax mode unsafe.
-            values, errors = self._validated(data, review, strict=False)
-        if errors or review.problems:
-            raise problems.ProblemsFound(
-                review.problems + problems.from_validator(errors, data, review.problems)
-            )
+        # Strict mode also refuses much that is valid: a date's text once user code has seen it, or a tuple
+        # for a list. So lax mode is tried next. The review has ruled out the coercions that make it unsafe.
+        for strict in (True, False):
+            values, errors = self._validated(data, review, strict)
+            missed = [] if errors and strict else self._audited(data, strict, may_be_rounded)
+            if not (errors or missed):
+                break
+        found = review.problems + problems.not_covered(missed, review.problems)
+        if errors or found:
+            raise problems.ProblemsFound(found + problems.from_validator(errors, data, found))
         return values, review.repairs
+
+    def _audited(self, data: dict[str, Any], strict: bool, may_be_rounded: bool) -> list[problems.Problem]:
+        return self.audit.problems(data, strict, may_be_rounded) if self._needs_audit else []
 
     def _validated(
         self, data: dict[str, Any], review: RepairPass, strict: bool

@@ -1,11 +1,22 @@
-"""Reads a pydantic core schema."""
+"""Reads and compiles pydantic core schemas."""
 
 from collections.abc import Iterator
 from typing import Any
 
+from pydantic_core import CoreConfig, SchemaError, SchemaValidator
+
 Node = dict[str, Any]
 
 _NOT_SCHEMAS = ("default", "metadata", "serialization", "json_schema_input_schema")
+
+
+def compile_core_schema(schema: Any, config: CoreConfig) -> SchemaValidator:
+    """The quicker regex engine has no look-around. If a pattern needs that, `config` is changed to say so."""
+    try:
+        return SchemaValidator(schema, config)
+    except SchemaError:
+        config["regex_engine"] = "python-re"
+        return SchemaValidator(schema, config)
 
 
 def nodes_in(schema: Any) -> Iterator[Node]:

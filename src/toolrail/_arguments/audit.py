@@ -1,0 +1,164 @@
+"""Finds the input that pydantic accepts although it would misread it, lose part of it or ignore a limit.
+
+A class's compiled validator cannot be changed from outside, so the input is read again, along its schema.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from functools import cache
+from itertools import islice
+from json import JSONDecodeError
+from typing import Any, NamedTuple
+
+from pydantic_core import SchemaValidator, ValidationError, to_json
+
+from toolrail._arguments import problems
+from toolrail._arguments.expected import CUSTOM_LIMITS, FIND_LOSS, UNION_MEMBER, Expected, kind_of
+from toolrail._arguments.json_input import Unreadable, read_json
+from toolrail._arguments.limits import MOST_PROBLEMS
+from toolrail._arguments.problems import Path, Problem
+from toolrail._arguments.repair import RepairPass
+from toolrail._arguments.traits import Traits
+from toolrail._schema.json_tree import JSON_TYPES, SCALAR_TYPES, copy_json
+
+_CONTAINERS = (dict, list, tuple, set, frozenset, Mapping)
+_MOST_PLACES = 200
+_ROUNDED = "a number of over 15 digits may be rounded; send it as a string"
+
+
+class _Mode(NamedTuple):
+    strict: bool
+    may_be_rounded: bool
+
+
+class Audit:
+    """Checks the calls of one tool. It visits only the places in the schema where something can be wrong."""
+
+    def __init__(self, root: Expected, traits: Traits) -> None:
+        self._root = root
+        self._traits = traits
+        self._suspect_types = cache(self._find_suspect_types)
+        self._safe_types = cache(self._find_safe_types)
+
+    def problems(self, data: dict[str, Any], strict: bool, may_be_rounded: bool) -> list[Problem]:
+        """`strict` is the mode of validation. Floats `may_be_rounded` if an SDK has parsed them."""
+        found = self._check_members(data, self._root, (), _Mode(strict, may_be_rounded))
+        return list(islice(found, MOST_PROBLEMS))
+
+    def _check(self, value: Any, place: Expected, path: Path, mode: _Mode) -> Iterable[Problem]:
+        if not isinstance(value, _CONTAINERS):
+            return self._check_scalar(value, place, path, mode)
+        picked, union = _picked(place, value, mode.strict) if self._traits.drops_names else (place, None)
+        found = self._check_members(value, picked, path, mode)
+        if union is None or not (listed := list(islice(found, MOST_PROBLEMS))):
+            return found
+        # pydantic may have passed over the member that was meant, because of a wrong value.
+        causes = _wrong_values(union, value, path)
+        return causes + problems.not_covered(listed, causes)
+
+    def _check_members(self, value: Any, place: Expected, path: Path, mode: _Mode) -> Iterator[Problem]:
+        if isinstance(value, (dict, Mapping)):
+            place = place.narrowed_to(value)
+            # The tool's validator checks the names at the top.
+            if path and self._traits.drops_names and (unknown := place.unknown_names(value)):
+                yield Problem(path, problems.unknown_names(unknown, list(place.names)))
+        for find_loss in place.keywords(FIND_LOSS):
+            yield from (Problem((*path, key), text) for key, text in find_loss(value))
+        if place.keywords(CUSTOM_LIMITS):
+            yield from _broken_limits(value, place, path)
+        for key, member, inner in place.members_of(value):
+            if type(member) not in self._safe_types(inner):
+                yield from self._check(member, inner, (*path, key), mode)
+
+    def _check_scalar(self, value: Any, place: Expected, path: Path, mode: _Mode) -> Iterator[Problem]:
+        kind = type(value)
+        if kind in self._suspect_types(place) and not place.admits(value):
+            yield Problem(path, problems.mismatch(value, place))
+        elif kind is float and mode.may_be_rounded and place.is_decimal and value != float(f"{value:.15g}"):
+            yield Problem(path, _ROUNDED)
+        elif kind is str and place.content.alternatives:
+            yield from self._check_json_text(value, place.content, path, mode.strict)
+        # Whether a value may be null is left to its type, and a Python object to pydantic.
+        if place.keywords(CUSTOM_LIMITS) and kind_of(value) not in (None, "null"):
+            yield from _broken_limits(value, place, path)
+
+    def _check_json_text(self, text: str, content: Expected, path: Path, strict: bool) -> Iterator[Problem]:
+        """pydantic parses a `Json[...]` field itself, so its text is checked here and is never repaired."""
+        try:
+            value = read_json(text)
+        except Unreadable as error:
+            if not isinstance(error.__cause__, JSONDecodeError):  # the validator reports bad syntax
+                yield Problem(path, f"its contents cannot be read: {error}")
+            return
+        review = RepairPass(repair=False, distrusted=())
+        review.value(value, content, path)
+        yield from review.problems or self._check(value, content, path, _Mode(strict, False))
+        if not review.is_json:  # a Decimal has more digits than pydantic's parser keeps
+            yield Problem(path, _ROUNDED)
+
+    def _find_suspect_types(self, place: Expected) -> set[type]:
+        """The types of scalar that pydantic may accept here although the schema does not."""
+        suspects: set[type] = {str} if place.wants_dates else set()
+        if self._traits.takes_true_for_one and "integer" in place.kinds and "boolean" not in place.free_kinds:
+            suspects.add(bool)
+        return suspects | {int, float} if any(type(each) is bool for each in place.choices) else suspects
+
+    def _find_safe_types(self, place: Expected) -> set[type]:
+        """The types of value that need no visit here."""
+        if place.keywords(CUSTOM_LIMITS) or place.content.alternatives:
+            return set()
+        inside = place.places(_MOST_PLACES)
+        has_checks = len(inside) >= _MOST_PLACES or any(map(self._has_checks, inside))
+        unsafe = self._suspect_types(place) | ({float} if place.is_decimal else set())
+        return set(SCALAR_TYPES if has_checks else JSON_TYPES) - unsafe
+
+    def _has_checks(self, place: Expected) -> bool:
+        checks_names = self._traits.drops_names and any("properties" in node for node in place.alternatives)
+        has_hooks = place.keywords(FIND_LOSS) or place.keywords(CUSTOM_LIMITS) or place.content.alternatives
+        checks_scalars = place.is_decimal or self._suspect_types(place)
+        return bool(checks_names or has_hooks or checks_scalars)
+
+
+def _picked(place: Expected, value: Any, strict: bool) -> tuple[Expected, SchemaValidator | None]:
+    """The member of a union that pydantic picks for the value, and that union's validator."""
+    union = None
+    is_ambiguous = len(place.of_kind("object" if isinstance(value, dict | Mapping) else "array")) > 1
+    marks = place.keywords(UNION_MEMBER) if is_ambiguous else ()
+    for picker in dict.fromkeys(picker for picker, _ in marks):  # several if unions are nested
+        if (number := _pick(picker(), value, strict)) is not None:
+            others = {mark for mark in marks if mark[0] is picker and mark[1] != number}
+            place, union = place.without(others), union or picker()
+    return place, union
+
+
+def _pick(union: SchemaValidator, value: Any, strict: bool) -> Any:
+    """None if no member takes the value as it was sent.
+
+    Python mode goes first because it is the stricter: a `before` validator further out puts pydantic in it.
+    """
+    with suppress(Exception):
+        return union.validate_python(copy_json(value), strict=strict)
+    with suppress(Exception):
+        return union.validate_json(to_json(value), strict=strict)
+    return None
+
+
+def _wrong_values(union: SchemaValidator, value: Any, path: Path) -> list[Problem]:
+    """The errors of the members of a union that have the value's names and types."""
+    try:
+        union.validate_python(copy_json(value), extra="forbid")
+    except ValidationError as error:
+        errors = problems.first_errors(error)
+        misshapen = {each["loc"][:1] for each in errors if problems.is_wrong_shape(each)}
+        errors = [each for each in errors if each["loc"][:1] not in misshapen]
+        return [Problem((*path, *inner), text) for inner, text in problems.from_validator(errors, value, ())]
+    return []
+
+
+def _broken_limits(value: Any, place: Expected, path: Path) -> list[Problem]:
+    """A value needs to meet the limits of only one alternative."""
+    by_alternative = [
+        [error for find_errors in option.keywords(CUSTOM_LIMITS) for error in find_errors(value)]
+        for option in [each for each in place.options if each.admits(value)] or place.options
+    ]
+    return [Problem((*path, *inner), text) for inner, text in min(by_alternative, key=len)]
