@@ -58,48 +58,57 @@ class CallState:
     abandoned: bool = False
     """Whether its caller was told "unknown" while it was still running."""
 
-    # The call's state in the ledger.
-    held: bool = False
-    """Whether an earlier call of its reply waits for approval, so that this one must wait too."""
-    place: str | None = None
-    """Identifies a call by the approval that it follows, so that a repeated reply does not run it again."""
-    stopped: bool = False
-    """Whether an earlier call of its reply was not approved."""
+    # Its place in a reply or a program. `turns` and fronts set these.
     turn_id: str | None = None
     parent: str | None = None
     """The record id of the program that made this call."""
+    held: bool = False
+    """Whether an earlier call of its reply waits for approval, so that this one must wait too."""
+    stopped: bool = False
+    """Whether an earlier call of its reply was not approved."""
+    place: str | None = None
+    """Identifies a call by the approval that it follows, so that a repeated reply does not run it again."""
+    cleared: Signal | None = None
+    """Set when the call ends or is known to need no approval. Parallel calls after it wait for this."""
+    not_approved: bool = False
+    """Whether it needed an approval and did not run, which stops the calls after it."""
+
+    # Its record. `gate` sets these.
     record: "Record | None" = None
-    refused_record: "Record | None" = None
-    """The record with this call's key, when the call was refused before it could use that record."""
     claim: "Claim | None" = None
     draft: "Record | None" = None
     """The record to write afterwards. It is made first, since the tool may mutate its arguments."""
     identity: Identity | None = None
+    verified: bool = False
+    """Whether the caller has been checked against the record."""
+    is_replay: bool = False
+    """Whether it was answered from its own record, without running."""
+    joined: bool = False
+    """Whether `record` belongs to an earlier, equal call."""
+    alias: str | None = None
+    """The id of the alias record that leads from its key to the record that it joined."""
+    repeat_of: str | None = None
+    """The id of the record whose outcome answers this call."""
+    refused_record: "Record | None" = None
+    """The record with this call's key, when the call was refused before it could use that record."""
+
+    # Set when it is loaded by its record's id.
     resumes: bool = False
     """Whether the call was loaded by record id, as in `resume`."""
     is_rebuilt: bool = False
     """Whether the request was rebuilt from the record's displayed arguments."""
     is_out_of_turn: bool = False
     """Whether the call is resumed outside its turn, so the outcome of earlier calls is not known."""
-    is_replay: bool = False
-    alias: str | None = None
-    verified: bool = False
-    """Whether the caller has been checked against the record."""
-    joined: bool = False
-    """Whether `record` belongs to an earlier, equal call."""
-    repeat_of: str | None = None
-    """The id of the record whose outcome answers this call."""
-    is_final: bool = False
-    """Whether a refusal closes the record, even if it has an approval."""
+
+    # Its approval.
     screened: tuple[Mapping[str, Any] | None, NeedsApproval | None] | None = None
     """Caches the guards' verdict: the edits that they saw, and why the call needs approval."""
     is_shown: bool = False
     """Whether the record's approval request was made from this call object, so it needs no comparing."""
     has_asked: bool = False
-    not_approved: bool = False
-    """Whether it needed an approval and did not run, which stops the calls after it."""
-    cleared: Signal | None = None
-    """Set when the call ends or is known to need no approval. Parallel calls after it wait for this."""
+    """Whether the executor's approver has been asked, which happens at most once for each call."""
+    is_final: bool = False
+    """Whether a refusal closes the record, even if it has an approval."""
 
     _id: str | None = None
     _caller: Caller | None = None

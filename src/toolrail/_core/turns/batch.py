@@ -4,7 +4,7 @@ from collections import Counter, deque
 from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import groupby, takewhile
+from itertools import groupby
 from types import MappingProxyType
 from typing import Any
 
@@ -125,13 +125,14 @@ class Batches:
         for call in group[:-1] if in_reply else ():
             if call not in begun and self._pipeline.may_ask(self._spec_of(call)):
                 call.cleared = Signal()
-        askers = {call: call.cleared for call in group if call.cleared}
+        has_askers = any(call.cleared for call in group)
 
         async def follow_askers(call: CallState) -> None:
             """Wait until no earlier call can be denied, since a denial would stop this one."""
-            for earlier in takewhile(lambda each: each is not call, group):
-                if cleared := askers.get(earlier):
-                    await runtime.wait(cleared)
+            for earlier in group[: group.index(call)]:
+                if earlier.cleared is not None:
+                    if not earlier.cleared.is_set:
+                        await runtime.wait(earlier.cleared)
                     self._follow(call, earlier, results.get(earlier))
 
         async def lane() -> None:
@@ -144,7 +145,7 @@ class Batches:
                     [results[call]] = await runtime.join([begun[call]])
                     continue
                 try:
-                    if askers and not self._spec_of(call).policy.idempotent:
+                    if has_askers and not self._spec_of(call).policy.idempotent:
                         await follow_askers(call)
                     results[call] = await execute(call)
                 except BaseException:
