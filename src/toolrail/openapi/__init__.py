@@ -1,4 +1,4 @@
-"""The operations of a REST API as tools. The way in is `Registry.wrap_openapi`."""
+"""The operations of a REST API as tools. The entry point is `Registry.wrap_openapi`."""
 
 from toolrail._data.extras import needs_extra
 from toolrail._data.http_outcomes import TransientError

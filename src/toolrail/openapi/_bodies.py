@@ -1,10 +1,11 @@
 """Writes the body of a request: JSON, a form, multipart, text or bytes."""
 
 import base64
-import secrets
 from collections.abc import Container, Mapping
 from dataclasses import dataclass, field
 from typing import Any
+
+import httpx2
 
 from toolrail._data.media import Media
 from toolrail.openapi._media_types import BINARY, FORM, JSON, MULTIPART, TEXT, concrete, kind_of
@@ -27,10 +28,6 @@ FILE_SCHEMA = {
 }
 FILE_HINT = "The file's text, or an object with its content as text or base64."
 
-_QUOTED_IN_NAMES = str.maketrans(
-    {'"': "%22", "\\": "%5C"} | {chr(code): f"%{code:02X}" for code in range(32)}
-)
-
 
 @dataclass(slots=True)
 class Body:
@@ -47,7 +44,7 @@ class Body:
         self.media_type = concrete(self.media_type)
 
     def write(self, value: Any, taken: Container[str]) -> tuple[str, bytes]:
-        """The content type and the content. `taken` is as for `pairs`."""
+        """Returns the content type and the content. `taken` holds the reserved names, as for `pairs`."""
         if self.kind == JSON:
             return self.media_type, as_json(value).encode()
         if self.kind == BINARY:
@@ -67,7 +64,7 @@ class Body:
         return bool(self.encoding.get(name, {}).keys() & {"style", "explode", "allowReserved"})
 
     def _is_one_json(self, name: str, value: Any) -> bool:
-        """With no style, a field's content type decides. An array is otherwise one field for each item."""
+        """Whether a field with no style is sent as one JSON text. Otherwise an array repeats the field."""
         declared = self.encoding.get(name, {}).get("contentType")
         return isinstance(value, dict) or (
             isinstance(value, list) and isinstance(declared, str) and kind_of(declared) == JSON
@@ -79,39 +76,29 @@ class Body:
         return pairs(parameter, value, taken, encoded)
 
     def _multipart(self, fields: Mapping[str, Any], taken: Container[str]) -> tuple[str, bytes]:
-        parts = []
+        parts: list[tuple[str, tuple[str | None, bytes, str | None]]] = []
         for name, value in fields.items():
             declared = self.encoding.get(name, {}).get("contentType")
             media_type = concrete(declared) if isinstance(declared, str) else ""
             items = [item for item in value if item is not None] if isinstance(value, list) else [value]
             if name in self.files:
-                for file in [_file(name, item, media_type) for item in items]:
-                    parts.append(_part(name, file.data, file.mime_type, file.name or name))
+                files = [_file(name, item, media_type) for item in items]
+                parts += [(name, (file.name or name, file.data, file.mime_type)) for file in files]
             elif self._is_styled(name):
-                parts += [
-                    _part(key, text.encode()) for key, text in self._form_pairs(name, value, taken, False)
-                ]
+                written = self._form_pairs(name, value, taken, encoded=False)
+                parts += [(key, (None, text.encode(), None)) for key, text in written]
             else:
                 for item in [value] if self._is_one_json(name, value) else items:
-                    implied = JSON if isinstance(item, dict | list) else ""
-                    parts.append(_part(name, as_text(item).encode(), media_type or implied))
-        boundary = secrets.token_hex(16)
-        start = f"--{boundary}\r\n".encode()
-        content = b"".join([start + part + b"\r\n" for part in parts]) + f"--{boundary}--\r\n".encode()
-        return f"{MULTIPART}; boundary={boundary}", content
-
-
-def _part(name: str, data: bytes, media_type: str = "", filename: str | None = None) -> bytes:
-    head = f'Content-Disposition: form-data; name="{name.translate(_QUOTED_IN_NAMES)}"'
-    if filename is not None:
-        head += f'; filename="{filename.translate(_QUOTED_IN_NAMES)}"'
-    if media_type:
-        head += f"\r\nContent-Type: {media_type}"
-    return f"{head}\r\n\r\n".encode() + data
+                    implied = JSON if isinstance(item, dict | list) else None
+                    parts.append((name, (None, as_text(item).encode(), media_type or implied)))
+        if not parts:  # httpx2 would send no body at all
+            return f"{MULTIPART}; boundary=empty", b"--empty--\r\n"
+        encoded = httpx2.Request("POST", "/", files=parts)
+        return encoded.headers["content-type"], encoded.read()
 
 
 def _file(name: str, value: Any, media_type: str = "") -> Media:
-    """The model gives a file's content, never a path to read. The developer may give bytes or `Media`."""
+    """The model sends a file's content, never a path to read. A fixed value may be bytes or `Media`."""
     media_type = media_type or BINARY
     if isinstance(value, Media):
         file = value

@@ -1,4 +1,4 @@
-"""The developer's `headers=` and `auth=`: where they go in a request, and how they stay out of text."""
+"""The developer's `headers=` and `auth=`: where they go in a request, and which values to redact."""
 
 import base64
 from collections.abc import Iterable, Mapping
@@ -29,7 +29,7 @@ class Credentials:
     def __init__(self, headers: Any, auth: Any) -> None:
         if not (headers is None or callable(headers) or isinstance(headers, Mapping)):
             raise ToolDefinitionError(
-                "headers= must be a mapping, or a function of the ToolContext that gives one."
+                "headers= must be a mapping, or a function of the ToolContext that returns one."
             )
         self._headers = dict(headers) if isinstance(headers, Mapping) else headers or {}
         self._auth = dict(auth) if isinstance(auth, Mapping) else auth
@@ -42,20 +42,18 @@ class Credentials:
             is_function(each) or (isinstance(each, dict) and any(map(is_function, each.values())))
             for each in (self._headers, self._auth)
         )
-        self._named_headers = (
-            {folded(str(name)) for name in headers} if isinstance(headers, Mapping) else set()
-        )
+        named = headers if isinstance(headers, Mapping) else ()
+        self._named_headers = {folded(str(name)) for name in named}
 
     def read_schemes(self, document: Document) -> None:
-        """Learn what the document says of security, and check what is fixed against it."""
+        """Read the document's security schemes, and check the fixed credentials against them."""
         root = document.root
-        written = root.get("securityDefinitions") or mapping(root.get("components"), "components").get(
-            "securitySchemes"
-        )
+        components = mapping(root.get("components"), "components")
+        written = root.get("securityDefinitions") or components.get("securitySchemes")
         for name, scheme in mapping(written, "the security schemes").items():
             try:
                 self._schemes[str(name)] = scheme = document.resolved(scheme, "a security scheme")
-            except ToolDefinitionError:  # it matters only if auth= names it
+            except ToolDefinitionError:  # a broken scheme matters only if auth= names it
                 continue
             if scheme.get("type") == "apiKey":
                 self._keys.add((str(scheme.get("in")), folded(str(scheme.get("name")))))
@@ -71,14 +69,14 @@ class Credentials:
         return {name for _, name in self._keys}
 
     def requirements(self, operation: Mapping[str, Any]) -> Requirements | None:
-        """None if the document does not say."""
+        """Returns None if the document declares no security for the operation."""
         written = operation.get("security", self._default_security)
         if written is None:
             return None
         return tuple(tuple(map(str, mapping(each, "security"))) for each in listing(written, "security"))
 
     def fixed(self, requirements: Requirements | None) -> Grant:
-        """The credentials that need no context."""
+        """Returns the credentials that need no context."""
         return self._grant(fixed_part(self._headers), fixed_part(self._auth), requirements)
 
     def fixed_headers(self) -> dict[str, str]:
@@ -86,7 +84,7 @@ class Credentials:
         auth = self._auth if isinstance(self._auth, str | tuple) else None
         return self._grant(fixed_part(self._headers), auth, None).headers
 
-    async def of(self, ctx: ToolContext, requirements: Requirements | None) -> Grant:
+    async def for_context(self, ctx: ToolContext, requirements: Requirements | None) -> Grant:
         return self._grant(await supplied(self._headers, ctx), await supplied(self._auth, ctx), requirements)
 
     def _grant(self, headers: Any, auth: Any, requirements: Requirements | None) -> Grant:
@@ -103,17 +101,16 @@ class Credentials:
         elif isinstance(auth, tuple):
             self._apply(grant, {"type": "basic"}, auth)
         elif isinstance(auth, Mapping):
-            for name in self._satisfied(auth, requirements):
+            for name in self._schemes_to_send(auth, requirements):
                 self._apply(grant, self._schemes[name], auth[name])
         elif auth is not None and (scheme := self._scheme_for_token(requirements)):
             self._apply(grant, scheme, auth)
         return grant
 
-    def _satisfied(self, auth: Mapping[str, Any], requirements: Requirements | None) -> Iterable[str]:
+    def _schemes_to_send(self, auth: Mapping[str, Any], requirements: Requirements | None) -> Iterable[str]:
         for name in auth.keys() - self._schemes.keys():
-            known = (
-                near_name_hint(str(name), self._schemes) or f" It has: {', '.join(self._schemes) or 'none'}."
-            )
+            listed = ", ".join(self._schemes) or "none"
+            known = near_name_hint(str(name), self._schemes) or f" It has: {listed}."
             raise ToolDefinitionError(
                 f"auth= names {name!r}, which is no security scheme of the document.{known}"
             )
@@ -122,14 +119,10 @@ class Credentials:
             return held
         # A set that is not complete here may be completed by headers=.
         options = [[name for name in names if name in held] for names in requirements]
-        return next(
-            (
-                have
-                for have, need in zip(options, requirements, strict=True)
-                if have and len(have) == len(need)
-            ),
-            max(options, key=len, default=[]),
-        )
+        complete = [
+            have for have, need in zip(options, requirements, strict=True) if len(have) == len(need) > 0
+        ]
+        return complete[0] if complete else max(options, key=len, default=[])
 
     def _scheme_for_token(self, requirements: Requirements | None) -> Mapping[str, Any] | None:
         """The first scheme that takes a single secret, or None for an operation that needs none."""
@@ -141,14 +134,15 @@ class Credentials:
 
     def _apply(self, grant: Grant, scheme: Mapping[str, Any], secret: Any) -> None:
         if isinstance(secret, tuple) or _is_basic(scheme):
-            pair = secret if isinstance(secret, tuple) else (secret, "")  # a key as the user is common
+            pair = (
+                secret if isinstance(secret, tuple) else (secret, "")
+            )  # many APIs take a key as the user name
             if len(pair) != 2:
                 raise ToolDefinitionError("a tuple in auth= must be a user and a password.")
             user, password = (_text(each, "auth=") for each in pair)
             grant.private.append(password or user)
-            self._set_header(
-                grant, "Authorization", f"Basic {base64.b64encode(f'{user}:{password}'.encode()).decode()}"
-            )
+            encoded = base64.b64encode(f"{user}:{password}".encode()).decode()
+            self._set_header(grant, "Authorization", f"Basic {encoded}")
             return
         text = _text(secret, "auth=")
         grant.secrets.append(text)
@@ -169,9 +163,8 @@ class Credentials:
             raise ToolDefinitionError("a header's name must be letters, digits and hyphens.")
         name = name.lower()
         text = grant.headers[name] = _text(value, f"header {name!r}")
-        grant.note_header(
-            name, text, ("header", folded(name)) in self._keys or bool(SECRET_HEADER.search(name))
-        )
+        is_secret = ("header", folded(name)) in self._keys or bool(SECRET_HEADER.search(name))
+        grant.note_header(name, text, is_secret)
 
 
 def _is_basic(scheme: Mapping[str, Any]) -> bool:
@@ -179,7 +172,7 @@ def _is_basic(scheme: Mapping[str, Any]) -> bool:
 
 
 def _text(value: Any, what: str) -> str:
-    """No message shows the value."""
+    """Checks a credential. The error messages never show its value."""
     if not isinstance(value := revealed(value), str):
         raise ToolDefinitionError(f"{what} must be a string, not a {type(value).__name__}.")
     if not fits_header(text := value.strip()):

@@ -38,7 +38,7 @@ _CONTEXT = "<context>"
 _NO_NAMES = AnnotationScope()
 _NO_BODY = object()
 _METHOD_OVERRIDE = "_method"
-"""Rails, Laravel and others take this field of a POST for its method."""
+"""Rails, Laravel and others read this field of a POST as its HTTP method."""
 _HEADERS = {"user-agent": "toolrail", "accept-encoding": "gzip, deflate"}
 
 
@@ -55,9 +55,9 @@ class Endpoint:
     pools: Pools
     max_reply_bytes: int
     check: Callable[[dict[str, Any]], dict[str, Any]] | None
-    """Validates what the tool's schema had no room for."""
+    """Validates the arguments in full, if the tool's schema was cut to fit its size limit."""
 
-    # These come from the tool's options, which are known only once it has an interface.
+    # These come from the tool's options, which can be worked out only after `interface()`.
     name: str = ""
     timeout: float | None = None
     idempotent: bool = False
@@ -65,9 +65,9 @@ class Endpoint:
     supplied: Collection[str] = ()
 
     def interface(self, schema: Schema) -> Interface:
-        """It takes the context only if it must, since that narrows who may share a cached result."""
+        """The function takes the context only if needed, since that limits who shares a cached result."""
 
-        async def call(**arguments: Any) -> Any:  # no method, as one object's methods run one at a time
+        async def call(**arguments: Any) -> Any:  # not a method, or calls would run one at a time
             return await self._call(arguments.pop(_CONTEXT, None), arguments)
 
         interface = Interface(call, call, None, _NO_NAMES, Docstring())
@@ -82,11 +82,10 @@ class Endpoint:
 
     async def _call(self, ctx: ToolContext | None, arguments: dict[str, Any]) -> Any:
         if self.check is not None:
-            arguments |= self.check(
-                {name: value for name, value in arguments.items() if name not in self.supplied}
-            )
+            from_model = {name: value for name, value in arguments.items() if name not in self.supplied}
+            arguments |= self.check(from_model)
         if ctx is not None and self._needs_grant:
-            grant = await before_sending(self.credentials.of(ctx, self.requirements), self.timeout)
+            grant = await before_sending(self.credentials.for_context(ctx, self.requirements), self.timeout)
         elif self._fixed_grant.flow is not None:  # a flow adds secrets to its grant
             grant = self.credentials.fixed(self.requirements)
         else:
@@ -115,42 +114,40 @@ class Endpoint:
 
     @cached_property
     def _template(self) -> tuple[str, list[str], list[str]]:
-        """The server's URL; then the path and the fixed query, each as literal text and names in turn.
+        """The server's URL, the path and the fixed query. The last two alternate literal text and names.
 
-        Some documents tell operations on one path apart by a query or a fragment in its key.
+        Some documents add a query or a fragment to a path, to list several operations for it.
         """
         server = urlsplit(self.server)
         path, _, query = self.path.partition("#")[0].partition("?")
 
         def split(text: str) -> list[str]:
             parts = PLACEHOLDER.split(text)
-            return [
-                part if index % 2 else quote(part, safe="/%:@!$&'()*+,;=") for index, part in enumerate(parts)
-            ]
+            parts[::2] = [quote(literal, safe="/%:@!$&'()*+,;=") for literal in parts[::2]]
+            return parts
 
         start = f"{server.scheme}://{server.netloc}{server.path.rstrip('/')}"
         query = "&".join(filter(None, (server.query, query)))
         return start, split("/" + path.removeprefix("/")), split(query)
 
     @cached_property
-    def _open_in_path(self) -> dict[str, str]:
-        """`ANY_VALUE` for each place in the path that the model fills."""
+    def _wildcards(self) -> dict[str, str]:
+        """`ANY_VALUE` for each path parameter that the model sets."""
         given = [each for name, each in self.layout.parameters.items() if name not in self.supplied]
         return {each.name: ANY_VALUE for each in given if each.place == "path"}
 
     @cached_property
-    def _rivals(self) -> list[Route]:
-        if not self._open_in_path:
+    def _overlapping(self) -> list[Route]:
+        if not self._wildcards:
             return []
         parts = self._template[1]
         shape = _filled(parts, dict.fromkeys(parts[1::2], ANY_VALUE))
-        return self.routes.rivals(
-            self.method, shape, not set(parts[1::2]).isdisjoint(self.layout.multi_segment)
-        )
+        has_slashes = not set(parts[1::2]).isdisjoint(self.layout.multi_segment)
+        return self.routes.overlapping(self.method, shape, has_slashes)
 
     @cached_property
     def _taken(self) -> Mapping[str, set[str]]:
-        """By place, the names that the members of an object must not take, folded."""
+        """The folded names that an object's keys must not use in the query, the cookies and the body."""
         hidden = self.credentials.key_names() | set(map(folded, self.withheld))
         taken = {
             "query": {*hidden, *self.layout.in_url, *CREDENTIAL_NAMES, _METHOD_OVERRIDE},
@@ -199,9 +196,9 @@ class Endpoint:
         path, fixed_query = (_filled(parts, in_path) for parts in templates)
         if "/." in path and in_path and {".", ".."} & {each.partition(";")[0] for each in path.split("/")}:
             raise Unsendable('"." and ".." cannot be used in a path.')
-        for rival in self._rivals:
-            if rival.fits(path) and not rival.fits(_filled(templates[0], {**in_path, **self._open_in_path})):
-                raise Unsendable(f"with these values, its path would be that of {self.method} {rival.path}.")
+        for other in self._overlapping:
+            if other.fits(path) and not other.fits(_filled(templates[0], {**in_path, **self._wildcards})):
+                raise Unsendable(f"with these values, its path would be that of {self.method} {other.path}.")
         whole_query = "&".join(filter(None, [fixed_query, *[f"{name}={text}" for name, text in query]]))
         return f"{start}{path}?{whole_query}" if whole_query else start + path
 
@@ -212,9 +209,7 @@ class Endpoint:
             if layout.whole_body not in self.supplied:
                 self._check_fields(layout.whole_body, body)
             return body
-        fields = {
-            name: arguments[argument] for argument, name in layout.fields.items() if argument in arguments
-        }
+        fields = {name: arguments[key] for key, name in layout.fields.items() if key in arguments}
         if not fields:
             return {} if layout.body and layout.body.is_required else _NO_BODY
         if missing := [name for name in layout.needed_together if name not in arguments]:
@@ -222,16 +217,12 @@ class Endpoint:
         return fields
 
     def _check_fields(self, argument: str, body: Any) -> None:
-        """No option reaches inside a whole body, so it may not name what the developer has set."""
+        """Options do not apply inside a `body` argument, so refuse keys that the developer has withheld."""
         kind = self.layout.body and self.layout.body.kind
         if kind == FORM and isinstance(body, str):
             body = dict(parse_qsl(body.replace(";", "&"), keep_blank_values=True))
-        # Servers often merge a form with the query.
-        taken = (
-            self._taken["body"]
-            if kind in (FORM, MULTIPART)
-            else {_METHOD_OVERRIDE, *map(folded, self.withheld)}
-        )
+        is_form = kind in (FORM, MULTIPART)  # servers often merge a form with the query
+        taken = self._taken["body"] if is_form else {_METHOD_OVERRIDE, *map(folded, self.withheld)}
         for fields in body if isinstance(body, list) else [body]:
             if isinstance(fields, dict):
                 refuse_taken(argument, fields, taken)
@@ -242,9 +233,8 @@ def _filled(parts: list[str], values: Mapping[str, str]) -> str:
 
 
 def _cookies(header: str, fixed: Mapping[str, str], given: Pairs) -> str:
-    """The developer's cookies, and those of the model's that have other names."""
-    own = [each.strip() for each in header.split(";") if each.strip()] + [
-        f"{k}={v}" for k, v in fixed.items()
-    ]
+    """Returns the Cookie header. The developer's cookies override the model's."""
+    own = [each.strip() for each in header.split(";") if each.strip()]
+    own += [f"{name}={value}" for name, value in fixed.items()]
     names = {each.partition("=")[0] for each in own}
     return "; ".join([*own, *[f"{name}={text}" for name, text in given if name not in names]])

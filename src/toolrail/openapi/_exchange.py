@@ -1,4 +1,4 @@
-"""Sends one request within a time and a size, and turns the reply into a value or an error."""
+"""Sends one request with a timeout and a size limit, and turns the reply into a value or an error."""
 
 import asyncio
 import logging
@@ -23,7 +23,7 @@ from toolrail.openapi._transports import ReplyTooLarge
 
 logger = logging.getLogger("toolrail")
 
-_LONGEST_REASON = 2000
+_MAX_REASON = 2000
 _SHOWN_HEADERS = ("location", "content-type", "content-length", "etag", "last-modified", "allow")
 
 
@@ -48,14 +48,14 @@ class HttpExchange:
         except ReplyTooLarge as error:
             if 200 <= error.status < 300:
                 return self._too_large(error.status)
-            failure = self._refusal(self._response or httpx2.Response(error.status), b"")
+            failure = self._status_error(self._response or httpx2.Response(error.status), b"")
         except Exception as error:
             failure = self._failure(error, deadline.expired())
         else:
             if 200 <= response.status_code < 300:
                 return self._value(response, content, request.method)
-            failure = self._refusal(response, content)
-        raise failure  # outside the handlers, so that no exception which holds the request is chained to it
+            failure = self._status_error(response, content)
+        raise failure  # outside `except`, so that it is not chained to an error that holds the credentials
 
     async def _trace(self, event: str, info: Any) -> None:
         self._is_connecting = event.startswith(("connection.connect", "connection.start_tls"))
@@ -79,7 +79,7 @@ class HttpExchange:
     ) -> tuple[httpx2.Response, bytes]:
         """An `httpx2.Auth` may change the request, send others first, or repeat it after a challenge."""
         before, grant = header_and_query_items(request), self._grant
-        self._is_connecting = True  # until the flow gives a request
+        self._is_connecting = True  # nothing is sent until the flow yields a request
         async with aclosing(grant.flow.async_auth_flow(request)) as flow:
             sent = await anext(flow)
             while True:
@@ -96,36 +96,34 @@ class HttpExchange:
                     return response, content
 
     def _failure(self, error: Exception, timed_out: bool) -> CallError:
-        is_network = timed_out or isinstance(error, httpx2.HTTPError)
-        report = (
-            f"{type(error).__name__}: {error}" if is_network else "".join(traceback.format_exception(error))
-        )
+        report = f"{type(error).__name__}: {error}"
+        if not (timed_out or isinstance(error, httpx2.HTTPError)):
+            report = "".join(traceback.format_exception(error))
         logger.error("The request of %s failed. %s", self._name, self._grant.mask_error(report))
         if self._response is not None and self._response.is_client_error:
-            return self._refusal(self._response, b"")
+            return self._status_error(self._response, b"")
         if self._is_connecting or not error_may_have_run(error):
             return request_failure("cannot be reached", may_have_run=False)
         what = f"did not answer within {self._timeout:g} s" if timed_out else "gave no complete reply"
         return request_failure(what, True, self._idempotent)
 
-    def _refusal(self, response: httpx2.Response, content: bytes) -> CallError:
+    def _status_error(self, response: httpx2.Response, content: bytes) -> CallError:
         status, mask = response.status_code, self._grant.mask_error
         what = f"answered {status} {httpx2.codes.get_reason_phrase(status)}".rstrip()
         reason = mask(_decoded(response, content)).strip()
-        reason = reason[:_LONGEST_REASON] + ("…" if len(reason) > _LONGEST_REASON else "")
+        reason = reason[:_MAX_REASON] + ("…" if len(reason) > _MAX_REASON else "")
         if response.is_client_error:
             wait = response.headers.get("retry-after")
             text = f"The server {what}" + (f" (retry after {mask(wait):.40})" if wait else "")
-            return (TransientError if status in (408, 429) else ToolError)(
-                f"{text}: {reason}" if reason else f"{text}."
-            )
+            kind = TransientError if status in (408, 429) else ToolError
+            return kind(f"{text}: {reason}" if reason else f"{text}.")
         if response.is_redirect:
             # A query may hold a signature that grants access.
             target = mask(response.headers.get("location", "").partition("?")[0])[:200]
             what += f" to {target}, which is not followed" if target else ""
             if self._idempotent or not status_may_have_run(status):
                 return ToolError(f"The server {what}.")
-        else:  # the text of a server's crash is for the host
+        else:  # the body of a 5xx is logged, and not shown to the model
             logger.error("The server of %s %s: %s", self._name, what, reason)
         return request_failure(what, status_may_have_run(status), self._idempotent)
 
@@ -139,15 +137,12 @@ class HttpExchange:
         mask, headers = self._grant.mask_data, response.headers
         if not content:
             shown = _SHOWN_HEADERS if method in ("HEAD", "OPTIONS") else _SHOWN_HEADERS[:1]
-            return {"status": response.status_code} | {
-                name: mask(headers[name]) for name in shown if name in headers
-            }
+            return {"status": response.status_code} | {k: mask(headers[k]) for k in shown if k in headers}
         media_type = headers.get("content-type", "")
         kind = kind_of(media_type)
         if kind == BINARY or (not media_type and not _is_utf8(content)):
             return Media(content, essence(media_type) or BINARY)
-        text = _decoded(response, content)
-        masked = mask(text)
+        masked = mask(_decoded(response, content))
         if kind == JSON:
             with suppress(ValueError):  # the call took effect, so a broken reply is passed on as text
                 return from_json(masked.removeprefix("\ufeff"))

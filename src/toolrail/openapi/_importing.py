@@ -1,15 +1,12 @@
 """Turns the chosen operations of a document into tools."""
 
 import logging
-import time
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
-import httpx2
-
-from toolrail._data.checks import one_or_many
+from toolrail._data.checks import COUNT, Check, one_or_many
 from toolrail._data.errors import InvalidArguments, ToolDefinitionError, ToolError
 from toolrail._data.http_outcomes import TransientError
 from toolrail._signature.interface import Interface
@@ -34,16 +31,20 @@ from toolrail.openapi._transports import MakeTransport, Pools, in_process
 logger = logging.getLogger("toolrail")
 
 DEFAULT_TIMEOUT = 30.0
-MAX_DOCUMENT_BYTES = 100_000_000
-_MAX_EXACT_SCHEMA = 2_000_000
-_MOST_NOTES = 10
+_MAX_FULL_SCHEMA = 2_000_000
+_MAX_NOTES = 10
 _SAFE_METHODS = ("GET", "HEAD")
 _CUT_NOTE = "part of its schema is not shown to the model, but is still checked"
+_HEADER = Check(lambda name: HEADER_NAME.fullmatch(str(name)), "the name of a header", shows_value=False)
+_TRANSPORT = Check(callable, "a function that makes a transport for each event loop", shows_value=False)
+_VARIABLES = Check(
+    lambda given: isinstance(given, Mapping), "a mapping of names to values", shows_value=False
+)
 
 
 @dataclass(frozen=True, repr=False)
 class ApiSettings:
-    """The keywords of `Registry.wrap_openapi` that are about the API, and not options of its tools."""
+    """The keywords of `Registry.wrap_openapi` that configure the API, as opposed to its tools."""
 
     base_url: str | None
     headers: Any
@@ -57,17 +58,11 @@ class ApiSettings:
     transport: MakeTransport | None
 
     def __post_init__(self) -> None:
-        for option in ("max_reply_bytes", "max_schema_chars"):
-            if type(value := getattr(self, option)) is not int or value <= 0:
-                raise ToolDefinitionError(f"{option}= must be a whole number above 0, not {value!r}.")
-        if self.idempotency_header is not None and not HEADER_NAME.fullmatch(str(self.idempotency_header)):
-            raise ToolDefinitionError("idempotency_header= must be the name of a header.")
-        if self.transport is not None and not callable(self.transport):
-            raise ToolDefinitionError(
-                "transport= must be a function that makes a transport for each event loop."
-            )
-        if not isinstance(self.server_variables, Mapping):
-            raise ToolDefinitionError("server_variables= must map names to values.")
+        COUNT.require("max_reply_bytes=", self.max_reply_bytes)
+        COUNT.require("max_schema_chars=", self.max_schema_chars)
+        _HEADER.or_none().require("idempotency_header=", self.idempotency_header)
+        _TRANSPORT.or_none().require("transport=", self.transport)
+        _VARIABLES.require("server_variables=", self.server_variables)
 
 
 class Importer:
@@ -85,7 +80,7 @@ class Importer:
             base_url = base_url or IN_PROCESS_URL
             make_transport = make_transport or in_process(source, settings.max_reply_bytes)
         self._pools = Pools(make_transport)
-        self._document = load(source, self._fetch)
+        self._document = load(source, self._document_headers)
         self._credentials.read_schemes(self._document)
         self._schemas = Schemas(self._document)
         self._operations, self._unreadable = list_operations(self._document, prefix)
@@ -126,7 +121,7 @@ class Importer:
     def _choose(
         self, include: str | Iterable[str] | None, exclude: str | Iterable[str]
     ) -> dict[Operation, bool]:
-        """In the document's order, each with whether it was asked for by name."""
+        """Returns the selected operations in document order, each with whether it was selected by name."""
         operations = self._operations
         wanted = (
             dict.fromkeys(operations, False) if include is None else select(operations, "include", include)
@@ -150,17 +145,16 @@ class Importer:
             layout.idempotency_header = layout.idempotency_header or settings.idempotency_header
         gets_credentials = self._is_in_process or self._servers.gets_credentials(server)
         if (credentials.are_given or settings.base_url) and not gets_credentials:
-            notes.append(
-                f"its own server, {origin_of(server)}, gets no credentials (see credential_origins=)"
-            )
+            origin = origin_of(server)
+            notes.append(f"its own server, {origin}, gets no credentials (see credential_origins=)")
 
         writer = SchemaWriter(self._schemas, settings.max_schema_chars)
         schema = writer.write(reader.arguments, reader.required)
-        notes += list(writer.notes)[:_MOST_NOTES]
+        notes += list(writer.notes)[:_MAX_NOTES]
         check = None
         if writer.is_partial:
             notes.append(_CUT_NOTE)
-            check = _exact_check(operation.name, self._schemas, reader.arguments)
+            check = _full_validator(operation.name, self._schemas, reader.arguments)
         endpoint = Endpoint(
             operation.method,
             server,
@@ -180,9 +174,7 @@ class Importer:
 
     def _check_slashes(self, layouts: list[Layout]) -> None:
         allowed = one_or_many(self._settings.allow_slashes)
-        known = {
-            each.name for layout in layouts for each in layout.parameters.values() if each.place == "path"
-        }
+        known = {p.name for layout in layouts for p in layout.parameters.values() if p.place == "path"}
         for name in allowed:
             if name not in known:
                 hint = near_name_hint(str(name), known)
@@ -192,30 +184,13 @@ class Importer:
         for layout in layouts:
             layout.multi_segment += allowed
 
-    def _fetch(self, url: str) -> bytes:
-        """Fixed headers go along only to an origin that the developer has named."""
-        is_trusted = checked_origin(url, "spec") in self._origins
-        headers = self._credentials.fixed_headers() if is_trusted else {}
-        deadline = time.monotonic() + DEFAULT_TIMEOUT
-        data, shown = bytearray(), url.partition("?")[0]
-        try:
-            with httpx2.stream("GET", url, headers=headers, timeout=DEFAULT_TIMEOUT) as response:
-                if not response.is_success:
-                    hint = " Redirects are not followed." if response.is_redirect else ""
-                    raise ToolDefinitionError(f"{shown} answered {response.status_code}.{hint}")
-                for chunk in response.iter_bytes():
-                    data += chunk
-                    if len(data) > MAX_DOCUMENT_BYTES:
-                        raise ToolDefinitionError(f"{shown} is larger than {MAX_DOCUMENT_BYTES:,} bytes.")
-                    if time.monotonic() > deadline:
-                        raise ToolDefinitionError(f"{shown} did not arrive within {DEFAULT_TIMEOUT:g} s.")
-        except (httpx2.HTTPError, httpx2.InvalidURL) as error:
-            raise ToolDefinitionError(f"{shown} cannot be fetched: {type(error).__name__}: {error}") from None
-        return bytes(data)
+    def _document_headers(self, url: str) -> dict[str, str]:
+        """The fixed credentials are sent only to an origin that the developer has named."""
+        return self._credentials.fixed_headers() if checked_origin(url, "spec") in self._origins else {}
 
 
 class _NoServer(ToolDefinitionError):
-    """The developer can mend this, so the operation is not skipped."""
+    """Raised instead of skipping the operation, since `base_url=` fixes it."""
 
 
 def _build(operation: Operation, interface: Interface, endpoint: Endpoint, group: GroupOptions) -> ToolSpec:
@@ -227,9 +202,9 @@ def _build(operation: Operation, interface: Interface, endpoint: Endpoint, group
     if options.get("retries") and not options.get("retry_on"):
         options["retry_on"] = (TransientError,)
     named = {name for option in (*WITHHOLDING, "rename", "expose") for name in options.get(option, ())}
-    _cover_namesakes(options, endpoint.layout, named)
+    _extend_to_same_names(options, endpoint.layout, named)
     _check_destinations(options.get("destinations", ()), endpoint.layout)
-    # A field that its body requires is shown whatever its name, as any required argument is.
+    # Like any required argument, a field that the body requires is shown even if it has a credential's name.
     if needed := [name for name in endpoint.layout.needed_together if name not in named]:
         options["expose"] = (*options.get("expose", ()), *needed)
     for name in endpoint.layout.credential_like:
@@ -248,11 +223,11 @@ def _build(operation: Operation, interface: Interface, endpoint: Endpoint, group
     return spec_from(interface, options)
 
 
-def _cover_namesakes(options: dict[str, Any], layout: Layout, named: set[str]) -> None:
-    """A tenant that is fixed in the path must not stay open to the model in the body."""
+def _extend_to_same_names(options: dict[str, Any], layout: Layout, named: set[str]) -> None:
+    """Apply each option to same-named arguments, so a tenant fixed in the path is fixed in the body too."""
     for option in (*WITHHOLDING, "destinations"):
         if given := options.get(option):
-            more = {other: name for name in given for other in layout.namesakes(name) if other not in named}
+            more = {other: name for name in given for other in layout.same_names(name) if other not in named}
             options[option] = (
                 given | {other: given[name] for other, name in more.items()}
                 if type(given) is dict
@@ -266,17 +241,16 @@ def _check_destinations(destinations: Collection[str], layout: Layout) -> None:
             raise ToolDefinitionError(f"the body has a field {name!r} too. Add {path!r} to destinations=.")
 
 
-def _exact_check(
+def _full_validator(
     tool: str, schemas: Schemas, arguments: Mapping[str, Node]
 ) -> Callable[[dict[str, Any]], dict[str, Any]]:
-    """Validates each argument against all of its schema, which is compiled when it is first given."""
+    """Returns a function that validates arguments against their uncut schemas, each compiled on first use."""
 
     @cache
     def parser_of(name: str) -> Callable[[dict[str, Any]], Any]:
         try:
-            schema = SchemaWriter(schemas, _MAX_EXACT_SCHEMA, exact=True).write(
-                {name: arguments[name]}, [name]
-            )
+            writer = SchemaWriter(schemas, _MAX_FULL_SCHEMA, for_validator=True)
+            schema = writer.write({name: arguments[name]}, [name])
             return build_raw_spec(lambda **_: None, schema, None, {"name": tool}).parser.parse
         except Exception as error:  # the part that is not shown is malformed
             logger.warning("Only the shown part of %r is checked in %s: %s", name, tool, error)
@@ -285,7 +259,7 @@ def _exact_check(
     def check(given: dict[str, Any]) -> dict[str, Any]:
         try:
             return {name: parser_of(name)({name: value})[0][name] for name, value in given.items()}
-        except InvalidArguments as error:  # from inside a tool, that would read as a crash
+        except InvalidArguments as error:  # raised inside a tool, it would be reported as a crash
             raise ToolError(str(error)) from None
 
     return check

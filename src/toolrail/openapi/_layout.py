@@ -1,4 +1,4 @@
-"""Lays an operation's parameters and body out as one flat set of arguments."""
+"""Maps an operation's parameters and body to one flat set of arguments."""
 
 import re
 from collections.abc import Mapping
@@ -16,64 +16,48 @@ from toolrail.openapi._credentials import Credentials
 from toolrail.openapi._document import Document, listing, mapping
 from toolrail.openapi._media_types import BINARY, FORM, JSON, MULTIPART, TEXT, best_of, concrete, kind_of
 from toolrail.openapi._operations import Operation
-from toolrail.openapi._schemas import UNIONS, Node, Schemas
+from toolrail.openapi._schemas import ANNOTATIONS, UNIONS, Node, Schemas
 from toolrail.openapi._styles import STYLES, ApiParameter, folded
 
 PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
 
-# These say who calls, where the request goes or how it is framed, so the model sets none of them.
+# These headers control authentication, routing or framing, so the model cannot set them.
 _HOST_HEADERS = re.compile(
     r"accept|accept-encoding|(proxy-)?authorization|connection|content-(encoding|length|type)|cookie|expect"
     r"|forwarded|host|te|transfer-encoding|upgrade|x-(forwarded-.*|(http-)?method(-override)?|original-url|real-ip)"
 )
-_IDEMPOTENCY_HEADER = re.compile(r"(.*-)?idempotency[-_]?(key|token)")
-# A body with any other keyword has rules about the whole, which its fields cannot carry one by one.
-_FLAT_KEYWORDS = frozenset(
-    {
-        "type",
-        "properties",
-        "required",
-        "description",
-        "default",
-        "deprecated",
-        "nullable",
-        "readOnly",
-        "format",
-    }
-)
+_IDEMPOTENCY_HEADER = re.compile(r"([\w.-]*-)?idempotency[-_]?(key|token)", re.IGNORECASE | re.ASCII)
+# Any other keyword constrains the body as a whole, so the body cannot be split into arguments.
+_FLAT_KEYWORDS = ANNOTATIONS | {"type", "properties", "required", "format"}
 _NEEDED_TOGETHER = "Required if any field of the body is given. "
 
 
 @dataclass(slots=True)
 class Layout:
-    """Where each argument goes. Every mapping is by the argument's name."""
+    """Where each argument goes in the request. Mappings are keyed by the argument's name."""
 
     parameters: dict[str, ApiParameter] = field(default_factory=dict)
     fields: dict[str, str] = field(default_factory=dict)
     """The arguments that are fields of the body, with their names there."""
     body: Body | None = None
     whole_body: str | None = None
-    """The argument that is all of the body, if the body is not laid out in fields."""
+    """The argument that holds the whole body, if the body is not split into fields."""
     inside_body: frozenset[str] = frozenset()
     """The fields that such a body declares."""
     needed_together: tuple[str, ...] = ()
     """The required fields of a body that is itself optional."""
     credential_like: tuple[str, ...] = ()
-    """Parameters that no security scheme names, but the published list of credentials does."""
+    """The parameters that have a credential's name, but are in no security scheme."""
     in_url: Mapping[str, str] = field(default_factory=dict)
-    """By folded name, the query values in the server's URL and the path. The model sets none of them."""
+    """The query values in the server's URL and the path, by folded name. The model cannot set them."""
     multi_segment: tuple[str, ...] = ()
     idempotency_header: str | None = None
     accept: str = "*/*"
 
-    def namesakes(self, name: str) -> list[str]:
-        """The other arguments that a server could know as `name`."""
+    def same_names(self, name: str) -> list[str]:
+        """Returns the other arguments whose name in the request a server could read as `name`."""
         names = {argument: each.name for argument, each in self.parameters.items()} | self.fields
-        return [
-            argument
-            for argument, written in names.items()
-            if folded(written) == folded(name) and argument != name
-        ]
+        return [other for other, sent in names.items() if folded(sent) == folded(name) and other != name]
 
 
 class OperationReader:
@@ -113,11 +97,7 @@ class OperationReader:
             name, place = each["name"], each["in"]
             if place not in STYLES:
                 raise ToolDefinitionError(f"parameter {name!r} is in {place!r}, which is no place for one.")
-            if (
-                place == "header"
-                and _IDEMPOTENCY_HEADER.fullmatch(name.lower())
-                and HEADER_NAME.fullmatch(name)
-            ):
+            if place == "header" and _IDEMPOTENCY_HEADER.fullmatch(name):
                 self.layout.idempotency_header = name
             elif place != "path" and not _is_set_by_host(name, place, credentials):
                 is_secret = is_credential(name)
@@ -127,7 +107,7 @@ class OperationReader:
             self._add_body(body, best_of(map(str, content)), content)
 
     def _declared(self, operation: Operation) -> list[Mapping[str, Any]]:
-        """The path's parameters, and the operation's own in their place."""
+        """Returns the path item's parameters, overridden by the operation's own."""
         declared: dict[tuple[str, str], Mapping[str, Any]] = {}
         for holder in (operation.item, operation.fields):
             for written in listing(holder.get("parameters"), "parameters"):
@@ -149,15 +129,14 @@ class OperationReader:
         try:
             for status, reply in mapping(operation.fields.get("responses"), "responses").items():
                 if str(status).startswith("2"):
-                    offered += map(
-                        str, mapping(self._document.resolved(reply, "a reply").get("content"), "content")
-                    )
-        except ToolDefinitionError:  # a reply that is described badly can still be read
+                    content = self._document.resolved(reply, "a reply").get("content")
+                    offered += map(str, mapping(content, "content"))
+        except ToolDefinitionError:  # a malformed response description does not prevent the call
             return "*/*"
         return f"{concrete(best_of(offered))}, */*;q=0.1" if offered else "*/*"
 
     def _add(self, name: str, place: str, node: Node, is_required: bool) -> str:
-        """Gives the argument's name, which has its place in front if the plain one is taken."""
+        """Returns the argument's name, prefixed with its location if the name is already taken."""
         while name in self.arguments:
             name = f"{place}_{name}"
         self.arguments[name] = node
@@ -194,9 +173,8 @@ class OperationReader:
         }
         declared = self._schemas.read(media.get("schema"))
         node = self._without_null(declared)
-        media_type = (
-            BINARY if "*" in media_type and kind_of(media_type) == JSON and _is_file(node) else media_type
-        )
+        if "*" in media_type and kind_of(media_type) == JSON and _is_file(node):
+            media_type = BINARY
         body = self.layout.body = Body(media_type, written.get("required") is True, encoding)
         if body.kind == MULTIPART:
             if "object" not in (types_of(node.rules) or ["object"]):
@@ -221,18 +199,18 @@ class OperationReader:
         for name, each in (fields | {name: Node({}) for name in required if name not in fields}).items():
             is_conditional = name in required and not body.is_required
             if is_conditional:
-                each = each.but(description=_NEEDED_TOGETHER + self._schemas.whole(each).text)
+                each = each.updated(description=_NEEDED_TOGETHER + self._schemas.resolved(each).text)
             argument = self._add(name, "body", each, name in required and body.is_required)
             self.layout.fields[argument] = name
             self.layout.needed_together += (argument,) if is_conditional else ()
 
     def _members(self, node: Node) -> list[Node]:
         written = [each for key in (*UNIONS, "allOf") for each in node.rules.get(key, ())]
-        return [self._schemas.whole(self._schemas.read(each)) for each in written]
+        return [self._schemas.resolved(self._schemas.read(each)) for each in written]
 
     def _without_null(self, node: Node) -> Node:
-        """`X | None` as `X`, which is how FastAPI writes whatever is optional."""
-        node = self._schemas.whole(node)
+        """Returns `X` for `X | None`, which is how FastAPI writes an optional value."""
+        node = self._schemas.resolved(node)
         members = [each for each in self._members(node) if types_of(each.rules) != ["null"]]
         if len(members) == 1 and len(node.nested) == 1 and "required" not in node.rules:
             return _described(members[0], node.text)
@@ -243,7 +221,7 @@ class OperationReader:
         return {*node.rules.get("properties", ())}.union(*[self._names_in(each, depth - 1) for each in inner])
 
     def _with_files(self, node: Node, body: Body) -> Node:
-        """The form, with the schema that the model fills in for each file."""
+        """Returns the form with each file's schema replaced by `FILE_SCHEMA`, and sets `body.files`."""
         files = {}
         for form in (*self._members(node), node):
             for name, each in self._schemas.fields(form)[0].items():
@@ -252,12 +230,11 @@ class OperationReader:
         body.files = frozenset(files)
         if "properties" not in node.rules:
             return node
-        return node.but(
-            properties={name: files.get(name, each) for name, each in node.rules["properties"].items()}
-        )
+        properties = {name: files.get(name, each) for name, each in node.rules["properties"].items()}
+        return node.updated(properties=properties)
 
     def _as_files(self, node: Node, depth: int = 3) -> dict[str, Any] | None:
-        """None unless the field is a file, a list of files, or a choice of those."""
+        """Returns the schema to show for a file, a list of files or a union of those, and otherwise None."""
         node = self._without_null(node)
         if _is_file(node):
             return self._file(node).rules
@@ -279,11 +256,11 @@ def _is_set_by_host(name: str, place: str, credentials: Credentials) -> bool:
 
 
 def _described(node: Node, text: Any) -> Node:
-    return node.but(description=text) if text and isinstance(text, str) else node
+    return node.updated(description=text) if text and isinstance(text, str) else node
 
 
 def _is_flat(node: Node) -> bool:
-    """Whether it is an object that has its listed fields and no others."""
+    """Whether the schema is an object with only its listed fields."""
     more = {key for key in node.rules.keys() - _FLAT_KEYWORDS if node.rules[key] is not False}
     is_closed = node.rules.get("properties") or node.rules.get("additionalProperties") is False
     return bool(is_closed) and not more and set(types_of(node.rules)) <= {"object", "null"}

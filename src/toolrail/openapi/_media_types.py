@@ -1,5 +1,6 @@
-"""The kinds of content that requests and replies have."""
+"""Sorts media types into the five kinds of content that can be written and read."""
 
+import re
 from collections.abc import Iterable
 from functools import lru_cache
 
@@ -10,42 +11,31 @@ TEXT = "text/plain"
 BINARY = "application/octet-stream"
 
 _PREFERRED = (JSON, FORM, MULTIPART, TEXT, BINARY)
-_TEXT_ENDINGS = (
-    "/xml",
-    "+xml",
-    "yaml",
-    "ndjson",
-    "jsonl",
-    "json-seq",
-    "/javascript",
-    "/graphql",
-    "/sql",
-    "/csv",
-)
+_TEXT_TYPE = re.compile(r"^text/|([/+]xml|yaml|ndjson|jsonl|json-seq|/(javascript|graphql|sql|csv))$")
 
 
 def essence(media_type: str) -> str:
-    """Without parameters such as the charset."""
+    """Returns the media type without parameters such as the charset."""
     return media_type.partition(";")[0].strip().lower()
 
 
 @lru_cache(256)
 def kind_of(media_type: str) -> str:
-    """Which of the five types above this one is written like."""
+    """Returns JSON, FORM, MULTIPART, TEXT or BINARY."""
     plain = essence(media_type)
     if plain.endswith(("/json", "+json")) or plain in ("", "*/*", "application/*"):
         return JSON
     if plain in (FORM, MULTIPART):
         return plain
-    return TEXT if plain.startswith("text/") or plain.endswith(_TEXT_ENDINGS) else BINARY
+    return TEXT if _TEXT_TYPE.search(plain) else BINARY
 
 
 def best_of(media_types: Iterable[str]) -> str:
-    """The one that a model can write most easily."""
+    """Returns the media type that is easiest for a model to write."""
     return min(media_types, key=lambda each: (_PREFERRED.index(kind_of(each)), essence(each) != JSON))
 
 
 def concrete(media_type: str) -> str:
-    """A type to send, where the document gives a range such as `text/*`, or several."""
+    """Returns one type to send, where the document has a range such as `text/*`, or a list."""
     first = media_type.partition(",")[0].strip()
     return first if first and "*" not in first and first.isascii() and first.isprintable() else kind_of(first)

@@ -16,8 +16,8 @@ from toolrail.openapi._document import Document, mapping
 
 METHODS = ("GET", "PUT", "POST", "DELETE", "OPTIONS", "HEAD", "PATCH", "TRACE")
 
-_LONGEST_NAME = 64
-_KEPT_AT_EACH_END = 27
+_MAX_NAME = 64
+_END_LENGTH = 27
 _SELECTOR = re.compile(
     rf"(?:(?P<method>(?i:{'|'.join(METHODS)}))(?: +|$))?(?:tag:(?P<tag>.+)|(?P<path>/.*))?"
 )
@@ -28,7 +28,7 @@ class Operation:
     method: str
     path: str
     item: Mapping[str, Any]
-    """Its path's object, which may hold parameters and servers."""
+    """The path item, which may hold parameters and servers."""
     fields: Mapping[str, Any]
     id: str
     name: str = ""
@@ -39,7 +39,7 @@ class Operation:
 
     @property
     def keys(self) -> list[str]:
-        """What `include=` and `overrides=` may call it."""
+        """The names by which `include=` and `overrides=` can refer to the operation."""
         return list(dict.fromkeys((self.id, self.name, self.route)))
 
     @property
@@ -58,7 +58,7 @@ class Operation:
 
 
 def list_operations(document: Document, prefix: str) -> tuple[list[Operation], dict[str, str]]:
-    """The operations, and why each path or operation that cannot be read is missing."""
+    """Returns the operations, and the reason for each path or operation that cannot be read."""
     operations, unreadable = [], {}
     for path, written in mapping(document.root.get("paths"), "paths").items():
         if str(path).startswith("x-"):
@@ -80,7 +80,7 @@ def list_operations(document: Document, prefix: str) -> tuple[list[Operation], d
                 continue
             id = str(fields.get("operationId") or _id_from(method, str(path)))
             operations.append(Operation(method, str(path), item, fields, id))
-    _give_names(operations, prefix)
+    _assign_names(operations, prefix)
     return operations, unreadable
 
 
@@ -88,20 +88,17 @@ def _id_from(method: str, path: str) -> str:
     return "_".join([method.lower(), *re.findall(r"[^\W_]+", path)])
 
 
-def _give_names(operations: list[Operation], prefix: str) -> None:
-    """From the whole document, so that a tool's name does not depend on what else is included."""
+def _assign_names(operations: list[Operation], prefix: str) -> None:
+    """Names come from the whole document, so that a tool's name does not depend on `include=`."""
     counts = Counter(operation.id for operation in operations)
     taken: set[str] = set()
     for operation in sorted(operations, key=lambda each: not LEGAL_NAME.fullmatch(prefix + each.id)):
         wanted = prefix + operation.id
-        if counts[operation.id] > 1 or len(wanted) > _LONGEST_NAME:
-            # A long id often ends in its verb, so it loses its middle.
-            kept = (
-                wanted
-                if len(wanted) <= 2 * _KEPT_AT_EACH_END
-                else f"{wanted[:_KEPT_AT_EACH_END]}_{wanted[-_KEPT_AT_EACH_END:]}"
-            )
-            operation.name = name_with_digest(kept, operation.route)
+        if counts[operation.id] > 1 or len(wanted) > _MAX_NAME:
+            # A long id often ends in its verb, so the middle is cut.
+            if len(wanted) > 2 * _END_LENGTH:
+                wanted = f"{wanted[:_END_LENGTH]}_{wanted[-_END_LENGTH:]}"
+            operation.name = name_with_digest(wanted, operation.route)
         else:
             operation.name = legal_name(wanted, taken)
         taken.add(operation.name)
@@ -110,7 +107,7 @@ def _give_names(operations: list[Operation], prefix: str) -> None:
 def select(
     operations: Sequence[Operation], option: str, selectors: str | Iterable[str]
 ) -> dict[Operation, bool]:
-    """The operations that any selector matches, each with whether one asked for it by name."""
+    """Returns the operations that any selector matches, each with whether it was selected by name."""
     by_key: dict[str, list[Operation]] = {}
     for operation in operations:
         for key in operation.keys:

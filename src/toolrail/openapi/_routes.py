@@ -9,34 +9,7 @@ from toolrail.openapi._layout import PLACEHOLDER
 from toolrail.openapi._operations import Operation
 
 ANY_VALUE = "\x00"
-"""Stands for a value of the model's. No path has it as literal text."""
-
-
-class Routes:
-    """Every operation of a document, chosen or not, since the server routes among them all."""
-
-    def __init__(self, operations: Iterable[Operation]) -> None:
-        self._routes = [(each.method, each.path) for each in operations]
-
-    @cached_property
-    def _by_method(self) -> dict[str, list["Route"]]:
-        found: dict[str, list[Route]] = {}
-        for method, path in self._routes:
-            found.setdefault(method, []).append(Route(path))
-        return found
-
-    def rivals(self, method: str, shape: str, has_slashes: bool) -> list["Route"]:
-        """The routes that fit a path for some values only. `shape` has `ANY_VALUE` where those go."""
-        own = _segments(shape)
-        if has_slashes:  # only the segments before the first value keep their places
-            own = own[: shape.partition(ANY_VALUE)[0].strip("/").count("/")]
-        return [
-            route
-            for route in self._by_method[method]
-            if (has_slashes or len(route.segments) == len(own))
-            and all(a == b or ANY_VALUE in a or "{" in b for a, b in zip(own, route.segments, strict=False))
-            and not route.fits(shape)
-        ]
+"""A wildcard for a value that the model sets. No real path contains it."""
 
 
 class Route:
@@ -46,12 +19,38 @@ class Route:
 
     def fits(self, path: str) -> bool:
         """Some servers decode `%2F` before they split a path, and some after."""
-        return self._has(_segments(path)) or (
-            "%2F" in path and self._has(_segments(path.replace("%2F", "/")))
-        )
+        return self._has(path) or ("%2F" in path and self._has(path.replace("%2F", "/")))
 
-    def _has(self, segments: list[str]) -> bool:
+    def _has(self, path: str) -> bool:
+        segments = _segments(path)
         return len(segments) == len(self.segments) and all(map(_fits, self.segments, segments))
+
+
+class Routes:
+    """Every operation of a document, chosen or not, since the server routes among them all."""
+
+    def __init__(self, operations: Iterable[Operation]) -> None:
+        self._routes = [(each.method, each.path) for each in operations]
+
+    @cached_property
+    def _by_method(self) -> dict[str, list[Route]]:
+        found: dict[str, list[Route]] = {}
+        for method, path in self._routes:
+            found.setdefault(method, []).append(Route(path))
+        return found
+
+    def overlapping(self, method: str, shape: str, has_slashes: bool) -> list[Route]:
+        """Returns the routes that `shape` would match for some, but not all, values of its wildcards."""
+        own = _segments(shape)
+        if has_slashes:  # only the segments before the first value keep their positions
+            own = own[: shape.partition(ANY_VALUE)[0].strip("/").count("/")]
+        return [
+            route
+            for route in self._by_method[method]
+            if (has_slashes or len(route.segments) == len(own))
+            and all(a == b or ANY_VALUE in a or "{" in b for a, b in zip(own, route.segments, strict=False))
+            and not route.fits(shape)
+        ]
 
 
 def _segments(path: str) -> list[str]:

@@ -1,6 +1,6 @@
-"""Writes a tool's schema from the document's nodes, within a size.
+"""Writes a tool's schema from the document's nodes, within a size limit.
 
-It goes level by level, so what does not fit is the deepest part. Descriptions get the room that is left.
+The walk is breadth first, so the deepest parts are cut first. Descriptions use the space that is left.
 """
 
 from collections import deque
@@ -12,28 +12,28 @@ from toolrail._signature.prose import shorten
 from toolrail.openapi._schemas import CONDITIONS, Node, Schemas, is_portable
 
 _SMALL = 120
-"""A referenced schema up to this size, with none inside it, is repeated wherever it is used."""
+"""A referenced schema up to this size, with no nested schema, is inlined wherever it is used."""
 _SHORTEST_TEXT = 30
 _TEXT_OVERHEAD = len('"description": "", ')
 _REFERENCE_SIZE = 40
 _BULKY = ("enum", "pattern")
-"""In a schema that is not small, these wait for room as nested schemas do."""
+"""In a larger schema, these keywords are queued like nested schemas, and may be cut."""
 
 
 class SchemaWriter:
-    """Writes one schema. With `exact`, it is for a validator: it keeps every pattern, and has no texts."""
+    """Writes one schema. With `for_validator`, it keeps every pattern and has no descriptions."""
 
-    def __init__(self, schemas: Schemas, limit: int, exact: bool = False) -> None:
+    def __init__(self, schemas: Schemas, limit: int, for_validator: bool = False) -> None:
         self._schemas = schemas
         self._limit = limit
-        self._exact = exact
+        self._for_validator = for_validator
         self._size = 0
         self._queue: deque[tuple[Schema, Node]] = deque()
         self._texts: list[tuple[Schema, str]] = []
         self._exclusive: list[Schema] = []
-        """The schemas with a keyword that would refuse valid values if a part of it were looser."""
+        """The schemas with `oneOf`, `not` or `if`, which would refuse valid values once a part is cut."""
         self._shared: dict[str, tuple[Schema, list[Schema]]] = {}
-        """By reference: the schema, and the places that use it."""
+        """For each reference, its schema and the places that use it."""
         self.notes: dict[str, None] = {}
         self.is_partial = False
         """Whether the schema lets through values that the document refuses."""
@@ -50,23 +50,19 @@ class SchemaWriter:
         if self.is_partial:
             self._loosen()
         definitions = self._link()
-        if not self._exact:
+        if not self._for_validator:
             self._describe(top_texts)
-        schema = {"type": "object", "properties": properties}
-        return (
-            schema
-            | ({"required": required} if required else {})
-            | ({"$defs": definitions} if definitions else {})
-        )
+        optional = {"required": required, "$defs": definitions}
+        return {"type": "object", "properties": properties} | {k: v for k, v in optional.items() if v}
 
     def _start(self, node: Node) -> Schema:
-        """A node's own keywords. What is inside it waits in the queue."""
+        """Returns a node's own keywords, and queues its nested schemas."""
         text = node.text
         if node.reference is not None:
             target = self._schemas.target(node.reference)
             text = text or target.text
             if not target.nested and target.size <= _SMALL:
-                node = self._schemas.whole(node)
+                node = self._schemas.resolved(node)
         schema = self._plain(node)
         if text:
             self._texts.append((schema, text))
@@ -84,7 +80,7 @@ class SchemaWriter:
         return schema
 
     def _shows_pattern(self, node: Node) -> bool:
-        return self._exact or "pattern" not in node.plain or is_portable(node.plain["pattern"])
+        return self._for_validator or "pattern" not in node.plain or is_portable(node.plain["pattern"])
 
     def _fill(self, schema: Schema, node: Node) -> None:
         if node.reference is None:
@@ -136,10 +132,10 @@ class SchemaWriter:
         if required:
             level["required"] = required
             self._size += len(repr(required)) + 14
-        if not self._shows_pattern(node):
-            self.is_partial = True
-        if node.size > _SMALL or not self._shows_pattern(node):
-            shown = _BULKY if self._shows_pattern(node) else ("enum",)
+        shows_pattern = self._shows_pattern(node)
+        self.is_partial |= not shows_pattern
+        if node.size > _SMALL or not shows_pattern:
+            shown = _BULKY if shows_pattern else ("enum",)
             bulky = {keyword: node.plain[keyword] for keyword in shown if keyword in node.plain}
             level |= bulky
             self._size += len(repr(bulky))
@@ -155,7 +151,7 @@ class SchemaWriter:
                 _as_any_of(schema)
 
     def _link(self) -> Schema:
-        """Put a schema that is used once in its place, and the others in `$defs`."""
+        """Inline each schema that is used once. Returns the others, for `$defs`."""
         definitions: Schema = {}
         for reference, (body, places) in self._shared.items():
             if len(places) == 1:
@@ -170,7 +166,7 @@ class SchemaWriter:
         return definitions
 
     def _describe(self, top_texts: int) -> None:
-        """Each argument gets its share of the room. Deeper texts are added while any is left."""
+        """Add descriptions. Each argument gets an equal share of the space, and nested ones get the rest."""
         room = self._limit - self._size
         share = max(room // top_texts - _TEXT_OVERHEAD, _SHORTEST_TEXT) if top_texts else 0
         is_tight = sum([len(text) + _TEXT_OVERHEAD for _, text in self._texts[:top_texts]]) > room

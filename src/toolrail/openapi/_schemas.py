@@ -20,12 +20,12 @@ UNIONS = ("anyOf", "oneOf")
 
 _LOWER = ("minimum", "exclusiveMinimum", "minLength", "minItems", "minProperties", "minContains")
 _UPPER = ("maximum", "exclusiveMaximum", "maxLength", "maxItems", "maxProperties", "maxContains")
-_ANNOTATIONS = frozenset({"description", "default", "deprecated", "readOnly", "nullable"})
-_UNWRITTEN = frozenset({"$ref", "description", "readOnly", "discriminator", "required"})
+ANNOTATIONS = frozenset({"description", "default", "deprecated", "readOnly", "nullable"})
+_NOT_COPIED = frozenset({"$ref", "description", "readOnly", "discriminator", "required"})
 _NESTING = (SCHEMA_MAPS | SCHEMA_LISTS | ONE_SCHEMA) - {"$defs", "definitions", "contentSchema"}
 # Titles, examples and extensions would only make the schema longer.
 _KEPT = frozenset(
-    {*_NESTING, *_LOWER, *_UPPER, *_ANNOTATIONS, *_UNWRITTEN, "type", "enum", "const", "format", "pattern"}
+    {*_NESTING, *_LOWER, *_UPPER, *ANNOTATIONS, *_NOT_COPIED, "type", "enum", "const", "format", "pattern"}
     | {
         "multipleOf",
         "uniqueItems",
@@ -35,8 +35,8 @@ _KEPT = frozenset(
         "contentEncoding",
     }
 )
-_UNSELECTIVE = _ANNOTATIONS | {"type", "format", "properties", "additionalProperties"}
-_LONGEST_DEFAULT = 200
+_MATCH_ANY_VALUE = ANNOTATIONS | {"type", "format", "properties", "additionalProperties"}
+_MAX_DEFAULT = 200
 
 
 class Node:
@@ -54,16 +54,16 @@ class Node:
         self.text = shorten(rules.get("description", "").strip(), MAX_PARAMETER_DESCRIPTION)
         self.nested: dict[str, Any] = {}
         self.plain: dict[str, Any] = {}
-        """Its keywords that hold no schema, as they are written out."""
+        """The keywords that hold no schema, which are copied to the output as they are."""
         for key, held in rules.items():
-            if key not in _UNWRITTEN:
+            if key not in _NOT_COPIED:
                 (self.nested if key in _NESTING and type(held) is not bool else self.plain)[key] = held
         if "discriminator" in rules and "properties" in rules and rules.keys().isdisjoint(UNIONS):
-            self.plain.setdefault("additionalProperties", True)  # a value also has some subclass's fields
+            self.plain.setdefault("additionalProperties", True)  # a value also has the fields of a subclass
         self.size = len(repr(self.plain))
         """About how many characters `plain` takes as JSON."""
 
-    def but(self, **changes: Any) -> "Node":
+    def updated(self, **changes: Any) -> "Node":
         return Node(self.rules | changes, self.notes) if changes else self
 
 
@@ -72,7 +72,7 @@ class Schemas:
         self._document = document
         self._ignores_siblings = document.is_swagger or document.version.startswith("3.0")
         self._nodes: dict[int, tuple[Any, Node]] = {}
-        """By the id of the schema as written, which is kept so that the id stays its own."""
+        """Keyed by the source schema's id. The source is kept so that its id is not reused."""
         self._described: dict[tuple[int, str, bool], Node] = {}
         self._targets: dict[str, Node] = {}
 
@@ -86,61 +86,55 @@ class Schemas:
         return known[1]
 
     def described(self, written: Any, text: Any, is_deprecated: bool) -> Node:
-        """A parameter's schema, with what the parameter says of itself. Many operations share one."""
+        """Returns a parameter's schema with its description. Cached, as operations share parameters."""
         key = (id(written), text if isinstance(text, str) else "", is_deprecated)
         if key not in self._described:
-            changes = {
-                name: value
-                for name, value in zip(("description", "deprecated"), key[1:], strict=True)
-                if value
-            }
-            self._described[key] = self.read(written).but(**changes)
+            changes = {"description": key[1], "deprecated": is_deprecated}
+            self._described[key] = self.read(written).updated(**{k: v for k, v in changes.items() if v})
         return self._described[key]
 
     def target(self, reference: str, trail: tuple[str, ...] = ()) -> Node:
-        """The node that a reference leads to in the end."""
+        """Returns the node at the end of a chain of references."""
         node = self._targets.get(reference)
         if node is None:
             if reference in trail:
                 raise ToolDefinitionError(f"$ref {reference!r} points to itself.")
             trail = (*trail, reference)
-            node = self._targets[reference] = self.whole(
-                self.read(self._document.at(reference), trail), trail
-            )
+            found = self.read(self._document.at(reference), trail)
+            node = self._targets[reference] = self.resolved(found, trail)
         return node
 
-    def whole(self, node: Node, trail: tuple[str, ...] = ()) -> Node:
-        """The node with its reference replaced by the target."""
+    def resolved(self, node: Node, trail: tuple[str, ...] = ()) -> Node:
+        """Returns the node with its reference replaced by the target."""
         if node.reference is None:
             return node
         target = self.target(node.reference, trail)
         annotations = {key: held for key, held in node.rules.items() if key != "$ref"}
-        return target.but(**annotations)
+        return target.updated(**annotations)
 
     def fields(self, node: Node) -> tuple[dict[str, Node], list[str]]:
-        """The properties that a request may hold, and the names that it must. Read-only ones are neither."""
-        declared = node.rules.get("properties", {})
-        fields = {}
-        for name, written in declared.items():
-            field = self.read(written)
-            if not (
-                field.rules.get("readOnly")
-                or (field.reference and self.target(field.reference).rules.get("readOnly"))
-            ):
-                fields[name] = field
+        """Returns an object's properties and required names, without the read-only ones."""
+        declared = {name: self.read(written) for name, written in node.rules.get("properties", {}).items()}
+        fields = {name: field for name, field in declared.items() if not self._is_read_only(field)}
         return fields, [
             name for name in node.rules.get("required", ()) if name in fields or name not in declared
         ]
 
-    def members_overlap(self, node: Node) -> bool:
-        """Whether a `oneOf` stands for `anyOf`, as it would refuse the very values that its members describe.
+    def _is_read_only(self, node: Node) -> bool:
+        return bool(
+            node.rules.get("readOnly")
+            or (node.reference and self.target(node.reference).rules.get("readOnly"))
+        )
 
-        That is so if only a discriminator tells them apart, or if one takes any value of another's type.
+    def members_overlap(self, node: Node) -> bool:
+        """Whether a `oneOf` must be read as `anyOf`, because valid values would match several members.
+
+        This happens if only a discriminator tells them apart, or if one accepts any value of another's type.
         """
-        members = [self.whole(self.read(each)).rules for each in node.rules["oneOf"]]
+        members = [self.resolved(self.read(each)).rules for each in node.rules["oneOf"]]
         kinds = [str(rules.get("type", "object" if "properties" in rules else None)) for rules in members]
         return "discriminator" in node.rules or any(
-            kinds.count(kind) > 1 and rules.keys() <= _UNSELECTIVE
+            kinds.count(kind) > 1 and rules.keys() <= _MATCH_ANY_VALUE
             for kind, rules in zip(kinds, members, strict=True)
         )
 
@@ -148,23 +142,23 @@ class Schemas:
         if "$ref" in rules:
             if not isinstance(rules["$ref"], str):
                 raise ToolDefinitionError(f"a $ref must be text, not a {type(rules['$ref']).__name__}.")
-            if self._ignores_siblings or rules.keys() - _ANNOTATIONS == {"$ref"}:
-                return {key: held for key, held in rules.items() if key in _ANNOTATIONS or key == "$ref"}
+            if self._ignores_siblings or rules.keys() - ANNOTATIONS == {"$ref"}:
+                return {key: held for key, held in rules.items() if key in ANNOTATIONS or key == "$ref"}
             rules["allOf"] = [{"$ref": rules.pop("$ref")}, *rules.get("allOf", ())]
         if "allOf" not in rules:
             return rules
         parts = [self.read(part, trail) for part in rules.pop("allOf")]
         # `allOf` is also how 3.0 puts a description beside a reference, which may then be recursive.
-        strict = [part for part in (Node(rules), *parts) if part.rules.keys() - _ANNOTATIONS]
+        strict = [part for part in (Node(rules), *parts) if part.rules.keys() - ANNOTATIONS]
         is_alias = len(strict) == 1 and strict[0].reference is not None
         for part in parts:
             if part.reference not in trail:
-                _merge(rules, part.rules if is_alias else _inherited(self.whole(part, trail), trail))
+                _merge(rules, part.rules if is_alias else _inherited(self.resolved(part, trail), trail))
         return rules
 
 
 def _keywords(written: Any, notes: list[str]) -> dict[str, Any]:
-    """The keywords that say something about a request. `nullable` stays, so that parts can be merged."""
+    """Returns the keywords that matter for a request. `nullable` stays, so that parts can be merged."""
     if type(written) is not dict:
         written = {"not": {}} if written is False else as_schema(written, notes)
         written = {} if written is True else mapping(written, "a schema")
@@ -179,7 +173,7 @@ def _keywords(written: Any, notes: list[str]) -> dict[str, Any]:
     rules = upgraded(rules)
     if is_nullable:
         rules["nullable"] = True
-    if "default" in rules and len(repr(rules["default"])) > _LONGEST_DEFAULT:
+    if "default" in rules and len(repr(rules["default"])) > _MAX_DEFAULT:
         del rules["default"]
     if rules.get("enum") == []:
         del rules["enum"]
@@ -201,7 +195,7 @@ def _keywords(written: Any, notes: list[str]) -> dict[str, Any]:
 
 
 def _retyped(choices: list[Any], kind: Any) -> list[Any] | None:
-    """For choices of which none has the declared type, as when YAML's quotes were forgotten."""
+    """Converts an enum in which no value has the declared type, as when YAML's quotes were forgotten."""
     written = {type(choice) for choice in choices} - {type(None)}
     if kind == "string" and written and written <= {int, float, bool}:
         return [choice if choice is None else json.dumps(choice) for choice in choices]
@@ -220,7 +214,7 @@ def _as_json(value: Any) -> Any:
 
 @lru_cache(1024)
 def is_portable(pattern: str) -> bool:
-    """Whether Python reads it too. Some providers refuse a tool whose pattern it does not."""
+    """Whether Python's `re` accepts the pattern. Some providers reject a tool with any other pattern."""
     try:
         with warnings.catch_warnings(action="ignore"):
             re.compile(pattern)
@@ -230,7 +224,7 @@ def is_portable(pattern: str) -> bool:
 
 
 def _inherited(parent: Node, trail: tuple[str, ...]) -> dict[str, Any]:
-    """A parent's rules, without its discriminator or a union that lists the child, which would never end."""
+    """Returns a parent's rules without its discriminator, or a union that leads back to the child."""
     return {
         key: held
         for key, held in parent.rules.items()
@@ -242,10 +236,10 @@ def _inherited(parent: Node, trail: tuple[str, ...]) -> dict[str, Any]:
 
 
 def _merge(rules: dict[str, Any], more: Mapping[str, Any]) -> None:
-    """Make `rules` demand what `more` does as well. Fields add up, even where one part is closed."""
+    """Add the constraints of `more` to `rules`. Properties are combined even if one part is closed."""
     for key, held in more.items():
         mine = rules.setdefault(key, held)
-        if mine is held or key in _ANNOTATIONS:
+        if mine is held or key in ANNOTATIONS:
             continue
         if key in SCHEMA_MAPS:
             both = {name: {"allOf": [held[name], mine[name]]} for name in mine.keys() & held.keys()}

@@ -1,4 +1,4 @@
-"""Works out where each operation's requests go, and which of those places may have credentials."""
+"""Works out where each operation's requests go, and which origins may receive credentials."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
@@ -18,7 +18,7 @@ _PORTS = {"http": 80, "https": 443}
 
 @lru_cache(64)
 def origin_of(url: str) -> str | None:
-    """The scheme, host and port, or None if this is no absolute HTTP URL."""
+    """Returns the scheme, host and port, or None if this is not an absolute HTTP URL."""
     try:
         parts = urlsplit(url)
         if parts.scheme in _PORTS and parts.hostname and parts.username is None:
@@ -59,13 +59,13 @@ class Servers:
         self._trusted = {origin_of(self._base), *credential_origins} - {None}
 
     def url_of(self, operation: Operation) -> str | None:
-        """None if only `base_url=` could say."""
+        """Returns None if the document has no full URL for the operation, so that `base_url=` is needed."""
         own = self._own(operation)
         if own is None:
             return self._base if origin_of(self._base) else None
         if origin_of(own) not in (None, origin_of(self._declared)):
             return own
-        # A server beside the document's main one moves with it to `base_url`.
+        # A server with the same origin as the document's main server moves to `base_url` too.
         main, path = urlsplit(self._declared).path.rstrip("/"), urlsplit(own).path.rstrip("/")
         if self._base != self._declared and (path + "/").startswith(main + "/"):
             url = urlsplit(self._base)
@@ -84,7 +84,7 @@ class Servers:
     def _main_url(self, operations: Sequence[Operation]) -> str:
         if self._document.is_swagger:
             return self._swagger_url()
-        if not self._document.root.get("servers"):  # it may name its one server on every path instead
+        if not self._document.root.get("servers"):  # every path may name the same server instead
             urls = {self._own(operation) for operation in operations}
             if len(urls) == 1 and (shared := urls.pop()):
                 return shared
@@ -97,7 +97,7 @@ class Servers:
         return f"{'https' if 'https' in schemes else 'http'}://{host}{path}" if host else path
 
     def _first(self, holder: Mapping[str, Any]) -> str:
-        """The URL of the first server that it lists."""
+        """Returns the URL of the first entry in `servers`."""
         server = mapping(next(iter(listing(holder.get("servers"), "servers")), None), "a server")
         declared = mapping(server.get("variables"), "a server's variables")
 
@@ -117,10 +117,8 @@ class Servers:
         if not self._variables:
             return
         choices: dict[str, list[Any]] = {}
-        for holder in (
-            self._document.root,
-            *(part for each in operations for part in (each.item, each.fields)),
-        ):
+        holders = [part for each in operations for part in (each.item, each.fields)]
+        for holder in (self._document.root, *holders):
             for server in listing(holder.get("servers"), "servers")[:1]:
                 declared = mapping(mapping(server, "a server").get("variables"), "a server's variables")
                 for name in PLACEHOLDER.findall(str(server.get("url"))):

@@ -1,4 +1,4 @@
-"""Writes values in the specification's parameter styles. No value can reach outside its own place."""
+"""Writes values in the specification's parameter styles. Escaping keeps each in its own parameter."""
 
 import json
 import re
@@ -21,18 +21,18 @@ STYLES = {
     "header": ("simple",),
     "cookie": ("form",),
 }
-"""By place, the default first."""
+"""The styles for each location. The first is the default."""
 
 _DELIMITERS = {"spaceDelimited": " ", "pipeDelimited": "|", "tabDelimited": "\t"}
 _UNRESERVED = re.compile(r"[A-Za-z0-9_.~-]*")
 _ENDS_IN_ZERO = re.compile(r"\.0\b")
 _SEPARATORS = str.maketrans("-. ", "___")
-_MOST_BRACKETS = 8
+_MAX_BRACKETS = 8
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
 
 
 class Unsendable(ToolError):
-    """An argument fits its schema, but not its place in the request."""
+    """An argument is valid for its schema, but cannot be sent safely in the request."""
 
     def __str__(self) -> str:
         return f"The call was not run: {self.args[0]}"
@@ -64,7 +64,7 @@ def folded(name: str) -> str:
 def refuse_taken(holder: str, names: Iterable[str], taken: Container[str]) -> None:
     """Refuse a member that a server could read as one of the `taken` names, as `a[b]` is read as `a`."""
     for name in names:
-        starts = accumulate(name.split("[", _MOST_BRACKETS), "{}[{}".format)
+        starts = accumulate(name.split("[", _MAX_BRACKETS), "{}[{}".format)
         if any(folded(start) in taken for start in starts if start != holder):
             raise Unsendable(f"{holder!r} cannot have a member named {name!r}.")
 
@@ -109,7 +109,7 @@ def as_text(value: Any) -> str:
 
 
 def _texts(parameter: ApiParameter, value: Any, escape: Escape) -> list[str]:
-    """The value's items, or its names and values in turn."""
+    """Returns an array's items, or an object's keys and values alternately, as escaped text."""
     if parameter.is_json:
         return [escape(as_json(value))]
     if isinstance(value, dict):
@@ -133,7 +133,7 @@ def _spreads_members(parameter: ApiParameter, value: Any) -> bool:
 
 
 def pairs(parameter: ApiParameter, value: Any, taken: Container[str], encoded: bool = True) -> Pairs:
-    """For a query, a form or cookies. No member of an object may pose as one of the `taken` names."""
+    """Returns the pairs for a query, a form or cookies. An object's keys may not be in `taken`."""
     escape_name: Escape = percent_encoded if encoded else str
     escape = _keeping_reserved if encoded and parameter.allows_reserved else escape_name
     if parameter.style == "deepObject" and not parameter.is_json:

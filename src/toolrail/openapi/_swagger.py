@@ -1,4 +1,4 @@
-"""Rewrites the parameters of a Swagger 2.0 operation as OpenAPI 3 has them."""
+"""Rewrites the parameters of a Swagger 2.0 operation in OpenAPI 3 form."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -11,14 +11,13 @@ _STYLES = {"ssv": "spaceDelimited", "tsv": "tabDelimited", "pipes": "pipeDelimit
 def upgrade(
     parameters: Sequence[Mapping[str, Any]], consumes: Sequence[str]
 ) -> tuple[list[Mapping[str, Any]], Mapping[str, Any]]:
-    """The parameters that remain parameters, and the request body that the others make."""
+    """Returns the parameters, and a request body made of those in `body` or `formData`."""
     remaining: list[Mapping[str, Any]] = []
     fields, body = [], {}
     for parameter in parameters:
         if parameter["in"] == "body":
-            types = (
-                [each for each in consumes if kind_of(each) not in (FORM, MULTIPART)] or consumes or [JSON]
-            )
+            not_forms = [each for each in consumes if kind_of(each) not in (FORM, MULTIPART)]
+            types = not_forms or consumes or [JSON]
             body = {**parameter, "content": {each: {"schema": parameter.get("schema")} for each in types}}
         elif parameter["in"] == "formData":
             fields.append(parameter)

@@ -1,4 +1,4 @@
-"""The connections that requests go over: a pool for each event loop, or an app in this process.
+"""HTTP transports: a connection pool for each event loop, or an app in this process.
 
 Requests go straight to a transport. An `httpx2.AsyncClient` would keep one user's cookies for the next, and
 log each URL with any key that is in its query.
@@ -14,7 +14,7 @@ from typing import Any
 import httpx2
 
 # No request waits for a free connection. An idle one is dropped before the 5 s after which many servers
-# close it, since a request that crosses that close has an unknown outcome.
+# close it, since a request sent as it closes has an unknown outcome.
 _LIMITS = httpx2.Limits(max_connections=None, max_keepalive_connections=50, keepalive_expiry=4)
 
 MakeTransport = Callable[[], httpx2.AsyncBaseTransport]
@@ -69,7 +69,7 @@ async def _closing(transports: _Open) -> AsyncGenerator[None, None]:
 
 
 def in_process(app: Any, max_reply_bytes: int) -> MakeTransport:
-    """The transport holds a whole reply before it gives any, so the size is counted as the app writes."""
+    """`ASGITransport` buffers the whole reply, so the size limit is checked as the app writes."""
 
     async def bounded(scope: Any, receive: Any, send: Any) -> None:
         status = size = 0
@@ -86,7 +86,7 @@ def in_process(app: Any, max_reply_bytes: int) -> MakeTransport:
         except Exception as error:
             if size > max_reply_bytes:  # middleware may have wrapped the error
                 raise ReplyTooLarge(status) from None
-            # The app's own failure to connect somewhere must not read as a request that was never sent.
+            # The app's own failure to connect somewhere must not look like a request that was never sent.
             raise RuntimeError("The app raised an exception.") from error
 
     return lambda: httpx2.ASGITransport(bounded)

@@ -56,7 +56,7 @@ class _Reader:
         elif kind is yaml.AliasEvent:
             return self._alias(event)
         elif is_key or depth > MAX_DEPTH:
-            raise _fault(event, "a key is not text" if is_key else "it is nested too deeply")
+            raise _error_at(event, "a key is not text" if is_key else "it is nested too deeply")
         elif kind is yaml.MappingStartEvent:
             value = self._mapping(depth + 1)
         else:
@@ -77,17 +77,17 @@ class _Reader:
                 continue
             for merged in value if isinstance(value, list) else [value]:
                 if not isinstance(merged, dict):
-                    raise _fault(event, "<< must name a mapping")
+                    raise _error_at(event, "<< must name a mapping")
                 members = merged | members
         return members
 
     def _alias(self, event: Any) -> Any:
         if event.anchor not in self._anchors:
-            raise _fault(event, f"*{event.anchor} names no anchor that ends before it")
+            raise _error_at(event, f"*{event.anchor} names no anchor that ends before it")
         value, size = self._anchors[event.anchor]
         self._aliased += size
         if self._aliased > MAX_ALIASED_VALUES:
-            raise _fault(event, f"its aliases stand for more than {MAX_ALIASED_VALUES:,} values")
+            raise _error_at(event, f"its aliases stand for more than {MAX_ALIASED_VALUES:,} values")
         return value
 
 
@@ -99,5 +99,5 @@ def _plain(text: str) -> Any:
     return text
 
 
-def _fault(event: Any, what: str) -> ValueError:
+def _error_at(event: Any, what: str) -> ValueError:
     return ValueError(f"{what}, at line {event.start_mark.line + 1}.")
