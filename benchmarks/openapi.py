@@ -18,6 +18,7 @@ import resource
 import statistics
 import subprocess
 import sys
+import threading
 import time
 from pathlib import Path
 
@@ -122,7 +123,19 @@ async def measure_calls(url):
                     "call, from the context": lambda: second.call(call, ctx),
                 },
             )
-            await compare(bare_sync, {"call_sync, fixed credential": call_sync})
+            loop, hosted = asyncio.new_event_loop(), httpx2.AsyncHTTPTransport()
+            threading.Thread(target=loop.run_forever, daemon=True).start()
+
+            async def send():
+                request = httpx2.Request("GET", f"{url}/invoices/7?expand=lines", headers=token)
+                json.loads(await (await hosted.handle_async_request(request)).aread())
+
+            async def floor():
+                """Only an async transport can enforce one deadline for a whole request."""
+                asyncio.run_coroutine_threadsafe(send(), loop).result()
+
+            ways = {"call_sync, fixed credential": call_sync, "floor: bare async transport": floor}
+            await compare(bare_sync, ways)
 
 
 async def compare(bare, ways):

@@ -1,6 +1,7 @@
 """Tool lists, answers and streams for every provider, and the leaderboard's functions through each.
 
-python benchmarks/providers.py [lists] [answers] [large_arguments] [streams] [leaderboard]
+python benchmarks/providers.py [lists] [views] [answers] [wire_format] [large_replies] [streams]
+[leaderboard]
 """
 
 import itertools
@@ -26,6 +27,7 @@ from pydantic import BaseModel
 from timing import Targets, best_times, show
 
 from toolrail import Executor, Registry, ToolCall, ToolContext
+from toolrail.extend import Catalog
 from toolrail.providers import get_provider
 
 sys.path.append(str(Path(__file__).resolve().parent.parent))
@@ -98,6 +100,48 @@ def lists(targets):
     targets.at_most("an unchanged list of 10,000 / json.loads of it", each[10_000], 1)
 
 
+def views(targets):
+    """Each user sees all tools but one, so every user's first list is a cache miss."""
+    registry, users = (
+        registry_of(1_000),
+        itertools.cycle([ToolContext(user=f"forecast_{n}") for n in range(100)]),
+    )
+    plain, per_user = Executor(registry), Executor(registry, visible=lambda spec, ctx: spec.name != ctx.user)
+    contenders = {
+        "no view": partial(plain.tools, "anthropic"),
+        "a known view": partial(per_user.tools, "anthropic", next(users)),
+        "a new view": lambda: per_user.tools("anthropic", next(users)),
+    }
+    times = {label: best_times({label: work}, 5)[label] for label, work in contenders.items()}
+    show("list of 1,000 tools", times)
+    targets.at_most("a new view / no view", times["a new view"] / times["no view"], 4)
+    for name in ("anthropic", "openai-chat"):
+        reply, contenders = DIALECTS[name].reply(calls(("search_tools", {"query": "weather"}))), {}
+        for label, executor in (("", plain), (" with a view", per_user)):
+            searching = executor.replace(search=True)
+            contenders[f"list{label}"] = partial(searching.tools, name)
+            contenders[f"search{label}"] = anew(searching.answer_sync, name, reply)
+        show(f"{name}, tool search among 1,000", best_times(contenders, 5))
+
+
+def wire_format(targets):
+    """The providers' own share of `answer`: reading one call, and writing its messages."""
+    registry = registry_of(1)
+    catalog = Catalog(registry)
+
+    def translate(name, reply, results):
+        catalog.messages(name, catalog.read(name, reply), results)
+
+    for name, dialect in DIALECTS.items():
+        reply = dialect.reply(calls(("forecast_0", ARGUMENTS)))
+        results = Executor(registry).answer_sync(name, reply).results
+        forms = {"dict": reply} | ({"SDK object": SDK_REPLIES[name](reply)} if name in SDK_REPLIES else {})
+        show(
+            name,
+            best_times({label: partial(translate, name, each, results) for label, each in forms.items()}, 7),
+        )
+
+
 def answers(targets):
     executor = Executor(registry_of(1))
     for name, dialect in DIALECTS.items():
@@ -122,10 +166,10 @@ def answers(targets):
 class Line(BaseModel):
     sku: str
     count: int = 1
-    note: str | None = None
+    note: str = ""
 
 
-def large_arguments(targets):
+def large_replies(targets):
     """Strict mode makes the model write every null, and undoing them walks the arguments."""
 
     def order(lines: list[Line]) -> int:
@@ -146,6 +190,11 @@ def large_arguments(targets):
         show(f"{count:,} models in one call", times)
         spent.append(times["forced nulls"])
     targets.at_most("cost of ten times the forced nulls", spent[1] / spent[0], 12)
+
+    prose = dialect.reply([], 'It is "only" prose, with no (call) in it.\n' * 24_000)
+    contenders = {"toolrail": partial(answer, prose), "json.loads": partial(json.loads, json.dumps(prose))}
+    show("1 MB of text", times := best_times(contenders, 7))
+    targets.at_most("1 MB of text / json.loads of the reply", times["toolrail"] / times["json.loads"], 2)
 
 
 def streams(targets):
@@ -213,7 +262,10 @@ def checked_rendering(executor, dialect, source):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (lists, answers, large_arguments, streams, leaderboard)}
+    parts = {
+        part.__name__: part
+        for part in (lists, views, answers, wire_format, large_replies, streams, leaderboard)
+    }
     targets = Targets()
     for name in sys.argv[1:] or parts:
         parts[name](targets)

@@ -219,6 +219,21 @@ def test_subclasses_that_their_parent_lists(api, server):
         )
 
 
+def test_all_of_narrows_constraints_and_keeps_the_most_specific_description():
+    base = record(size=WHOLE | {"minimum": 1, "maximum": 9}, mode=TEXT | {"enum": ["a", "b"]})
+    child = record(size={"minimum": 0, "maximum": 5}, mode={"enum": ["b", "c"]})
+    parts = [ref("Base"), child | {"description": "A child."}]
+    fields = record(plain={"allOf": parts}, own={"allOf": parts, "description": "Its own."})
+    found = properties(
+        one("POST /p", **body(fields), top={"schemas": {"Base": base | {"description": "A base."}}})
+    )
+    assert [each["description"] for each in found.values()] == ["A child.", "Its own."]
+    assert found["plain"]["properties"] == {
+        "size": WHOLE | {"minimum": 1, "maximum": 5},
+        "mode": TEXT | {"enum": ["b"]},
+    }
+
+
 @pytest.mark.parametrize(
     ("schema", "value", "status"),
     [

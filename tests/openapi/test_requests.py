@@ -232,6 +232,13 @@ def test_multipart(api, server):
     assert len(server.requests) == 1
 
 
+def test_a_required_multipart_body_with_no_fields_is_still_a_form(api, server):
+    content = {MULTIPART: {"schema": record(note=TEXT)}}
+    assert api(one("POST /p", requestBody={"required": True, "content": content})).ask("op").status == "ok"
+    boundary = server.last.headers.get_param("boundary")
+    assert server.last.body == f"--{boundary}--\r\n".encode()
+
+
 def test_swagger_2(registry, server, driven):
     def listed(name, place, **more):
         return {"name": name, "in": place, **array(WHOLE), **more}

@@ -1,5 +1,7 @@
 """Strict mode's default, and settings for one tool."""
 
+from enum import StrEnum
+
 import pytest
 
 from tests.providers.dialects import DIALECTS, calls
@@ -36,6 +38,17 @@ def test_fields_for_one_tool_reach_only_that_tool():
     tools = asked_with(get_provider("anthropic").variant("mine", tool_fields={"track": fields}))
     assert fields.items() <= tools[0].items() and fields.keys().isdisjoint(tools[1])
     check_types("anthropic", [], tools)
+
+
+class Lifetime(StrEnum):
+    HOUR = "1h"
+
+
+def test_a_field_may_hold_an_object_and_each_list_is_still_a_copy():
+    fields = {"track": {"cache_control": {"type": "ephemeral", "ttl": Lifetime.HOUR}}}
+    executor, provider = Executor(shop(track)), get_provider("anthropic").variant("mine", tool_fields=fields)
+    executor.tools(provider)[0]["cache_control"].clear()
+    assert executor.tools(provider)[0]["cache_control"]["ttl"] is Lifetime.HOUR
 
 
 def test_bedrocks_cache_point_follows_its_tool():

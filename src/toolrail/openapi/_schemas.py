@@ -12,6 +12,7 @@ from toolrail._data.errors import ToolDefinitionError
 from toolrail._schema.drafts import upgraded
 from toolrail._schema.json_tree import ONE_SCHEMA, SCHEMA_LISTS, SCHEMA_MAPS
 from toolrail._schema.mending import as_schema, mended, readable_pattern
+from toolrail._schema.refs import merge_schemas
 from toolrail._signature.prose import MAX_PARAMETER_DESCRIPTION, shorten
 from toolrail.openapi._document import Document, listing, mapping
 
@@ -36,6 +37,7 @@ _KEPT = frozenset(
     }
 )
 _MATCH_ANY_VALUE = ANNOTATIONS | {"type", "format", "properties", "additionalProperties"}
+_NOT_NARROWED = ANNOTATIONS | {"properties", "required", "format", "discriminator"}
 _MAX_DEFAULT = 200
 
 
@@ -151,10 +153,13 @@ class Schemas:
         # `allOf` is also how 3.0 puts a description beside a reference, which may then be recursive.
         strict = [part for part in (Node(rules), *parts) if part.rules.keys() - ANNOTATIONS]
         is_alias = len(strict) == 1 and strict[0].reference is not None
+        own = {key: held for key, held in rules.items() if key in ANNOTATIONS}
         for part in parts:
             if part.reference not in trail:
-                _merge(rules, part.rules if is_alias else _inherited(self.resolved(part, trail), trail))
-        return rules
+                rules = _intersection(
+                    rules, part.rules if is_alias else _inherited(self.resolved(part, trail), trail)
+                )
+        return rules | own
 
 
 def _keywords(written: Any, notes: list[str]) -> dict[str, Any]:
@@ -235,33 +240,34 @@ def _inherited(parent: Node, trail: tuple[str, ...]) -> dict[str, Any]:
     }
 
 
-def _merge(rules: dict[str, Any], more: Mapping[str, Any]) -> None:
-    """Add the constraints of `more` to `rules`. Properties are combined even if one part is closed."""
-    for key, held in more.items():
-        mine = rules.setdefault(key, held)
-        if mine is held or key in ANNOTATIONS:
+def _intersection(first: Mapping[str, Any], second: Mapping[str, Any]) -> dict[str, Any]:
+    """`merge_schemas`, where a constraint that both set is narrowed instead of replaced.
+
+    If the types or enums have nothing in common, `second` wins, since documents use `allOf` to override.
+    """
+    rules = merge_schemas(first, second)
+    clashes = []
+    for key, held in second.items():
+        mine = first.get(key, held)
+        if mine is held or key in _NOT_NARROWED:
             continue
-        if key in SCHEMA_MAPS:
-            both = {name: {"allOf": [held[name], mine[name]]} for name in mine.keys() & held.keys()}
-            rules[key] = {**mine, **held, **both}
-        elif key == "required":
-            rules[key] = list(dict.fromkeys((*mine, *held)))
-        elif key in _LOWER or key in _UPPER:
+        if key in _LOWER or key in _UPPER:
             rules[key] = max(mine, held) if key in _LOWER else min(mine, held)
         elif key == "allOf":
             rules[key] = [*mine, *held]
         elif key == "enum":
-            rules[key] = [value for value in mine if value in held] or mine
+            rules[key] = [value for value in mine if value in held] or held
         elif key == "type":
             rules[key] = _common_type(mine, held)
         elif key in ONE_SCHEMA and key not in CONDITIONS:
             rules[key] = False if False in (mine, held) else {"allOf": [mine, held]}
-        elif key not in ("format", "discriminator") and mine != held:
-            rules["allOf"] = [*rules.get("allOf", ()), {key: held}]
+        elif mine != held:
+            clashes.append({key: mine})
+    return rules | {"allOf": [*rules.get("allOf", ()), *clashes]} if clashes else rules
 
 
 def _common_type(first: Any, second: Any) -> Any:
     one, other = (each if isinstance(each, list) else [each] for each in (first, second))
     common = [kind for kind in one if kind in other or (kind == "integer" and "number" in other)]
     common += ["integer"] if "number" in one and "integer" in other and "integer" not in common else []
-    return common[0] if len(common) == 1 else common or first
+    return common[0] if len(common) == 1 else common or second

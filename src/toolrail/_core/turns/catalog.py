@@ -1,6 +1,7 @@
 """Translates between an executor's tools and a provider: tool lists, replies and result messages."""
 
 import gc
+import marshal
 import pickle
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -45,13 +46,20 @@ def _without_gc(build: Callable[..., list[Any]], *args: Any) -> list[Any]:
         gc.enable()
 
 
+def _copier(tools: list[Any]) -> Callable[[], list[Any]]:
+    """Returns a function that makes deep copies of the list. Unmarshalling is the quickest way."""
+    try:
+        return partial(marshal.loads, marshal.dumps(tools))
+    except ValueError:  # a custom provider or `tool_fields` has put an object in the list
+        return partial(pickle.loads, pickle.dumps(tools))
+
+
 class _ProviderCache:
     """One provider's tool forms and rendered lists."""
 
     def __init__(self, provider: Provider) -> None:
         self.provider = provider
-        self.lists: dict[_ListKey, bytes] = {}
-        """Pickled, since loading is the quickest way to make a deep copy for each caller."""
+        self.lists: dict[_ListKey, Callable[[], list[Any]]] = {}
         self.strict: bool | None = None
         """The mode of every list rendered so far. None if there is no list yet, or the modes differ."""
         self._forms: dict[str, ToolForm] = {}
@@ -63,16 +71,16 @@ class _ProviderCache:
             form = self._forms[spec.name] = ToolForm(spec, self.provider)
         return form
 
-    def remember(self, key: _ListKey, tools: list[Any]) -> bytes:
+    def remember(self, key: _ListKey, tools: list[Any]) -> Callable[[], list[Any]]:
         revision, strict, _ = key
-        pickled = pickle.dumps(tools, pickle.HIGHEST_PROTOCOL)
+        copy_list = _copier(tools)
         with self._lock:
             self.strict = strict if not self.lists or self.strict == strict else None
             self.lists = {other: kept for other, kept in self.lists.items() if other[0] >= revision}
             if len(self.lists) >= MAX_CACHED_LISTS:
                 del self.lists[next(iter(self.lists))]
-            self.lists[key] = pickled
-        return pickled
+            self.lists[key] = copy_list
+        return copy_list
 
 
 class Catalog:
@@ -108,9 +116,9 @@ class Catalog:
         revision = self._registry.revision + sum([spec.revision for spec in self.builtins.values()])
         view = None if self._visible is None else self._view(cache.provider, ctx or ToolContext())
         key = (revision, bool(strict), view)
-        if (pickled := cache.lists.get(key)) is None:
-            pickled = cache.remember(key, _without_gc(self._render, cache, view, strict))
-        return _without_gc(pickle.loads, pickled)
+        if (copy_list := cache.lists.get(key)) is None:
+            copy_list = cache.remember(key, _without_gc(self._render, cache, view, strict))
+        return _without_gc(copy_list)
 
     def read(self, provider: str | Provider, reply: Any, strict: bool | None = None) -> Reply:
         """Parse a reply, and restore its calls so that they are ready to run.
