@@ -1,7 +1,9 @@
 """`FunctionTool`, which validates, beside AdalFlow's, which does not. Needs adalflow and openai."""
 
 import ast
+import asyncio
 import sys
+import threading
 from unittest import mock
 
 from timing import Targets, best_times, show
@@ -64,7 +66,31 @@ def others():
         await theirs_async.acall(1, b=2)
 
     compare("acall of an async function", our_acall, their_acall)
-    compare("call of an async function", lambda: ours_async.call(1, b=2), lambda: theirs_async.call(1, b=2))
+
+
+def async_from_sync(targets):
+    """AdalFlow patches asyncio with nest_asyncio, so that `asyncio.run` reuses a loop on the calling thread.
+
+    toolrail runs every thread's async tools on one loop. Its floor is a bare round trip to that loop.
+    """
+    ours, theirs = FunctionTool(add_later), func_tool.FunctionTool(add_later)
+    assert ours.call(1, b=2).output == theirs.call(1, b=2).output == 3
+    loop, done = asyncio.new_event_loop(), threading.Lock()
+    threading.Thread(target=loop.run_forever, daemon=True).start()
+    done.acquire()
+
+    async def work():
+        await add_later(1, b=2)
+        done.release()
+
+    def round_trip():
+        loop.call_soon_threadsafe(loop.create_task, work())
+        done.acquire()
+
+    contenders = {"toolrail": lambda: ours.call(1, b=2), "AdalFlow": lambda: theirs.call(1, b=2)}
+    times = best_times(contenders | {"bare round trip": round_trip})
+    show("call of an async function", times)
+    targets.at_least("call of an async function, times as fast", times["AdalFlow"] / times["toolrail"], 1)
 
 
 def parsing(targets):
@@ -84,5 +110,6 @@ if __name__ == "__main__":
     targets = Targets()
     calls(targets)
     others()
+    async_from_sync(targets)
     parsing(targets)
     sys.exit(targets.verdict())

@@ -5,6 +5,7 @@ import threading
 from collections.abc import Awaitable
 from contextlib import suppress
 from contextvars import ContextVar, copy_context
+from types import CoroutineType
 from typing import Any, TypeVar
 
 from toolrail._runtime import django
@@ -17,8 +18,9 @@ from toolrail._runtime.threads import start_job
 T = TypeVar("T")
 CANCEL_GRACE_SECONDS = 2
 
-# One loop serves everyone, so that a client which binds to its first loop keeps working. Only sync code
-# that an async tool called, and that may therefore be blocking that loop, gets the next one.
+# All threads share one loop, which never stops. A loop for each calling thread would be faster, but a client
+# that binds to its first loop would fail on a second thread, and a tool's background tasks would stall
+# between calls. Sync code that an async tool called may be blocking that loop, so it gets another one.
 _depth = ContextVar("toolrail_loop_depth", default=0)
 _loops: dict[int, asyncio.AbstractEventLoop] = {}
 after_fork(_loops.clear)
@@ -58,7 +60,10 @@ def start_on_loop(
         loop = _loops.get(depth) or _start_loop(depth)
         context.run(_depth.set, depth + 1)
     outcome = TaskOutcome()
-    loop.call_soon_threadsafe(outcome.start, within(awaitable, timeout), context=context)
+    work = (
+        awaitable if timeout is None and isinstance(awaitable, CoroutineType) else within(awaitable, timeout)
+    )
+    loop.call_soon_threadsafe(outcome.start, work, context=context)
     return outcome, loop
 
 
