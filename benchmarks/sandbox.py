@@ -4,6 +4,7 @@ Each figure is a program's time divided by its calls, so it includes a share of 
 """
 
 import sys
+from functools import partial
 
 from pydantic_monty import AsyncMonty, Monty
 from timing import Targets, best_times, show
@@ -77,6 +78,14 @@ def async_contenders(code: str) -> dict:
     return {"monty": monty, "sandbox_exec_async": plain, "code mode": coded}
 
 
+def long_programs(targets: Targets) -> None:
+    """The host checks and edits each program before it starts, outside the `compute` limit."""
+    line = "found = any(n for n in (0, 1))\n"
+    contenders = {f"{n:,} lines": partial(sandbox_exec, line * n) for n in (400, 4000)}
+    show("generator expressions", times := best_times(contenders, rounds=3))
+    targets.at_most("4,000 lines / 400", times["4,000 lines"] / times["400 lines"], 15)
+
+
 def main() -> int:
     targets, loop = Targets(), f"for n in range({CALLS}): "
     small = f"{loop}add(n, b=1)"
@@ -89,9 +98,14 @@ def main() -> int:
         )
         compare(targets, "1,000 rows back", 10, sync_contenders(pool, "for n in range(10): rows()"))
         compare(targets, "1,000 rows as an argument", 11, sync_contenders(pool, large_argument))
+        show(
+            "of which the executor's call",
+            best_times({"run_sync": lambda: executor.run_sync("store", {"rows": ROWS})}),
+        )
         show("a program with no calls", best_times(sync_contenders(pool, "1 + 1")))
     compare(targets, "an async call", CALLS, async_contenders(f"{loop}await add_later(n, b=1)"))
     compare(targets, "a gathered call", CALLS, async_contenders(gathered))
+    long_programs(targets)
     return targets.verdict()
 
 

@@ -70,9 +70,10 @@ class Awaits:
             item for name, value in _assignments(source) if name in variables for item in _items(value)
         }
 
+        shadowed = source.tools & source.bound
         for call in source.calls:
             if call in self._awaited:
-                if _function_of(call) in source.tools - self._tools and call not in coroutines:
+                if _function_of(call) in shadowed and call not in coroutines:
                     raise UnsupportedCode(
                         call, f"{name_called(call)} is a function. Give your variable another name."
                     )

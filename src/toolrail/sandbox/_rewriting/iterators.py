@@ -77,7 +77,10 @@ class Iterators:
                 raise UnsupportedCode(
                     generator, "a generator cannot await. Write a for loop, or a list comprehension."
                 )
-        self._lazy = [node for node in generators if node not in read_whole and node not in sent]
+        self._lazy = dict.fromkeys(node for node in generators if node not in read_whole and node not in sent)
+        self._defined = {
+            n.name for n in source.nodes if isinstance(n, ast.FunctionDef | ast.AsyncFunctionDef)
+        }
         self_extending = _self_extending(source)
         for generator in self._lazy:
             if generator in self_extending or not self._can_be_lazy(generator):
@@ -114,14 +117,15 @@ class Iterators:
     def _can_be_lazy(self, generator: ast.GeneratorExp) -> bool:
         """It has one `for`, and calls only built-in and library functions, which cannot reach a tool."""
         source = self._source
-        defined = {n.name for n in source.nodes if isinstance(n, ast.FunctionDef | ast.AsyncFunctionDef)}
         for node in _evaluated_lazily(generator):
             match node:
                 case ast.NamedExpr():
                     return False
-                case ast.Call(func=ast.Attribute(attr=name)) if name not in defined:
+                case ast.Call(func=ast.Attribute(attr=name)) if name not in self._defined:
                     pass
-                case ast.Call(func=ast.Name(id=name)) if name not in source.bound | source.tools:
+                case ast.Call(func=ast.Name(id=name)) if (
+                    name not in source.bound and name not in source.tools
+                ):
                     pass
                 case ast.Call() if source.tools:
                     return False

@@ -2,9 +2,12 @@
 
 import ast
 import re
+from bisect import bisect, bisect_left, insort, insort_left
 from collections.abc import Set
 from functools import cached_property
 from itertools import accumulate
+from operator import attrgetter
+from typing import NamedTuple
 
 _ESCAPE = re.compile(rb"""\\(?!\n)[\\"']?""")
 _F_STRING = re.compile(
@@ -22,13 +25,24 @@ class UnsupportedCode(Exception):
         self.line: int = getattr(node, "lineno", 0)
 
 
+class _Edit(NamedTuple):
+    """Replaces the bytes from `start` to `end`."""
+
+    start: int
+    end: int
+    text: str
+
+
+_span_of = attrgetter("start", "end")
+
+
 class ProgramSource:
     """A program's syntax tree, and the edits made so far. Raises `SyntaxError`."""
 
     def __init__(self, code: str, tools: Set[str]) -> None:
         self._text = code.encode()
         self._line_starts = [0, 0, *accumulate(len(line) + 1 for line in self._text.split(b"\n"))]
-        self._edits: list[tuple[int, int, bytes]] = []
+        self._edits: list[_Edit] = []  # sorted by span
         tree = _parse(self._text)
         self.body = tree.body
         self.last = tree.body[-1].value if tree.body and isinstance(tree.body[-1], ast.Expr) else None
@@ -59,29 +73,31 @@ class ProgramSource:
     def replace(self, node: ast.expr, text: str, length: int | None = None) -> None:
         """Replace the expression, or its first `length` bytes."""
         start, end = self._span(node)
-        self._edits.append((start, end if length is None else start + length, text.encode()))
+        insort(self._edits, _Edit(start, end if length is None else start + length, text), key=_span_of)
 
     def wrap(self, node: ast.expr, before: str, after: str) -> None:
         """Wrap inner expressions before outer ones."""
         start, end = self._span(node)
-        self._edits = [(start, start, before.encode()), *self._edits, (end, end, after.encode())]
+        insort_left(self._edits, _Edit(start, start, before), key=_span_of)
+        insort(self._edits, _Edit(end, end, after), key=_span_of)
 
     def take(self, node: ast.expr) -> str:
-        """The expression's edited text. Its edits are used up, so the caller must replace it."""
+        """Return the expression's edited text, and remove its edits. The caller must replace it."""
         start, end = self._span(node)
-        inside = [edit for edit in self._edits if start <= edit[0] and edit[1] <= end]
-        self._edits = [edit for edit in self._edits if not (start <= edit[0] and edit[1] <= end)]
+        first = bisect_left(self._edits, (start, start), key=_span_of)
+        last = bisect(self._edits, (end, end), key=_span_of)
+        inside, self._edits[first:last] = self._edits[first:last], []
         return self._apply(inside, start, end)
 
     def edited(self) -> str:
         return self._apply(self._edits, 0, len(self._text))
 
-    def _apply(self, edits: list[tuple[int, int, bytes]], done: int, stop: int) -> str:
+    def _apply(self, edits: list[_Edit], done: int, stop: int) -> str:
         parts = []
-        for start, end, text in sorted(edits, key=lambda edit: edit[:2]):
-            parts += [self._text[done:start], text]
-            done = end
-        return b"".join([*parts, self._text[done:stop]]).decode()
+        for edit in edits:
+            parts += [self._text[done : edit.start].decode(), edit.text]
+            done = edit.end
+        return "".join([*parts, self._text[done:stop].decode()])
 
     def _span(self, node: ast.expr) -> tuple[int, int]:
         start = self._line_starts[node.lineno] + node.col_offset
