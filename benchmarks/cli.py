@@ -65,6 +65,11 @@ def main() -> int:
         compare("answer, 10,000 and 1,000 calls", 10, large=large, small=small)
         large, small = (toolrail("check", "tools:registry", tools=tools) for tools in (10_000, 1000))
         compare("check, 10,000 and 1,000 tools", 10, large=large, small=small)
+        for tools in 300, 3000:
+            rules = "".join(f"[tools.add_{n}]\nidempotent = true\n" for n in range(1, tools))
+            Path(folder, f"{tools}.toml").write_text(f"[[sources]]\npython = 'tools:registry'\n{rules}")
+        large, small = (toolrail("check", f"{tools}.toml", tools=tools) for tools in (3000, 300))
+        compare("check, a gateway with rules for 3,000 and 300 tools", 10, large=large, small=small)
     return targets.verdict()
 
 

@@ -306,7 +306,8 @@ def test_a_message_names_a_variable_and_not_its_value(load, monkeypatch):
 
 def test_a_number_can_come_from_the_environment(load, tmp_path, monkeypatch):
     monkeypatch.setenv("PORT", "8123")
-    load(PYTHON + "[serve]\nport = '${PORT}'")
+    executor = load(PYTHON + "timeout = '${PORT}'\n[[budget]]\ncalls = '${PORT}'\n[serve]\nport = '${PORT}'")
+    assert executor.budget_list[0].calls == executor.registry.get("look_up").policy.timeout == 8123
     assert Gateway(str(tmp_path / "toolrail.toml")).http_options(()) == {"port": 8123}
 
 

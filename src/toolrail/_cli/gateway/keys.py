@@ -27,13 +27,18 @@ from toolrail._cli.gateway.tables import (
     flag,
     imported,
     number,
+    numeric,
     read_table,
     text,
 )
 
 
+def _reader_of(annotation: Any) -> Reader:
+    return numeric if annotation in (int, float, int | None, float | None) else data
+
+
 def _fields(cls: Any, **special: Reader) -> dict[str, Reader]:
-    return {field.name: data for field in dataclasses.fields(cls)} | special
+    return {field.name: _reader_of(field.type) for field in dataclasses.fields(cls)} | special
 
 
 def _store(given: Any, place: KeyPath) -> Any:
@@ -75,7 +80,7 @@ def _auth(given: Any, place: KeyPath) -> Any:
 
 
 TOOL: dict[str, Reader] = {
-    **dict.fromkeys(ToolOptions.__annotations__, data),
+    **{name: _reader_of(annotation) for name, annotation in ToolOptions.__annotations__.items()},
     **dict.fromkeys(("result", "once", "preview", "cost"), imported),
     **dict.fromkeys(("errors", "unknown_on", "retry_on"), each(imported)),
     "inject": by_name(imported),

@@ -1,6 +1,7 @@
 """Adds a gateway's sources to its registry, with the options that its `tools` tables give."""
 
 from fnmatch import fnmatchcase
+from functools import reduce
 from typing import Any
 
 from toolrail import Executor, Registry, ToolDefinitionError
@@ -17,25 +18,25 @@ class ToolRules:
 
     def __init__(self, given: Any, place: KeyPath) -> None:
         self._place = place
-        tables = by_name(_read_options)(given, place)
-        self._tables = dict(sorted(tables.items(), key=lambda item: item[0].isidentifier()))
+        self._tables = by_name(_read_options)(given, place)
+        self._patterns = [key for key in self._tables if set(key) & set("*?[")]
         self._names: set[str] = set()
+        self._matched: set[str] = set()
 
     def options_for(self, name: str) -> dict[str, Any]:
+        keys = [pattern for pattern in self._patterns if fnmatchcase(name, pattern)]
+        keys += [name] if name in self._tables else []
         self._names.add(name)
-        options: dict[str, Any] = {}
-        for pattern, table in self._tables.items():
-            if fnmatchcase(name, pattern):
-                options = overlay(options, table)
-        return options
+        self._matched.update(keys)
+        return reduce(overlay, (self._tables[key] for key in keys), {})
 
     def check_all_matched(self) -> None:
         """A misspelt name would silently protect nothing."""
-        for pattern in self._tables:
-            if not any(fnmatchcase(name, pattern) for name in self._names):
+        for key in self._tables:
+            if key not in self._matched:
                 known = f" The tools are: {', '.join(sorted(self._names)):.1000}."
-                hint = near_name_hint(pattern, self._names) or known
-                raise (self._place / pattern).error(f"it matches no tool.{hint}")
+                hint = near_name_hint(key, self._names) or known
+                raise (self._place / key).error(f"it matches no tool.{hint}")
 
 
 def _read_options(given: Any, place: KeyPath) -> dict[str, Any]:

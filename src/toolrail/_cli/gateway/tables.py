@@ -126,11 +126,16 @@ def typed(kind: type, what: str) -> Reader:
 text, flag = typed(str, "a string"), typed(bool, "true or false")
 
 
-def number(given: Any, place: KeyPath) -> Any:
+def numeric(given: Any, place: KeyPath) -> Any:
     """A number may be written as a string, since an environment variable is always one."""
     value = data(given, place)
-    if isinstance(value, str) and re.fullmatch(r"\d{1,9}(\.\d+)?", value.strip()):
-        value = float(value) if "." in value else int(value)
+    if isinstance(value, str) and re.fullmatch(r"\d{1,15}(\.\d+)?", value.strip()):
+        return float(value) if "." in value else int(value)
+    return value
+
+
+def number(given: Any, place: KeyPath) -> Any:
+    value = numeric(given, place)
     if type(value) not in (int, float) or not 0 <= value < math.inf:
         raise place.error("it must be a number, and not below 0.")
     return value
