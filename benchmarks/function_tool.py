@@ -56,6 +56,10 @@ def bound(method, args, kwargs):
 def others():
     ours, theirs = FunctionTool(add), func_tool.FunctionTool(add)
     compare("tool(...) in eval mode", lambda: ours(1, b=2), lambda: theirs(1, b=2))
+    show(
+        "the executor alone",
+        best_times({"run_sync": lambda: ours.executor.run_sync("add", {"a": 1, "b": 2})}),
+    )
     compare("building a tool", lambda: FunctionTool(add), lambda: func_tool.FunctionTool(add))
     ours_async, theirs_async = FunctionTool(add_later), func_tool.FunctionTool(add_later)
 

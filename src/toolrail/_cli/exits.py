@@ -68,7 +68,9 @@ def reporting_errors() -> Iterator[None]:
     except (ToolDefinitionError, ImportError) as error:  # an ImportError names a missing extra
         raise InputError(escape_controls(str(error))) from error
     except ToolrailError as error:
-        kind = InputError if str(error).startswith("There is no store") else click.ClickException
+        from toolrail.stores import StoreNotFound
+
+        kind = InputError if isinstance(error, StoreNotFound) else click.ClickException
         raise kind(escape_controls(str(error))) from error
     except BrokenPipeError:  # not FAILED, since the call may have run
         extend.discard_stdout()  # or Python would complain as it flushes at exit

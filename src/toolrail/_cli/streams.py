@@ -30,7 +30,7 @@ def write_text(text: str) -> None:
 def write_json(value: Any, indent: bool = False) -> None:
     indent = indent or extend.reserve_stdout().isatty()
     text = json.dumps(value, ensure_ascii=False, indent=2 if indent else None, default=_plain)
-    write_text(_NOT_ASCII.sub(_visible_json, text))
+    write_text(text if extend.is_visible(text.replace("\n", "")) else _NOT_ASCII.sub(_visible_json, text))
 
 
 def _visible_json(run: re.Match[str]) -> str:

@@ -3,7 +3,6 @@
 import json
 import re
 from collections.abc import Mapping
-from itertools import groupby
 from typing import Any
 
 from markupsafe import Markup, escape
@@ -50,15 +49,11 @@ _MAX_SUMMARY_CHARS = 140
 
 def marked(text: str) -> Markup:
     """HTML that keeps line breaks, and highlights each invisible character that it spells out."""
-    return Markup("\n").join(map(_marked_line, text.split("\n")))
-
-
-def _marked_line(line: str) -> Markup:
-    if is_visible(line):
-        return escape(line)
-    mark = Markup('<mark title="Invisible characters">{}</mark>')
-    runs = ((visible, "".join(run)) for visible, run in groupby(line, is_visible))
-    return Markup().join(run if visible else mark.format(escaped(run)) for visible, run in runs)
+    html = str(escape(text))
+    if hidden := "".join(c for c in set(html) - {"\n"} if not is_visible(c)):
+        mark = '<mark title="Invisible characters">{}</mark>'.format
+        html = re.sub(f"[{re.escape(hidden)}]+", lambda run: mark(escaped(run[0])), html)
+    return Markup(html)
 
 
 def readable_json(value: Any) -> str:
