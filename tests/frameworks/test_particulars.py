@@ -32,7 +32,7 @@ from pydantic_ai.messages import ModelResponse, TextPart, ToolCallPart
 from pydantic_ai.models.function import FunctionModel
 
 from tests.frameworks.harnesses import GRAPHS, Call, ChatModel, LangChain, LangGraph, OpenAIAgents, PydanticAI
-from toolrail import Budget, Executor, ToolContext, ToolDefinitionError, code_mode
+from toolrail import Budget, Executor, NeedsApproval, ToolContext, ToolDefinitionError, code_mode
 from toolrail.frameworks import langchain, openai_agents
 from toolrail.frameworks.pydantic_ai import as_toolset
 
@@ -203,14 +203,66 @@ def test_openai_holds_nothing_in_the_turn_after_a_pause(desk):
     assert desk.ran == [("delete", "a")]
 
 
-async def test_openai_keeps_the_caller_through_a_saved_state(desk):
-    executor = Executor(desk.registry, tenant=lambda ctx: ctx.state["tenant"])
-    agent = OpenAIAgents(executor, [[REFUND]]).agent
-    paused = await agents.Runner.run(agent, "go", context=ToolContext(user="ann", state={"tenant": "acme"}))
-    state = await agents.RunState.from_string(agent, paused.to_state().to_string())
+async def approve_saved(agent, saved, **options):
+    state = await agents.RunState.from_string(agent, saved, **options)
     state.approve(state.get_interruptions()[0])
     await agents.Runner.run(agent, state)
+
+
+async def test_openai_keeps_secrets_out_of_a_saved_state(desk):
+    executor = Executor(desk.registry, tenant=lambda ctx: ctx.state["tenant"])
+    agent = OpenAIAgents(executor, [[REFUND]]).agent
+    ctx = ToolContext(user="ann", state={"tenant": "acme", "token": "hunter2"})
+    saved = (await agents.Runner.run(agent, "go", context=ctx)).to_state().to_string()
+    assert "hunter2" not in saved
+    with pytest.raises(agents.UserError, match="context_override"):
+        await approve_saved(agent, saved)
+    assert desk.ran == []
+    await approve_saved(agent, saved, context_override=ctx)
     assert desk.ran == [("refund", "A")]
+
+
+async def test_openai_restores_a_context_that_has_no_state(desk):
+    executor = Executor(desk.registry)
+    agent = OpenAIAgents(executor, [[REFUND]]).agent
+    paused = await agents.Runner.run(agent, "go", context=ToolContext("chat", "ann"))
+    await approve_saved(agent, paused.to_state().to_string())
+    [approval] = await executor.pausable.approvals(None)
+    assert (approval.status, approval.user, approval.run_id) == ("done", "ann", "chat")
+
+
+async def test_openai_restores_a_context_as_release_0_1_saved_it(desk):
+    agent = OpenAIAgents(Executor(desk.registry, tenant=lambda ctx: ctx.state["tenant"]), [[REFUND]]).agent
+    fields = {"run_id": None, "user": "ann", "state": {"tenant": "acme"}}
+    paused = await agents.Runner.run(agent, "go", context=ToolContext(**fields))
+    await approve_saved(agent, paused.to_state().to_string(context_serializer=lambda _: fields))
+    assert desk.ran == [("refund", "A")]
+
+
+def test_openai_stops_the_calls_after_one_that_a_guard_leaves_pending(desk):
+    def guard(call):
+        return NeedsApproval("It looks odd.") if call.arguments["path"] == "a" else None
+
+    executor = Executor(desk.registry.subset("delete"), guards=[guard])
+    run = OpenAIAgents(executor, [deletes("a", "b"), deletes("c")]).run()
+    assert "not run" in run.answers["b"]
+    assert desk.ran == [("delete", "c")]
+
+
+def test_openai_stops_the_calls_after_a_program_that_pauses(desk):
+    codes = enumerate(["refund(invoice='A')", "delete(path='a')"])
+    calls = [Call(f"c{n}", "run_python", {"code": code}) for n, code in codes]
+    run = OpenAIAgents(code_mode(Executor(desk.registry).pausable), [calls]).run()
+    assert "not run" in run.answers["c1"]
+    assert desk.ran == []
+
+
+def test_openai_runs_a_call_that_the_sdk_paused_for_its_json_once(desk):
+    agent = OpenAIAgents(Executor(desk.registry), [[Call("c1", "delete", "{'path': 'a'}")]])
+    saved = asyncio.run(agents.Runner.run(agent.agent, "go")).to_state().to_string()
+    for _ in range(2):
+        asyncio.run(approve_saved(agent.agent, saved))
+    assert desk.ran == [("delete", "a")]
 
 
 async def test_openai_records_a_denial_in_a_namespace(desk):
@@ -374,9 +426,11 @@ def test_other_middleware_may_pause_a_call_and_so_hold_the_later_ones(desk):
 
 def test_a_call_never_overtakes_one_that_toolrail_has_not_seen(desk, monkeypatch):
     monkeypatch.setattr("toolrail.frameworks._graph_calls.PATIENCE_SECONDS", 0.01)
-    run = screened(desk, deletes("blocked", "b"), ours_first=False).run()
+    # With a checkpointer, toolrail may see the other middleware's answer in time, and rightly go on.
+    graph = screened(desk, deletes("blocked", "b"), ours_first=False).graph.copy({"checkpointer": None})
+    *_, answer, _ = graph.invoke({"messages": ["go"]})["messages"]
     assert desk.ran == []
-    assert "Send it again" in run.answers["b"]
+    assert "Send it again" in answer.content
 
 
 @pytest.mark.parametrize("framework", GRAPHS)
@@ -432,6 +486,17 @@ async def test_pydantic_ai_runs_a_call_that_reuses_an_id_in_a_history_that_was_c
     for _ in range(2):
         await agent.run("go", conversation_id="one")
     assert len(desk.ran) == 2
+
+
+async def test_pydantic_ai_asks_anew_about_a_call_that_reuses_an_id_in_a_history_that_was_cut(desk):
+    agent = PydanticAI(Executor(desk.registry), [[REFUND, DELETE]]).agent
+    for total in (2, 4):
+        paused = await agent.run("go", conversation_id="one")
+        assert len(desk.ran) == total - 2
+        for _ in range(2):
+            results = paused.output.build_results(approve_all=True)
+            await agent.run(message_history=paused.all_messages(), deferred_tool_results=results)
+        assert len(desk.ran) == total
 
 
 def test_an_answer_does_not_carry_over_to_a_call_that_was_changed(desk):
@@ -607,6 +672,21 @@ def test_a_nodes_retry_policy_repeats_only_the_calls_that_failed(registry):
     assert ran == ["pay", "mail", "mail", "mail"]
 
 
+def test_a_retry_policy_repeats_no_finished_call_in_a_graph_with_no_thread(desk):
+    [delete] = langchain.as_tools(Executor(desk.registry.subset("delete")))
+    failures = [ConnectionError()]
+
+    def own(state):
+        delete.invoke({"path": "a"})
+        if failures:
+            raise failures.pop()
+
+    retry = RetryPolicy(initial_interval=0.001, jitter=False)
+    builder = StateGraph(MessagesState).add_node("own", own, retry_policy=retry).add_edge(START, "own")
+    builder.compile().invoke({"messages": []})
+    assert (failures, desk.ran) == ([], [("delete", "a")])
+
+
 def test_a_graph_with_no_thread_replays_nothing(registry):
     ran = []
     registry.wrap(lambda: ran.append(1), name="count")
@@ -678,9 +758,7 @@ async def test_openai_keeps_what_is_trusted_through_a_saved_state(registry):
 
     agent = OpenAIAgents(Executor(registry), [[REFUND]]).agent
     paused = await agents.Runner.run(agent, "go", context=ToolContext(trusted=["typed"]))
-    state = await agents.RunState.from_string(agent, paused.to_state().to_string())
-    state.approve(state.get_interruptions()[0])
-    await agents.Runner.run(agent, state)
+    await approve_saved(agent, paused.to_state().to_string())
     assert seen == ["typed"]
 
 

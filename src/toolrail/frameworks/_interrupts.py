@@ -14,21 +14,23 @@ from uuid import UUID
 from cachetools import LRUCache, cached
 from langchain_core.messages import ToolMessage
 from langgraph.config import get_config
+from langgraph.constants import CONFIG_KEY_CHECKPOINTER
 from langgraph.errors import GraphInterrupt
 from langgraph.runtime import ExecutionInfo
+from langgraph.runtime import Runtime as Graph
 from langgraph.types import Interrupt
 
 from toolrail import Approval, Decision, Runtime, ToolDefinitionError
 from toolrail.extend import describe, digest, logger
-from toolrail.frameworks._bridge import person_in, shown
+from toolrail.frameworks._bridge import details_of, person_in
 
 MAX_OPEN = 16_384
-"""How many of a graph's runs, steps, tasks or messages are followed at once."""
+"""How many of a graph's runs, steps, tasks or messages are tracked at once."""
 _NO_TASK = str(UUID(int=0))
 """The task under which LangGraph saves an answer that names no interrupt."""
 
 
-class Answer(NamedTuple):
+class InterruptAnswer(NamedTuple):
     approval_id: str
     version: int
     decision: Decision | None
@@ -36,11 +38,11 @@ class Answer(NamedTuple):
 
 @cached(LRUCache(MAX_OPEN), lock=threading.Lock())
 def _bare_answers(invocation: object) -> dict[str, Any]:
-    """The answer of a `Command(resume=...)` that named no interrupt, by the checkpoint where it was taken."""
+    """A bare answer is a `Command(resume=...)` with no interrupt id. This maps checkpoints to used ones."""
     return {}
 
 
-class Task:
+class NodeRun:
     """One run of one node."""
 
     def __init__(self, info: ExecutionInfo, invocation: object) -> None:
@@ -51,16 +53,16 @@ class Task:
         self._seen: Counter[str] = Counter()
         self._lock = threading.Lock()
 
-    def occurrence(self, key: str) -> int:
-        """How many calls with this key it has made."""
+    def count(self, key: str) -> int:
+        """Count a call, and return how many calls with this key the node has made."""
         with self._lock:
             self._seen[key] += 1
             return self._seen[key]
 
     def ask(self, tool: str, approvals: Sequence[Approval]) -> GraphInterrupt:
-        """The interrupt to raise for a call of `tool`. A task has room for one, so the first stands."""
+        """Return the interrupt to raise for a call of `tool`. A node keeps only its first interrupt."""
         actions = [
-            {"name": each.tool, "args": each.arguments, "description": describe(each), **shown(each)}
+            {"name": each.tool, "args": each.arguments, "description": describe(each), **details_of(each)}
             for each in approvals
         ]
         choices = ["approve", "edit", "reject"]
@@ -81,11 +83,11 @@ class Task:
         return self.pause()
 
     def pause(self) -> GraphInterrupt:
-        """What to raise so that the node runs again when the graph is resumed. It asks nothing new."""
+        """Return an interrupt that asks nothing new, but makes the node run again on resume."""
         return GraphInterrupt([self._raised] if self._raised else ())
 
-    async def answers(self, runtime: Runtime, tools: Container[str]) -> list[Answer]:
-        """If the graph is being resumed: what a call of one of `tools` asked here, with the decisions."""
+    async def answers(self, runtime: Runtime, tools: Container[str]) -> list[InterruptAnswer]:
+        """On resume, return the approvals that any of `tools` asked for in this node, with the decisions."""
         state = _resume_state()
         if not state.by_id and self._bare_answer() is None:
             return []
@@ -105,7 +107,7 @@ class Task:
         actions = question["action_requests"]
         given = [] if answer is None else _decisions_in(answer, len(actions))
         return [
-            Answer(
+            InterruptAnswer(
                 action.get("approval_id", question["approval_id"]),
                 action.get("version", 1),
                 _decision_of(given[index], action["name"]) if index < len(given) else None,
@@ -122,7 +124,7 @@ class Task:
         return call_id in self._ended
 
     async def _erase_bare_answer(self, runtime: Runtime) -> None:
-        """The root checkpoint keeps it while a subgraph runs, so `invoke(None)` would repeat it."""
+        """The root checkpoint keeps the answer while a subgraph runs, so `invoke(None)` would reuse it."""
         state = _resume_state()
         if "|" in self.info.checkpoint_ns and state.checkpointer is not None:
             root = {"thread_id": self.info.thread_id, "checkpoint_ns": "", "checkpoint_id": state.root_id}
@@ -144,7 +146,7 @@ class Task:
         return next((interrupts[0] for interrupts in own if interrupts), None)
 
     async def _writes(self, runtime: Runtime) -> list[tuple[str, str, Any]]:
-        """What the tasks of this step have saved so far."""
+        """The pending writes of this step's tasks."""
         info, checkpointer = self.info, _resume_state().checkpointer
         if checkpointer is None:
             return []
@@ -154,14 +156,11 @@ class Task:
         return (saved and saved.pending_writes) or []
 
 
-_tasks: LRUCache[int, Task] = LRUCache(MAX_OPEN)
-_tasks_lock = threading.Lock()
-
-
-def task_of(info: ExecutionInfo, invocation: object) -> Task:
-    """LangGraph makes a new `info` each time that it runs a node. A task holds its own, so ids are unique."""
-    with _tasks_lock:
-        return _tasks.get(id(info)) or _tasks.setdefault(id(info), Task(info, invocation))
+@cached(LRUCache(MAX_OPEN), key=lambda graph: id(graph.execution_info), lock=threading.Lock())
+def node_run_of(graph: Graph[Any]) -> NodeRun:
+    """LangGraph makes a new `execution_info` for each run of a node. The cache keeps its id from reuse."""
+    assert graph.execution_info is not None
+    return NodeRun(graph.execution_info, graph.control or object())
 
 
 class _ResumeState(NamedTuple):
@@ -172,12 +171,8 @@ class _ResumeState(NamedTuple):
 
 
 def _resume_state() -> _ResumeState:
-    try:  # nothing public says which question an answer is for
-        from langgraph._internal._constants import (
-            CONFIG_KEY_CHECKPOINTER,
-            CONFIG_KEY_RESUME_MAP,
-            CONFIG_KEY_SCRATCHPAD,
-        )
+    try:  # no public API says which question an answer is for
+        from langgraph._internal._constants import CONFIG_KEY_RESUME_MAP, CONFIG_KEY_SCRATCHPAD
     except ImportError as error:
         raise ToolDefinitionError(
             "This version of LangGraph does not show which question an answer is for, so the call was not "
@@ -190,7 +185,7 @@ def _resume_state() -> _ResumeState:
 
 
 def _decisions_in(answer: Any, most: int) -> Sequence[Any]:
-    """One for each action, in order. A single one is for the first, which may be all that a person saw."""
+    """A list has a decision for each action. A single decision answers only the first action."""
     listed = answer.get("decisions") if isinstance(answer, Mapping) else answer
     return listed if isinstance(listed, list) and 0 < len(listed) <= most else [answer]
 

@@ -3,7 +3,7 @@
 import secrets
 import threading
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from functools import partial
 from typing import Any, NamedTuple
@@ -27,12 +27,11 @@ with needs_extra("langchain"):
     from langchain.agents.middleware import AgentMiddleware, ModelRequest, ToolCallRequest
     from langchain_core.messages import ToolMessage
     from langchain_core.tools import BaseTool
-    from langgraph.errors import GraphInterrupt
     from langgraph.prebuilt import ToolRuntime
     from langgraph.runtime import RunControl, get_runtime
     from langgraph.runtime import Runtime as Graph
 
-    from toolrail.frameworks._graph_calls import GraphCall, Messages
+    from toolrail.frameworks._graph_calls import GraphCall, OpenMessages
     from toolrail.frameworks._interrupts import MAX_OPEN
 
 __all__ = ["as_middleware", "as_tools"]
@@ -44,7 +43,7 @@ def as_tools(
     executor: Executor, *, context: ToContext | None = None, shown_to: ToolContext | None = None
 ) -> list[BaseTool]:
     """The tools that `shown_to` may see. In a graph, a call that needs approval is an interrupt."""
-    export = _Export(Bridge(executor, context))
+    export = _ExportedTools(Bridge(executor, context))
     try:
         specs = export.bridge.specs(shown_to or ToolContext())
     except Exception as error:
@@ -55,17 +54,17 @@ def as_tools(
 
 
 def as_middleware(executor: Executor, *, context: ToContext | None = None) -> AgentMiddleware[Any, Any]:
-    """For `create_agent(middleware=[...])`: adds every tool, and shows each caller those open to them."""
-    return _Middleware(_Export(Bridge(executor, context)))
+    """For `create_agent(middleware=[...])`: adds every tool, and shows each caller only their own."""
+    return _Middleware(_ExportedTools(Bridge(executor, context)))
 
 
-class _Export:
+class _ExportedTools:
     """Answers the calls of one export's tools."""
 
     def __init__(self, bridge: Bridge) -> None:
         self.bridge = bridge
         self._specs: dict[str, ToolSpec] = {}
-        self._messages = Messages(self._specs)
+        self._messages = OpenMessages(self._specs)
 
     def tool(self, spec: ToolSpec) -> BaseTool:
         self._specs[spec.name] = spec
@@ -78,73 +77,63 @@ class _Export:
         user = graph.server_info.user.identity if graph.server_info and graph.server_info.user else None
         return self.bridge.context(graph, graph.context, _run_id(graph), user)
 
-    async def _answer(self, name: str, runtime: Runtime, given: "_Request") -> ToolResult:
+    async def _answer(self, name: str, runtime: Runtime, given: "_ToolInput") -> ToolResult:
         graph, front = _current_graph(), self.bridge.front
         request, ctx = ToolCall(name, given.arguments, given.call_id), self.context(graph)
         if graph.execution_info is None:  # outside a graph there is nothing to pause or replay
             return await front.run(front.prepare(request, ctx, runtime))
         return await GraphCall(self.bridge, self._messages, graph, given.state, ctx, runtime).answer(request)
 
-    @contextmanager
-    def watching(self, request: ToolCallRequest) -> Iterator[None]:
-        """Let the later calls go on, even if other middleware answers this one in its tool's place."""
-        _, places = self._messages.read(_current_graph(), request.state)
-        if (place := places.get(request.tool_call["id"] or "")) is None:
-            yield
-            return
-        place.arrived.set()
-        try:
-            yield
-        except GraphInterrupt:
-            place.paused = True
-            raise
-        finally:
-            place.left.set()
+    def tracking(self, request: ToolCallRequest) -> AbstractContextManager[None]:
+        """Let the later calls continue, even if other middleware answers this call before its tool does."""
+        _, calls = self._messages.read(_current_graph(), request.state)
+        progress = calls.get(request.tool_call["id"] or "")
+        return nullcontext() if progress is None else progress.running()
 
 
-class _Request(NamedTuple):
+class _ToolInput(NamedTuple):
     arguments: Any
     call_id: str | None
     state: Any
 
 
-_request: ContextVar[_Request] = ContextVar("toolrail_langchain_request")
+_request: ContextVar[_ToolInput] = ContextVar("toolrail_langchain_request")
 
 
 @contextmanager
-def _requesting(tool_input: Any, call_id: str | None) -> Iterator[dict[str, Any]]:
-    """Carry a call past LangChain in one piece, where no name of its own can clash with one of LangChain's.
+def _passing_input(tool_input: Any, call_id: str | None) -> Iterator[dict[str, Any]]:
+    """Pass the input in a context variable, since as keywords its names could clash with LangChain's.
 
-    Gives the input that LangChain's callbacks are to see.
+    Yields the input for LangChain's callbacks.
     """
     state = None
     if isinstance(tool_input, dict) and isinstance(tool_input.get("toolrail_node"), ToolRuntime):
         tool_input = dict(tool_input)
         state = tool_input.pop("toolrail_node").state
-    token = _request.set(_Request(tool_input, call_id, state))
+    token = _request.set(_ToolInput(tool_input, call_id, state))
     try:
         yield tool_input if isinstance(tool_input, dict) else {"input": tool_input}
     finally:
         _request.reset(token)
 
 
-def _wants_node(toolrail_node: ToolRuntime[Any, Any]) -> None: ...
+def _injected_parameters(toolrail_node: ToolRuntime[Any, Any]) -> None: ...
 
 
 class _Tool(BaseTool):
-    answer: Callable[[Runtime, _Request], Awaitable[ToolResult]]
+    answer: Callable[[Runtime, _ToolInput], Awaitable[ToolResult]]
 
     @property
     def func(self) -> Callable[..., Any]:
         """`ToolNode` reads this signature to learn what to inject."""
-        return _wants_node
+        return _injected_parameters
 
     def run(self, tool_input: Any, *args: Any, **options: Any) -> Any:
-        with _requesting(tool_input, options.get("tool_call_id")) as shown:
+        with _passing_input(tool_input, options.get("tool_call_id")) as shown:
             return super().run(shown, *args, **options)
 
     async def arun(self, tool_input: Any, *args: Any, **options: Any) -> Any:
-        with _requesting(tool_input, options.get("tool_call_id")) as shown:
+        with _passing_input(tool_input, options.get("tool_call_id")) as shown:
             return await super().arun(shown, *args, **options)
 
     def _run(self, /, **_: Any) -> Any:
@@ -165,7 +154,7 @@ class _Tool(BaseTool):
 
 
 class _Middleware(AgentMiddleware[Any, Any]):
-    def __init__(self, export: _Export) -> None:
+    def __init__(self, export: _ExportedTools) -> None:
         self._export = export
         self.tools = [export.tool(spec) for spec in export.bridge.specs()]
 
@@ -183,11 +172,11 @@ class _Middleware(AgentMiddleware[Any, Any]):
         return await handler(self._narrowed(request))
 
     def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Any]) -> Any:
-        with self._export.watching(request):
+        with self._export.tracking(request):
             return handler(request)
 
     async def awrap_tool_call(self, request: ToolCallRequest, handler: Callable[..., Awaitable[Any]]) -> Any:
-        with self._export.watching(request):
+        with self._export.tracking(request):
             return await handler(request)
 
     def _narrowed(self, request: ModelRequest[Any]) -> ModelRequest[Any]:
@@ -205,7 +194,7 @@ def _id_of(invocation: RunControl) -> str:
 
 
 def _run_id(graph: Graph[Any]) -> str | None:
-    """Without a thread nothing is resumed, so a run is one `invoke`, for which LangGraph makes a control."""
+    """Without a thread, a run is one `invoke`. LangGraph makes a `RunControl` for each."""
     if graph.execution_info and graph.execution_info.thread_id is not None:
         return str(graph.execution_info.thread_id)
     return _id_of(graph.control) if graph.control else None

@@ -10,30 +10,20 @@ from typing import Any
 
 from pydantic_core import from_json
 
-from toolrail import (
-    Approval,
-    ApprovalError,
-    CallDenied,
-    Decision,
-    Executor,
-    StoreError,
-    ToolCall,
-    ToolContext,
-    ToolResult,
-    ToolSpec,
-)
-from toolrail.extend import ASYNC, Canonical, PreparedCall, digest, logger, needs_extra, to_plain
+from toolrail import Approval, CallDenied, Decision, Executor, ToolCall, ToolContext, ToolResult, ToolSpec
+from toolrail.extend import ASYNC, Canonical, PreparedCall, digest, needs_extra, to_plain
 from toolrail.frameworks._bridge import (
+    NOT_ON_RECORD,
     Bridge,
-    answered,
+    Calls,
     content_of,
+    details_of,
+    errors_as_result,
     has_not_run,
-    heed_ending,
     may_pause,
-    not_on_record,
     overlaps,
     person_in,
-    shown,
+    refuse_if_cut_off,
 )
 
 with needs_extra("pydantic-ai"):
@@ -44,7 +34,7 @@ with needs_extra("pydantic-ai"):
 __all__ = ["as_toolset"]
 
 _ASKED = "toolrail_asked"
-"""In a response's metadata: for each call that waits, the id and the version of the record that was shown."""
+"""The key in a response's metadata that holds each waiting call's approval id and version."""
 
 
 def as_toolset(
@@ -57,8 +47,8 @@ def as_toolset(
     return _Toolset(Bridge(executor, context), id)
 
 
-class _Written(dict[str, Any]):
-    """Arguments as the framework's hooks expect them, with the text that they were read from."""
+class _ParsedArguments(dict[str, Any]):
+    """Arguments as a dict, for the framework's hooks, together with the model's original text."""
 
     def __init__(self, text: str) -> None:
         super().__init__(_parsed(text))
@@ -72,7 +62,7 @@ class _Written(dict[str, Any]):
             return False
 
     def _snapshot(self) -> bytes:
-        """Quicker than reading the text again. Later versions of the format depend on reference counts."""
+        """Quicker than parsing the text again. Marshal versions above 2 depend on reference counts."""
         return marshal.dumps(dict(self), 2)
 
 
@@ -88,16 +78,16 @@ def _parsed(arguments: str | Mapping[str, Any] | None) -> dict[str, Any]:
 
 def _as_written(arguments: dict[str, Any]) -> str | dict[str, Any]:
     """The model's own text, which keeps long decimals and repeated keys, unless a hook changed something."""
-    if isinstance(arguments, _Written) and arguments.is_unchanged():
+    if isinstance(arguments, _ParsedArguments) and arguments.is_unchanged():
         return arguments.text
     return arguments
 
 
 class _PassThrough:
-    """Stands where the framework would validate."""
+    """Replaces the framework's validator, since the executor validates."""
 
-    def validate_json(self, input: Any, **_: Any) -> _Written:
-        return _Written(input)
+    def validate_json(self, input: Any, **_: Any) -> _ParsedArguments:
+        return _ParsedArguments(input)
 
     def validate_python(self, input: Any, **_: Any) -> Any:
         return input
@@ -105,7 +95,7 @@ class _PassThrough:
 
 @dataclass
 class _Batch:
-    """The calls that the framework makes together: a response's new ones, or those that have answers."""
+    """The calls that the framework runs together: a response's new calls, or its approved ones."""
 
     seen: set[str | None] = field(default_factory=set)
     paused: set[str | None] = field(default_factory=set)
@@ -132,14 +122,9 @@ class _Toolset(AbstractToolset[Any]):
 
     async def get_tools(self, ctx: RunContext[Any]) -> dict[str, ToolsetTool[Any]]:
         caller = self._context(ctx)
-        # The framework answers a denied call itself, so this is the first that a toolset hears of it.
+        # The framework answers a denied call itself, and this is the next time that it calls the toolset.
         for denied in _latest_denials(ctx):
-            try:
-                await _Response(self._bridge, ctx, caller).note_denial(denied)
-            except (ApprovalError, CallDenied):
-                continue  # it is someone else's
-            except StoreError:
-                logger.exception("A denial was not recorded. Its approval stays open until it expires.")
+            await _Response(self._bridge, ctx, caller).record_denial(denied)
         return {spec.name: self._tool(spec) for spec in self._bridge.specs(caller)}
 
     async def call_tool(
@@ -147,7 +132,9 @@ class _Toolset(AbstractToolset[Any]):
     ) -> Any:
         request = ToolCall(name, _as_written(tool_args), ctx.tool_call_id)
         response = _Response(self._bridge, ctx, self._context(ctx))
-        result = await answered(request, response.answer(request, self._batches[ctx.tool_call_approved]))
+        result = await errors_as_result(
+            request, response.answer(request, self._batches[ctx.tool_call_approved])
+        )
         if result.status != "ok":
             raise ToolFailed(result.text)  # unlike ModelRetry, a few of these do not end the run
         text, media = content_of(result)
@@ -171,10 +158,11 @@ class _Toolset(AbstractToolset[Any]):
 
 
 class _Response:
-    """The model's last response, whose calls are being answered."""
+    """Answers the calls of the model's last response."""
 
     def __init__(self, bridge: Bridge, run: RunContext[Any], ctx: ToolContext) -> None:
-        self._bridge, self._front, self._run, self._ctx = bridge, bridge.front, run, ctx
+        self._bridge, self._front, self._run = bridge, bridge.front, run
+        self._calls = Calls(bridge.front, ctx, ASYNC)
         self._index, self._response = -1, ModelResponse([])
         for index in reversed(range(len(run.messages))):
             if isinstance(message := run.messages[index], ModelResponse) and message.parts:
@@ -182,58 +170,56 @@ class _Response:
                 break
 
     @cached_property
-    def _parts(self) -> dict[str, ToolCallPart]:
+    def _parts(self) -> dict[str | None, ToolCallPart]:
         return {part.tool_call_id: part for part in self._response.parts if isinstance(part, ToolCallPart)}
 
     async def answer(self, request: ToolCall, batch: _Batch) -> ToolResult:
-        """The framework goes on past a call that pauses, so the calls behind it have to pause too."""
+        """The framework continues past a call that pauses, so the later calls have to pause too."""
         batch.seen.add(request.id)
         batch.paused.discard(request.id)
         if batch.may_pause is None:
             batch.may_pause = self._run.tool_call_approved or self._may_pause()
-        if batch.may_pause or self._bridge.executor.store is not None:  # or a key would only fill the memory
-            request.key = self._key(request, batch.may_pause)
+        is_keyed = batch.may_pause or self._bridge.executor.store is not None  # others are never replayed
+        if is_keyed and (part := self._parts.get(request.id)):  # a call that code made has no part
+            is_new = self._response.run_id == self._run.run_id and not self._run.tool_call_approved
+            request.key = await self._key(part, is_new) if batch.may_pause else self._exact_key(part)
         if (reason := self._response.finish_reason) and (last := self._response.parts[-1]):
-            heed_ending(request, reason, isinstance(last, ToolCallPart) and last.tool_call_id == request.id)
-        if self._run.tool_call_approved:
-            call, result = await self._resume(request, batch)
-        else:
-            call = self._prepare(request, batch)
-            result = await self._front.run(call)
+            is_last = isinstance(last, ToolCallPart) and last.tool_call_id == request.id
+            refuse_if_cut_off(request, reason, is_last)
+        found = await self._take_answer(request, batch) if self._run.tool_call_approved else None
+        held, stopped = bool(batch.paused), batch.stopped
+        call = await self._calls.prepare(request, found, as_recorded=True, held=held, stopped=stopped)
+        result = await self._front.run(call)
         batch.stopped = batch.stopped or call.not_approved
         if result.status != "pending" or call.record_id is None:
             return result
         batch.paused.add(request.id)
-        record = await self._front.approval(ASYNC, result.approval_id or call.record_id, self._ctx)
-        self._mark(request.id, record)
-        details = shown(record) | {"approval_id": result.approval_id}
+        record = await self._calls.approval(result.approval_id or call.record_id)
+        self._save_asked(request.id, record)
+        details = details_of(record) | {"approval_id": result.approval_id}
         raise ApprovalRequired({"tool": record.tool, "arguments": record.arguments, **details})
 
-    async def note_denial(self, denied: ToolReturnPart) -> None:
-        if found := await self._find(denied.tool_call_id):
-            approval_id, _ = self._asked(denied.tool_call_id) or (found.id, 1)
-            denial = Decision(False, str(denied.content), by=denied.answered_by)
-            await self._bridge.note_denial(ASYNC, self._ctx, approval_id, denial)
+    async def record_denial(self, denied: ToolReturnPart) -> None:
+        denial = Decision(False, str(denied.content), by=denied.answered_by)
+        asked = self._asked(denied.tool_call_id)
+        await self._calls.record_denial(self._find(denied.tool_call_id), denial, asked[0] if asked else None)
 
-    async def _resume(self, request: ToolCall, batch: _Batch) -> tuple[PreparedCall, ToolResult]:
+    async def _take_answer(self, request: ToolCall, batch: _Batch) -> Approval | None:
+        """Record the approval, and return the call's record. None if another toolset asked the question."""
         found, asked = await self._find(request.id), self._asked(request.id)
         if found is None and asked is not None:
-            raise not_on_record()
+            raise CallDenied(NOT_ON_RECORD)
         for earlier in takewhile(lambda id: id != request.id, self._parts):
-            # Only the calls that were approved come back.
+            # The framework passes on only the calls that were approved.
             if earlier not in batch.seen and has_not_run(await self._find(earlier)):
                 batch.stopped = True
-        call = self._prepare(request, batch)
-        if found is not None:  # or else what was approved was another toolset's question
-            if found.status in ("pending", "approved"):
-                await self._decide(found, request, asked)
-            await self._bridge.take_up(ASYNC, self._ctx, call, found, as_recorded=True)
-        return call, await self._front.run(call)
+        if found is not None and found.status in ("pending", "approved"):
+            await self._approve(found, request, asked)
+        return found
 
-    async def _decide(self, found: Approval, request: ToolCall, asked: tuple[str, int] | None) -> None:
-        """Arguments that differ from those on record come from `ToolApproved(override_args=...)`."""
-        recorded = self._front.prepare(request, self._ctx, ASYNC, held=True)
-        await self._front.take_up(recorded, found.id, as_recorded=True)
+    async def _approve(self, found: Approval, request: ToolCall, asked: tuple[str, int] | None) -> None:
+        """Arguments that differ from the recorded ones come from `ToolApproved(override_args=...)`."""
+        recorded = await self._calls.prepare(replace(request, key=None), found, as_recorded=True, held=True)
         if recorded.request.refusal is not None:
             raise recorded.request.refusal
         approval_id, version = asked or (await self._first_question(found, recorded), 1)
@@ -246,72 +232,74 @@ class _Response:
         if version and (found.version or approval_id != found.id):
             person = person_in(self._run.tool_call_metadata)
             decision = Decision(True, arguments=arguments if is_edited else None, **person)
-            await self._bridge.decide(ASYNC, self._ctx, approval_id, version, decision)
+            await self._calls.decide(approval_id, version, decision)
 
     async def _first_question(self, found: Approval, held: PreparedCall) -> str:
-        """A history that has lost its metadata, as through a UI, can answer only what was asked first."""
+        """If a UI has dropped the history's metadata, an answer counts only for the call's first question."""
         log = (await self._front.record(ASYNC, found.id)).log
         if found.version or sum(entry.action == "paused" for entry in log) != 1:
             return found.id
         return (await self._front.run(held)).approval_id or found.id  # the call that a program waits for
 
-    def _prepare(self, request: ToolCall, batch: _Batch) -> PreparedCall:
-        return self._front.prepare(request, self._ctx, ASYNC, held=bool(batch.paused), stopped=batch.stopped)
+    def _may_pause(self) -> bool:
+        if self._bridge.executor.approver is not None:
+            return False
+        specs = (self._front.spec_named(part.tool_name) for part in self._parts.values())
+        # An unknown name may be one of our tools, renamed by a wrapper.
+        return self._bridge.guards_may_ask or any(spec is None or may_pause(spec) for spec in specs)
 
-    # What the history holds
+    # Which question an answer is for
 
     def _asked(self, call_id: str | None) -> tuple[str, int] | None:
-        """The record that the answer is for. The application may hand the question's metadata back."""
+        """The approval's id and version, from the answer's metadata or else the response's."""
         given = self._run.tool_call_metadata if call_id == self._run.tool_call_id else None
         if isinstance(given, Mapping) and given.get("approval_id") and "version" in given:
             return given["approval_id"], given["version"]
         asked = (self._response.metadata or {}).get(_ASKED, {}).get(call_id)
         return asked and (asked[0], asked[1])
 
-    def _mark(self, call_id: str | None, record: Approval) -> None:
-        """An answer that comes with an older copy of the history then cannot reach a newer question."""
+    def _save_asked(self, call_id: str | None, record: Approval) -> None:
+        """This keeps an answer that comes with an older copy of the history from a newer question."""
         if self._index >= 0:
             response = self._run.messages[self._index]
             metadata = response.metadata or {}
             asked = metadata.get(_ASKED, {}) | {call_id: [record.id, record.version]}
-            # The caller may hold the old message.
+            # A copy, as the application may hold the old message.
             self._run.messages[self._index] = replace(response, metadata=metadata | {_ASKED: asked})
 
+    # Keys
+
     async def _find(self, call_id: str | None) -> Approval | None:
-        if (part := self._parts.get(call_id or "")) is None:
+        if (part := self._parts.get(call_id)) is None:
             return None
-        if found := await self._bridge.find(ASYNC, self._ctx, self._lasting_key(part)):
+        if found := await self._calls.find(await self._key(part)):
             return found
         questions = (self._response.metadata or {}).get("toolrail_questions", {}).get(call_id, 0)
         call = (self._uses_of(part), questions, (part.tool_name, _parsed(part.args)))
-        identity = ("pydantic-ai", self._run.conversation_id, call_id, *call)
-        return await self._bridge.find_ticketed(ASYNC, self._ctx, *identity)
+        return await self._calls.find_format_1("pydantic-ai", self._run.conversation_id, call_id, *call)
 
-    def _key(self, request: ToolCall, may_pause: bool) -> str | None:
-        if (part := self._parts.get(request.id or "")) is None:  # another toolset's code made the call
-            return None
-        if may_pause:
-            return self._lasting_key(part)
-        made = self._response.timestamp.isoformat()
-        return digest("pydantic-ai", self._run.conversation_id, part.tool_call_id, made, request.name)
+    async def _key(self, part: ToolCallPart, is_new: bool = False) -> str:
+        """A key without the timestamp, which a UI loses when it rebuilds a history.
 
-    def _lasting_key(self, part: ToolCallPart) -> str:
-        """Made of what a history keeps when a UI rebuilds it, which a timestamp is not."""
+        In a trimmed history with repeated call ids, an older call may have that key already. A response that
+        `is_new`, because this run's model just wrote it, then gets the exact key.
+        """
         arguments = Canonical(_parsed(part.args), sort_keys=True).text
         call = (part.tool_call_id, self._uses_of(part), part.tool_name, arguments)
-        return digest("pydantic-ai", self._run.conversation_id, *call)
+        key, exact = digest("pydantic-ai", self._run.conversation_id, *call), self._exact_key(part)
+        if (found := await self._calls.find(key)) is None:
+            return key
+        is_taken = is_new and found.created < self._response.timestamp.timestamp()
+        return exact if is_taken or await self._calls.find(exact) else key
+
+    def _exact_key(self, part: ToolCallPart) -> str:
+        made = self._response.timestamp.isoformat()
+        return digest("pydantic-ai", self._run.conversation_id, part.tool_call_id, made, part.tool_name)
 
     def _uses_of(self, part: ToolCallPart) -> int:
-        """Some servers give every call the same id."""
+        """How many calls in the history have this id. Some servers give every call the same id."""
         parts = (other for message in self._run.messages for other in message.parts)
         return sum(isinstance(p, ToolCallPart) and p.tool_call_id == part.tool_call_id for p in parts)
-
-    def _may_pause(self) -> bool:
-        if self._bridge.executor.approver is not None:
-            return False
-        specs = (self._front.spec_named(part.tool_name) for part in self._parts.values())
-        # A name that is not ours may be a wrapper's for one that is.
-        return self._bridge.guards_may_ask or any(spec is None or may_pause(spec) for spec in specs)
 
 
 def _latest_denials(ctx: RunContext[Any]) -> Iterator[ToolReturnPart]:
