@@ -10,12 +10,15 @@ of refused callables included.
 import inspect
 import json
 import logging
+import statistics
 import sys
-from collections import Counter
+import time
+from collections import Counter, defaultdict
+from contextlib import suppress
 
 import jsonschema
 from pydantic_core import to_jsonable_python
-from timing import Targets
+from timing import Targets, show
 
 from toolrail import Executor, Registry, ToolCall, ToolDefinitionError
 
@@ -59,6 +62,17 @@ def score_schema(label, fn):
     )
 
 
+def time_definitions(entries):
+    """Print the CPU time of a first definition, by library. It includes reading stubs and source files."""
+    times = defaultdict(list)
+    for label, fn in entries:
+        start = time.process_time()
+        with suppress(ToolDefinitionError):
+            Registry().wrap(fn, name="subject").json_schema()
+        times[label.partition(".")[0]].append((time.process_time() - start) * 1e3)
+    show("define a tool, median", {library: statistics.median(each) for library, each in times.items()}, "ms")
+
+
 def is_right(label, fn, arguments, expected):
     registry = Registry()
     registry.wrap(fn, name="subject")
@@ -76,6 +90,7 @@ def main():
 
     logging.disable(logging.CRITICAL)
     entries = corpus.callables()
+    time_definitions(entries)
     counts = sum((score_schema(*entry) for entry in entries), Counter())
     print(f"{len(entries)} callables with {counts['parameters']} parameters, and {len(corpus.CALLS)} calls")
     targets = Targets()

@@ -101,6 +101,9 @@ def main():
         times = sorted(milliseconds(large.search, text, 5, embed) for text, _ in questions)
         print(f"{mode}, {LARGE:,} tools: indexing {indexing:,.0f} ms, median {times[len(times) // 2]:.2f} ms")
         targets.at_most(f"{mode}: 95th percentile query, ms", times[len(times) * 95 // 100], 5)
+        # The worst view allows nothing, so the search has to go through every match.
+        times = sorted(milliseconds(large.search, text, 5, embed, lambda _: False) for text, _ in questions)
+        print(f"{mode}, with a view that hides every tool: median {times[len(times) // 2]:.2f} ms")
     return targets.verdict()
 
 

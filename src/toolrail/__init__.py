@@ -68,6 +68,7 @@ if TYPE_CHECKING:
     from toolrail._runtime.on_loop import is_running_in_event_loop as is_running_in_event_loop
     from toolrail._runtime.owner_thread import OwnerThread as OwnerThread
     from toolrail._runtime.runtime import Runtime as Runtime
+    from toolrail._signature.sources import DeclaredParameters as DeclaredParameters
     from toolrail._signature.sources import ParameterSource as ParameterSource
     from toolrail._signature.sources import register_parameter_source as register_parameter_source
     from toolrail._tools.function_schema import FunctionSchema as FunctionSchema
@@ -75,6 +76,7 @@ if TYPE_CHECKING:
     from toolrail._tools.function_schema import SchemaTypes as SchemaTypes
     from toolrail._tools.function_schema import get_schemas as get_schemas
     from toolrail._tools.function_type import FunctionType as FunctionType
+    from toolrail._tools.groups import ImportedTools as ImportedTools
     from toolrail._tools.options import ApprovalRule as ApprovalRule
     from toolrail._tools.options import CostRule as CostRule
     from toolrail._tools.options import Errors as Errors
@@ -120,8 +122,9 @@ _EXPORTS = {
     "_data.media": "Media",
     "_tools.function_schema": "FunctionSchema ParameterSchema SchemaTypes get_schemas",
     "_tools.registry": "Embed LangChainTool Registry",
+    "_tools.groups": "ImportedTools",
     "_tools.spec": "ToolSpec",
-    "_signature.sources": "ParameterSource register_parameter_source",
+    "_signature.sources": "DeclaredParameters ParameterSource register_parameter_source",
     "_core.executor": "Executor",
     "_function_tool.expression": "FunctionExpression",
     "_function_tool.literals": "ExpressionError",

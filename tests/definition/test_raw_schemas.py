@@ -166,3 +166,15 @@ def test_an_invalid_result_schema_is_left_out_with_a_note():
 def test_names_declared_in_a_combinator_reach_the_stubs():
     spec = raw({"allOf": [{"properties": {"a": {"type": "integer"}}}]})
     assert "a: int = ..." in write_stubs({"trip": spec})
+
+
+def test_a_schema_that_is_too_deep_to_compile_is_refused_at_definition():
+    def nested(levels):
+        schema = {"type": "integer"}
+        for _ in range(levels):
+            schema = {"type": "object", "properties": {"a": schema}}
+        return Registry().wrap_schema("deep", "Deep.", schema, lambda a=None: "ran")
+
+    assert output(nested(99), {"a": {"a": {}}}) == "ran"
+    with pytest.raises(ToolDefinitionError, match="nested too deeply: the limit is 200 levels"):
+        nested(130)

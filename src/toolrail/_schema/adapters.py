@@ -45,7 +45,7 @@ _KEYWORD_OF_LIMIT = {
 
 
 def _cached_by_type(make: Callable[..., Made]) -> Callable[..., Made]:
-    """Two orders of a union compare equal, as do limits of 1 and 1.0, so the repr is part of the key."""
+    """Cache by annotation. `A | B` equals `B | A`, and 1 equals 1.0, so the key has the repr too."""
 
     @lru_cache(maxsize=1024)
     def cached(text: str, *arguments: Any) -> Made:
@@ -63,12 +63,12 @@ def _cached_by_type(make: Callable[..., Made]) -> Callable[..., Made]:
 
 @_cached_by_type
 def adapter_for(annotation: Any) -> TypeAdapter[Any]:
-    """The adapter for a type. pydantic takes a config for a dataclass only through a NewType."""
+    """Return the adapter for a type. pydantic accepts a config for a dataclass only through a NewType."""
     new_type: Any = NewType
     value = new_type("Value", annotation)
     try:
         return TypeAdapter(value, config=ConfigDict(extra="forbid"))
-    except SchemaError:  # the quicker engine has no look-around, which JSON Schema's patterns have
+    except SchemaError:  # Rust's regex engine has no look-around, which JSON Schema's patterns allow
         return TypeAdapter(value, config=ConfigDict(extra="forbid", regex_engine="python-re"))
 
 
@@ -136,18 +136,18 @@ class ShownSchema(GenerateJsonSchema):
         written = super().tagged_union_schema(schema)
         tag = written.get("discriminator", {}).get("propertyName")
         for reference in written.get("oneOf", ()) if self.mode == "validation" else ():
-            with suppress(RuntimeError):  # the member holds this union, and is not written yet
+            with suppress(RuntimeError):  # the member contains this union, so its schema is not ready
                 member = self.resolve_ref_schema(reference)
                 if tag in member.get("properties", ()) and tag not in member.get("required", ()):
                     member["required"] = [tag, *member.get("required", ())]
         return written
 
     def dict_schema(self, schema: core_schema.DictSchema) -> Schema:
-        """A JSON key is text. pydantic says nothing of integer keys, and lists numbers for a numeric enum."""
+        """Describe integer and enum keys as the strings that they are in JSON. pydantic does not."""
         written = super().dict_schema(schema)
         if self.mode == "validation" and schema.get("keys_schema", {}).get("type") == "int":
             written["propertyNames"] = {"pattern": "^(0|-?[1-9][0-9]*)$"}
-        with suppress(RuntimeError):  # the keys' type is not written yet
+        with suppress(RuntimeError):  # the key type's schema is not ready
             choices = self.resolve_ref_schema(written.get("propertyNames", {})).get("enum", ())
             if any(not isinstance(choice, str) for choice in choices):
                 written["propertyNames"] = {"enum": [str(choice) for choice in choices]}
@@ -212,9 +212,9 @@ def joint_schemas(annotations: Sequence[Any], exposed: Collection[str]) -> tuple
 
 
 def from_json_value(annotation: Any, value: Any, is_argument: bool = False) -> Any:
-    """`value` as the type, when it is that type's JSON form. Otherwise `value` itself."""
+    """Convert `value` to the type if it is that type's JSON form. Otherwise return it unchanged."""
     try:
-        if is_argument and isinstance(value, float) and type(value) is not float:  # it kept its digits
+        if is_argument and isinstance(value, float) and type(value) is not float:  # it has its exact digits
             return adapter_for(annotation).validate_python(Decimal(str(value)), strict=True)
         if not is_plain_data(value):
             return value
@@ -276,7 +276,7 @@ def _keep_only_keywords(schema: Schema) -> None:
 
 
 def _clean_class_docstring(schema: Schema) -> None:
-    """Move what a class's docstring says of its attributes to their own schemas."""
+    """Move the attribute descriptions in a class's docstring to the schemas of those fields."""
     doc = parse_docstring(schema.pop("description"))
     if doc.description:
         schema["description"] = shorten(doc.description, MAX_DESCRIPTION)

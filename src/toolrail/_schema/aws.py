@@ -18,7 +18,7 @@ _SCALARS: dict[str, Schema] = {
 
 
 def operation_schema(method: Any) -> Schema | None:
-    """None for the methods that are not operations, such as `upload_file`."""
+    """Returns None for a method that is not an operation, such as `upload_file`."""
     meta = method.__self__.meta
     if (name := meta.method_to_api_mapping.get(method.__name__)) is None:
         return None
@@ -36,7 +36,7 @@ def _structure(shape: Any, definitions: Schema, text_limit: int) -> Schema:
     for name, member in shape.members.items():
         text = shorten(_plain_text(member.documentation), text_limit)
         properties[name] = _schema(member, definitions) | ({"description": text} if text else {})
-    # botocore fills in an idempotency token when the caller gives none.
+    # botocore fills in an idempotency token when the caller passes none.
     required = [n for n in shape.required_members if not shape.members[n].metadata.get("idempotencyToken")]
     schema = {"type": "object", "properties": properties, "required": required, "additionalProperties": False}
     return {key: value for key, value in schema.items() if value != []}
@@ -59,7 +59,7 @@ def _schema(shape: Any, definitions: Schema) -> Schema:
 
 
 def _plain_text(markup: str) -> str:
-    """The service model's HTML as one line, without the notes that come ahead of the summary."""
+    """Convert the service model's HTML to one line, without the notes that precede the summary."""
     text = re.sub(r"(?s)^(\s*<(note|important)>.*?</\2>)+(?=\s*<p>)", "", markup)
     text = re.sub(r"<[^>]+>", "", re.sub(r"</(p|li|dt|dd)>", " ", text))
     return " ".join(html.unescape(text).split())

@@ -1,6 +1,7 @@
 """The published list of credential and transport names. The list can only hide a parameter or a field."""
 
 from collections.abc import Collection, Iterable
+from functools import lru_cache
 from typing import Any
 
 CREDENTIAL_NAMES = (
@@ -15,6 +16,7 @@ TRANSPORT_NAMES = (
 _LISTED = frozenset(name.replace("_", "") for name in (*CREDENTIAL_NAMES, *TRANSPORT_NAMES))
 
 
+@lru_cache(maxsize=4096)
 def is_listed(name: str) -> bool:
     """Letter case, `_` and `-` are ignored, so `apiKey` is listed too."""
     return name.lower().replace("_", "").replace("-", "") in _LISTED

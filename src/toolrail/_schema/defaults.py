@@ -26,7 +26,7 @@ _SHORTEST_ENVIRONMENT_SECRET = 8
 
 
 def shown_default(name: str, value: Any) -> Any:
-    """The default as JSON, or None when it is null, long, not JSON, or may be a secret."""
+    """Return the default as JSON, or None when it is null, long, not JSON, or may be a secret."""
     kind = type(value)
     if value is None or kind is bool:
         return value
@@ -36,7 +36,7 @@ def shown_default(name: str, value: Any) -> Any:
         plain = value if kind is int or kind is float else _as_json(value)
         if not is_plain_data(plain) or len(repr(plain)) > MAX_DEFAULT_LENGTH or may_be_secret(name, plain):
             return None
-    except (RecursionError, ValueError):  # it holds itself, or has too many digits to print
+    except (RecursionError, ValueError):  # it contains itself, or has too many digits to print
         return None
     return copy_json(plain)
 

@@ -14,7 +14,7 @@ _MAY_REFUSE_NULL = frozenset({"$ref", "allOf", "anyOf", "oneOf", "not", "if", "c
 
 
 def upgraded(node: Schema) -> Schema:
-    """`node` itself if it needs no change, and otherwise a copy. Its children are left as they are."""
+    """Return `node` if it needs no change, and otherwise a copy. Its subschemas are not upgraded."""
     if _OLD_KEYWORDS.isdisjoint(node) and not isinstance(node.get("items"), list):
         return node
     node = dict(node)

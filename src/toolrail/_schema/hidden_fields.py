@@ -22,7 +22,7 @@ class HiddenFields:
         if any(is_listed(name) for _, node in nested for name in node.get("properties", ())):
             self._root = copy_json(schema)
             self._remove_listed(exposed)
-        self.names = sorted(set().union(*self._hidden.values()))
+        self.names = sorted({name for names in self._hidden.values() for name in names})
         self.schema = without_unused_definitions(self._root) if self.names else schema
 
     def _remove_listed(self, exposed: Collection[str]) -> None:

@@ -20,9 +20,9 @@ _ANNOTATIONS = frozenset({"description", "default", "examples"})
 
 
 def inline_refs(schema: Schema) -> tuple[Schema, dict[str, Schema]]:
-    """The inlined schema, and the definitions that stay because they are recursive or over the limit.
+    """Return the inlined schema, and the definitions that remain as they are recursive or too large.
 
-    A reference that stays reads `{"$ref": name}`.
+    A reference that remains is written as `{"$ref": name}`.
     """
     return _Inliner(schema).run()
 
@@ -90,7 +90,7 @@ class _Inliner:
         return self._kept[pointer]
 
     def _target(self, pointer: str) -> Any:
-        """None for a reference to something else, which is shown as "any value"."""
+        """Returns None for a reference outside the schema, which is shown as "any value"."""
         try:
             return resolve_pointer(self._source, pointer)
         except LookupError:
@@ -102,7 +102,7 @@ def _without_noise(node: Schema) -> Schema:
 
 
 def takes_null(node: Schema, definitions: Mapping[str, Schema], seen: tuple[str, ...] = ()) -> bool:
-    """Whether null is valid for a node of what `inline_refs` gave."""
+    """Whether null is valid for a node that `inline_refs` returned."""
     if "$ref" in node:
         name = node["$ref"]
         return name not in seen and takes_null(definitions[name], definitions, (*seen, name))
@@ -115,7 +115,7 @@ def takes_null(node: Schema, definitions: Mapping[str, Schema], seen: tuple[str,
 
 
 def _combined(part: Schema, node: Schema) -> Schema:
-    """One schema that means both, or `node` with `part` under its `allOf` where they clash."""
+    """Merge the two schemas. If their keywords conflict, put `part` in the node's `allOf` instead."""
     if _clash(part, node):
         return {**node, "allOf": [*node.get("allOf", ()), part]}
     return merge_schemas(part, node)

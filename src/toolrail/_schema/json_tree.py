@@ -27,7 +27,7 @@ _CONTAINERS = frozenset({dict, OrderedDict, list, tuple})
 
 def copy_json(value: Json, depth: int = -1) -> Json:
     """Copy a value's plain dicts, lists and tuples, down to `depth` if given. Other objects are shared."""
-    kind = type(value)
+    kind: Any = type(value)
     if kind not in _CONTAINERS or not depth:
         return value
     source: Any = value
@@ -69,7 +69,7 @@ def _collect(schema: Any, name: str, found: list[tuple[str, Schema]]) -> None:
 
 
 def map_subschemas(schema: Mapping[str, Any], change: Callable[[Any], Any]) -> Schema:
-    """A shallow copy of a schema, with `change(child)` in place of each schema directly in it."""
+    """Return a shallow copy of a schema, with `change(child)` in place of each direct subschema."""
     mapped = dict(schema)
     if HOLD_SCHEMAS.isdisjoint(schema):
         return mapped
@@ -83,7 +83,7 @@ def map_subschemas(schema: Mapping[str, Any], change: Callable[[Any], Any]) -> S
 
 
 def types_of(schema: Mapping[str, Any]) -> list[str]:
-    """The types that a schema states, or that its `enum` or `const` implies."""
+    """Return the types that a schema states, or that its `enum` or `const` implies."""
     if "type" in schema:
         return [schema["type"]] if isinstance(schema["type"], str) else schema["type"]
     return list(dict.fromkeys(JSON_TYPES.get(type(value), "string") for value in literals_of(schema)))
@@ -98,7 +98,7 @@ def branches_of(schema: Mapping[str, Any]) -> list[Any]:
 
 
 def any_of(members: list[Schema]) -> Schema:
-    """A union, without the members that another one covers."""
+    """Return the schema of a union, without the members that another member already covers."""
     if {} in members:
         return {}
     kept: list[Schema] = []

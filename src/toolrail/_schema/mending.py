@@ -30,7 +30,7 @@ _PLAIN_TOKENS = {"{": r"\{", "}": r"\}", "]": r"\]", r"\A": "^", r"\Z": "$", r"\
 
 
 def mended(node: Schema, notes: list[str]) -> Schema:
-    """`node` itself if it needs no change, and otherwise a copy. What was changed is added to `notes`."""
+    """Return `node` if it needs no repair, and otherwise a copy. Each repair is added to `notes`."""
     changes = {}
     for keyword, value in node.items():
         if (mend := _MENDERS.get(keyword)) and (new := _DROP if value is None else mend(value)) is not value:
@@ -47,7 +47,7 @@ def mended(node: Schema, notes: list[str]) -> Schema:
 
 
 def as_schema(value: Any, notes: list[str]) -> Any:
-    """The schema meant by a bare type name, or by the `[]` that PHP writes for `{}`."""
+    """Return the schema that is meant by a bare type name, or by the `[]` that PHP writes for `{}`."""
     is_type = isinstance(value, str) and value.lower() in _TYPE_NAMES
     if not is_type and value != []:
         return value
@@ -58,13 +58,13 @@ def as_schema(value: Any, notes: list[str]) -> Any:
 
 @lru_cache(maxsize=4096)
 def readable_pattern(pattern: str) -> str | None:
-    """The pattern in the validator's syntax, or None if it is not a regular expression."""
+    """Return the pattern in the validator's syntax, or None if it is not a regular expression."""
     if literal := _REGEX_LITERAL.fullmatch(pattern):  # with its slashes it could never match
         flags = "".join(flag for flag in "ims" if flag in literal[2])
         pattern = (f"(?{flags})" if flags else "") + literal[1]
     if _compiles(pattern):
         return pattern
-    # Browsers and Python take a stray brace, or a hyphen beside `\w`, as that character.
+    # Browsers and Python read a stray brace, or a hyphen beside `\w`, as a literal character.
     escaped = "".join(map(_escaped, _REGEX_TOKEN.findall(pattern)))
     return escaped if _compiles(escaped) else None
 
@@ -165,7 +165,7 @@ def _unless_empty(value: Any) -> Any:
 
 
 def _annotation(kind: type) -> Callable[[Any], Any]:
-    """An annotation constrains nothing, so one of the wrong type can go."""
+    """An annotation constrains nothing, so it is safe to drop one of the wrong type."""
     return lambda value: value if isinstance(value, kind) else _DROP
 
 
@@ -190,4 +190,4 @@ _MENDERS: dict[str, Callable[[Any], Any]] = {
     "pattern": _pattern,
     "patternProperties": _patterns,
 }
-"""The repair for each keyword. It returns the same object if nothing is wrong."""
+"""The repair for each keyword. A repair returns the same object if nothing is wrong."""

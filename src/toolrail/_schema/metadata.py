@@ -10,7 +10,7 @@ _MSGSPEC_LIMITS = ("gt", "ge", "lt", "le", "multiple_of", "pattern", "min_length
 
 
 def as_limits(metadata: Any) -> list[Any]:
-    """The metadata as pydantic takes it on a bare type, where an alias or a default would only warn."""
+    """Convert metadata for use on a bare type, where pydantic would warn about an alias or a default."""
     text = text_in(metadata)
     if inherits(type(metadata), "msgspec", "Meta"):
         from pydantic import Field
@@ -28,7 +28,7 @@ def as_limits(metadata: Any) -> list[Any]:
 
 
 def field_limits(field: Any) -> list[Any]:
-    """What a `Field()` says about values, apart from its name, default and description."""
+    """Return a `Field()`'s constraints, without its alias, default and description."""
     from pydantic import Field
 
     names = ("discriminator", "examples", "json_schema_extra")

@@ -69,7 +69,7 @@ _NEVER_JSON = (type, abc.Callable, abc.Awaitable, abc.Coroutine, abc.AsyncIterab
 
 @dataclasses.dataclass
 class Narrower:
-    """Narrows the annotations of one scope, and records what it left out."""
+    """Narrows the annotations of one scope, and records the parts that it leaves out."""
 
     scope: AnnotationScope
     is_input: bool = True
@@ -79,18 +79,18 @@ class Narrower:
     dropped: list[str] = dataclasses.field(default_factory=list)
     unresolved: list[Any] = dataclasses.field(default_factory=list)
     records: dict[Any, Any] = dataclasses.field(default_factory=dict)
-    """The TypedDicts made so far, which may refer to each other."""
+    """The TypedDicts that were built so far, which may refer to each other."""
     variables: dict[Any, Any] = dataclasses.field(default_factory=dict)
     expanding: tuple[Any, ...] = ()
 
     def inside(self, generic: Any, arguments: tuple[Any, ...]) -> "Narrower":
-        """A narrower for the body of a class or an alias."""
+        """Return a narrower for the body of a class or an alias, with its type variables bound."""
         variables = getattr(generic, "__type_params__", ()) or getattr(generic, "__parameters__", ())
         bound = dict(zip(variables, map(self.narrow, arguments), strict=False))
         return dataclasses.replace(self, scope=AnnotationScope(generic), variables=bound)
 
     def narrow(self, annotation: Any) -> Any:
-        """An annotation that pydantic can validate from JSON, or NO_FORM."""
+        """Return an annotation that pydantic can validate from JSON, or NO_FORM."""
         if isinstance(annotation, str | ForwardRef):
             return self._reference(annotation)
         if annotation is Unresolved:
@@ -114,7 +114,7 @@ class Narrower:
         return self._special_form(annotation)
 
     def known(self, metadata: list[Any]) -> list[Any]:
-        """The metadata of an `Annotated`, less what could not be resolved."""
+        """Return the metadata of an `Annotated`, without the items that could not be resolved."""
         known = [each for each in metadata if each is not Unresolved]
         self.unresolved += [Unresolved] * (len(metadata) - len(known))
         return known
@@ -197,7 +197,7 @@ class Narrower:
         if cls in _MAPPINGS:
             key, value = map(self.narrow, arguments if len(arguments) == 2 else (str, Any))
             return _generic(_MAPPINGS[cls], self._key(key), value)
-        if cls is tuple and any(map(is_unpacked, arguments)):  # which pydantic takes for one nested tuple
+        if cls is tuple and any(map(is_unpacked, arguments)):  # pydantic would misread it as a nested tuple
             return tuple[self.narrow(Unresolved), ...]  # type: ignore[misc]
         if cls is tuple:
             return _generic(
@@ -210,7 +210,7 @@ class Narrower:
         return self._own_class(annotation, cls, arguments)
 
     def _key(self, key: Any) -> Any:
-        """The type of a mapping's keys, which JSON writes as text."""
+        """Return the type of a mapping's keys, which JSON writes as text."""
         if key is Any or (is_union(key) and str in get_args(key)):
             return str
         origin = get_origin(key) if self.is_input else None
@@ -277,7 +277,7 @@ class Narrower:
 
 
 def converted(annotation: Any, convert: abc.Callable[[Any], Any]) -> Any:
-    """A type that is validated as `annotation` and then passed through `convert`."""
+    """Return a type that is validated as `annotation` and then passed through `convert`."""
     if annotation is NO_FORM:
         return NO_FORM
     from pydantic import AfterValidator

@@ -1,6 +1,6 @@
-"""Brings a declared JSON Schema to the one form that the rest of the package reads.
+"""Converts a declared JSON Schema to the normal form that the rest of the package reads.
 
-In that form a schema is valid JSON Schema 2020-12, and every reference reads `#/$defs/<name>` and resolves.
+In normal form a schema is valid JSON Schema 2020-12, and every reference reads `#/$defs/<name>` and resolves.
 It has no `$schema`, `$id`, anchor, `nullable` or unused definition.
 """
 
@@ -20,6 +20,9 @@ from toolrail._schema.mending import as_schema, mended, readable_pattern
 from toolrail._schema.refs import resolve_pointer
 from toolrail._schema.reshaping import ROOT_NAME
 
+MAX_DEPTH = 200
+"""jsonschema-rs cannot compile more than 255 levels, and validation wraps a schema in a few more."""
+
 _MOST_NOTES = 10
 _BASE = "file:///schema"
 """The base URI of a schema that has no `$id`."""
@@ -30,20 +33,26 @@ _ADDRESSING = frozenset(
 
 
 def normalize_schema(declared: Mapping[str, Any], label: str = "schema") -> tuple[Schema, list[str]]:
-    """A private copy in normal form, and notes on what was mended. Raises `ToolDefinitionError`."""
+    """Return a copy in normal form, and a note for each repair. Raises `ToolDefinitionError`."""
     if not isinstance(declared, Mapping):
         raise ToolDefinitionError(
             f"{label} must be a JSON Schema as a dict, not a {type(declared).__name__}."
         )
     try:
-        normalizer = _Normalizer(json.loads(json.dumps(dict(declared), allow_nan=False)))
+        text = json.dumps(dict(declared), allow_nan=False)
+        normalizer = _Normalizer(json.loads(text))
         schema = normalizer.run()
+        # Normalising at most triples the depth, so a schema with few brackets needs no measuring.
+        if text.count("{") + text.count("[") > MAX_DEPTH // 3 and _depth_of(schema) > MAX_DEPTH:
+            raise RecursionError
         jsonschema_rs.meta.validate(schema)
     except jsonschema_rs.ValidationError as error:
         place = ".".join(map(str, (label, *error.instance_path)))
         raise ToolDefinitionError(f"Not a valid JSON Schema at {place}: {error.message:.300}") from None
     except RecursionError:
-        raise ToolDefinitionError(f"{label} is nested too deeply.") from None
+        raise ToolDefinitionError(
+            f"{label} is nested too deeply: the limit is {MAX_DEPTH} levels of JSON."
+        ) from None
     except ToolDefinitionError:
         raise
     except (TypeError, ValueError) as error:
@@ -54,13 +63,21 @@ def normalize_schema(declared: Mapping[str, Any], label: str = "schema") -> tupl
     return schema, notes
 
 
+def _depth_of(data: Any) -> int:
+    depth, level = 0, [data]
+    while level:
+        members = (each for part in level for each in (part.values() if type(part) is dict else part))
+        depth, level = depth + 1, [each for each in members if type(each) in (dict, list)]
+    return depth
+
+
 def compile_schema(schema: Schema) -> jsonschema_rs.Validator:
-    """The validator of a schema in normal form. It fetches nothing, and does not check `format`."""
+    """Compile a schema in normal form. The validator fetches nothing, and does not check `format`."""
     return jsonschema_rs.Draft202012Validator(schema, offline=True, validate_formats=False)
 
 
 def checker_for(schema: Mapping[str, Any]) -> Callable[[Any], bool]:
-    """A test of whether JSON data is valid for any schema."""
+    """Return a function that tests JSON data against a schema, which need not be in normal form."""
     is_valid = compile_schema(normalize_schema(schema)[0]).is_valid
 
     def check(value: Any) -> bool:
@@ -121,7 +138,7 @@ class _Normalizer:
         if id(target) not in self._names:
             self._names[id(target)] = name = self._name_for(target, reference)
             is_parameter = re.fullmatch("#/properties/[^/]*", reference) and isinstance(target, dict)
-            # These are about the parameter and not its type, and the parameter may be hidden.
+            # These describe the parameter, not its type. They must not be copied, as it may be hidden.
             own = ("description", "default", "title", "examples", "example")
             body = {k: v for k, v in target.items() if k not in own} if is_parameter else target
             self._waiting.append((name, body, base))
@@ -139,13 +156,13 @@ class _Normalizer:
         return name
 
     def _resolve(self, keyword: str, reference: Any, base: str) -> tuple[Any, str]:
-        """The target of a reference, and its base URI."""
+        """Return the target of a reference, and the target's base URI."""
         if not isinstance(reference, str):
             raise LookupError(reference)
         address, _, fragment = reference.partition("#")
         address = urljoin(base, address) if address else base
         if fragment and not fragment.startswith("/"):
-            # A dynamic anchor at the top level takes the place of those further in.
+            # A dynamic anchor at the top level overrides the nested ones.
             is_outer = keyword == "$dynamicRef" and f"{self._base}#{fragment}" in self._addresses
             address = self._base if is_outer else address
             return self._addresses[f"{address}#{fragment}"], address
@@ -160,7 +177,7 @@ class _Normalizer:
 
     @cached_property
     def _addresses(self) -> dict[str, Schema]:
-        """Each part of the source that has an `$id` or an anchor."""
+        """The subschemas that have an `$id` or an anchor, by URI."""
         found: dict[str, Schema] = {}
 
         def visit(base: str, node: Any) -> None:

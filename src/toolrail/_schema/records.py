@@ -22,7 +22,7 @@ from toolrail._signature.scopes import AnnotationScope
 from toolrail._signature.type_expressions import union_of
 from toolrail._signature.type_forms import is_typed_dict
 
-# The attributes of pydantic 1's constrained types, and what `Field()` calls them now.
+# The attributes of pydantic 1's constrained types, and their names in pydantic 2's `Field()`.
 _V1_LIMITS = {
     **{name: name for name in ("gt", "ge", "lt", "le", "multiple_of", "max_digits", "decimal_places")},
     **{"min_length": "min_length", "max_length": "max_length", "regex": "pattern"},
@@ -31,7 +31,7 @@ _V1_LIMITS = {
 
 
 def empty_typed_dict(cls: Any, is_input: bool) -> Any:
-    """A TypedDict to stand for `cls`. pydantic reads its annotations late, so they can be added next."""
+    """Return a TypedDict to stand in for `cls`. pydantic reads its fields later, so the caller adds them."""
     make: Any = TypedDict
     record = make(cls.__name__, {}, total=False)
     record.__module__, record.__doc__, record.__original__ = cls.__module__, _own_docstring(cls), cls
@@ -51,7 +51,7 @@ def fields_and_constructor(cls: Any) -> tuple[Iterator[RecordField], Callable[[A
 
 
 def _own_docstring(cls: type) -> str | None:
-    """A dataclass with no docstring gets its signature as one, which is not worth showing."""
+    """Ignore the docstring that `dataclass` generates, which is only the signature."""
     return None if (cls.__doc__ or "").startswith(f"{cls.__name__}(") else cls.__doc__
 
 
@@ -84,7 +84,7 @@ def _classes_in(annotation: Any) -> Iterator[type]:
 
 def _model_fields(model: Any) -> Iterator[RecordField]:
     for name, field in model.model_fields.items():
-        # The model runs its own validators afterwards, and they must not see their own output.
+        # Leave out validators. The model runs them afterwards, and they must not run twice.
         limits = [each for each in field.metadata if not hasattr(each, "func")]
         alias = field.validation_alias if isinstance(field.validation_alias, str) else field.alias
         details = _details(name, field.description, field.default, discriminator=field.discriminator)
@@ -100,7 +100,7 @@ def _v1_fields(model: Any) -> Iterator[RecordField]:
 
 
 def _details(name: str, description: str | None, default: Any, **more: Any) -> Any:
-    """Show a default without filling it in, so that the model still knows which fields were set."""
+    """Show a default without filling it in, so that `model_fields_set` stays correct."""
     shown = shown_default(name, default)
     return Field(
         description=description, json_schema_extra=None if shown is None else {"default": shown}, **more
@@ -108,7 +108,7 @@ def _details(name: str, description: str | None, default: Any, **more: Any) -> A
 
 
 def read_v1_type(cls: Any) -> tuple[Any, Callable[[Any], Any]]:
-    """An annotation and a constructor for a pydantic 1 type such as `conint(gt=0)` or `HttpUrl`."""
+    """Return an annotation and a constructor for a pydantic 1 type such as `conint(gt=0)` or `HttpUrl`."""
     from pydantic.v1 import parse_obj_as
 
     base: Any = next(
@@ -123,6 +123,6 @@ def read_v1_type(cls: Any) -> tuple[Any, Callable[[Any], Any]]:
     limits = {new: value for old, new in _V1_LIMITS.items() if (value := getattr(cls, old, None)) is not None}
     if isinstance(limits.get("pattern"), re.Pattern):
         limits["pattern"] = limits["pattern"].pattern
-    if base is str:  # a date is sent as text, and has bounds that text cannot have
+    if base is str:  # a date is sent as a string, to which its bounds such as `gt` do not apply
         limits = {name: limits[name] for name in limits.keys() & {"min_length", "max_length", "pattern"}}
     return Annotated[base, Field(**limits)], lambda value: parse_obj_as(cls, value)

@@ -12,11 +12,11 @@ ROOT_NAME = "Arguments"
 
 _COMBINERS = ("allOf", "anyOf", "oneOf", "not", "if", "then", "else")
 _ANY_NAME = "$ref"
-"""Stands for any name that a referenced schema may use."""
+"""A placeholder for the names that a referenced schema may use."""
 
 
 def reshape_schema(original: Schema, new_names: Mapping[str, str], is_open: bool) -> Schema:
-    """A declared schema with only the properties in `new_names`, under those names."""
+    """Return a declared schema with only the properties in `new_names`, renamed to match."""
     schema = dict(original)
     if is_open and not schema.get("additionalProperties"):
         schema["additionalProperties"] = True
@@ -31,7 +31,7 @@ def reshape_schema(original: Schema, new_names: Mapping[str, str], is_open: bool
     schema["properties"] = {new_names[name]: body for name, body in declared.items() if name in new_names}
     if "required" in schema:
         schema["required"] = [new_names[name] for name in schema["required"] if name in new_names]
-    for keyword in ("examples", "example", "default"):  # they spell out the old names
+    for keyword in ("examples", "example", "default"):  # they contain the old names
         schema.pop(keyword, None)
     return without_unused_definitions(schema)  # they could reveal a withheld property
 
@@ -58,7 +58,7 @@ def _refuse_if_depended_on(schema: Schema, changed: set[str]) -> None:
 
 
 def _names_in_conditions(schema: Schema) -> Iterator[str]:
-    """The argument names that occur anywhere but in the top-level `properties` and `required`."""
+    """Yield the argument names that occur anywhere but in the top-level `properties` and `required`."""
     parts: list[Any] = []
     for keyword in _COMBINERS:
         held = schema.get(keyword, [])

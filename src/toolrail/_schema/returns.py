@@ -1,4 +1,4 @@
-"""What a callable's return annotation says about its results."""
+"""Reads a return annotation: the schema of a tool's results, and how to load a stored one."""
 
 from collections import abc
 from functools import cached_property
@@ -51,13 +51,13 @@ class ReturnType:
         if self._annotation is NO_FORM or plain_schema(self._annotation) is not None:
             return value
         rebuilt = from_json_value(self._loaded_as, value)
-        # The type's validators have now run a second time, and may have changed it again.
+        # The type's validators have run a second time. Use their result only if it is still the same data.
         conversion = Conversion(strict=False)
         return rebuilt if conversion.plain(rebuilt) == value and not conversion.is_used_up else value
 
 
 def _as_delivered(annotation: Any) -> Any:
-    """The type of the value once the executor has awaited it and drained it."""
+    """Return the result's type after the executor has awaited it, or collected its items into a list."""
     origin, arguments = get_origin(annotation) or annotation, get_args(annotation) or (Any,)
     if origin in (abc.Awaitable, abc.Coroutine):
         return _as_delivered(arguments[-1])

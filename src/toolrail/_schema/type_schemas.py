@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 from math import isfinite
-from types import NoneType, UnionType
+from types import GenericAlias, NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_origin
 
 from toolrail._schema.json_tree import SCALAR_TYPES, Schema, any_of
@@ -23,12 +23,14 @@ _LIMITS = {
 
 
 def plain_schema(annotation: Any) -> Schema | None:
-    """The schema of a type whose values are JSON as they are, or None for any other type."""
+    """Return the schema of a type whose values need no conversion from JSON, or None for any other type."""
     if annotation is Any:
         return {}
     if type(annotation) is type and annotation in SCALAR_TYPES:
         return {"type": SCALAR_TYPES[annotation]}
-    origin = get_origin(annotation) or annotation
+    origin = (
+        annotation.__origin__ if type(annotation) is GenericAlias else get_origin(annotation) or annotation
+    )
     arguments: Any = () if origin is annotation else getattr(annotation, "__args__", ())
     if origin is Literal:
         return _choices(arguments)
@@ -52,7 +54,7 @@ def floats_whole_numbers(members: Collection[Any]) -> bool:
 
 
 def _limited(schema: Schema | None, metadata: tuple[Any, ...]) -> Schema | None:
-    """The schema with the commonest limits written in, or None if pydantic has to read the metadata."""
+    """Add bounds and lengths to the schema. Returns None if pydantic has to read the metadata."""
     for each in metadata:
         if schema is None or isinstance(each, Lenient):
             continue
@@ -75,7 +77,7 @@ def _choices(values: tuple[Any, ...]) -> Schema | None:
 
 @dataclass(frozen=True)
 class Lenient:
-    """Annotated metadata for a guess: the type is shown, and converts what fits it, but refuses nothing."""
+    """Marks a guessed type in `Annotated`. A value that fits is converted, and any other is passed on."""
 
     annotation: Any
 

@@ -20,7 +20,7 @@ Definition = tuple[ast.stmt, ast.alias | None]
 
 
 class Names(Protocol):
-    """What is needed here of the scope that asks."""
+    """The part of `AnnotationScope` that this module uses."""
 
     globals: dict[str, Any]
     can_wait: bool
@@ -34,7 +34,7 @@ class Names(Protocol):
 
 
 def checker_only_value(name: str, scope: Names) -> Any:
-    """Runs only the import, alias or TypedDict that defines `name`. Gives `Unresolved` when that fails."""
+    """Run only the import, alias or TypedDict that defines `name`. Returns `Unresolved` if that fails."""
     path = scope.globals.get("__file__")
     source = "".join(linecache.getlines(path, scope.globals)) if isinstance(path, str) else ""
     for definition in _definitions(source).get(name, ()):
@@ -70,7 +70,7 @@ def _value(statement: ast.stmt, alias: ast.alias | None, scope: Names) -> Any:
 
 @lru_cache(maxsize=256)
 def _typed_dict(statement: ast.ClassDef, module: str, scope_of: Callable[[str], Names]) -> Any:
-    """Made once, so that it can refer to itself. Any other class is left alone, since its body is code."""
+    """Cached, so that the class can refer to itself. No other class is built, since that would run code."""
     scope = scope_of(module)
     bases = tuple(map(scope.value_of, statement.bases))
     if not any(is_typed_dict(base) or getattr(base, "__name__", "") == "TypedDict" for base in bases):

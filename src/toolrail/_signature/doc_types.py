@@ -49,7 +49,7 @@ _QUALIFIER = re.compile(
 
 
 def type_from_text(text: str, scope: AnnotationScope) -> Any:
-    """A member that is not understood is `Unresolved`."""
+    """Return the type, with `Unresolved` for each member that is not understood."""
     text = _REMARK.sub("", without_markup(text[:_MAX_LENGTH]).replace(":obj:", "")).strip(" .,")
     return _union(text, scope)
 
@@ -96,7 +96,7 @@ def _member(text: str, scope: AnnotationScope) -> Any:
 
 
 def _value_of(scope: AnnotationScope, node: ast.expr) -> Any:
-    """Only looks names up: a docstring is never run as code."""
+    """Look up a name or read a literal. A docstring is never run as code."""
     if not isinstance(node, ast.Name | ast.Attribute):
         return ast.literal_eval(node)
     name = node.id if isinstance(node, ast.Name) else node.attr

@@ -12,7 +12,7 @@ from operator import not_
 from toolrail._signature.interface import DocEntry, Docstring
 from toolrail._signature.markup import as_one_line, as_paragraphs, indent_of, without_markup
 
-# Far more than any description keeps. They bound the time that the patterns below can take.
+# These limits bound the time that the patterns below can take. Descriptions are cut far shorter.
 _MAX_READ = 200_000
 _MAX_LINE = 2_000
 _MAX_CALL_LINES = 20
@@ -57,7 +57,7 @@ def parse_any_style(text: str, name: str | None, parameters: Collection[str]) ->
 
 
 def _dedented(text: str) -> list[str]:
-    """The lines of `inspect.cleandoc`, in half its time. A blank line is empty."""
+    """Return the lines of `inspect.cleandoc(text)`, in half its time. A blank line becomes empty."""
     first, *rest = text.expandtabs().rstrip().splitlines() or [""]
     margin = min([len(line) - len(body) for line in rest if (body := line.lstrip())], default=0)
     lines = [first.lstrip()[:_MAX_LINE], *[line[margin : margin + _MAX_LINE].rstrip() for line in rest]]
@@ -95,10 +95,10 @@ def _take_call_lines(doc: Docstring, lines: list[str], name: str) -> list[str]:
 
 
 def _sections(lines: list[str]) -> Iterator[tuple[str, str, list[str]]]:
-    """(style, title, lines) of each part, starting with the opening prose."""
+    """Yield (style, title, lines) for each section, starting with the opening prose."""
     style, title, title_indent = "prose", "", 0
     body: list[str] = []
-    is_indented = False  # whether the section's entries are, so that a line at the margin ends it
+    is_indented = False  # if the section's entries are indented, a line at the margin ends it
     has_inline_entry = False
     for line, following in zip(lines, [*lines[1:], ""], strict=False):
         if not line:
@@ -144,7 +144,7 @@ def _section_start(text: str, following: str, style: str) -> tuple[str, str, lis
 def _entries(
     lines: list[str], match_head: Callable[[str], re.Match[str] | None]
 ) -> list[tuple[re.Match[str], list[str]]]:
-    """Each line that starts an entry, with the lines that go on from it."""
+    """Return each line that starts an entry, with its continuation lines."""
     found: list[tuple[re.Match[str], list[str]]] = []
     head_indent = 0
     more: list[str] = []
@@ -202,7 +202,7 @@ def _read_fields(doc: Docstring, lines: list[str]) -> None:
 
 
 def _take_loose_entries(doc: Docstring, lines: list[str], parameters: Collection[str]) -> list[str]:
-    """Move what the prose says of single parameters out of it."""
+    """Move the sentences about single parameters into `doc`, and return the remaining lines."""
     rest = lines[:1]
     taken: dict[str, tuple[str, list[str]]] = {}
     current = rest
@@ -222,7 +222,7 @@ def _take_loose_entries(doc: Docstring, lines: list[str], parameters: Collection
 
 
 def _loose_head(previous: str, line: str, following: str) -> tuple[str, str, str] | None:
-    """(name, type, text) of `name -- text`, a name above indented text, or a sentence about *name*."""
+    """Read `name -- text`, a name above indented text, or a sentence about *name* as (name, type, text)."""
     text = line.strip()
     if listed := _GOOGLE_ENTRY.fullmatch(text):
         return listed[1], listed[2] or "", listed[3]

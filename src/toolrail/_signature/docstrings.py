@@ -1,4 +1,4 @@
-"""Reads a docstring. The commonest form takes one pattern, and any other goes to `docstring_styles`."""
+"""Reads a docstring. One pattern matches the commonest form, and `docstring_styles` reads any other."""
 
 import re
 from collections.abc import Collection
@@ -18,7 +18,7 @@ _SIMPLE = re.compile(
 
 
 def parse_docstring(text: object, name: str | None = None, parameters: Collection[str] = ()) -> Docstring:
-    """Given the names of the parameters, this also finds those that the prose describes."""
+    """Parse a docstring. With `parameters`, also find the sentences that describe one of them."""
     if not isinstance(text, str):
         return Docstring()
     if (simple := _SIMPLE.fullmatch(text)) and f"{name}(" not in text:

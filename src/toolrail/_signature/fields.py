@@ -37,7 +37,7 @@ def record_fields(cls: Any) -> Iterator[RecordField]:
 
 
 def field_docstrings(cls: type) -> dict[str, str]:
-    """The string under each field of a TypedDict, read from its module's source."""
+    """Return the docstring under each field of a TypedDict, read from its module's source."""
     owners = {name: declaring_class(cls, name) for name in cls.__annotations__}
     return {
         name: as_one_line(inspect.cleandoc(text).splitlines())
@@ -48,7 +48,7 @@ def field_docstrings(cls: type) -> dict[str, str]:
 
 @lru_cache(maxsize=64)
 def _docstrings_in(module: Any) -> dict[tuple[str, str], str]:
-    """By the qualified name of the class, and the field."""
+    """Return a module's field docstrings, by the class's qualified name and the field's name."""
     try:
         tree = ast.parse(inspect.getsource(module))
     except (OSError, TypeError, SyntaxError):

@@ -14,7 +14,7 @@ _PARAMETER = re.compile(r"(\*{0,2})([^\W\d]\w*)\s*(?::[^=]*)?(=.*)?")
 
 
 def guess_parameters(interface: Interface) -> list[Param]:
-    """For a callable with no signature: as its docstring's first line spells them, or else its stubs."""
+    """Read the parameters of a callable with no signature from its docstring's first line, or its stubs."""
     overloads = overloads_in_stubs(interface)
     clinic = getattr(interface.target, "__text_signature__", None)
     line = clinic[1:-1] if isinstance(clinic, str) else interface.doc.call_line
@@ -29,7 +29,7 @@ def guess_parameters(interface: Interface) -> list[Param]:
 
 
 def _parse_call_line(line: str) -> list[Param] | None:
-    """Reads `x, [base=math.e]` and the like. None when the line is not exact."""
+    """Parse a line such as `x, [base=math.e]`. Returns None if part of it is not understood."""
     parameters: list[Param] = []
     depth, is_keyword_only = 0, False
     for piece in filter(None, map(str.strip, _PIECE.findall(_NESTED.sub("", line)))):
@@ -60,7 +60,7 @@ def _kind(stars: str, is_keyword_only: bool, is_named: bool) -> Kind:
 
 
 def _corrected_by(overloads: list[list[Param]], parameters: list[Param]) -> list[Param]:
-    """Docstrings write `name=value` where no keyword is taken, and `name` where it is optional."""
+    """Use stubs to correct which parameters are optional or positional-only. Docstrings are often wrong."""
     by_position = {each.name for one in overloads for each in one if each.kind is Kind.POSITIONAL_ONLY}
     optional = {each.name for one in overloads for each in one if each.default is UNKNOWN}
     for parameter in parameters:
@@ -72,7 +72,7 @@ def _corrected_by(overloads: list[list[Param]], parameters: list[Param]) -> list
 
 
 def _widest(overloads: list[list[Param]]) -> list[Param]:
-    """The longest overload, in which a parameter is required only if every overload requires it."""
+    """Return the longest overload, in which a parameter is required only if every overload requires it."""
     required = [{each.name for each in one if each.default is EMPTY} for one in overloads]
     always = set.intersection(*required)
     return [

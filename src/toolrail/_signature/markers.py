@@ -35,7 +35,7 @@ _MAX_NESTING = 8
 
 
 def marker_in(annotation: Any, scope: AnnotationScope, depth: int = 0) -> str | None:
-    """`CONTEXT`, the name of a framework's marker, or None."""
+    """Return `CONTEXT`, the name of a framework's marker in the annotation, or None."""
     if is_builtin(annotation):
         return None
     if isinstance(annotation, type):
@@ -65,7 +65,7 @@ def marker_in(annotation: Any, scope: AnnotationScope, depth: int = 0) -> str | 
 
 
 def marker_of(value: Any) -> str | None:
-    """The name of the marker that a default, or an item of `Annotated`, is."""
+    """Return the marker's name if a default, or an item of `Annotated`, is a marker."""
     if value is EMPTY or type(value) in BUILTIN_TYPES:
         return None
     if type(value) is FunctionType:
@@ -77,7 +77,7 @@ def marker_of(value: Any) -> str | None:
 
 
 def marker_called_in(text: str, scope: AnnotationScope) -> str | None:
-    """For `Annotated[str, Depends(later)]`, which cannot be evaluated while `later` is undefined."""
+    """Find the marker in text such as `Annotated[str, Depends(later)]`, where `later` is not defined yet."""
     try:
         calls = [node for node in ast.walk(ast.parse(f"({text}\n)")) if isinstance(node, ast.Call)]
     except SyntaxError:

@@ -32,7 +32,7 @@ def indent_of(line: str) -> int:
 
 
 def without_blocks(lines: Iterable[str]) -> Iterator[str]:
-    """The lines outside doctests, code fences, literal blocks and directives."""
+    """Yield the lines outside doctests, code fences, literal blocks and directives."""
     in_fence = in_doctest = False
     block_indent: int | None = None
     for line in lines:
@@ -65,7 +65,7 @@ def as_paragraphs(lines: list[str]) -> str:
     if _HAS_BLOCK.search(text):
         text = "\n".join(without_blocks(lines))
     text = without_markup(text.strip()[:_MAX_CLEANED])
-    if text.endswith(":"):  # its example is gone
+    if text.endswith(":"):  # the example that it introduced was removed
         text = _LEAD_IN.sub("", text).rstrip()
     return re.sub(r"\n{3,}", "\n\n", text) if "\n\n\n" in text else text
 

@@ -7,7 +7,7 @@ MAX_PARAMETER_DESCRIPTION = 512
 
 
 def shorten(text: str, limit: int) -> str:
-    """At most `limit` characters, ending on a sentence where one ends in the second half."""
+    """Cut text to `limit` characters, at the end of a sentence if there is one in the second half."""
     if len(text) <= limit:
         return text
     ends = [match.end() for match in re.finditer(r"[.!?](?=\s)|。|\S(?=\n\n)", text[: limit + 1])]

@@ -35,7 +35,7 @@ class AnnotationScope:
         return cls(module=module)
 
     def resolve(self, annotation: Any) -> Any:
-        """The type that a string names, with `Unresolved` for each piece that cannot be found."""
+        """Return the type that a string names, with `Unresolved` for each piece that cannot be found."""
         if isinstance(annotation, ForwardRef):
             module = annotation.__forward_module__
             is_ours = module is None or module == self.globals.get("__name__")
@@ -59,7 +59,7 @@ class AnnotationScope:
     def __getitem__(self, name: str) -> Any:
         if self._local is None:
             self._local = _local_names(self.author)
-        for names in (self._local, self.globals, vars(builtins)):
+        for names in (self._local, self.globals, builtins.__dict__):
             if name in names:
                 return names[name]
         value = self._member_of_class(name)
@@ -78,7 +78,7 @@ class AnnotationScope:
         raise KeyError(name)
 
     def _member_of_class(self, name: str) -> Any:
-        """A class nested beside a method, or a type parameter of the method's class."""
+        """Look for a nested class or a type parameter in the class that defines the method."""
         path = getattr(self.author, "__qualname__", "").rpartition("<locals>.")[2].split(".")
         holder = (self._local or {}).get(path[0], self.globals.get(path[0]))
         found = Unresolved
@@ -90,7 +90,7 @@ class AnnotationScope:
 
 
 def declaring_class(cls: type, field: str) -> type:
-    """The class in whose body a field was written, which may be in another module."""
+    """Return the class in whose body a field was written, which may be in another module."""
     if not hasattr(cls, "__required_keys__"):
         return next((base for base in cls.__mro__ if field in inspect.get_annotations(base)), cls)
     for base in getattr(cls, "__orig_bases__", ()):  # a TypedDict copies the fields of its bases
@@ -112,7 +112,7 @@ def _type_parameters(author: Any) -> dict[str, Any]:
 
 
 def _local_names(author: Any) -> dict[str, Any]:
-    """The types of the functions around `author`, while those are still running or in its closure."""
+    """Return the local names of the functions that enclose `author`, from the stack and its closure."""
     names = {author.__name__: author} if isinstance(author, type) else {}
     qualname = getattr(author, "__qualname__", "")
     if "<locals>" in qualname:
@@ -127,7 +127,7 @@ def _local_names(author: Any) -> dict[str, Any]:
 
 
 def _without_data(variables: Any) -> dict[str, Any]:
-    """A scope lives as long as its tool, and must not keep a caller's large objects alive."""
+    """Keep only values that an annotation could use, so that the tool keeps no large object alive."""
     return {
         name: value
         for name, value in variables.items()

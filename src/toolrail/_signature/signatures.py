@@ -16,20 +16,20 @@ Written = tuple[list[Param], Any]
 
 
 def written_signature(fn: Any) -> Written | None:
-    """None for a builtin that has none."""
+    """Returns None for a builtin that has no signature."""
     if is_bare_function(fn):
         return parameters_of(fn), fn.__annotations__.get("return", EMPTY)
     wrapper = getattr(fn, "__func__", fn)
     is_wrapper = inspect.isfunction(wrapper) and hasattr(wrapper, "__wrapped__")
     flags = wrapper.__code__.co_flags & VARIADIC_FLAGS if is_wrapper else VARIADIC_FLAGS
     try:
-        # A wrapper that spells out its parameters may supply some of the wrapped function's itself.
+        # Follow only a wrapper with *args or **kwargs. Any other may supply some arguments itself.
         parameters, returns = from_signature(inspect.signature(fn, follow_wrapped=bool(flags)))
     except (TypeError, ValueError):
         return None
     is_dispatcher = is_wrapper and hasattr(wrapper, "register")
     if is_dispatcher and wrapper is fn and parameters and parameters[0].name in ("self", "cls"):
-        del parameters[0]  # singledispatchmethod has bound it, but does not say so
+        del parameters[0]  # singledispatchmethod binds `self`, but leaves it in the signature
     by_position = len(parameters) if flags == inspect.CO_VARARGS else int(is_dispatcher)
     if is_wrapper and flags & inspect.CO_VARARGS:
         by_position = max(by_position, _renamed_by(wrapper, parameters, is_bound=wrapper is not fn))
@@ -40,9 +40,9 @@ def written_signature(fn: Any) -> Written | None:
 
 
 def _renamed_by(wrapper: Any, parameters: list[Param], is_bound: bool) -> int:
-    """How many leading parameters a wrapper such as `(request, *args, **kwargs)` cannot take by name."""
+    """Count the leading parameters that a wrapper such as `(request, *args, **kwargs)` has renamed."""
     code = wrapper.__code__
-    required = code.co_argcount - len(wrapper.__defaults__ or ())  # an optional one is the wrapper's own
+    required = code.co_argcount - len(wrapper.__defaults__ or ())  # optional ones belong to the wrapper
     pairs = zip(code.co_varnames[is_bound:required], parameters, strict=False)
     return max((count for count, (own, each) in enumerate(pairs, 1) if own != each.name), default=0)
 
@@ -80,14 +80,14 @@ def read_parameters(interface: Interface, written: Written | None, guesses: bool
 
 
 def _find_inherited(fields: list[Param], cls: type) -> None:
-    """A generated `__init__` repeats the annotations of base classes."""
+    """Give each inherited field of a generated `__init__` the scope of the class that declared it."""
     for each in fields:
         if (owner := declaring_class(cls, each.name)) is not cls:
             each.scope = AnnotationScope(owner)
 
 
 def resolve_annotation(parameter: Param, scope: AnnotationScope) -> None:
-    """May be called again, once more names exist."""
+    """Resolve the annotation and find its marker. This can be repeated after more names are defined."""
     scope = parameter.scope or scope
     if isinstance(parameter.annotation, POSTPONED):
         parameter.postponed = parameter.annotation
@@ -101,7 +101,7 @@ def resolve_annotation(parameter: Param, scope: AnnotationScope) -> None:
 
 
 def _read_unpacked(interface: Interface, kwargs: Param) -> bool:
-    """Take the names of `**kwargs: Unpack[SomeTypedDict]`."""
+    """Add the keys of `**kwargs: Unpack[SomeTypedDict]` as parameters. Returns whether there were any."""
     if not is_unpacked(kwargs.annotation):
         return False
     record = interface.scope.resolve(get_args(kwargs.annotation)[0])

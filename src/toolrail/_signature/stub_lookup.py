@@ -20,7 +20,7 @@ def overloads_in_stubs(interface: Interface) -> list[list[Param]]:
 
 
 def _places(interface: Interface) -> Iterator[tuple[str, str]]:
-    """Each (module, qualified name) under which a stub may declare the callable."""
+    """Yield each (module, qualified name) under which a stub may declare the callable."""
     target = interface.target
     module, qualname = getattr(target, "__module__", None), getattr(target, "__qualname__", None)
     if not isinstance(qualname, str):

@@ -13,7 +13,7 @@ from toolrail._signature.stub_types import SAME_AT_RUN_TIME, StubReader, is_defi
 
 @lru_cache(maxsize=256)
 def stub_overloads(module: str, qualname: str) -> list[list[Param]]:
-    """The parameters of each overload of a function, a method or a class's constructor."""
+    """Return the parameters of each overload of a function, a method or a class's constructor."""
     first, *rest = qualname.split(".")
     found: Any = lookup(tuple(module.split(".")), first)
     if not is_definition(found):

@@ -1,4 +1,4 @@
-"""Evaluates an annotation piece by piece, so that one bad name spoils only its own piece."""
+"""Evaluates an annotation piece by piece, so that an unknown name affects only its own piece."""
 
 import ast
 from collections.abc import Callable, Iterable
@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Union
 
 
 class Unresolved:
-    """Stands in an annotation for a name that cannot be found."""
+    """A placeholder in an annotation for a name that cannot be found."""
 
 
 def union_of(members: Iterable[Any]) -> Any:
@@ -14,7 +14,7 @@ def union_of(members: Iterable[Any]) -> Any:
 
 
 def evaluate(node: ast.expr, value_of: Callable[[ast.expr], Any]) -> Any:
-    """`value_of` gives the value of a name or a call, or raises."""
+    """Evaluate a type expression. `value_of` returns the value of a name or a call, or raises."""
     try:
         match node:
             case ast.Constant(value=str(text)):

@@ -1,4 +1,4 @@
-"""Tells the forms of annotations apart."""
+"""Tests for the kinds of annotation: unions, aliases, TypedDicts and so on."""
 
 import enum
 from collections.abc import Iterable
@@ -20,7 +20,7 @@ def is_alias(annotation: Any) -> bool:
 def alias_value(alias: Any) -> Any:
     try:
         return alias.__value__
-    except NameError:  # it is evaluated only now, and may name what only a type checker imports
+    except NameError:  # the value is evaluated lazily, and may use an import under TYPE_CHECKING
         return Unresolved
 
 
@@ -43,7 +43,7 @@ def is_unpacked(annotation: Any) -> bool:
 
 
 def is_sentinel(annotation: Any) -> bool:
-    """A private enum of one member marks "not given", and is no value for a model to send."""
+    """Whether this is a private enum with one member, which libraries use to mean "not given"."""
     cls = type(get_args(annotation)[0]) if get_origin(annotation) is Literal else annotation
     return isinstance(cls, enum.EnumType) and len(cls.__members__) == 1 and cls.__name__.startswith("_")
 
@@ -55,13 +55,13 @@ def without_metadata(annotation: Any) -> Any:
 
 
 def text_in(metadata: Any) -> str | None:
-    """The description that a string or a `Doc` in `Annotated` gives."""
+    """Return the text of a string or a `Doc` in `Annotated`, or None for other metadata."""
     text = getattr(metadata, "documentation", metadata)
     return text if isinstance(text, str) else None
 
 
 def label_of(annotation: Any) -> str:
-    """A short name for a message."""
+    """Return a short name for the type, for use in a message."""
     if is_union(annotation):
         return " | ".join(map(label_of, get_args(annotation)))
     bare = without_metadata(annotation)
@@ -71,7 +71,7 @@ def label_of(annotation: Any) -> str:
 
 
 def types_with(members: Iterable[str]) -> Any:
-    """The JSON types that have every member of a protocol, or None."""
+    """Return the union of the JSON types that have every member of a protocol, or None."""
     needed = set(members) - {"__slots__"}
     fitting = [cls for cls in (str, int, float, list, dict) if needed.issubset(dir(cls))]
     return Any if len(fitting) == 5 else union_of(fitting) if fitting else None

@@ -17,7 +17,7 @@ _MAX_WRAPPERS = 100
 
 
 def read_callable(fn: Any, guesses: bool = True) -> Interface:
-    """Without `guesses`, no docs or stubs are searched for parameters."""
+    """Return the callable's interface. Without `guesses`, docs and stubs are not searched for parameters."""
     if isinstance(fn, classmethod | property) or not callable(fn):
         raise ToolDefinitionError(
             f"a {type(fn).__name__} is not callable. Wrap a function, or a method of an object or a class."
@@ -79,7 +79,7 @@ def _unwrap(fn: Any, until: Any = lambda each: False) -> Any:
 
 
 def _author_of(target: Any) -> Any:
-    """The function that holds the annotations, such as a class's `__init__`, or else `target`."""
+    """Return the function that holds the annotations, such as a class's `__init__`, or else `target`."""
     if inspect.isfunction(target):
         return target
     is_class = isinstance(target, type)
@@ -111,7 +111,7 @@ def _read_docs(fn: Any, target: Any, author: Any, parameters: list[str]) -> Docs
 
 
 def _docstring_elsewhere(fn: Any, target: Any) -> str | None:
-    """The docstring of an overload, or of the method that this one overrides."""
+    """Return the docstring of an overload, or of the method that this one overrides."""
     overloads = get_overloads(target) if inspect.isfunction(target) else ()
     inherited = inspect.getdoc(fn) if inspect.ismethod(fn) else None
     return next((each.__doc__ for each in overloads if each.__doc__), inherited)

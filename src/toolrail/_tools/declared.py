@@ -38,7 +38,7 @@ def _default_in(schema: Schema | bool) -> Any:
 
 
 def _with_root_in_place(schema: Schema) -> Schema:
-    """Providers and options need the properties at the top, where a recursive model has only a `$ref`."""
+    """Inline a top-level `$ref`, as a recursive model has. Providers need the properties at the top."""
     if "$ref" not in schema or "properties" in schema or not isinstance(target_of(schema, schema), dict):
         return schema
     return without_unused_definitions(copy_json(resolved(schema, schema)))

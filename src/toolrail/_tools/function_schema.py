@@ -37,7 +37,7 @@ class ParameterSchema:
 
 @dataclass(frozen=True, slots=True)
 class FunctionSchema:
-    """What a model is told about one function."""
+    """The name, description and parameters of one function, as a model sees them."""
 
     name: str
     description: str
@@ -51,7 +51,7 @@ class FunctionSchema:
     def from_callable(
         cls, function: Callable[..., Any] | ToolSpec, *, name: str | None = None
     ) -> "FunctionSchema":
-        """Takes whatever `Registry.wrap` takes."""
+        """Return the schema of anything that `Registry.wrap` accepts."""
         spec = build_spec(function, {} if name is None else {"name": name})
         schema = spec.json_schema()
         parameters = [_parameter(spec, shown, schema) for shown in schema["properties"]]
@@ -61,13 +61,13 @@ class FunctionSchema:
 
     @classmethod
     def from_pydantic(cls, model: type[Any], *, name: str | None = None) -> "FunctionSchema":
-        """The schema of a function that takes the model's fields."""
+        """Return the schema of a function that takes the model's fields as its parameters."""
         if not (isinstance(model, type) and hasattr(model, "__pydantic_validator__")):
             raise ToolDefinitionError(f"from_pydantic() takes a pydantic model class, not {model!r:.80}.")
         return cls.from_callable(model, name=name)
 
     def to_dict(self, types: SchemaTypes = "json-schema") -> dict[str, Any]:
-        """The form that OpenAI Chat Completions, LiteLLM and Ollama take in `tools=`.
+        """Return the form that OpenAI Chat Completions, LiteLLM and Ollama take in `tools=`.
 
         With `types="basic"`, each parameter is only a number, a string, a boolean or an object.
         """
@@ -90,7 +90,7 @@ class FunctionSchema:
 def get_schemas(
     callables: Iterable[Callable[..., Any] | ToolSpec], types: SchemaTypes = "json-schema"
 ) -> list[dict[str, Any]]:
-    """`to_dict()` of each function or pydantic model."""
+    """Return `FunctionSchema.to_dict()` for each function or pydantic model."""
     return [FunctionSchema.from_callable(each).to_dict(types) for each in callables]
 
 

@@ -30,7 +30,7 @@ _CREDENTIAL_NAME = re.compile(f"(x[-_])?({'|'.join(CREDENTIAL_NAMES).replace('_'
 
 @dataclass(slots=True, repr=False)
 class Grant:
-    """What is added to one request."""
+    """The credentials that are added to one request."""
 
     headers: dict[str, str] = field(default_factory=dict)
     """By lower-case name."""
@@ -40,12 +40,12 @@ class Grant:
     """An `httpx2.Auth`."""
     secrets: list[str] = field(default_factory=list)
     private: list[str] = field(default_factory=list)
-    """Other values, which are kept out of errors but may be in data, as a tenant's id is."""
+    """Values such as a tenant's id, which are masked in errors but not in results."""
     unset: list[str] = field(default_factory=list)
-    """The headers that the developer has named, with no value for this request."""
+    """The configured headers that have no value for this request."""
 
     def hiding(self, secrets: list[str]) -> "Grant":
-        """A copy that also masks these."""
+        """Return a copy that also masks these secrets."""
         return replace(self, secrets=[*self.secrets, *secrets]) if secrets else self
 
     def note_header(self, name: str, value: str, is_secret: bool) -> None:
@@ -57,7 +57,7 @@ class Grant:
             self.private.append(value)
 
     def note_added(self, request: Any, before: set[tuple[str, str]]) -> None:
-        """Whatever an `httpx2.Auth` has added to a request is a secret."""
+        """Record each header and query value that an `httpx2.Auth` added to the request as a secret."""
         for name, value in header_and_query_items(request) - before:
             self.note_header(name, value, is_secret=True)
 
@@ -91,12 +91,12 @@ def is_credential(name: str) -> bool:
 
 
 def revealed(value: Any) -> Any:
-    """A secret is meant for the server, and would otherwise arrive as asterisks."""
+    """Unwrap a `SecretStr` or the like, which the server would otherwise receive as asterisks."""
     return value.get_secret_value() if hasattr(type(value), "get_secret_value") else value
 
 
 def secrets_in(arguments: Mapping[str, Any], supplied: Container[str]) -> list[str]:
-    """The fixed and injected values that are of a secret type, or have a credential's name."""
+    """Return the fixed and injected values that are of a secret type, or have a credential's name."""
     return [
         text
         for name, value in arguments.items()
@@ -107,7 +107,7 @@ def secrets_in(arguments: Mapping[str, Any], supplied: Container[str]) -> list[s
 
 
 async def before_sending(credentials: Awaitable[T], timeout: float | None) -> T:
-    """However the developer's function fails, even by a timeout, the call has not been sent."""
+    """Await the developer's credentials. Any failure, even a timeout, means that the call was not sent."""
     try:
         async with asyncio.timeout(timeout):
             return await credentials

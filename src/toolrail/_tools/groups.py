@@ -18,11 +18,11 @@ Overrides = Mapping[str, Mapping[str, Any]] | Callable[[str], Mapping[str, Any]]
 
 
 class ImportedTools(list[ToolSpec]):
-    """The tools made from an outside catalogue."""
+    """The tools that were imported from an OpenAPI document or an MCP server."""
 
     def __init__(self, skipped: Mapping[str, str]) -> None:
         self.skipped = dict(skipped)
-        """By name, why each entry that could not become a tool was left out."""
+        """The reason why each skipped entry could not become a tool, by its name."""
 
 
 class GroupOptions:
@@ -44,7 +44,7 @@ class GroupOptions:
         self.shared = check_options(options)
 
     def check_members(self, members: Collection[str]) -> None:
-        """Refuse an override for something that is not being added."""
+        """Refuse an override for a member that is not being added."""
         for member in self.overridden:
             if member not in members:
                 hint = near_name_hint(str(member), members)
@@ -66,7 +66,7 @@ class GroupOptions:
     def options_for(
         self, keys: Iterable[str], interface: Interface, defaults: Mapping[str, Any]
     ) -> dict[str, Any]:
-        """One member's options: its overrides (under any of `keys`) over the shared ones over `defaults`.
+        """Return one member's options: `defaults`, then the shared ones, then its overrides under `keys`.
 
         A shared option leaves out the parameters that the member lacks, or that its overrides withhold.
         """
@@ -93,7 +93,7 @@ class GroupOptions:
 
 
 def _applies(option: str, name: str, interface: Interface) -> bool:
-    """A supplied value goes to **kwargs too: a method must not run without the tenant that it was given."""
+    """Whether a shared option applies. A supplied value, such as a tenant, is passed to **kwargs too."""
     if option == "expose" and is_listed(name):  # it may be a field, at any depth
         return True
     return interface.accepts(name) if option in WITHHOLDING else interface.declares(name)

@@ -11,7 +11,7 @@ from toolrail._tools.tool_names import near_name_hint
 
 
 def check_labels(spec: ToolSpec) -> None:
-    _check_paths("destinations", spec.policy.destinations or (), spec.shape.schema)
+    _check_paths("destinations", spec.policy.destinations or (), spec._schema)
     if isinstance(spec.policy.trusted, tuple) and not spec.result:
         from toolrail._schema.returns import ReturnType
 
@@ -38,12 +38,12 @@ def _check_paths(option: str, paths: Sequence[str], schema: Schema) -> None:
 
 
 def steps_of(path: str, schema: Schema) -> list[str]:
-    """A parameter's own name may hold a dot."""
+    """Split a path at its dots, unless the whole path is the name of a parameter."""
     return [path] if path in schema.get("properties", ()) else path.split(".")
 
 
 def values_at(value: Any, steps: Sequence[str]) -> Iterator[Any]:
-    """What a path leads to in JSON data."""
+    """Yield the values at a path in JSON data."""
     if not steps:
         yield value
     elif isinstance(value, list):
@@ -56,7 +56,7 @@ def values_at(value: Any, steps: Sequence[str]) -> Iterator[Any]:
 def destinations_in(
     value: Any, paths: Sequence[Sequence[str]], names: Set[str] | None, at: tuple[str, ...]
 ) -> Iterator[tuple[tuple[str, ...], Any]]:
-    """Yield (path, value) for all that `paths` reach inside `value`, which is itself at the path `at`.
+    """Yield (path, value) for each value that `paths` reach inside `value`, which is itself at the path `at`.
 
     A value that has none of the fields is yielded whole, since it may be another branch of a union. So is
     one with a key outside the schema's `names`, since that key may be an alias of the field.

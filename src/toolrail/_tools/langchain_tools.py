@@ -30,7 +30,7 @@ def read_langchain_tool(tool: BaseTool) -> Interface:
     interface = Interface(invoke, invoke, written.owner)
     read_schema(interface, _schema_of(tool))
     markers = {each.name: each.marker for each in written.parameters}
-    for parameter in interface.parameters:  # LangChain shows what other frameworks mark as theirs
+    for parameter in interface.parameters:  # LangChain ignores other frameworks' markers
         parameter.marker = markers.get(parameter.name)
     interface.parameters += injected
     doc = parse_docstring(tool.description)
@@ -57,7 +57,7 @@ def _schema_of(tool: BaseTool) -> dict[str, Any]:
 
 
 def _injected(tool: BaseTool) -> list[Param]:
-    """The arguments that LangChain keeps out of the model's schema."""
+    """Return the arguments that LangChain keeps out of the model's schema."""
     if isinstance(tool.args_schema, dict) or _takes_one_string(tool):
         return []
     model: Any = tool.get_input_schema()
@@ -109,7 +109,7 @@ def _content(output: Any) -> Any:
 
 @contextmanager
 def _as_tool_errors(tool: BaseTool) -> Iterator[None]:
-    """Let the model read a `ToolException`, and what the tool's own schema says of its arguments."""
+    """Let the model read a `ToolException`, and the validation errors of the tool's own schema."""
     try:
         yield
     except ToolException as error:

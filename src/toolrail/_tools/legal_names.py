@@ -1,4 +1,4 @@
-"""Turns a name from an outside catalogue into one that every provider accepts."""
+"""Turns a name from an imported tool into one that every provider accepts."""
 
 import hashlib
 import re
@@ -10,7 +10,7 @@ _MAX_LENGTH = 64
 
 
 def legal_name(name: str, taken: Container[str]) -> str:
-    """`name` with underscores for illegal characters, plus a digest of it where that is not enough."""
+    """Replace illegal characters with `_`. A name that is then too long, ambiguous or taken gets a digest."""
     plain = _plain(name)
     if LEGAL_NAME.fullmatch(plain) and name.isascii() and plain not in taken:
         return plain
@@ -18,7 +18,7 @@ def legal_name(name: str, taken: Container[str]) -> str:
 
 
 def name_with_digest(name: str, identity: str) -> str:
-    """A legal form of `name` that ends in a digest of `identity`."""
+    """Return a legal form of `name` that ends in a digest of `identity`."""
     digest = hashlib.sha256(identity.encode(errors="backslashreplace")).hexdigest()[:8]
     return f"{_plain(name)[: _MAX_LENGTH - len(digest) - 1]}_{digest}"
 

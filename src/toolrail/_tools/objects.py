@@ -46,7 +46,7 @@ def build_object_specs(
 
 
 def _method(obj: object, name: str) -> Any:
-    # What is not there statically may still come from __getattr__, as on a proxy or a lazy module.
+    # `getattr_static` runs no property. It misses members from `__getattr__`, which are found below.
     if _is_computed(inspect.getattr_static(obj, name, None)):
         raise ToolDefinitionError("this is a property, not a method. Wrap a function that reads it.")
     try:

@@ -1,4 +1,4 @@
-"""Works out what a tool's `preview=` function is to be given."""
+"""Works out which keyword arguments a tool's `preview=` function receives."""
 
 import inspect
 from collections.abc import Callable, Collection, Mapping
@@ -11,7 +11,7 @@ from toolrail._tools.tool_names import near_name_hint
 
 
 class Preview:
-    """It gets the arguments, injected values and context that it names. `**kwargs` takes only arguments."""
+    """A preview gets the arguments, injected values and context that it names. `**kwargs` gets arguments."""
 
     def __init__(self, fn: Callable[..., Any], schema: Mapping[str, Any], injected: Collection[str]) -> None:
         self.fn = fn

@@ -153,7 +153,7 @@ class Registry:
     ) -> ToolSpec:
         """Add a tool that a JSON Schema declares, and that runs as `fn(**arguments)`.
 
-        A name that providers would refuse is made legal; the spec has the result.
+        A name that providers would refuse is made legal. The returned spec has the new name.
         """
         from toolrail._tools.legal_names import legal_name
         from toolrail._tools.raw_tools import build_raw_spec
@@ -199,7 +199,7 @@ class Registry:
         return revision
 
     def get(self, name: str) -> ToolSpec:
-        """The tool of that name. Raises `UnknownTool`."""
+        """Return the tool of that name. Raises `UnknownTool`."""
         if name not in self._specs:
             raise UnknownTool(f"There is no tool {name!r}.{near_name_hint(name, self._specs)}")
         return self._specs[name]
@@ -210,7 +210,7 @@ class Registry:
         tags: str | Iterable[str] | None = None,
         kinds: str | Iterable[str] | None = None,
     ) -> "Registry":
-        """A new registry of the tools that pass every filter given. One matching tag is enough."""
+        """Return a new registry of the tools that pass every given filter. One matching tag is enough."""
         specs = list(self)
         if names is not None:
             wanted = set(one_or_many(names))
@@ -235,7 +235,7 @@ class Registry:
         embed: Embed | None = None,
         allowed: Callable[[ToolSpec], bool] | None = None,
     ) -> list[ToolSpec]:
-        """The tools that best match `query`, best first."""
+        """Return the tools that best match `query`, best first."""
         from toolrail._tools.search import SearchIndex
 
         embed = self.embed if embed is None else embed

@@ -1,4 +1,4 @@
-"""Injectors that are entered before the tool and left after it, as a database session is."""
+"""Injectors that are context managers, such as a database session: entered and exited around the tool."""
 
 from collections.abc import AsyncGenerator, Callable, Generator, Iterable, Mapping
 from contextlib import (
@@ -57,7 +57,7 @@ def _is_manager_class(injector: object) -> bool:
 
 @lru_cache(maxsize=256)
 def _is_only_for_entering(cls: type) -> bool:
-    """A generator, or a context manager with no other use. A client or a connection has public methods."""
+    """Whether this is a generator, or a context manager with no public methods, unlike a client."""
     if issubclass(cls, Generator | AsyncGenerator):
         return True
     if not issubclass(cls, _MANAGERS) or hasattr(cls, "__getattr__") or hasattr(cls, "__getitem__"):
@@ -71,7 +71,7 @@ async def enter_each(
     ctx: ToolContext[Any],
     as_blocking: Callable[[Any], AbstractContextManager[Any]] | None = None,
 ) -> None:
-    """Give each scope a new value. With `as_blocking`, which adapts async managers, this never suspends."""
+    """Enter each scope's manager. With `as_blocking`, which adapts async managers, this never suspends."""
     for scope in scopes:
         manager = _manager_of(scope.injector(ctx))
         if as_blocking is None and isinstance(manager, AbstractAsyncContextManager):

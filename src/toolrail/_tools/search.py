@@ -37,7 +37,7 @@ class SearchIndex:
     def search(
         self, query: str, limit: int, allowed: Callable[[ToolSpec], bool] | None, revision: int
     ) -> list[ToolSpec]:
-        """Up to `limit` allowed tools, best first. A query that is a tool's name puts that tool first."""
+        """Return up to `limit` allowed tools, best first. A tool whose name equals the query comes first."""
         query = query[:_LONGEST_QUERY].strip()
         if not query or limit <= 0:
             return []
@@ -72,7 +72,7 @@ class SearchIndex:
 
 
 class _Text(NamedTuple):
-    """What is searched of one tool: all that the model could see of it, and its tags."""
+    """The searchable text of one tool: everything that the model could see, and the tags."""
 
     name: str
     description: str

@@ -37,7 +37,7 @@ class KeywordIndex:
         self._length_norms = []
 
     def scores(self, query: str) -> list[float]:
-        """One score for each document, and 0 for those that share nothing with the query."""
+        """Return one score for each document. It is 0 if the document shares no term with the query."""
         total = len(self._lengths)
         length_norms = self._length_norms = self._length_norms or self._compute_length_norms()
         scores = [0.0] * total

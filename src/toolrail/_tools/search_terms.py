@@ -8,7 +8,7 @@ from itertools import chain
 import snowballstemmer  # type: ignore[import-untyped]
 
 PREFIX_MARK = "*"
-"""Ends a term that is the start of a word. It matches across typos, and endings in other languages."""
+"""Marks a term that is a word's prefix. Prefixes match despite typos and non-English word endings."""
 
 _PREFIX_LENGTH = 4
 _LONGEST_WORD = 40
@@ -28,19 +28,24 @@ _FILLER = frozenset(_FILLER_TEXT.split())
 
 
 def terms(text: str) -> list[str]:
-    if not text.isascii():
-        text = unicodedata.normalize("NFC", _ACCENTS.sub("", unicodedata.normalize("NFKD", text)))
-    return list(chain.from_iterable(map(_terms_of_word, _WORD.findall(text))))
+    return list(chain.from_iterable(map(_terms_of_token, text.split())))
 
 
 def spaced(name: str) -> str:
-    """`getUser_name` as `get User name`."""
+    """Turn `getUser_name` into `get User name`."""
     return re.sub(r"[_.-]+", " ", _CASE_BOUNDARY.sub(" ", name))
 
 
-@lru_cache(maxsize=1 << 16)
+@lru_cache(maxsize=1 << 15)
+def _terms_of_token(token: str) -> tuple[str, ...]:
+    """A token is the text between two spaces. Most repeat, so the cache saves most of the parsing."""
+    if not token.isascii():
+        token = unicodedata.normalize("NFC", _ACCENTS.sub("", unicodedata.normalize("NFKD", token)))
+    return tuple(chain.from_iterable(map(_terms_of_word, _WORD.findall(token))))
+
+
 def _terms_of_word(word: str) -> tuple[str, ...]:
-    if _IS_UNSPACED.match(word):  # with no spaces to go by, characters and their pairs stand for words
+    if _IS_UNSPACED.match(word):  # this script has no spaces, so index characters and pairs of them
         return (*word, *(word[start : start + 2] for start in range(len(word) - 1)))
     if word.isdigit() or len(word) > _LONGEST_WORD:
         return (word,)
@@ -50,6 +55,7 @@ def _terms_of_word(word: str) -> tuple[str, ...]:
     return (*stems, *joined, *(stem[:_PREFIX_LENGTH] + PREFIX_MARK for stem in stems))
 
 
+@lru_cache(maxsize=1 << 15)
 def _stem(word: str) -> str:
     # A stemmer keeps state, so threads cannot share one.
     return str(snowballstemmer.stemmer("english").stemWord(word))

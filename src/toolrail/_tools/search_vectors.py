@@ -36,7 +36,7 @@ class VectorIndex:
         self._matrix = matrix
 
     def ranked(self, query: str, keyword_scores: Sequence[float]) -> list[int]:
-        """The number of each document in `keyword_scores`, best first by meaning and keywords together."""
+        """Return the document numbers, best first, ranked by embeddings and `keyword_scores` together."""
         keywords = np.array(keyword_scores, np.float32)
         meaning = self._matrix[: len(keywords)] @ self._unit_vectors([query])[0]
         scores = _MEANING_SHARE * _standardised(meaning) + (1 - _MEANING_SHARE) * _standardised(keywords)
@@ -64,6 +64,6 @@ class VectorIndex:
 
 
 def _standardised(scores: Vectors) -> Vectors:
-    """Puts two kinds of score on one scale."""
+    """Return z-scores, so that keyword and embedding scores can be added."""
     standardised: Vectors = (scores - scores.mean()) / (scores.std() + 1e-9)
     return standardised

@@ -1,4 +1,4 @@
-"""A tool: what the model sees of it, and how its function is called."""
+"""A tool: its schema for the model, and how its function is called."""
 
 import inspect
 import os
@@ -56,10 +56,10 @@ class ToolSpec:
         self.inject: Mapping[str, Callable[[ToolContext], Any]] = MappingProxyType(options.get("inject", {}))
         self.fixed: Mapping[str, Any] = MappingProxyType({**interface.bound, **options.get("fixed", {})})
         self._apply_options()
-        self._unresolved = [each.parameter for each in self.shape.shown.values() if not each.is_resolved]
+        self._unresolved = [each.parameter for each in self._shape.shown.values() if not each.is_resolved]
 
     def _apply_options(self) -> None:
-        self.shape = shape = Shape(self.interface, self.options)
+        self._shape = shape = Shape(self.interface, self.options)
         self._schema = shape.schema
         self.llm_to_python: Mapping[str, str] = MappingProxyType(shape.binding.llm_to_python)
         self.bind = shape.binding.bind
@@ -73,12 +73,12 @@ class ToolSpec:
     def defaults(self) -> Mapping[str, Any]:
         """The known defaults, by the names that the model uses."""
         self._resolve_late_names()
-        return MappingProxyType(self.shape.defaults())
+        return MappingProxyType(self._shape.defaults())
 
     @cached_property
     def takes_context(self) -> bool:
         self._resolve_late_names()
-        return bool(self.shape.binding.context_names)
+        return bool(self._shape.binding.context_names)
 
     @cached_property
     def has_passwords(self) -> bool:
@@ -106,16 +106,16 @@ class ToolSpec:
     def binds_directly(self) -> bool:
         """Whether `fn(**arguments)` is the whole call."""
         self._resolve_late_names()
-        return self.shape.binding.changes_nothing and not self.inject
+        return self._shape.binding.changes_nothing and not self.inject
 
     @cached_property
     def positions(self) -> tuple[tuple[str, ...], str | None]:
         """The names that a caller's positional values fill, and the name of the list that takes the rest."""
         self._resolve_late_names()
-        return self.shape.positions()
+        return self._shape.positions()
 
     def _resolve_late_names(self) -> None:
-        """A decorator runs before the classes below it exist, so look once more on first use."""
+        """Resolve annotations again on first use, since a decorator runs before later classes are defined."""
         if self._unresolved:
             from toolrail._signature.signatures import resolve_annotation
 
@@ -130,32 +130,32 @@ class ToolSpec:
 
     @property
     def notes(self) -> tuple[str, ...]:
-        """What was guessed, or left out of the schema."""
+        """A sentence for each thing that was guessed, or left out of the schema."""
         self._resolve_late_names()
         if not self.description:
-            return (*self.shape.notes, "it has no description")
+            return (*self._shape.notes, "it has no description")
         is_own = "description" not in self.options
         if is_own and len(self.interface.doc.description) > MAX_DESCRIPTION:
-            return (*self.shape.notes, f"its description is cut to {MAX_DESCRIPTION} characters")
-        return tuple(self.shape.notes)
+            return (*self._shape.notes, f"its description is cut to {MAX_DESCRIPTION} characters")
+        return tuple(self._shape.notes)
 
     def json_schema(self) -> dict[str, Any]:
-        """The JSON Schema of the arguments. The copy is yours to change."""
+        """Return the JSON Schema of the arguments, as a copy that the caller may change."""
         self._resolve_late_names()
         return copy_json(self._schema)
 
     def result_schema(self) -> dict[str, Any] | None:
-        """The JSON Schema of the result, or None when it is not known or `result=` changes it."""
+        """Return the JSON Schema of the result, or None when it is not known or `result=` changes it."""
         return None if self.result else copy_json(self._returns.schema)
 
     def annotation_of(self, name: str) -> Any:
-        """The Python type of a parameter that the model sees, as it was written or guessed."""
-        shown = self.shape.shown[name]
+        """Return the Python type of a parameter that the model sees, as it was written or guessed."""
+        shown = self._shape.shown[name]
         is_written = shown.parameter.annotation is not EMPTY and not shown.parameter.is_variadic
         return shown.parameter.annotation if is_written else shown.annotation
 
     def load_result(self, json_value: Any) -> Any:
-        """Rebuild a stored result through the return annotation, if that gives the same data."""
+        """Rebuild a stored result through the return annotation, unless that would change its data."""
         return json_value if self.result else self._returns.load(json_value)
 
     def describe(self, description: str | None = None, parameters: Mapping[str, str] | None = None) -> None:
@@ -202,7 +202,7 @@ class ToolSpec:
     @cached_property
     def parser(self) -> "ArgumentParser":
         self._resolve_late_names()
-        return self.shape.parser(self.name)
+        return self._shape.parser(self.name)
 
     @cached_property
     def _returns(self) -> "ReturnType":

@@ -1,4 +1,4 @@
-"""Tool names: which are legal, how errors cite them, and what a wrong name was meant to be."""
+"""Tool names: the rule for a legal one, naming the tool in errors, and suggestions for a wrong one."""
 
 import re
 from collections.abc import Collection, Iterable, Iterator
@@ -25,7 +25,7 @@ def naming_errors(tool: object) -> Iterator[None]:
 
 
 def near_name_hint(name: str, known: Iterable[str]) -> str:
-    """A sentence that suggests the nearest of `known`, or nothing."""
+    """Return a sentence that suggests the nearest of `known`, or an empty string."""
     from difflib import get_close_matches
 
     near = get_close_matches(name, list(known), n=1)
@@ -33,7 +33,7 @@ def near_name_hint(name: str, known: Iterable[str]) -> str:
 
 
 def suggest(name: str, known: Collection[str], limit: int = 3) -> list[str]:
-    """The known names nearest to `name`, best first. Empty when none is near."""
+    """Return the known names that are near `name`, best first."""
     import difflib
 
     wanted = _folded(name[:_LONGEST_NAME])
@@ -51,7 +51,7 @@ def suggest(name: str, known: Collection[str], limit: int = 3) -> list[str]:
 
 
 def repair_name(name: str, known: Collection[str]) -> str | None:
-    """The known name that matches `name` without a namespace prefix, surrounding space or a final `()`.
+    """Return the known name that equals `name` without a namespace prefix, surrounding space or a final `()`.
 
     A name that is only similar is never repaired: it may mean a tool that this caller does not have.
     """
@@ -64,7 +64,7 @@ def _folded(name: str) -> str:
 
 
 def _sharing_most(wanted: str, names: Collection[str], keep: int = 30) -> list[str]:
-    """A shortlist by shared letter pairs, because difflib is too slow for thousands of names."""
+    """Shortlist names by shared letter pairs, because difflib is too slow for thousands of names."""
     pairs = {wanted[start : start + 2] for start in range(len(wanted) - 1)}
     return sorted(names, key=lambda name: -sum(map(name.__contains__, pairs)) / (len(name) + len(wanted)))[
         :keep
