@@ -44,20 +44,19 @@ def read_simple_function(fn: Any) -> Interface | None:
 
     Such a function has no name to resolve and no parameter that a framework supplies.
     """
-    if (
-        not is_bare_function(fn)
-        or fn.__code__.co_flags & VARIADIC_FLAGS
-        or (not fn.__doc__ and get_overloads(fn))
-    ):
+    if not is_bare_function(fn) or fn.__code__.co_flags & VARIADIC_FLAGS:
         return None
-    parameters = parameters_of(fn)
-    for each in parameters:
-        if not (
-            is_builtin(each.annotation) and (each.default is EMPTY or type(each.default) in BUILTIN_TYPES)
-        ):
-            return None
-    doc = parse_docstring(fn.__doc__, fn.__name__, fn.__code__.co_varnames[: len(parameters)])
-    return Interface(fn, fn, doc=doc, parameters=parameters, returns=fn.__annotations__.get("return", EMPTY))
+    code, annotations = fn.__code__, fn.__annotations__
+    names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+    defaults = (*(fn.__defaults__ or ()), *(fn.__kwdefaults__ or {}).values())
+    if not all(map(is_builtin, map(annotations.get, names))):
+        return None
+    if not BUILTIN_TYPES.issuperset(map(type, defaults)):
+        return None
+    if not fn.__doc__ and get_overloads(fn):  # an overload may have the docstring
+        return None
+    doc = parse_docstring(fn.__doc__, fn.__name__, names)
+    return Interface(fn, fn, doc=doc, parameters=parameters_of(fn), returns=annotations.get("return", EMPTY))
 
 
 def is_builtin(annotation: Any) -> bool:
