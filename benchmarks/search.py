@@ -77,9 +77,10 @@ def recall(registry, names, questions, embed):
 
 
 def milliseconds(work, *args):
-    start = time.perf_counter()
+    """CPU time, which other load on the machine changes little."""
+    start = time.process_time()
     work(*args)
-    return (time.perf_counter() - start) * 1e3
+    return (time.process_time() - start) * 1e3
 
 
 def main():

@@ -1,9 +1,11 @@
 """Reads a callable's parameters as they are written, and the names that its **kwargs takes."""
 
 import dataclasses
+import functools
 import inspect
 from typing import Any, get_args, get_origin
 
+from toolrail._data.errors import ToolDefinitionError
 from toolrail._signature.docstrings import parse_docstring
 from toolrail._signature.functions import VARIADIC_FLAGS, is_bare_function, parameters_of
 from toolrail._signature.interface import EMPTY, UNKNOWN, DocEntry, Interface, Kind, Param
@@ -120,3 +122,34 @@ def _read_unpacked(interface: Interface, kwargs: Param) -> bool:
             interface.parameters.append(Param(name, Kind.KEYWORD_ONLY, annotation, default, scope=scope))
             resolve_annotation(interface.parameters[-1], scope)
     return True
+
+
+def apply_partial(interface: Interface, partial: functools.partial[Any]) -> None:
+    """Remove the bound parameters from the interface. The partial still passes their values itself."""
+    positional = [each for each in interface.parameters if each.kind <= Kind.POSITIONAL_OR_KEYWORD]
+    has_variadic = any(each.kind is Kind.VAR_POSITIONAL for each in interface.parameters)
+    if len(partial.args) > len(positional) and not has_variadic:
+        raise ToolDefinitionError("the partial binds more positional values than the function takes.")
+    bound = {each.name: value for each, value in zip(positional, partial.args, strict=False)}
+    for name in partial.keywords:
+        if name in bound or not (interface.accepts(name) or name in interface.bound):
+            raise ToolDefinitionError(f"the partial binds {name!r}, which the function cannot take.")
+    bound |= partial.keywords
+
+    kept = []
+    needs_keywords = False
+    for parameter in interface.parameters:
+        if parameter.name in bound and parameter.is_context:
+            raise ToolDefinitionError(
+                f"the partial binds {parameter.name!r}, but the ToolContext is given at call time."
+            )
+        if parameter.name in bound:
+            # Nothing after a parameter that is bound by keyword can be reached by position.
+            needs_keywords = needs_keywords or parameter.name in partial.keywords
+        elif not needs_keywords:
+            kept.append(parameter)
+        elif parameter.kind is not Kind.VAR_POSITIONAL:
+            parameter.kind = Kind.KEYWORD_ONLY
+            kept.append(parameter)
+    interface.parameters = kept
+    interface.bound |= bound

@@ -10,7 +10,7 @@ from toolrail._signature.docstrings import parse_docstring
 from toolrail._signature.interface import Docstring, Interface, name_of
 from toolrail._signature.markers import marker_in, marker_of
 from toolrail._signature.scopes import AnnotationScope
-from toolrail._signature.signatures import from_signature, read_parameters, written_signature
+from toolrail._signature.signatures import apply_partial, from_signature, read_parameters, written_signature
 from toolrail._signature.sources import DeclaredParameters, declaration_of
 
 _MAX_WRAPPERS = 100
@@ -24,8 +24,6 @@ def read_callable(fn: Any, guesses: bool = True) -> Interface:
         )
     inner = _unwrap(fn, until=lambda each: isinstance(each, functools.partial) or inspect.ismethod(each))
     if isinstance(inner, functools.partial):
-        from toolrail._signature.partials import apply_partial
-
         interface = read_callable(inner.func, guesses)
         apply_partial(interface, inner)
         interface.fn = fn

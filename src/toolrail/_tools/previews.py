@@ -1,11 +1,11 @@
 """Works out which keyword arguments a tool's `preview=` function receives."""
 
-import inspect
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from toolrail._data.context import ToolContext
 from toolrail._data.errors import ToolDefinitionError
+from toolrail._signature.interface import EMPTY, Kind
 from toolrail._tools.callables import read_callable
 from toolrail._tools.tool_names import near_name_hint
 
@@ -15,24 +15,21 @@ class Preview:
 
     def __init__(self, fn: Callable[..., Any], schema: Mapping[str, Any], injected: Collection[str]) -> None:
         self.fn = fn
-        try:
-            parameters = list(inspect.signature(fn).parameters.values())
-        except ValueError:  # a built-in, such as `str.format`
-            parameters = [inspect.Parameter("arguments", inspect.Parameter.VAR_KEYWORD)]
-        named = [each for each in parameters if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]
-        self._takes_all = any(each.kind is each.VAR_KEYWORD for each in parameters)
-        self._names = {each.name for each in named if each.kind is not each.POSITIONAL_ONLY}
+        interface = read_callable(fn, guesses=False)
+        named = [each for each in interface.parameters if not each.is_variadic]
+        self._takes_all = interface.kwargs is not None
+        self._names = {each.name for each in named if each.kind is not Kind.POSITIONAL_ONLY}
         arguments = schema["properties"].keys()
-        annotated = {each.name for each in read_callable(fn, guesses=False).parameters if each.is_context}
+        annotated = {each.name for each in named if each.is_context}
         self._contexts = self._names & (annotated | ({"ctx"} - {*arguments, *injected}))
         self._injected = self._names & (set(injected) - arguments)
 
         is_open = schema.get("additionalProperties", True) is not False
         known = [*arguments, *injected, "ctx"]
         for each in named:
-            if each.default is not each.empty or each.name in self._contexts:
+            if each.default is not EMPTY or each.name in self._contexts:
                 continue
-            if each.kind is each.POSITIONAL_ONLY:
+            if each.kind is Kind.POSITIONAL_ONLY:
                 raise ToolDefinitionError(
                     f"preview= is given keywords, but {each.name!r} is positional-only."
                 )

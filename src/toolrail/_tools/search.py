@@ -6,8 +6,7 @@ from itertools import chain, compress, islice
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from toolrail._schema.json_tree import subschemas
-from toolrail._tools.search_keywords import KeywordIndex
-from toolrail._tools.search_terms import spaced
+from toolrail._tools.search_keywords import KeywordIndex, spaced
 from toolrail._tools.spec import ToolSpec
 
 if TYPE_CHECKING:
