@@ -6,7 +6,7 @@ import threading
 import pytest
 
 from tests.openapi.documents import document, one, operation, parameter
-from toolrail import Executor, Media, ToolCall, ToolContext
+from toolrail import Executor, Media, Registry, ToolCall, ToolContext
 
 BOTH = document({"/p": {"get": operation(id="read"), "post": operation(id="write")}})
 
@@ -108,6 +108,25 @@ def test_retries_repeat_only_what_is_safe_and_may_pass(api, server, tool, status
     server.replies(status)
     api(BOTH, retries=2, backoff=0).ask(tool)
     assert len(server.requests) == sent
+
+
+@pytest.mark.parametrize("reply", [(503,), (303,), (200, b" " * 101)], ids=["5xx", "redirect", "too large"])
+def test_a_get_that_is_wrapped_again_as_not_idempotent_is_not_repeated(server, reply):
+    server.replies(*reply, location="/next")
+    read, _ = Registry().wrap_openapi(BOTH, base_url=server.url, max_reply_bytes=100, retries=2, backoff=0)
+    registry = Registry()
+    registry.wrap(read, idempotent=False)
+    assert Executor(registry).call_sync(ToolCall("read")).status == "unknown"
+    assert len(server.requests) == 1
+
+
+def test_a_post_that_is_wrapped_again_as_idempotent_is_retried(server):
+    server.replies(503)
+    _, write = Registry().wrap_openapi(BOTH, base_url=server.url, retries=2, backoff=0)
+    registry = Registry()
+    registry.wrap(write, idempotent=True)
+    assert Executor(registry).call_sync(ToolCall("write")).status == "error"
+    assert len(server.requests) == 3
 
 
 def test_a_reply_is_bounded_after_it_is_unpacked(api, server):

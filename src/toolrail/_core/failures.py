@@ -20,6 +20,7 @@ from toolrail._data.errors import (
     ToolPaused,
     UnknownTool,
 )
+from toolrail._data.http_outcomes import ReplyLost
 from toolrail._data.libraries import is_secret
 from toolrail._data.lost_answers import is_lost_answer
 from toolrail._results import render_keeping
@@ -52,6 +53,9 @@ def tool_failure(call: CallState, error: BaseException) -> CallError:
     if isinstance(error, NotEntered):
         call.started, cause = False, error.__cause__ or error
         return cause if isinstance(cause, CallError) else policy_failure(call, cause)
+    if isinstance(error, ReplyLost):
+        failure = error.if_idempotent if call.spec.policy.idempotent else OutcomeUnknown(str(error))
+        failure.__cause__, error = error.__cause__, failure
     if isinstance(error, call.spec.policy.unknown_on):
         log_failure(call, "The tool", error)
         failure = outcome_unknown(call, "failed on its way")

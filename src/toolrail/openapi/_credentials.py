@@ -1,7 +1,7 @@
 """The developer's `headers=` and `auth=`: where they go in a request, and which values to redact."""
 
 import base64
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from toolrail._data.context import ToolContext
@@ -107,7 +107,7 @@ class Credentials:
             self._apply(grant, scheme, auth)
         return grant
 
-    def _schemes_to_send(self, auth: Mapping[str, Any], requirements: Requirements | None) -> Iterable[str]:
+    def _schemes_to_send(self, auth: Mapping[str, Any], requirements: Requirements | None) -> list[str]:
         for name in auth.keys() - self._schemes.keys():
             listed = ", ".join(self._schemes) or "none"
             known = near_name_hint(str(name), self._schemes) or f" It has: {listed}."

@@ -11,6 +11,7 @@ from pydantic_core import from_json
 
 from toolrail._data.errors import CallError, ToolError
 from toolrail._data.http_outcomes import (
+    ReplyLost,
     TransientError,
     error_may_have_run,
     request_failure,
@@ -105,7 +106,7 @@ class HttpExchange:
         if self._is_connecting or not error_may_have_run(error):
             return request_failure("cannot be reached", may_have_run=False)
         what = f"did not answer within {self._timeout:g} s" if timed_out else "gave no complete reply"
-        return request_failure(what, True, self._idempotent)
+        return ReplyLost(what)
 
     def _status_error(self, response: httpx2.Response, content: bytes) -> CallError:
         status, mask = response.status_code, self._grant.mask_error
@@ -121,16 +122,16 @@ class HttpExchange:
             # A query may hold a signature that grants access.
             target = mask(response.headers.get("location", "").partition("?")[0])[:200]
             what += f" to {target}, which is not followed" if target else ""
-            if self._idempotent or not status_may_have_run(status):
-                return ToolError(f"The server {what}.")
-        else:  # the body of a 5xx is logged, and not shown to the model
-            logger.error("The server of %s %s: %s", self._name, what, reason)
-        return request_failure(what, status_may_have_run(status), self._idempotent)
+            error = ToolError(f"The server {what}.")
+            return ReplyLost(what, error) if status_may_have_run(status) else error
+        logger.error("The server of %s %s: %s", self._name, what, reason)  # the model does not see a 5xx body
+        return ReplyLost(what)
 
     def _too_large(self, status: int) -> Any:
         size = f"is larger than {self._max_bytes:,} bytes"
         if self._idempotent:
-            raise ToolError(f"The reply {size}. Ask for less.") from None
+            error = ToolError(f"The reply {size}. Ask for less.")
+            raise ReplyLost(f"sent a reply that {size}", error) from None
         return {"status": status, "notice": f"The call succeeded, but its reply {size}. Do not repeat it."}
 
     def _value(self, response: httpx2.Response, content: bytes, method: str) -> Any:

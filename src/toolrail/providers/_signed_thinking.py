@@ -3,9 +3,10 @@
 Newer Claude models sign each thinking block for the tool list of its request, and refuse it under another.
 """
 
-import json
 import threading
 from typing import Any
+
+import orjson
 
 from toolrail.providers._base import Provider
 
@@ -38,7 +39,10 @@ class SignedThinking:
 
 
 def digest(data: Any) -> int:
-    return hash(json.dumps(data, default=repr, sort_keys=True))
+    try:
+        return hash(orjson.dumps(data, repr, orjson.OPT_SORT_KEYS))
+    except orjson.JSONEncodeError:  # a lone surrogate, or an integer over 64 bits
+        return hash(repr(data))
 
 
 def _last_thinking(provider: Provider, messages: list[Any]) -> int | None:

@@ -153,7 +153,7 @@ class MCPClient:
         # The SDK converts them too, but a failure there would look like a call that may have run.
         plain = to_jsonable_python({name: revealed(value) for name, value in arguments.items()})
         elicit = None if ctx is None or self._on_elicit is None else _eliciting(self._on_elicit, ctx)
-        call = OutgoingCall(tool, plain, login, endpoint.timeout, endpoint.idempotent, on_progress, elicit)
+        call = OutgoingCall(tool, plain, login, endpoint.timeout, on_progress, elicit)
         result = await asyncio.wrap_future(_submit(self._pool.call_tool(call)))
         return output_of(result, tool.wraps_result, login.grant)
 

@@ -41,7 +41,7 @@ def cause_of(error: BaseException) -> str:
     return str(error) or type(error).__name__
 
 
-def failure_of(error: Exception, sent: Delivery, grant: Grant, idempotent: bool) -> CallError:
+def failure_of(error: Exception, sent: Delivery, grant: Grant) -> CallError:
     if sent.never_sent:
         logger.error("An MCP server cannot be reached: %s", grant.mask_error(cause_of(error)))
         return request_failure("cannot be reached", False)
@@ -55,20 +55,20 @@ def failure_of(error: Exception, sent: Delivery, grant: Grant, idempotent: bool)
         logger.error(
             "An MCP server %s: %s", what, reason
         )  # a crash's text is logged, never shown to the model
-        return request_failure(what, True, idempotent)
+        return request_failure(what, True)
     if isinstance(error, MCPError) and _is_refusal(error, sent):
         return ToolError(clip(grant.mask_error(error.message), MAX_REASON_CHARS))
     logger.error("An MCP server gave no usable reply: %s", grant.mask_error(cause_of(error)))
     what = "went away" if isinstance(error, ConnectionClosedError) else "gave no usable reply"
-    return request_failure(what, True, idempotent)
+    return request_failure(what, True)
 
 
 def failure_to_connect(error: Exception, grant: Grant) -> CallError:
     """The handshake or the list failed, so the call was never sent."""
     if isinstance(error, HttpRefusal) and not status_may_have_run(error.status):
-        return failure_of(error, error.sent, grant, False)
+        return failure_of(error, error.sent, grant)
     is_refused = isinstance(error, MCPError) and _is_refusal(error, Delivery())
-    return failure_of(error, Delivery(never_sent=not is_refused), grant, False)
+    return failure_of(error, Delivery(never_sent=not is_refused), grant)
 
 
 def _is_refusal(error: MCPError, sent: Delivery) -> bool:

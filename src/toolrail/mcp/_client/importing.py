@@ -35,7 +35,6 @@ class ToolEndpoint:
 
     tool: RemoteTool
     timeout: float | None = DEFAULT_TIMEOUT
-    idempotent: bool = False
     supplied: tuple[str, ...] = ()
     """The names of its fixed and injected arguments."""
     withheld: frozenset[str] = frozenset()
@@ -148,7 +147,6 @@ class ToolImport:
                 options["retry_on"] = (TransientError,)
             # The executor could not tell a timeout while connecting from one after the call was sent.
             endpoint.timeout = options.pop("timeout", None)
-            endpoint.idempotent = options.get("idempotent", False)
             endpoint.supplied = (*options.get("fixed", ()), *options.get("inject", ()))
             interface.kwargs = Param("arguments", Kind.VAR_KEYWORD)
             is_open = any(tool.schema.get(keyword, False) is not False for keyword in _ADMIT_MORE_NAMES)

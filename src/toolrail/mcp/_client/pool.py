@@ -36,7 +36,6 @@ class OutgoingCall:
     arguments: dict[str, Any]
     login: Login
     timeout: float | None
-    idempotent: bool
     on_progress: ProgressFnT
     elicit: Elicit | None
 
@@ -90,9 +89,9 @@ class ConnectionPool:
             if isinstance(error, TimeoutError):
                 connection.needs_probe = True
                 what = f"did not answer within {call.timeout or 0:g} s"
-                raise request_failure(what, True, call.idempotent) from error
+                raise request_failure(what, True) from error
             if is_retry or not sent.lost_session:
-                raise failure_of(error, sent, grant, call.idempotent) from error
+                raise failure_of(error, sent, grant) from error
         connection.retire()
         return await self.call_tool(call, is_retry=True)
 

@@ -141,7 +141,8 @@ def _repaired(entry: dict[str, Any]) -> dict[str, Any]:
     function = without(entry["function"], ("parsed_arguments",))
     if not isinstance(arguments := function.get("arguments"), str):
         function = {**function, "arguments": "{}" if arguments is None else json_text(arguments)}
-    elif "}{" in arguments:  # a gateway may have concatenated duplicate stream chunks
+    elif arguments.find("{", 1) > 0 and "}{" in arguments:  # the first search is much quicker
+        # A gateway may have concatenated duplicate stream chunks.
         function = {**function, "arguments": without_repeats(arguments)}
     if function is entry["function"] and entry.get("type"):
         return entry

@@ -65,7 +65,8 @@ class _Object(NamedTuple):
 def _members(node: Schema, definitions: Definitions) -> tuple[list[Schema], list[Schema]]:
     """The objects that a schema accepts, and the item schemas of the arrays that it accepts."""
     reached, seen = [node], set()
-    objects, items = [], []
+    objects: list[Schema] = []
+    items: list[Schema] = []
     for member in reached:  # grows during the loop
         if "$ref" not in member:
             reached += branches_of(member)
@@ -80,7 +81,8 @@ def _members(node: Schema, definitions: Definitions) -> tuple[list[Schema], list
 
 def is_ambiguous(union: Schema, definitions: Definitions) -> bool:
     """Whether a union has optional properties in objects that neither a key nor a tag tells apart."""
-    level, seen = [union], set()
+    level = [union]
+    seen: set[int] = set()
     while level:  # the union, then the items of its arrays, and so on
         seen.update(map(id, level))
         nodes, items = _members({"anyOf": level}, definitions)
