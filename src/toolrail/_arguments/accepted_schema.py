@@ -54,7 +54,8 @@ class AcceptedSchema(ShownSchema):
             self.resolve_ref_schema(written)[FIND_LOSS] = loss_finder(schema, self._lazy_validator)
         if keywords := custom_keywords(schema):
             mark_custom(self.resolve_ref_schema(written) if "ref" in schema else written, keywords)
-        return written | schema.get("metadata", {}).get(UNION_MEMBER, {})
+        mark: Schema = schema.get("metadata", {}).get(UNION_MEMBER, {})
+        return written | mark
 
     def decimal_schema(self, schema: Any) -> Schema:
         written = super().decimal_schema(schema)

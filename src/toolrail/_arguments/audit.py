@@ -23,6 +23,7 @@ from toolrail._schema.json_tree import JSON_TYPES, SCALAR_TYPES, copy_json
 
 _CONTAINERS = (dict, list, tuple, set, frozenset, Mapping)
 _MOST_PLACES = 200
+_FEW_ITEMS = 4
 _ROUNDED = "a number of over 15 digits may be rounded; send it as a string"
 
 
@@ -46,7 +47,7 @@ class Audit:
         return list(islice(found, MOST_PROBLEMS))
 
     def _check(self, value: Any, place: Expected, path: Path, mode: _Mode) -> Iterable[Problem]:
-        if not isinstance(value, _CONTAINERS):
+        if type(value) in SCALAR_TYPES or not isinstance(value, _CONTAINERS):
             return self._check_scalar(value, place, path, mode)
         picked, union = _picked(place, value, mode.strict) if self._traits.drops_names else (place, None)
         found = self._check_members(value, picked, path, mode)
@@ -66,21 +67,41 @@ class Audit:
             yield from (Problem((*path, key), text) for key, text in find_loss(value))
         if place.keywords(CUSTOM_LIMITS):
             yield from _broken_limits(value, place, path)
+        is_long_list = type(value) is list and len(value) > _FEW_ITEMS and not place.first_items
+        if is_long_list and self._are_clean(value, place.other_items, mode):
+            return
         for key, member, inner in place.members_of(value):
             if type(member) not in self._safe_types(inner):
                 yield from self._check(member, inner, (*path, key), mode)
 
-    def _check_scalar(self, value: Any, place: Expected, path: Path, mode: _Mode) -> Iterator[Problem]:
-        kind = type(value)
+    def _are_clean(self, values: list[Any], place: Expected, mode: _Mode) -> bool:
+        """A quick test of many scalars or flat rows at once. If it fails, they are checked one by one."""
+        types = set(map(type, values)) - self._safe_types(place)
+        if types <= SCALAR_TYPES.keys():
+            suspects = (each for each in values if type(each) in types) if types else ()
+            return not any(self._check_scalar(each, place, (), mode) for each in suspects)
+        is_one_form = len(place.of_kind("object")) == 1
+        if types != {dict} or not is_one_form or place.keywords(FIND_LOSS) or place.keywords(CUSTOM_LIMITS):
+            return False
+        rows = [each for each in values if type(each) is dict]
+        return set().union(*rows) <= place.names.keys() and all(
+            self._are_clean([row[name] for row in rows if name in row], inner, mode)
+            for name, inner in place.members.items()
+            if len(self._safe_types(inner)) < len(JSON_TYPES)
+        )
+
+    def _check_scalar(self, value: Any, place: Expected, path: Path, mode: _Mode) -> list[Problem]:
+        kind, found = type(value), []
         if kind in self._suspect_types(place) and not place.admits(value):
-            yield Problem(path, problems.mismatch(value, place))
+            found = [Problem(path, problems.mismatch(value, place))]
         elif kind is float and mode.may_be_rounded and place.is_decimal and value != float(f"{value:.15g}"):
-            yield Problem(path, _ROUNDED)
+            found = [Problem(path, _ROUNDED)]
         elif kind is str and place.content.alternatives:
-            yield from self._check_json_text(value, place.content, path, mode.strict)
+            found = list(self._check_json_text(value, place.content, path, mode.strict))
         # Whether a value may be null is left to its type, and a Python object to pydantic.
         if place.keywords(CUSTOM_LIMITS) and kind_of(value) not in (None, "null"):
-            yield from _broken_limits(value, place, path)
+            found += _broken_limits(value, place, path)
+        return found
 
     def _check_json_text(self, text: str, content: Expected, path: Path, strict: bool) -> Iterator[Problem]:
         """pydantic parses a `Json[...]` field itself, so its text is checked here and is never repaired."""

@@ -188,9 +188,11 @@ class Expected:
         return self._cache.expected(each._objects[0] for each in distances if distances[each] == nearest)
 
     def unknown_names(self, value: Mapping[Any, Any]) -> list[Any]:
-        is_open = self.other_members.alternatives
-        suspects = chain.from_iterable(self.keywords(HIDDEN_NAMES)) if is_open else value
-        unknown = [name for name in suspects if name in value and name not in self.names]
+        if value.keys() <= self.names.keys():
+            return []
+        unknown = [name for name in value if name not in self.names]
+        if self.other_members.alternatives:
+            return [name for name in unknown if any(name in each for each in self.keywords(HIDDEN_NAMES))]
         for node in self._objects:
             if unknown and callable(node.get(FIND_DROPPED)):
                 unknown = node[FIND_DROPPED](value, unknown)
