@@ -98,6 +98,7 @@ def test_keys_from_python():
 def test_a_model_as_the_tool():
     assert output(define(Basket), {"counts": {"1": 5}}) == Basket(counts={1: 5})
     assert is_refused(define(Basket), {"counts": TWICE})
+    assert is_refused(define(Basket, rename={"counts": "items"}), {"items": TWICE})
     assert is_refused(define(Trimmed), {"counts": {"a": 5, "a ": 7}})
     assert is_refused(
         define(create_model("Text", counts=Json[dict[int, int]])), {"counts": '{"1": 5, "01": 7}'}

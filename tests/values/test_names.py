@@ -111,6 +111,12 @@ def test_every_spelling_of_a_field_works(holder, sent):
     assert (inner.dry_run, inner.size) == (True, 2)
 
 
+def test_a_field_given_under_two_spellings_is_refused(holder):
+    assert "- x.inner.dry_run: " in refusal(
+        holder(Aliased), {"x": {"inner": {"dryRun": False, "dry_run": True}}}
+    )
+
+
 def test_a_spelling_that_pydantic_would_not_read_is_refused(holder):
     cls = create_model("ByAlias", dry_run=(bool, Field(False, alias="dryRun")))
     assert "valid names: dryRun" in refusal(holder(cls), {"x": {"inner": {"dry_run": True}}})

@@ -169,6 +169,20 @@ def test_a_free_form_object_takes_any_name(schema):
     assert takes(parser_for(schema), {"z": {"y": 1}})
 
 
+def test_an_undeclared_name_is_refused_in_a_schema_of_thousands_of_objects():
+    parser = parser_for({"properties": {f"p{number}": having("a") for number in range(5100)}})
+    assert takes(parser, {"p5099": {"a": 1}}) and not takes(parser, {"p5099": {"z": 1}})
+
+
+def test_an_undeclared_name_is_refused_past_the_limit_on_overlapping_schemas(monkeypatch):
+    monkeypatch.setattr("toolrail._arguments.raw_names._MOST_COMBINATIONS", 0)
+    parser = parser_for(
+        {"allOf": [{"properties": {"p": having("a")}}, {"properties": {"p": having("a", "b")}}]}
+    )
+    assert takes(parser, {"p": {"a": 1}})
+    assert "unknown name z" in refusal(parser, {"x": {"p": {"z": 1}}})
+
+
 def test_refusing_names_does_not_change_what_a_condition_means():
     parser = parser_for(having("a", "b", **{"not": {"properties": {"a": {"const": 0}}, "required": ["a"]}}))
     assert takes(parser, {"a": 1, "b": 1}) and not takes(parser, {"a": 0, "b": 1})

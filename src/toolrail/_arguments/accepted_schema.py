@@ -6,7 +6,7 @@ It lists every alias of a field, and carries the keywords of our own that `Audit
 import copy
 import inspect
 from collections.abc import Callable, Mapping
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 from pydantic_core import SchemaValidator, ValidationError, core_schema
@@ -20,7 +20,7 @@ from toolrail._arguments.expected import (
     PARSES_JSON,
     UNION_MEMBER,
 )
-from toolrail._arguments.losses import loses_data, loss_finder
+from toolrail._arguments.losses import loses_data, loss_finder, repeated_fields
 from toolrail._data.core_nodes import Node, compile_core_schema, fields_of, is_record, nodes_in
 from toolrail._schema.adapters import ShownSchema
 from toolrail._schema.json_tree import Schema
@@ -71,7 +71,7 @@ class AcceptedSchema(ShownSchema):
         if "properties" not in schema:
             return schema
         shown = schema["properties"]
-        schema["properties"] = {}
+        schema["properties"], aliases = {}, []
         for name, field in fields_of(record).items():
             paths = _alias_paths(name, field, record.get("config", {}))
             key = next((key for key in (*(path[0] for path in paths), name) if key in shown), None)
@@ -82,12 +82,16 @@ class AcceptedSchema(ShownSchema):
             schema["properties"] |= {path[0]: shown[key] if len(path) == 1 else {} for path in paths}
             if paths != [[key]] and key in schema.get("required", ()):
                 schema["required"].remove(key)
+            if len(names := [*dict.fromkeys(path[0] for path in paths if len(path) == 1)]) > 1:
+                aliases.append(names)
 
+        if aliases:
+            schema[FIND_LOSS] = partial(repeated_fields, aliases)
         if record.get("custom_init"):  # `extra=` does not apply inside a custom `__init__`
             keywords = [name for name in _keywords_of(record["cls"]) if name not in self.hidden]
             schema["properties"] = {name: {} for name in keywords} | schema["properties"]
         elif self._rewrites_input(record) and HIDDEN_NAMES not in schema:
-            schema[FIND_DROPPED] = lambda value, names: _dropped_names(record["cls"], value, names)
+            schema[FIND_DROPPED] = partial(_dropped_names, record["cls"])
             schema.pop("required", None)
         is_closed = schema.get("additionalProperties") is False
         self.can_forbid_extra &= is_closed and not record.get("custom_init")

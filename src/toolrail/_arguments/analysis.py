@@ -1,6 +1,7 @@
 """Works out a tool's `Traits` from its types or its declared schema."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from decimal import Decimal
 from typing import Any, get_args
 
@@ -12,6 +13,7 @@ from toolrail._arguments.traits import Traits, Validator
 from toolrail._data.core_nodes import Node, extra_of, is_record, nodes_in
 from toolrail._schema.json_tree import Schema, branches_of, literals_of, subschemas, types_of
 from toolrail._schema.properties import Property
+from toolrail._schema.refs import resolved
 from toolrail._signature.type_forms import is_union, without_metadata
 
 _EXPOSING_TYPES = ("any", "function-before", "function-plain", "function-wrap", "generator", "is-instance")
@@ -79,7 +81,7 @@ def analyze_types(
     return checked, schema, traits
 
 
-def analyze_declared(schema: Schema, target: Any, is_open: bool) -> Traits:
+def analyze_declared(schema: Schema, target: Any, is_open: bool, renamed: Mapping[str, str]) -> Traits:
     parts = [part for _, part in subschemas(schema)]
     traits = Traits(
         takes_dates=any(map(_is_date, parts)),
@@ -98,8 +100,11 @@ def analyze_declared(schema: Schema, target: Any, is_open: bool) -> Traits:
     if may_lose(whole) or any(
         node["type"] == "json" or is_union_of_classes(node) for node in nodes_in(whole)
     ):
-        audited = AcceptedSchema(whole).generate(whole)
-        return traits._replace(audited=audited, always_audits=True, drops_names=not is_open)
+        accepted = AcceptedSchema(whole).generate(whole)
+        audited = resolved(accepted, accepted)
+        fields = audited.get("properties", {})
+        audited["properties"] = fields | {new: fields.get(old, {}) for new, old in renamed.items()}
+        return replace(traits, audited=audited, always_audits=True, drops_names=not is_open)
     return traits
 
 

@@ -6,9 +6,9 @@ import math
 import re
 from collections.abc import Mapping
 from decimal import Decimal
-from typing import Any
+from typing import Any, NamedTuple
 
-from toolrail._arguments.limits import MAX_DEPTH, MAX_DIGITS, MAX_SIZE
+from toolrail._arguments.limits import LARGE_SIZE, MAX_DEPTH, MAX_DIGITS, MAX_SIZE
 
 TOO_LARGE = f"they are larger than the limit of {MAX_SIZE:,} characters"
 TOO_DEEP = f"they are nested deeper than the limit of {MAX_DEPTH} levels"
@@ -25,6 +25,11 @@ _JSON_WORDS = {"True": "true", "False": "false", "None": "null"}
 
 class Unreadable(Exception):
     """The input is not a JSON value. The message says why, and calls the arguments "they"."""
+
+
+class Extent(NamedTuple):
+    is_large: bool
+    depth: int
 
 
 class WrittenFloat(float):
@@ -50,7 +55,7 @@ def find_rounded(text: str) -> str | None:
 
 
 def read_leniently(text: str) -> tuple[Any, list[str]]:
-    """Parse text that may be almost JSON, and say what was mended. It never completes what was cut off."""
+    """Parse text that may be almost JSON, and list the repairs. Text that was cut off is never completed."""
     repairs = []
     if (unfenced := _without_fence(text)) is not None:
         text = unfenced
@@ -69,10 +74,10 @@ def read_leniently(text: str) -> tuple[Any, list[str]]:
         raise
 
 
-def check_limits(data: Any) -> int:
-    """Return the size of the data, or refuse it as too large or too deep. A cycle is one or the other."""
+def check_limits(data: Any) -> Extent:
+    """Measure the data, or refuse it as too large or too deep. A cycle is one or the other."""
     level, size = [data], 0
-    for _ in range(MAX_DEPTH + 1):
+    for depth in range(MAX_DEPTH + 1):
         # A check against Mapping is slow, so it is made once for each type.
         holders = {cls for cls in set(map(type, level)) if issubclass(cls, _CONTAINERS)}
         # A shared container counts once a level: a cycle would otherwise double the level at every turn.
@@ -86,7 +91,7 @@ def check_limits(data: Any) -> int:
                 (*container, *container.values()) if isinstance(container, (dict, Mapping)) else container
             )
         if not level:
-            return size
+            return Extent(size > LARGE_SIZE, depth)
     raise Unreadable(TOO_DEEP)
 
 

@@ -1,6 +1,7 @@
-"""Finds the keys and items that pydantic silently drops when it builds a dict or a set.
+"""Finds the keys and items that pydantic silently drops when it builds a dict, a set or a class.
 
-The keys "1" and "01" become one integer and the last value wins. A set takes `true` for 1.
+The keys "1" and "01" become one integer and the last value wins. A set takes `true` for 1. A field
+that is given under two of its aliases takes the first.
 """
 
 import datetime
@@ -58,6 +59,13 @@ def loss_finder(
     return lambda value: _lost_keys(value, reader())
 
 
+def repeated_fields(aliases: list[list[str]], members: Any) -> Losses:
+    """`aliases` has the names of each field that has several."""
+    for names in aliases if isinstance(members, Mapping) else ():
+        given = [name for name in names if name in members]
+        yield from ((name, f"the same field as {given[0]}; give it once") for name in given[1:])
+
+
 def _merged_items(items: Any) -> Losses:
     if isinstance(items, list | tuple) and bool in set(map(type, items)):
         numbers = {item for item in items if type(item) in (int, float)}
@@ -77,9 +85,9 @@ def _lost_keys(members: Any, reader: SchemaValidator) -> Losses:
         except Exception:  # it is for another member of a union, or its validator needs the whole model
             continue
         if first is not written:
-            from toolrail._arguments.problems import spelled
+            from toolrail._arguments.problems import format_path
 
-            yield written, f"the same key as {spelled((str(first),))}; give it once"
+            yield written, f"the same key as {format_path((str(first),))}; give it once"
         elif isinstance(written, str) and (problem := _misreading(written, key)):
             yield written, problem
 

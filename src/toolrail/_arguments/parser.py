@@ -73,8 +73,16 @@ class ArgumentParser:
                 if arguments.count(":") == len(values) or self._quick.passes_text(arguments, values):
                     return values, ()
             else:
-                values = self._from_data(arguments) if type(arguments) is dict else self._from_text(arguments)
-                if values is not None and not (self._guesses and self._guesses.misfits(values)):
+                if type(arguments) is not dict:
+                    values = self._from_text(arguments)
+                elif self._trusts_scalars and _holds_plain_scalars(arguments):
+                    try:
+                        values = self._validator.validate_python(arguments, strict=True)
+                    except ValidationError:  # strict mode takes an enum's value only from JSON text
+                        values = self._quick.parse_data(arguments, as_text=True)
+                else:
+                    values = self._quick.parse_data(arguments, self._traits.prefers_text)
+                if values is not None and not (self._guesses and self._guesses.mismatches(values)):
                     return values, ()
             has_many_errors = False
         except ValidationError as error:
@@ -95,15 +103,6 @@ class ArgumentParser:
         text = text or "{}"
         values = self._validator.validate_json(text, strict=True)
         return values if self._quick.passes_text(text, values) else None
-
-    def _from_data(self, data: dict[str, Any]) -> Any:
-        """The values, or None if the arguments need a review."""
-        if not (self._trusts_scalars and _holds_plain_scalars(data)):
-            return self._quick.parse_data(data, self._traits.prefers_text)
-        try:
-            return self._validator.validate_python(data, strict=True)
-        except ValidationError:  # strict mode takes an enum's value only from JSON text
-            return self._quick.parse_data(data, as_text=True)
 
     def _named(self, arguments: Mapping[str, Any] | str, positional: Sequence[Any]) -> dict[str, Any]:
         names, named, count = self._positional_names, {}, 0

@@ -56,13 +56,13 @@ class ProblemsFound(Exception):
         self.problems = problems
         self._is_whole = is_whole and len(problems) < MOST_PROBLEMS
 
-    def worded(self, tool_name: str) -> InvalidArguments:
+    def for_model(self, tool_name: str) -> InvalidArguments:
         by_argument: dict[Path, list[Problem]] = {}
         for problem in dict.fromkeys(self.problems):
             by_argument.setdefault(problem.path[:1], []).append(problem)
         share = max(1, min(_MOST_LINES_AN_ARGUMENT, _MOST_LINES // len(by_argument)))
         shown = [problem for group in by_argument.values() for problem in group[:share]][:_MOST_LINES]
-        lines = [f"- {spelled(path)}: {text}" for path, text in shown]
+        lines = [f"- {format_path(path)}: {text}" for path, text in shown]
         if left_out := sum(map(len, by_argument.values())) - len(shown):
             lines.append(f"- and {left_out:,} more" if self._is_whole else "- and many more")
         return InvalidArguments("\n".join([f"Invalid arguments for {tool_name}:", *lines]))
@@ -80,16 +80,16 @@ def first_errors(error: ValidationError) -> list[ErrorDetails]:
     return errors or error.errors(include_url=False, include_input=False)[:1]
 
 
-def spelled(path: Path) -> str:
+def format_path(path: Path) -> str:
     """A path as people write it: `lines[3].qty`."""
     if len(path) > 10:
-        return f"{spelled(path[:5])}...{spelled(path[-3:])}"
+        return f"{format_path(path[:5])}...{format_path(path[-3:])}"
     steps = (f"[{step}]" if isinstance(step, int) else f".{_name(str(step))}" for step in path)
     return "".join(steps).removeprefix(".") or "arguments"
 
 
 def wanted(expected: Expected) -> str:
-    """What fits, in words."""
+    """The values that are expected, in words."""
     kinds = expected.free_kinds - {"integer"} if "number" in expected.free_kinds else expected.free_kinds
     words = {kind: word for kind, word in _KIND_WORDS.items() if kind in kinds}
     if expected.formats:
@@ -139,9 +139,9 @@ def from_validator(errors: Iterable[ErrorDetails], data: Any, found: Sequence[Pr
     for path, branch, error in located:
         place = path[:-1] if is_unknown(error) else path
         is_of_union = branch or error["type"].startswith("union_tag")
-        said_better = place in covered or (found and is_of_union and is_wrong_shape(error))
-        said_better = said_better or (is_unknown(error) and place in with_valid_names)
-        if not said_better and not (branch in misshapen and branch[:-1] in fitting):
+        is_reported = place in covered or (found and is_of_union and is_wrong_shape(error))
+        is_reported = is_reported or (is_unknown(error) and place in with_valid_names)
+        if not is_reported and not (branch in misshapen and branch[:-1] in fitting):
             problems.append(Problem(path, _reworded(error)))
     return problems
 

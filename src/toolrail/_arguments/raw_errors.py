@@ -1,4 +1,4 @@
-"""Writes messages for a JSON Schema validator's errors. Its own would repeat the value that was sent."""
+"""Writes the messages for a raw schema's errors. Those of jsonschema-rs repeat the value that was sent."""
 
 import json
 from collections.abc import Iterator, Mapping
@@ -11,8 +11,8 @@ from typing import Any
 import jsonschema_rs
 from pydantic_core import InitErrorDetails, PydanticCustomError, ValidationError
 
-from toolrail._arguments.json_input import check_limits
-from toolrail._arguments.limits import LARGE_SIZE, MOST_PROBLEMS
+from toolrail._arguments.json_input import Extent, check_limits
+from toolrail._arguments.limits import MOST_PROBLEMS
 from toolrail._arguments.problems import Path, shortened, unknown_names
 from toolrail._schema.inlining import inline_refs
 from toolrail._schema.json_tree import Schema, map_subschemas, types_of
@@ -64,27 +64,27 @@ class RawErrors:
 
     def check(self, data: Any) -> None:
         """Raise unless the data is valid, with subclasses of the JSON types read as those types."""
-        is_large = check_limits(data) > LARGE_SIZE
+        extent = check_limits(data)
         try:
-            errors = self._details(data, is_large)
+            errors = self._details(data, extent)
         except ValueError:
             unreadable: list[Path] = []
             try:
-                errors = self._details(_plain(data, (), unreadable), is_large)
+                errors = self._details(_plain(data, (), unreadable), extent)
             except ValueError:
                 errors = [_detail(path, NOT_JSON) for path in unreadable or [()]]
         if errors:
             raise ValidationError.from_exception_data("arguments", errors)
 
-    def _details(self, data: Any, is_large: bool) -> list[InitErrorDetails]:
-        validator = self._for_deep_data if _is_deep(data) else self._validator
-        errors = _errors(validator, data, is_large)
+    def _details(self, data: Any, extent: Extent) -> list[InitErrorDetails]:
+        validator = self._for_deep_data if extent.depth > _DEEP else self._validator
+        errors = _errors(validator, data, extent.is_large)
         # When a part of the schema fails, the names that it declares count as unevaluated too.
         errors = [each for each in errors if each.kind.name != "unevaluatedProperties"] or errors
         details = list(islice(chain.from_iterable(map(_details, errors)), MOST_PROBLEMS + 1))
         if self._names and self._names_validator:
             details += _unknown_names(
-                _errors(self._names_validator, data, is_large), self._names, bool(details)
+                _errors(self._names_validator, data, extent.is_large), self._names, bool(details)
             )
         return details
 
@@ -93,14 +93,6 @@ class RawErrors:
         """Listing the errors of every branch of a recursive union takes time exponential in the depth."""
         _, recursive = inline_refs(self._schema)
         return compile_schema(_with_plain_unions(self._schema)) if recursive else self._validator
-
-
-def _is_deep(data: Any) -> bool:
-    level = [data]
-    for _ in range(_DEEP):
-        members = chain.from_iterable(each.values() if isinstance(each, dict) else each for each in level)
-        level = [each for each in members if isinstance(each, dict | list | tuple)]
-    return bool(level)
 
 
 def _with_plain_unions(schema: Any) -> Any:
@@ -119,7 +111,7 @@ def _with_plain_unions(schema: Any) -> Any:
 
 
 def _errors(validator: Validator, value: Any, only_first: bool) -> list[Error]:
-    """`iter_errors` builds every error before it gives one, which is too slow for a large input."""
+    """`iter_errors` builds every error before it yields one, which is too slow for a large input."""
     if not only_first:
         return list(validator.iter_errors(value))
     try:
@@ -195,7 +187,7 @@ def _detail(path: Path, text: str, kind: Any = "schema") -> InitErrorDetails:
 
 
 def _plain(value: Any, path: Path, unreadable: list[Path]) -> Any:
-    """The value with JSON types in place of their subclasses. `unreadable` gets the paths of the rest."""
+    """The value with JSON types in place of their subclasses. Other values' paths go to `unreadable`."""
     if isinstance(value, Mapping):
         if not all(isinstance(key, str) for key in value):
             unreadable.append(path)

@@ -8,9 +8,10 @@ from collections.abc import Iterable
 from typing import Any
 
 from toolrail._schema.json_tree import Schema, branches_of, types_of
-from toolrail._schema.refs import bases_of, resolve_pointer
+from toolrail._schema.refs import bases_of, target_of
 
-_MOST_PLACES = 5000
+_MOST_COMBINATIONS = 5000
+"""Schemas that overlap can combine in exponentially many ways."""
 _OTHER_NAMES = ("additionalProperties", "unevaluatedProperties")
 _DESCRIBING = {
     "object": ("properties", "patternProperties", *_OTHER_NAMES),
@@ -30,6 +31,7 @@ class _Places:
         self._places: dict[frozenset[int], Schema] = {}
         self._waiting: list[tuple[str, list[Schema], list[Schema], list[str]]] = []
         self._branches: Schema = {}
+        self._combinations = 0
         self._is_needed = False
 
     def run(self) -> Schema | None:
@@ -45,9 +47,9 @@ class _Places:
         schemas: list[Schema] = [
             _ANYTHING if each is True else each for each in applying if each is not False
         ]
-        key = frozenset(id(resolve_pointer(self._root, s["$ref"]) if _is_alias(s) else s) for s in schemas)
+        key = frozenset(id(target_of(s, self._root) if _is_alias(s) else s) for s in schemas)
         if key not in self._places:
-            self._places[key] = self._new_place(schemas)
+            self._places[key] = self._new_place(schemas if len(key) > 1 else schemas[:1])
         return self._places[key]
 
     def _new_place(self, schemas: list[Schema]) -> Schema:
@@ -58,8 +60,13 @@ class _Places:
             if any(part.get(keyword) for part in parts for keyword in keywords)
             and all(self._describes(each, kind) for each in schemas)
         ]
-        if not kinds or len(self._waiting) >= _MOST_PLACES:
+        if not kinds:
             return {}
+        self._combinations += len(schemas) > 1
+        if len(schemas) > 1 and self._combinations > _MOST_COMBINATIONS:
+            return {
+                "allOf": [self._place([each]) for each in schemas]
+            }  # stricter: each must declare the name
         name = f"place:{len(self._waiting)}"  # no definition in normal form has a colon
         self._waiting.append((name, schemas, parts, kinds))
         return {"$ref": f"#/$defs/{name}"}

@@ -20,9 +20,9 @@ from toolrail._arguments.problems import (
     Path,
     Problem,
     ProblemsFound,
+    format_path,
     mismatch,
     missing,
-    spelled,
     unknown_names,
 )
 
@@ -38,7 +38,7 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 class RepairPass:
-    """One pass over a call's arguments. It builds new containers and leaves the caller's alone."""
+    """One pass over a call's arguments. It builds new containers and never changes the caller's."""
 
     def __init__(self, repair: bool, distrusted: Collection[Any], refused: Collection[Path] = ()) -> None:
         """Only `distrusted` arguments are checked against the schema. Validation failed at `refused`."""
@@ -47,14 +47,14 @@ class RepairPass:
         self._distrusted = distrusted
         self._repairs: list[tuple[Path, str]] = []
         self.problems: list[Problem] = []
-        self.outsized: set[Any] = set()
+        self.inexact: set[Any] = set()
         """The arguments that hold a number which a float cannot keep."""
         self.is_json = True
-        """False once it has met a value that JSON text cannot carry to the validator."""
+        """False after a value that JSON text cannot carry to the validator."""
 
     @property
     def repairs(self) -> list[str]:
-        notes = [f"{spelled(path)}: {what}" for path, what in self._repairs[:_MOST_REPAIRS]]
+        notes = [f"{format_path(path)}: {what}" for path, what in self._repairs[:_MOST_REPAIRS]]
         left_out = len(self._repairs) - len(notes)
         return [*notes, f"and {left_out:,} more"] if left_out else notes
 
@@ -65,11 +65,11 @@ class RepairPass:
         kind = kind_of(value)
         if kind is None:
             return self._python_object(value, expected, path)
-        if flaw := _flaw(value):
-            self.problems.append(Problem(path, flaw))
+        if text := _json_problem(value):
+            self.problems.append(Problem(path, text))
             return None  # so that the validator can still be asked about the rest
         if not self._fits(value, expected, path):
-            return self._mended(value, expected, path)
+            return self._repaired(value, expected, path)
         if kind == "object":
             return self._object(value, expected, path)
         if kind == "array":
@@ -92,8 +92,8 @@ class RepairPass:
             member = expected.members.get(name, expected.other_members)
             if type(name) is not str:
                 self.is_json = False
-            elif flaw := _flaw(name):
-                self.problems.append(Problem((*path, name), flaw))
+            elif text := _json_problem(name):
+                self.problems.append(Problem((*path, name), text))
                 continue
             if not member.alternatives or not (path or name in self._distrusted):
                 member = _ANYTHING  # the validator may know more than the schema shows
@@ -128,7 +128,7 @@ class RepairPass:
 
     def _number(self, value: float, expected: Expected, path: Path) -> float:
         if isinstance(value, WrittenFloat) or abs(value) > sys.float_info.max:
-            self.outsized.add(path[0])
+            self.inexact.add(path[0])
         if isinstance(value, int):
             if abs(value) > sys.float_info.max and "number" in expected.kinds and expected.kinds != KINDS:
                 self.problems.append(Problem(path, "too large"))
@@ -148,21 +148,21 @@ class RepairPass:
         repairs_before = len(self._repairs)
         self.is_json = False
         if isinstance(value, Mapping) and "object" in expected.kinds:
-            mended: Any = self._object(value, expected, path)
+            repaired: Any = self._object(value, expected, path)
         elif isinstance(value, tuple | set | frozenset) and "array" in expected.kinds:
-            mended = self._array(value, expected, path)
+            repaired = self._array(value, expected, path)
         else:
             return value
-        return mended if len(self._repairs) > repairs_before else value
+        return repaired if len(self._repairs) > repairs_before else value
 
-    def _mended(self, value: Any, expected: Expected, path: Path) -> Any:
+    def _repaired(self, value: Any, expected: Expected, path: Path) -> Any:
         reading, repair = _one_reading(value, expected) if self._repair else (_NO_READING, "")
         if reading is _NO_READING:
-            return self._unmended(value, expected, path)
+            return self._unrepaired(value, expected, path)
         self._repairs.append((path, repair))
         return self.value(reading, expected, path)
 
-    def _unmended(self, value: Any, expected: Expected, path: Path) -> Any:
+    def _unrepaired(self, value: Any, expected: Expected, path: Path) -> Any:
         self.problems.append(Problem(path, mismatch(value, expected)))
         return type(value)() if isinstance(value, list | dict) else value  # its members are not reviewed
 
@@ -171,10 +171,10 @@ _ANYTHING = Expected.of({})
 
 
 class Guesses:
-    """The arguments whose type is a guess. The validator lets anything through for them.
+    """The arguments whose type is a guess. The validator accepts any value for them.
 
-    The model was shown a type all the same, so "false" or null is repaired as usual. Only text for a flag is
-    refused: the function would take "never" as true.
+    The model was shown a type, so "false" or null is repaired as usual. Only text for a flag is refused,
+    because the function would take "never" as true.
     """
 
     def __init__(self, enforced: Expected, shown: Expected) -> None:
@@ -185,36 +185,36 @@ class Guesses:
             if member.kinds != KINDS and enforced.members[name].kinds == KINDS
         }
 
-    def misfits(self, arguments: dict[str, Any]) -> list[str]:
+    def mismatches(self, arguments: dict[str, Any]) -> list[str]:
         return [
             name
             for name, value in arguments.items()
-            if name in self.by_name and _holds_misfit(value, self.by_name[name])
+            if name in self.by_name and _has_mismatch(value, self.by_name[name])
         ]
 
-    def mend(self, arguments: dict[str, Any], repair: bool) -> list[str]:
-        """Change `arguments` in place, and return the repairs. Raises `ProblemsFound` for text in a flag."""
+    def repair(self, arguments: dict[str, Any], repair: bool) -> list[str]:
+        """Repair `arguments` in place, and list the repairs. Raises `ProblemsFound` for a wrong flag."""
         repairs = []
-        for name in self.misfits(arguments):
+        for name in self.mismatches(arguments):
             review = _GuessPass(repair, name)
-            mended = review.arguments({name: arguments[name]}, self._shown)
+            repaired = review.arguments({name: arguments[name]}, self._shown)
             if review.wrong_flags:
                 raise ProblemsFound(review.wrong_flags)
             if review.repairs and not review.problems:
                 del arguments[name]
-                arguments |= mended
+                arguments |= repaired
                 repairs += review.repairs
         return repairs
 
 
 class _GuessPass(RepairPass):
-    """Keeps what it cannot repair. It reads "no" as False, since the string itself would be truthy."""
+    """Keeps a value that it cannot repair. It reads "no" as False, since the string itself would be truthy."""
 
     def __init__(self, repair: bool, name: str) -> None:
         super().__init__(repair, {name})
         self.wrong_flags: list[Problem] = []
 
-    def _unmended(self, value: Any, expected: Expected, path: Path) -> Any:
+    def _unrepaired(self, value: Any, expected: Expected, path: Path) -> Any:
         if type(value) is not str:
             return value
         word = value.strip().casefold()
@@ -228,21 +228,21 @@ class _GuessPass(RepairPass):
         return value
 
 
-def _holds_misfit(value: Any, expected: Expected) -> bool:
+def _has_mismatch(value: Any, expected: Expected) -> bool:
     """Whether there is text or null where the schema has neither."""
     if value is None or type(value) is str:
         return not expected.admits(value)
     if type(value) not in (list, dict) or expected.kinds == KINDS:
         return False
-    return any(_holds_misfit(member, inner) for _, member, inner in expected.members_of(value))
+    return any(_has_mismatch(member, inner) for _, member, inner in expected.members_of(value))
 
 
 def _is_null_word(value: Any) -> bool:
     return type(value) is str and len(value) < 20 and value.strip().casefold() in ("null", "none")
 
 
-def _flaw(value: Any) -> str:
-    """What makes a scalar unfit for JSON, whatever the schema says."""
+def _json_problem(value: Any) -> str:
+    """Why JSON cannot carry this scalar, or an empty string if it can."""
     if isinstance(value, str):
         return "" if value.isascii() or not _SURROGATE.search(value) else "holds half of a surrogate pair"
     if isinstance(value, float):

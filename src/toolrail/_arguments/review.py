@@ -18,7 +18,7 @@ from toolrail._arguments.json_input import (
     read_json,
     read_leniently,
 )
-from toolrail._arguments.limits import LARGE_SIZE, MAX_SIZE, MOST_PROBLEMS
+from toolrail._arguments.limits import MAX_SIZE, MOST_PROBLEMS
 from toolrail._arguments.repair import Guesses, RepairPass
 from toolrail._arguments.traits import Traits, Validator
 from toolrail._data.errors import InvalidArguments, ToolError
@@ -49,11 +49,11 @@ class Reviewer:
         self.audit = Audit(Expected.of(traits.audited) if traits.audited else self._expected, traits)
 
     def refuse(self, error: Exception) -> NoReturn:
-        """Raise what the model reads, for any error that came up while its arguments were parsed."""
+        """Raise the `InvalidArguments` that the model reads, for any error from parsing."""
         if isinstance(error, InvalidArguments):
             raise error
         if isinstance(error, problems.ProblemsFound):
-            raise error.worded(self._tool_name) from None
+            raise error.for_model(self._tool_name) from None
         if isinstance(error, Unreadable | ToolError):
             raise problems.unreadable(self._tool_name, str(error).removesuffix(".")) from None
         if isinstance(error, RecursionError):
@@ -74,26 +74,26 @@ class Reviewer:
         """Return the values and the repairs. Raises only `InvalidArguments`."""
         try:
             data, repairs = self.unwrapped(arguments, repair)
-            is_large = check_limits(data) > LARGE_SIZE
+            is_large = check_limits(data).is_large
             if self.guesses:
-                repairs += self.guesses.mend(data, repair)
+                repairs += self.guesses.repair(data, repair)
             if has_many_errors or is_large:
-                self._refuse_by_sample(data, repair)
-            values, more_repairs = self._mended(data, repair, not isinstance(arguments, str), is_large)
+                self._check_sample(data, repair)
+            values, more_repairs = self._repaired(data, repair, not isinstance(arguments, str), is_large)
         except Exception as error:
             self.refuse(error)
         return values, (*repairs, *more_repairs)
 
-    def _refuse_by_sample(self, data: dict[str, Any], repair: bool) -> None:
+    def _check_sample(self, data: dict[str, Any], repair: bool) -> None:
         """Fail early on a huge input if its first items are already invalid."""
         cut: set[problems.Path] = set()
         try:
-            self._mended(_sample(data, (), cut), repair)
+            self._repaired(_sample(data, (), cut), repair)
         except problems.ProblemsFound as refused:
             if found := [each for each in refused.problems if _is_inside(each.path, cut)]:
                 raise problems.ProblemsFound(found, is_whole=False) from None
 
-    def _mended(
+    def _repaired(
         self, data: dict[str, Any], repair: bool, may_be_rounded: bool = False, is_large: bool = False
     ) -> tuple[dict[str, Any], list[str]]:
         # The first pass repairs nothing. It finds the invalid arguments, so that valid ones never change.
@@ -101,10 +101,10 @@ class Reviewer:
         distrusted = {name for path, _ in missed for name in path[:1]}
         review = RepairPass(False, distrusted)
         values, errors = self._validated(review.arguments(data, self._expected), review, strict=True)
-        if not (errors or missed or review.problems or review.outsized):
+        if not (errors or missed or review.problems or review.inexact):
             return values, []
 
-        distrusted |= review.outsized
+        distrusted |= review.inexact
         for error in errors:
             distrusted.update(error["loc"][:1] or data)
         if is_large or len(errors) > MOST_PROBLEMS:  # the errors of later arguments were not listed
@@ -177,7 +177,7 @@ def _read(text: str, repair: bool) -> tuple[Any, list[str]]:
 
 
 def _sample(value: Any, path: problems.Path, cut: set[problems.Path]) -> Any:
-    """The value with each long array and object cut short. `cut` gets their places."""
+    """The value with each long array and object cut short. Their paths are added to `cut`."""
     if type(value) not in (list, dict):
         return value
     if len(value) > _SAMPLE_SIZE:

@@ -1,7 +1,8 @@
 """What a tool's validator can miss. This is worked out once, and decides which checks each call runs."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple, Protocol
+from dataclasses import dataclass
+from typing import Any, Protocol
 
 
 class Validator(Protocol):
@@ -12,7 +13,8 @@ class Validator(Protocol):
     def validate_python(self, data: Any, /, *, strict: bool | None = None) -> Any: ...
 
 
-class Traits(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Traits:
     """The defaults describe a validator of plain scalars, which misses nothing but a repeated name."""
 
     takes_dates: bool = False
@@ -20,6 +22,7 @@ class Traits(NamedTuple):
     takes_decimals: bool = False
     """A JSON parser rounds a long number before it becomes a Decimal."""
     takes_true_for_one: bool = False
+    """A choice of 0 or 1, or a user's validator, may accept a boolean as a number."""
     merges_keys: bool = False
     """Two keys of a dict may become one, such as "1" and "01"."""
     drops_names: bool = False
@@ -32,7 +35,9 @@ class Traits(NamedTuple):
     """The schema for the audit, if that is not the one that the validator enforces."""
 
     takes_nan: bool = False
+    """The validator may accept NaN or an infinity."""
     takes_any_depth: bool = False
+    """The types do not bound how deeply the input is nested."""
     returns_json: bool = False
     """The validator converts nothing, so its output is the parsed JSON."""
     adds_names: bool = False

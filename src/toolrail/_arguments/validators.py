@@ -29,12 +29,17 @@ def typed_validator(
     return analyze_types(validator, whole, schema, shown, extras, exposed)
 
 
-def declared_validator(schema: Schema, target: Any, is_open: bool) -> tuple[Validator, Schema, Traits]:
-    """The same for a declared JSON Schema. `target` is the tool's function or class."""
+def declared_validator(
+    schema: Schema, target: Any, is_open: bool, renamed: Mapping[str, str]
+) -> tuple[Validator, Schema, Traits]:
+    """The same for a declared JSON Schema. `target` is the tool's function or class.
+
+    `renamed` maps the names that the model sees to the target's own.
+    """
     from toolrail._arguments.analysis import analyze_declared
     from toolrail._arguments.raw import RawValidator
 
-    return RawValidator(schema, is_open), schema, analyze_declared(schema, target, is_open)
+    return RawValidator(schema, is_open), schema, analyze_declared(schema, target, is_open, renamed)
 
 
 def _core_schema(shown: Mapping[str, Property], extras: Property | None, config: CoreConfig) -> Any:

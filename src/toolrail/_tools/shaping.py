@@ -67,7 +67,9 @@ class Shape:
                 self.shown, self._extras, self.schema, self._exposed
             )
         else:
-            validator, enforced, traits = declared_validator(self.schema, interface.target, self._is_open)
+            validator, enforced, traits = declared_validator(
+                self.schema, interface.target, self._is_open, self.binding.llm_to_python
+            )
         names = {*(each.name for each in interface.parameters), *self._withheld, *interface.bound}
         reserved = frozenset(names - self.shown.keys())
         hidden_paths = self._hidden_fields.paths_in if self._hidden_fields else None
