@@ -214,7 +214,7 @@ def _build(operation: Operation, interface: Interface, endpoint: Endpoint, group
                 f"{name!r} is left out: it has a credential's name (see auth= and expose=)"
             )
     endpoint.name, endpoint.idempotent = options["name"], options["idempotent"]
-    # The executor could not tell a timeout while connecting from one after the request was sent.
+    # The endpoint applies the timeout, since only it knows whether the request had been sent by then.
     endpoint.timeout = options.pop("timeout")
     endpoint.supplied = (*options.get("fixed", ()), *options.get("inject", ()))
     endpoint.withheld = tuple(

@@ -54,7 +54,7 @@ PROVIDER_NAMES = tuple(_BUILT_IN)
 # The errors raised by reading data of the wrong shape.
 SHAPE_ERRORS = (AttributeError, LookupError, TypeError, ValueError, RecursionError)
 
-# A small model that is first told what went wrong apologises, so the instruction comes first.
+# The instruction comes before the reason, since a small model otherwise apologises instead of retrying.
 _AFTER_TEXT_CALL = (
     "Use the tool with those arguments, if my request needs it. Written as text, the call did not run."
 )

@@ -103,8 +103,9 @@ class ToolForm:
         """Returns the call with its parameters' own names, and without strict mode's placeholder nulls."""
         sent = call.arguments
         is_text = isinstance(sent, str)
-        may_have_nulls = (not is_text or "null" in sent) and self.wants_strict(list_is_strict)
-        nulls = self._nulls if may_have_nulls else None
+        nulls = self._nulls
+        if nulls is not None and (not self.wants_strict(list_is_strict) or (is_text and "null" not in sent)):
+            nulls = None
         if nulls is None and not self.aliases:
             return call
         try:

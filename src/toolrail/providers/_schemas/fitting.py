@@ -57,14 +57,14 @@ class _Fitter:
         self._unrolled: list[str] = []
 
     def run(self, root: Schema) -> Fitted:
-        schema = self._node(self._plain_root(root), "", 1, is_root=True)
+        schema = self._node(self._without_root_union(root), "", 1, is_root=True)
         remark = schema.pop("description", "")
         if self._definitions and self._rules.refs != "none":
             schema["$defs"] = {name: self._node(node, name, 1) for name, node in self._definitions.items()}
         self._size.check(self._rules)
         return Fitted(schema, remark, tuple(self._moved), self._size)
 
-    def _plain_root(self, root: Schema) -> Schema:
+    def _without_root_union(self, root: Schema) -> Schema:
         """No API accepts a union at the top level, so list the properties of every alternative."""
         alternatives: dict[str, list[Schema]] = {}
         for branch in [*branches_of(root), *root.get("allOf", ())]:
@@ -81,9 +81,7 @@ class _Fitter:
         if self._rules.closed:
             check_closable(node, self._rules, path, is_root)
         if self._rules.all_required and branches_of(node) and is_ambiguous(node, self._definitions):
-            raise NotStrict(
-                f"{path} has optional properties in a union that no required key or tag tells apart"
-            )
+            raise NotStrict(f"{path} is a union of objects that no required key or tag tells apart")
         if not is_root:
             node = rewrite_keywords(node, self._keywords)
         out: Schema = {}
