@@ -204,6 +204,11 @@ def test_a_mistake_is_explained_and_creates_nothing(toolrail, arguments, said):
     assert not list(toolrail.folder.glob("*.db"))
 
 
+def test_resuming_a_turn_creates_no_store(toolrail):
+    assert "There is no store" in toolrail.mistake("answer", "shop:registry", "--resume", "t1", *STORE)
+    assert not list(toolrail.folder.glob("*.db"))
+
+
 def test_another_file_is_left_alone(toolrail):
     before = (toolrail.folder / "shop.py").read_bytes()
     assert "shop.py" in toolrail.mistake("approvals", "list", "--store", "sqlite:///shop.py", code=1)

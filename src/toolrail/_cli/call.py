@@ -2,7 +2,7 @@
 
 import json
 import sys
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from typing import Any
 
 import click
@@ -21,7 +21,7 @@ from toolrail._cli.streams import (
     write_text,
 )
 from toolrail._cli.targets import load_for_calls
-from toolrail.stores import MemoryStore
+from toolrail.stores import MemoryStore, existing_only
 
 
 @click.command(epilog=f"{TARGET_HELP}\n\n{EXIT_CODES}")
@@ -91,7 +91,8 @@ def answer(provider: str | None, resume: str | None, full: bool, **options: Any)
     """
     if provider is None and resume is None:
         raise click.UsageError("Missing option '--provider'.")
-    executor, ctx = load_for_calls(**options)
+    with nullcontext() if resume is None else existing_only():
+        executor, ctx = load_for_calls(**options)
     if resume is None:
         turn = _answer_stdin(executor, str(provider), ctx)
     elif executor.store is None:

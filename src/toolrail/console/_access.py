@@ -47,7 +47,7 @@ class ConsoleOptions:
         return lru_cache(256)(lambda tenant: self.executor.replace(tenant=tenant))
 
 
-class Access:
+class ConsoleAccess:
     def __init__(self, options: ConsoleOptions, person: Person) -> None:
         self._options = options
         self.person = person

@@ -17,7 +17,7 @@ from starlette.types import ASGIApp
 
 from toolrail import ApprovalError, Executor, StoreError, ToolContext, ToolDefinitionError
 from toolrail.console import _api, _pages
-from toolrail.console._access import Access, ConsoleOptions
+from toolrail.console._access import ConsoleAccess, ConsoleOptions
 from toolrail.console._auth import Auth, Person, TokenAuth
 from toolrail.console._protection import LOOPBACK, Protection
 from toolrail.console._rendering import compile_templates, render, url_for
@@ -83,7 +83,9 @@ async def _handle(options: ConsoleOptions, auth: Auth, handler: Handler, request
     if not isinstance(person, Person):
         raise TypeError(f"The console's auth must return a Person or None, not a {type(person).__name__}.")
     body = await read_body(request)
-    return await run_in_threadpool(lambda: handler(Visit(request, options, Access(options, person), body)))
+    return await run_in_threadpool(
+        lambda: handler(Visit(request, options, ConsoleAccess(options, person), body))
+    )
 
 
 def _ask_to_sign_in(options: ConsoleOptions, auth: Auth, request: Request) -> Response:

@@ -10,7 +10,7 @@ from starlette.exceptions import HTTPException
 from starlette.responses import RedirectResponse, Response
 
 from toolrail import Approval, ApprovalStatus, CallRecord, LogEntry
-from toolrail.console._access import Access
+from toolrail.console._access import ConsoleAccess
 from toolrail.console._api import export_response
 from toolrail.console._forms import FormError, FormField, field_error, fields_of, read_changes
 from toolrail.console._rendering import render, url_for
@@ -41,7 +41,7 @@ class Card:
         return [entry for entry in self.record.log if entry.action == action]
 
 
-def _cards(access: Access, approvals: list[Approval]) -> list[Card]:
+def _cards(access: ConsoleAccess, approvals: list[Approval]) -> list[Card]:
     behind = access.waiting_behind([approval for approval in approvals if approval.status == "pending"])
     cards = []
     for approval in approvals:

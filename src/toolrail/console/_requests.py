@@ -15,7 +15,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 
-from toolrail.console._access import Access, ConsoleOptions
+from toolrail.console._access import ConsoleAccess, ConsoleOptions
 from toolrail.console._protection import is_json
 from toolrail.extend import Unreadable, read_json
 
@@ -28,7 +28,7 @@ _NAME_FILTERS = ("tool", "status", "tenant", "user", "run_id", "after")
 class Visit:
     request: Request
     options: ConsoleOptions
-    access: Access
+    access: ConsoleAccess
     body: bytes
 
     @property

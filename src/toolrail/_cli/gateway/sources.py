@@ -1,4 +1,4 @@
-"""Adds a gateway's sources to its registry, with the options that its `tools` tables give."""
+"""Adds a gateway's sources to its registry, with the options from its `tools` tables."""
 
 from fnmatch import fnmatchcase
 from functools import reduce

@@ -1,12 +1,12 @@
 // Keeps a page's cards up to date, and posts their forms in place. The server renders all the HTML.
 //
-// Two rules: what a person has typed is never lost, and a call that they may be about to approve is
-// never exchanged for another version, or taken away, without their asking.
+// Two rules: typed input is never lost, and a call that the person may be about to approve is never
+// replaced or removed until they ask.
 
 const POLL_MS = 2500;
 const cards = document.getElementById("cards");
 const connection = document.getElementById("connection");
-let posts = 0; // moves as each post starts and ends, so that a poll which overlapped one is dropped
+let posts = 0; // incremented as each post starts and ends, so that an overlapping poll is dropped
 
 const zone = encodeURIComponent(Intl.DateTimeFormat().resolvedOptions().timeZone);
 document.cookie = `toolrail-zone=${zone}; path=${document.documentElement.dataset.home}; max-age=31536000; samesite=lax`;
@@ -37,7 +37,7 @@ function counterpart(control, card) {
   return [...(form?.elements ?? [])].find(isSame);
 }
 
-// Puts a fresh card in place of an old one, with what was typed, the open form and the focus.
+// Replaces a card, keeping the typed input, the open form and the focus.
 function swap(old, fresh) {
   const focused = old.contains(document.activeElement) ? document.activeElement : null;
   for (const control of old.querySelectorAll("[data-typed]")) {
@@ -52,7 +52,7 @@ function swap(old, fresh) {
   if (focused.selectionStart != null) twin.setSelectionRange?.(focused.selectionStart, focused.selectionEnd);
 }
 
-// Leaves a card as the person saw it, with its buttons off, and says what someone else has done.
+// Keeps a card as the person saw it, disables its buttons, and shows what someone else decided.
 function freeze(card, fresh, ...words) {
   card.style.minHeight = `${card.offsetHeight}px`;
   card.classList.add("frozen");
