@@ -81,7 +81,12 @@ def suite():
             subprocess.run(["npm", "install", *options, f"{PACKAGE}@{VERSION}"], check=True)
             if not home.exists():  # another test process may have been quicker
                 fresh.rename(home)
-    return ["node", home / "node_modules" / PACKAGE / "dist" / "index.js"]
+    return [
+        "node",
+        "--require",
+        HERE / "loopback_only.cjs",
+        home / "node_modules" / PACKAGE / "dist" / "index.js",
+    ]
 
 
 def is_listed(name, reasons):
@@ -109,8 +114,7 @@ def test_every_scenario_that_applies_passes(suite, serve, era, tmp_path):
     assert shortfalls == []
 
 
-# Left out: OAuth (auth/*), which is the work of the `auth=` that is passed in; the extensions; and
-# json-schema-2020-12-preservation, as toolrail normalises each schema for the providers.
+# Left out: auth/dpop*, as the SDK's OAuth clients have no DPoP, and sep-2640-*, which is for skills.
 CLIENT_SCENARIOS = [
     ("initialize", HANDSHAKE),
     ("tools_call", HANDSHAKE),
@@ -123,25 +127,46 @@ CLIENT_SCENARIOS = [
     ("http-custom-headers", MODERN),
     ("http-invalid-tool-headers", MODERN),
     ("json-schema-ref-no-deref", MODERN),
+    ("json-schema-2020-12-preservation", MODERN),
+    ("auth/metadata-default", HANDSHAKE),
+    ("auth/scope-step-up", MODERN),
+    ("auth/scope-retry-limit", MODERN),
+    ("auth/client-credentials-basic", None),
 ]
+# These differ from the ones above only in the SDK's OAuth code, and take a minute.
+MORE_OAUTH_SCENARIOS = {
+    MODERN: """
+        metadata-default metadata-var1 metadata-var2 metadata-var3 basic-cimd pre-registration
+        scope-from-www-authenticate scope-from-scopes-supported scope-omitted-when-undefined
+        token-endpoint-auth-basic token-endpoint-auth-post token-endpoint-auth-none resource-mismatch
+        offline-access-scope offline-access-not-supported authorization-server-migration iss-supported
+        iss-not-advertised iss-supported-missing iss-wrong-issuer iss-unexpected iss-normalized
+        metadata-issuer-mismatch""",
+    "2025-03-26": "2025-03-26-oauth-metadata-backcompat 2025-03-26-oauth-endpoint-fallback",
+    None: "client-credentials-jwt enterprise-managed-authorization wif-jwt-bearer",
+}
+if os.environ.get("TOOLRAIL_ALL_OAUTH") == "1":
+    for revision, names in MORE_OAUTH_SCENARIOS.items():
+        CLIENT_SCENARIOS += [(f"auth/{name}", revision) for name in names.split()]
+
+KNOWN_SHORTFALLS = {
+    # The schema for a model is normalised. `$schema` and `$anchor` do not change which values are valid.
+    "json-schema-2020-12-preservation": {
+        "json-schema-2020-12-client-$schema-preserved",
+        "sep-2106-client-anchor-keyword-preserved",
+    }
+}
 
 
 @pytest.mark.parametrize(("scenario", "revision"), CLIENT_SCENARIOS)
 def test_the_client_passes(suite, scenario, revision, tmp_path):
     client = shlex.join([sys.executable, str(HERE / "conformance_client.py")])
-    options = [
-        "--scenario",
-        scenario,
-        "--spec-version",
-        revision,
-        "--output-dir",
-        tmp_path,
-        "--timeout",
-        "90000",
-    ]
+    options = ["--scenario", scenario, "--output-dir", tmp_path, "--timeout", "90000"]
+    options += ["--spec-version", revision] if revision else []
     output = subprocess.run([*suite, "client", "--command", client, *options], capture_output=True, text=True)
-    [report] = tmp_path.glob("*/checks.json")
+    [report] = tmp_path.glob("**/checks.json")
     checks = json.loads(report.read_text())
-    shortfalls = [(c["id"], c.get("errorMessage")) for c in checks if c["status"] in ("FAILURE", "WARNING")]
-    assert shortfalls == [], [file.read_text()[-2000:] for file in report.parent.glob("std*.txt")]
+    shortfalls = {c["id"]: c.get("errorMessage") for c in checks if c["status"] in ("FAILURE", "WARNING")}
+    logs = [file.read_text()[-2000:] for file in report.parent.glob("std*.txt")]
+    assert shortfalls.keys() == KNOWN_SHORTFALLS.get(scenario, set()), (shortfalls, logs)
     assert any(check["status"] == "SUCCESS" for check in checks), output.stderr[-2000:]
