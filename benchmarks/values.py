@@ -10,6 +10,7 @@ from decimal import Decimal
 from functools import partial
 from typing import Literal, get_type_hints
 
+import orjson
 from pydantic import BaseModel, TypeAdapter
 from pydantic_core import SchemaValidator, core_schema
 from timing import Targets, best_times, show
@@ -63,18 +64,35 @@ def bare_validator(fn):
 def compare(row, floor, ours, given):
     times = best_times({"floor": partial(floor, given), "toolrail": partial(ours, given)}, rounds=10)
     show(row, times)
-    return times
+    return times["toolrail"] / times["floor"]
 
 
 def main():
-    times = {}
+    ratios = {}
     for name, (fn, arguments) in ARGUMENTS.items():
-        floor, parse = bare_validator(fn), Registry().wrap(fn).parser.parse
-        times[name, "in"] = compare(f"{name} in, as text", floor.validate_json, parse, json.dumps(arguments))
-        compare(f"{name} in, as a mapping", floor.validate_python, parse, arguments)
+        bare, parse = bare_validator(fn), Registry().wrap(fn).parser.parse
+        for form, floor, given in (
+            ("text", bare.validate_json, json.dumps(arguments)),
+            ("a mapping", bare.validate_python, arguments),
+        ):
+            ratios[name, form] = compare(f"{name} in, as {form}", floor, parse, given)
 
-    targets, models = Targets(), times["1,000 models", "in"]
-    targets.at_most("1,000 models in, times the floor", models["toolrail"] / models["floor"], 1.15)
+    # The floor above is lax mode, which takes `true` for 1. Strict mode reads a key "1" only from text.
+    fn, arguments = ARGUMENTS["1,000 integer keys"]
+    bare, parse = bare_validator(fn), Registry().wrap(fn).parser.parse
+    strict = compare(
+        "1,000 integer keys in, as a mapping, beside strict mode",
+        lambda data: bare.validate_json(orjson.dumps(data), strict=True),
+        parse,
+        arguments,
+    )
+
+    targets = Targets()
+    targets.at_most("1,000 models in, times the floor", ratios["1,000 models", "text"], 1.15)
+    targets.at_most("1,000 models as a mapping, times the floor", ratios["1,000 models", "a mapping"], 1.5)
+    targets.at_most("10 MB of text, times the floor", ratios["10 MB of text", "text"], 2)
+    targets.at_most("integer keys as text, times the floor", ratios["1,000 integer keys", "text"], 2)
+    targets.at_most("integer keys as a mapping, times strict mode", strict, 2)
     return targets.verdict()
 
 

@@ -11,9 +11,11 @@ from pydantic import (
     AliasChoices,
     AliasPath,
     BaseModel,
+    Discriminator,
     Field,
     Json,
     RootModel,
+    Tag,
     create_model,
     model_validator,
 )
@@ -151,6 +153,27 @@ def test_a_union_does_not_drop_a_wrong_field_to_fit_a_smaller_member(holder, sma
     assert parse(holder(small | Limited), {"x": {"inner": {"cents": 1}}})[0]["x"].inner == Limited(cents=1)
 
 
+@pytest.mark.parametrize("length", [1, 50])
+def test_a_recursive_union_drops_no_name_at_any_depth(length):
+    class Folder(Careless):
+        items: list["Folder | Limited"]
+
+    def sent(leaf):
+        return {"x": {"items": [{"items": [{"cents": 1}] * length + [leaf]}]}}
+
+    parser = parser_for(Folder)
+    assert parse(parser, sent({"cents": 2}))[0]["x"].items[0].items[-1] == Limited(cents=2)
+    assert f"x.items[0].items[{length}]: unknown name z" in refusal(parser, sent({"cents": 2, "z": 1}))
+
+
+@pytest.mark.parametrize("wrong", [{"dryrun": True}, {"size": True}, {"options": {"dryrun": True}}])
+def test_one_wrong_row_in_a_long_list_is_found(wrong):
+    cls = create_model("Job", __base__=Legacy, size=(int, 0), options=(Options | None, None))
+    rows = [{"size": 1, "options": {"dry_run": True}}, {"options": None}] * 20
+    assert len(parse(parser_for(list[cls]), {"x": rows})[0]["x"]) == 40
+    assert "- x[40]" in refusal(parser_for(list[cls]), {"x": [*rows, wrong]})
+
+
 def test_a_union_does_not_drop_a_field_into_a_custom_constructor(holder):
     assert "cents" in refusal(holder(OwnInit | Limited), {"x": {"inner": {"cents": 0}}})
 
@@ -174,7 +197,15 @@ class ByBank(BaseModel):
     iban: str = ""
 
 
-@pytest.mark.parametrize("union", [ByCard | ByBank, Annotated[ByCard | ByBank, Field(discriminator="kind")]])
+BY_FUNCTION = Annotated[
+    Annotated[ByCard, Tag("card")] | Annotated[ByBank, Tag("bank")],
+    Discriminator(lambda value: "card" if value["kind"] in ("card", "debit") else "bank"),
+]
+
+
+@pytest.mark.parametrize(
+    "union", [ByCard | ByBank, Annotated[ByCard | ByBank, Field(discriminator="kind")], BY_FUNCTION]
+)
 @pytest.mark.parametrize(("kind", "name"), [("card", "iban"), ("giro", "last4"), ("bank", "simulate")])
 def test_a_name_of_another_member_of_a_union_is_refused(holder, union, kind, name):
     assert f"unknown name {name}" in refusal(holder(union), {"x": {"inner": {"kind": kind, name: "1"}}})

@@ -8,7 +8,7 @@ from contextlib import suppress
 from functools import cache
 from itertools import islice
 from json import JSONDecodeError
-from typing import Any, NamedTuple
+from typing import Any
 
 from pydantic_core import SchemaValidator, ValidationError, to_json
 
@@ -27,37 +27,33 @@ _FEW_ITEMS = 4
 _ROUNDED = "a number of over 15 digits may be rounded; send it as a string"
 
 
-class _Mode(NamedTuple):
-    strict: bool
-    may_be_rounded: bool
-
-
 class Audit:
     """Checks the calls of one tool. It visits only the places in the schema where something can be wrong."""
 
-    def __init__(self, root: Expected, traits: Traits) -> None:
+    def __init__(self, root: Expected, traits: Traits, strict: bool, may_be_rounded: bool) -> None:
+        """`strict` is the mode of validation. Floats `may_be_rounded` if an SDK has parsed them."""
         self._root = root
         self._traits = traits
+        self._strict = strict
+        self._may_be_rounded = may_be_rounded
         self._suspect_types = cache(self._find_suspect_types)
         self._safe_types = cache(self._find_safe_types)
 
-    def problems(self, data: dict[str, Any], strict: bool, may_be_rounded: bool) -> list[Problem]:
-        """`strict` is the mode of validation. Floats `may_be_rounded` if an SDK has parsed them."""
-        found = self._check_members(data, self._root, (), _Mode(strict, may_be_rounded))
-        return list(islice(found, MOST_PROBLEMS))
+    def problems(self, data: dict[str, Any]) -> list[Problem]:
+        return list(islice(self._check_members(data, self._root, ()), MOST_PROBLEMS))
 
-    def _check(self, value: Any, place: Expected, path: Path, mode: _Mode) -> Iterable[Problem]:
+    def _check(self, value: Any, place: Expected, path: Path) -> Iterable[Problem]:
         if type(value) in SCALAR_TYPES or not isinstance(value, _CONTAINERS):
-            return self._check_scalar(value, place, path, mode)
-        picked, union = _picked(place, value, mode.strict) if self._traits.drops_names else (place, None)
-        found = self._check_members(value, picked, path, mode)
+            return self._check_scalar(value, place, path)
+        picked, union = _picked(place, value, self._strict) if self._traits.drops_names else (place, None)
+        found = self._check_members(value, picked, path)
         if union is None or not (listed := list(islice(found, MOST_PROBLEMS))):
             return found
         # pydantic may have passed over the member that was meant, because of a wrong value.
         causes = _wrong_values(union, value, path)
         return causes + problems.not_covered(listed, causes)
 
-    def _check_members(self, value: Any, place: Expected, path: Path, mode: _Mode) -> Iterator[Problem]:
+    def _check_members(self, value: Any, place: Expected, path: Path) -> Iterator[Problem]:
         if isinstance(value, (dict, Mapping)):
             place = place.narrowed_to(value)
             # The tool's validator checks the names at the top.
@@ -68,42 +64,42 @@ class Audit:
         if place.keywords(CUSTOM_LIMITS):
             yield from _broken_limits(value, place, path)
         is_long_list = type(value) is list and len(value) > _FEW_ITEMS and not place.first_items
-        if is_long_list and self._are_clean(value, place.other_items, mode):
+        if is_long_list and self._are_clean(value, place.other_items):
             return
         for key, member, inner in place.members_of(value):
             if type(member) not in self._safe_types(inner):
-                yield from self._check(member, inner, (*path, key), mode)
+                yield from self._check(member, inner, (*path, key))
 
-    def _are_clean(self, values: list[Any], place: Expected, mode: _Mode) -> bool:
+    def _are_clean(self, values: list[Any], place: Expected) -> bool:
         """A quick test of many scalars or flat rows at once. If it fails, they are checked one by one."""
         types = set(map(type, values)) - self._safe_types(place)
         if types <= SCALAR_TYPES.keys():
             suspects = (each for each in values if type(each) in types) if types else ()
-            return not any(self._check_scalar(each, place, (), mode) for each in suspects)
+            return not any(self._check_scalar(each, place, ()) for each in suspects)
         is_one_form = len(place.of_kind("object")) == 1
         if types != {dict} or not is_one_form or place.keywords(FIND_LOSS) or place.keywords(CUSTOM_LIMITS):
             return False
         rows = [each for each in values if type(each) is dict]
         return set().union(*rows) <= place.names.keys() and all(
-            self._are_clean([row[name] for row in rows if name in row], inner, mode)
+            self._are_clean([row[name] for row in rows if name in row], inner)
             for name, inner in place.members.items()
             if len(self._safe_types(inner)) < len(JSON_TYPES)
         )
 
-    def _check_scalar(self, value: Any, place: Expected, path: Path, mode: _Mode) -> list[Problem]:
+    def _check_scalar(self, value: Any, place: Expected, path: Path) -> list[Problem]:
         kind, found = type(value), []
         if kind in self._suspect_types(place) and not place.admits(value):
             found = [Problem(path, problems.mismatch(value, place))]
-        elif kind is float and mode.may_be_rounded and place.is_decimal and value != float(f"{value:.15g}"):
+        elif kind is float and self._may_be_rounded and place.is_decimal and value != float(f"{value:.15g}"):
             found = [Problem(path, _ROUNDED)]
         elif kind is str and place.content.alternatives:
-            found = list(self._check_json_text(value, place.content, path, mode.strict))
+            found = list(self._check_json_text(value, place.content, path))
         # Whether a value may be null is left to its type, and a Python object to pydantic.
         if place.keywords(CUSTOM_LIMITS) and kind_of(value) not in (None, "null"):
             found += _broken_limits(value, place, path)
         return found
 
-    def _check_json_text(self, text: str, content: Expected, path: Path, strict: bool) -> Iterator[Problem]:
+    def _check_json_text(self, text: str, content: Expected, path: Path) -> Iterator[Problem]:
         """pydantic parses a `Json[...]` field itself, so its text is checked here and is never repaired."""
         try:
             value = read_json(text)
@@ -113,7 +109,7 @@ class Audit:
             return
         review = RepairPass(repair=False, distrusted=())
         review.value(value, content, path)
-        yield from review.problems or self._check(value, content, path, _Mode(strict, False))
+        yield from review.problems or self._check(value, content, path)
         if not review.is_json:  # a Decimal has more digits than pydantic's parser keeps
             yield Problem(path, _ROUNDED)
 
@@ -130,7 +126,8 @@ class Audit:
             return set()
         inside = place.places(_MOST_PLACES)
         has_checks = len(inside) >= _MOST_PLACES or any(map(self._has_checks, inside))
-        unsafe = self._suspect_types(place) | ({float} if place.is_decimal else set())
+        may_be_rounded = place.is_decimal and self._may_be_rounded
+        unsafe = self._suspect_types(place) | ({float} if may_be_rounded else set())
         return set(SCALAR_TYPES if has_checks else JSON_TYPES) - unsafe
 
     def _has_checks(self, place: Expected) -> bool:
@@ -153,7 +150,7 @@ def _picked(place: Expected, value: Any, strict: bool) -> tuple[Expected, Schema
 
 
 def _pick(union: SchemaValidator, value: Any, strict: bool) -> Any:
-    """None if no member takes the value as it was sent.
+    """The number of the picked member, or None if no member accepts the value as it was sent.
 
     Python mode goes first because it is the stricter: a `before` validator further out puts pydantic in it.
     """

@@ -123,11 +123,14 @@ class ArgumentParser:
             named |= given
         return named
 
+    def _passes_audit(self, data: dict[str, Any], may_be_rounded: bool) -> bool:
+        return not self._reviewer.audit(data, True, may_be_rounded)
+
     @cached_property
     def _quick(self) -> "QuickCheck":
         from toolrail._arguments.quick_check import QuickCheck
 
-        return QuickCheck(self._validator, self._enforced, self._traits, lambda: self._reviewer.audit)
+        return QuickCheck(self._validator, self._enforced, self._traits, self._passes_audit)
 
     @cached_property
     def _reviewer(self) -> "Reviewer":

@@ -7,10 +7,9 @@ to the audit or the review.
 import marshal
 import re
 from collections.abc import Callable, Mapping
-from functools import cache
 from math import isfinite
 from operator import attrgetter
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import orjson
 from pydantic_core import ValidationError, from_json, to_json
@@ -20,9 +19,6 @@ from toolrail._arguments.traits import Traits, Validator
 from toolrail._results.plain import all_finite
 from toolrail._schema.json_tree import branches_of, copy_json, types_of
 from toolrail._schema.refs import target_of
-
-if TYPE_CHECKING:
-    from toolrail._arguments.audit import Audit
 
 _SHORT = 1024
 """Text up to this length is quicker to parse again than to search."""
@@ -38,11 +34,16 @@ _ORJSON_DEPTH = 255
 
 class QuickCheck:
     def __init__(
-        self, validator: Validator, schema: Mapping[str, Any], traits: Traits, audit: Callable[[], "Audit"]
+        self,
+        validator: Validator,
+        schema: Mapping[str, Any],
+        traits: Traits,
+        passes_audit: Callable[[dict[str, Any], bool], bool],
     ) -> None:
+        """`passes_audit` takes the data, and whether an SDK may have rounded its floats."""
         self._validator = validator
         self._traits = traits
-        self._audit = cache(audit)
+        self._audit = passes_audit
         self._may_need_audit = traits.may_need_audit
         self._names_per_item = {
             name: count
@@ -122,10 +123,10 @@ class QuickCheck:
         )
         if not (is_suspect or traits.fits_limits):
             return True
-        given = from_json(encoded) if data is None else data
+        given = from_json(encoded, cache_strings="keys") if data is None else data
         if not is_suspect and traits.fits_limits and traits.fits_limits(given):
             return True
-        return not self._audit().problems(given, strict=True, may_be_rounded=data is not None)
+        return self._audit(given, data is not None)
 
     def _keeps_every_name(self, text: str, values: dict[str, Any]) -> bool:
         """Whether the values have as many names as the text. Then none was repeated or merged."""

@@ -193,7 +193,7 @@ class Guesses:
         ]
 
     def repair(self, arguments: dict[str, Any], repair: bool) -> list[str]:
-        """Repair `arguments` in place, and list the repairs. Raises `ProblemsFound` for a wrong flag."""
+        """Repair `arguments` in place, and list the repairs. Raises `ProblemsFound` for a bad flag."""
         repairs = []
         for name in self.mismatches(arguments):
             review = _GuessPass(repair, name)
@@ -208,7 +208,7 @@ class Guesses:
 
 
 class _GuessPass(RepairPass):
-    """Keeps a value that it cannot repair. It reads "no" as False, since the string itself would be truthy."""
+    """Keeps a value that it cannot repair. It reads "no" as False, since the string would be truthy."""
 
     def __init__(self, repair: bool, name: str) -> None:
         super().__init__(repair, {name})

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Mapping
+from functools import cache, partial
 from itertools import islice
 from typing import Any, NoReturn
 
@@ -46,7 +47,8 @@ class Reviewer:
         self._needs_audit = traits.may_need_audit
         self._expected = Expected.of(enforced)
         self.guesses = Guesses(self._expected, Expected.of(shown)) if traits.has_guesses else None
-        self.audit = Audit(Expected.of(traits.audited) if traits.audited else self._expected, traits)
+        audited = Expected.of(traits.audited) if traits.audited else self._expected
+        self._audit = cache(partial(Audit, audited, traits))
 
     def refuse(self, error: Exception) -> NoReturn:
         """Raise the `InvalidArguments` that the model reads, for any error from parsing."""
@@ -97,7 +99,7 @@ class Reviewer:
         self, data: dict[str, Any], repair: bool, may_be_rounded: bool = False, is_large: bool = False
     ) -> tuple[dict[str, Any], list[str]]:
         # The first pass repairs nothing. It finds the invalid arguments, so that valid ones never change.
-        missed = self._audited(data, True, may_be_rounded)
+        missed = self.audit(data, True, may_be_rounded)
         distrusted = {name for path, _ in missed for name in path[:1]}
         review = RepairPass(False, distrusted)
         values, errors = self._validated(review.arguments(data, self._expected), review, strict=True)
@@ -115,7 +117,7 @@ class Reviewer:
         # for a list. So lax mode is tried next. The review has ruled out the coercions that make it unsafe.
         for strict in (True, False):
             values, errors = self._validated(data, review, strict)
-            missed = [] if errors and strict else self._audited(data, strict, may_be_rounded)
+            missed = [] if errors and strict else self.audit(data, strict, may_be_rounded)
             if not (errors or missed):
                 break
         found = review.problems + problems.not_covered(missed, review.problems)
@@ -123,8 +125,9 @@ class Reviewer:
             raise problems.ProblemsFound(found + problems.from_validator(errors, data, found))
         return values, review.repairs
 
-    def _audited(self, data: dict[str, Any], strict: bool, may_be_rounded: bool) -> list[problems.Problem]:
-        return self.audit.problems(data, strict, may_be_rounded) if self._needs_audit else []
+    def audit(self, data: dict[str, Any], strict: bool, may_be_rounded: bool) -> list[problems.Problem]:
+        """What the validator accepts in the data and should not."""
+        return self._audit(strict, may_be_rounded).problems(data) if self._needs_audit else []
 
     def _validated(
         self, data: dict[str, Any], review: RepairPass, strict: bool
