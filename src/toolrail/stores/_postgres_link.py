@@ -32,6 +32,8 @@ Rows = list[tuple[Any, ...]]
 _PING_AFTER = 2.0
 """Seconds. A firewall may drop an idle connection without telling either end."""
 _PING_TIMEOUT = 1.0
+_READ_COMMITTED = "ISOLATION LEVEL READ COMMITTED"
+"""Whatever the database's default is, a statement must see what was committed while it waited for a lock."""
 
 _URL = re.compile(r"[\w+]+://(?P<place>(?:[^@/]*@)?[^@?]*)(?:\?(?P<query>.*))?")
 _URL_HELP = (
@@ -70,21 +72,25 @@ class Connection:
         self._prepared: dict[object, bytes] | None = None
         self._last_used = monotonic()
 
-    def look_for_pooler(self) -> None:
-        """Allow prepared statements if the session is this connection's own. A pooler reports its own id."""
+    def claim_session(self) -> None:
+        """Use session settings and prepared statements, unless a pooler shares the session."""
+        # A pooler reports a process id of its own.
         if self.transact(("SELECT pg_backend_pid()", ())) == [[(self._pq.backend_pid,)]]:
+            self.transact((f"SET SESSION CHARACTERISTICS AS TRANSACTION {_READ_COMMITTED}", ()))
             self._prepared = {}
 
     def transact(self, *statements: Statement) -> list[Rows]:
-        """Run the statements in one transaction, and give the rows of each."""
+        """Run the statements in one transaction, and return the rows of each."""
         self._pq.enter_pipeline_mode()
-        # Whatever the database's default is, a statement must see what was committed while it awaited a lock.
-        everything = (("BEGIN ISOLATION LEVEL READ COMMITTED", ()), *statements, ("COMMIT", ()))
-        ends = list(accumulate(starmap(self._send, everything)))
+        # A pipeline is a transaction by itself. Behind a pooler, only BEGIN can set its isolation level.
+        is_shared = self._prepared is None
+        if is_shared:
+            statements = ((f"BEGIN {_READ_COMMITTED}", ()), *statements, ("COMMIT", ()))
+        ends = list(accumulate(starmap(self._send, statements)))
         self._pq.pipeline_sync()
         results = self._receive(self._timeout)
         self._pq.exit_pipeline_mode()
-        return [self._load(results[end - 1]) for end in ends[1:-1]]
+        return [self._load(results[end - 1]) for end in (ends[1:-1] if is_shared else ends)]
 
     def _send(self, sql: str, values: Sequence[object]) -> int:
         """Queue a statement, and say how many results it will have. Its own is the last."""
@@ -183,7 +189,7 @@ class PostgresLink(ForkAware):
                 try:
                     if idle is None:
                         self._greet(connection)
-                        connection.look_for_pooler()
+                        connection.claim_session()
                     yield connection
                 except BaseException:
                     connection.close()
