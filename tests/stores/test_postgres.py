@@ -17,7 +17,7 @@ import pytest
 
 from tests.postgres_server import PgBouncer, PostgresServer, shared_postgres
 from toolrail import StoreError, ToolDefinitionError
-from toolrail.stores import _postgres_link
+from toolrail.stores import _postgres_pool
 from toolrail.stores._base import ANY, CallQuery, CallRow, CallWrite, Charge
 from toolrail.stores._postgres import PostgresStore, _select
 
@@ -190,7 +190,7 @@ def relay(server, url):
 
 
 def test_a_batch_is_one_round_trip_and_one_commit(server, url, relay, connect, monkeypatch):
-    monkeypatch.setattr(_postgres_link, "_PING_AFTER", 1000)
+    monkeypatch.setattr(_postgres_pool, "_PING_AFTER", 1000)
     store = connect(relay.url)
     relay.requests = 0
     assert all(put(store, *[row(match=str(n)) for n in range(10)], check_match=True))
@@ -199,7 +199,7 @@ def test_a_batch_is_one_round_trip_and_one_commit(server, url, relay, connect, m
 
 
 def test_a_write_whose_reply_was_lost_fails_and_is_not_sent_again(relay, connect, monkeypatch):
-    monkeypatch.setattr(_postgres_link, "_PING_AFTER", 1000)
+    monkeypatch.setattr(_postgres_pool, "_PING_AFTER", 1000)
     store = connect(relay.url)
     relay.cut_next_reply = True
     with pytest.raises(StoreError, match="cannot be used"):
@@ -208,7 +208,7 @@ def test_a_write_whose_reply_was_lost_fails_and_is_not_sent_again(relay, connect
 
 
 def test_a_connection_that_a_firewall_forgot_fails_no_call(relay, connect, monkeypatch):
-    monkeypatch.setattr(_postgres_link, "_PING_AFTER", 0)
+    monkeypatch.setattr(_postgres_pool, "_PING_AFTER", 0)
     store = connect(relay.url)
     assert put(store, row()) == [True]
     assert len(relay.sockets) == 2

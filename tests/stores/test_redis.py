@@ -11,7 +11,7 @@ import pytest
 from tests.redis_server import DURABLE, RedisServer
 from toolrail._data.errors import StoreError, ToolDefinitionError
 from toolrail.stores import CallQuery, CallRow, CallWrite, Charge, RedisStore, open_store
-from toolrail.stores._redis_link import MOST_CONNECTIONS
+from toolrail.stores._redis_pool import MOST_CONNECTIONS
 
 PASSWORD = "hunter2"
 

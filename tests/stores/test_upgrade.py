@@ -20,7 +20,7 @@ from tests.stores.stored_shop import ANN, refund, restored, shop
 from tests.stores.stored_tenants import PROGRAM, RAN, TRANSFER, caller, labelled, named, plain
 from toolrail import ApprovalError, Executor, Registry, ToolCall, ToolContext, code_mode
 from toolrail._core.ledger.record import Record
-from toolrail.stores import CallQuery, _sqlite_file, _sqlite_layout, open_store
+from toolrail.stores import CallQuery, _sqlite_file, _sqlite_schema, open_store
 from toolrail.testing import Clock
 
 FILES = Path(__file__).with_name("format_1")
@@ -83,7 +83,7 @@ def test_a_kill_at_any_step_loses_nothing(kind, tmp_path):
 
         redis.Redis.execute_command = dying(redis.Redis.execute_command)
         for name in ("write_calls", "index_recent", "encode"):
-            setattr(_sqlite_layout, name, dying(getattr(_sqlite_layout, name)))
+            setattr(_sqlite_schema, name, dying(getattr(_sqlite_schema, name)))
         _sqlite_file.SQLiteFile.empty_log = dying(_sqlite_file.SQLiteFile.empty_log)
         open_store(url)
 

@@ -120,3 +120,13 @@ def test_an_approver_still_sees_an_arguments_hidden_field():
     executor.approve_sync(id, arguments={"to": Plain(2, "b")})
     result = executor.resume_sync(id)
     assert result.output == Plain(2, "b") and result.text.endswith('{"id":2}')
+
+
+def test_a_stored_result_is_not_rebuilt_with_a_default_for_its_hidden_field():
+    class Account(BaseModel):
+        id: int
+        key: str = Field("unset", repr=False)
+
+    def find() -> Account: ...
+
+    assert Registry().wrap(find).load_result({"id": 1}) == {"id": 1}

@@ -1,4 +1,4 @@
-"""The limits, markers and placeholders that every way of writing a result shares."""
+"""The limits, markers and placeholders that all the result writers share."""
 
 from typing import Any
 

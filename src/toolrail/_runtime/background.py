@@ -29,8 +29,8 @@ after_fork(_loops.clear)
 def run_in_background(awaitable: Awaitable[T], timeout: float | None) -> T:
     if not django.is_loaded():
         return _finish(awaitable, timeout)
-    # Django's async ORM runs its queries on this thread, and so in the caller's transaction. That cannot be
-    # if this thread must wake at a deadline, or has an event loop of its own.
+    # Django's async ORM runs its queries on this thread, and so in the caller's transaction. That is
+    # impossible if this thread must wake at a deadline, or has an event loop of its own.
     here = timeout is None and not is_running_in_event_loop()
     inbox, ended = (here and this_thread.inbox) or Inbox(), Signal()
 
@@ -39,7 +39,9 @@ def run_in_background(awaitable: Awaitable[T], timeout: float | None) -> T:
             start_job(Job(block_until, ended, None, inbox))
         inbox.put(job)
 
-    queries = django.SyncThread(start)
+    from toolrail._runtime.asgiref import SyncThread
+
+    queries = SyncThread(start)
     try:
         return _finish(queries.serve(awaitable), timeout, inbox if here else None)
     finally:

@@ -7,13 +7,13 @@ from collections.abc import Callable
 
 
 def after_fork(reset: Callable[[], object]) -> None:
-    """Call `reset` in every child. It is kept for good, so an object that may go is `ForkAware` instead."""
+    """Call `reset` in every child. It is never freed, so short-lived objects use `ForkAware`."""
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(after_in_child=reset)
 
 
 class ForkAware:
-    """Call `watch_forks()` once the object is whole, and override the hooks that it needs."""
+    """Call `watch_forks()` at the end of `__init__`, and override the hooks that it needs."""
 
     def watch_forks(self) -> None:
         with _lock:
@@ -28,19 +28,19 @@ class ForkAware:
 
 _lock = threading.Lock()
 _watching: weakref.WeakSet[ForkAware] = weakref.WeakSet()
-_told: list[ForkAware] = []
+_prepared: list[ForkAware] = []
 
 
 def _before() -> None:
     _lock.acquire()
     for watcher in list(_watching):
-        _told.append(watcher)
+        _prepared.append(watcher)
         watcher.before_fork()
 
 
 def _after(in_child: bool) -> None:
-    while _told:
-        _told.pop().after_fork(in_child)
+    while _prepared:
+        _prepared.pop().after_fork(in_child)
     _lock.release()
 
 

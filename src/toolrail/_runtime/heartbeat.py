@@ -9,7 +9,7 @@ from toolrail._runtime.forks import after_fork
 
 
 class Heartbeat:
-    """Calls each of its members every `interval` seconds, on one thread that ends when none is left."""
+    """Calls each added function every `interval` seconds, on one thread that ends when none is left."""
 
     def __init__(self, interval: float) -> None:
         self._interval = interval

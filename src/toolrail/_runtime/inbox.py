@@ -1,4 +1,4 @@
-"""How a thread blocks on a signal."""
+"""Blocks a thread until a signal is set."""
 
 import threading
 import time
@@ -27,7 +27,7 @@ class Inbox:
             pass
 
     def sleep(self, deadline: float | None) -> bool:
-        """False at the deadline."""
+        """Wait for `wake`. Return False at the deadline."""
         return self._asleep.acquire(timeout=-1 if deadline is None else max(deadline - time.monotonic(), 0))
 
 
@@ -46,9 +46,9 @@ def block_until(
     inbox: Inbox | None = None,
     run: Callable[[Job], None] = Job.run,
 ) -> bool:
-    """Wait, and say whether the signal was set in time.
+    """Wait, and return whether the signal was set in time.
 
-    An owner thread goes on serving its inbox, or a tool on it could never call another that needs it.
+    An owner thread keeps running its jobs meanwhile, so that a tool on it can call another tool on it.
     """
     inbox = inbox or this_thread.inbox or Inbox()
     signal.when_set(inbox.wake)

@@ -1,4 +1,7 @@
-"""One-shot signals and results that any thread can finish and any runtime can wait for."""
+"""One-shot events and futures that any thread can set and either runtime can wait for.
+
+`threading.Event` has no callbacks, and `concurrent.futures.Future` takes a lock at every step.
+"""
 
 from collections.abc import Callable
 from contextvars import copy_context
@@ -6,7 +9,7 @@ from typing import Any
 
 
 class Signal:
-    """Is set once, from any thread."""
+    """An event that is set once, from any thread."""
 
     __slots__ = ("_callbacks", "is_set")
 
@@ -47,7 +50,7 @@ class Outcome(Signal):
         return self.value
 
     def cancel(self) -> bool:
-        """Try to stop the work, and say whether it is sure never to start."""
+        """Try to stop the work, and return whether it is certain never to start."""
         return False
 
 
@@ -58,7 +61,7 @@ class Job(Outcome):
 
     def __init__(self, fn: Callable[..., Any], *args: Any) -> None:
         super().__init__()
-        self._work = [(copy_context(), fn, args)]  # whoever pops it first runs it or cancels it
+        self._work = [(copy_context(), fn, args)]  # `run` and `cancel` race to pop it
 
     def run(self) -> None:
         """Do the work. The thread calls `set` afterwards, once it is ready for its next job."""

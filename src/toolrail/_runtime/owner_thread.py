@@ -7,15 +7,12 @@ from typing import ParamSpec, Self, TypeVar
 
 from toolrail._data.errors import ToolrailError
 from toolrail._runtime.django import close_connections, run_as_request
-from toolrail._runtime.forks import after_fork
 from toolrail._runtime.inbox import Inbox, block_until, this_thread
 from toolrail._runtime.jobs import Job, Signal
+from toolrail._runtime.threads import owned_objects
 
 P = ParamSpec("P")
 T = TypeVar("T")
-
-_owners: dict[int, tuple["OwnerThread", object]] = {}  # holds the object, so that its id stays its own
-after_fork(_owners.clear)
 
 
 class OwnerThread:
@@ -32,7 +29,7 @@ class OwnerThread:
     def build(self, factory: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         """Make an object on this thread. Wrap it like any other."""
         built = self.run(factory, *args, **kwargs)
-        _owners[id(built)] = (self, built)
+        owned_objects[id(built)] = (self.start_job, built)
         return built
 
     def run(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
@@ -44,19 +41,19 @@ class OwnerThread:
         return value
 
     def start_job(self, job: Job) -> None:
-        with self._mutex:  # a job put in behind the closing one would never be answered
+        with self._mutex:  # a job queued behind the closing job would never run
             if self._closing or not self._thread.is_alive():
                 raise ToolrailError("This OwnerThread is closed, or belongs to a forked process's parent.")
             self._inbox.put(job)
 
     def close(self) -> None:
-        """End the thread once it has done what it was given, and let go of its objects."""
+        """End the thread after its queued jobs, and release its objects."""
         with self._mutex:
             self._closing = True
             self._inbox.put(Job(self._closed.set))
-        for key, (owner, _) in list(_owners.items()):
-            if owner is self:
-                del _owners[key]
+        for key, (start, _) in list(owned_objects.items()):
+            if start == self.start_job:
+                del owned_objects[key]
 
     def __enter__(self) -> Self:
         return self
@@ -68,8 +65,3 @@ class OwnerThread:
         this_thread.inbox = self._inbox
         block_until(self._closed, run=run_as_request)
         close_connections(only_old=False)
-
-
-def owner_thread_of(owner: object) -> OwnerThread | None:
-    entry = _owners.get(id(owner))
-    return entry[0] if entry else None

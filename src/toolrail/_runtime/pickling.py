@@ -75,7 +75,7 @@ def load_call(data: bytes) -> tuple[Any, Classes]:
 
 
 class _OutcomePickler(_Pickler):
-    """Names the parent's classes. A copy of one would overwrite the methods of the original."""
+    """Refers to the parent's classes by id. Unpickling a copy would overwrite the original's methods."""
 
     def __init__(self, file: io.BytesIO, classes: Classes) -> None:
         super().__init__(file)
@@ -113,7 +113,7 @@ def _origins(modules: set[str]) -> Origins:
 
 
 class OriginFinder:
-    """Imports what the parent loaded by file path, as plugin loaders and test runners do."""
+    """Imports the modules that the parent loaded by file path, as plugin loaders and test runners do."""
 
     def __init__(self) -> None:
         self.origins: Origins = {}

@@ -60,7 +60,7 @@ class Worker:
         timeout: float | None = None,
         on_progress: ProgressListener | None = None,
     ) -> Any:
-        """Give `fn`'s value or raise its exception. The timeout starts when `fn` does."""
+        """Return `fn`'s value or raise its exception. The timeout starts when `fn` does."""
         with self._lock:
             process, self._running = self._process, True
         if process is None:
@@ -69,12 +69,12 @@ class Worker:
         try:
             try:
                 call, origins = dump_call((fn, args, kwargs))
-                request = (process.surroundings(), call, origins)
+                request = (process.environment(), call, origins)
             except Exception as error:
                 reusable = True
                 raise _not_sent(describe(error)) from error
             _start(process, request)
-            reply = self._follow(process, timeout, on_progress)
+            reply = self._await_reply(process, timeout, on_progress)
             reusable = True
         finally:
             self._end(reusable)
@@ -90,11 +90,11 @@ class Worker:
             self._end(reusable=False)
 
     def release(self) -> None:
-        """Give back a worker that was not used."""
+        """Return an unused worker to the pool."""
         if not self._running:
             self._end(reusable=True)
 
-    def _follow(
+    def _await_reply(
         self, process: WorkerProcess, timeout: float | None, on_progress: ProgressListener | None
     ) -> Sequence[Any]:
         deadline = inf if timeout is None else time.monotonic() + timeout
@@ -142,7 +142,7 @@ def _not_sent(reason: str) -> CallNotSent:
 
 
 def _receive(process: WorkerProcess, deadline: float) -> Sequence[Any] | None:
-    """Give the worker's next message, or None at the deadline. Only polling lets other greenlets run."""
+    """Return the worker's next message, or None at the deadline. Polling lets other greenlets run."""
     while not process.pipe.poll(min(deadline - time.monotonic(), _LONGEST_POLL)):
         if time.monotonic() >= deadline:
             return None
@@ -204,7 +204,7 @@ class WorkerPool:
         self._changed = threading.Condition()
 
     def lease(self) -> Worker:
-        """Give a warm worker, or else start one and wait until it is ready."""
+        """Return an idle worker, or else start one and wait until it is ready."""
         with self._changed:
             # Starting only a few at a time lets a burst of short calls share the first that are ready.
             while self._idle or self._starting >= _CORES:

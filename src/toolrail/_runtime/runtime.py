@@ -1,6 +1,6 @@
-"""The seam that lets the pipeline be written once, as `async def`, for sync and async callers.
+"""The interface that lets the pipeline be written once, as `async def`, for sync and async callers.
 
-Code behind it awaits only other such code and a `Runtime`. `ASYNC` really suspends. `BLOCKING` never
+Pipeline code awaits only other pipeline code and a `Runtime`. `ASYNC` really suspends. `BLOCKING` never
 does, so `run_blocking` finishes a coroutine in one step, with no event loop.
 """
 
@@ -24,11 +24,11 @@ class Runtime(ABC):
     """Every way in which a call can wait."""
 
     def __init__(self, *, blocks: bool) -> None:
-        self.blocks = blocks  # every call reads it, and Python 3.11 is slower to read one of the class
+        self.blocks = blocks  # every call reads it, and a class attribute is slower on Python 3.11
 
     @abstractmethod
     async def wait(self, signal: Signal, timeout: float | None = None) -> bool:
-        """Wait for a signal, and say whether it was set in time."""
+        """Wait for a signal, and return whether it was set in time."""
 
     @abstractmethod
     async def offload(self, fn: Callable[..., T], *args: Any) -> T:
@@ -40,7 +40,7 @@ class Runtime(ABC):
 
     @abstractmethod
     def spawn(self, fn: Callable[..., Coroutine[Any, Any, Any]], *args: Any) -> Outcome:
-        """Start `fn(*args)` beside the caller, who must pass the outcome to `join` or `abandon`."""
+        """Start `fn(*args)` concurrently. The caller must pass the outcome to `join` or `abandon`."""
 
     @abstractmethod
     async def abandon(self, started: Iterable[Outcome]) -> None:
@@ -66,12 +66,12 @@ class Runtime(ABC):
         await self.wait(Signal(), seconds)
 
     async def call(self, fn: Callable[..., Any], *args: Any) -> Any:
-        """Call a quick hook of the user's, sync or async."""
+        """Call a user's quick hook, sync or async."""
         value = fn(*args)
         return await self.resolve(value) if type(value) not in _PLAIN and isawaitable(value) else value
 
     async def call_slow(self, fn: Callable[..., Any], *args: Any) -> Any:
-        """Call a hook of the user's that may block, sync or async."""
+        """Call a user's hook that may block, sync or async."""
         value = await self.offload(fn, *args)
         return await self.resolve(value) if isawaitable(value) else value
 

@@ -12,7 +12,7 @@ from typing import BinaryIO
 
 @cache
 def reserve_stdout() -> BinaryIO:
-    """Give the real standard output, and send everyone else's to standard error."""
+    """Return the real standard output, and send everyone else's to standard error."""
     reserved = os.dup(1)
     os.dup2(2, 1)
     sys.stdout.flush()  # only now, so that what it still holds goes to standard error too
@@ -21,14 +21,14 @@ def reserve_stdout() -> BinaryIO:
 
 
 def discard_stdout() -> None:
-    """Send what is left for the real standard output nowhere, as its reader has gone."""
+    """Redirect the real standard output to the null device, since its reader has gone."""
     real = reserve_stdout().fileno() if reserve_stdout.cache_info().currsize else 1
     os.dup2(os.open(os.devnull, os.O_WRONLY), real)
 
 
 @cache
 def reserve_stdin() -> BinaryIO:
-    """Give the real standard input, and leave everyone else an empty one."""
+    """Return the real standard input, and leave everyone else an empty one."""
     reserved = os.dup(0)
     with open(os.devnull, "rb") as nothing:
         os.dup2(nothing.fileno(), 0)

@@ -1,11 +1,12 @@
-"""The threads that blocking work is handed to.
+"""The thread pools for blocking work.
 
-They are daemons, so one that is stuck does not hold up the interpreter's exit. Store work has threads of its
-own, so that busy tools never keep an outcome from being recorded or a lease from being released.
+Unlike those of `concurrent.futures`, the threads are daemons, so a stuck tool does not block the process's
+exit. Stores have their own pool, so busy tools never delay a record's write or a lease's release.
 """
 
 import threading
 from collections import deque
+from collections.abc import Callable
 from queue import Empty, SimpleQueue
 
 from toolrail._runtime.django import close_connections, run_as_request
@@ -15,14 +16,14 @@ from toolrail._runtime.jobs import Job
 
 IDLE_SECONDS = 20
 KEPT_IDLE = 4
-"""So many threads wait with no timeout, since setting a timer costs as much as the rest of a hand-off."""
+"""This many threads wait with no timeout, since setting a timer costs as much as the rest of a hand-off."""
 
 
 class ThreadPool:
     """Runs at most `limit` jobs at once, and queues the rest."""
 
     def __init__(self, name: str, limit: int, nests: bool) -> None:
-        """If it `nests`, a job that one of toolrail's threads starts is not queued: that could deadlock."""
+        """With `nests`, a job that toolrail's own thread starts skips the queue, where it could deadlock."""
         self.limit = limit
         self._name = name
         self._nests = nests
@@ -47,7 +48,7 @@ class ThreadPool:
             self._hand_out()
 
     def abandon(self, job: Job) -> None:
-        """Stop counting a job that nobody waits for, so that stuck ones starve no other work."""
+        """Stop counting a job that nobody waits for, so that stuck jobs do not starve the others."""
 
         def count(change: int) -> None:
             with self._mutex:
@@ -109,3 +110,13 @@ TOOL_THREADS = ThreadPool("toolrail-worker", 128, nests=True)
 STORE_THREADS = ThreadPool("toolrail-store", 16, nests=False)
 
 start_job = TOOL_THREADS.start
+
+owned_objects: dict[int, tuple[Callable[[Job], None], object]] = {}
+"""The objects that an `OwnerThread` built, by id, each with that thread's `start_job`."""
+after_fork(owned_objects.clear)
+
+
+def owner_thread_of(owner: object) -> Callable[[Job], None] | None:
+    """The function that starts a job on the object's own thread, if it has one."""
+    entry = owned_objects.get(id(owner))
+    return entry[0] if entry else None

@@ -1,4 +1,4 @@
-"""What runs inside a worker process.
+"""The main loop of a worker process.
 
 The parent sends a call. The worker answers "not sent", or else "started", any number of "progress",
 and then one of "value", "error" and "not returned".
@@ -25,8 +25,8 @@ else:
     Pipe = connection.Connection
 
 
-class Surroundings(NamedTuple):
-    """What a worker takes over from its parent before each call."""
+class Environment(NamedTuple):
+    """The settings that a worker copies from its parent before each call."""
 
     path: list[str]
     cwd: str | None
@@ -63,7 +63,7 @@ def serve(pipe_handle: int, lifeline_handle: int) -> None:
 
 
 def _die_with_parent(lifeline: Any) -> None:
-    """End this process and its children when the lifeline closes, however the parent went."""
+    """End this process and its children when the lifeline closes, as that pipe does when the parent ends."""
 
     def watch() -> None:
         with suppress(EOFError, OSError):
@@ -84,10 +84,10 @@ def _die_with_parent(lifeline: Any) -> None:
 
 
 def _answer(pipe: Any, finder: OriginFinder) -> None:
-    surroundings, call, origins = pipe.recv()
+    environment, call, origins = pipe.recv()
     try:
-        if surroundings is not None:
-            surroundings.adopt()
+        if environment is not None:
+            environment.adopt()
         finder.origins.update(origins)
         (fn, args, kwargs), classes = load_call(call)
     except BaseException as error:
@@ -102,7 +102,7 @@ def _answer(pipe: Any, finder: OriginFinder) -> None:
     except BaseException as error:
         lost_answer = is_lost_answer(error)  # Before pickling, which clears part of a psycopg error.
         reply = (*_reply("error", error, traceback.format_exc(), classes), lost_answer)
-        with suppress(Exception):  # Apart, so that a cause which cannot be copied costs nothing else.
+        with suppress(Exception):  # Pickled separately, so that a bad cause does not lose the error.
             reply += (dump_outcome(error.__cause__, classes),)
     close_connections()
     relay.close()
@@ -117,7 +117,7 @@ def _reply(kind: str, outcome: object, trace: str, classes: Classes) -> tuple[An
 
 
 class _ProgressRelay:
-    """Sends one call's progress from any of its threads, and drops what comes after its end."""
+    """Sends one call's progress from any of its threads, and drops reports after the call has ended."""
 
     def __init__(self, pipe: Any) -> None:
         self._pipe = pipe

@@ -10,7 +10,7 @@ from contextlib import suppress
 from multiprocessing import Pipe, current_process
 from typing import Any
 
-from toolrail._runtime.worker_main import Surroundings, serve
+from toolrail._runtime.worker_main import Environment, serve
 
 # Not `multiprocessing`'s spawn, which would run the user's script again.
 _BOOTSTRAP = (
@@ -21,7 +21,7 @@ _STDERR = 2
 
 
 class WorkerProcess:
-    """It dies when its lifeline closes, so it outlives neither this object nor this process."""
+    """The process ends when its lifeline pipe closes, so it outlives neither this object nor its parent."""
 
     def __init__(self) -> None:
         self.pipe, their_pipe = Pipe()
@@ -42,12 +42,12 @@ class WorkerProcess:
             **_own_group_with(handles),
         )
 
-    def surroundings(self) -> Surroundings | None:
-        """What to send with the next call."""
+    def environment(self) -> Environment | None:
+        """The settings to send with the next call."""
         cwd, known, self._environ = None, self._environ, os.environ.copy()
         with suppress(FileNotFoundError):
             cwd = os.getcwd()
-        return Surroundings(sys.path, cwd, None if self._environ == known else self._environ)
+        return Environment(sys.path, cwd, None if self._environ == known else self._environ)
 
     def kill(self) -> None:
         """Safe from any thread. Whoever is using the pipe then finds it closed, and calls `stop`."""
@@ -60,13 +60,13 @@ class WorkerProcess:
                 os.killpg(self._process.pid, signal.SIGKILL)
 
     def stop(self) -> int:
-        """Kill it if it lives, free what it holds, and give its exit status."""
+        """Kill the process, close its pipes, and return its exit status."""
         self.kill()
         self._close()
         return self._process.wait()
 
     def disown(self) -> None:
-        """In a forked child, let go of the parent's worker without harming it."""
+        """In a forked child, close this copy of the pipes and leave the parent's worker running."""
         self._process.returncode = 0
         self._close()
 
@@ -82,8 +82,8 @@ class ForkedWorkerProcess(WorkerProcess):
         self._prepare = prepare
         super().__init__()
 
-    def surroundings(self) -> None:
-        """It has them from the fork, and keeps what `prepare` made of them."""
+    def environment(self) -> None:
+        """A forked child inherits its settings, and keeps any changes that `prepare` made."""
 
     def _launch(self, handles: list[int]) -> "_Fork":
         if pid := os.fork():

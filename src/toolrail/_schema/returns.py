@@ -51,8 +51,9 @@ class ReturnType:
         if self._annotation is NO_FORM or plain_schema(self._annotation) is not None:
             return value
         rebuilt = from_json_value(self._loaded_as, value)
-        # The type's validators have run a second time. Use their result only if it is still the same data.
-        conversion = Conversion(strict=False)
+        # The type's validators have run a second time. Use their result only if it is still the same data,
+        # and so has no default in the place of a hidden field, whose value was not stored.
+        conversion = Conversion(strict=False, is_result=False)
         return rebuilt if conversion.plain(rebuilt) == value and not conversion.is_used_up else value
 
 

@@ -9,7 +9,7 @@ from kombu import Exchange, Queue
 
 from toolrail._data.errors import ToolDefinitionError
 from toolrail.remote._channel import TICK_SECONDS, CallChannel
-from toolrail.stores._redis_link import RedisLink
+from toolrail.stores._redis_pool import RedisPool
 
 TIMEOUT_SECONDS = 2.0
 
@@ -20,13 +20,13 @@ class Broker:
             raise ToolDefinitionError(f"Give a Redis URL or a Celery app, not a {type(broker).__name__}.")
         servers = [(broker, None)] if isinstance(broker, str) else _servers_of(broker)
         url = _first_redis([redis_url] if redis_url else [url for url, _ in servers])
-        # The wait for a notice lasts a tick, which a URL that the store shares may not allow.
-        link = RedisLink(
+        # BLPOP blocks for a tick, which is longer than the `socket_timeout` of some stores' URLs.
+        pool = RedisPool(
             url, prefix, TIMEOUT_SECONDS, least_timeout=4 * TICK_SECONDS, options=_tls_for(url, servers)
         )
         self.app: Any = _own_app(_celery_url(broker.strip())) if isinstance(broker, str) else broker
-        self.channel = CallChannel(link)
-        self.prefix = link.prefix
+        self.channel = CallChannel(pool)
+        self.prefix = pool.prefix
         self.task_name = f"{self.prefix}.call"
         self._queues: dict[str, Any] = {}
 
@@ -37,7 +37,7 @@ class Broker:
         return self._queues[kind]
 
     def connect(self) -> Any:
-        """Give a producer for one thread at a time, which fails quickly whatever the app's settings."""
+        """Return a producer for one thread at a time, which fails quickly whatever the app's settings."""
         options = {"socket_timeout": TIMEOUT_SECONDS, "socket_connect_timeout": TIMEOUT_SECONDS}
         connection = self.app.connection_for_write(
             connect_timeout=TIMEOUT_SECONDS, transport_options={**options, "max_retries": 0}

@@ -2,17 +2,17 @@
 
 A call is a hash whose `state` goes from "queued" to "running", and perhaps to "cancelled". Its `until` is
 when that state lapses, by Redis's clock. The caller renews a queued call, and the worker a running one, so
-nothing starts long after its caller has died or given up. Every ending is a notice in the caller's inbox;
-the first counts.
+nothing starts long after its caller has died or given up. Each outcome is a notice in the caller's
+inbox, and only the first notice counts.
 
-Only the run of the server that took a call lets it start. One restored from a snapshot, or a promoted
-replica, may show as queued a call that has already run.
+A call may start only while Redis has the `run_id` with which it was queued. A server restored from a
+snapshot, or a promoted replica, may show a call as queued although it has already run.
 """
 
 from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple
 
-from toolrail.stores._redis_link import RedisLink, milliseconds
+from toolrail.stores._redis_pool import RedisPool, milliseconds
 from toolrail.stores._redis_scripts import CLOCK
 
 ID_LENGTH = 32
@@ -120,36 +120,30 @@ class Notice(NamedTuple):
 class CallChannel:
     """Each method is one round trip, and raises `StoreError` when it fails."""
 
-    def __init__(self, link: RedisLink) -> None:
-        self._link = link
-        self._offer, self._claim, self._renew, self._notify, self._review = map(
-            link.client.register_script, (_OFFER, _CLAIM, _RENEW, _NOTIFY, _REVIEW)
-        )
+    def __init__(self, pool: RedisPool) -> None:
+        self._pool = pool
 
     def _call_key(self, call_id: str) -> str:
-        return f"{self._link.prefix}:remote:{call_id}"
+        return f"{self._pool.prefix}:remote:{call_id}"
 
     def _inbox_key(self, inbox: str) -> str:
-        return f"{self._link.prefix}:inbox:{inbox}"
+        return f"{self._pool.prefix}:inbox:{inbox}"
 
     def offer(self, inbox: str, lease: float, offers: Sequence[NewCall]) -> None:
         arguments = [inbox, milliseconds(lease)]
         for offer in offers:
             arguments += (offer.request, milliseconds(offer.start_within), milliseconds(offer.timeout))
-        with self._link.reaching():
-            self._offer([self._call_key(offer.id) for offer in offers], arguments)
+        self._pool.run(_OFFER, [self._call_key(offer.id) for offer in offers], *arguments)
 
     def review(self, inbox: str, actions: Mapping[str, Action]) -> list[str]:
-        """End the lapsed and unwanted calls. Renew those left in the queue, and give their ids."""
-        with self._link.reaching():
-            return list(
-                self._review([self._inbox_key(inbox), *map(self._call_key, actions)], actions.values())
-            )
+        """End the expired and unwanted calls. Renew those that are still queued, and return their ids."""
+        keys = [self._inbox_key(inbox), *map(self._call_key, actions)]
+        return list(self._pool.run(_REVIEW, keys, *actions.values()))
 
     def next_notice(self, inbox: str) -> tuple[str, Notice] | None:
-        """Wait for at most a tick, and give a call's id and what has become of it."""
-        with self._link.reaching():
-            popped = self._link.client.blpop([self._inbox_key(inbox)], TICK_SECONDS)
+        """Wait for at most a tick, and return a call's id and its notice."""
+        with self._pool.in_use():
+            popped = self._pool.client.blpop([self._inbox_key(inbox)], TICK_SECONDS)
         if popped is None:
             return None
         call_id, kind, body = popped[1].split(" ", 2)
@@ -157,19 +151,16 @@ class CallChannel:
 
     def claim(self, call_id: str) -> ClaimedCall | None:
         """Take a call, unless it has been taken or withdrawn, or has expired."""
-        with self._link.reaching():
-            claimed = self._claim([self._call_key(call_id)])
+        claimed = self._pool.run(_CLAIM, [self._call_key(call_id)])
         if not claimed:
             return None
         request, inbox, lease, time_left = claimed
         return ClaimedCall(call_id, request, inbox, lease / 1000, time_left / 1000 or None)
 
     def renew(self, claim: ClaimedCall) -> bool:
-        """Show that the worker lives, and say whether the call is still wanted."""
-        with self._link.reaching():
-            return bool(self._renew([self._call_key(claim.id)]) != "cancelled")
+        """Renew the worker's lease, and return whether the call is still wanted."""
+        return bool(self._pool.run(_RENEW, [self._call_key(claim.id)]) != "cancelled")
 
     def notify(self, claim: ClaimedCall, kind: Kind, body: str = "") -> None:
         keys = [self._call_key(claim.id), self._inbox_key(claim.inbox)]
-        with self._link.reaching():
-            self._notify(keys, [f"{kind} {body}", int(kind != "progress")])
+        self._pool.run(_NOTIFY, keys, f"{kind} {body}", int(kind != "progress"))

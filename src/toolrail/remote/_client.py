@@ -20,10 +20,10 @@ from toolrail.remote._dispatch import Dispatcher, PendingCall
 from toolrail.remote._failures import unpack_failure
 from toolrail.remote._request import write_request
 from toolrail.remote._values import CallRefused
-from toolrail.stores._options import require_positive
+from toolrail.stores._common import require_positive
 
 GRACE_SECONDS = 1.0
-"""How long to wait, after a timeout or a cancellation, to hear that the call has been stopped."""
+"""How long to wait, after a timeout or a cancellation, for the worker to confirm that it stopped the call."""
 _NOT_STARTED = ("unstarted", "refused")
 
 
@@ -69,10 +69,10 @@ class CeleryRemote:
         try:
             await self._send_and_wait(call, pending)
         except BaseException:
-            _follow(call, pending)
+            _await_late_result(call, pending)
             raise
         if not pending.is_set:
-            _follow(call, pending)
+            _await_late_result(call, pending)
             raise _failure(call, pending, Notice("lost", "nothing was heard by the deadline"))
         return _result(call, pending)
 
@@ -89,8 +89,8 @@ class CeleryRemote:
                 await call.runtime.wait(pending, GRACE_SECONDS)
 
 
-def _follow(call: CallState, pending: PendingCall) -> None:
-    """Go on listening for a call whose caller has stopped waiting.
+def _await_late_result(call: CallState, pending: PendingCall) -> None:
+    """Keep listening for a call whose caller has stopped waiting.
 
     Until its worker reports or falls silent, it cannot be settled as not run, and a late result is recorded.
     """

@@ -55,7 +55,7 @@ def _attributes(ctx: ToolContext) -> dict[str, Any]:
 
 
 def _split(values: Mapping[Any, Any], wanted: Collection[str]) -> tuple[dict[str, Any], list[str]]:
-    """What is sent, and the names of the rest."""
+    """Return the values to send, and the names of the others."""
     sent = portable({key: value for key, value in values.items() if key in wanted})
     return sent, [_label(key) for key in values if key not in sent]
 

@@ -1,4 +1,4 @@
-"""Sends one process's remote calls and hears their answers, on two threads however many are in flight."""
+"""Sends one process's remote calls and receives their answers, on two threads however many are in flight."""
 
 import json
 import os
@@ -34,7 +34,7 @@ class PendingCall(Outcome):
         self.context = copy_context()
         self.action: Action = "keep"
         self.announced = False
-        """Whether a worker may have heard of it. Until then it is sure not to run."""
+        """Whether its Celery message may have been sent. Until then it cannot run."""
         self.submitted_at = time.monotonic()
         self.remind_at = self.submitted_at + _FIRST_REMINDER_SECONDS
 
@@ -134,7 +134,7 @@ class Dispatcher:
             raise
 
     def _fail(self, batch: list[PendingCall], error: Exception) -> None:
-        """Fail all that waits to be sent, or each batch would sit through a timeout of its own."""
+        """Fail every unsent call. Otherwise each batch would wait for its own timeout."""
         with self._lock:
             waiting, self._outbox = self._outbox, []
         for pending in batch + waiting:
@@ -150,7 +150,7 @@ class Dispatcher:
                     self._review()
                     reviewed = time.monotonic()
                 if news := self._channel.next_notice(self._inbox):
-                    self._hear(*news)
+                    self._receive(*news)
                 heard = time.monotonic()
             except Exception as error:
                 if not isinstance(error, StoreError):
@@ -184,7 +184,7 @@ class Dispatcher:
                 pending.remind_at = now + (now - pending.submitted_at)
                 self._post(pending)
 
-    def _hear(self, call_id: str, notice: Notice) -> None:
+    def _receive(self, call_id: str, notice: Notice) -> None:
         if notice.kind != "progress":
             self._end(call_id, notice)
         elif pending := self._pending.get(call_id):

@@ -1,4 +1,4 @@
-"""A tool's exception on its way back: what the model may read, and the names of its classes."""
+"""Sends a tool's exception back to the caller, as the model's text and the names of its classes."""
 
 import socket
 from contextlib import suppress

@@ -26,7 +26,7 @@ _IDLE_SECONDS = 30 * 86_400  # A child may hold a loaded model, so it is kept as
 
 _heartbeat = Heartbeat(TICK_SECONDS)
 _registries: dict[int, Registry] = {}
-"""A forked child inherits these, so neither a tool nor what is fixed in it is ever pickled."""
+"""A forked child inherits these, so tools and their fixed values are never pickled."""
 
 
 class Runner:
@@ -84,7 +84,7 @@ class Runner:
             _heartbeat.discard(renew)
 
     def _report(self, claim: ClaimedCall, kind: Kind, body: str) -> None:
-        """Keep trying for as long as the caller would wait. It heeds only the first notice."""
+        """Keep trying for as long as the caller would wait. The caller ignores a second notice."""
         give_up = time.monotonic() + claim.lease
         while True:
             try:
@@ -96,7 +96,7 @@ class Runner:
 
 
 def _answer(registry_id: int, request: str) -> str:
-    """Runs in the child. Policies were decided at the caller, so only the function is left."""
+    """Runs in the child. Policies were decided at the caller, so it only calls the function."""
     try:
         call = read_request(request, _registries[registry_id])
     except CallRefused:

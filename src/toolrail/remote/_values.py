@@ -24,7 +24,7 @@ class CallRefused(ToolrailError):
 
 
 def is_json(value: Any, depth: int = MAX_DEPTH) -> bool:
-    """Whether JSON gives back exactly this, types included."""
+    """Whether the value survives a round trip through JSON, types included."""
     if type(value) is dict and all(type(key) is str for key in value):
         value = list(value.values())
     if type(value) is not list:
@@ -33,7 +33,7 @@ def is_json(value: Any, depth: int = MAX_DEPTH) -> bool:
 
 
 def portable(values: Mapping[str, Any]) -> dict[str, list[Any]]:
-    """Those of the values that can travel unchanged, each with the name of its type."""
+    """The values that can be sent unchanged, each with the name of its type."""
     return {
         name: [type(value).__name__, str(value) if type(value) in _FROM_TEXT else value]
         for name, value in values.items()
@@ -50,7 +50,7 @@ def class_names(classes: Iterable[type]) -> list[list[str]]:
 
 
 def first_named(names: Iterable[list[str]], classes: list[type]) -> type | None:
-    """The class that the earliest name stands for. A module that one side runs as a script is `__main__`."""
+    """The first of the named classes that is in `classes`. A script's module is `__main__` on one side."""
     for module, name in names:
         for cls in classes:
             modules = {module, cls.__module__}

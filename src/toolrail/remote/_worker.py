@@ -40,7 +40,7 @@ def run_worker(
     prefix: str | None = None,
     loglevel: str = "INFO",
 ) -> int:
-    """Serve the remote tools of the given `kinds`, or of all, until stopped. Give the exit status.
+    """Serve the remote tools of the given `kinds`, or of all, until stopped. Return the exit status.
 
     `broker` is a Redis URL or a `CeleryRemote`. `concurrency` defaults to the number of cores.
     """

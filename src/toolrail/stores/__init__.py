@@ -4,8 +4,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from toolrail.stores._base import ANY, FORMAT_VERSION, CallQuery, CallRow, CallWrite, Charge, Store
+from toolrail.stores._common import StoreNotFound, existing_only
 from toolrail.stores._memory import MemoryStore
-from toolrail.stores._options import StoreNotFound, existing_only
 from toolrail.stores._urls import open_store, register_store
 
 if TYPE_CHECKING:

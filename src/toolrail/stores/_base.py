@@ -1,4 +1,4 @@
-"""What toolrail needs of a store."""
+"""The interface that every store implements."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Sequence
@@ -9,7 +9,7 @@ FORMAT_VERSION = 2
 """Covers a store's layout and the records that toolrail keeps in it."""
 
 ONLY_TENANT = "main"
-"""Has the counters and migrated records of an executor with no tenant, so that naming it loses nothing."""
+"""Counters and migrated records with no tenant are kept under this name, so `tenant="main"` finds them."""
 
 _LONGEST_COLUMN = 300
 
@@ -37,7 +37,7 @@ class CallRow(NamedTuple):
     version: int
     """1 for a new row, and one more at each write."""
     created: float
-    """Never changes, and nor do `tool`, `user` and `run_id`."""
+    """It never changes, and neither do `tool`, `user` and `run_id`."""
     tool: str
     body: str
     """A JSON object, in ASCII."""
@@ -49,7 +49,7 @@ class CallRow(NamedTuple):
     approval: str | None = None
     """Its status among the approvals. None for most rows."""
     match: str | None = None
-    """Shared by equal calls, for as long as this one may stand in the way of another."""
+    """A digest that equal calls share. It is set for as long as this call may block a repeat."""
     overlaps: bool = False
     """If true, `match` blocks nobody until `due` has passed."""
     once: str | None = None
@@ -65,7 +65,7 @@ class CallRow(NamedTuple):
 
 
 def column(text: str | None) -> str | None:
-    """Text as every database can hold and index it. Different texts stay different."""
+    """Escape and shorten text so that every database can index it. Different texts stay different."""
     if text is None or (len(text) <= _LONGEST_COLUMN and text.isprintable() and "\\" not in text):
         return text
     escaped = text.encode("unicode_escape").decode()
@@ -97,7 +97,7 @@ class CallQuery(NamedTuple):
     user: str | None = None
     run_id: str | None = None
     status: str | None = None
-    """`ANY` selects the rows that have one, and so does for `approval`."""
+    """`ANY` selects the rows that have a status. It works for `approval` too."""
     approval: str | None = None
     match: str | None = None
     """Selects only the rows that block this value now."""
@@ -138,11 +138,11 @@ class Store(ABC):
 
     @abstractmethod
     def write_calls(self, writes: Sequence[CallWrite]) -> list[bool]:
-        """Apply the writes in order and in one commit, and say of each whether it was accepted."""
+        """Apply the writes in order and in one commit, and return whether each was accepted."""
 
     @abstractmethod
     def renew_calls(self, versions: Sequence[tuple[str, int]], due: float) -> list[bool]:
-        """Set `due` on each row that still has this id and version, and say which did. The version stays."""
+        """Set only `due` on each row that still has this id and version, and return which rows did."""
 
     @abstractmethod
     def delete_calls(self, before: float, tenant: str | None = None) -> int:
@@ -154,7 +154,7 @@ class Store(ABC):
 
     @abstractmethod
     def has_members(self, key: str, members: Sequence[str]) -> list[bool]:
-        """Say of each text whether the set holds it."""
+        """Return whether the set holds each text."""
 
     @abstractmethod
     def get(self, key: str) -> str | None:
@@ -162,15 +162,15 @@ class Store(ABC):
 
     @abstractmethod
     def swap(self, key: str, old: str | None, new: str | None, ttl: float | None = None) -> bool:
-        """Set an entry to `new` only if it is now `old`. None means absent; no `ttl` keeps it for good."""
+        """Compare-and-swap: set an entry to `new` if it is `old`. None is absent; no `ttl` is forever."""
 
     @abstractmethod
     def scan(self, prefix: str) -> Iterator[tuple[str, str]]:
-        """Give the key and text of each entry whose key starts with `prefix`, in any order."""
+        """Return the key and text of each entry whose key starts with `prefix`, in any order."""
 
     @abstractmethod
     def charge(self, charges: Sequence[Charge]) -> int | None:
-        """Apply every charge, or none. Give the index of the first that does not fit, else None."""
+        """Apply every charge, or none. Return the index of the first that does not fit, else None."""
 
     @abstractmethod
     def cached(self, key: str) -> str | None:
@@ -178,11 +178,11 @@ class Store(ABC):
 
     @abstractmethod
     def cache(self, key: str, text: str, ttl: float) -> None:
-        """Write a cache entry. The cache is bounded, so an entry may go early."""
+        """Write a cache entry. The cache is bounded, so an entry may be evicted early."""
 
     @abstractmethod
     def prune(self) -> int:
-        """Free the space of whatever has expired, and say how many entries went."""
+        """Free the space of whatever has expired, and return how many entries were deleted."""
 
     def epoch(self) -> str:
         """A label that changes whenever the store may have lost a write that it had confirmed."""

@@ -1,7 +1,7 @@
-"""Converts the entries of a format 1 store to format 2. The SQLite and Redis stores both migrate by it.
+"""Converts the entries of a format 1 store to format 2. The SQLite and Redis stores both use it.
 
 Format 1 kept each approval, held call and paused program as an entry `approval:ID`, with other entries that
-pointed to those. Each becomes a call row. What bound it to its caller is kept under `format_1` in the row's
+pointed to those. Each becomes a call row. The digests of its caller are kept under `format_1` in the row's
 body, for the ledger to check.
 """
 
@@ -23,7 +23,7 @@ Entries = Mapping[str, tuple[str, float]]
 Fields = dict[str, Any]
 
 OPEN_TOOLS = "format-1:open-tools"
-"""An entry that lists the tools with migrated records that an equal call should still meet."""
+"""An entry that lists the tools whose migrated records must still match a repeated call."""
 
 _KEPT_SECONDS = 30 * 86_400
 _LABEL = "the tool's "
@@ -38,12 +38,12 @@ def old_digest(*parts: Any) -> str:
 
 
 def match_of(tool: str, user: str | None, run_id: str | None, argument_digests: Mapping[str, str]) -> str:
-    """The `match` of a migrated record, until an equal call meets it."""
+    """The `match` of a migrated record, until an equal call replaces it."""
     return old_digest(tool, user, run_id, sorted(argument_digests.items()))
 
 
 def convert(entries: Entries, now: float) -> tuple[list[CallRow], Entries]:
-    """Give the rows and the entries of format 2. An entry that cannot be read is kept as it is."""
+    """Return the rows and the entries of format 2. An entry that cannot be read is kept as it is."""
     records: dict[str, Fields] = {}
     kept = {key: entry for key, entry in entries.items() if not key.startswith(_DROPPED)}
     for kind in ("approval:", "turn:"):
@@ -187,7 +187,7 @@ def _turn(turn_id: str, old: Fields, records: dict[str, Fields]) -> str:
 
 
 def _link_programs(records: dict[str, Fields], entries: Entries) -> None:
-    """Give each call that a program made its `parent`. The program is bound by what bound those calls."""
+    """Set `parent` on each call that a program made. The program inherits those calls' labels."""
 
     def pointer(key: str) -> str | None:
         return entries[key][0] if key in entries else None
@@ -198,7 +198,7 @@ def _link_programs(records: dict[str, Fields], entries: Entries) -> None:
             record |= {"parent": program["id"], "pinned_until": program["expires"]}
             program["format_1"]["labels"] += record["format_1"]["labels"]
         if record["state"] == "alias" and record.get("revision") and (newest := _newest(records, id)):
-            newest["log"][:0] = record["log"]  # An alias is in no history, and who allowed it must be.
+            newest["log"][:0] = record["log"]  # The history omits aliases, but must show the approver.
             record["revision"] = 0
 
 

@@ -10,7 +10,7 @@ class ConnectionLimiter(ForkAware):
     """A context manager that admits `size` threads at a time.
 
     Entering raises `TimeoutError` once no holder has succeeded for `timeout` seconds. A fixed limit on the
-    wait would fail the end of a burst, though the store is sound.
+    wait would fail the end of a burst, though the store is healthy.
     """
 
     def __init__(self, size: int, timeout: float) -> None:

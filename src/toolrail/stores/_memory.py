@@ -1,4 +1,4 @@
-"""The store of one process."""
+"""The in-memory store, for one process."""
 
 import sys
 import threading
@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 from toolrail._runtime.clock import monotonic
 from toolrail._runtime.forks import ForkAware
 from toolrail.stores._base import CallQuery, CallRow, CallWrite, Charge, Store
+from toolrail.stores._common import CACHE_BYTES, CACHE_ENTRIES, require_positive
 from toolrail.stores._memory_calls import MemoryCalls
-from toolrail.stores._options import CACHE_BYTES, CACHE_ENTRIES, require_positive
 
 if TYPE_CHECKING:
     from cachetools import TLRUCache

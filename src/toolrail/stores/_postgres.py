@@ -1,7 +1,6 @@
-"""The store of a service that has a Postgres."""
+"""The PostgreSQL store."""
 
 import json
-import logging
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import partial
@@ -12,14 +11,23 @@ from zlib import crc32
 
 import orjson
 
-from toolrail._data.errors import StoreError, ToolDefinitionError
+from toolrail._data.errors import ToolDefinitionError
 from toolrail._runtime import clock
 from toolrail.stores._base import ANY, FORMAT_VERSION, CallQuery, CallRow, CallWrite, Charge, Store
-from toolrail.stores._options import CACHE_BYTES, CACHE_ENTRIES, StoreNotFound, may_create, require_positive
-from toolrail.stores._postgres_link import Connection, PostgresLink, Rows, Statement, Unreachable, read_url
-from toolrail.stores._postgres_schema import EXISTS, layout
-
-logger = logging.getLogger("toolrail")
+from toolrail.stores._common import (
+    CACHE_BYTES,
+    CACHE_ENTRIES,
+    StoreNotFound,
+    allowing_outage,
+    decode,
+    encode,
+    may_create,
+    namespace,
+    require_positive,
+    wrong_format,
+)
+from toolrail.stores._postgres_pool import Connection, PostgresPool, Rows, Statement, read_url
+from toolrail.stores._postgres_schema import EXISTS, schema_sql
 
 _WRITES_BETWEEN_SWEEPS = 256
 _ROWS_A_SWEEP = 2048
@@ -55,9 +63,7 @@ class PostgresStore(Store):
             timeout=timeout, connections=connections, cache_entries=cache_entries, cache_bytes=cache_bytes
         )
         options, in_url = read_url(url)
-        if schema and in_url and schema != in_url:
-            raise ToolDefinitionError(f"Two Postgres schemas are given, {schema!r} and {in_url!r}.")
-        self.schema = schema or in_url or "toolrail"
+        self.schema = namespace("Postgres schemas", schema, in_url)
         if not re.fullmatch(r"[A-Za-z0-9_-]{1,63}", self.schema):
             raise ToolDefinitionError(
                 f"A Postgres schema is named with up to 63 letters, digits, _ and -, not {self.schema!r}."
@@ -66,17 +72,13 @@ class PostgresStore(Store):
         self._lock_space = _lock_key(f"toolrail {self.schema}")
         self._cache_bounds = (ceil(cache_entries), ceil(cache_bytes))
         self._until_sweep = 0
-        on_connect = partial(_lay_out, self.schema, may_create.get())
-        self._link = PostgresLink(options, ceil(connections), timeout, on_connect)
-        try:
-            with self._link.connection():
-                pass
-        except Unreachable as error:
-            # A service must be able to start during an outage. Calls that need the store fail until it ends.
-            logger.warning("%s", error)
+        on_connect = partial(_create_schema, self.schema, may_create.get())
+        self._pool = PostgresPool(options, ceil(connections), timeout, on_connect)
+        with allowing_outage(), self._pool.connection():
+            pass
 
     def __repr__(self) -> str:
-        return f"PostgresStore({self._link.address!r}, schema={self.schema!r})"
+        return f"PostgresStore({self._pool.address!r}, schema={self.schema!r})"
 
     def _run(
         self, sql: str, *values: object, locks: Iterable[str] = (), durable: bool = True, writes: int = 0
@@ -90,7 +92,7 @@ class PostgresStore(Store):
         if self._until_sweep < 0:
             self._until_sweep = _WRITES_BETWEEN_SWEEPS
             statements.append(("SELECT @.sweep($1, $2)", (clock.now(), max(_ROWS_A_SWEEP, 2 * writes))))
-        with self._link.connection() as connection:
+        with self._pool.connection() as connection:
             return _transact(connection, self.schema, *statements)[1]
 
     def get_call(self, id: str) -> CallRow | None:
@@ -163,11 +165,11 @@ class PostgresStore(Store):
             total += live
 
     def add_members(self, key: str, members: Collection[str], limit: int, ttl: float) -> None:
-        texts = list(map(_encode, dict.fromkeys(members)))
+        texts = list(map(encode, dict.fromkeys(members)))
         self._run("SELECT FROM @.add_members($1, $2, $3, $4)", _digest(key), texts, limit, ttl, writes=1)
 
     def has_members(self, key: str, members: Sequence[str]) -> list[bool]:
-        texts = list(map(_encode, members))
+        texts = list(map(encode, members))
         sql = f"SELECT member FROM @.sets JOIN @.members USING (digest) WHERE {_LIVE} AND member = ANY ($2)"
         found = {member for (member,) in self._run(sql, _digest(key), texts)}
         return [text in found for text in texts]
@@ -177,14 +179,14 @@ class PostgresStore(Store):
 
     def _read(self, table: str, key: str) -> str | None:
         rows = self._run(f"SELECT value FROM @.{table} WHERE {_LIVE}", _digest(key))
-        return _decode(rows[0][0]) if rows else None
+        return decode(rows[0][0]) if rows else None
 
     def swap(self, key: str, old: str | None, new: str | None, ttl: float | None = None) -> bool:
         if new is None:
             if old is None:
                 return self.get(key) is None
             sql = f"DELETE FROM @.entries WHERE {_LIVE} AND value = $2 RETURNING true"
-            return bool(self._run(sql, _digest(key), _encode(old)))
+            return bool(self._run(sql, _digest(key), encode(old)))
         if old is None:
             sql = (
                 "INSERT INTO @.entries AS old VALUES ($1, $2, $3, @.clock() + $4) ON CONFLICT (digest) "
@@ -195,14 +197,14 @@ class PostgresStore(Store):
             sql = f"UPDATE @.entries SET value = $3, expires = @.clock() + $4 WHERE {_LIVE} AND value = $2"
         values = (
             _digest(key),
-            _encode(key if old is None else old),
-            _encode(new),
+            encode(key if old is None else old),
+            encode(new),
             inf if ttl is None else ttl,
         )
         return bool(self._run(f"{sql} RETURNING true", *values, writes=1))
 
     def scan(self, prefix: str) -> Iterator[tuple[str, str]]:
-        start = _encode(prefix)
+        start = encode(prefix)
         rows = self._run(
             "SELECT key, value FROM @.entries WHERE substr(key, 1, 200) BETWEEN $2 AND $3 "
             "AND substr(key, 1, length($1)) = $1 AND expires > @.clock()",
@@ -210,7 +212,7 @@ class PostgresStore(Store):
             start[:200],
             start[:200] + b"\xff",  # UTF-8 never holds that byte.
         )
-        return ((_decode(key), _decode(text)) for key, text in rows)
+        return ((decode(key), decode(text)) for key, text in rows)
 
     def charge(self, charges: Sequence[Charge]) -> int | None:
         wanted = [
@@ -232,7 +234,7 @@ class PostgresStore(Store):
         return self._read("cache", key)
 
     def cache(self, key: str, text: str, ttl: float) -> None:
-        data = _encode(text)
+        data = encode(text)
         self._write_cache(_digest(key), data if len(data) <= self._cache_bounds[1] else None, ttl)
 
     def _write_cache(self, *entry: object) -> int:
@@ -246,7 +248,7 @@ class PostgresStore(Store):
         return total
 
     def epoch(self) -> str:
-        """Holds across a restart or a crash. Changes when a standby takes over or a backup is restored."""
+        """Changes when a standby takes over or a backup is restored, but not at a restart or a crash."""
         [parts] = self._run(
             "SELECT system_identifier, greatest(timeline_id, min_recovery_end_timeline), "
             "'@.calls'::regclass::oid "
@@ -255,7 +257,7 @@ class PostgresStore(Store):
         return ".".join(map(str, parts))
 
     def close(self) -> None:
-        self._link.close()
+        self._pool.close()
 
 
 def _transact(connection: Connection, schema: str, *statements: Statement) -> list[Rows]:
@@ -263,7 +265,7 @@ def _transact(connection: Connection, schema: str, *statements: Statement) -> li
     return connection.transact(*[(sql.replace("@.", qualifier), values) for sql, values in statements])
 
 
-def _lay_out(schema: str, creates: bool, connection: Connection) -> None:
+def _create_schema(schema: str, creates: bool, connection: Connection) -> None:
     """Create the store unless it exists, and check its format."""
     [[(exists,)]] = connection.transact((f"SELECT {EXISTS.format(name='$1')}", (schema,)))
     if not exists:
@@ -271,13 +273,10 @@ def _lay_out(schema: str, creates: bool, connection: Connection) -> None:
             raise StoreNotFound(f"There is no store at the schema {schema!r} of this Postgres database.")
         # Replicas that start together take turns, and all but the first find nothing left to do.
         lock = ("SELECT FROM pg_advisory_xact_lock($1, -2)", (_lock_key(f"toolrail {schema}"),))
-        _transact(connection, schema, lock, (layout(schema), ()))
+        _transact(connection, schema, lock, (schema_sql(schema), ()))
     [[(version,)]] = _transact(connection, schema, ("SELECT max(version) FROM @.store_format", ()))
     if version != FORMAT_VERSION:
-        raise StoreError(
-            f"The Postgres schema {schema!r} is a store of format {version}, and this toolrail reads format "
-            f"{FORMAT_VERSION}. Upgrade toolrail, or use another schema."
-        )
+        raise wrong_format(f"The Postgres schema {schema!r}", version, "schema")
 
 
 def _select(query: CallQuery) -> tuple[str, list[Any]]:
@@ -331,18 +330,10 @@ def _in_calendar(seconds: float) -> float:
     return min(max(seconds, -1e11), 1e12)
 
 
-def _encode(text: str) -> bytes:
-    return text.encode(errors="surrogatepass")
-
-
-def _decode(data: bytes) -> str:
-    return data.decode(errors="surrogatepass")
-
-
 def _digest(key: str) -> bytes:
-    return sha256(_encode(key)).digest()
+    return sha256(encode(key)).digest()
 
 
 def _lock_key(name: str) -> int:
     """Two names may share a lock, which costs only a wait. Negative keys are kept for the store itself."""
-    return crc32(_encode(name)) >> 1
+    return crc32(encode(name)) >> 1

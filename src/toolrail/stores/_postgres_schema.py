@@ -137,7 +137,7 @@ END $$;
 _COUNTERS = """
 CREATE TABLE @.counters (digest bytea PRIMARY KEY, total numeric NOT NULL, expires float8 NOT NULL);
 CREATE INDEX ON @.counters (expires);
--- What makes up the total of each sliding counter.
+-- The charges within each sliding counter's window.
 CREATE TABLE @.charges (
     id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
     digest bytea NOT NULL REFERENCES @.counters ON DELETE CASCADE,
@@ -270,7 +270,7 @@ END $$;
 EXISTS = "EXISTS (SELECT FROM pg_tables WHERE schemaname = {name} AND tablename = 'store_format')"
 
 
-def layout(schema: str) -> str:
+def schema_sql(schema: str) -> str:
     """One statement that creates whatever is missing. `schema` must be safe to quote."""
     name = f"'{schema}'"
     return f"""DO $layout$ BEGIN

@@ -1,7 +1,6 @@
-"""The store of the replicas of a service."""
+"""The Redis store."""
 
 import json
-import logging
 import secrets
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing
@@ -9,17 +8,22 @@ from functools import partial
 from itertools import chain
 from typing import Any
 
-from toolrail._data.errors import StoreError
 from toolrail._runtime import clock
 from toolrail.stores import _redis_calls as calls
 from toolrail.stores import _redis_scripts as scripts
 from toolrail.stores._base import FORMAT_VERSION, CallQuery, CallRow, CallWrite, Charge, Store
-from toolrail.stores._options import CACHE_BYTES, CACHE_ENTRIES, StoreNotFound, may_create, require_positive
-from toolrail.stores._redis_link import RedisLink, Unreachable, milliseconds
+from toolrail.stores._common import (
+    CACHE_BYTES,
+    CACHE_ENTRIES,
+    StoreNotFound,
+    allowing_outage,
+    may_create,
+    require_positive,
+    wrong_format,
+)
+from toolrail.stores._redis_pool import RedisPool, milliseconds
 from toolrail.stores._redis_server import check_server, identify, is_durable
 from toolrail.stores._redis_upgrade import UNFINISHED, upgrade
-
-logger = logging.getLogger("toolrail")
 
 _LARGEST_TOTAL = 2**63 - 1
 _UPGRADE_TIMEOUT = 30
@@ -42,30 +46,19 @@ class RedisStore(Store):
         cache_bytes: int = CACHE_BYTES,
     ) -> None:
         require_positive(timeout=timeout, cache_entries=cache_entries, cache_bytes=cache_bytes)
-        self._link = RedisLink(url, prefix, timeout, partial(_greet, url, may_create.get()))
-        self._client = self._link.client
-        self.prefix = self._link.prefix
+        self._pool = RedisPool(url, prefix, timeout, partial(_on_connect, url, may_create.get()))
+        self._client = self._pool.client
+        self.prefix = self._pool.prefix
         self._cache_bounds = (cache_entries, cache_bytes)
         self._cache_keys = (f"{self.prefix}:cache:texts", f"{self.prefix}:cache:expiry")
         self._epoch_key = f"{self.prefix}:epoch"
         self._seen: tuple[str, int] = ("", 0)
-        self._scripts: dict[str, Any] = {}
-        try:
-            with self._link.reaching():
-                self._client.ping()
-        except Unreachable as error:
-            # A service must be able to start during an outage. Calls that need the store fail until it ends.
-            logger.warning("%s", error)
+        self._run = self._pool.run
+        with allowing_outage(), self._pool.in_use():
+            self._client.ping()
 
     def __repr__(self) -> str:
-        return f"RedisStore({self._link.address!r}, prefix={self.prefix!r})"
-
-    def _run(self, source: str, keys: Sequence[str], *arguments: object) -> Any:
-        script = self._scripts.get(source) or self._scripts.setdefault(
-            source, self._client.register_script(source)
-        )
-        with self._link.reaching():
-            return script(keys, arguments)
+        return f"RedisStore({self._pool.address!r}, prefix={self.prefix!r})"
 
     def _run_on_calls(self, source: str, *arguments: object) -> Any:
         return self._run(source, (self._epoch_key,), self.prefix, clock.now(), *arguments)
@@ -112,7 +105,7 @@ class RedisStore(Store):
         return f"{self.prefix}:entry:{key}"
 
     def get(self, key: str) -> str | None:
-        with self._link.reaching():
+        with self._pool.in_use():
             text: str | None = self._client.get(self._entry_key(key))
         return text
 
@@ -126,7 +119,7 @@ class RedisStore(Store):
 
     def scan(self, prefix: str) -> Iterator[tuple[str, str]]:
         start = len(self._entry_key(""))
-        return ((key[start:], text) for key, text in self._link.scan(self._entry_key(prefix)).items())
+        return ((key[start:], text) for key, text in self._pool.scan(self._entry_key(prefix)).items())
 
     def charge(self, charges: Sequence[Charge]) -> int | None:
         keys = []
@@ -164,7 +157,7 @@ class RedisStore(Store):
         While nothing has changed it takes one round trip.
         """
         seen = self._seen
-        with self._link.reaching():
+        with self._pool.in_use():
             commands = self._client.pipeline(transaction=False)
             info, config, text = commands.info().config_get("*append*").get(self._epoch_key).execute(False)
             for reply in (info, text):
@@ -188,10 +181,10 @@ class RedisStore(Store):
         return seen[0]
 
     def close(self) -> None:
-        self._link.close()
+        self._pool.close()
 
 
-def _greet(url: str, creates: bool, prefix: str, connection: Any) -> None:
+def _on_connect(url: str, creates: bool, prefix: str, connection: Any) -> None:
     """Check each new connection, since the server behind an address can change."""
 
     def ask(*command: object) -> Any:
@@ -208,14 +201,11 @@ def _greet(url: str, creates: bool, prefix: str, connection: Any) -> None:
             ask("SET", key, FORMAT_VERSION, "NX")
             version = ask("GET", key)
         if version in UNFINISHED:
-            with closing(RedisLink(url, prefix, _UPGRADE_TIMEOUT, least_timeout=_UPGRADE_TIMEOUT)) as link:
-                upgrade(link)
+            with closing(RedisPool(url, prefix, _UPGRADE_TIMEOUT, least_timeout=_UPGRADE_TIMEOUT)) as pool:
+                upgrade(pool)
             version = ask("GET", key)
         if version != str(FORMAT_VERSION):
-            raise StoreError(
-                f"The Redis keys under {prefix!r} are of format {version!r:.20}, and this toolrail reads "
-                f"format {FORMAT_VERSION}. Upgrade toolrail, or use another prefix."
-            )
+            raise wrong_format(f"The Redis prefix {prefix!r}", version, "prefix")
     except BaseException:
         connection.disconnect()
         raise

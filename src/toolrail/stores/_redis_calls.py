@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from toolrail.stores._base import ANY, CallQuery, CallRow, CallWrite
-from toolrail.stores._options import MOST_SORTED
+from toolrail.stores._common import MOST_SORTED
 from toolrail.stores._redis_scripts import EPOCH_STATE
 
 _json = json.JSONEncoder(separators=(",", ":")).encode
@@ -24,7 +24,7 @@ def position(created: float, id: str = "") -> str:
 
 
 def encode_writes(writes: Sequence[CallWrite]) -> list[str]:
-    """Give the four arguments that `WRITE` takes for each write."""
+    """Return the four arguments that `WRITE` takes for each write."""
     arguments: list[str] = []
     for row, check_match, ignore, _ in writes:
         columns = {name: value for name, value in zip(row._fields, row, strict=True) if value is not None}
@@ -43,7 +43,7 @@ def decode_row(fields: Sequence[str]) -> CallRow:
 
 
 def encode_query(query: CallQuery) -> dict[str, Any]:
-    """Give the argument of `FIND`. `low` and `high` bound the positions, as ZRANGEBYLEX takes them."""
+    """Return the argument of `FIND`. `low` and `high` bound the positions, as ZRANGEBYLEX takes them."""
     lows = [] if query.since is None else [position(query.since)]
     highs = [] if query.until is None else [position(query.until)]
     if query.after is not None:
@@ -187,8 +187,8 @@ end
 return renewed
 """
 
-# `select` gives the rows that fit a query. So as not to hold Redis up, it stops after about a thousand index
-# entries, and then also gives the position to go on from.
+# `select` returns the rows that fit a query. To avoid blocking Redis, it stops after about a thousand index
+# entries, and then also returns the position to go on from.
 _SELECT = f"""{_ROWS}
 local query = cjson.decode(ARGV[3])
 local limit = query.limit or math.huge

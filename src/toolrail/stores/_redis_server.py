@@ -1,4 +1,4 @@
-"""Judges what a Redis server can promise."""
+"""Reads a Redis server's INFO and CONFIG, to tell whether it can lose confirmed writes."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -19,14 +19,14 @@ def check_server(info: Mapping[str, Any]) -> None:
 
 
 def identify(info: Mapping[str, Any]) -> str:
-    """Give a text that changes when the server restarts, is promoted or evicts a key."""
+    """Return a text that changes when the server restarts, is promoted or evicts a key."""
     if "run_id" not in info:
         raise StoreError("This Redis gives no run_id in INFO, so a restart that lost data cannot be seen.")
     return f"{info['run_id']} {info.get('master_replid2')} {info.get('evicted_keys')}"
 
 
 def is_durable(info: Mapping[str, Any], config: Mapping[str, str]) -> bool:
-    """Tell whether every confirmed write is on this server's disk, and no replica can take its place."""
+    """Whether every confirmed write is on this server's disk, and no replica can take its place."""
     return (
         config.get("appendonly") == "yes"
         and config.get("appendfsync") == "always"

@@ -13,7 +13,7 @@ from toolrail._runtime import clock
 from toolrail.stores._base import CallWrite
 from toolrail.stores._format_1 import convert
 from toolrail.stores._redis_calls import WRITE_ROWS, encode_writes
-from toolrail.stores._redis_link import RedisLink, milliseconds
+from toolrail.stores._redis_pool import RedisPool, milliseconds
 
 T = TypeVar("T")
 
@@ -40,13 +40,13 @@ if ARGV[2] ~= '' then redis.call('PEXPIRE', KEYS[2], ARGV[2]) end
 _ADVANCE = "if redis.call('GET', KEYS[1]) == ARGV[1] then redis.call('SET', KEYS[1], ARGV[2]) end"
 
 
-def upgrade(link: RedisLink) -> None:
-    client, prefix = link.client, link.prefix
+def upgrade(pool: RedisPool) -> None:
+    client, prefix = pool.client, pool.prefix
     stage, old = f"{prefix}:format", f"{prefix}:record:"
-    with link.reaching():
+    with pool.in_use():
         client.eval(_FENCE, 2, stage, f"{prefix}:epoch")
-    texts = link.scan(old)
-    with link.reaching():
+    texts = pool.scan(old)
+    with pool.in_use():
         lives = client.pipeline(transaction=False)
         for key in texts:
             lives.pttl(key)

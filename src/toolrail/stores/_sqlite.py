@@ -1,4 +1,4 @@
-"""The store of the processes on one machine."""
+"""The SQLite store, for the processes on one machine."""
 
 import os
 import sqlite3
@@ -13,10 +13,17 @@ from toolrail._runtime import clock
 from toolrail._runtime.forks import ForkAware
 from toolrail.stores import _sqlite_calls as calls
 from toolrail.stores._base import CallQuery, CallRow, CallWrite, Charge, Store
+from toolrail.stores._common import (
+    CACHE_BYTES,
+    CACHE_ENTRIES,
+    StoreNotFound,
+    decode,
+    encode,
+    may_create,
+    require_positive,
+)
 from toolrail.stores._limiter import ConnectionLimiter
-from toolrail.stores._options import CACHE_BYTES, CACHE_ENTRIES, StoreNotFound, may_create, require_positive
 from toolrail.stores._sqlite_file import SQLiteFile
-from toolrail.stores._sqlite_layout import decode, encode
 
 T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
@@ -75,7 +82,7 @@ class SQLiteStore(Store, ForkAware):
                 try:
                     return work(self._file)
                 except sqlite3.Error:
-                    self._disconnect()  # One that found the file read-only would stay so for good.
+                    self._disconnect()  # A connection that found the file read-only would stay read-only.
                     raise
         except (sqlite3.Error, OSError, OverflowError, UnicodeError) as error:
             raise StoreError(f"The store at {self.path} cannot be used: {error}.") from error
@@ -89,20 +96,16 @@ class SQLiteStore(Store, ForkAware):
         *arguments: *Arguments,
         durable: bool = True,
     ) -> T:
-        return self._use(
-            lambda file: file.transact(lambda: self._work_and_sweep(file.database, work, arguments), durable)
-        )
+        def work_and_sweep(database: sqlite3.Connection) -> T:
+            now = clock.now()  # Read once no other writer can get in.
+            result = work(database, now, *arguments)
+            changes = database.total_changes - self._swept_at
+            if changes >= _CHANGES_BETWEEN_SWEEPS and database.in_transaction:
+                _sweep(database, now, _ROWS_A_BATCH + changes)
+                self._swept_at = database.total_changes
+            return result
 
-    def _work_and_sweep(
-        self, database: sqlite3.Connection, work: Callable[..., T], arguments: tuple[object, ...]
-    ) -> T:
-        now = clock.now()  # Read once no other writer can get in.
-        result = work(database, now, *arguments)
-        changes = database.total_changes - self._swept_at
-        if changes >= _CHANGES_BETWEEN_SWEEPS and database.in_transaction:
-            _sweep(database, now, _ROWS_A_BATCH + changes)
-            self._swept_at = database.total_changes
-        return result
+        return self._use(lambda file: file.transact(work_and_sweep, durable))
 
     def get_call(self, id: str) -> CallRow | None:
         return self._read(calls.get_call, id)
@@ -165,7 +168,7 @@ class SQLiteStore(Store, ForkAware):
 
     def prune(self) -> int:
         def sweep(file: SQLiteFile) -> int:
-            return file.transact(lambda: _sweep(file.database, clock.now(), _ROWS_A_BATCH), durable=False)
+            return file.transact(lambda db: _sweep(db, clock.now(), _ROWS_A_BATCH), durable=False)
 
         total = 0
         while gone := self._use(sweep):  # In batches, so that other writers get their turn.
@@ -249,7 +252,7 @@ def _charge(database: sqlite3.Connection, now: float, charges: Sequence[Charge])
 
 
 def _apply(database: sqlite3.Connection, charge: Charge, now: float) -> bool:
-    """Add one charge, and say whether it fits. The caller rolls back if it does not."""
+    """Add one charge, and return whether it fits. The caller rolls back if it does not."""
     name = (encode(charge.key), charge.window is not None)
     rows = database.execute(
         "SELECT id, total, expires FROM totals WHERE key = ? AND sliding = ?", name

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from toolrail.stores._base import ANY, CallQuery, CallRow, CallWrite
-from toolrail.stores._options import MOST_SORTED
+from toolrail.stores._common import MOST_SORTED
 
 PAGE_SIZE = 4096
 
@@ -23,7 +23,7 @@ def _index(name: str, columns: str, *present: str) -> str:
     return f"CREATE INDEX calls_{name} ON calls ({columns}) WHERE {where}"
 
 
-CALLS_LAYOUT = (
+CALLS_SCHEMA = (
     # The body is last, so that the other columns of a long row are on its first page.
     """CREATE TABLE calls (
         position INTEGER PRIMARY KEY, indexed INTEGER NOT NULL DEFAULT 0,
@@ -179,7 +179,7 @@ def renew_calls(
 def delete_page(
     database: sqlite3.Connection, now: float, query: CallQuery
 ) -> tuple[int, tuple[float, str] | None]:
-    """Delete a page's closed rows that are not pinned. Give their count, and where the next page starts."""
+    """Delete a page's closed rows that are not pinned. Return their count, and where the next page starts."""
     rows = find_calls(database, now, query)
     ids = [(row.id,) for row in rows if row.keep_until is not None and (row.pinned_until or 0) <= now]
     database.executemany("DELETE FROM calls WHERE id = ?", ids)

@@ -12,7 +12,7 @@ from typing import TypeVar
 
 from toolrail.stores._base import FORMAT_VERSION
 from toolrail.stores._sqlite_calls import PAGE_SIZE
-from toolrail.stores._sqlite_layout import lay_out, read_format
+from toolrail.stores._sqlite_schema import create_tables, read_format
 
 if sys.platform != "win32":
     from fcntl import LOCK_EX, LOCK_NB, LOCK_UN, flock
@@ -60,7 +60,7 @@ class SQLiteFile:
                 self._log = os.open(f"{path}-wal", os.O_RDONLY)
             if found != FORMAT_VERSION:
                 self._timeout = max(timeout, _MIGRATION_SECONDS) if found else timeout
-                self.transact(lambda: lay_out(self.database, path), durable=True)
+                self.transact(lambda database: create_tables(database, path), durable=True)
                 self._timeout = timeout
                 self.empty_log()
         except BaseException:
@@ -79,7 +79,7 @@ class SQLiteFile:
                     raise
                 time.sleep(0.005)
 
-    def transact(self, work: Callable[[], T], durable: bool) -> T:
+    def transact(self, work: Callable[[sqlite3.Connection], T], durable: bool) -> T:
         """Run `work` as the only writer, and commit unless it raises or rolls back."""
         database = self.database
         if durable is not self._durable and self._log is not None:
@@ -90,7 +90,7 @@ class SQLiteFile:
             self._lock()
             with database:
                 database.execute("BEGIN IMMEDIATE")
-                return work()
+                return work(database)
         finally:
             self._unlock()
 

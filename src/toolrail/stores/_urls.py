@@ -24,7 +24,7 @@ def register_store(scheme: str, factory: Callable[[str], Store]) -> None:
 
 
 def open_store(store: str | Store) -> Store:
-    """Open the store at a URL. A `Store` is given back as it is."""
+    """Open the store at a URL. A `Store` is returned as it is."""
     if isinstance(store, Store):
         return store
     scheme, separator, rest = (store.strip() if isinstance(store, str) else "").partition("://")

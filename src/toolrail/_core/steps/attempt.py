@@ -21,9 +21,8 @@ from toolrail._results import read_queries, render_keeping
 from toolrail._results.quick_json import quick_json
 from toolrail._runtime import django
 from toolrail._runtime.jobs import Job
-from toolrail._runtime.owner_thread import owner_thread_of
 from toolrail._runtime.runtime import DeadlinePassed
-from toolrail._runtime.threads import TOOL_THREADS, start_job
+from toolrail._runtime.threads import TOOL_THREADS, owner_thread_of, start_job
 from toolrail._tools.function_type import FunctionType
 from toolrail._tools.spec import ToolSpec
 
@@ -40,7 +39,7 @@ def attempting(spec: ToolSpec) -> Handler:
     direct = spec.binds_directly
     is_coroutine = spec.function_type is FunctionType.ASYNC
     owner_thread = owner_thread_of(spec.owner)
-    start = owner_thread.start_job if owner_thread else start_job
+    start = owner_thread or start_job
     # When the function is called on the caller's thread: always, or only if the caller is sync.
     is_async = is_coroutine or spec.function_type is FunctionType.ASYNC_GENERATOR
     always_here = is_async or (spec.policy.isolation == "inline" and not owner_thread)

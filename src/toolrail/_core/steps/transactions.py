@@ -11,8 +11,9 @@ from toolrail._core.failures import misconfigured
 from toolrail._core.state import CallState, Handler
 from toolrail._data.calls import ToolResult
 from toolrail._data.errors import CallError
+from toolrail._runtime.asgiref import is_under_sync_thread
 from toolrail._runtime.blocking import BLOCKING, run_blocking
-from toolrail._runtime.django import is_under_sync_thread, open_transactions
+from toolrail._runtime.django import open_transactions
 from toolrail._tools.function_type import FunctionType
 from toolrail._tools.spec import ToolSpec
 

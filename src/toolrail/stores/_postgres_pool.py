@@ -1,4 +1,4 @@
-"""Connections to a Postgres that fail in time, never repeat a statement and never show a password.
+"""Connections to a Postgres that time out, never repeat a statement and never show a password.
 
 Each transaction is sent whole, in one round trip, and needs nothing of the session. So it can pass through
 a pooler. It goes through `psycopg.pq`, because a cursor cannot stop waiting for a server that has hung.
@@ -17,6 +17,7 @@ from urllib.parse import parse_qsl
 from toolrail._data.errors import StoreError, ToolDefinitionError
 from toolrail._data.extras import needs_extra
 from toolrail._runtime.forks import ForkAware
+from toolrail.stores._common import Unreachable
 from toolrail.stores._limiter import ConnectionLimiter
 
 with needs_extra("postgres"):
@@ -57,10 +58,6 @@ _inherited: list["Connection"] = []
 """A forked child must neither use nor close its parent's connections."""
 
 
-class Unreachable(StoreError):
-    """Postgres is down, hung or still starting."""
-
-
 class Connection:
     def __init__(self, conninfo: str, timeout: float) -> None:
         self._owner = psycopg.connect(conninfo, autocommit=True)
@@ -93,7 +90,7 @@ class Connection:
         return [self._load(results[end - 1]) for end in (ends[1:-1] if is_shared else ends)]
 
     def _send(self, sql: str, values: Sequence[object]) -> int:
-        """Queue a statement, and say how many results it will have. Its own is the last."""
+        """Queue a statement, and return how many results it will have. Its rows are in the last."""
         dumped = types = formats = None
         if values:
             dumped = self._adapter.dump_sequence(values, [PyFormat.AUTO] * len(values))
@@ -111,7 +108,7 @@ class Connection:
 
     def is_alive(self) -> bool:
         """Whether an idle connection can still be used."""
-        if self._selector.select(0):  # The server says nothing to an idle client but goodbye.
+        if self._selector.select(0):  # The server writes to an idle client only to disconnect it.
             return False
         if monotonic() - self._last_used < _PING_AFTER:
             return True
@@ -135,7 +132,7 @@ class Connection:
             while self._pq.is_busy():
                 self._wait(timeout)
             result = self._pq.get_result()
-            if result is None:  # One follows each statement's result.
+            if result is None:  # None follows each statement's result.
                 if self._pq.status == pq.ConnStatus.BAD:
                     raise psycopg.OperationalError("the connection was lost")
             elif result.status == pq.ExecStatus.PIPELINE_SYNC:
@@ -163,11 +160,11 @@ class Connection:
         self._owner.close()
 
 
-class PostgresLink(ForkAware):
-    """At most `size` connections, opened as they are needed. `greet` checks each new one."""
+class PostgresPool(ForkAware):
+    """At most `size` connections, opened as they are needed. `on_connect` checks each new one."""
 
     def __init__(
-        self, options: dict[str, Any], size: int, timeout: float, greet: Callable[[Connection], None]
+        self, options: dict[str, Any], size: int, timeout: float, on_connect: Callable[[Connection], None]
     ) -> None:
         self._idle: list[Connection] = []
         defaults = {"connect_timeout": ceil(timeout), "fallback_application_name": "toolrail"}
@@ -176,7 +173,7 @@ class PostgresLink(ForkAware):
             {"host": "", "port": 5432, "dbname": "", **options}
         )
         self._timeout = timeout
-        self._greet = greet
+        self._on_connect = on_connect
         self._limiter = ConnectionLimiter(size, timeout)
         self.watch_forks()
 
@@ -188,7 +185,7 @@ class PostgresLink(ForkAware):
                 connection = idle or self._connect()
                 try:
                     if idle is None:
-                        self._greet(connection)
+                        self._on_connect(connection)
                         connection.claim_session()
                     yield connection
                 except BaseException:
@@ -239,7 +236,7 @@ class PostgresLink(ForkAware):
 
 
 def read_url(url: str) -> tuple[dict[str, Any], str | None]:
-    """Give libpq's options and the schema, if the URL names one. The scheme may name any driver."""
+    """Return libpq's options and the schema, if the URL names one. The scheme may name any driver."""
     # The error is raised outside any handler, since the parser's own would quote part of a password.
     with suppress(ValueError, psycopg.Error):
         if parts := _URL.fullmatch(url):

@@ -1,15 +1,16 @@
 """Connections to a Redis that fail quickly, never repeat a command and never show a password."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from functools import partial
+from functools import cache, partial
 from math import ceil
 from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
 from toolrail._data.errors import StoreError, ToolDefinitionError
 from toolrail._data.extras import needs_extra
+from toolrail.stores._common import Unreachable, namespace
 from toolrail.stores._limiter import ConnectionLimiter
 
 with needs_extra("redis"):
@@ -29,12 +30,8 @@ _URL_HELP = (
 _SCHEMES = {"valkey": "redis", "valkeys": "rediss", "redis+socket": "unix"}
 
 
-class Unreachable(StoreError):
-    """Redis is down, hung or still starting."""
-
-
-class RedisLink:
-    """Use `client` inside `reaching()`. `greet(prefix, connection)` sets up each new connection.
+class RedisPool:
+    """Use `client` inside `in_use()`. `on_connect(prefix, connection)` sets up each new connection.
 
     `options` are keywords of a `redis.ConnectionPool`, and override the URL's. Any `ssl_*` one turns TLS on.
     """
@@ -44,43 +41,49 @@ class RedisLink:
         url: str,
         prefix: str | None,
         timeout: float,
-        greet: Callable[[str, Any], None] | None = None,
+        on_connect: Callable[[str, Any], None] | None = None,
         least_timeout: float = 0,
         options: Mapping[str, Any] | None = None,
     ) -> None:
         options = _connection_options(url, timeout, options or {})
         options["socket_timeout"] = max(options["socket_timeout"], least_timeout)
-        in_url = options.pop("prefix", None)
-        if prefix and in_url and prefix != in_url:
-            raise ToolDefinitionError(f"Two Redis key prefixes are given, {prefix!r} and {in_url!r}.")
-        self.prefix: str = (prefix or in_url or "toolrail").removesuffix(":")
+        self.prefix = namespace("Redis key prefixes", prefix, options.pop("prefix", None)).removesuffix(":")
         place = options.get("path") or f"{options['host']}:{options.get('port', 6379)}"
         self.address = f"{place}/{options.get('db', 0)}"
         self._password = options.get("password")
         self._limiter = ConnectionLimiter(MOST_CONNECTIONS, options["socket_timeout"])
-        self._pool = redis.ConnectionPool(redis_connect_func=greet and partial(greet, self.prefix), **options)
-        self.client: Any = redis.Redis(connection_pool=self._pool)
+        self._connections = redis.ConnectionPool(
+            redis_connect_func=on_connect and partial(on_connect, self.prefix), **options
+        )
+        self.client: Any = redis.Redis(connection_pool=self._connections)
+        self._script = cache(self.client.register_script)
 
     @contextmanager
-    def reaching(self) -> Iterator[None]:
+    def in_use(self) -> Iterator[None]:
+        """Wait for a free connection, and turn redis-py's errors into `StoreError`."""
         try:
             with self._limiter:
                 yield
         except (redis.RedisError, OSError, UnicodeError) as error:
             # After a failover the idle connections are stale too, and each would fail a call of its own.
-            self._pool.disconnect(inuse_connections=False)
+            self._connections.disconnect(inuse_connections=False)
             down = isinstance(error, redis.ConnectionError | redis.TimeoutError)
             kind = Unreachable if down and not isinstance(error, redis.AuthenticationError) else StoreError
             # Redis quotes the arguments of a command that it does not know, even those of AUTH.
             reason = str(error).replace(self._password, "***") if self._password else error
             raise kind(f"Redis at {self.address} cannot be used: {reason}") from None
 
+    def run(self, source: str, keys: Sequence[str], *arguments: object) -> Any:
+        """Run a Lua script."""
+        with self.in_use():
+            return self._script(source)(keys, arguments)
+
     def scan(self, prefix: str) -> dict[str, str]:
         """Read every string whose key starts with `prefix`."""
         pattern = re.sub(r"[\\*?\[\]]", r"\\\g<0>", prefix) + "*"
         found: dict[str, str | None] = {}
         cursor = None
-        with self.reaching():
+        with self.in_use():
             while cursor != 0:
                 cursor, keys = self.client.scan(cursor or 0, match=pattern, count=1000)
                 if keys:
@@ -88,7 +91,7 @@ class RedisLink:
         return {key: text for key, text in found.items() if text is not None}
 
     def close(self) -> None:
-        self._pool.disconnect()
+        self._connections.disconnect()
 
 
 def milliseconds(seconds: float | None) -> int | str:
@@ -97,7 +100,7 @@ def milliseconds(seconds: float | None) -> int | str:
 
 
 def _connection_options(url: str, timeout: float, extra: Mapping[str, Any]) -> dict[str, Any]:
-    """Give the keywords of a `redis.ConnectionPool`, with `prefix` too if the URL has one."""
+    """Return the keywords of a `redis.ConnectionPool`, with `prefix` too if the URL has one."""
     # The error is raised outside any handler, since the parser's own would quote part of a password.
     with suppress(ValueError, TypeError, redis.RedisError):
         parts = urlsplit(url)

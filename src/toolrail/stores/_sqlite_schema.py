@@ -1,4 +1,4 @@
-"""The tables of a `SQLiteStore`, and how a file comes to have them."""
+"""The tables of a `SQLiteStore`, and how they are created or migrated."""
 
 import sqlite3
 from pathlib import Path
@@ -6,13 +6,14 @@ from pathlib import Path
 from toolrail._data.errors import StoreError
 from toolrail._runtime import clock
 from toolrail.stores._base import FORMAT_VERSION, CallWrite
+from toolrail.stores._common import decode, encode, wrong_format
 from toolrail.stores._format_1 import convert
-from toolrail.stores._sqlite_calls import CALLS_LAYOUT, index_recent, write_calls
+from toolrail.stores._sqlite_calls import CALLS_SCHEMA, index_recent, write_calls
 
 _APPLICATION_ID = int.from_bytes(b"TRAL")
 
-_LAYOUT = (
-    *CALLS_LAYOUT,
+_SCHEMA = (
+    *CALLS_SCHEMA,
     "CREATE TABLE entries (key BLOB PRIMARY KEY, text BLOB NOT NULL, expires REAL NOT NULL)",
     "CREATE INDEX entries_expiry ON entries (expires)",
     """CREATE TABLE sets (
@@ -25,7 +26,7 @@ _LAYOUT = (
         id INTEGER PRIMARY KEY, key BLOB NOT NULL, sliding INTEGER NOT NULL,
         total INTEGER NOT NULL, expires REAL NOT NULL, UNIQUE (key, sliding))""",
     "CREATE INDEX totals_expiry ON totals (expires)",
-    # What makes up the total of each sliding counter.
+    # The charges within each sliding counter's window.
     """CREATE TABLE amounts (
         counter INTEGER NOT NULL REFERENCES totals ON DELETE CASCADE,
         at REAL NOT NULL, amount INTEGER NOT NULL)""",
@@ -43,16 +44,8 @@ _LAYOUT = (
 )
 
 
-def encode(text: str) -> bytes:
-    return text.encode(errors="surrogatepass")
-
-
-def decode(data: bytes) -> str:
-    return data.decode(errors="surrogatepass")
-
-
 def read_format(database: sqlite3.Connection, path: Path) -> int:
-    """Give the store's format, or 0 for an empty database. Raise for a file that this toolrail cannot use."""
+    """Return the store's format, or 0 for an empty database. Raise for a file that cannot be used."""
     [(application, version, tables)] = database.execute(
         "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_master) "
         "FROM pragma_application_id, pragma_user_version"
@@ -62,18 +55,15 @@ def read_format(database: sqlite3.Connection, path: Path) -> int:
     if application != _APPLICATION_ID:
         raise StoreError(f"{path} is another program's database. Give the store a file of its own.")
     if version not in (1, FORMAT_VERSION):
-        raise StoreError(
-            f"{path} is a store of format {version}, and this toolrail reads format {FORMAT_VERSION}. "
-            "Upgrade toolrail, or use another file."
-        )
+        raise wrong_format(str(path), version, "file")
     return int(version)
 
 
-def lay_out(database: sqlite3.Connection, path: Path) -> None:
-    """Bring the file to today's format. The caller holds a write transaction."""
+def create_tables(database: sqlite3.Connection, path: Path) -> None:
+    """Create the tables, and migrate those of format 1. The caller holds a write transaction."""
     found = read_format(database, path)
     if found != FORMAT_VERSION:
-        for statement in _LAYOUT:
+        for statement in _SCHEMA:
             database.execute(statement)
     if found == 1:
         _migrate(database, clock.now())
