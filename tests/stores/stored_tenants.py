@@ -46,7 +46,7 @@ class Billing:
         RAN.append(f"{self.account} mails {text}")
         return "sent"
 
-    def on_connect(self, language: str) -> str:
+    def greet(self, language: str) -> str:
         RAN.append(f"{self.account} greets")
         return language
 
@@ -90,7 +90,7 @@ def labelled(store, account, **settings):
     registry, billing = Registry(), Billing(account)
     registry.wrap(billing.pay, require_approval=True)
     registry.wrap(billing.mail)
-    registry.wrap(billing.on_connect, require_approval=True, inject={"language": lambda ctx: "en"})
+    registry.wrap(billing.greet, require_approval=True, inject={"language": lambda ctx: "en"})
     return executor_of(registry, store, **settings)
 
 
@@ -129,7 +129,7 @@ def fill(store):
     ids["injected object"] = by_context.call_sync(ToolCall("erase", {"table": "a"}), caller(7)).approval_id
     by_context.run_sync("look_up", {"invoice": 1}, caller("acme"))
     ids["labels"] = acme.call_sync(ToolCall("pay", {"cents": 1}), caller()).approval_id
-    ids["labels and a language"] = acme.call_sync(ToolCall("on_connect", {}), caller()).approval_id
+    ids["labels and a language"] = acme.call_sync(ToolCall("greet", {}), caller()).approval_id
     ids["plain"] = plain(store).call_sync(ToolCall("close", {"invoice": 9}), caller()).approval_id
     for id in ids.values():
         acme.approve_sync(id, by="sue")

@@ -7,6 +7,7 @@ from functools import lru_cache
 from typing import Any
 
 from toolrail._data.libraries import is_mapped, is_v1_model
+from toolrail._data.media import Media
 from toolrail._results.plain import SCALARS
 
 Exclusions = dict[Any, Any]
@@ -33,6 +34,8 @@ def declared_fields(cls: Any) -> Mapping[str, Any]:
 @lru_cache(maxsize=1024)
 def hidden_fields(cls: type) -> frozenset[str]:
     """The fields declared with `repr=False`, which is how people keep a secret out of sight."""
+    if issubclass(cls, Media):  # Its data is left out of its repr for size, and does reach the model.
+        return frozenset()
     return frozenset(name for name, field in declared_fields(cls).items() if field.repr is False)
 
 
