@@ -103,6 +103,17 @@ def test_a_reply_that_shares_an_approval_shares_the_calls_after_it(make, ann, pa
     assert sorted(paid, key=str) == [("acme", 1, "none"), "other", "sent", "sent"]
 
 
+def test_the_rest_of_a_paused_reply_can_be_sent_again(make, ann, paid):
+    calls = [("refund", {"cents": 1}), ("refund", {"cents": 2}), ("note", {"text": "sent"})]
+    turn = make().answer("anthropic", anthropic_reply(*calls) | {"id": "msg_1"}, ann)
+    for result in turn.pending:
+        make().approve(result.approval_id)
+    assert (
+        statuses(make().answer("anthropic", anthropic_reply(*calls[1:]) | {"id": "msg_2"}, ann)) == ["ok"] * 2
+    )
+    assert (statuses(make().resume_turn(turn.id, ann)), len(paid)) == (["ok"] * 3, 3)
+
+
 def test_a_turn_that_is_not_paused_cannot_be_resumed(make, ann):
     for turn in make().answer("anthropic", anthropic_reply(("note", {"text": "x"})), ann), "missing":
         with pytest.raises(ApprovalError):

@@ -12,7 +12,17 @@ import pytest
 from pydantic import BaseModel, FilePath, SecretStr, computed_field, field_validator
 
 from tests.probes import anthropic_reply, at_once
-from toolrail import Budget, Executor, Guard, ToolCall, ToolContext, ToolError
+from toolrail import (
+    Budget,
+    Executor,
+    Guard,
+    Registry,
+    ToolCall,
+    ToolContext,
+    ToolDefinitionError,
+    ToolError,
+    run_turns_sync,
+)
 from toolrail.extend import Canonical
 
 
@@ -122,6 +132,83 @@ def test_the_copy_of_a_reply_whose_call_ids_were_made_up_runs_nothing(executor_o
     turn = executor.answer("openai-chat", {"role": "assistant", "tool_calls": [call]}, ann)
     assert turn.messages[0]["tool_calls"][0]["id"]
     assert (executor.answer("openai-chat", turn.messages[0], ann).results[0].reused, ran) == (True, [1])
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments"), [("pay", '{"invoice": '), ("pay", "{'invoice': 2}"), ("a b", "{}")]
+)
+def test_a_copy_in_which_a_call_was_rewritten_runs_nothing(replica, registry, pay, ann, ran, name, arguments):
+    registry.wrap(pay)
+    functions = [{"name": "pay", "arguments": '{"invoice": 1}'}, {"name": name, "arguments": arguments}]
+    calls = [{"id": f"c{n}", "type": "function", "function": each} for n, each in enumerate(functions)]
+    choice = {"message": {"role": "assistant", "tool_calls": calls}, "finish_reason": "tool_calls"}
+    turn = replica().answer("openai-chat", {"id": "r", "choices": [choice]}, ann)
+    before = list(ran)
+    assert (replica().answer("openai-chat", turn.messages[0], ann).results[0].reused, ran) == (True, before)
+
+
+@pytest.mark.parametrize("reason", ["max_tokens", "refusal"])
+def test_a_call_that_was_cut_off_does_not_run_from_its_copy(executor_of, registry, pay, ann, ran, reason):
+    registry.wrap(pay)
+    executor, reply = executor_of(), anthropic_reply(("pay", {"invoice": 1})) | {"id": "msg_1"}
+    turn = executor.answer("anthropic", reply | {"stop_reason": reason}, ann)
+    assert (executor.answer("anthropic", turn.messages[0], ann).results[0].status, ran) == ("error", [])
+    assert (executor.answer("anthropic", reply, ann).results[0].status, ran) == ("ok", [1])
+
+
+def test_a_reply_that_was_cut_short_and_is_fetched_whole_runs_only_the_rest(replica, registry, pay, ann, ran):
+    registry.wrap(pay)
+    calls = [("pay", {"invoice": 1}), ("pay", {"invoice": 23})]
+    cut = anthropic_reply(calls[0], ("pay", {"invoice": 2})) | {"id": "msg_1", "stop_reason": "max_tokens"}
+    replica().answer("anthropic", cut, ann)
+    replica().answer("anthropic", anthropic_reply(*calls) | {"id": "msg_1"}, ann)
+    assert ran == [1, 23]
+
+
+def test_a_copy_stands_for_one_reply_only(replica, registry, pay, ann, ran):
+    registry.wrap(pay)
+    content = {"role": "model", "parts": [{"functionCall": {"name": "pay", "args": {"invoice": 1}}}]}
+    copy = {"candidates": [{"content": content, "finishReason": "STOP"}]}
+    replies = [copy, *(copy | {"responseId": id} for id in "aba"), copy]
+    reused = [replica().answer("gemini", reply, ann).results[0].reused for reply in replies]
+    assert (reused, ran) == ([False, True, False, True, True], [1, 1])
+
+
+def test_pruning_does_not_part_a_paused_turn_from_its_copy(replica, registry, pay, ann, ran):
+    registry.wrap(pay, require_approval=lambda args, ctx: args["invoice"] == 2)
+    reply = anthropic_reply(("pay", {"invoice": 1}), ("pay", {"invoice": 2})) | {"id": "msg_1"}
+    turn = replica().answer("anthropic", reply, ann)
+    replica().prune(0)
+    assert (replica().answer("anthropic", turn.messages[0], ann).id, ran) == (turn.id, [1])
+
+
+def test_a_reply_that_the_loop_answered_is_not_run_again(registry, pay, ann, ran):
+    registry.wrap(pay)
+    executor, reply = Executor(registry), anthropic_reply(("pay", {"invoice": 1})) | {"id": "msg_1"}
+    run_turns_sync(executor, "anthropic", lambda messages, tools: reply, [], ann, max_steps=2)
+    assert ran == [1, 1]  # a server that reuses its ids
+    assert (executor.answer_sync("anthropic", reply, ann).results[0].reused, ran) == (True, [1, 1])
+
+
+def test_a_refusal_does_not_stick_to_a_reply_with_no_ids(clock, executor_of, registry, pay, ann, ran):
+    registry.wrap(pay)
+    executor = executor_of(budget=Budget(calls=1, window=60))
+    executor.ask("pay", ann, invoice=0)
+    call = {"function": {"name": "pay", "arguments": {"invoice": 1}}}
+    again = partial(
+        executor.answer, "ollama", {"message": {"role": "assistant", "tool_calls": [call]}, "done": True}, ann
+    )
+    assert [again().results[0].status for _ in range(2)] == ["denied"] * 2
+    clock.advance(61)
+    assert ([again().results[0].reused for _ in range(2)], ran) == ([False, True], [0, 1])
+
+
+def test_registries_that_share_records_through_replace_need_a_tenant(pay):
+    base, registry = Executor(Registry()), Registry()
+    registry.wrap(pay)  # a closure
+    with pytest.raises(ToolDefinitionError, match="Name the tenant"):
+        base.replace(registry=registry)
+    assert base.replace(registry=registry, tenant="acme").run_sync("pay", {"invoice": 1}) == "paid 1"
 
 
 def test_a_reply_is_the_same_streamed_or_whole(replica, registry, pay, ann, ran):

@@ -85,10 +85,44 @@ def test_what_a_person_found_about_one_attempt_does_not_settle_the_next(replica,
     seen = replica().approval(id)
     replica().settle(id, ran=False, attempt=seen.attempt)
     assert replica().resume(id, ann).status == "unknown"
-    with pytest.raises(ApprovalError, match="tried again"):
+    with pytest.raises(ApprovalError, match="running since"):
         replica().settle(id, ran=False, attempt=seen.attempt)
     assert (replica().resume(id, ann).status, ran) == ("unknown", [1, 1])
     assert replica().settle(id, ran=True, attempt=replica().approval(id).attempt).status == "done"
+
+
+def test_a_check_made_while_the_thread_ran_does_not_settle_it(replica, registry, ann, ran, release):
+    @registry.tool(timeout=0.05)
+    def wire():
+        release.wait()
+        ran.append(1)
+        raise ConnectionResetError
+
+    id = replica().ask("wire", ann).approval_id
+    seen = replica().approval(id)
+    release.set()
+    eventually(lambda: replica().record(id).log[-1].action == "stopped")
+    with pytest.raises(ApprovalError, match="running since"):
+        replica().settle(id, ran=False, attempt=seen.attempt)
+    assert (replica().resume(id, ann).status, ran) == ("unknown", [1])
+
+
+def test_with_a_store_a_settled_call_with_no_run_answers_its_retry_however_late(
+    clock, replica, registry, pay, ann, ran
+):
+    registry.wrap(pay)
+    again = partial(replica().ask, "pay", replace(ann, run_id=None), invoice=1, cents=-2)
+    replica().settle(again().approval_id, ran=True)
+    clock.advance(86_400)
+    assert (again().reused, ran) == (True, [1])
+
+
+def test_an_idempotent_call_that_holds_a_once_value_can_be_settled(replica, registry, pay, ann):
+    registry.wrap(pay, idempotent=True, once=lambda args, ctx: args["invoice"])
+    replica().ask("pay", ann, invoice=1, cents=-2)
+    [approval] = replica().approvals("unknown")
+    replica().settle(approval.id, ran=False)
+    assert replica().ask("pay", ann, invoice=1).text == "paid 1"
 
 
 def test_replace_does_not_forget_it(executor_of, registry, pay, ann, ran):
@@ -226,7 +260,9 @@ def test_with_the_store_down_only_an_idempotent_call_runs(driven, registry, pay,
     executor = driven(registry, store=(store := Flaky(tmp_path / "tools.db")), tenant="main")
     store.down = True
     refused = executor.call(ToolCall("pay", {"invoice": 1}, key=key))
-    assert refused.text == "pay was not run because its state store is unavailable."
+    assert refused.text == "pay was not run because its state store is unavailable." + (
+        " If this very call was sent before, it may have run then." if key else ""
+    )
     assert executor.call(ToolCall("read", {"invoice": 2}, key=key and "other")).status == "ok"
     store.down = False
     assert (executor.call(ToolCall("pay", {"invoice": 1}, key=key)).status, ran) == ("ok", [2, 1])

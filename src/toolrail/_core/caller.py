@@ -81,6 +81,6 @@ def require_tenant(spec: ToolSpec) -> None:
     """Raise for a stateful tool. A shared store could not tell it from the same tool of another tenant."""
     if holder := why_stateful(spec):
         raise ToolDefinitionError(
-            f"Tool {spec.name!r} {holder}, so it may be one tenant's, in a store that others share. "
+            f"Tool {spec.name!r} {holder}, so it may be one tenant's, in records that others share. "
             'Name the tenant: Executor(tenant="main") if there is only one, or tenant=lambda ctx: ...'
         )

@@ -57,12 +57,16 @@ class Executor(Settings):
     _waits_in_memory = False
 
     def __post_init__(self) -> None:
+        origin, self._origin = self._origin, None
+        self._shares_ledger: bool = origin is not None and (
+            origin._shares_ledger or origin.registry is not self.registry
+        )
+        """Whether `replace` has given it the records of another registry, as a shared store would."""
         super().__post_init__()
         if self.store is not None:
             from toolrail.stores import open_store
 
             object.__setattr__(self, "store", open_store(self.store))
-        origin, self._origin = self._origin, None
         if origin is not None and origin.store is self.store:
             self._shared: SharedState = origin._shared
         else:
@@ -75,6 +79,10 @@ class Executor(Settings):
         builtins = self._catalog.builtins if self.search or self.paging else {}
         self._pipeline = Pipeline(self, self._chains, self._shared, self._events, builtins, self._pager)
         self._execute = self._pipeline.execute
+
+    @property
+    def needs_tenant(self) -> bool:
+        return super().needs_tenant or (self._shares_ledger and self.tenant is None)
 
     @cached_property
     def _pager(self) -> "Pager | None":
@@ -375,7 +383,7 @@ class Executor(Settings):
     ) -> Approval:
         """Say whether an "unknown" call took effect. If it did not, it can be resumed or made again.
 
-        Pass the `Approval.attempt` that the person checked. If the call has been tried since, this raises.
+        Pass the `Approval.attempt` that the person checked. If the call has been running since, this raises.
         """
         return await self._on_store(
             lambda: self.settle_sync(id, ran=ran, output=output, by=by, attempt=attempt)

@@ -124,11 +124,12 @@ def policy_failure(call: CallState, error: BaseException) -> CallError:
     is_cut_short = call.effect == "unknown" or not isinstance(error, Exception)
     if call.started and is_cut_short and not call.spec.policy.idempotent:
         return outcome_unknown(call, "was cancelled from inside")
-    failure = ToolCrashed(
-        f"{name} ran, but its result is missing because {what}."
-        if call.started
-        else f"{name} was not run because {what}."
-    )
+    if call.started:
+        failure = ToolCrashed(f"{name} ran, but its result is missing because {what}.")
+    else:  # with the store down, a replay cannot be told from a new call
+        may_be_replay = call.is_keyed and isinstance(error, StoreError)
+        earlier = " If this very call was sent before, it may have run then." if may_be_replay else ""
+        failure = ToolCrashed(f"{name} was not run because {what}.{earlier}")
     failure.__cause__ = error
     return failure
 

@@ -1,6 +1,6 @@
 """The running state of one call. Guards and policies see it only through `Invocation`."""
 
-from collections.abc import Callable, Coroutine, Mapping
+from collections.abc import Callable, Coroutine, Mapping, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
 from types import MappingProxyType
@@ -66,8 +66,10 @@ class CallState:
     """Whether an earlier call of its reply waits for approval, so that this one must wait too."""
     stopped: bool = False
     """Whether an earlier call of its reply was not approved."""
-    place: str | None = None
-    """Identifies a call by the approval that it follows, so that a repeated reply does not run it again."""
+    siblings: Sequence["CallState"] = ()
+    """The calls of its reply, if there are several."""
+    has_weak_key: bool = False
+    """Whether its key comes from a reply with no ids, so that a repeat of it may be a new request."""
     cleared: Signal | None = None
     """Set when the call ends or is known to need no approval. Parallel calls after it wait for this."""
     not_approved: bool = False

@@ -86,7 +86,7 @@ class Approval:
     version: int = 1
     """Goes up whenever the request changes, as after an edit. Pass it to `approve`."""
     attempt: int = 1
-    """Goes up each time the call is settled. Pass it to `settle`."""
+    """Goes up when an unknown call is settled or stops running. Pass it to `settle`."""
     approvers: Approvers | None = None
     """Who must approve. With None, one approval by anyone will do."""
     approved_by: tuple[str | None, ...] = ()

@@ -29,6 +29,7 @@ ACTIONS = {
     "paused": "Paused for a call that it made",
     "interrupted": "Interrupted, so its outcome is unknown",
     "lost": "Lost contact, so its outcome is unknown",
+    "stopped": "Stopped running",
     "retaken": "Taken up again",
     "disabled": STATUSES["disabled"],
     "enabled": STATUSES["enabled"],

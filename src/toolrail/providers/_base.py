@@ -58,6 +58,13 @@ class EchoedCall(NamedTuple):
     id_holder: dict[str, Any]
     id_key: str = "id"
 
+    def to_call(self) -> ToolCall:
+        """The call as a message history holds it, after any repair."""
+        holder = self.name_holder
+        return ToolCall(
+            holder.get("name", ""), holder.get("arguments") or holder.get("input") or holder.get("args") or {}
+        )
+
 
 class Collector(ABC):
     """Assembles one reply from the chunks of a stream."""

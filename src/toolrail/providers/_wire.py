@@ -9,6 +9,7 @@ from pydantic_core import from_json, to_json
 from toolrail._arguments.json_input import Unreadable, read_json
 from toolrail._data.calls import ToolCall
 from toolrail._data.errors import UnknownTool
+from toolrail._results.plain import encodable
 from toolrail._schema.json_tree import copy_json
 
 _CONTAINERS = frozenset({dict, list})
@@ -54,6 +55,14 @@ def json_object(text: str) -> dict[str, Any] | None:
     except (ValueError, TypeError):  # TypeError: a lone surrogate
         return None
     return value if isinstance(value, dict) else None
+
+
+def readable_arguments(text: str) -> dict[str, Any]:
+    """Parses arguments as a message history holds them, where broken JSON is wrapped in an object."""
+    if (value := json_object(text)) is not None:
+        return value
+    written = encodable(text).strip()
+    return {"invalid_json": written} if written else {}
 
 
 def open_arguments(text: str) -> dict[str, Any] | None:

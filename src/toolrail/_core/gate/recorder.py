@@ -1,5 +1,6 @@
 """Builds a call's record, and writes the call's outcome to it."""
 
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -84,12 +85,18 @@ class Recorder:
         until = alias.created + alias.retention  # do not prune the alias while its record may be open
         return alias.moved("joined", "alias", repeat_of=record.id, match=match_of(call), pinned_until=until)
 
-    async def reserve(self, call: CallState, name: str, value: str) -> str:
-        """Store `value` under `name` for this caller, unless one is stored. Returns the stored value."""
-        alias = self.blank("", digest("reserved", call.caller, name)[:24], tenant=call.caller.tenant)
-        alias = alias.moved("joined", "alias", repeat_of=value)
-        first = await self.ledger.offload(call.runtime, self.ledger.add_or_read, alias)
-        return first.repeat_of or value
+    async def link_reply(
+        self, call: CallState, name: str, link: Callable[[Mapping[str, Any]], dict[str, Any]]
+    ) -> Record:
+        """Write the alias of one of the caller's replies. `link` updates its `reply` field."""
+        draft = self.blank("", digest("reply", call.caller, name)[:24], tenant=call.caller.tenant)
+        draft = draft.moved("joined", "alias", reply=link({}))
+
+        def linked(record: Record) -> Record | None:
+            reply = link(record.reply)
+            return None if reply == record.reply else record.changed(reply=reply, log=draft.log)
+
+        return await self.ledger.offload(call.runtime, self.ledger.add_or_update, draft, linked)
 
     # Calls that were never claimed
 
@@ -250,7 +257,7 @@ def _is_unknown(call: CallState, ending: Ending) -> bool:
 
 def _unknown(record: Record) -> Record | None:
     if record.state == "unknown":
-        return record.changed(due=None)
+        return record.stopped()
     if record.state not in MOVES["interrupted"][0]:
         return None
     return record.moved("interrupted", "unknown", due=None, was_unknown=True)

@@ -4,7 +4,7 @@ from math import inf
 from time import monotonic
 
 from toolrail._core.call_json import shown_arguments
-from toolrail._core.digests import Canonical
+from toolrail._core.digests import Canonical, digest
 from toolrail._core.failures import log_failure
 from toolrail._core.gate import notices, resuming
 from toolrail._core.gate.identity import identity_of
@@ -38,6 +38,17 @@ class Repeats:
 
     async def load(self, call: CallState, record: Record | None) -> None:
         """Attach the record that has the call's key, following an alias."""
+        while (
+            record
+            and call.has_weak_key
+            and record.state == "done"
+            and not (record.has_run or record.was_asked)
+        ):
+            # It was refused, as by a rate limit, and the model may be asking anew.
+            call.id = digest("again", record.id)[:24]
+            if call.spec.inject:
+                await inject(call)
+            record = await self._ledger.offload(call.runtime, self._ledger.find, call.id)
         if record is None:
             return
         resuming.check_key(call, record)
@@ -112,6 +123,8 @@ class Repeats:
             return False
         if other.state == "done" and other.was_unknown:
             return True
+        if other.state == "held" and _is_taken_by_reply(call, other):
+            return False
         # An approval covers one call. Another call may use it only if the tool would see the same input.
         is_kept = self._recorder.may_wait or not other.was_asked  # otherwise an approver has already used it
         may_pass = is_kept and call.record is None and not (call.parent or other.parent)
@@ -140,18 +153,6 @@ class Repeats:
             await self._join(call, other)
         return None
 
-    async def join_place(self, call: CallState, place: str) -> bool:
-        """Join the call that an earlier reply made after the same approval. False if this is the first."""
-        first = await self._recorder.reserve(call, place, call.id)
-        if first == call.id:
-            return False
-        other = await self._ledger.offload(call.runtime, self._ledger.find, first)
-        if other is None:
-            raise busy(call, "an equal reply is being answered")
-        if not call.is_keyed or await self._add_alias(call, other):
-            await self._join(call, other)
-        return True
-
     async def _answer_from(self, call: CallState, other: Record, is_once: bool) -> ToolResult | None:
         if not is_once and not await self._mark_delivered(call, other):
             return None
@@ -179,6 +180,11 @@ class Repeats:
         call.id, call.record, call.joined = other.id, other, True
         if call.spec.inject:
             await inject(call)  # an injected value may hold the idempotency key, which has just changed
+
+
+def _is_taken_by_reply(call: CallState, held: Record) -> bool:
+    """Equal calls of one reply are separate calls, so each held record stands for only one of them."""
+    return held.turn_id == call.turn_id or any(each.record_id == held.id for each in call.siblings)
 
 
 def _has_its_arguments(call: CallState, other: Record) -> bool:

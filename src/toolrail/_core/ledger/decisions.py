@@ -71,7 +71,7 @@ def settled(record: Record, ran: bool, output: Any, by: str | None, attempt: int
     if record.state != "unknown":
         raise ApprovalError(f"Approval {record.id} needs no settling: it is {record.approval_status}.")
     if attempt not in (None, record.attempt):
-        raise ApprovalError(f"The call {record.id} has been tried again since you saw it. Check it again.")
+        raise ApprovalError(f"The call {record.id} has been running since you saw it. Check it again.")
     if ran:
         output = f"{record.tool} ran, as a person has confirmed." if output is None else output
         outcome = pack_result(ToolResult(ToolCall(record.tool), "ok", output, *render(output)))

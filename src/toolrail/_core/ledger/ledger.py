@@ -17,9 +17,9 @@ from toolrail._runtime.runtime import Runtime
 from toolrail.stores import CallQuery, CallWrite, Store
 
 SECONDS_WITHOUT_RUN = 900
-"""How long the undelivered outcome of a call with no `run_id` answers equal calls.
+"""How long a denial answers equal calls that have no `run_id`.
 
-With no store, nobody is told of an unknown call, so one with no `run_id` blocks for only this long too.
+With no store, nobody is told of an unknown outcome, so that too blocks such calls for only this long.
 """
 
 MOST_ONCE_BYTES = 32 << 20
@@ -99,9 +99,9 @@ class Ledger:
         """Insert a record. Returns None if its id is taken."""
         return self._write(record, durable=durable)
 
-    def add_or_read(self, record: Record) -> Record:
-        """Insert a record, or return the one that has its id. The next claim flushes the write to disk."""
-        return self._write(record, durable=False) or self._reread(record)
+    def add_or_update(self, record: Record, change: Change) -> Record:
+        """Insert a record, or change the one that has its id. The next claim flushes the write to disk."""
+        return self._write(record, durable=False) or self.update(self._reread(record), change, durable=False)
 
     def add_later(self, record: Record) -> None:
         self.writer.write_later(CallWrite(record.changed(version=1).to_row(), durable=False))
@@ -146,11 +146,11 @@ class Ledger:
     def _unblocked(self, record: Record) -> Record | None:
         """Clear the `match` of an old record, so that it stops blocking equal calls."""
         has_run_id = record.run_id is not None
-        if record.state in CLOSED:
-            can_lapse = not (record.was_unknown and has_run_id)  # its run has not received the outcome yet
+        if record.was_unknown or record.state == "unknown":
+            is_attended = record.state not in CLOSED and (record.due is not None or record.was_asked)
+            can_lapse = not (has_run_id or self._has_store or is_attended)
         else:
-            is_abandoned = record.state == "unknown" and record.due is None and not record.was_asked
-            can_lapse = is_abandoned and not (has_run_id or self._has_store)
+            can_lapse = record.state in CLOSED
         lifetime = record.ttl if has_run_id else SECONDS_WITHOUT_RUN
         is_stale = can_lapse and clock.now() - record.changed_at > lifetime
         return record.changed(match=None) if is_stale and record.match else None
@@ -216,4 +216,4 @@ def _overtaken(record: Record, epoch: str) -> Record | None:
         return record.moved("expired", "expired", match=record.match if record.state == "paused" else None)
     if record.state == "running":
         return record.moved("lost", "unknown", due=None, was_unknown=True)
-    return record.changed(due=None)  # the process that was still running its thread has died
+    return record.stopped()  # the process that was still running its thread has died

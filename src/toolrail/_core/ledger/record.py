@@ -33,7 +33,7 @@ paused    has run in part, and waits for a call that it made
 running   one process holds a lease on it
 unknown   may have taken effect
 done      has its outcome, which may be an error
-alias     is a second key, or a second `match`, for the record in `repeat_of`
+alias     is a second key, or a second `match`, for the record in `repeat_of`, or for a whole `reply`
 """
 
 WAITING: tuple[State, ...] = ("pending", "ready", "held", "paused")
@@ -135,6 +135,8 @@ class Record:
     stops_reply: bool = False
     """Whether a nested call was not approved, which stops the later calls of the reply."""
     repeat_of: str | None = None
+    reply: Mapping[str, Any] = _NOTHING
+    """For the alias of a reply: the keys of its calls. See `turns.keys`."""
 
     # Times
     ttl: float
@@ -175,8 +177,13 @@ class Record:
 
     @property
     def attempt(self) -> int:
-        """Counts from 1. A call can be unknown a second time only after it was settled as not run."""
-        return 1 + sum(entry[1] == "settled" for entry in self.log)
+        """Counts from 1. It goes up at each event that outdates a person's check of an unknown call."""
+        return 1 + sum(entry[1] in ("settled", "stopped", "retaken") for entry in self.log)
+
+    @property
+    def needs_settling(self) -> bool:
+        """An idempotent call may simply run again, unless it holds an approval or a `once` value."""
+        return self.state == "unknown" and bool(self.was_asked or self.once or not self.idempotent)
 
     @property
     def changed_at(self) -> float:
@@ -195,6 +202,10 @@ class Record:
     def noted(self, action: str, by: str | None, details: Any) -> Self:
         """Return a copy with one more log entry, in the same state."""
         return self.changed(log=[*self.log, [clock.now(), action, by, details]])
+
+    def stopped(self) -> Self:
+        """Return a copy of an unknown record whose tool has stopped running, with no outcome."""
+        return self.noted("stopped", None, {}).changed(due=None) if self.due is not None else self
 
     def moved(
         self, action: str, state: State, by: str | None = None, details: Any = None, **changes: Any
@@ -222,9 +233,7 @@ class Record:
         return "approved" if self.state in ("ready", "held", "paused") else self.state
 
     def to_row(self) -> CallRow:
-        # An idempotent call may simply run again, so nobody has to settle it.
-        needs_settling = self.state == "unknown" and (self.was_asked or not self.idempotent)
-        is_open = needs_settling or self.due is not None or bool(self.outbox)
+        is_open = self.needs_settling or self.due is not None or bool(self.outbox)
         return CallRow(
             self.id,
             self.version,
@@ -235,7 +244,7 @@ class Record:
             column(self.user),
             column(self.run_id),
             self.result_status,
-            self.approval_status if self.was_asked or needs_settling else None,
+            self.approval_status if self.was_asked or self.needs_settling else None,
             self.match,
             self.is_running_unasked and not self.runs_alone,
             self.once,
@@ -264,7 +273,7 @@ def _topic(record: Record, action: str, state: State) -> str | None:
         return "pending"
     if action == "approved" and state == "ready":
         return "approved"
-    if state == "unknown" and record.state != "unknown" and not record.idempotent:
+    if state == "unknown" and record.state != "unknown" and (record.once or not record.idempotent):
         return "unknown"
     return action if action in ("denied", "expired") and record.was_asked else None
 

@@ -9,7 +9,7 @@ from toolrail._core.failures import logger
 from toolrail._core.state import CallState, Handler
 from toolrail._core.turns.batch import Batches
 from toolrail._core.turns.catalog import Catalog
-from toolrail._core.turns.keys import ReplyKeys
+from toolrail._core.turns.keys import Position, ReplyKeys
 from toolrail._core.turns.paused import PausedTurns
 from toolrail._core.turns.streaming import collect
 from toolrail._data.calls import ToolCall, ToolResult, Turn
@@ -52,8 +52,6 @@ class Progress:
 
 
 class Turns:
-    """`position` is a reply's index in its conversation, if known. It tells equal replies apart."""
-
     def __init__(
         self, catalog: Catalog, batches: Batches, keys: ReplyKeys, paused: PausedTurns, may_wait: bool
     ) -> None:
@@ -70,7 +68,7 @@ class Turns:
         raw: Any,
         ctx: ToolContext[Any] | None,
         strict: bool | None = None,
-        position: int | None = None,
+        position: Position | None = None,
         progress: Progress | None = None,
     ) -> Turn:
         written = self._catalog.read_as_written(provider, raw, ctx)
@@ -85,7 +83,7 @@ class Turns:
         early: bool,
         on_chunk: Callable[[Any], Any] | None,
         strict: bool | None = None,
-        position: int | None = None,
+        position: Position | None = None,
         progress: Progress | None = None,
     ) -> Turn:
         begun: Begun = {}
@@ -137,7 +135,7 @@ class Turns:
         written: Reply,
         ctx: ToolContext[Any] | None,
         strict: bool | None,
-        position: int | None,
+        position: Position | None,
         begun: Begun,
         progress: Progress | None,
     ) -> Turn:
@@ -145,7 +143,7 @@ class Turns:
         if not reply.calls:
             return self._turn(provider, reply, [], None)
         calls = [CallState(request, ctx, runtime) for request in reply.calls]
-        turn_id = await self._keys.assign(written, position, calls)
+        turn_id, alias = await self._keys.assign(get_provider(provider), written, position, calls)
         for index, call in enumerate(begun):
             if index < len(calls) and call.request == calls[index].request:
                 calls[index] = call
@@ -153,14 +151,14 @@ class Turns:
             progress.reply, progress.calls = reply, calls
         results = await self._watched(progress).run(calls, True, begun)
         for call, result in zip(calls, results, strict=True):
-            if not written.id and call.is_replay and result.reused:
+            if call.is_replay and (position or not written.id):
                 result.text, result.notice = (
                     f"{_SAME_REPLY} {result.text}",
                     f"{_SAME_REPLY} {result.notice}".strip(),
                 )
         if self._may_wait and any(result.status == "pending" for result in results):
             try:
-                await self._paused.save(turn_id, get_provider(provider).name, reply, calls)
+                await self._paused.save(turn_id, get_provider(provider).name, reply, calls, alias)
                 return self._turn(provider, reply, results, turn_id)
             except StoreError:  # calls have run, so their results must still reach the caller
                 logger.exception("A paused turn was not stored. Answer its reply again to go on.")

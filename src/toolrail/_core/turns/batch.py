@@ -1,6 +1,6 @@
 """Runs several calls in order. Consecutive parallel-safe calls run concurrently."""
 
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -8,10 +8,8 @@ from itertools import groupby
 from types import MappingProxyType
 from typing import Any
 
-from toolrail._core.digests import digest
 from toolrail._core.pipeline import Pipeline
 from toolrail._core.state import CallState, Handler
-from toolrail._core.turns.keys import request_digest
 from toolrail._data.calls import ToolResult
 from toolrail._data.errors import StoreError, ToolCrashed
 from toolrail._runtime.django import open_transactions
@@ -42,7 +40,8 @@ class Batches:
         """In a reply, a pending call holds those after it, and one that is not approved stops them."""
         if len(calls) == 1 and not begun:
             return [await self._execute(calls[0])]
-        execute = partial(self._placing, calls) if in_reply and self._may_wait else self._execute
+        for call in calls if in_reply and self._may_wait else ():
+            call.siblings = calls
         results: list[ToolResult] = []
         blockers: dict[object, tuple[CallState, ToolResult]] = {}
         for group in self.groups(calls):
@@ -51,24 +50,14 @@ class Batches:
                     if call not in begun:
                         self._follow(call, earlier, result)
             if len(group) == 1 and not begun:
-                answered = [await execute(group[0])]
+                answered = [await self._execute(group[0])]
             else:
-                answered = await self._together(execute, group, begun, in_reply)
+                answered = await self._together(group, begun, in_reply)
             for call, result in zip(group, answered, strict=True):
                 if in_reply and (result.status == "pending" or call.not_approved):
                     blockers[result.status] = (call, result)
             results += answered
         return results
-
-    async def _placing(self, calls: Sequence[CallState], call: CallState) -> ToolResult:
-        """Run a call. The first that waits for an approval, or shares one, sets the `place` of the rest."""
-        result = await self._execute(call)
-        if call.record and call.place is None and (result.status == "pending" or call.joined):
-            seen: Counter[str] = Counter()
-            for later in calls[calls.index(call) + 1 :]:
-                seen[request := request_digest(later.request)] += 1
-                later.place = later.place or digest(call.record.id, request, seen[request])
-        return result
 
     def _follow(self, call: CallState, earlier: CallState, result: ToolResult | None) -> None:
         """Hold or stop a call because of an earlier one. `result` is None while that one is running."""
@@ -118,7 +107,7 @@ class Batches:
         return not (call.runtime.blocks and (spec.policy.isolation == "inline" or open_transactions()))
 
     async def _together(
-        self, execute: Handler, group: list[CallState], begun: Mapping[CallState, Outcome], in_reply: bool
+        self, group: list[CallState], begun: Mapping[CallState, Outcome], in_reply: bool
     ) -> list[ToolResult]:
         runtime, queue = group[0].runtime, deque(group)
         results: dict[CallState, ToolResult] = {}
@@ -147,7 +136,7 @@ class Batches:
                 try:
                     if has_askers and not self._spec_of(call).policy.idempotent:
                         await follow_askers(call)
-                    results[call] = await execute(call)
+                    results[call] = await self._execute(call)
                 except BaseException:
                     call.not_approved = not call.started
                     raise

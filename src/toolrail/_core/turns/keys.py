@@ -1,19 +1,34 @@
 """The idempotency keys of a reply's calls, so that a reply which is answered twice runs once."""
 
-from collections.abc import Callable
-from contextlib import suppress
-from typing import Any
-
-import orjson
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
 from toolrail._core.caller import Tenant
 from toolrail._core.digests import Canonical, digest, new_id
 from toolrail._core.failures import policy_failure
 from toolrail._core.gate.recorder import Recorder
+from toolrail._core.ledger.record import Record
 from toolrail._core.state import CallState
 from toolrail._data.calls import ToolCall
-from toolrail._data.errors import StoreError
-from toolrail.providers import Reply
+from toolrail._data.errors import InvalidArguments, StoreError
+from toolrail.providers import Provider, Reply
+from toolrail.providers._wire import readable_arguments
+
+_COPY_OF_REFUSED = "The reply that this call came from was cut off or refused, so the call did not run."
+
+
+class Position(NamedTuple):
+    """Where a reply is in the agent loop. It tells equal replies apart when their ids do not."""
+
+    index_in_history: int
+    earlier_ids: frozenset[str | None]
+
+
+class TurnKey(NamedTuple):
+    id: str
+    """The same each time that one caller answers one reply."""
+    alias: Record | None = None
+    """Leads from the reply's copy to its calls. It must be kept for as long as they are."""
 
 
 class ReplyKeys:
@@ -24,55 +39,79 @@ class ReplyKeys:
         self._tenant = tenant
         self._may_repeat = may_repeat
 
-    async def assign(self, reply: Reply, position: int | None, calls: list[CallState]) -> str:
-        """Set each call's key, and return the turn's id. Both are the same each time a reply is answered."""
+    async def assign(
+        self, provider: Provider, reply: Reply, position: Position | None, calls: list[CallState]
+    ) -> TurnKey:
+        """Set the key of each call."""
+        try:
+            calls[0].tenant = self._tenant
+            caller = calls[0].caller
+        except Exception:  # the tenant rule failed, and each call will fail with the reason
+            return TurnKey(new_id())
         ids = [call.id if isinstance(call.id, str) else None for call in reply.calls]
         sent_ids = [None if id in reply.made_ids else id for id in ids]
         has_ids = bool(reply.id) or any(sent_ids)
-        caller: object = None
-        with suppress(Exception):  # the tenant rule failed, and each call will fail with the reason
-            calls[0].tenant = self._tenant
-            caller = calls[0].caller
-        # The calls count as well as the reply's id, which some servers reuse.
-        content = [calls[0].run_id, *map(request_digest, reply.calls)]
-        if caller is None or not (has_ids or calls[0].run_id is not None):
-            key = new_id()  # with no id and no run, an equal reply may well be another conversation's
-        else:
-            key = Canonical([reply.id, position, sent_ids, content]).digest
-            copys_key = Canonical([None, None, ids, content]).digest
-            key = await self._shared_with_copy(key, copys_key, calls)
-        turn_id = digest("turn", caller, key)[:24]
-        for index, call in enumerate(calls):
+        echoed = [each.to_call() for each in provider.echoed_calls(reply.echo)]
+        digests = list(map(_digest_of, echoed if len(echoed) == len(calls) else reply.calls))
+        needs_position = position is not None and (not reply.id or reply.id in position.earlier_ids)
+        origin = [reply.id, position.index_in_history if position and needs_position else None]
+        # A stream that was cut off has the id of the whole reply, and only some of its calls.
+        whole = digest(caller, origin, None if reply.id else [sent_ids, digests])
+        alias = None
+        if not has_ids and caller.run_id is None:  # an equal reply may well be another conversation's
+            whole = new_id()
+        keys = [digest(whole, *each) for each in enumerate(zip(sent_ids, digests, strict=True))]
+        if (has_ids or caller.run_id is not None) and not all(map(self._is_harmless, calls)):
+            name = digest(ids, digests)
+            alias = await self._link_copy(name, None if origin == [None, None] else whole, keys, reply, calls)
+            keys = alias.reply["latest"] if alias else keys
+        turn_id = digest("turn", keys)[:24]
+        for key, call in zip(keys, calls, strict=True):
             call.turn_id = turn_id
+            call.has_weak_key = not has_ids
             if not has_ids and self._may_repeat(call):  # a model that polls sends equal replies
-                call.request.key = new_id()
-            elif call.request.refusal is None:
-                call.request.key = f"{key}/{index}"
-            else:  # a call that was cut off in a stream may still run when its reply is fetched whole
-                call.request.key = f"{key}/{index}/refused"
-        return turn_id
+                key = new_id()
+            # A call that was cut off in a stream may still run when its reply is fetched whole.
+            call.request.key = key if call.request.refusal is None else f"{key}/refused"
+        return TurnKey(turn_id, alias)
 
-    async def _shared_with_copy(self, key: str, copys_key: str, calls: list[CallState]) -> str:
-        """A reply's copy in a message history has lost the reply's id, and must not run the calls again.
+    def _is_harmless(self, call: CallState) -> bool:
+        return call.request.refusal is None and self._may_repeat(call)
 
-        Returns the key of whichever was answered first, the reply or its copy.
+    async def _link_copy(
+        self, name: str, origin: str | None, keys: list[str], reply: Reply, calls: list[CallState]
+    ) -> Record | None:
+        """Record a reply under the `name` that its copy in a message history has too.
+
+        The copy has lost the reply's id and finish reason, so its `origin` is None. It stands for the latest
+        reply with that name. If the copy is answered first, the next such reply takes its keys.
         """
-        unsafe = [call for call in calls if call.request.refusal is None and not self._may_repeat(call)]
-        if not unsafe:
-            return key
+        refused = [call.request.refusal is not None for call in calls]
+
+        def link(known: Mapping[str, Any]) -> dict[str, Any]:
+            linked = {"first": keys, "origin": origin, "latest": keys, "refused": refused, **known}
+            if origin is not None:
+                linked["origin"] = linked["origin"] or origin
+                linked["latest"] = linked["first"] if linked["origin"] == origin else keys
+            if origin is not None or reply.stop_reason is not None:
+                linked["refused"] = refused
+            return linked
+
         try:
-            first = await self._recorder.reserve(calls[0], copys_key, key)
+            alias = await self._recorder.link_reply(calls[0], name, link)
         except StoreError as error:
-            for call in unsafe:
-                call.request.refusal = policy_failure(call, error)
-            return key
-        return first if copys_key in (key, first) else key  # two replies that both have ids stay apart
+            for call, key in zip(calls, keys, strict=True):
+                if call.request.refusal is None and not self._may_repeat(call):
+                    call.request.key = key
+                    call.request.refusal = policy_failure(call, error)
+            return None
+        for call, was_refused in zip(calls, alias.reply["refused"], strict=True):
+            if was_refused and call.request.refusal is None:
+                call.request.refusal = InvalidArguments(_COPY_OF_REFUSED)
+        return alias
 
 
-def request_digest(request: ToolCall) -> str:
+def _digest_of(request: ToolCall) -> str:
     """The same however a call arrives: streamed or whole, as JSON text or as a dict."""
-    arguments: Any = request.arguments
-    if isinstance(arguments, str):
-        with suppress(ValueError):
-            arguments = orjson.loads(arguments or "{}")
+    arguments = readable_arguments(sent) if isinstance(sent := request.arguments, str) else sent
     return Canonical([request.name, arguments], sort_keys=True).digest

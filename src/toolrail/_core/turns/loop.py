@@ -8,6 +8,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
 
 from toolrail._core.turns.answering import Progress
+from toolrail._core.turns.keys import Position
 from toolrail._core.turns.streaming import one_way
 from toolrail._data.calls import ToolResult, Turn
 from toolrail._data.context import ToolContext
@@ -117,7 +118,8 @@ async def _run(
         signed_for = digest(tools)
         thinking.drop_stale(api, messages, signed_for)
         reply = await _ask(runtime, partial(ask, list(messages), tools, **_accepted(ask, carried)))
-        progress, position = Progress(), len(messages)
+        progress = Progress()
+        position = Position(len(messages), frozenset(turn.response_id for turn in turns))
         try:
             if is_stream(reply):
                 turn = await answers.answer_stream(
@@ -127,7 +129,7 @@ async def _run(
                 turn = await answers.answer(runtime, provider, reply, ctx, strict, position, progress)
         except BaseException:
             messages += answers.interrupted(provider, progress)
-            thinking.remember(api, messages[position:], signed_for)
+            thinking.remember(api, messages[position.index_in_history :], signed_for)
             raise
         turns.append(turn)
         carried |= turn.next_request

@@ -10,6 +10,7 @@ from toolrail._core.failures import log_failure
 from toolrail._core.gate import resuming
 from toolrail._core.gate.format_1 import Unassigned
 from toolrail._core.ledger.ledger import Ledger
+from toolrail._core.ledger.record import Record
 from toolrail._core.pipeline import Pipeline
 from toolrail._core.settings import Settings
 from toolrail._core.state import CallState
@@ -31,7 +32,9 @@ class PausedTurns:
         self._store = ledger.store
         self._pipeline = pipeline
 
-    async def save(self, turn_id: str, provider: str, reply: Reply, calls: list[CallState]) -> None:
+    async def save(
+        self, turn_id: str, provider: str, reply: Reply, calls: list[CallState], alias: Record | None
+    ) -> None:
         ids = [call.record and (call.alias or call.record.id) for call in calls]
         turn = {"format": FORMAT_VERSION, "provider": provider, "reply": reply.to_json(), "calls": ids}
         settings = self._settings
@@ -39,7 +42,8 @@ class PausedTurns:
         ttl = settings.approval_ttl + (0 if _hold_secrets(calls) else settings.retention)
 
         def write() -> None:
-            self._pin(calls)
+            records = filter(None, [alias, *(call.record for call in calls)])
+            self._ledger.pin(records, clock.now() + settings.approval_ttl)
             key = f"turn:{turn_id}"
             self._store.swap(key, self._store.get(key), json.dumps(turn), ttl)
 
@@ -102,10 +106,6 @@ class PausedTurns:
                 return False
             call.verified = True
         return True
-
-    def _pin(self, calls: list[CallState]) -> None:
-        records = [call.record for call in calls if call.record is not None]
-        self._ledger.pin(records, clock.now() + self._settings.approval_ttl)
 
 
 def _hold_secrets(calls: list[CallState]) -> bool:

@@ -6,7 +6,6 @@ from typing import Any
 from toolrail._data.calls import ToolCall, ToolResult
 from toolrail._data.errors import InvalidArguments
 from toolrail._data.media import Media
-from toolrail._results.plain import encodable
 from toolrail.providers._base import CallListener, Collector, Declaration, EchoedCall, Provider
 from toolrail.providers._media import MEGABYTE, PDF, WEB_IMAGES, MediaSorter, caption, data_url, file_name
 from toolrail.providers._reply import Reply, ReplyError, refuse_as_cut
@@ -20,6 +19,7 @@ from toolrail.providers._wire import (
     json_text,
     make_call,
     plain,
+    readable_arguments,
     without,
     without_nulls,
 )
@@ -159,8 +159,7 @@ def with_readable_arguments(call: dict[str, Any]) -> dict[str, Any]:
     text = call.get("arguments")
     if not isinstance(text, str) or json_object(text) is not None:
         return call
-    written = encodable(text).strip()
-    return {**call, "arguments": json_text({"invalid_json": written} if written else {})}
+    return {**call, "arguments": json_text(readable_arguments(text))}
 
 
 def _readable(entry: dict[str, Any]) -> dict[str, Any]:
