@@ -12,7 +12,7 @@ from typing import Any
 from pydantic_core import SchemaValidator, ValidationError, core_schema
 
 from toolrail._arguments.custom_limits import custom_keywords, mark_custom
-from toolrail._arguments.expected import (
+from toolrail._arguments.keywords import (
     FIND_DROPPED,
     FIND_LOSS,
     HIDDEN_NAMES,

@@ -1,14 +1,12 @@
 """Works out a tool's `Traits` from its types or its declared schema."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from decimal import Decimal
 from typing import Any, get_args
 
 from pydantic_core import SchemaValidator
 
-from toolrail._arguments.expected import KEEPS_DIGITS
-from toolrail._arguments.losses import may_lose, only_merges_keys
+from toolrail._arguments.keywords import KEEPS_DIGITS
 from toolrail._arguments.traits import Traits, Validator
 from toolrail._data.core_nodes import Node, extra_of, is_record, nodes_in
 from toolrail._schema.json_tree import Schema, branches_of, literals_of, subschemas, types_of
@@ -17,6 +15,7 @@ from toolrail._schema.refs import resolved
 from toolrail._signature.type_forms import is_union, without_metadata
 
 _EXPOSING_TYPES = ("any", "function-before", "function-plain", "function-wrap", "generator", "is-instance")
+_RICH_TYPES = ("decimal", "json", "set", "frozenset")
 _ONLY_FROM_TEXT = frozenset({"format", "prefixItems", "uniqueItems", "propertyNames"})
 _CONVERTED_TYPES = ("string", "array", "object")
 
@@ -30,18 +29,12 @@ def analyze_types(
     exposed: tuple[str, ...],
 ) -> tuple[Validator, Schema, Traits]:
     """`validator` is compiled from the core schema `whole`. `schema` is the JSON Schema that is shown."""
-    from toolrail._arguments.accepted_schema import AcceptedSchema
-    from toolrail._arguments.custom_limits import attach_limits, custom_keywords
-
     nodes = list(nodes_in(whole))
     types = {node["type"] for node in nodes}
-    is_lossy, has_limits, drops_names = may_lose(whole), any(map(custom_keywords, nodes)), False
     checked: Validator = validator
-    if is_lossy or has_limits or any(map(is_record, nodes)) or types & {"decimal", "json"}:
-        writer = AcceptedSchema(whole, exposed)
-        schema = writer.generate(whole)
-        drops_names = writer.hides_fields or not writer.can_forbid_extra
-        checked = _ForbidExtra(validator) if writer.can_forbid_extra else validator
+    traits = Traits()
+    if not all(map(_is_plain, nodes)):
+        checked, schema, traits = _analyze_rich_types(validator, whole, schema, exposed)
     guessed = {name: _any_value(each) for name, each in shown.items() if each.is_guessed}
     schema = schema | {"properties": schema["properties"] | guessed}
     if extras and extras.is_guessed:
@@ -57,21 +50,16 @@ def analyze_types(
     # The arguments' own config refuses NaN, but a class has a config of its own.
     has_own_floats = "float" in types and any("config" in node and "cls" in node for node in nodes)
     allows_nan = has_own_floats or any(node.get("allow_inf_nan") for node in nodes)
-    traits = Traits(
+    traits = traits._replace(
         takes_dates=any(map(_is_date, parts)),
         takes_decimals=any(KEEPS_DIGITS in part for part in parts),
         takes_true_for_one=(has_classes and exposes_input)
         or bool(types & {"function-before", "function-wrap"})
         or any(type(choice) in (int, float) and choice in (0, 1) for choice in choices),
-        merges_keys=is_lossy,
-        drops_names=drops_names,
-        always_audits=drops_names
-        or "json" in types
-        or (is_lossy and not only_merges_keys(whole))
-        or any(type(choice) is bool for choice in choices),  # pydantic takes 1 for `Literal[True]`
-        fits_limits=attach_limits(schema) if has_limits else None,
-        takes_nan=exposes_input or drops_names or allows_nan or bool(types & {"complex", "decimal"}),
-        takes_any_depth=exposes_input or drops_names or "definition-ref" in types,
+        # pydantic takes 1 for `Literal[True]`.
+        always_audits=traits.always_audits or any(type(choice) is bool for choice in choices),
+        takes_nan=exposes_input or traits.drops_names or allows_nan or bool(types & {"complex", "decimal"}),
+        takes_any_depth=exposes_input or traits.drops_names or "definition-ref" in types,
         adds_names=adds_names,
         exposes_input=exposes_input,
         prefers_text=any(map(_reads_better_as_text, parts)),
@@ -79,6 +67,31 @@ def analyze_types(
         is_repeatable=not (runs_code or any(map(_generates_default, nodes))),
     )
     return checked, schema, traits
+
+
+def _analyze_rich_types(
+    validator: SchemaValidator, whole: Any, schema: Schema, exposed: tuple[str, ...]
+) -> tuple[Validator, Schema, Traits]:
+    """The part of the analysis that a tool of plain JSON types does not need, and so does not import."""
+    from toolrail._arguments.accepted_schema import AcceptedSchema
+    from toolrail._arguments.custom_limits import attach_limits, custom_keywords
+    from toolrail._arguments.losses import may_lose, only_merges_keys
+
+    nodes = list(nodes_in(whole))
+    types = {node["type"] for node in nodes}
+    is_lossy, has_limits = may_lose(whole), any(map(custom_keywords, nodes))
+    if not (is_lossy or has_limits or any(map(is_record, nodes)) or types & {"decimal", "json"}):
+        return validator, schema, Traits()
+    writer = AcceptedSchema(whole, exposed)
+    schema = writer.generate(whole)
+    drops_names = writer.hides_fields or not writer.can_forbid_extra
+    traits = Traits(
+        merges_keys=is_lossy,
+        drops_names=drops_names,
+        always_audits=drops_names or "json" in types or (is_lossy and not only_merges_keys(whole)),
+        fits_limits=attach_limits(schema) if has_limits else None,
+    )
+    return _ForbidExtra(validator) if writer.can_forbid_extra else validator, schema, traits
 
 
 def analyze_declared(schema: Schema, target: Any, is_open: bool, renamed: Mapping[str, str]) -> Traits:
@@ -96,15 +109,15 @@ def analyze_declared(schema: Schema, target: Any, is_open: bool, renamed: Mappin
     if whole is None:
         return traits
     from toolrail._arguments.accepted_schema import AcceptedSchema, is_union_of_classes
+    from toolrail._arguments.losses import may_lose
 
-    if may_lose(whole) or any(
-        node["type"] == "json" or is_union_of_classes(node) for node in nodes_in(whole)
-    ):
+    nodes = nodes_in(whole)
+    if may_lose(whole) or any(node["type"] == "json" or is_union_of_classes(node) for node in nodes):
         accepted = AcceptedSchema(whole).generate(whole)
         audited = resolved(accepted, accepted)
         fields = audited.get("properties", {})
         audited["properties"] = fields | {new: fields.get(old, {}) for new, old in renamed.items()}
-        return replace(traits, audited=audited, always_audits=True, drops_names=not is_open)
+        return traits._replace(audited=audited, always_audits=True, drops_names=not is_open)
     return traits
 
 
@@ -126,6 +139,11 @@ def _any_value(guessed: Property) -> Schema:
     guess = without_metadata(guessed.annotation)
     members = (without_metadata(each) for each in (get_args(guess) if is_union(guess) else (guess,)))
     return {KEEPS_DIGITS: True} if Decimal in members else {}
+
+
+def _is_plain(node: Node) -> bool:
+    has_typed_keys = node.get("keys_schema") not in (None, {"type": "str"}, {"type": "any"})
+    return not (has_typed_keys or "cls" in node or "metadata" in node or node["type"] in _RICH_TYPES)
 
 
 def _is_date(schema: Mapping[str, Any]) -> bool:

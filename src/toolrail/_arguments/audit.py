@@ -13,8 +13,9 @@ from typing import Any
 from pydantic_core import SchemaValidator, ValidationError, to_json
 
 from toolrail._arguments import problems
-from toolrail._arguments.expected import CUSTOM_LIMITS, FIND_LOSS, UNION_MEMBER, Expected, kind_of
+from toolrail._arguments.expected import Expected, kind_of
 from toolrail._arguments.json_input import Unreadable, read_json
+from toolrail._arguments.keywords import CUSTOM_LIMITS, FIND_LOSS, UNION_MEMBER
 from toolrail._arguments.limits import MOST_PROBLEMS
 from toolrail._arguments.problems import Path, Problem
 from toolrail._arguments.repair import RepairPass

@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import WithJsonSchema
 from pydantic_core import ValidationError
 
-from toolrail._arguments.expected import CUSTOM_LIMITS
+from toolrail._arguments.keywords import CUSTOM_LIMITS
 from toolrail._data.core_nodes import Node
 from toolrail._data.errors import ToolDefinitionError
 from toolrail._schema.json_tree import HOLD_SCHEMAS, Schema, map_subschemas, subschemas

@@ -10,29 +10,13 @@ from itertools import chain, count, repeat
 from typing import Any
 
 from toolrail._arguments.json_input import BARE_NUMBER
+from toolrail._arguments.keywords import FIND_DROPPED, HIDDEN_NAMES, KEEPS_DIGITS, PARSES_JSON, UNION_MEMBER
 from toolrail._schema.json_tree import JSON_TYPES
 from toolrail._schema.refs import merge_schemas, target_of
 
 Node = Mapping[str, Any]
 
 KINDS = frozenset(JSON_TYPES.values())
-
-# Keywords of our own, which `AcceptedSchema` writes. No model sees them.
-KEEPS_DIGITS = "x-keeps-digits"
-"""Marks a number that becomes a Decimal."""
-PARSES_JSON = "x-parses-json"
-"""Marks a string that pydantic parses, and validates by the `contentSchema` beside it."""
-HIDDEN_NAMES = "x-hidden-names"
-"""The fields that are left out of a class's schema. They are refused even if it takes any other name."""
-FIND_DROPPED = "x-find-dropped"
-"""A function of an object and its undeclared names. It returns those that the class's validators ignore."""
-FIND_LOSS = "x-find-loss"
-"""A function of an object or array. It yields (key, problem) for what conversion would lose."""
-# These two are prefixes. A number makes each use unique, so that it survives when schemas are merged.
-CUSTOM_LIMITS = "x-custom-limits-"
-"""A function of a value. It returns (path, problem) for each limit that only the JSON Schema states."""
-UNION_MEMBER = "x-union-member-"
-"""A function that returns a union's validator, and what that validator returns when it picks this member."""
 
 _ANYTHING: Node = {}
 _MOST_ALTERNATIVES = 1000

@@ -1,8 +1,7 @@
 """What a tool's validator can miss. This is worked out once, and decides which checks each call runs."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 
 class Validator(Protocol):
@@ -13,8 +12,7 @@ class Validator(Protocol):
     def validate_python(self, data: Any, /, *, strict: bool | None = None) -> Any: ...
 
 
-@dataclass(frozen=True, slots=True)
-class Traits:
+class Traits(NamedTuple):
     """The defaults describe a validator of plain scalars, which misses nothing but a repeated name."""
 
     takes_dates: bool = False
