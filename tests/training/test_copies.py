@@ -4,7 +4,7 @@ import threading
 
 import pytest
 
-from toolrail import Budget, FunctionTool, FunGradComponent, GradComponent, Registry
+from toolrail import Budget, FunctionTool, FunGradComponent, GradComponent, Registry, ToolDefinitionError
 from toolrail.training import ModelCall
 
 
@@ -78,6 +78,10 @@ def test_a_copy_shares_the_object_and_the_budget():
     twin = copy.deepcopy(tool)
     assert [each.status for each in (twin(9), tool(1), twin(2), twin(3))] == ["denied", "ok", "ok", "denied"]
     assert ledger.paid == [1, 2]
+    assert copy.deepcopy(twin)(4).status == "denied"
+    assert twin.executor.replace(budget=None).run_sync("pay", {"cents": 5}) is None and ledger.paid[-1] == 5
+    with pytest.raises(ToolDefinitionError, match="tenant"):
+        twin.executor.replace(store="memory://")
 
 
 def test_a_registry_is_not_copied():
