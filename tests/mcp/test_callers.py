@@ -14,7 +14,7 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 from tests.mcp.serving import MODERN, TOKENS, call, connected, post, text_of
 from toolrail import Budget, CallDenied, Executor, OutcomeUnknown, ToolCall, ToolContext
 from toolrail.mcp import ToolServer
-from toolrail.mcp._server import sdk_server
+from toolrail.mcp._server.sdk import sdk_server
 
 
 @pytest.fixture

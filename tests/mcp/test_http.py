@@ -106,6 +106,13 @@ async def test_a_mounted_app_without_authentication_serves_only_loopback(registr
         ).status_code == status
 
 
+@pytest.mark.parametrize(("options", "status"), [({}, 403), ({"tokens": TOKENS}, 200)])
+def test_a_proxy_on_loopback_needs_authentication(serve, registry, options, status):
+    url = serve(registry, options)
+    for header in {"forwarded": "for=192.0.2.7"}, {"x-real-ip": "192.0.2.7"}, {"via": "1.1 proxy"}:
+        assert post(url, "tools/call", ECHO, "ann", headers=header).status_code == status
+
+
 @pytest.mark.parametrize(
     ("options", "cause"),
     [

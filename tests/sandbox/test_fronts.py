@@ -10,7 +10,7 @@ from tests.frameworks.harnesses import HARNESSES, Call, OpenAIAgents
 from tests.sandbox.bank import bank, log
 from toolrail import ToolContext
 from toolrail.mcp import ToolServer
-from toolrail.mcp._server import sdk_server
+from toolrail.mcp._server.sdk import sdk_server
 
 TWO_REFUNDS = "look_up(1)\nrefund(1)\nlook_up(2)\nrefund(2)"
 BOTH_REFUNDED = ["look_up 1", "refund 1", "look_up 2", "refund 2"]

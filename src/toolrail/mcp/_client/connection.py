@@ -137,7 +137,6 @@ class ServerConnection:
                 self._watched(transport),
                 validate_tool_results=False,  # the call has run, whatever its result looks like
                 cache=None,
-                middleware=[keep_raw_entries],
                 message_handler=self._on_message,
                 elicitation_callback=self._on_question if can_elicit else None,
             ) as client:
@@ -196,13 +195,14 @@ class ServerConnection:
 
     @asynccontextmanager
     async def _watched(self, transport: Transport) -> AsyncIterator[Any]:
-        """Notice a server that exits between calls. Otherwise the next call's outcome would be unknown."""
+        """Relay incoming messages, and notice a server's exit, or the next call would end as unknown."""
         relay, relayed = anyio.create_memory_object_stream[Any]()
 
         async def pass_on(incoming: Any) -> None:
             with relay:
                 with suppress(anyio.BrokenResourceError, anyio.ClosedResourceError):
                     async for message in incoming:
+                        keep_raw_entries(message)
                         await relay.send(message)
                 self._closing.set()
 

@@ -5,6 +5,8 @@ from typing import Any
 
 from mcp import Client
 from mcp.shared.inbound import find_invalid_x_mcp_header
+from mcp.shared.message import SessionMessage
+from mcp.types import JSONRPCResponse
 from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 
 from toolrail.mcp._wire import RESULT_KEY
@@ -46,13 +48,17 @@ async def list_tools(client: Client) -> RemoteTools:
     raise ValueError("its pages go round in a circle")
 
 
-async def keep_raw_entries(message: Any, call_next: Any) -> Any:
-    """Client middleware. The SDK rejects a page with one invalid entry, so entries bypass it in `_meta`."""
-    result = await call_next(message)
-    if message.method != "tools/list" or not isinstance(result.get("tools"), list):
-        return result
-    named = [each for each in result["tools"] if isinstance(each, dict) and _text(each.get("name"))]
-    return result | {"tools": list(map(_for_sdk, named)), "_meta": {_ENTRIES: named}}
+def keep_raw_entries(incoming: object) -> None:
+    """The SDK rejects a whole page for one invalid entry, so move a page's entries to its `_meta`.
+
+    This edits messages as they arrive, because SDK middleware would copy every call's arguments and result.
+    """
+    match incoming:
+        case SessionMessage(message=JSONRPCResponse(result={"tools": list() as entries} as page)) if (
+            "content" not in page
+        ):
+            named = [each for each in entries if isinstance(each, dict) and _text(each.get("name"))]
+            page.update(tools=list(map(_for_sdk, named)), _meta={_ENTRIES: named})
 
 
 def _for_sdk(entry: dict[str, Any]) -> dict[str, Any]:

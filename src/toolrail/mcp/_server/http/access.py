@@ -25,6 +25,7 @@ from toolrail.extend import one_or_many
 MIN_TOKEN_CHARS = 16
 
 _LOOPBACK_NAMES = ("127.0.0.1", "localhost", "[::1]")
+_PROXY_HEADERS = {b"forwarded", b"via", b"x-forwarded-for", b"x-real-ip"}
 _TOKEN = re.compile(rf"[!-~]{{{MIN_TOKEN_CHARS},}}")
 _HOST = re.compile(r"(?P<name>[\w.-]+|\[[0-9A-Fa-f:.]+\])(:(\d+|\*))?")
 
@@ -59,10 +60,10 @@ class Access:
         return self._verifier is not None
 
     async def refusal(self, request: Request) -> Response | None:
-        # A mounted app cannot see what its server is bound to, but it can see who is calling.
-        peer = request.scope.get("client")
-        if self._verifier is None and peer and _is_remote_address(peer[0]):
-            return PlainTextResponse("This server has no authentication, so it serves only loopback.", 403)
+        if self._verifier is None and _is_remote(request):
+            return PlainTextResponse(
+                "This server has no authentication, so it serves only loopback, with no proxy.", 403
+            )
         return await self._headers.validate_request(request, is_post=request.method == "POST")
 
     def guarding(self, app: ASGIApp) -> ASGIApp:
@@ -117,6 +118,14 @@ def is_loopback(host: str) -> bool:
         return host == "localhost"
     mapped = address.ipv4_mapped if isinstance(address, IPv6Address) else None
     return (mapped or address).is_loopback
+
+
+def _is_remote(request: Request) -> bool:
+    """A mounted app cannot see which address its server is bound to, so this checks each request."""
+    if not _PROXY_HEADERS.isdisjoint(dict(request.scope["headers"])):
+        return True
+    peer = request.scope.get("client")
+    return bool(peer and _is_remote_address(peer[0]))
 
 
 @lru_cache(maxsize=256)
