@@ -191,6 +191,15 @@ def test_a_database_error_does_not_break_the_callers_transaction():
     assert committed() == [1, 2, 3]
 
 
+def test_a_lost_connection_leaves_the_outcome_unknown():
+    @transaction.atomic
+    def cut_off(invoice: int):
+        refund(invoice)
+        sql(f"SELECT pg_terminate_backend({connection.connection.info.backend_pid}, 10000)")
+
+    assert executor_of(cut_off).call_sync(call(1)).status == "unknown"
+
+
 def test_atomic_can_be_injected():
     def failing(invoice: int, block):
         refund(invoice)

@@ -1,6 +1,7 @@
 """A field declared with `repr=False` is left out of a result, wherever its object is."""
 
 import dataclasses
+import enum
 from collections import deque
 from typing import Any
 
@@ -100,6 +101,9 @@ def test_a_hidden_field_is_left_out_of_typed_fields_and_of_the_result_schema(cls
     holders = [holding(each, [value]) for each in (list[cls], frozenset[cls], int | tuple[cls, ...])]
     for holder in [*holders, computed, holding(Any, {value})]:
         assert seen(holder) == {"held": [{"id": 1}]}
+
+    choice = enum.Enum("Choice", {"FIRST": value})
+    assert seen(holding(choice, choice.FIRST)) == {"held": {"id": 1}}
 
     def find() -> list[cls]: ...
 

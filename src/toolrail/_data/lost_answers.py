@@ -43,8 +43,9 @@ def _is_database_lost(error: Any) -> bool:
         return bool(getattr(error, "connection_invalidated", False))
     if package in _MYSQL_DRIVERS:
         return bool(error.args) and error.args[0] in _MYSQL_CODES
+    if package not in ("psycopg", "psycopg2", "asyncpg"):
+        return False
     if sqlstate := getattr(error, "sqlstate", None) or getattr(error, "pgcode", None):
         return sqlstate in _SQLSTATES
     # libpq has no SQLSTATE for a broken connection. psycopg sets `pgconn` if it never connected.
-    is_from_libpq = package in ("psycopg", "psycopg2") and name in ("OperationalError", "DatabaseError")
-    return is_from_libpq and getattr(error, "pgconn", None) is None
+    return name in ("OperationalError", "DatabaseError") and getattr(error, "pgconn", None) is None

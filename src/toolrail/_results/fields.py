@@ -3,6 +3,7 @@
 import dataclasses
 from collections import deque
 from collections.abc import Mapping
+from enum import Enum
 from functools import lru_cache
 from typing import Any
 
@@ -60,6 +61,8 @@ def _members(value: Any) -> Mapping[Any, Any]:
         return value
     if isinstance(value, list | tuple | deque | set | frozenset):
         return dict(enumerate(value))
+    if isinstance(value, Enum):
+        return {0: value.value}
     cls: type = type(value)
     if is_mapped(cls):  # Reading its attributes may run a query.
         return {}

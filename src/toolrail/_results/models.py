@@ -126,7 +126,7 @@ def _is_scalar(annotation: Any) -> bool:
     return get_origin(annotation) is Literal or any(annotation is cls for cls in FINITE_SCALARS)
 
 
-@lru_cache(maxsize=256)
+@lru_cache(maxsize=1024)
 def _list_serializer(model: Any) -> Any:
     """A quarter quicker than letting pydantic look up each item's serializer."""
     return TypeAdapter(list[model]).serializer

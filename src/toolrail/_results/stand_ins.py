@@ -10,6 +10,7 @@ import math
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from enum import Enum
 from functools import cached_property
 from typing import Any
 
@@ -52,7 +53,7 @@ def _is_mishandled(value: Any) -> bool:
     if is_mapped(type(value)) and not registered_converter(type(value)):
         # A loaded SQLModel table is left to pydantic, which shows only the fields of the declared class.
         return not is_model(type(value)) or vars(value).keys().isdisjoint(type(value).model_fields)
-    if isinstance(value, set | frozenset) and exclusions(value):  # `exclude=` cannot name a set's members
+    if isinstance(value, set | frozenset | Enum) and exclusions(value):  # `exclude=` cannot reach into these
         return True
     return isinstance(value, (Iterator, float, Media, *registered.converters)) or _has_colliding_keys(value)
 
