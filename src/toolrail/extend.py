@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from toolrail._core.front import idempotency_key_of as idempotency_key_of
     from toolrail._core.front import pause_of as pause_of
     from toolrail._core.front import stop_reply as stop_reply
+    from toolrail._core.front import with_copied_tools as with_copied_tools
     from toolrail._core.gate.format_1 import format_1_digest as format_1_digest
     from toolrail._core.ledger.decisions import why_not_approver as why_not_approver
     from toolrail._core.ledger.export import ExportFormat as ExportFormat
@@ -96,7 +97,8 @@ export_lazily(
         "_core.turns.catalog": "Catalog",
         "_core.digests": "Canonical digest",
         "_core.failures": "ResultLost logger",
-        "_core.front": "DerivedExecutor Front Pause PreparedCall idempotency_key_of pause_of stop_reply",
+        "_core.front": "DerivedExecutor Front Pause PreparedCall idempotency_key_of pause_of stop_reply "
+        "with_copied_tools",
         "_core.ledger.decisions": "why_not_approver",
         "_core.ledger.export": "ExportFormat export_history iso_time record_as_json whole_history",
         "_core.gate.format_1": "format_1_digest",

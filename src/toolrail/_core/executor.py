@@ -55,13 +55,11 @@ class Executor(Settings):
     _origin: "Executor | None" = None
     """The executor that this one is copied from. Set only during construction."""
     _waits_in_memory = False
+    _shares_ledger = False
+    """Whether `replace` has given it the records of another registry, as a shared store would."""
 
     def __post_init__(self) -> None:
         origin, self._origin = self._origin, None
-        self._shares_ledger: bool = origin is not None and (
-            origin._shares_ledger or origin.registry is not self.registry
-        )
-        """Whether `replace` has given it the records of another registry, as a shared store would."""
         super().__post_init__()
         if self.store is not None:
             from toolrail.stores import open_store
@@ -139,16 +137,21 @@ class Executor(Settings):
 
     def replace(self, **settings: Any) -> Self:
         """Return a copy with some settings changed. It shares this executor's records and budget counts."""
-        return self._derived(self._waits_in_memory, settings)
+        is_other_registry = settings.get("registry", self.registry) is not self.registry
+        return self._derived(settings, shares_ledger=is_other_registry)
 
     @cached_property
     def pausable(self) -> Self:
         """This executor if it has a store. Otherwise a copy that keeps pending approvals in memory."""
-        return self if self._may_wait else self._derived(True, {})
+        return self if self._may_wait else self._derived({}, waits_in_memory=True)
 
-    def _derived(self, waits_in_memory: bool, settings: Mapping[str, Any]) -> Self:
+    def _derived(
+        self, settings: Mapping[str, Any], waits_in_memory: bool = False, shares_ledger: bool = False
+    ) -> Self:
         twin = object.__new__(type(self))
-        twin._origin, twin._waits_in_memory = self, waits_in_memory
+        twin._origin = self
+        twin._waits_in_memory = self._waits_in_memory or waits_in_memory
+        twin._shares_ledger = self._shares_ledger or shares_ledger
         current = {field.name: getattr(self, field.name) for field in dataclasses.fields(Settings)}
         Settings.__init__(twin, **{**current, **settings})
         return twin

@@ -221,6 +221,11 @@ class DerivedExecutor(Executor):
         return super()._known_spec(name) or self._base._known_spec(name)
 
 
+def with_copied_tools(executor: Executor, registry: Registry) -> Executor:
+    """Like `replace(registry=)`, for copies of the executor's own tools, which belong to the same tenant."""
+    return executor._derived({"registry": registry})
+
+
 def pause_of(call: Invocation) -> Pause | None:
     """For a policy: where the tool paused, if this call resumes a paused tool."""
     record = call._state.record

@@ -1,10 +1,9 @@
 """One function as a tool that Python code calls directly."""
 
 import copy
-import dataclasses
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, Self, Unpack, get_args
 
 from toolrail import (
@@ -29,7 +28,7 @@ from toolrail._function_tool.specs import specs_of, written_function
 from toolrail._function_tool.views import Function, FunctionDefinition, FunctionOutput, output_of
 from toolrail._tools.building import spec_in
 from toolrail._tools.function_type import detect_function_type
-from toolrail.extend import ASYNC, BLOCKING, DerivedExecutor, Store, Tenant, run_blocking
+from toolrail.extend import ASYNC, BLOCKING, Store, Tenant, run_blocking, with_copied_tools
 from toolrail.training._component import Component, component_behind, data_of
 from toolrail.training._copying import Memo, copy_texts, rebound
 from toolrail.training._descriptions import descriptions_of
@@ -86,7 +85,7 @@ class FunctionTool(Component):
     def __deepcopy__(self, memo: Memo) -> Self:
         """The copy has its own descriptions and components, but shares the original's budget."""
         twin = memo[id(self)] = copy.copy(self)
-        twin._bind(rebound(self.fn, memo), partial(_ExecutorOfCopy, self.executor))
+        twin._bind(rebound(self.fn, memo), partial(with_copied_tools, self.executor))
         copy_texts(self._specs.shown, twin._specs.shown)
         if twin.fn is not self.fn:  # a function that was not rebound still uses the original
             twin.component = copy.deepcopy(self.component, memo)
@@ -233,26 +232,6 @@ class FunctionTool(Component):
                 f"Tool {self._name!r} has cache_ttl=, so new texts in its component would be scored on "
                 "cached results. Leave cache_ttl= off while you optimize."
             )
-
-
-class _ExecutorOfCopy(DerivedExecutor):
-    """Runs a deep copy of a tool with the original's settings, records and budget counts.
-
-    `Executor.replace(registry=)` would require a tenant, but a copy always belongs to the original's.
-    """
-
-    def __init__(self, original: Executor, registry: Registry) -> None:
-        inherited = ("registry", "store", "tenant", "approval_ttl", "retention", "notify")
-        names = [field.name for field in dataclasses.fields(original) if field.name not in inherited]
-        super().__init__(original, registry, **{name: getattr(original, name) for name in names})
-        self._original = original
-
-    def replace(self, **settings: Any) -> Self:
-        return type(self)(self._original.replace(**settings), settings.get("registry", self.registry))
-
-    @cached_property
-    def pausable(self) -> Self:
-        return type(self)(self._original.pausable, self.registry)
 
 
 _VIA_CHOICES = get_args(Via)
