@@ -257,6 +257,15 @@ def test_openai_stops_the_calls_after_a_program_that_pauses(desk):
     assert desk.ran == []
 
 
+def test_openai_runs_a_guarded_call_that_the_application_paused_once(desk):
+    agent = OpenAIAgents(Executor(desk.registry.subset("delete"), guards=lambda call: None), [[DELETE]])
+    agent.agent.tools[0].needs_approval = True
+    paused = agent.run()
+    for _ in range(2):
+        agent.resume(paused, True)
+    assert desk.ran == [("delete", "a")]
+
+
 def test_openai_runs_a_call_that_the_sdk_paused_for_its_json_once(desk):
     agent = OpenAIAgents(Executor(desk.registry), [[Call("c1", "delete", "{'path': 'a'}")]])
     saved = asyncio.run(agents.Runner.run(agent.agent, "go")).to_state().to_string()

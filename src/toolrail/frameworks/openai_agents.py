@@ -162,12 +162,12 @@ class _ExportedTool:
     async def _answer(
         self, run: CallContext[Any], calls: Calls, request: ToolCall, waiting: _Waiting | None
     ) -> ToolResult:
-        is_approved = self._pauses and run.is_tool_approved(run.qualified_tool_name, run.tool_call_id) is True
-        may_be_recorded = is_approved or (
-            self._pauses and (self._may_ask or _read_note(run, "paused") is not None)
+        is_approved = run.is_tool_approved(run.qualified_tool_name, run.tool_call_id) is True
+        may_be_recorded = self._pauses and (
+            is_approved or self._may_ask or _read_note(run, "paused") is not None
         )
         # Other calls are never replayed, so a key would only use memory.
-        if may_be_recorded or self._bridge.executor.store is not None:
+        if is_approved or may_be_recorded or self._bridge.executor.store is not None:
             request.key = _key(run, run.tool_call_id)
         stopped = self._stops and bool(_read_note(run, "stopped"))
         for call_id in waiting.follows if waiting else ():

@@ -23,7 +23,7 @@ MAX_MESSAGE_CHARS = 2000
 POLL_SECONDS = 0.5
 
 
-class ProgressRelay:
+class ProgressSender:
     """Sends one call's progress reports, which may come from any thread.
 
     If the tool reports faster than the client reads, the oldest reports are dropped.

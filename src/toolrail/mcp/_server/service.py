@@ -31,7 +31,7 @@ from toolrail.mcp._server.approvals import (
 from toolrail.mcp._server.callers import ContextHook, Contexts, Requester, context_for_resume
 from toolrail.mcp._server.calls import CallRequest, RunningCalls
 from toolrail.mcp._server.listing import ListedTool, Listing, Schema, page_of
-from toolrail.mcp._server.notifications import ListChanges, ProgressRelay
+from toolrail.mcp._server.notifications import ListChanges, ProgressSender
 from toolrail.mcp._server.results import wire_result
 
 CACHING = {"ttlMs": 0, "cacheScope": "private"}
@@ -94,7 +94,7 @@ class Service:
             with self._in_clients_trace(request):
                 work = self._answer(request, ctx)
                 if request.report is not None:
-                    work = ProgressRelay(request.report, self._redactors).during(work)
+                    work = ProgressSender(request.report, self._redactors).during(work)
                 result = await self.running.track(work, run, disconnected)
             if not isinstance(result, ToolResult):
                 return result
