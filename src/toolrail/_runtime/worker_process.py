@@ -29,7 +29,7 @@ class WorkerProcess:
             os.set_blocking(self.pipe.fileno(), True)
             os.set_blocking(their_pipe.fileno(), True)
         their_lifeline, self._lifeline = Pipe(duplex=False)
-        self._environ: dict[str, str] = {}
+        self._environ: object = None
         self.idle_since = 0.0
         with their_pipe, their_lifeline:
             self._process = self._launch([their_pipe.fileno(), their_lifeline.fileno()])
@@ -44,10 +44,12 @@ class WorkerProcess:
 
     def environment(self) -> Environment | None:
         """The settings to send with the next call."""
-        cwd, known, self._environ = None, self._environ, os.environ.copy()
+        # `os.environ.copy()` decodes every entry, which would take a fifth of a short call's time.
+        encoded = getattr(os.environ, "_data", os.environ)
+        cwd, known, self._environ = None, self._environ, dict(encoded)
         with suppress(FileNotFoundError):
             cwd = os.getcwd()
-        return Environment(sys.path, cwd, None if self._environ == known else self._environ)
+        return Environment(sys.path, cwd, None if self._environ == known else os.environ.copy())
 
     def kill(self) -> None:
         """Safe from any thread. Whoever is using the pipe then finds it closed, and calls `stop`."""

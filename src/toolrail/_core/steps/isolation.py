@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any
 
@@ -30,23 +30,28 @@ from toolrail._runtime.runtime import Runtime
 def work_of(call: CallState) -> Callable[[], Any]:
     """A function that runs the tool to its end, and can be pickled. Pass its value to `result_of`."""
     if call.scopes:
-        return partial(_watching_commits, ScopedCall.of(call).run_blocking)
+        return partial(_run_scoped, ScopedCall.of(call))
     args, kwargs = call.spec.bind(call.given, call.injected, call.tools_context())
-    return partial(_watching_commits, partial(_evaluate, call.spec.fn, call.spec.result, args, kwargs))
+    return partial(_run, call.spec.fn, call.spec.result, args, kwargs)
 
 
 def result_of(call: CallState, value: Any) -> ToolResult:
     return ToolResult(call.request, "ok", *value) if call.scopes else respond(call, value)
 
 
-def _evaluate(fn: Callable[..., Any], transform: Transform | None, args: Any, kwargs: Any) -> Any:
-    output = conclude(fn(*args, **kwargs), transform, Draining())
-    return run_blocking(BLOCKING.resolve(output.output)) if type(output) is Later else output
+def _run(fn: Callable[..., Any], transform: Transform | None, args: Any, kwargs: Any) -> Any:
+    with _commit_watch():
+        output = conclude(fn(*args, **kwargs), transform, Draining())
+        return run_blocking(BLOCKING.resolve(output.output)) if type(output) is Later else output
 
 
-def _watching_commits(work: Callable[[], Any]) -> Any:
-    with CommitWatch() if "sqlalchemy.orm" in sys.modules else nullcontext():
-        return work()
+def _run_scoped(scoped: ScopedCall) -> Any:
+    with _commit_watch():
+        return scoped.run_blocking()
+
+
+def _commit_watch() -> AbstractContextManager[None]:
+    return CommitWatch() if "sqlalchemy.orm" in sys.modules else nullcontext()
 
 
 async def attempt_in_process(call: CallState) -> ToolResult:
