@@ -168,6 +168,17 @@ def test_an_idempotent_tool_reads_the_callers_transaction():
         assert executor.run_sync("refund") == 1
 
 
+def test_an_unknown_outcome_does_not_make_later_plain_calls_recorded():
+    def unsure(invoice: int):
+        if invoice == 1:
+            raise TimeoutError
+        return refund(invoice)
+
+    executor = executor_of(unsure)
+    with transaction.atomic():
+        assert [executor.call_sync(call(n)).status for n in (1, 2)] == ["unknown", "ok"]
+
+
 def test_a_programs_calls_and_nested_calls_stay_in_the_transaction():
     async def delegating(invoice: int):
         return await executor_of(refund).run("refund", {"invoice": invoice})

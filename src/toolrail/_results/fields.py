@@ -33,11 +33,12 @@ def declared_fields(cls: Any) -> Mapping[str, Any]:
 
 
 @lru_cache(maxsize=1024)
-def hidden_fields(cls: type) -> frozenset[str]:
+def hidden_fields(cls: Any) -> frozenset[str]:
     """The fields declared with `repr=False`, which is how people keep a secret out of sight."""
+    fields = declared_fields(cls)
     if issubclass(cls, Media):  # Its data is left out of its repr for size, and does reach the model.
         return frozenset()
-    return frozenset(name for name, field in declared_fields(cls).items() if field.repr is False)
+    return frozenset(name for name, field in fields.items() if field.repr is False)
 
 
 def exclusions(value: Any, done: dict[int, tuple[Any, Exclusions]] | None = None) -> Exclusions:

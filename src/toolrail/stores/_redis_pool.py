@@ -73,7 +73,7 @@ class RedisPool:
             reason = str(error).replace(self._password, "***") if self._password else error
             raise kind(f"Redis at {self.address} cannot be used: {reason}") from None
 
-    def run(self, source: str, keys: Sequence[str], *arguments: object) -> Any:
+    def run(self, source: str, keys: Sequence[str], *arguments: Any) -> Any:
         """Run a Lua script."""
         with self.in_use():
             return self._script(source)(keys, arguments)

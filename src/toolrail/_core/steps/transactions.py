@@ -26,14 +26,8 @@ def in_callers_transaction(spec: ToolSpec, attempt: Handler) -> Handler:
     may_leave = spec.options.get("isolation") == "thread"
     is_sync = spec.function_type in (FunctionType.SYNC, FunctionType.SYNC_GENERATOR)
 
-    def is_recorded(call: CallState) -> bool:
-        return call.claim is not None and (bool(policy.once) or not policy.idempotent)
-
-    def outlives_rollback(call: CallState, connections: list[Any]) -> bool:
-        return is_recorded(call) and not all(map(_is_only_in_test_case, connections))
-
     async def for_sync_caller(call: CallState, connections: list[Any]) -> ToolResult:
-        if policy.timeout is None and not outlives_rollback(call, connections):
+        if policy.timeout is None and not _outlives_rollback(call, connections):
             return await _in_savepoints(attempt, call, connections)
         if not may_leave:
             raise _refusal(call, _IS_RECORDED if policy.timeout is None else _NEEDS_THREAD)
@@ -43,10 +37,7 @@ def in_callers_transaction(spec: ToolSpec, attempt: Handler) -> Handler:
     async def for_async_caller(call: CallState) -> ToolResult:
         """The transaction belongs to the sync code that called this event loop, as under `async_to_sync`."""
         if not is_sync:  # asgiref sends an async tool's queries to that thread, whatever its options are
-            if (
-                is_recorded(call)
-                and await sync_to_async(lambda: outlives_rollback(call, open_transactions()))()
-            ):
+            if call.is_recorded and _outlives_rollback(call, await sync_to_async(open_transactions)()):
                 raise _refusal(call, _IS_RECORDED)
         elif "isolation" not in spec.options and (connections := await sync_to_async(open_transactions)()):
             runtime, call.runtime = call.runtime, BLOCKING
@@ -63,6 +54,10 @@ def in_callers_transaction(spec: ToolSpec, attempt: Handler) -> Handler:
         return await (for_sync_caller(call, connections) if connections else attempt(call))
 
     return step
+
+
+def _outlives_rollback(call: CallState, connections: list[Any]) -> bool:
+    return call.is_recorded and not all(map(_is_only_in_test_case, connections))
 
 
 def _refusal(call: CallState, why: str) -> CallError:
