@@ -1,13 +1,14 @@
 import threading
+from contextlib import closing
 from dataclasses import replace
 from functools import partial
 
 import pytest
 from pydantic import SecretStr
 
-from tests.probes import anthropic_reply, at_once
+from tests.probes import anthropic_reply, at_once, eventually
 from toolrail import ApprovalError, Budget, CallDenied, Guard, NeedsApproval, StoreError, ToolContext
-from toolrail.stores import SQLiteStore
+from toolrail.stores import CallQuery, SQLiteStore, open_store
 
 
 @pytest.fixture
@@ -112,6 +113,48 @@ def test_the_rest_of_a_paused_reply_can_be_sent_again(make, ann, paid):
         statuses(make().answer("anthropic", anthropic_reply(*calls[1:]) | {"id": "msg_2"}, ann)) == ["ok"] * 2
     )
     assert (statuses(make().resume_turn(turn.id, ann)), len(paid)) == (["ok"] * 3, 3)
+
+
+def test_a_held_call_is_not_taken_by_an_equal_call_that_shares_no_approval(make, ann, paid):
+    turn = make().answer("anthropic", anthropic_reply(("refund", {"cents": 1}), ("note", {"text": "x"})), ann)
+    make().ask("note", ann, text="x")
+    make().approve(turn.pending[0].approval_id)
+    make().resume_turn(turn.id, ann)
+    assert paid == ["x", ("acme", 1, "none"), "x"]
+
+
+def test_a_reply_that_joins_a_running_approval_shares_the_calls_after_it(
+    driven, registry, sqlite_url, ann, paid
+):
+    started, joined = threading.Event(), threading.Event()
+
+    @registry.tool(require_approval=True)
+    def refund():
+        started.set()
+        joined.wait(30)
+
+    registry.wrap(lambda: paid.append(1), name="pay")
+    executor = driven(registry, store=sqlite_url, tenant="main")
+    reply, ann = anthropic_reply(("refund", {}), ("pay", {})), replace(ann, run_id=None)
+    turn = executor.answer("anthropic", reply | {"id": "msg_1"}, ann)
+    executor.approve(turn.pending[0].approval_id)
+
+    def resend():
+        started.wait(30)
+        return executor.answer("anthropic", reply | {"id": "msg_2"}, ann)
+
+    def release():
+        approval_id = turn.pending[0].approval_id
+        eventually(lambda: any(approval_id in row.body for row in _aliases(sqlite_url)))
+        joined.set()
+
+    turns = at_once(partial(executor.resume_turn, turn.id, ann), resend, release)[:2]
+    assert (list(map(statuses, turns)), paid) == ([["ok", "ok"]] * 2, [1])
+
+
+def _aliases(url):
+    with closing(open_store(url)) as store:
+        return [row for row in store.find_calls(CallQuery(tool="refund")) if row.status is None]
 
 
 def test_a_turn_that_is_not_paused_cannot_be_resumed(make, ann):

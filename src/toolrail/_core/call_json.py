@@ -15,7 +15,10 @@ def shown_arguments(call: CallState) -> dict[str, Any]:
     """The arguments for people to read: the ones sent, then the defaults, with secrets masked."""
     values = {**call.given, **call.arguments}
     is_flat = SCALARS.issuperset(map(type, values.values()))
-    if not (is_flat or Canonical(values).is_data):  # converting an object may consume it, as with an iterator
+    is_known_data = call.identity is not None and call.identity.is_data and not call.revisions
+    if not (
+        is_flat or is_known_data or Canonical(values).is_data
+    ):  # converting an object may consume it, as with an iterator
         spare = call.spare_arguments() if _is_data(call.request) else {}
         for name, value in values.items():
             if not Canonical(value).is_data:

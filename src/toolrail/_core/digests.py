@@ -169,6 +169,8 @@ class Identity(NamedTuple):
     arguments: str
     match: str
     likeness: str
+    is_data: bool
+    """Whether the validated arguments are all data."""
 
 
 def new_id() -> str:

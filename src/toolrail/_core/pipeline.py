@@ -99,10 +99,10 @@ class Pipeline:
         except (Exception, CancelledError, KeyboardInterrupt) as error:
             result = await self._failed(call, error)
         if plain is None:
+            self._note_if_not_approved(call, result)
             if call.record is None and (self._records_all or request.key is not None):
                 await self._chains.recorder.record_answer(call, result)
-            if result.error is not None and result.status != "pending" and not call.started:
-                call.not_approved |= self._lacks_approval(call, result.error)
+                self._note_if_not_approved(call, result)  # its key may have led to an approval
             if call.notice and call.for_model:
                 result = replace(result, text=f"{call.notice} {result.text}", notice=call.notice)
         if repairs:
@@ -113,6 +113,10 @@ class Pipeline:
 
     def may_ask(self, spec: ToolSpec) -> bool:
         return self._chains.may_ask(spec)
+
+    def _note_if_not_approved(self, call: CallState, result: ToolResult) -> None:
+        if result.error is not None and result.status != "pending" and not call.started:
+            call.not_approved |= self._lacks_approval(call, result.error)
 
     def _lacks_approval(self, call: CallState, error: CallError) -> bool:
         """Whether a call that did not start needed approval, and has never run."""

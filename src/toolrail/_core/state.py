@@ -66,10 +66,8 @@ class CallState:
     """Whether an earlier call of its reply waits for approval, so that this one must wait too."""
     stopped: bool = False
     """Whether an earlier call of its reply was not approved."""
-    siblings: Sequence["CallState"] = ()
-    """The calls of its reply, if there are several."""
-    has_weak_key: bool = False
-    """Whether its key comes from a reply with no ids, so that a repeat of it may be a new request."""
+    places: Sequence[str] = ()
+    """Name the call by each approval before it. Replies that share an approval share the calls after it."""
     cleared: Signal | None = None
     """Set when the call ends or is known to need no approval. Parallel calls after it wait for this."""
     not_approved: bool = False

@@ -83,13 +83,13 @@ class Gate:
         question = await self._approval.screen(call) if self._screens else None
         if call.stopped and not self._idempotent and (question is None or self._approval.approver is None):
             raise notices.skipped(call.name)
+        if question is None and call.places and not self._idempotent and await self._repeats.share(call):
+            return None
         if question is None and not call.held:
             return await self._run(call)
         draft = self._recorder.draft(call)
         if question is None:
-            # The model is told that a turn's held call has not run, and may send it again.
-            match = draft.match if call.turn_id else None
-            held = draft.moved("held", "held", request=stored_request(call), match=match, epoch=NEW_EPOCH)
+            held = draft.moved("held", "held", request=stored_request(call), match=None, epoch=NEW_EPOCH)
             return await self._open(call, held)
         if self._approval.approver is None and not self._recorder.may_wait:
             because = f" {question.why}" if is_specific(question.why) else ""

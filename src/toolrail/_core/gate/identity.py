@@ -25,7 +25,8 @@ from toolrail._tools.spec import ToolSpec
 def identity_of(call: CallState) -> Identity:
     values = dict(call.spec.defaults) | (call.parse_again() if call.started else call.sent)
     ordered, loose = Canonical(values), values
-    if not (ordered.is_data and call.spec.parser.is_repeatable):
+    is_data = ordered.is_data
+    if not (is_data and call.spec.parser.is_repeatable):
         # Validation may return different values each time, so compare the arguments as they were sent.
         with suppress(InvalidArguments):
             sent = call.spec.parser.unvalidated(call.request.arguments, call.request.positional)
@@ -33,7 +34,7 @@ def identity_of(call: CallState) -> Identity:
             ordered, loose = Canonical(values), _respelled(values, validated)
     arguments = digest(call.name, ordered.digest)
     exact = arguments if ordered.is_data else Canonical(values, by_identity=True).digest
-    return Identity(arguments, _match(call, loose), digest(exact, _hidden_values(call)))
+    return Identity(arguments, _match(call, loose), digest(exact, _hidden_values(call)), is_data)
 
 
 def match_of(call: CallState) -> str:

@@ -1,6 +1,6 @@
 """Builds a call's record, and writes the call's outcome to it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -24,6 +24,7 @@ LONGEST_NAME = 200
 
 
 Ending = ToolResult | BaseException
+Links = Callable[[dict[str, Any]], dict[str, Any]]
 
 
 class Recorder:
@@ -85,16 +86,20 @@ class Recorder:
         until = alias.created + alias.retention  # do not prune the alias while its record may be open
         return alias.moved("joined", "alias", repeat_of=record.id, match=match_of(call), pinned_until=until)
 
-    async def link_reply(
-        self, call: CallState, name: str, link: Callable[[Mapping[str, Any]], dict[str, Any]]
-    ) -> Record:
-        """Write the alias of one of the caller's replies. `link` updates its `reply` field."""
-        draft = self.blank("", digest("reply", call.caller, name)[:24], tenant=call.caller.tenant)
-        draft = draft.moved("joined", "alias", reply=link({}))
+    async def link(self, call: CallState, name: str, update: Links, pins: bool = False) -> Record:
+        """Write an alias by which the caller's replies find each other's calls.
 
-        def linked(record: Record) -> Record | None:
-            reply = link(record.reply)
-            return None if reply == record.reply else record.changed(reply=reply, log=draft.log)
+        `update` takes its `links` so far. With `pins`, it is kept from pruning while a call may wait.
+        """
+        draft = self.blank("", digest("link", call.caller, name)[:24], tenant=call.caller.tenant)
+        draft = draft.moved(
+            "joined", "alias", links=update({}), pinned_until=draft.created + draft.ttl if pins else None
+        )
+
+        def linked(record: Record) -> Record:
+            return record.changed(
+                links=update(dict(record.links)), log=draft.log
+            )  # its retention starts again
 
         return await self.ledger.offload(call.runtime, self.ledger.add_or_update, draft, linked)
 
@@ -219,7 +224,6 @@ class Recorder:
             # A late outcome keeps `match`, so that a caller who was told "unknown" gets it on asking again.
             match, once = record.match if is_late else None, claim.once if had_effect else None
             late: dict[str, Any] = {"was_unknown": is_late or None, "match": match, "once": once}
-            late["stops_reply"] = call.not_approved or None
             return record.moved("finished", "done", seconds=seconds, **late, **fields)
 
         return ended
@@ -231,20 +235,17 @@ class Recorder:
     def outcome_fields(self, call: CallState, ending: Ending, keep: bool = False) -> dict[str, Any]:
         """The record's fields for an outcome. The result is stored only if someone can ask for it again."""
         keep = keep or call.is_keyed or call.joined or bool(hasattr(call, "spec") and call.spec.policy.once)
+        fields = {"repeat_of": call.repeat_of, "stops_reply": call.not_approved or None}
         if isinstance(ending, ToolResult):
-            return {
-                "status": "ok",
-                "outcome": pack_result(ending) if keep else None,
-                "repeat_of": call.repeat_of,
-            }
+            return {**fields, "status": "ok", "outcome": pack_result(ending) if keep else None}
         error = (
             ending if isinstance(ending, CallError) else CallError("The call was stopped before it ended.")
         )
         return {
+            **fields,
             "status": error.status,
             "error": (error.own_class() if error is ending else type(ending)).__name__,
             "outcome": pack_error(error) if keep else None,
-            "repeat_of": call.repeat_of,
         }
 
 

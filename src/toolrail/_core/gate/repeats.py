@@ -1,10 +1,12 @@
 """Handles a call that conflicts with a record: its own from an earlier try, or an equal call's."""
 
+from functools import partial
 from math import inf
+from operator import or_
 from time import monotonic
 
 from toolrail._core.call_json import shown_arguments
-from toolrail._core.digests import Canonical, digest
+from toolrail._core.digests import Canonical
 from toolrail._core.failures import log_failure
 from toolrail._core.gate import notices, resuming
 from toolrail._core.gate.identity import identity_of
@@ -38,25 +40,12 @@ class Repeats:
 
     async def load(self, call: CallState, record: Record | None) -> None:
         """Attach the record that has the call's key, following an alias."""
-        while (
-            record
-            and call.has_weak_key
-            and record.state == "done"
-            and not (record.has_run or record.was_asked)
-        ):
-            # It was refused, as by a rate limit, and the model may be asking anew.
-            call.id = digest("again", record.id)[:24]
-            if call.spec.inject:
-                await inject(call)
-            record = await self._ledger.offload(call.runtime, self._ledger.find, call.id)
         if record is None:
             return
         resuming.check_key(call, record)
         if record.state == "alias":
             call.alias = record.id
-            await self._join(
-                call, await self._ledger.offload(call.runtime, resuming.follow_alias, self._ledger, record.id)
-            )
+            await self._join(call, record.repeat_of or "")
         else:
             call.record = record
 
@@ -123,8 +112,6 @@ class Repeats:
             return False
         if other.state == "done" and other.was_unknown:
             return True
-        if other.state == "held" and _is_taken_by_reply(call, other):
-            return False
         # An approval covers one call. Another call may use it only if the tool would see the same input.
         is_kept = self._recorder.may_wait or not other.was_asked  # otherwise an approver has already used it
         may_pass = is_kept and call.record is None and not (call.parent or other.parent)
@@ -149,9 +136,22 @@ class Repeats:
             raise notices.repeats_unknown(call.name, other.id if other.user == call.caller.user else None)
         if other.state in CLOSED:
             return await self._answer_from(call, other, is_once)
-        if not is_once and (not call.is_keyed or await self._add_alias(call, other)):
-            await self._join(call, other)
+        if not is_once and await self._add_alias(call, other.id):
+            await self._join(call, other.id)
         return None
+
+    async def share(self, call: CallState) -> bool:
+        """Join the equal call that another reply made after the same approval. False if this is the first."""
+        first = call.id
+        for place in call.places:
+            first = (await self._recorder.link(call, place, partial(or_, {"id": first}), pins=True)).links[
+                "id"
+            ]
+        if first == call.id:
+            return False
+        if await self._add_alias(call, first):
+            await self._join(call, first)
+        return True
 
     async def _answer_from(self, call: CallState, other: Record, is_once: bool) -> ToolResult | None:
         if not is_once and not await self._mark_delivered(call, other):
@@ -165,10 +165,14 @@ class Repeats:
         call.tell(notices.DONE_BEFORE if is_once else notices.LATE)
         return unpack_result(call.spec, call.request, other.outcome)
 
-    async def _add_alias(self, call: CallState, other: Record) -> bool:
-        """Point the call's key at the record that it joins, so that a replay finds that record."""
-        alias = self._recorder.draft(call).moved(
-            "joined", "alias", repeat_of=other.id, match=None, arguments=None, pinned_until=other.expires
+    async def _add_alias(self, call: CallState, record_id: str) -> bool:
+        """Point the call's key at the record that it joins. False if the key has just got a record."""
+        if not call.is_keyed:
+            return True
+        draft = self._recorder.draft(call)
+        until = draft.created + draft.ttl
+        alias = draft.moved(
+            "joined", "alias", repeat_of=record_id, match=None, arguments=None, pinned_until=until
         )
         if await self._ledger.offload(call.runtime, self._ledger.add, alias):
             call.alias = alias.id
@@ -176,15 +180,12 @@ class Repeats:
         await self.load(call, await self._ledger.offload(call.runtime, self._ledger.find, call.id))
         return False
 
-    async def _join(self, call: CallState, other: Record) -> None:
-        call.id, call.record, call.joined = other.id, other, True
+    async def _join(self, call: CallState, record_id: str) -> None:
+        """Take another call's id. If its record is not written yet, whichever call is first writes it."""
+        call.id, call.joined = record_id, True
+        call.record = await self._ledger.offload(call.runtime, self._ledger.find, record_id)
         if call.spec.inject:
             await inject(call)  # an injected value may hold the idempotency key, which has just changed
-
-
-def _is_taken_by_reply(call: CallState, held: Record) -> bool:
-    """Equal calls of one reply are separate calls, so each held record stands for only one of them."""
-    return held.turn_id == call.turn_id or any(each.record_id == held.id for each in call.siblings)
 
 
 def _has_its_arguments(call: CallState, other: Record) -> bool:

@@ -33,7 +33,7 @@ paused    has run in part, and waits for a call that it made
 running   one process holds a lease on it
 unknown   may have taken effect
 done      has its outcome, which may be an error
-alias     is a second key, or a second `match`, for the record in `repeat_of`, or for a whole `reply`
+alias     is a second key, or a second `match`, for the record in `repeat_of`, or holds `links`
 """
 
 WAITING: tuple[State, ...] = ("pending", "ready", "held", "paused")
@@ -133,10 +133,10 @@ class Record:
     seconds: float | None = None
     was_unknown: bool = False
     stops_reply: bool = False
-    """Whether a nested call was not approved, which stops the later calls of the reply."""
+    """Whether this call or a nested one was not approved, which stops the later calls of the reply."""
     repeat_of: str | None = None
-    reply: Mapping[str, Any] = _NOTHING
-    """For the alias of a reply: the keys of its calls. See `turns.keys`."""
+    links: Mapping[str, Any] = _NOTHING
+    """For an alias with no `repeat_of`: the keys or ids of a reply's calls. See `Recorder.link`."""
 
     # Times
     ttl: float

@@ -143,7 +143,9 @@ class Turns:
         if not reply.calls:
             return self._turn(provider, reply, [], None)
         calls = [CallState(request, ctx, runtime) for request in reply.calls]
-        turn_id, alias = await self._keys.assign(get_provider(provider), written, position, calls)
+        turn_id, alias, content_name = await self._keys.assign(
+            get_provider(provider), written, position, calls
+        )
         for index, call in enumerate(begun):
             if index < len(calls) and call.request == calls[index].request:
                 calls[index] = call
@@ -162,8 +164,11 @@ class Turns:
                 return self._turn(provider, reply, results, turn_id)
             except StoreError:  # calls have run, so their results must still reach the caller
                 logger.exception("A paused turn was not stored. Answer its reply again to go on.")
-        elif any(call.record and call.record.was_asked for call in calls):
-            await self._paused.ended(turn_id, calls)
+        else:
+            if any(call.record and call.record.was_asked for call in calls):
+                await self._paused.ended(turn_id, calls)
+            if content_name is not None:
+                await self._keys.release_refused(content_name, calls)
         return self._turn(provider, reply, results, None)
 
     def _watched(self, progress: Progress | None) -> Batches:

@@ -1,6 +1,6 @@
 """Runs several calls in order. Consecutive parallel-safe calls run concurrently."""
 
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -8,13 +8,36 @@ from itertools import groupby
 from types import MappingProxyType
 from typing import Any
 
+from toolrail._core.digests import digest
 from toolrail._core.pipeline import Pipeline
 from toolrail._core.state import CallState, Handler
+from toolrail._core.turns.keys import request_digest
 from toolrail._data.calls import ToolResult
 from toolrail._data.errors import StoreError, ToolCrashed
 from toolrail._runtime.django import open_transactions
 from toolrail._runtime.jobs import Outcome, Signal
 from toolrail._tools.spec import ToolSpec
+
+
+class _Places:
+    """Sets `CallState.places` for the calls of one reply, as they run."""
+
+    def __init__(self) -> None:
+        self._turns: list[str] = []
+        """The turn that first asked for each approval so far."""
+        self._counts: Counter[str] = Counter()
+
+    async def run(self, execute: Handler, call: CallState) -> ToolResult:
+        if self._turns:
+            request = request_digest(call.request)
+            self._counts[request] += 1  # equal calls of one reply are separate calls
+            others_first = sorted(self._turns, key=lambda turn: turn == call.turn_id)
+            call.places = [digest(turn, request, self._counts[request]) for turn in others_first]
+        result = await execute(call)
+        record = call.record
+        if record and record.was_asked and (turn := record.turn_id or record.id) not in self._turns:
+            self._turns.append(turn)
+        return result
 
 
 class Batches:
@@ -40,8 +63,7 @@ class Batches:
         """In a reply, a pending call holds those after it, and one that is not approved stops them."""
         if len(calls) == 1 and not begun:
             return [await self._execute(calls[0])]
-        for call in calls if in_reply and self._may_wait else ():
-            call.siblings = calls
+        execute = partial(_Places().run, self._execute) if in_reply and self._may_wait else self._execute
         results: list[ToolResult] = []
         blockers: dict[object, tuple[CallState, ToolResult]] = {}
         for group in self.groups(calls):
@@ -50,9 +72,9 @@ class Batches:
                     if call not in begun:
                         self._follow(call, earlier, result)
             if len(group) == 1 and not begun:
-                answered = [await self._execute(group[0])]
+                answered = [await execute(group[0])]
             else:
-                answered = await self._together(group, begun, in_reply)
+                answered = await self._together(execute, group, begun, in_reply)
             for call, result in zip(group, answered, strict=True):
                 if in_reply and (result.status == "pending" or call.not_approved):
                     blockers[result.status] = (call, result)
@@ -107,7 +129,7 @@ class Batches:
         return not (call.runtime.blocks and (spec.policy.isolation == "inline" or open_transactions()))
 
     async def _together(
-        self, group: list[CallState], begun: Mapping[CallState, Outcome], in_reply: bool
+        self, execute: Handler, group: list[CallState], begun: Mapping[CallState, Outcome], in_reply: bool
     ) -> list[ToolResult]:
         runtime, queue = group[0].runtime, deque(group)
         results: dict[CallState, ToolResult] = {}
@@ -136,7 +158,7 @@ class Batches:
                 try:
                     if has_askers and not self._spec_of(call).policy.idempotent:
                         await follow_askers(call)
-                    results[call] = await self._execute(call)
+                    results[call] = await execute(call)
                 except BaseException:
                     call.not_approved = not call.started
                     raise

@@ -1,6 +1,7 @@
 """The idempotency keys of a reply's calls, so that a reply which is answered twice runs once."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from toolrail._core.caller import Tenant
@@ -29,6 +30,8 @@ class TurnKey(NamedTuple):
     """The same each time that one caller answers one reply."""
     alias: Record | None = None
     """Leads from the reply's copy to its calls. It must be kept for as long as they are."""
+    content_name: str | None = None
+    """The alias's name, if the reply is known only by its content."""
 
 
 class ReplyKeys:
@@ -52,28 +55,46 @@ class ReplyKeys:
         sent_ids = [None if id in reply.made_ids else id for id in ids]
         has_ids = bool(reply.id) or any(sent_ids)
         echoed = [each.to_call() for each in provider.echoed_calls(reply.echo)]
-        digests = list(map(_digest_of, echoed if len(echoed) == len(calls) else reply.calls))
+        digests = list(map(request_digest, echoed if len(echoed) == len(calls) else reply.calls))
         needs_position = position is not None and (not reply.id or reply.id in position.earlier_ids)
         origin = [reply.id, position.index_in_history if position and needs_position else None]
-        # A stream that was cut off has the id of the whole reply, and only some of its calls.
-        whole = digest(caller, origin, None if reply.id else [sent_ids, digests])
-        alias = None
+        # A stream that was cut off has the ids of the whole reply, and only some of its calls.
+        whole = digest(caller, origin, None if has_ids else digests)
+        alias, name = None, digest(ids, digests)
         if not has_ids and caller.run_id is None:  # an equal reply may well be another conversation's
             whole = new_id()
         keys = [digest(whole, *each) for each in enumerate(zip(sent_ids, digests, strict=True))]
         if (has_ids or caller.run_id is not None) and not all(map(self._is_harmless, calls)):
-            name = digest(ids, digests)
             alias = await self._link_copy(name, None if origin == [None, None] else whole, keys, reply, calls)
-            keys = alias.reply["latest"] if alias else keys
+            keys = alias.links["latest"] if alias else keys
         turn_id = digest("turn", keys)[:24]
         for key, call in zip(keys, calls, strict=True):
             call.turn_id = turn_id
-            call.has_weak_key = not has_ids
             if not has_ids and self._may_repeat(call):  # a model that polls sends equal replies
                 key = new_id()
             # A call that was cut off in a stream may still run when its reply is fetched whole.
             call.request.key = key if call.request.refusal is None else f"{key}/refused"
-        return TurnKey(turn_id, alias)
+        is_anonymous = not has_ids and alias is not None and alias.links["origin"] is None
+        return TurnKey(turn_id, alias, name if is_anonymous else None)
+
+    async def release_refused(self, content_name: str, calls: list[CallState]) -> None:
+        """Replace the keys of calls that were refused, as by a rate limit.
+
+        An equal reply with no ids may be the model asking again, and must not get that refusal for good.
+        """
+        refused = {call.request.key for call in calls if call.record and _was_refused(call.record)}
+
+        def release(links: dict[str, Any]) -> dict[str, Any]:
+            if "latest" not in links:  # the alias has just been pruned
+                return links
+            return links | {
+                name: [digest(key) if key in refused else key for key in links[name]]
+                for name in ("first", "latest")
+            }
+
+        if refused:
+            with suppress(StoreError):  # other calls may have run, and their results must reach the caller
+                await self._recorder.link(calls[0], content_name, release)
 
     def _is_harmless(self, call: CallState) -> bool:
         return call.request.refusal is None and self._may_repeat(call)
@@ -88,7 +109,7 @@ class ReplyKeys:
         """
         refused = [call.request.refusal is not None for call in calls]
 
-        def link(known: Mapping[str, Any]) -> dict[str, Any]:
+        def link(known: dict[str, Any]) -> dict[str, Any]:
             linked = {"first": keys, "origin": origin, "latest": keys, "refused": refused, **known}
             if origin is not None:
                 linked["origin"] = linked["origin"] or origin
@@ -98,20 +119,24 @@ class ReplyKeys:
             return linked
 
         try:
-            alias = await self._recorder.link_reply(calls[0], name, link)
+            alias = await self._recorder.link(calls[0], name, link)
         except StoreError as error:
             for call, key in zip(calls, keys, strict=True):
                 if call.request.refusal is None and not self._may_repeat(call):
                     call.request.key = key
                     call.request.refusal = policy_failure(call, error)
             return None
-        for call, was_refused in zip(calls, alias.reply["refused"], strict=True):
+        for call, was_refused in zip(calls, alias.links["refused"], strict=True):
             if was_refused and call.request.refusal is None:
                 call.request.refusal = InvalidArguments(_COPY_OF_REFUSED)
         return alias
 
 
-def _digest_of(request: ToolCall) -> str:
+def _was_refused(record: Record) -> bool:
+    return record.state == "done" and not (record.has_run or record.was_asked)
+
+
+def request_digest(request: ToolCall) -> str:
     """The same however a call arrives: streamed or whole, as JSON text or as a dict."""
     arguments = readable_arguments(sent) if isinstance(sent := request.arguments, str) else sent
     return Canonical([request.name, arguments], sort_keys=True).digest

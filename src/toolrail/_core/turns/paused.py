@@ -35,15 +35,15 @@ class PausedTurns:
     async def save(
         self, turn_id: str, provider: str, reply: Reply, calls: list[CallState], alias: Record | None
     ) -> None:
-        ids = [call.record and (call.alias or call.record.id) for call in calls]
+        records = [call.record or call.refused_record for call in calls]
+        ids = [record and (call.alias or record.id) for call, record in zip(calls, records, strict=True)]
         turn = {"format": FORMAT_VERSION, "provider": provider, "reply": reply.to_json(), "calls": ids}
         settings = self._settings
         # The reply holds raw arguments, so if one is a secret, keep it only while the calls can resume.
         ttl = settings.approval_ttl + (0 if _hold_secrets(calls) else settings.retention)
 
         def write() -> None:
-            records = filter(None, [alias, *(call.record for call in calls)])
-            self._ledger.pin(records, clock.now() + settings.approval_ttl)
+            self._ledger.pin(filter(None, [alias, *records]), clock.now() + settings.approval_ttl)
             key = f"turn:{turn_id}"
             self._store.swap(key, self._store.get(key), json.dumps(turn), ttl)
 
