@@ -125,6 +125,32 @@ def test_a_credential_that_the_server_repeats_reaches_no_text_or_log(api, server
     assert "0123456789" not in f"{result.text} {result.output} {result.error!r} {caplog.text}"
 
 
+@pytest.mark.parametrize(
+    "options", [{"auth": "4711"}, {"headers": {"X-Pass": "4711"}}, {"headers": {"X-Api-Key": "4711"}}]
+)
+def test_a_short_credential_is_masked_where_it_is_a_whole_value(api, server, options):
+    data = {"cents": 4711, "note": "order 4711", "4711": "x=47110"}
+    server.replies(200, {"saw": ["4711", "Bearer 4711", "/p?sig=4711&a=b"], **data})
+    assert api(secured(["header"]), **options).ask("op").output == {
+        "saw": ["[hidden]", "Bearer [hidden]", "/p?sig=[hidden]&a=b"],
+        **data,
+    }
+
+
+def test_a_short_value_that_only_may_be_secret_stays_in_data(api, server):
+    server.replies(200, ["admin", "dark"])
+    headers = {"X-Auth-Role": "admin", "Cookie": "theme=dark"}
+    assert api(one("GET /p"), headers=headers).ask("op").output == ["admin", "dark"]
+
+
+@pytest.mark.parametrize("limit", [300, 30_000])
+def test_expose_reaches_a_field_whether_or_not_its_schema_is_cut(api, limit):
+    user = record(password=TEXT, **{f"field_{number}": TEXT for number in range(40)})
+    spec, given = one("POST /p", **body(record(user=user))), {"password": "p"}
+    assert api(spec, max_schema_chars=limit).ask("op", user=given).status == "error"
+    assert api(spec, max_schema_chars=limit, expose="password").ask("op", user=given).status == "ok"
+
+
 def test_a_header_that_is_no_secret_stays_in_data(api, server):
     server.replies(200, {"tenant": "acme-europe"})
     assert api(one("GET /p"), headers={"X-Tenant": "acme-europe"}).ask("op").output == {

@@ -5,7 +5,7 @@ import inspect
 import json
 import logging
 import re
-from collections.abc import Awaitable, Container, Iterable, Mapping
+from collections.abc import Awaitable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 from urllib.parse import quote
@@ -21,9 +21,12 @@ logger = logging.getLogger("toolrail")
 HEADER_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 HIDDEN = "[hidden]"
 
-# A shorter value may also be an ordinary word or number, and redacting it would corrupt the data.
-_SHORTEST_IN_DATA = 8
-_SHORTEST_IN_ERRORS = 4
+_LONG = 8
+"""A shorter value may also be an ordinary word or number, so it is not masked inside other text."""
+_SHORTEST = 4
+_WHOLE_WORD = r"(?<![^\W_]){}(?![^\W_])"
+# All of a JSON string that is not a key, or the value in "Bearer ..." or "name=...".
+_WHOLE_VALUE = r'(?<="){0}(?=\\*"(?!\s*:))|(?:(?<==)|(?<=[Bb]earer )){0}(?![\w-])'
 SECRET_HEADER = re.compile(r"auth|cookie|credential|key|passw|secret|session|signature|token", re.IGNORECASE)
 _CREDENTIAL_NAME = re.compile(f"(x[-_])?({'|'.join(CREDENTIAL_NAMES).replace('_', '[-_]?')})", re.IGNORECASE)
 
@@ -39,20 +42,27 @@ class Grant:
     flow: Any = None
     """An `httpx2.Auth`."""
     secrets: list[str] = field(default_factory=list)
+    """Values that are masked in errors, and in results if they are long."""
+    tokens: list[str] = field(default_factory=list)
+    """The secrets that were declared as credentials. These are masked in results even if they are short."""
     private: list[str] = field(default_factory=list)
     """Values such as a tenant's id, which are masked in errors but not in results."""
     unset: list[str] = field(default_factory=list)
     """The configured headers that have no value for this request."""
 
-    def hiding(self, secrets: list[str]) -> "Grant":
-        """Return a copy that also masks these secrets."""
-        return replace(self, secrets=[*self.secrets, *secrets]) if secrets else self
+    def hiding(self, tokens: list[str], secrets: Sequence[str] = ()) -> "Grant":
+        """Return a copy that also masks these values."""
+        if not (tokens or secrets):
+            return self
+        return replace(self, tokens=[*self.tokens, *tokens], secrets=[*self.secrets, *tokens, *secrets])
 
     def note_header(self, name: str, value: str, is_secret: bool) -> None:
         if name == "cookie":
             self.secrets += [cookie.partition("=")[2].strip() for cookie in value.split(";")]
         elif is_secret:
-            self.secrets += value.split(maxsplit=1)[1:] or [value]  # without a word such as "Bearer"
+            bare = value.split(maxsplit=1)[1:] or [value]  # without a word such as "Bearer"
+            self.secrets += bare
+            self.tokens += bare if is_credential(name) else ()
         else:
             self.private.append(value)
 
@@ -62,26 +72,28 @@ class Grant:
             self.note_header(name, value, is_secret=True)
 
     def mask_data(self, text: str) -> str:
-        return _masked(text, self.secrets, _SHORTEST_IN_DATA)
+        masked = [each for each in self.secrets if len(each) >= _LONG or each in self.tokens]
+        return _masked(text, masked, _WHOLE_VALUE)
 
     def mask_error(self, text: str) -> str:
-        return _masked(text, (*self.secrets, *self.private), _SHORTEST_IN_ERRORS)
+        return _masked(text, (*self.secrets, *self.private), _WHOLE_WORD)
 
 
 def header_and_query_items(request: Any) -> set[tuple[str, str]]:
     return {*request.headers.multi_items(), *request.url.params.multi_items()}
 
 
-def _masked(text: str, secrets: Iterable[str], shortest: int) -> str:
+def _masked(text: str, secrets: Iterable[str], short_form: str) -> str:
+    """`short_form` is the pattern in which a short secret is masked."""
     for secret in sorted(secrets, key=len, reverse=True):
-        if len(secret) < shortest:
+        if len(secret) < _SHORTEST:
             break
         in_json = json.dumps(secret)[1:-1]
         for spelling in {secret, in_json, in_json.replace("/", "\\/"), quote(secret, safe="")}:
-            if len(secret) >= _SHORTEST_IN_DATA:
+            if len(secret) >= _LONG:
                 text = text.replace(spelling, HIDDEN)
             elif spelling in text:
-                text = re.sub(rf"(?<![^\W_]){re.escape(spelling)}(?![^\W_])", HIDDEN, text)
+                text = re.sub(short_form.format(re.escape(spelling)), HIDDEN, text)
     return text
 
 

@@ -146,6 +146,7 @@ class Credentials:
             return
         text = _text(secret, "auth=")
         grant.secrets.append(text)
+        grant.tokens.append(text)
         if scheme.get("type") != "apiKey":
             word = str(scheme.get("scheme") or "bearer") if scheme.get("type") == "http" else "bearer"
             self._set_header(grant, "Authorization", f"{word.capitalize()} {text}")
@@ -163,8 +164,9 @@ class Credentials:
             raise ToolDefinitionError("a header's name must be letters, digits and hyphens.")
         name = name.lower()
         text = grant.headers[name] = _text(value, f"header {name!r}")
-        is_secret = ("header", folded(name)) in self._keys or bool(SECRET_HEADER.search(name))
-        grant.note_header(name, text, is_secret)
+        is_key = ("header", folded(name)) in self._keys
+        grant.note_header(name, text, is_key or bool(SECRET_HEADER.search(name)))
+        grant.tokens += [text] if is_key else ()
 
 
 def _is_basic(scheme: Mapping[str, Any]) -> bool:

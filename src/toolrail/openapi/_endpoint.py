@@ -54,7 +54,7 @@ class Endpoint:
     requirements: Requirements | None
     pools: Pools
     max_reply_bytes: int
-    check: Callable[[dict[str, Any]], dict[str, Any]] | None
+    check: Callable[[dict[str, Any]], dict[str, Any]] | None = None
     """Validates the arguments in full, if the tool's schema was cut to fit its size limit."""
 
     # These come from the tool's options, which can be worked out only after `interface()`.
@@ -63,6 +63,7 @@ class Endpoint:
     idempotent: bool = False
     withheld: Collection[str] = ()
     supplied: Collection[str] = ()
+    exposed: Collection[str] = ()
 
     def interface(self, schema: Schema) -> Interface:
         """The function takes the context only if needed, since that limits who shares a cached result."""
@@ -90,7 +91,7 @@ class Endpoint:
             grant = self.credentials.fixed(self.requirements)
         else:
             grant = self._fixed_grant
-        grant = grant.hiding(self._secrets_in_url + secrets_in(arguments, self.supplied))
+        grant = grant.hiding(secrets_in(arguments, self.supplied), self._secrets_in_url)
         try:
             request = self._request(arguments, grant, ctx)
         except UnicodeEncodeError:

@@ -151,10 +151,7 @@ class Importer:
         writer = SchemaWriter(self._schemas, settings.max_schema_chars)
         schema = writer.write(reader.arguments, reader.required)
         notes += list(writer.notes)[:_MAX_NOTES]
-        check = None
-        if writer.is_partial:
-            notes.append(_CUT_NOTE)
-            check = _full_validator(operation.name, self._schemas, reader.arguments)
+        notes += [_CUT_NOTE] if writer.is_partial else []
         endpoint = Endpoint(
             operation.method,
             server,
@@ -166,8 +163,9 @@ class Importer:
             credentials.requirements(operation.fields),
             self._pools,
             settings.max_reply_bytes,
-            check,
         )
+        if writer.is_partial:
+            endpoint.check = _full_validator(endpoint, self._schemas, reader.arguments)
         interface = endpoint.interface(schema)
         interface.notes += notes
         return interface, endpoint
@@ -216,6 +214,7 @@ def _build(operation: Operation, interface: Interface, endpoint: Endpoint, group
     endpoint.name, endpoint.idempotent = options["name"], options["idempotent"]
     # The endpoint applies the timeout, since only it knows whether the request had been sent by then.
     endpoint.timeout = options.pop("timeout")
+    endpoint.exposed = options.get("expose", ())
     endpoint.supplied = (*options.get("fixed", ()), *options.get("inject", ()))
     endpoint.withheld = tuple(
         {name for each in (options, group.shared) for option in WITHHOLDING for name in each.get(option, ())}
@@ -242,7 +241,7 @@ def _check_destinations(destinations: Collection[str], layout: Layout) -> None:
 
 
 def _full_validator(
-    tool: str, schemas: Schemas, arguments: Mapping[str, Node]
+    endpoint: Endpoint, schemas: Schemas, arguments: Mapping[str, Node]
 ) -> Callable[[dict[str, Any]], dict[str, Any]]:
     """Returns a function that validates arguments against their uncut schemas, each compiled on first use."""
 
@@ -251,9 +250,10 @@ def _full_validator(
         try:
             writer = SchemaWriter(schemas, _MAX_FULL_SCHEMA, for_validator=True)
             schema = writer.write({name: arguments[name]}, [name])
-            return build_raw_spec(lambda **_: None, schema, None, {"name": tool}).parser.parse
+            options = {"name": endpoint.name, "expose": endpoint.exposed}
+            return build_raw_spec(lambda **_: None, schema, None, options).parser.parse
         except Exception as error:  # the part that is not shown is malformed
-            logger.warning("Only the shown part of %r is checked in %s: %s", name, tool, error)
+            logger.warning("Only the shown part of %r is checked in %s: %s", name, endpoint.name, error)
             return lambda given: (given, ())
 
     def check(given: dict[str, Any]) -> dict[str, Any]:
