@@ -188,7 +188,7 @@ def test_a_spec_knows_its_passwords_at_any_depth():
     spec = Registry().wrap_schema("sign_in", "Sign in.", schema, lambda **given: given)
     given = {"logins": [{"user": "ada", "pin": "1", "next": {"pin": "2"}}], "note": "hello"}
     assert spec.password_parameters == {"logins"}
-    assert spec.mask_passwords(given) == {
+    assert spec.redact(given) == {
         "logins": [{"user": "ada", "pin": "*" * 10, "next": {"pin": "*" * 10}}],
         "note": "hello",
     }

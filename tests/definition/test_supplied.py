@@ -1,12 +1,13 @@
 """What the model must never set: a framework's own parameters, credentials, and private ones."""
 
 import dataclasses
+import enum
 import json
 import re
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
-from typing import Annotated, NamedTuple, NotRequired, TypedDict, Unpack
+from typing import Annotated, Literal, NamedTuple, NotRequired, TypedDict, Unpack
 
 import agents
 import attrs
@@ -17,10 +18,12 @@ import fastmcp
 import fastmcp.dependencies
 import httpx
 import langchain_core.tools
+import pydantic.alias_generators
 import pydantic.v1
 import pydantic_ai
 import pytest
 import requests
+import sqlmodel
 import stripe
 from dependency_injector.wiring import Provide
 from langchain_core.runnables import RunnableConfig
@@ -31,7 +34,7 @@ from pydantic import AliasChoices, BaseModel, Field, model_validator
 from typing_extensions import TypeAliasType
 
 from tests.definition.calling import call, define, is_refused, output, properties, taking
-from toolrail import Registry, ToolDefinitionError
+from toolrail import Executor, FunctionSchema, Registry, ToolCall, ToolContext, ToolDefinitionError
 from toolrail._schema.credentials import CREDENTIAL_NAMES, TRANSPORT_NAMES
 
 
@@ -288,6 +291,165 @@ def test_the_list_leaves_required_fields_alone():
         "log_in", "Log in.", {"properties": {"login": login}}, lambda login=0: login
     )
     assert output(spec, {"login": {"password": "p"}}) == {"password": "p"}
+
+
+class KeyedModel(BaseModel, populate_by_name=True, extra="allow"):
+    name: str
+    api_key: str = Field("ours", alias="key")
+
+
+class KeyedOldModel(pydantic.v1.BaseModel):
+    name: str
+    api_key: str = pydantic.v1.Field("ours", alias="key")
+
+
+class KeyedRow(sqlmodel.SQLModel, table=True):
+    name: str = sqlmodel.Field(primary_key=True)
+    api_key: str = sqlmodel.Field("ours", alias="key")
+
+
+@attrs.define
+class KeyedAttrs:
+    name: str
+    api_key: str = attrs.field(default="ours", alias="key")
+
+
+@pytest.mark.parametrize("cls", [KeyedModel, KeyedOldModel, KeyedRow, KeyedAttrs])
+def test_an_alias_does_not_reveal_a_listed_field(cls):
+    for spec, sent in (define(cls), lambda fields: fields), (taking(cls), lambda fields: {"value": fields}):
+        assert "key" not in json.dumps(spec.json_schema())
+        assert output(spec, sent({"name": "a"})).api_key == "ours"
+        assert is_refused(spec, sent({"name": "a", "key": "theirs"}))
+        assert is_refused(spec, sent({"name": "a", "api_key": "theirs"}))
+        exposed = define(spec, expose="api_key")
+        assert "x-" not in json.dumps(exposed.json_schema())
+        assert output(exposed, sent({"name": "a", "key": "theirs"})).api_key == "theirs"
+
+
+def test_an_alias_is_hidden_inside_a_class_that_is_the_tool():
+    class Club(BaseModel):
+        owner: KeyedModel = KeyedModel(name="root", key="")
+
+    assert "key" not in json.dumps([define(Club).json_schema(), FunctionSchema.from_pydantic(Club).to_dict()])
+    for spelling in ("key", "api_key"):
+        assert is_refused(define(Club), {"owner": {"name": "a", spelling: "theirs"}})
+
+
+class Coin(enum.Enum):
+    USDC = "USDC"
+    ETH = "ETH"
+
+
+@pytest.mark.parametrize("choices", [Coin, Coin | None, Literal["USDC", "ETH"]])
+def test_a_choice_is_no_credential(choices):
+    class Payment(BaseModel):
+        token: choices = Field("USDC", validate_default=True)
+
+    def pay(token: choices = "USDC"):
+        return Payment(token=token)
+
+    for spec in define(pay), define(Payment):
+        assert Coin(output(spec, {"token": "ETH"}).token) is Coin.ETH
+    assert Coin(output(taking(Payment), {"value": {"token": "ETH"}}).token) is Coin.ETH
+
+
+def test_a_guessed_choice_stays_hidden_since_any_value_would_pass():
+    def fetch(base_url="live"):
+        """Fetch.
+
+        Parameters
+        ----------
+        base_url : {'live', 'test'}
+        """
+
+    assert properties(fetch, expose="base_url")["base_url"]["enum"] == ["live", "test"]
+    assert properties(fetch) == {}
+
+
+def test_a_unions_tag_may_have_a_listed_name():
+    class Basic(BaseModel):
+        auth: Literal["basic"] = "basic"
+
+    class Sso(BaseModel):
+        auth: Literal["sso"] = "sso"
+
+    spec = taking(Annotated[Basic | Sso, Field(discriminator="auth")])
+    assert output(spec, {"value": {"auth": "sso"}}) == Sso()
+
+
+def test_column_names_may_have_limits():
+    class Table(BaseModel):
+        headers: list[Annotated[str, Field(max_length=9)]] = []
+
+    assert output(taking(Table), {"value": {"headers": ["total"]}}).headers == ["total"]
+
+
+@pytest.mark.parametrize("other", [dict[str, str], dict])
+@pytest.mark.parametrize("cls", [Account, PlainAccount])
+def test_a_union_with_a_dict_takes_any_name_but_sets_no_hidden_field(cls, other):
+    spec = taking(cls | other)
+    assert output(spec, {"value": {"name": "a", "colour": "red"}}) == {"name": "a", "colour": "red"}
+    assert is_refused(spec, {"value": {"name": "a", "api_key": "theirs"}})
+
+
+def declared(schema):
+    return Registry().wrap_schema("subject", "Echo.", schema, lambda **given: given)
+
+
+@pytest.mark.parametrize(
+    "condition",
+    [
+        {"if": {"required": ["user"]}, "then": {"required": ["password"]}},
+        {"dependentRequired": {"user": ["password"]}},
+        {"dependentSchemas": {"user": {"required": ["password"]}}},
+        {"anyOf": [{"required": ["password"]}, {"maxProperties": 0}]},
+    ],
+)
+def test_a_field_that_may_be_required_is_shown(condition):
+    login = {"properties": {"user": {"type": "string"}, "password": {"type": "string"}}, **condition}
+    given = {"user": "u", "password": "p"}
+    assert output(declared(login), given) == given
+    assert output(declared({"properties": {"login": login}}), {"login": given}) == {"login": given}
+
+
+@pytest.mark.parametrize("more", [{}, {"additionalProperties": True}])
+def test_a_declared_object_that_loses_a_field_takes_no_spelling_of_it(more):
+    options = {"properties": {"api_key": True}, "default": {"api_key": "ours"}, **more}
+    spec = declared({"properties": {"options": options}})
+    assert "key" not in json.dumps(spec.json_schema())
+    assert is_refused(spec, {"options": {"api_key": "theirs"}})
+    assert is_refused(spec, {"options": {"apiKey": "theirs"}})
+    assert is_refused(spec, {"options": {"colour": "red"}}) is not bool(more)
+
+
+def test_a_recursive_declared_schema_loses_a_listed_name_at_each_level():
+    spec = declared({"properties": {"token": {"type": "string"}, "child": {"$ref": "#"}}})
+    assert output(spec, {"child": {}}) == {"child": {}}
+    assert is_refused(spec, {"token": "theirs"}) and is_refused(spec, {"child": {"token": "theirs"}})
+
+
+class CamelAccount(BaseModel, alias_generator=pydantic.alias_generators.to_camel):
+    name: str = Field(repr=False)
+    api_key: str = "ours"
+
+
+@pytest.mark.parametrize("cls", [*ACCOUNTS, AttrsAccount, CamelAccount, KeyedOldModel, KeyedRow])
+async def test_an_approver_edits_an_object_without_its_hidden_fields(cls):
+    def connect(accounts: list[cls], labels: dict[str, str]):
+        """Connect."""
+        return accounts[0].name, len(accounts[0].api_key)
+
+    registry = Registry()
+    registry.wrap(connect, require_approval=True)
+    executor, ctx = Executor(registry, store="memory://", tenant="main"), ToolContext("run", "ann")
+    given = {"accounts": [{"name": "a"}], "labels": {"api_key": "data"}}
+    await executor.call(ToolCall("connect", given), ctx)
+    [approval] = await executor.approvals()
+    assert approval.arguments == given
+    edited = approval.arguments["accounts"][0] | {"name": "b"}
+    await executor.approve(approval.id, {"accounts": [edited]}, by="sue")
+    result = await executor.resume(approval.id, ctx)
+    assert result.output == ("b", 4) and "ours" not in result.text
 
 
 @pytest.fixture

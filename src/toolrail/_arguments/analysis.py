@@ -88,10 +88,11 @@ def _analyze_rich_types(
     traits = Traits(
         merges_keys=is_lossy,
         drops_names=drops_names,
+        extra="forbid" if writer.can_forbid_extra else None,
         always_audits=drops_names or "json" in types or (is_lossy and not only_merges_keys(whole)),
         fits_limits=attach_limits(schema) if has_limits else None,
     )
-    return _ForbidExtra(validator) if writer.can_forbid_extra else validator, schema, traits
+    return _ForbidExtra(validator) if traits.extra else validator, schema, traits
 
 
 def analyze_declared(schema: Schema, target: Any, is_open: bool, renamed: Mapping[str, str]) -> Traits:

@@ -46,7 +46,7 @@ class Audit:
     def _check(self, value: Any, place: Expected, path: Path) -> Iterable[Problem]:
         if type(value) in SCALAR_TYPES or not isinstance(value, _CONTAINERS):
             return self._check_scalar(value, place, path)
-        picked, union = _picked(place, value, self._strict) if self._traits.drops_names else (place, None)
+        picked, union = self._picked(place, value) if self._traits.drops_names else (place, None)
         found = self._check_members(value, picked, path)
         if union is None or not (listed := list(islice(found, MOST_PROBLEMS))):
             return found
@@ -137,29 +137,27 @@ class Audit:
         checks_scalars = place.is_decimal or self._suspect_types(place)
         return bool(checks_names or has_hooks or checks_scalars)
 
+    def _picked(self, place: Expected, value: Any) -> tuple[Expected, SchemaValidator | None]:
+        """The member of a union that pydantic picks for the value, and that union's validator.
 
-def _picked(place: Expected, value: Any, strict: bool) -> tuple[Expected, SchemaValidator | None]:
-    """The member of a union that pydantic picks for the value, and that union's validator."""
-    union = None
-    is_ambiguous = len(place.of_kind("object" if isinstance(value, dict | Mapping) else "array")) > 1
-    marks = place.keywords(UNION_MEMBER) if is_ambiguous else ()
-    for picker in dict.fromkeys(picker for picker, _ in marks):  # several if unions are nested
-        if (number := _pick(picker(), value, strict)) is not None:
-            others = {mark for mark in marks if mark[0] is picker and mark[1] != number}
-            place, union = place.without(others), union or picker()
-    return place, union
-
-
-def _pick(union: SchemaValidator, value: Any, strict: bool) -> Any:
-    """The number of the picked member, or None if no member accepts the value as it was sent.
-
-    Python mode goes first because it is the stricter: a `before` validator further out puts pydantic in it.
-    """
-    with suppress(Exception):
-        return union.validate_python(copy_json(value), strict=strict)
-    with suppress(Exception):
-        return union.validate_json(to_json(value), strict=strict)
-    return None
+        pydantic may run in Python mode or in JSON mode. Python mode is stricter and is asked first. But it
+        picks a plain dict where JSON mode picks a class, and the class is the one that could lose a name.
+        """
+        union = None
+        is_ambiguous = len(place.of_kind("object" if isinstance(value, dict | Mapping) else "array")) > 1
+        marks = place.keywords(UNION_MEMBER) if is_ambiguous else ()
+        for picker in dict.fromkeys(picker for picker, _ in marks):  # several if unions are nested
+            members = place
+            for validate, prepare in (picker().validate_python, copy_json), (picker().validate_json, to_json):
+                with suppress(Exception):  # no member accepts the value as it was sent
+                    number = validate(prepare(value), strict=self._strict, extra=self._traits.extra)
+                    place = members.without(
+                        {each for each in marks if each[0] is picker and each[1] != number}
+                    )
+                    union = union or picker()
+                    if place.names:
+                        break
+        return place, union
 
 
 def _wrong_values(union: SchemaValidator, value: Any, path: Path) -> list[Problem]:

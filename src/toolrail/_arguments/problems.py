@@ -139,7 +139,7 @@ def from_validator(errors: Iterable[ErrorDetails], data: Any, found: Sequence[Pr
     for path, branch, error in located:
         place = path[:-1] if is_unknown(error) else path
         is_of_union = branch or error["type"].startswith("union_tag")
-        is_reported = place in covered or (found and is_of_union and is_wrong_shape(error))
+        is_reported = place in covered or path in covered or (found and is_of_union and is_wrong_shape(error))
         is_reported = is_reported or (is_unknown(error) and place in with_valid_names)
         if not is_reported and not (branch in misshapen and branch[:-1] in fitting):
             problems.append(Problem(path, _reworded(error)))

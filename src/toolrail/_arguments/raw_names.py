@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from toolrail._schema.json_tree import Schema, branches_of, types_of
-from toolrail._schema.refs import bases_of, target_of
+from toolrail._schema.refs import bases_of, parts_of, required_names, target_of
 
 _MOST_COMBINATIONS = 5000
 """Schemas that overlap can combine in exponentially many ways."""
@@ -53,7 +53,7 @@ class _Places:
         return self._places[key]
 
     def _new_place(self, schemas: list[Schema]) -> Schema:
-        parts = self._parts(schemas)
+        parts = parts_of(schemas, self._root)
         kinds = [
             kind
             for kind, keywords in _DESCRIBING.items()
@@ -74,7 +74,7 @@ class _Places:
     def _object(self, schemas: list[Schema], parts: list[Schema]) -> Schema:
         declared = dict.fromkeys(name for part in parts for name in part.get("properties", ()))
         # A part may require a name that none describes.
-        mentioned = {name: True for part in parts for name in _required(part) if name not in declared}
+        mentioned = {name: True for part in parts for name in required_names(part) if name not in declared}
         patterns = [item for part in parts for item in part.get("patternProperties", {}).items()]
         closed: Schema = {
             "properties": {name: self._place(_members(parts, name)) for name in declared} | mentioned
@@ -109,8 +109,8 @@ class _Places:
         }
 
     def _names_in(self, schema: Any) -> set[str]:
-        parts = self._parts([schema], with_branches=False) if isinstance(schema, dict) else []
-        return {name for part in parts for name in (*part.get("properties", ()), *_required(part))}
+        parts = parts_of([schema], self._root, with_branches=False)
+        return {name for part in parts for name in (*part.get("properties", ()), *required_names(part))}
 
     def _array(self, parts: list[Schema]) -> Schema:
         layouts = [
@@ -126,23 +126,6 @@ class _Places:
             for index in range(max(len(each) for each, _ in layouts) + 1)
         ]
         return {"prefixItems": first, "items": rest} if first else {"items": rest}
-
-    def _parts(self, schemas: list[Schema], with_branches: bool = True) -> list[Schema]:
-        """The schemas, and all those in them that may apply to the same value."""
-        found = {id(schema): schema for schema in schemas}
-        waiting = list(found.values())
-        for part in waiting:  # grows as it is read
-            conditional = [part.get("if"), part.get("then"), part.get("else")]
-            conditional += _branches(part) if with_branches else []
-            for inner in (
-                *bases_of(part, self._root),
-                *conditional,
-                *part.get("dependentSchemas", {}).values(),
-            ):
-                if isinstance(inner, dict) and id(inner) not in found:
-                    found[id(inner)] = inner
-                    waiting.append(inner)
-        return waiting
 
     def _describes(self, schema: Any, kind: str, above: tuple[int, ...] = ()) -> bool:
         """Whether it describes the members of an object or array, or rules that type out."""
@@ -163,12 +146,6 @@ def _branches(schema: Schema) -> list[Any]:
 
 def _is_alias(schema: Schema) -> bool:
     return "$ref" in schema and schema.keys() <= {"$ref", "description", "title", "default"}
-
-
-def _required(part: Schema) -> list[str]:
-    dependent = part.get("dependentRequired", {})
-    conditions = [*dependent, *part.get("dependentSchemas", ())]
-    return [*part.get("required", ()), *conditions, *(name for names in dependent.values() for name in names)]
 
 
 def _members(parts: list[Schema], name: str) -> list[Any]:

@@ -1,7 +1,7 @@
 """What a tool's validator can miss. This is worked out once, and decides which checks each call runs."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 
 class Validator(Protocol):
@@ -25,6 +25,8 @@ class Traits(NamedTuple):
     """Two keys of a dict may become one, such as "1" and "01"."""
     drops_names: bool = False
     """The validator may ignore an unknown name, or accept one that is hidden from the model."""
+    extra: Literal["forbid"] | None = None
+    """The `extra=` that the validator passes to pydantic. It can change which member of a union is picked."""
     always_audits: bool = False
     """The validator can miss something that no quick test finds."""
     fits_limits: Callable[[Any], bool] | None = None

@@ -13,10 +13,11 @@ from pydantic_core import PydanticOmit, SchemaError, core_schema, to_json
 from toolrail._data.core_nodes import Node, extra_of, fields_of, nodes_in
 from toolrail._data.errors import ToolDefinitionError
 from toolrail._results.fields import declared_fields, hidden_fields
-from toolrail._schema.credentials import listed_name
+from toolrail._schema.credentials import OTHER_NAMES, is_listed, listed_name
 from toolrail._schema.defaults import shown_default
 from toolrail._schema.json_tree import MASK, Schema, any_of, is_plain_data, subschemas
 from toolrail._signature.docstrings import parse_docstring
+from toolrail._signature.fields import attribute_name, field_docstrings
 from toolrail._signature.prose import MAX_DESCRIPTION, MAX_PARAMETER_DESCRIPTION, shorten
 from toolrail._signature.type_forms import is_typed_dict
 
@@ -79,8 +80,8 @@ class ShownSchema(GenerateJsonSchema):
         """Optional fields on the credential list are left out, unless `exposed` names them or is None."""
         super().__init__()
         self._exposed = exposed
-        self.hidden: dict[str, None] = {}
-        """The listed names that were left out, in order."""
+        self.hidden: dict[str, set[str]] = {}
+        """The listed names that were left out, in order, each with all the spellings of its field."""
 
     def emit_warning(self, kind: Any, detail: str) -> None:
         pass
@@ -100,8 +101,6 @@ class ShownSchema(GenerateJsonSchema):
         return self.record_schema(schema, super().dataclass_schema(schema))
 
     def typed_dict_schema(self, schema: core_schema.TypedDictSchema) -> Schema:
-        from toolrail._signature.fields import field_docstrings
-
         written = super().typed_dict_schema(schema)
         cls = getattr(schema.get("cls"), "__original__", schema.get("cls"))
         for name, text in field_docstrings(cls).items() if is_typed_dict(cls) else ():  # type: ignore[arg-type]
@@ -119,16 +118,25 @@ class ShownSchema(GenerateJsonSchema):
             if extra_of(record) in (None, "forbid"):
                 schema.setdefault("additionalProperties", False)
             for name, field in fields_of(record).items():
-                self._hide_if_listed([*_aliases(field), name], schema)
+                original = attribute_name(getattr(record.get("cls"), "__original__", None), name)
+                spellings = [*dict.fromkeys([*_aliases(field), name, original])]
+                if any(map(is_listed, spellings)):
+                    self._hide(field, spellings, schema)
         return schema
 
-    def _hide_if_listed(self, spellings: list[str], schema: Schema) -> None:
-        key = next((key for key in spellings if key in schema["properties"]), None)
-        if self._exposed is None or key is None or key in schema.get("required", ()):
+    def _hide(self, field: Node, spellings: list[str], schema: Schema) -> None:
+        properties = schema["properties"]
+        key = next((key for key in spellings if key in properties), None)
+        if key is None or key in schema.get("required", ()):
             return
-        if name := listed_name(spellings, schema["properties"][key], self._exposed):
-            self.hidden[name] = None
-            del schema["properties"][key]
+        if self._exposed is None:
+            properties[key] = properties[key] | ({OTHER_NAMES: spellings} if spellings != [key] else {})
+            return
+        is_enforced = all(node["type"] != "function-plain" for node in nodes_in(field))
+        root = {"$defs": self.definitions}
+        if name := listed_name(spellings, self._exposed, properties[key], root, is_enforced):
+            self.hidden.setdefault(name, set()).update([*spellings, field.get("serialization_alias", key)])
+            del properties[key]
             schema["additionalProperties"] = False  # or a call could still set the field
 
     def tagged_union_schema(self, schema: core_schema.TaggedUnionSchema) -> Schema:
@@ -174,15 +182,15 @@ def _aliases(field: Node) -> list[str]:
 
 
 @_cached_by_type
-def argument_schema(annotation: Any, exposed: tuple[str, ...]) -> tuple[Schema, tuple[str, ...]]:
-    """Return a parameter's schema, and the listed field names that it leaves out."""
+def argument_schema(annotation: Any, exposed: tuple[str, ...]) -> tuple[Schema, dict[str, set[str]]]:
+    """Return a parameter's schema, and the listed fields that it leaves out."""
     writer = ShownSchema(exposed)
-    return _generate(writer, annotation, "validation"), tuple(writer.hidden)
+    return _generate(writer, annotation, "validation"), writer.hidden
 
 
 @_cached_by_type
 def whole_schema(annotation: Any, mode: Mode) -> Schema:
-    """Return a type's schema with all of its fields."""
+    """Return a type's schema with all of its fields. `HiddenFields` applies the credential list to it."""
     return _generate(ShownSchema(), annotation, mode)
 
 

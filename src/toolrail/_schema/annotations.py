@@ -44,6 +44,7 @@ def read_annotation(
             schema, hidden = argument_schema(shown.annotation, exposed)
         except ToolDefinitionError as error:
             raise ToolDefinitionError(f"parameter {parameter.name!r}: {error}") from error.__cause__
+        shown.hidden_names = frozenset().union(*hidden.values())
         if names := ", ".join(hidden):
             notes.append(
                 f"{parameter.name!r} leaves out credential and transport keys: {names} (see expose=)"

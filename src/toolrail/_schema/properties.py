@@ -23,6 +23,8 @@ class Property:
     is_guessed: bool = False
     is_resolved: bool = True
     """False if the annotation has a name that could not be found."""
+    hidden_names: frozenset[str] = frozenset()
+    """The names and aliases of the fields that are left out of the type, at any depth."""
 
     @property
     def is_required(self) -> bool:

@@ -1,9 +1,9 @@
-"""Finds and masks the strings that a JSON Schema marks with `format: password`."""
+"""Removes the secrets from validated arguments: passwords, and the defaults of hidden fields."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Set
 from typing import Any
 
-from toolrail._schema.json_tree import MASK, Schema
+from toolrail._schema.json_tree import MASK, Schema, types_of
 from toolrail._schema.refs import member_schemas, parts_of, schemas_within
 
 
@@ -17,19 +17,29 @@ def password_parameters(schema: Schema) -> frozenset[str]:
     )
 
 
-def mask_passwords(arguments: Mapping[str, Any], schema: Schema) -> dict[str, Any]:
-    """Return a copy of JSON arguments, with `MASK` in place of each password that is not empty."""
-    masked: dict[str, Any] = _masked(dict(arguments), [schema], schema)
-    return masked
+def redact(arguments: Mapping[str, Any], schema: Schema, hidden: Set[str]) -> dict[str, Any]:
+    """Return a copy of JSON arguments, with `MASK` in place of each password that is not empty.
+
+    A name in `hidden` is removed wherever the schema does not accept it, since validation put it there.
+    """
+    redacted: dict[str, Any] = _redacted(dict(arguments), [schema], schema, hidden)
+    return redacted
 
 
-def _masked(value: Any, schemas: Iterable[Any], root: Schema) -> Any:
+def _redacted(value: Any, schemas: Iterable[Any], root: Schema, hidden: Set[str]) -> Any:
     if not (value and isinstance(value, dict | list | str) and (parts := parts_of(schemas, root))):
         return value
     if isinstance(value, dict):
-        return {key: _masked(item, member_schemas(parts, str(key)), root) for key, item in value.items()}
+        objects = [part for part in parts if "object" in types_of(part)]
+        return {
+            key: _redacted(item, member_schemas(parts, str(key)), root, hidden)
+            for key, item in value.items()
+            if not (key in hidden and objects and all(each is False for each in member_schemas(objects, key)))
+        }
     if isinstance(value, list):
-        return [_masked(item, member_schemas(parts, index), root) for index, item in enumerate(value)]
+        return [
+            _redacted(item, member_schemas(parts, index), root, hidden) for index, item in enumerate(value)
+        ]
     return MASK if any(map(_is_password, parts)) else value
 
 

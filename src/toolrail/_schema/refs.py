@@ -56,18 +56,27 @@ def bases_of(schema: Mapping[str, Any], root: Mapping[str, Any]) -> list[Any]:
     return [*target, *schema.get("allOf", ())]
 
 
-def parts_of(schemas: Iterable[Any], root: Mapping[str, Any]) -> list[Schema]:
-    """Return the schemas, and all that they reach by `$ref`, `allOf`, `anyOf` and `oneOf`, each once.
+def parts_of(schemas: Iterable[Any], root: Mapping[str, Any], with_branches: bool = True) -> list[Schema]:
+    """Return the schemas, and those in them that may describe the same value, each once.
 
-    These are the schemas that may describe one and the same value. Boolean schemas are left out.
+    These are reached by `$ref`, `allOf`, a condition or a union's branch. Boolean schemas are left out.
     """
     found: dict[int, Schema] = {}
     pending = list(schemas)
     for part in pending:  # grows as it is read
         if isinstance(part, dict) and id(part) not in found:
             found[id(part)] = part
-            pending += [*bases_of(part, root), *part.get("anyOf", ()), *part.get("oneOf", ())]
+            pending += [*bases_of(part, root), part.get("if"), part.get("then"), part.get("else")]
+            pending += [*part.get("anyOf", ()), *part.get("oneOf", ())] if with_branches else ()
+            pending += part.get("dependentSchemas", {}).values()
     return list(found.values())
+
+
+def required_names(part: Schema) -> list[str]:
+    """Return the names that a schema requires, always or together with another name."""
+    dependent = part.get("dependentRequired", {})
+    conditions = [*dependent, *part.get("dependentSchemas", ())]
+    return [*part.get("required", ()), *conditions, *(name for names in dependent.values() for name in names)]
 
 
 def member_schemas(parts: Iterable[Schema], key: str | int) -> Iterator[Any]:

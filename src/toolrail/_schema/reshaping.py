@@ -1,6 +1,6 @@
 """Renames and withholds the properties of a declared JSON Schema, which is in normal form."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Set
 from typing import Any
 
 from toolrail._data.errors import ToolDefinitionError
@@ -15,8 +15,11 @@ _ANY_NAME = "$ref"
 """A placeholder for the names that a referenced schema may use."""
 
 
-def reshape_schema(original: Schema, new_names: Mapping[str, str], is_open: bool) -> Schema:
-    """Return a declared schema with only the properties in `new_names`, renamed to match."""
+def reshape_schema(original: Schema, new_names: Mapping[str, str], is_open: bool, listed: Set[str]) -> Schema:
+    """Return a declared schema with only the properties in `new_names`, renamed to match.
+
+    `HiddenFields` removes the `listed` names from the rest of the schema.
+    """
     schema = dict(original)
     if is_open and not schema.get("additionalProperties"):
         schema["additionalProperties"] = True
@@ -27,7 +30,7 @@ def reshape_schema(original: Schema, new_names: Mapping[str, str], is_open: bool
     changed = {name for name in declared if new_names.get(name) != name}
     if not changed:
         return schema
-    _refuse_if_depended_on(schema, changed)
+    _refuse_if_depended_on(schema, changed - listed)
     schema["properties"] = {new_names[name]: body for name, body in declared.items() if name in new_names}
     if "required" in schema:
         schema["required"] = [new_names[name] for name in schema["required"] if name in new_names]

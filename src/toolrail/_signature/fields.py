@@ -8,6 +8,7 @@ from functools import cache, lru_cache
 from itertools import pairwise
 from typing import Annotated, Any, NamedTuple, NotRequired, Required, get_args, get_origin
 
+from toolrail._results.fields import declared_fields
 from toolrail._signature.markup import as_one_line
 from toolrail._signature.scopes import AnnotationScope, declaring_class
 from toolrail._signature.type_forms import is_qualified, is_typed_dict
@@ -34,6 +35,14 @@ def record_fields(cls: Any) -> Iterator[RecordField]:
         scope = scope_of(declaring_class(cls, name))
         annotation = scope.resolve(written)
         yield RecordField(name, annotation, _is_required(annotation, name in cls.__required_keys__), scope)
+
+
+def attribute_name(cls: Any, keyword: str) -> str:
+    """Return the name of the field that a constructor's keyword sets. The keyword may be an alias."""
+    for name, field in declared_fields(cls).items() if isinstance(cls, type) else ():
+        if keyword in (getattr(field, "alias", None), getattr(field, "validation_alias", None)):
+            return name
+    return keyword
 
 
 def field_docstrings(cls: type) -> dict[str, str]:

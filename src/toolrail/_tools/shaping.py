@@ -2,10 +2,11 @@
 
 import inspect
 from collections.abc import Callable, Mapping
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from toolrail._data.errors import ToolDefinitionError
-from toolrail._schema.credentials import listed_name
+from toolrail._schema.credentials import listed_name, spellings_of
 from toolrail._schema.json_tree import Schema
 from toolrail._schema.parameters import property_for
 from toolrail._schema.properties import Property, object_schema
@@ -30,6 +31,8 @@ class Shape:
         )
         self._field_defaults: dict[str, Callable[[], Any]] = {}
         self._hidden_fields: HiddenFields | None = None
+        self._listed: set[str] = set()
+        """The names and aliases of the parameters that the credential list hides."""
         self.notes = list(interface.notes)
         self.shown = self._show(options.get("rename", {}))
         """The parameters that the model sees, by the names that it uses."""
@@ -40,6 +43,11 @@ class Shape:
             self.schema = object_schema(self.shown, self._extras, self._exposed)
         else:
             self.schema = self._reshape(interface.schema, new_names)
+
+    @cached_property
+    def hidden_names(self) -> frozenset[str]:
+        """The names and aliases of the fields that are left out of the parameters' classes."""
+        return frozenset().union(*(each.hidden_names for each in self.shown.values()))
 
     def defaults(self) -> dict[str, Any]:
         return {
@@ -71,7 +79,7 @@ class Shape:
                 self.schema, interface.target, self._is_open, self.binding.llm_to_python
             )
         names = {*(each.name for each in interface.parameters), *self._withheld, *interface.bound}
-        reserved = frozenset(names - self.shown.keys())
+        reserved = frozenset((names | self._listed) - self.shown.keys())
         hidden_paths = self._hidden_fields.paths_in if self._hidden_fields else None
         if prerequisites or self._is_open or hidden_paths or (reserved and interface.schema is not None):
             from toolrail._arguments.name_rules import NameChecker
@@ -105,11 +113,10 @@ class Shape:
         shown = property_for(parameter, self._interface, self.notes, self._exposed)
         if shown is None or shown.default is EMPTY or is_renamed or name in self._exposed:
             return shown
-        if listed_name((name, shown.alias) if shown.alias else (name,), shown.type_schema, self._exposed):
+        if spellings := self._listed_spellings(shown):
+            self._listed.update(spellings)
             reason = "it has a credential or transport name"
-        elif (shown.alias or name)[
-            :1
-        ] == "_" and self._interface.schema is None:  # in JSON, `_id` is ordinary
+        elif (shown.alias or name).startswith("_") and self._interface.schema is None:  # `_id` is common JSON
             reason = "it is private"
         else:
             return shown
@@ -117,6 +124,22 @@ class Shape:
         if shown.make_default:
             self._field_defaults[name] = shown.make_default
         return None
+
+    def _listed_spellings(self, shown: Property) -> list[str]:
+        """Returns all the names of an optional parameter if the credential list hides it, and else none."""
+        name, target, declared = shown.parameter.name, self._interface.target, self._interface.schema
+        spellings = [*spellings_of(name, shown.type_schema), shown.alias or name]
+        if isinstance(target, type):
+            from toolrail._signature.fields import attribute_name
+
+            spellings.append(attribute_name(target, name))
+        root = declared or shown.type_schema
+        if not listed_name(spellings, self._exposed, shown.type_schema, root, not shown.is_guessed):
+            return []
+        from toolrail._schema.refs import parts_of, required_names
+
+        may_be_required = any(name in required_names(part) for part in parts_of([declared], root))
+        return [] if may_be_required else spellings
 
     def _refuse_unbound_method(self, parameter: Param) -> None:
         if parameter is not self._interface.parameters[0]:
@@ -143,8 +166,9 @@ class Shape:
         from toolrail._schema.hidden_fields import HiddenFields
         from toolrail._schema.reshaping import reshape_schema
 
-        hidden = HiddenFields(reshape_schema(declared, new_names, self._is_open), self._exposed)
-        if names := ", ".join(hidden.names):
+        reshaped = reshape_schema(declared, new_names, self._is_open, self._listed)
+        hidden = HiddenFields(reshaped, self._exposed)
+        if names := ", ".join(sorted(hidden.names)):
             self._hidden_fields = hidden
             self.notes.append(f"its schema leaves out credential and transport keys: {names} (see expose=)")
         return hidden.schema

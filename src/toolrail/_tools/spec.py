@@ -90,17 +90,17 @@ class ToolSpec:
         """The parameters that are a password or may hold one, as the model names them."""
         if not self.has_passwords:
             return frozenset()
-        from toolrail._schema.passwords import password_parameters
+        from toolrail._schema.redaction import password_parameters
 
         return password_parameters(self._schema)
 
-    def mask_passwords(self, arguments: dict[str, Any]) -> dict[str, Any]:
-        """Return JSON arguments with each password masked. The dict that is passed in is not changed."""
-        if not self.has_passwords:
+    def redact(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        """Return JSON arguments with passwords masked and no hidden field. The given dict is not changed."""
+        if not (self.has_passwords or self._shape.hidden_names):
             return arguments
-        from toolrail._schema.passwords import mask_passwords
+        from toolrail._schema.redaction import redact
 
-        return mask_passwords(arguments, self._schema)
+        return redact(arguments, self._schema, self._shape.hidden_names)
 
     @cached_property
     def binds_directly(self) -> bool:
