@@ -150,15 +150,28 @@ def test_a_record_never_says_ok_of_work_that_was_rolled_back(fn, caller, how):
         return (executor.call_sync if caller == "sync" else async_to_sync(executor.call))(call(invoice))
 
     options, settings = RECORDED[how]
-    joining = executor_of(fn, **options).replace(**settings)
-    leaving = executor_of(fn, isolation="thread", **options).replace(**settings)
+    executor = executor_of(fn, **options).replace(**settings)
     with transaction.atomic():
-        refused, apart = ask(joining, 1), ask(leaving, 2)
+        assert ask(executor, 1).status == "ok"
+        with transaction.atomic():
+            assert ask(executor, 2).status == "ok"
+            transaction.set_rollback(True)
+    with transaction.atomic():
+        assert ask(executor, 3).status == "ok"
         transaction.set_rollback(True)
-    assert "was not run" in refused.text and "non_atomic_requests" in refused.text
-    can_leave = (fn, caller) != (refund_async, "async")
-    assert (apart.status, committed()) == (("ok", [2]) if can_leave else ("error", []))
-    assert ask(joining, 1).output == 1 and 1 in committed()
+    unknown = executor.approvals_sync("unknown")
+    assert ([each.arguments["invoice"] for each in unknown], committed()) == ([2, 3], [1])
+    assert ask(executor, 3).status == "unknown"
+    executor.settle_sync(unknown[1].id, ran=False)
+    assert (ask(executor, 3).status, sorted(committed())) == ("ok", [1, 3])
+
+
+def test_an_idempotent_call_that_was_rolled_back_is_not_replayed():
+    executor, keyed = executor_of(refund, idempotent=True), ToolCall("refund", {"invoice": 1}, key="k")
+    with transaction.atomic():
+        executor.call_sync(keyed)
+        transaction.set_rollback(True)
+    assert (executor.call_sync(keyed).reused, committed()) == (False, [1])
 
 
 def test_an_idempotent_tool_reads_the_callers_transaction():

@@ -76,8 +76,6 @@ class CallState:
     # Its record. `gate` sets these.
     record: "Record | None" = None
     claim: "Claim | None" = None
-    is_recorded: bool = False
-    """Whether its success uses up an approval or a `once` value, or is recorded as a side effect."""
     draft: "Record | None" = None
     """The record to write afterwards. It is made first, since the tool may mutate its arguments."""
     identity: Identity | None = None

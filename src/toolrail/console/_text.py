@@ -30,6 +30,7 @@ ACTIONS = {
     "interrupted": "Interrupted, so its outcome is unknown",
     "lost": "Lost contact, so its outcome is unknown",
     "stopped": "Stopped running",
+    "rolled back": "Its transaction was rolled back",
     "retaken": "Taken up again",
     "disabled": STATUSES["disabled"],
     "enabled": STATUSES["enabled"],

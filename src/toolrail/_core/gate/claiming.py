@@ -106,8 +106,6 @@ class Claiming:
             return await self._repeats.resolve_conflict(call, other, once)
         call.claim, call.record, call.verified = claim, claim.record, True
         call.renders = call.renders or call.is_keyed or call.joined or bool(once or claim.record.was_asked)
-        is_kept = self._recorder.records_all or call.is_keyed or waiting is not None
-        call.is_recorded = bool(once) or claim.record.was_asked or (is_kept and not self._idempotent)
         if claim.record.edits:
             call.tell(notices.edited(claim.record))
         ending: Ending

@@ -156,6 +156,19 @@ class Claim:
         self.amend(change)
         _alive.discard(self)
 
+    def retract(self) -> None:
+        """Mark a call that succeeded as "unknown", because its transaction was rolled back. Blocks."""
+
+        def rolled_back(record: Record) -> Record | None:
+            if record.status != "ok" or record.state != "done":
+                return None
+            kept = {"match": self.match, "once": self.once, "was_unknown": True}
+            return record.moved("rolled back", "unknown", None, None, status=None, outcome=None, **kept)
+
+        self._ledger.watched.add(self.record.tool)
+        self.end(rolled_back, is_unknown=True)
+        self.flush()
+
     def flush(self) -> None:
         """Write the queued changes. Blocks. If the store is down, they are retried later."""
         try:

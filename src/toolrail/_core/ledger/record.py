@@ -56,6 +56,7 @@ MOVES: dict[str, tuple[tuple[State, ...], tuple[State, ...]]] = {
     "finished": (("new", "running", *_RUNNABLE, *CLOSED), ("done",)),  # a late result always wins
     "interrupted": (("new", "running", *_RUNNABLE), ("unknown",)),
     "lost": (("running", *WAITING), ("unknown",)),
+    "rolled back": (("done",), ("unknown",)),
     "retaken": (_RUNNABLE, ("running", "unknown")),
     "settled": (("unknown",), ("done", *WAITING)),
     "disabled": (("new",), ("done",)),

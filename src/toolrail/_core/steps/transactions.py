@@ -1,5 +1,6 @@
 """Decides what a call does when its caller is in a Django transaction: join it, leave it, or be refused."""
 
+import weakref
 from contextlib import ExitStack
 from typing import Any
 
@@ -8,6 +9,7 @@ from django.db import Error as DatabaseError  # type: ignore[import-untyped]
 from django.db import transaction
 
 from toolrail._core.failures import misconfigured
+from toolrail._core.ledger.claim import Claim
 from toolrail._core.state import CallState, Handler
 from toolrail._data.calls import ToolResult
 from toolrail._data.errors import CallError
@@ -17,8 +19,11 @@ from toolrail._runtime.django import open_transactions
 from toolrail._tools.function_type import FunctionType
 from toolrail._tools.spec import ToolSpec
 
-_NEEDS_THREAD = "timeout= would move it to another thread, outside that transaction"
-_IS_RECORDED = "its record would still say that it succeeded if that transaction were rolled back"
+_NEEDS_THREAD = (
+    "Its caller is in a database transaction (atomic), and timeout= would move it to another thread, outside "
+    "that transaction. Call it outside the transaction, as from a view marked non_atomic_requests, or give "
+    'it isolation="thread", which uses a connection of its own.'
+)
 
 
 def in_callers_transaction(spec: ToolSpec, attempt: Handler) -> Handler:
@@ -27,19 +32,24 @@ def in_callers_transaction(spec: ToolSpec, attempt: Handler) -> Handler:
     is_sync = spec.function_type in (FunctionType.SYNC, FunctionType.SYNC_GENERATOR)
 
     async def for_sync_caller(call: CallState, connections: list[Any]) -> ToolResult:
-        if policy.timeout is None and not _outlives_rollback(call, connections):
-            return await _in_savepoints(attempt, call, connections)
+        if policy.timeout is None:
+            result = await _in_savepoints(attempt, call, connections)
+            if call.claim is not None:
+                _watch_for_rollback(call.claim, connections)
+            return result
         if not may_leave:
-            raise _refusal(call, _IS_RECORDED if policy.timeout is None else _NEEDS_THREAD)
+            raise misconfigured(call, _NEEDS_THREAD)
         results: list[ToolResult] = await BLOCKING.join([BLOCKING.spawn(attempt, call)])
         return results[0]
 
     async def for_async_caller(call: CallState) -> ToolResult:
         """The transaction belongs to the sync code that called this event loop, as under `async_to_sync`."""
         if not is_sync:  # asgiref sends an async tool's queries to that thread, whatever its options are
-            if call.is_recorded and _outlives_rollback(call, await sync_to_async(open_transactions)()):
-                raise _refusal(call, _IS_RECORDED)
-        elif "isolation" not in spec.options and (connections := await sync_to_async(open_transactions)()):
+            result = await attempt(call)
+            if claim := call.claim:
+                await sync_to_async(lambda: _watch_for_rollback(claim, open_transactions()))()
+            return result
+        if "isolation" not in spec.options and (connections := await sync_to_async(open_transactions)()):
             runtime, call.runtime = call.runtime, BLOCKING
             try:
                 return await sync_to_async(lambda: run_blocking(for_sync_caller(call, connections)))()
@@ -56,17 +66,22 @@ def in_callers_transaction(spec: ToolSpec, attempt: Handler) -> Handler:
     return step
 
 
-def _outlives_rollback(call: CallState, connections: list[Any]) -> bool:
-    return call.is_recorded and not all(map(_is_only_in_test_case, connections))
+def _watch_for_rollback(claim: Claim, connections: list[Any]) -> None:
+    """The store cannot roll back with a transaction, so the record must stop saying "ok" if that happens.
+
+    Django has no rollback hook, but it then discards the `on_commit` callbacks without calling them.
+    """
+    for connection in connections:
+        if not any(block._from_testcase for block in connection.atomic_blocks):  # a TestCase never commits
+            transaction.on_commit(_Commit(claim), using=connection.alias)
 
 
-def _refusal(call: CallState, why: str) -> CallError:
-    return misconfigured(
-        call,
-        f"Its caller is in a database transaction (atomic), and {why}. Call it outside the transaction, as "
-        'from a view marked non_atomic_requests, or make it a sync tool with isolation="thread", which uses '
-        "a connection of its own.",
-    )
+class _Commit:
+    def __init__(self, claim: Claim) -> None:
+        self._if_discarded = weakref.finalize(self, claim.retract)
+
+    def __call__(self) -> None:
+        self._if_discarded.detach()
 
 
 async def _in_savepoints(attempt: Handler, call: CallState, connections: list[Any]) -> ToolResult:
