@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from toolrail._schema.json_tree import Schema, branches_of, types_of
-from toolrail._schema.refs import bases_of, parts_of, required_names, target_of
+from toolrail._schema.refs import CONDITIONS, EVERY_PART, bases_of, parts_of, required_names, target_of
 
 _MOST_COMBINATIONS = 5000
 """Schemas that overlap can combine in exponentially many ways."""
@@ -53,7 +53,7 @@ class _Places:
         return self._places[key]
 
     def _new_place(self, schemas: list[Schema]) -> Schema:
-        parts = parts_of(schemas, self._root)
+        parts = parts_of(schemas, self._root, EVERY_PART)
         kinds = [
             kind
             for kind, keywords in _DESCRIBING.items()
@@ -109,7 +109,7 @@ class _Places:
         }
 
     def _names_in(self, schema: Any) -> set[str]:
-        parts = parts_of([schema], self._root, with_branches=False)
+        parts = parts_of([schema], self._root, CONDITIONS)
         return {name for part in parts for name in (*part.get("properties", ()), *required_names(part))}
 
     def _array(self, parts: list[Schema]) -> Schema:

@@ -5,7 +5,7 @@ from typing import Any
 
 from toolrail._schema.credentials import OTHER_NAMES, is_listed, listed_name, spellings_of
 from toolrail._schema.json_tree import Schema, copy_json, subschemas
-from toolrail._schema.refs import member_schemas, parts_of, required_names
+from toolrail._schema.refs import EVERY_PART, member_schemas, parts_of, required_names
 from toolrail._schema.reshaping import without_unused_definitions
 
 Path = tuple[str | int, ...]
@@ -30,7 +30,7 @@ class HiddenFields:
         # The parts of a composed schema describe one object: one may require a field that another declares.
         siblings: dict[int, list[Schema]] = {}
         for node in nodes:
-            for part in (parts := parts_of([node], self._root)):
+            for part in (parts := parts_of([node], self._root, EVERY_PART)):
                 siblings.setdefault(id(part), []).extend(parts)
         for node in nodes[:-1]:
             for key, body in list(node.get("properties", {}).items()):
@@ -52,7 +52,8 @@ class HiddenFields:
         return self._paths(arguments, [self._root], ())
 
     def _paths(self, value: Any, schemas: Iterable[Any], at: Path) -> Iterator[Path]:
-        if not (isinstance(value, Mapping | list | tuple) and (parts := parts_of(schemas, self._root))):
+        parts = parts_of(schemas, self._root, EVERY_PART) if isinstance(value, Mapping | list | tuple) else []
+        if not parts:
             return
         hidden = {name for part in parts for name in self._hidden.get(id(part), ())}
         for key, member in value.items() if isinstance(value, Mapping) else enumerate(value):

@@ -1,9 +1,13 @@
 """Follows `$ref`, `allOf`, `anyOf` and `oneOf`. `root` is always the schema that holds the `$defs`."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from toolrail._schema.json_tree import Schema, subschemas
+from toolrail._schema.json_tree import SCHEMA_MAPS, Schema, subschemas
+
+UNIONS = ("anyOf", "oneOf")
+CONDITIONS = ("if", "then", "else", "dependentSchemas")
+EVERY_PART = (*CONDITIONS, *UNIONS)
 
 
 def resolve_pointer(document: Any, reference: str) -> Any:
@@ -56,19 +60,22 @@ def bases_of(schema: Mapping[str, Any], root: Mapping[str, Any]) -> list[Any]:
     return [*target, *schema.get("allOf", ())]
 
 
-def parts_of(schemas: Iterable[Any], root: Mapping[str, Any], with_branches: bool = True) -> list[Schema]:
-    """Return the schemas, and those in them that may describe the same value, each once.
+def parts_of(
+    schemas: Iterable[Any], root: Mapping[str, Any], through: Sequence[str] = UNIONS
+) -> list[Schema]:
+    """Return the schemas, and all that they reach by `$ref`, `allOf` and the `through` keywords, each once.
 
-    These are reached by `$ref`, `allOf`, a condition or a union's branch. Boolean schemas are left out.
+    These are the schemas that may describe one and the same value. Boolean schemas are left out.
     """
     found: dict[int, Schema] = {}
     pending = list(schemas)
     for part in pending:  # grows as it is read
         if isinstance(part, dict) and id(part) not in found:
             found[id(part)] = part
-            pending += [*bases_of(part, root), part.get("if"), part.get("then"), part.get("else")]
-            pending += [*part.get("anyOf", ()), *part.get("oneOf", ())] if with_branches else ()
-            pending += part.get("dependentSchemas", {}).values()
+            pending += bases_of(part, root)
+            for keyword in filter(part.__contains__, through):
+                held = part[keyword]
+                pending += held.values() if keyword in SCHEMA_MAPS else held if keyword in UNIONS else [held]
     return list(found.values())
 
 

@@ -5,7 +5,7 @@ import inspect
 import json
 import logging
 import re
-from collections.abc import Awaitable, Container, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Container, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 from urllib.parse import quote
@@ -44,17 +44,15 @@ class Grant:
     secrets: list[str] = field(default_factory=list)
     """Values that are masked in errors, and in results if they are long."""
     tokens: list[str] = field(default_factory=list)
-    """The secrets that were declared as credentials. These are masked in results even if they are short."""
+    """The secrets that authenticate the request. These are masked in results even if they are short."""
     private: list[str] = field(default_factory=list)
     """Values such as a tenant's id, which are masked in errors but not in results."""
     unset: list[str] = field(default_factory=list)
     """The configured headers that have no value for this request."""
 
-    def hiding(self, tokens: list[str], secrets: Sequence[str] = ()) -> "Grant":
-        """Return a copy that also masks these values."""
-        if not (tokens or secrets):
-            return self
-        return replace(self, tokens=[*self.tokens, *tokens], secrets=[*self.secrets, *tokens, *secrets])
+    def hiding(self, secrets: list[str]) -> "Grant":
+        """Return a copy that also masks these secrets."""
+        return replace(self, secrets=[*self.secrets, *secrets]) if secrets else self
 
     def note_header(self, name: str, value: str, is_secret: bool) -> None:
         if name == "cookie":

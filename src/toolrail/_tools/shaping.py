@@ -136,10 +136,10 @@ class Shape:
         root = declared or shown.type_schema
         if not listed_name(spellings, self._exposed, shown.type_schema, root, not shown.is_guessed):
             return []
-        from toolrail._schema.refs import parts_of, required_names
+        from toolrail._schema.refs import EVERY_PART, parts_of, required_names
 
-        may_be_required = any(name in required_names(part) for part in parts_of([declared], root))
-        return [] if may_be_required else spellings
+        parts = parts_of([declared], root, EVERY_PART)
+        return [] if any(name in required_names(part) for part in parts) else spellings
 
     def _refuse_unbound_method(self, parameter: Param) -> None:
         if parameter is not self._interface.parameters[0]:

@@ -91,7 +91,7 @@ class Endpoint:
             grant = self.credentials.fixed(self.requirements)
         else:
             grant = self._fixed_grant
-        grant = grant.hiding(secrets_in(arguments, self.supplied), self._secrets_in_url)
+        grant = grant.hiding(self._secrets_in_url + secrets_in(arguments, self.supplied))
         try:
             request = self._request(arguments, grant, ctx)
         except UnicodeEncodeError:
