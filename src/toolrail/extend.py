@@ -11,10 +11,9 @@ if TYPE_CHECKING:
     from toolrail._arguments.json_input import Unreadable as Unreadable
     from toolrail._arguments.json_input import find_rounded as find_rounded
     from toolrail._arguments.json_input import read_json as read_json
-    from toolrail._core.caller import Caller as Caller
+    from toolrail._core.caller import CallerId as CallerId
     from toolrail._core.caller import Tenant as Tenant
     from toolrail._core.caller import caller_of as caller_of
-    from toolrail._core.caller import context_entries as context_entries
     from toolrail._core.caller import why_stateful as why_stateful
     from toolrail._core.digests import Canonical as Canonical
     from toolrail._core.digests import digest as digest
@@ -93,7 +92,7 @@ export_lazily(
     globals(),
     {
         "_arguments.json_input": "Unreadable find_rounded read_json",
-        "_core.caller": "Caller Tenant caller_of context_entries why_stateful",
+        "_core.caller": "CallerId Tenant caller_of why_stateful",
         "_core.turns.catalog": "Catalog",
         "_core.digests": "Canonical digest",
         "_core.failures": "ResultLost logger",

@@ -15,7 +15,7 @@ from toolrail import (
     ToolContext,
     ToolDefinitionError,
 )
-from toolrail.mcp import Requester, ToolServer
+from toolrail.mcp import Caller, ToolServer
 from toolrail.mcp._server.approvals import AskedVersion
 from toolrail.mcp._server.calls import CallRequest
 from toolrail.sandbox import code_mode
@@ -214,7 +214,7 @@ async def test_a_state_that_the_client_makes_up_gains_it_nothing(serve, registry
     def forged(tool, owner, user):
         approval_id = call(url, tool, user=owner)["result"]["_meta"]["toolrail/approvalId"]
         state = AskedVersion(approval_id, "pending", "1").to_state(
-            CallRequest(tool, {}, Requester(user), HANDSHAKE, {})
+            CallRequest(tool, {}, Caller(user), HANDSHAKE, {})
         )
         return call(url, tool, {}, user, True, requestState=state, inputResponses={"approval": YES})
 

@@ -18,15 +18,15 @@ Tenant = str | Callable[[ToolContext[Any]], Any]
 _CONTEXT_FIELDS = {field.name for field in dataclasses.fields(ToolContext)}
 
 
-class Caller(NamedTuple):
+class CallerId(NamedTuple):
     tenant: str | None
     user: str | None
     run_id: str | None
 
 
-def caller_of(tenant: Tenant | None, ctx: ToolContext[Any]) -> Caller:
+def caller_of(tenant: Tenant | None, ctx: ToolContext[Any]) -> CallerId:
     named = tenant(ctx) if callable(tenant) else tenant
-    return Caller(
+    return CallerId(
         as_name(named, "The tenant"), as_name(ctx.user, "ctx.user"), as_name(ctx.run_id, "ctx.run_id")
     )
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Coroutine, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, Protocol, cast
 
-from toolrail._core.caller import Caller, caller_of
+from toolrail._core.caller import CallerId, caller_of
 from toolrail._core.digests import new_id
 from toolrail._core.executor import Executor
 from toolrail._core.gate import resuming
@@ -76,7 +76,7 @@ class Front:
         """The executor's store, or the memory that stands in for one."""
         return self.executor._shared.store
 
-    def caller(self, ctx: ToolContext[Any]) -> Caller:
+    def caller(self, ctx: ToolContext[Any]) -> CallerId:
         return caller_of(self.executor.tenant, ctx)
 
     def id_of(self, key: str, ctx: ToolContext[Any]) -> str:
@@ -178,7 +178,7 @@ class Front:
     async def approval(self, runtime: Runtime, approval_id: str, ctx: ToolContext[Any]) -> Approval:
         """Raises `ApprovalError` unless the call was made for this tenant, user and run."""
         approval = await on_store(runtime, self.store, self.executor.approval_sync, approval_id)
-        if Caller(approval.tenant, approval.user, approval.run_id) != self.caller(ctx):
+        if CallerId(approval.tenant, approval.user, approval.run_id) != self.caller(ctx):
             raise ApprovalError(f"Approval {approval_id} was made for another user, tenant or run.")
         return approval
 

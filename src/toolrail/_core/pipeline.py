@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 LONGEST_NAME_SHOWN = 80
 
 
-class Route:
+class ToolRoute:
     """One tool's parser and chains."""
 
     def __init__(self, spec: ToolSpec, chains: Chains) -> None:
@@ -57,7 +57,7 @@ class Pipeline:
         self._records_all = settings.store is not None
         self._pager = pager
         self._watched = shared.watched
-        self._routes: dict[str, Route] = {}
+        self._routes: dict[str, ToolRoute] = {}
         self.execute: Handler = self._execute
         """Returns the call's result. Only cancellation is raised."""
         if settings.on_event is not None:
@@ -127,11 +127,13 @@ class Pipeline:
             return call.screened[1] is not None
         return isinstance(error.__cause__, StoreError) and hasattr(call, "spec") and self.may_ask(call.spec)
 
-    def _find_route(self, call: CallState) -> Route:
+    def _find_route(self, call: CallState) -> ToolRoute:
         spec = self.spec_named(call.request.name)
         if spec is None or not self._shows(spec, call):
             spec = self._closest_tool(call)
-        return self._routes.get(spec.name) or self._routes.setdefault(spec.name, Route(spec, self._chains))
+        return self._routes.get(spec.name) or self._routes.setdefault(
+            spec.name, ToolRoute(spec, self._chains)
+        )
 
     def _closest_tool(self, call: CallState) -> ToolSpec:
         """The tool that a misspelt name must mean. Tools hidden from the caller are not considered."""

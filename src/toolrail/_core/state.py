@@ -6,7 +6,7 @@ from contextvars import ContextVar
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Literal
 
-from toolrail._core.caller import Caller, Tenant, caller_of
+from toolrail._core.caller import CallerId, Tenant, caller_of
 from toolrail._core.digests import Identity, digest, new_id
 from toolrail._data.approvers import NeedsApproval
 from toolrail._data.calls import ToolCall, ToolResult
@@ -111,7 +111,7 @@ class CallState:
     """Whether a refusal closes the record, even if it has an approval."""
 
     _id: str | None = None
-    _caller: Caller | None = None
+    _caller: CallerId | None = None
     _reads_context: bool = False
 
     def __init__(
@@ -149,7 +149,7 @@ class CallState:
         self._id = value
 
     @property
-    def caller(self) -> Caller:
+    def caller(self) -> CallerId:
         if self._caller is None:
             self._caller = caller_of(self.tenant, self.ctx)
         return self._caller
@@ -239,7 +239,7 @@ class CallState:
         self.notice = f"{self.notice} {notice}".lstrip()
 
 
-def key_id(caller: Caller, key: str) -> str:
+def key_id(caller: CallerId, key: str) -> str:
     """The record id for an idempotency key. Keys are scoped to a tenant and a user."""
     return digest("key", caller.tenant, caller.user, str(key))[:24]
 

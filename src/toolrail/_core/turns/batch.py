@@ -19,7 +19,7 @@ from toolrail._runtime.jobs import Outcome, Signal
 from toolrail._tools.spec import ToolSpec
 
 
-class _Places:
+class _PlaceCounter:
     """Sets `CallState.places` for the calls of one reply, as they run."""
 
     def __init__(self) -> None:
@@ -63,7 +63,9 @@ class Batches:
         """In a reply, a pending call holds those after it, and one that is not approved stops them."""
         if len(calls) == 1 and not begun:
             return [await self._execute(calls[0])]
-        execute = partial(_Places().run, self._execute) if in_reply and self._may_wait else self._execute
+        execute = (
+            partial(_PlaceCounter().run, self._execute) if in_reply and self._may_wait else self._execute
+        )
         results: list[ToolResult] = []
         blockers: dict[object, tuple[CallState, ToolResult]] = {}
         for group in self.groups(calls):

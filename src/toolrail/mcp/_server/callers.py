@@ -18,7 +18,7 @@ _RUN_PREFIXES = _HTTP_RUN, _STDIO_RUN = "mcp:", "mcp-stdio-"
 
 
 @dataclass(frozen=True, slots=True)
-class Requester:
+class Caller:
     """The sender of an MCP request."""
 
     user: str | None = None
@@ -29,17 +29,17 @@ class Requester:
     """The HTTP request. None over stdio."""
 
 
-ContextHook = Callable[[Requester], ToolContext | Awaitable[ToolContext]]
+ContextHook = Callable[[Caller], ToolContext | Awaitable[ToolContext]]
 
 
-def requester_of(request: Request | None) -> Requester:
+def requester_of(request: Request | None) -> Caller:
     user = None if request is None else request.scope.get("user")
     if not isinstance(user, AuthenticatedUser):
-        return Requester(request=request)
+        return Caller(request=request)
     token = user.access_token
     # Many verifiers fill only the claims, and all the users of one application share its client id.
     subject = token.subject or (token.claims or {}).get("sub")
-    return Requester(token.client_id if subject in (None, "") else str(subject), token, request)
+    return Caller(token.client_id if subject in (None, "") else str(subject), token, request)
 
 
 class Contexts:
@@ -55,7 +55,7 @@ class Contexts:
         self._front = front
         self._process = secrets.token_hex(8)
 
-    async def of(self, requester: Requester) -> ToolContext:
+    async def of(self, requester: Caller) -> ToolContext:
         ctx = ToolContext() if self._hook is None else await _call_hook(self._hook, requester)
         if ctx.user is None:
             ctx.user = requester.user
@@ -81,7 +81,7 @@ def context_for_resume(ctx: ToolContext, run_id: str | None) -> ToolContext:
     return ctx
 
 
-async def _call_hook(hook: ContextHook, requester: Requester) -> ToolContext:
+async def _call_hook(hook: ContextHook, requester: Caller) -> ToolContext:
     try:
         ctx = await ASYNC.call(hook, requester)
     except CallDenied as refusal:

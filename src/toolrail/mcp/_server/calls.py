@@ -9,7 +9,7 @@ from mcp import MCPError
 from mcp.types import INTERNAL_ERROR, ElicitResult
 
 from toolrail.extend import logger
-from toolrail.mcp._server.callers import Requester
+from toolrail.mcp._server.callers import Caller
 from toolrail.mcp._server.notifications import Report
 
 T = TypeVar("T")
@@ -26,7 +26,7 @@ ORPHAN_SECONDS = 2.5
 class CallRequest:
     name: str
     arguments: Mapping[str, Any]
-    requester: Requester
+    requester: Caller
     protocol_version: str
     meta: Mapping[str, Any]
     report: Report | None = None

@@ -40,7 +40,7 @@ class ToolServer:
     """Serves tools to MCP clients of every revision. Each call goes through the executor.
 
     `client_approves` lets the person at the client decide approvals: True, or a function of
-    (approval, ctx). `context` makes each request's `ToolContext` from its `Requester`.
+    (approval, ctx). `context` makes each request's `ToolContext` from its `Caller`.
     """
 
     def __init__(

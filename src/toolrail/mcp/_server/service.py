@@ -28,7 +28,7 @@ from toolrail.mcp._server.approvals import (
     invalid_state,
     resume_spec,
 )
-from toolrail.mcp._server.callers import ContextHook, Contexts, Requester, context_for_resume
+from toolrail.mcp._server.callers import Caller, ContextHook, Contexts, context_for_resume
 from toolrail.mcp._server.calls import CallRequest, RunningCalls
 from toolrail.mcp._server.listing import ListedTool, Listing, Schema, page_of
 from toolrail.mcp._server.notifications import ListChanges, ProgressSender
@@ -70,7 +70,7 @@ class Service:
             )
 
     async def list_tools(
-        self, requester: Requester, cursor: str | None
+        self, requester: Caller, cursor: str | None
     ) -> tuple[list[ListedTool], dict[str, Any]]:
         """Return a page of tools, and the `nextCursor` field if there is another page."""
         try:
