@@ -92,7 +92,7 @@ def leaves_unknown(call: CallState, error: BaseException) -> bool:
     """Whether an error leaves it open if the tool took effect."""
     if isinstance(error, OutcomeUnknown):
         return call.started
-    return call.straggler is not None or (call.started and not isinstance(error, Exception))
+    return call.abandoned_thread is not None or (call.started and not isinstance(error, Exception))
 
 
 def misconfigured(call: CallState, problem: str) -> CallError:

@@ -130,7 +130,7 @@ class Front:
         """Return the call's result. Only cancellation is raised."""
         state = cast(CallState, call)
         result = await self._execute(state)
-        if state.claim is not None and not state.claim.has_ended and state.straggler is None:
+        if state.claim is not None and not state.claim.has_ended and state.abandoned_thread is None:
             self.executor._chains.recorder.finish(state, result.error or state.unguarded or result)
             await state.claim.flush_from(state.runtime)
         return result

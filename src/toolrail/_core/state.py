@@ -51,7 +51,7 @@ class CallState:
     """The result before the guards changed it."""
     asking: bool = False
     """Whether an approver is being asked right now."""
-    straggler: Outcome | None = None
+    abandoned_thread: Outcome | None = None
     """The thread that is still running the tool after a timeout or cancellation."""
     effect: Literal["unknown", "failed", "succeeded"] | None = None
     """The tool's own outcome, before a policy changed it. See `noting_effect`."""

@@ -97,7 +97,7 @@ def _await_late_result(call: CallState, pending: PendingCall) -> None:
     if pending.is_set and pending.value.kind in _NOT_STARTED:
         call.started = False
         return
-    late = call.straggler = Outcome()
+    late = call.abandoned_thread = Outcome()
 
     def end() -> None:
         try:
@@ -112,7 +112,7 @@ def _await_late_result(call: CallState, pending: PendingCall) -> None:
 def _result(call: CallState, pending: PendingCall) -> ToolResult:
     notice: Notice = pending.value
     packed = json.loads(notice.body) if notice.kind == "answer" else {}
-    if call.straggler is None:  # otherwise the caller has been told that it may have started
+    if call.abandoned_thread is None:  # otherwise the caller has been told that it may have started
         call.started = packed.get("started", notice.kind not in _NOT_STARTED)
     if notice.kind != "answer":
         raise _failure(call, pending, notice)

@@ -167,10 +167,10 @@ class Recorder:
             return claim.end(self._ended(call, ending, is_late=call.abandoned))
         self.watch(call)
         self.show_arguments(call, claim)
-        if call.straggler is None:
+        if call.abandoned_thread is None:
             return claim.end(_unknown, is_unknown=True)
         claim.interrupt()
-        call.straggler.when_set(lambda: self._finish_late(call, claim))
+        call.abandoned_thread.when_set(lambda: self._finish_late(call, claim))
 
     def note_undelivered(self, call: CallState) -> None:
         """Keep a result whose caller was cancelled, so that the next equal call gets it and does not run."""
@@ -195,8 +195,8 @@ class Recorder:
             self.ledger.watched.add(call.name)
 
     def _finish_late(self, call: CallState, claim: Claim) -> None:
-        assert call.straggler is not None
-        error = call.straggler.error
+        assert call.abandoned_thread is not None
+        error = call.abandoned_thread.error
         ending = late_result(call) if error is None else tool_failure(call, error)
         call.effect = "succeeded" if error is None else "failed"
         is_known = ending is not None and not isinstance(ending, OutcomeUnknown)

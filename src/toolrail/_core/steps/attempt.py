@@ -26,11 +26,11 @@ from toolrail._runtime.threads import TOOL_THREADS, owner_thread_of, start_job
 from toolrail._tools.function_type import FunctionType
 from toolrail._tools.spec import ToolSpec
 
-MOST_STRAGGLERS = 128
+MOST_ABANDONED_THREADS = 128
 """The most threads of one tool that may keep running after a timeout or cancellation."""
 
 _DRAIN_ALL = Draining()
-_stragglers: WeakKeyDictionary[ToolSpec, set[Job]] = WeakKeyDictionary()
+_abandoned_threads: WeakKeyDictionary[ToolSpec, set[Job]] = WeakKeyDictionary()
 
 
 def attempting(spec: ToolSpec) -> Handler:
@@ -124,7 +124,7 @@ def respond(call: CallState, output: Any) -> ToolResult:
 
 def late_result(call: CallState) -> ToolResult | None:
     """The result of a thread that outlived its timeout, if it has now succeeded."""
-    value = call.straggler and call.straggler.value
+    value = call.abandoned_thread and call.abandoned_thread.value
     if not isinstance(value, ToolResult):
         return None
     return value if value.text else ToolResult(value.call, "ok", *render_keeping(value.output))
@@ -145,7 +145,7 @@ def stopped_at_deadline(call: CallState) -> CallError:
 
 async def _on_thread(call: CallState, start: Callable[[Job], None], job: Job) -> Any:
     timeout = call.spec.policy.timeout
-    if timeout and len(_stragglers.get(call.spec, ())) >= MOST_STRAGGLERS:
+    if timeout and len(_abandoned_threads.get(call.spec, ())) >= MOST_ABANDONED_THREADS:
         call.started = False
         raise ToolTimeout(f"{call.name} was not run: too many of its earlier calls have not ended.")
     try:
@@ -168,7 +168,7 @@ async def _on_thread(call: CallState, start: Callable[[Job], None], job: Job) ->
 
 
 def _abandon(call: CallState, job: Job, start: Callable[[Job], None]) -> None:
-    call.straggler, running = job, _stragglers.setdefault(call.spec, set())
+    call.abandoned_thread, running = job, _abandoned_threads.setdefault(call.spec, set())
     running.add(job)
     job.when_set(lambda: running.discard(job))
     if start is start_job:

@@ -38,8 +38,8 @@ async def holding(key: Key, demand: Demand, outlasts: bool, proceed: Step[T], ca
                 raise busy(call, str(stuck)) from None
         return await proceed(call)
     finally:
-        if outlasts and call.straggler is not None:
-            hold.keep_until(call.straggler)
+        if outlasts and call.abandoned_thread is not None:
+            hold.keep_until(call.abandoned_thread)
         hold.release()
         innermost_hold.reset(token)
 
@@ -120,8 +120,8 @@ async def _in_shared_slot(kind: str, cap: int, store: Store, proceed: Handler, c
         lease.keep_alive()
         return await proceed(call)
     finally:
-        if call.straggler is not None:
-            call.straggler.when_set(lease.release)
+        if call.abandoned_thread is not None:
+            call.abandoned_thread.when_set(lease.release)
             await on_store(call.runtime, store, lease.mark_overdue)
         else:
             await on_store(call.runtime, store, lease.release)

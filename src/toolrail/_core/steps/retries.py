@@ -29,10 +29,10 @@ def retrying(policy: PolicyOptions, attempt: Handler) -> Handler:
             except CallError as error:
                 if retry == policy.retries or not _may_retry(policy, error):
                     raise
-                if call.straggler is not None:  # attempts never overlap
-                    if not await call.runtime.wait(call.straggler, policy.timeout):
+                if call.abandoned_thread is not None:  # attempts never overlap
+                    if not await call.runtime.wait(call.abandoned_thread, policy.timeout):
                         raise
-                    result, call.straggler = late_result(call), None
+                    result, call.abandoned_thread = late_result(call), None
                     if result is not None:
                         return result
                 logger.info("Retrying %s after %s", call.name, type(error.__cause__ or error).__name__)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from toolrail._core.caller import Tenant
+from toolrail._core.caller import CallerId, Tenant
 from toolrail._core.digests import Canonical, digest, new_id
 from toolrail._core.failures import policy_failure
 from toolrail._core.gate.recorder import Recorder
@@ -34,6 +34,36 @@ class TurnKey(NamedTuple):
     """The alias's name, if the reply is known only by its content."""
 
 
+class _ReplyIdentity(NamedTuple):
+    keys: list[str]
+    origin: str | None
+    """A digest of the reply's id and position. None if it has neither, like a copy from a history."""
+    content_name: str
+    """A digest of its calls, as a message history holds them."""
+    has_ids: bool
+    can_return: bool
+    """False with no ids and no run, since an equal reply may well be another conversation's."""
+
+
+def _identify(
+    provider: Provider, reply: Reply, position: Position | None, caller: CallerId
+) -> _ReplyIdentity:
+    ids = [call.id if isinstance(call.id, str) else None for call in reply.calls]
+    sent_ids = [None if id in reply.made_ids else id for id in ids]
+    has_ids = bool(reply.id) or any(sent_ids)
+    can_return = has_ids or caller.run_id is not None
+    echoed = [each.to_call() for each in provider.echoed_calls(reply.echo)]
+    requests = list(map(request_digest, echoed if len(echoed) == len(ids) else reply.calls))
+    index = None
+    if position is not None and (not reply.id or reply.id in position.earlier_ids):
+        index = position.index_in_history
+    # With ids, a call's key leaves out the other calls, since a stream that was cut off has only some.
+    prefix = digest(caller, reply.id, index, None if has_ids else requests) if can_return else new_id()
+    keys = [digest(prefix, *call) for call in enumerate(zip(sent_ids, requests, strict=True))]
+    origin = prefix if reply.id or index is not None else None
+    return _ReplyIdentity(keys, origin, digest(ids, requests), has_ids, can_return)
+
+
 class ReplyKeys:
     def __init__(
         self, recorder: Recorder, tenant: Tenant | None, may_repeat: Callable[[CallState], bool]
@@ -51,31 +81,20 @@ class ReplyKeys:
             caller = calls[0].caller
         except Exception:  # the tenant rule failed, and each call will fail with the reason
             return TurnKey(new_id())
-        ids = [call.id if isinstance(call.id, str) else None for call in reply.calls]
-        sent_ids = [None if id in reply.made_ids else id for id in ids]
-        has_ids = bool(reply.id) or any(sent_ids)
-        echoed = [each.to_call() for each in provider.echoed_calls(reply.echo)]
-        digests = list(map(request_digest, echoed if len(echoed) == len(calls) else reply.calls))
-        needs_position = position is not None and (not reply.id or reply.id in position.earlier_ids)
-        origin = [reply.id, position.index_in_history if position and needs_position else None]
-        # A stream that was cut off has the ids of the whole reply, and only some of its calls.
-        whole = digest(caller, origin, None if has_ids else digests)
-        alias, name = None, digest(ids, digests)
-        if not has_ids and caller.run_id is None:  # an equal reply may well be another conversation's
-            whole = new_id()
-        keys = [digest(whole, *each) for each in enumerate(zip(sent_ids, digests, strict=True))]
-        if (has_ids or caller.run_id is not None) and not all(map(self._is_harmless, calls)):
-            alias = await self._link_copy(name, None if origin == [None, None] else whole, keys, reply, calls)
+        identity = _identify(provider, reply, position, caller)
+        keys, alias = identity.keys, None
+        if identity.can_return and not all(map(self._is_harmless, calls)):
+            alias = await self._link_copy(identity, reply, calls)
             keys = alias.links["latest"] if alias else keys
         turn_id = digest("turn", keys)[:24]
         for key, call in zip(keys, calls, strict=True):
             call.turn_id = turn_id
-            if not has_ids and self._may_repeat(call):  # a model that polls sends equal replies
+            if not identity.has_ids and self._may_repeat(call):  # a model that polls sends equal replies
                 key = new_id()
             # A call that was cut off in a stream may still run when its reply is fetched whole.
             call.request.key = key if call.request.refusal is None else f"{key}/refused"
-        is_anonymous = not has_ids and alias is not None and alias.links["origin"] is None
-        return TurnKey(turn_id, alias, name if is_anonymous else None)
+        is_anonymous = not identity.has_ids and alias is not None and alias.links["origin"] is None
+        return TurnKey(turn_id, alias, identity.content_name if is_anonymous else None)
 
     async def release_refused(self, content_name: str, calls: list[CallState]) -> None:
         """Replace the keys of calls that were refused, as by a rate limit.
@@ -100,13 +119,14 @@ class ReplyKeys:
         return call.request.refusal is None and self._may_repeat(call)
 
     async def _link_copy(
-        self, name: str, origin: str | None, keys: list[str], reply: Reply, calls: list[CallState]
+        self, identity: _ReplyIdentity, reply: Reply, calls: list[CallState]
     ) -> Record | None:
-        """Record a reply under the `name` that its copy in a message history has too.
+        """Record a reply under the name that its copy in a message history has too.
 
-        The copy has lost the reply's id and finish reason, so its `origin` is None. It stands for the latest
-        reply with that name. If the copy is answered first, the next such reply takes its keys.
+        The copy has lost the reply's id and finish reason. It stands for the latest reply with that name.
+        If the copy is answered first, the next such reply takes its keys.
         """
+        keys, origin = identity.keys, identity.origin
         refused = [call.request.refusal is not None for call in calls]
 
         def link(known: dict[str, Any]) -> dict[str, Any]:
@@ -119,7 +139,7 @@ class ReplyKeys:
             return linked
 
         try:
-            alias = await self._recorder.link(calls[0], name, link)
+            alias = await self._recorder.link(calls[0], identity.content_name, link)
         except StoreError as error:
             for call, key in zip(calls, keys, strict=True):
                 if call.request.refusal is None and not self._may_repeat(call):
