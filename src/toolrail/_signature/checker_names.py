@@ -3,10 +3,8 @@
 import ast
 import importlib
 import importlib.util
-import inspect
 import linecache
 import sys
-import traceback
 import types
 from collections.abc import Callable, Iterator
 from functools import lru_cache
@@ -86,17 +84,14 @@ def _typed_dict(statement: ast.ClassDef, module: str, scope_of: Callable[[str], 
 
 
 def _refuse_early_import(module: str, scope: Names) -> None:
-    """Avoid a circular import: a module of the same program may import this one while it is loading."""
+    """Put off importing a module of the same program, which may import one that is still loading."""
     if not scope.can_wait or module in sys.modules:
         return
     package = module.partition(".")[0]
     beside = Path(scope.globals["__file__"]).with_name(package)
     is_own = package == scope.globals["__name__"].partition(".")[0]
-    if not (is_own or beside.is_dir() or beside.with_suffix(".py").is_file()):
-        return
-    for frame, _ in traceback.walk_stack(inspect.currentframe()):
-        if frame.f_globals is scope.globals and frame.f_code.co_name == "<module>":
-            raise ImportError(module)
+    if is_own or beside.is_dir() or beside.with_suffix(".py").is_file():
+        raise ImportError(module)
 
 
 @lru_cache(maxsize=32)
