@@ -35,7 +35,7 @@ from typing_extensions import TypeAliasType
 
 from tests.definition.calling import call, define, is_refused, output, properties, taking
 from toolrail import Executor, FunctionSchema, Registry, ToolCall, ToolContext, ToolDefinitionError
-from toolrail._schema.credentials import CREDENTIAL_NAMES, TRANSPORT_NAMES
+from toolrail._data.credentials import CREDENTIAL_NAMES, TRANSPORT_NAMES
 
 
 def current_tenant():

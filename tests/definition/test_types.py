@@ -331,3 +331,25 @@ def test_the_keys_of_a_numeric_enum_are_shown_as_the_text_that_json_needs():
 
     jsonschema.validate({"rooms": {"0": 4}}, define(count).json_schema())
     assert output(define(count), {"rooms": {"0": 4}}) == {Floor.GROUND: 4}
+
+
+def test_classes_that_share_a_name_stay_apart_inside_other_classes():
+    def order_of(kind):
+        line = create_model("Line", tag=(Literal["line"], ...), amount=(kind, ...))
+        note = create_model("Note", tag=(Literal["note"], ...))
+        return list[create_model("Order", item=(line | note, Field(discriminator="tag")))]
+
+    def merge(first: order_of(int), second: order_of(str)): ...
+
+    spec = define(merge)
+    schema = spec.json_schema()
+    validator = jsonschema.Draft202012Validator(schema)
+    whole, text = ([{"item": {"tag": "line", "amount": amount}}] for amount in (1, "one"))
+    assert validator.is_valid({"first": whole, "second": text})
+    assert not validator.is_valid({"first": whole, "second": whole})
+    assert not validator.is_valid({"first": text, "second": text})
+    assert len(schema["$defs"]) == 5
+    for item in (
+        body["properties"]["item"] for body in schema["$defs"].values() if "item" in body["properties"]
+    ):
+        assert {*item["discriminator"]["mapping"].values()} == {each["$ref"] for each in item["oneOf"]}

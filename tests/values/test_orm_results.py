@@ -239,12 +239,15 @@ def test_django(tmp_path):
     assert (ran.stdout, ran.stderr) == ("checked\n", "")
 
 
-def test_a_password_column_is_left_out():
+def test_a_credential_column_is_left_out():
     class Accounts(orm.DeclarativeBase): ...
 
     class Account(Accounts):
         __tablename__ = "account"
         id: orm.Mapped[int] = orm.mapped_column(primary_key=True)
         password: orm.Mapped[str]
+        api_key: orm.Mapped[str]
+        base_url: orm.Mapped[str]
 
-    assert to_plain(Account(id=1, password="hunter2")) == {"id": 1}
+    account = Account(id=1, password="hunter2", api_key="hunter3", base_url="/shop")
+    assert to_plain(account) == {"id": 1, "base_url": "/shop"}

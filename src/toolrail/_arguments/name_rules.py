@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic_core import InitErrorDetails, ValidationError
 
-from toolrail._schema.credentials import is_listed
+from toolrail._data.credentials import is_listed
 
 
 class NameChecker:

@@ -11,6 +11,7 @@ from functools import lru_cache
 from itertools import islice
 from typing import Any
 
+from toolrail._data.credentials import is_credential
 from toolrail._data.libraries import LibraryName, library_name
 from toolrail._results.commits import committed_values
 from toolrail._results.plain import MAX_ITEMS, Truncated
@@ -32,7 +33,7 @@ def by_name(members: Iterable[tuple[str, Any]]) -> Any:
 
 
 def _shown(names: Iterable[str]) -> list[str]:
-    return [name for name in names if name != "password"]
+    return [name for name in names if not is_credential(name)]
 
 
 def mapped_converter(cls: Any, hidden: Collection[str]) -> Converter:

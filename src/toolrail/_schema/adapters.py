@@ -1,6 +1,6 @@
 """pydantic's adapter and JSON Schema for an annotation, cached."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from decimal import Decimal
 from functools import lru_cache
@@ -11,11 +11,13 @@ from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import PydanticOmit, SchemaError, core_schema, to_json
 
 from toolrail._data.core_nodes import Node, extra_of, fields_of, nodes_in
+from toolrail._data.credentials import is_listed
 from toolrail._data.errors import ToolDefinitionError
 from toolrail._results.fields import declared_fields, hidden_fields
-from toolrail._schema.credentials import OTHER_NAMES, is_listed, listed_name
 from toolrail._schema.defaults import shown_default
+from toolrail._schema.hidden_fields import listed_name
 from toolrail._schema.json_tree import MASK, Schema, any_of, is_plain_data, subschemas
+from toolrail._schema.properties import OTHER_NAMES
 from toolrail._signature.docstrings import parse_docstring
 from toolrail._signature.fields import attribute_name, field_docstrings
 from toolrail._signature.prose import MAX_DESCRIPTION, MAX_PARAMETER_DESCRIPTION, shorten
@@ -209,14 +211,6 @@ def has_json_form(annotation: Any) -> bool:
     except ToolDefinitionError:
         return False
     return True
-
-
-def joint_schemas(annotations: Sequence[Any], exposed: Collection[str]) -> tuple[list[Schema], Schema]:
-    """Return several parameters' schemas and their shared `$defs`, in which same-named classes stay apart."""
-    schemas, definitions = ShownSchema(exposed).generate_definitions(
-        [(index, "validation", adapter_for(each).core_schema) for index, each in enumerate(annotations)]
-    )
-    return [_tidy(schema) for schema in schemas.values()], _tidy({"$defs": definitions})["$defs"]
 
 
 def from_json_value(annotation: Any, value: Any, is_argument: bool = False) -> Any:

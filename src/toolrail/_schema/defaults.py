@@ -6,7 +6,7 @@ import re
 from pathlib import PurePath
 from typing import Any
 
-from toolrail._schema.credentials import is_listed
+from toolrail._data.credentials import is_listed
 from toolrail._schema.json_tree import SCALAR_TYPES, copy_json, is_plain_data
 from toolrail._signature.type_forms import is_sentinel
 

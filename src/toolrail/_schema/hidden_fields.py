@@ -1,14 +1,49 @@
-"""Applies the credential list to the objects inside a declared JSON Schema."""
+"""Applies the credential list to one field, and to all the objects inside a declared JSON Schema."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
-from toolrail._schema.credentials import OTHER_NAMES, is_listed, listed_name, spellings_of
-from toolrail._schema.json_tree import Schema, copy_json, subschemas
-from toolrail._schema.refs import EVERY_PART, member_schemas, parts_of, required_names
+from toolrail._data.credentials import is_listed
+from toolrail._schema.json_tree import Schema, branches_of, copy_json, literals_of, subschemas
+from toolrail._schema.properties import OTHER_NAMES, spellings_of
+from toolrail._schema.refs import EVERY_PART, bases_of, member_schemas, parts_of, required_names
 from toolrail._schema.reshaping import without_unused_definitions
 
 Path = tuple[str | int, ...]
+
+
+def listed_name(
+    spellings: Collection[str], exposed: Iterable[str], schema: Any, root: Any, is_enforced: bool = True
+) -> str | None:
+    """Return the name that hides an optional parameter or field, or None if the model may set it.
+
+    `spellings` are its name and its aliases, and `exposed` holds the names given to `expose=`.
+    `root` has the `$defs` of its `schema`. A guessed schema is not enforced.
+    """
+    name = next(filter(is_listed, spellings), None)
+    if name is None or any(each in spellings for each in exposed):
+        return None
+    leaves = [part for part in parts_of([schema], root) if not (bases_of(part, root) or branches_of(part))]
+    forms = [part for part in leaves if part.get("type") != "null"]
+    is_choice = is_enforced and all(map(_is_choice, forms))  # as in `token: Literal["USDC", "ETH"]`
+    is_column_names = name == "headers" and all(map(_is_list_of_text, forms))
+    return None if forms and (is_choice or is_column_names) else name
+
+
+def may_require(schema: Schema, name: str) -> bool:
+    """Whether any part of a whole schema requires a top-level name, even under a condition."""
+    return any(name in required_names(part) for part in parts_of([schema], schema, EVERY_PART))
+
+
+def _is_choice(form: Schema) -> bool:
+    return {type(choice) for choice in literals_of(form)} - {type(None)} == {str}
+
+
+def _is_list_of_text(form: Schema) -> bool:
+    items = form.get("items")
+    return form.get("type") == "array" and (
+        items == {} or (isinstance(items, dict) and items.get("type") == "string")
+    )
 
 
 class HiddenFields:

@@ -1,12 +1,21 @@
 """A tool's parameters as a model sees them, and the JSON Schema that they make together."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from toolrail._schema.defaults import shown_default
 from toolrail._schema.json_tree import Schema
 from toolrail._signature.interface import EMPTY, UNKNOWN, Param
+
+OTHER_NAMES = "x-other-names"
+"""Holds a listed field's name and aliases in a class's schema, until the list is applied to that schema."""
+
+
+def spellings_of(key: str, schema: Any) -> list[str]:
+    """Return all the names of the property `key`, whose own schema is given."""
+    others = schema.get(OTHER_NAMES) if isinstance(schema, dict) else None
+    return [key, *map(str, others)] if isinstance(others, list) else [key]
 
 
 @dataclass(slots=True)
@@ -30,23 +39,28 @@ class Property:
     def is_required(self) -> bool:
         return self.default is EMPTY
 
-    def described(self, type_schema: Schema) -> Schema:
+    def described(self) -> Schema:
         """Return a copy of the type's schema, with the description and the default."""
-        details = type_schema.copy()
+        details = self.type_schema.copy()
         if self.description:
             details["description"] = self.description
         if self.default is not EMPTY and self.default is not UNKNOWN:
             default = shown_default(self.parameter.name, self.default)
-            if (default is not None or self.default is None) and type_schema.get("format") != "password":
+            if (default is not None or self.default is None) and details.get("format") != "password":
                 details["default"] = default
         return details
 
 
-def object_schema(shown: Mapping[str, Property], extras: Property | None, exposed: Collection[str]) -> Schema:
+def object_schema(shown: Mapping[str, Property], extras: Property | None) -> Schema:
     """Return the schema of the arguments. `extras` is the type of undeclared names, if they are allowed."""
     everything = [*shown.values(), extras] if extras else list(shown.values())
-    types, definitions = _with_shared_definitions(everything, exposed)
-    schemas = list(map(Property.described, everything, types))
+    definitions: Schema = {}
+    schemas = [each.described() for each in everything]
+    for index, each in enumerate(schemas):
+        if "$defs" in each:
+            from toolrail._schema.refs import move_definitions
+
+            schemas[index] = move_definitions(each, definitions, f"-{index}")
     schema: Schema = {"type": "object", "properties": dict(zip(shown, schemas, strict=False))}
     if required := [name for name, each in shown.items() if each.default is EMPTY]:
         schema["required"] = required
@@ -54,20 +68,3 @@ def object_schema(shown: Mapping[str, Property], extras: Property | None, expose
     if definitions:
         schema["$defs"] = definitions
     return schema
-
-
-def _with_shared_definitions(
-    properties: list[Property], exposed: Collection[str]
-) -> tuple[list[Schema], Schema]:
-    types = []
-    definitions: Schema = {}
-    for each in properties:
-        schema = each.type_schema
-        if "$defs" in schema:
-            schema = dict(schema)
-            if any(definitions.setdefault(name, body) != body for name, body in schema.pop("$defs").items()):
-                from toolrail._schema.adapters import joint_schemas  # two classes have the same name
-
-                return joint_schemas([each.annotation for each in properties], exposed)
-        types.append(schema)
-    return types, definitions

@@ -13,9 +13,9 @@ from pydantic import Field
 from typing_extensions import TypedDict
 
 from toolrail._data.core_nodes import nodes_in
+from toolrail._data.credentials import is_listed
 from toolrail._data.libraries import inherits, is_v1_model
 from toolrail._schema.adapters import adapter_for
-from toolrail._schema.credentials import is_listed
 from toolrail._schema.defaults import shown_default
 from toolrail._signature.fields import RecordField, record_fields
 from toolrail._signature.scopes import AnnotationScope

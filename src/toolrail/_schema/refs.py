@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from toolrail._schema.json_tree import SCHEMA_MAPS, Schema, subschemas
+from toolrail._schema.json_tree import SCHEMA_MAPS, Schema, copy_json, subschemas
 
 UNIONS = ("anyOf", "oneOf")
 CONDITIONS = ("if", "then", "else", "dependentSchemas")
@@ -116,6 +116,23 @@ def schemas_within(schema: Any, root: Mapping[str, Any]) -> Iterator[Schema]:
     for body in (schema, *references_in(schema, root).values()):
         for _, part in subschemas(body):
             yield part
+
+
+def move_definitions(schema: Schema, shared: Schema, suffix: str) -> Schema:
+    """Add a schema's `$defs` to `shared`, and return the schema without them.
+
+    A definition whose name is taken by a different one gets the suffix, in a copy of the schema.
+    """
+    while taken := {name for name, body in schema["$defs"].items() if shared.get(name, body) != body}:
+        schema, references = copy_json(schema), {f"#/$defs/{name}" for name in taken}
+        schema["$defs"] = {name + suffix if name in taken else name: b for name, b in schema["$defs"].items()}
+        for _, part in subschemas(schema):
+            if part.get("$ref") in references:
+                part["$ref"] += suffix
+            tags = part.get("discriminator", {}).get("mapping", {})
+            tags |= {tag: each + suffix for tag, each in tags.items() if str(each) in references}
+    shared |= schema["$defs"]
+    return {keyword: held for keyword, held in schema.items() if keyword != "$defs"}
 
 
 def merge_schemas(first: Mapping[str, Any], second: Mapping[str, Any]) -> Schema:

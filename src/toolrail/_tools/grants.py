@@ -11,8 +11,8 @@ from typing import Any, TypeVar
 from urllib.parse import quote
 
 from toolrail._data.context import ToolContext
+from toolrail._data.credentials import is_credential
 from toolrail._data.errors import CallError, ToolError
-from toolrail._schema.credentials import CREDENTIAL_NAMES
 
 T = TypeVar("T")
 
@@ -28,7 +28,6 @@ _WHOLE_WORD = r"(?<![^\W_]){}(?![^\W_])"
 # All of a JSON string that is not a key, or the value in "Bearer ..." or "name=...".
 _WHOLE_VALUE = r'(?<="){0}(?=\\*"(?!\s*:))|(?:(?<==)|(?<=[Bb]earer )){0}(?![\w-])'
 SECRET_HEADER = re.compile(r"auth|cookie|credential|key|passw|secret|session|signature|token", re.IGNORECASE)
-_CREDENTIAL_NAME = re.compile(f"(x[-_])?({'|'.join(CREDENTIAL_NAMES).replace('_', '[-_]?')})", re.IGNORECASE)
 
 
 @dataclass(slots=True, repr=False)
@@ -93,11 +92,6 @@ def _masked(text: str, secrets: Iterable[str], short_form: str) -> str:
             elif spelling in text:
                 text = re.sub(short_form.format(re.escape(spelling)), HIDDEN, text)
     return text
-
-
-def is_credential(name: str) -> bool:
-    """Whether the name is on the published list, with or without the `X-` of a header."""
-    return _CREDENTIAL_NAME.fullmatch(name) is not None
 
 
 def revealed(value: Any) -> Any:

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
+from toolrail._data.credentials import is_listed
 from toolrail._data.errors import ToolDefinitionError
-from toolrail._schema.credentials import is_listed
 from toolrail._signature.interface import Interface
 from toolrail._tools.option_checks import check_options, overlay
 from toolrail._tools.options import WITHHOLDING

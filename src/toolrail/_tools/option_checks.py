@@ -5,8 +5,8 @@ from typing import Any, get_args
 
 from toolrail._data.approvers import Approvers
 from toolrail._data.checks import FLAG, FUNCTION, SECONDS, TEXT, Check, is_amount, one_or_many
+from toolrail._data.credentials import CREDENTIAL_NAMES, TRANSPORT_NAMES, is_listed
 from toolrail._data.errors import ToolDefinitionError
-from toolrail._schema.credentials import CREDENTIAL_NAMES, TRANSPORT_NAMES, is_listed
 from toolrail._schema.reshaping import declares_names_elsewhere
 from toolrail._signature.interface import EMPTY, Interface, Param
 from toolrail._signature.markers import marker_of

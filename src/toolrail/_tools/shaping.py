@@ -5,11 +5,11 @@ from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from toolrail._data.credentials import is_listed
 from toolrail._data.errors import ToolDefinitionError
-from toolrail._schema.credentials import listed_name, spellings_of
 from toolrail._schema.json_tree import Schema
 from toolrail._schema.parameters import property_for
-from toolrail._schema.properties import Property, object_schema
+from toolrail._schema.properties import Property, object_schema, spellings_of
 from toolrail._signature.interface import EMPTY, UNKNOWN, Interface, Kind, Param
 from toolrail._tools.binding import Binding
 from toolrail._tools.options import WITHHOLDING
@@ -40,7 +40,7 @@ class Shape:
         self.binding = Binding(interface.parameters, new_names, options, self._field_defaults)
         if interface.schema is None:
             self._extras = self._type_of_extras()
-            self.schema = object_schema(self.shown, self._extras, self._exposed)
+            self.schema = object_schema(self.shown, self._extras)
         else:
             self.schema = self._reshape(interface.schema, new_names)
 
@@ -133,13 +133,13 @@ class Shape:
             from toolrail._signature.fields import attribute_name
 
             spellings.append(attribute_name(target, name))
-        root = declared or shown.type_schema
-        if not listed_name(spellings, self._exposed, shown.type_schema, root, not shown.is_guessed):
+        if not any(map(is_listed, spellings)):
             return []
-        from toolrail._schema.refs import EVERY_PART, parts_of, required_names
+        from toolrail._schema.hidden_fields import listed_name, may_require
 
-        parts = parts_of([declared], root, EVERY_PART)
-        return [] if any(name in required_names(part) for part in parts) else spellings
+        root = declared or shown.type_schema
+        is_hidden = listed_name(spellings, self._exposed, shown.type_schema, root, not shown.is_guessed)
+        return spellings if is_hidden and not (declared and may_require(declared, name)) else []
 
     def _refuse_unbound_method(self, parameter: Param) -> None:
         if parameter is not self._interface.parameters[0]:

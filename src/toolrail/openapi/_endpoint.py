@@ -10,7 +10,7 @@ from urllib.parse import parse_qsl, quote, urlsplit
 import httpx2
 
 from toolrail._data.context import ToolContext
-from toolrail._schema.credentials import CREDENTIAL_NAMES
+from toolrail._data.credentials import CREDENTIAL_NAMES
 from toolrail._schema.json_tree import Schema
 from toolrail._signature.interface import Docstring, Interface, Kind, Param
 from toolrail._signature.scopes import AnnotationScope

@@ -7,9 +7,10 @@ from typing import Any
 from urllib.parse import parse_qsl
 
 from toolrail._data.checks import one_or_many
+from toolrail._data.credentials import is_credential
 from toolrail._data.errors import ToolDefinitionError
 from toolrail._schema.json_tree import types_of
-from toolrail._tools.grants import HEADER_NAME, is_credential
+from toolrail._tools.grants import HEADER_NAME
 from toolrail.openapi import _swagger
 from toolrail.openapi._bodies import FILE_HINT, FILE_SCHEMA, Body
 from toolrail.openapi._credentials import Credentials
