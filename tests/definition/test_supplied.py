@@ -30,7 +30,7 @@ from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import InjectedToolArg, InjectedToolCallId
 from langgraph.prebuilt import InjectedState, ToolRuntime
 from mcp.server.mcpserver import Context
-from pydantic import AliasChoices, BaseModel, Field, model_validator
+from pydantic import AliasChoices, AliasPath, BaseModel, Field, model_validator
 from typing_extensions import TypeAliasType
 
 from tests.definition.calling import call, define, is_refused, output, properties, taking
@@ -333,6 +333,15 @@ def test_an_alias_is_hidden_inside_a_class_that_is_the_tool():
     assert "key" not in json.dumps([define(Club).json_schema(), FunctionSchema.from_pydantic(Club).to_dict()])
     for spelling in ("key", "api_key"):
         assert is_refused(define(Club), {"owner": {"name": "a", spelling: "theirs"}})
+
+
+def test_a_path_does_not_reach_a_listed_field():
+    class Host(BaseModel):
+        name: str = Field(validation_alias=AliasPath("server", "name"))
+        api_key: str = Field("ours", validation_alias=AliasPath("server", "key"))
+
+    assert output(taking(Host), {"value": {"server": {"name": "a"}}}).api_key == "ours"
+    assert is_refused(taking(Host), {"value": {"server": {"name": "a", "key": "theirs"}}})
 
 
 class Coin(enum.Enum):

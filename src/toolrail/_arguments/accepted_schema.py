@@ -6,7 +6,9 @@ It lists every alias of a field, and carries the keywords of our own that `Audit
 import copy
 import inspect
 from collections.abc import Callable, Mapping
-from functools import cache, partial
+from contextlib import suppress
+from functools import cache, partial, reduce
+from operator import getitem
 from typing import Any
 
 from pydantic_core import SchemaValidator, ValidationError, core_schema
@@ -20,8 +22,8 @@ from toolrail._arguments.keywords import (
     PARSES_JSON,
     UNION_MEMBER,
 )
-from toolrail._arguments.losses import loses_data, loss_finder, repeated_fields
-from toolrail._data.core_nodes import Node, compile_core_schema, fields_of, is_record, nodes_in
+from toolrail._arguments.losses import Losses, loses_data, loss_finder, repeated_fields
+from toolrail._data.core_nodes import Node, alias_paths, compile_core_schema, fields_of, is_record, nodes_in
 from toolrail._schema.adapters import ShownSchema
 from toolrail._schema.json_tree import Schema
 
@@ -71,13 +73,12 @@ class AcceptedSchema(ShownSchema):
         if "properties" not in schema:
             return schema
         shown = schema["properties"]
-        schema["properties"], aliases = {}, []
+        schema["properties"], aliases, hidden = {}, [], []
         for name, field in fields_of(record).items():
-            paths = _alias_paths(name, field, record.get("config", {}))
+            paths = alias_paths(name, field, record.get("config", {}))
             key = next((key for key in (*(path[0] for path in paths), name) if key in shown), None)
             if key is None:  # left out of the schema, so no call may set it
-                schema.setdefault(HIDDEN_NAMES, []).extend(path[0] for path in paths)
-                self.hides_fields = True
+                hidden += paths
                 continue
             schema["properties"] |= {path[0]: shown[key] if len(path) == 1 else {} for path in paths}
             if paths != [[key]] and key in schema.get("required", ()):
@@ -85,6 +86,10 @@ class AcceptedSchema(ShownSchema):
             if len(names := [*dict.fromkeys(path[0] for path in paths if len(path) == 1)]) > 1:
                 aliases.append(names)
 
+        if hidden:
+            schema[HIDDEN_NAMES], self.hides_fields = [path[0] for path in hidden], True
+        if inner := [path for path in hidden if len(path) > 1]:
+            schema[f"{FIND_LOSS}-hidden"] = partial(_set_by_path, inner)
         if aliases:
             schema[FIND_LOSS] = partial(repeated_fields, aliases)
         if record.get("custom_init"):  # `extra=` does not apply inside a custom `__init__`
@@ -149,13 +154,12 @@ def _class_under(node: Node) -> Any:
     return node["cls"] if is_record(node) else None
 
 
-def _alias_paths(name: str, field: Node, config: Mapping[str, Any]) -> list[list[Any]]:
-    """Each path at which pydantic looks for a field."""
-    alias = field.get("validation_alias") if config.get("validate_by_alias", True) else None
-    if alias is None:
-        return [[name]]
-    paths = [[alias]] if isinstance(alias, str) else alias if isinstance(alias[0], list) else [alias]
-    return [*paths, [name]] if config.get("validate_by_name") and [name] not in paths else paths
+def _set_by_path(paths: list[list[Any]], members: Any) -> Losses:
+    """Find the hidden fields that an `AliasPath` would read from inside another member."""
+    for path in paths:
+        with suppress(LookupError, TypeError):
+            reduce(getitem, path, members)
+            yield path[0], f"unknown name {path[-1]}"
 
 
 def _keywords_of(cls: Any) -> list[str]:

@@ -49,6 +49,15 @@ def fields_of(record: Node) -> dict[str, Node]:
     return fields if isinstance(fields, dict) else {field["name"]: field for field in fields}
 
 
+def alias_paths(name: str, field: Node, config: Node) -> list[list[Any]]:
+    """Each path at which pydantic looks for a field. `config` is that of its class."""
+    alias = field.get("validation_alias") if config.get("validate_by_alias", True) else None
+    if alias is None:
+        return [[name]]
+    paths = [[alias]] if isinstance(alias, str) else alias if isinstance(alias[0], list) else [alias]
+    return [*paths, [name]] if config.get("validate_by_name") and [name] not in paths else paths
+
+
 def extra_of(node: Node) -> str | None:
     """The `extra` setting of a class, if it has one."""
     extra: str | None = node.get("config", {}).get("extra_fields_behavior")

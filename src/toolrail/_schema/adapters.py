@@ -10,7 +10,7 @@ from pydantic import ConfigDict, PydanticInvalidForJsonSchema, TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import PydanticOmit, SchemaError, core_schema, to_json
 
-from toolrail._data.core_nodes import Node, extra_of, fields_of, nodes_in
+from toolrail._data.core_nodes import Node, alias_paths, extra_of, fields_of, nodes_in
 from toolrail._data.credentials import is_listed
 from toolrail._data.errors import ToolDefinitionError
 from toolrail._results.fields import declared_fields, hidden_fields
@@ -121,7 +121,8 @@ class ShownSchema(GenerateJsonSchema):
                 schema.setdefault("additionalProperties", False)
             for name, field in fields_of(record).items():
                 original = attribute_name(getattr(record.get("cls"), "__original__", None), name)
-                spellings = [*dict.fromkeys([*_aliases(field), name, original])]
+                aliases = [path[0] for path in alias_paths(name, field, {}) if len(path) == 1]
+                spellings = [*dict.fromkeys([*aliases, name, original])]
                 if any(map(is_listed, spellings)):
                     self._hide(field, spellings, schema)
         return schema
@@ -174,13 +175,6 @@ class ShownSchema(GenerateJsonSchema):
             meanings = ", ".join(f"{member.value} = {member.name}" for member in schema["members"])
             written["description"] = f"{meanings}. {written.get('description', '')}".rstrip()
         return written
-
-
-def _aliases(field: Node) -> list[str]:
-    """A core schema's `validation_alias` is a name, a path or a list of paths."""
-    alias = field.get("validation_alias") or []
-    paths = [[alias]] if isinstance(alias, str) else [each for each in alias if isinstance(each, list)]
-    return [path[0] for path in paths if len(path) == 1]
 
 
 @_cached_by_type

@@ -10,6 +10,7 @@ from toolrail._data.checks import one_or_many
 from toolrail._data.credentials import is_credential
 from toolrail._data.errors import ToolDefinitionError
 from toolrail._schema.json_tree import types_of
+from toolrail._schema.refs import UNIONS
 from toolrail._tools.grants import HEADER_NAME
 from toolrail.openapi import _swagger
 from toolrail.openapi._bodies import FILE_HINT, FILE_SCHEMA, Body
@@ -17,7 +18,7 @@ from toolrail.openapi._credentials import Credentials
 from toolrail.openapi._document import Document, listing, mapping
 from toolrail.openapi._media_types import BINARY, FORM, JSON, MULTIPART, TEXT, best_of, concrete, kind_of
 from toolrail.openapi._operations import Operation
-from toolrail.openapi._schemas import ANNOTATIONS, UNIONS, Node, Schemas
+from toolrail.openapi._schemas import ANNOTATIONS, Node, Schemas
 from toolrail.openapi._styles import STYLES, ApiParameter, folded
 
 PLACEHOLDER = re.compile(r"\{([^{}]+)\}")

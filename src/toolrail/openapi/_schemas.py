@@ -12,12 +12,11 @@ from toolrail._data.errors import ToolDefinitionError
 from toolrail._schema.drafts import upgraded
 from toolrail._schema.json_tree import ONE_SCHEMA, SCHEMA_LISTS, SCHEMA_MAPS
 from toolrail._schema.mending import as_schema, mended, readable_pattern
-from toolrail._schema.refs import merge_schemas
+from toolrail._schema.refs import UNIONS, merge_schemas
 from toolrail._signature.prose import MAX_PARAMETER_DESCRIPTION, shorten
 from toolrail.openapi._document import Document, listing, mapping
 
 CONDITIONS = ("not", "if", "then", "else")
-UNIONS = ("anyOf", "oneOf")
 
 _LOWER = ("minimum", "exclusiveMinimum", "minLength", "minItems", "minProperties", "minContains")
 _UPPER = ("maximum", "exclusiveMaximum", "maxLength", "maxItems", "maxProperties", "maxContains")
