@@ -461,6 +461,24 @@ async def test_an_approver_edits_an_object_without_its_hidden_fields(cls):
     assert result.output == ("b", 4) and "ours" not in result.text
 
 
+class Server(BaseModel):
+    api_key: str
+    port: int
+
+
+class Link(BaseModel):
+    target: Account | Server | dict[str, str] = Field(validation_alias="to", serialization_alias="far")
+
+
+@pytest.mark.parametrize("target", [{"name": "a"}, {"api_key": "theirs", "port": 1}, {"api_key": "data"}])
+async def test_the_history_omits_only_the_field_of_the_class_that_hides_it(target):
+    registry = Registry()
+    registry.add(taking(pydantic.RootModel[list[Link]]))
+    executor = Executor(registry, store="memory://", tenant="main")
+    assert (await executor.call(ToolCall("subject", {"value": [{"to": target}]}))).status == "ok"
+    assert (await executor.history())[0].arguments == {"value": [{"far": target}]}
+
+
 @pytest.fixture
 def stripe_server():
     received = []

@@ -24,7 +24,7 @@ def shown_arguments(call: CallState) -> dict[str, Any]:
             if not Canonical(value).is_data:
                 copy = spare.get(name, value)
                 values[name] = f"<{type(value).__name__}>" if copy is value else copy
-    return call.spec.redact(to_plain(values, is_result=False))
+    return call.spec.redact(to_plain(values, is_result=False), values)
 
 
 def stored_request(call: CallState) -> dict[str, Any] | None:

@@ -82,8 +82,10 @@ class ShownSchema(GenerateJsonSchema):
         """Optional fields on the credential list are left out, unless `exposed` names them or is None."""
         super().__init__()
         self._exposed = exposed
-        self.hidden: dict[str, set[str]] = {}
-        """The listed names that were left out, in order, each with all the spellings of its field."""
+        self.hidden: dict[str, None] = {}
+        """The listed names that were left out, in order."""
+        self.hidden_by_class: dict[Any, list[str]] = {}
+        """The attribute names of the fields that were left out."""
 
     def emit_warning(self, kind: Any, detail: str) -> None:
         pass
@@ -119,28 +121,29 @@ class ShownSchema(GenerateJsonSchema):
         if self.mode == "validation" and "properties" in schema:
             if extra_of(record) in (None, "forbid"):
                 schema.setdefault("additionalProperties", False)
-            for name, field in fields_of(record).items():
-                original = attribute_name(getattr(record.get("cls"), "__original__", None), name)
-                aliases = [path[0] for path in alias_paths(name, field, {}) if len(path) == 1]
-                spellings = [*dict.fromkeys([*aliases, name, original])]
-                if any(map(is_listed, spellings)):
-                    self._hide(field, spellings, schema)
+            original = getattr(record.get("cls"), "__original__", None)  # a rebuilt class has aliases as keys
+            for key, field in fields_of(record).items():
+                name = attribute_name(original, key)
+                aliases = [path[0] for path in alias_paths(key, field, {}) if len(path) == 1]
+                if self._hide_if_listed([*dict.fromkeys([*aliases, key, name])], field, schema):
+                    self.hidden_by_class.setdefault(original or record.get("cls"), []).append(name)
         return schema
 
-    def _hide(self, field: Node, spellings: list[str], schema: Schema) -> None:
+    def _hide_if_listed(self, spellings: list[str], field: Node, schema: Schema) -> bool:
         properties = schema["properties"]
         key = next((key for key in spellings if key in properties), None)
-        if key is None or key in schema.get("required", ()):
-            return
+        if key is None or key in schema.get("required", ()) or not any(map(is_listed, spellings)):
+            return False
         if self._exposed is None:
             properties[key] = properties[key] | ({OTHER_NAMES: spellings} if spellings != [key] else {})
-            return
+            return False
         is_enforced = all(node["type"] != "function-plain" for node in nodes_in(field))
         root = {"$defs": self.definitions}
         if name := listed_name(spellings, self._exposed, properties[key], root, is_enforced):
-            self.hidden.setdefault(name, set()).update([*spellings, field.get("serialization_alias", key)])
+            self.hidden[name] = None
             del properties[key]
             schema["additionalProperties"] = False  # or a call could still set the field
+        return name is not None
 
     def tagged_union_schema(self, schema: core_schema.TaggedUnionSchema) -> Schema:
         """pydantic needs the tag to choose a member, even where the member has a default for it."""
@@ -178,10 +181,11 @@ class ShownSchema(GenerateJsonSchema):
 
 
 @_cached_by_type
-def argument_schema(annotation: Any, exposed: tuple[str, ...]) -> tuple[Schema, dict[str, set[str]]]:
-    """Return a parameter's schema, and the listed fields that it leaves out."""
+def argument_schema(annotation: Any, exposed: tuple[str, ...]) -> tuple[Schema, tuple[str, ...], Any]:
+    """Return a parameter's schema, the listed names that it leaves out, and those fields by class."""
     writer = ShownSchema(exposed)
-    return _generate(writer, annotation, "validation"), writer.hidden
+    schema = _generate(writer, annotation, "validation")
+    return schema, tuple(writer.hidden), tuple(writer.hidden_by_class.items())
 
 
 @_cached_by_type

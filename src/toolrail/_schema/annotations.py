@@ -41,11 +41,10 @@ def read_annotation(
         from toolrail._schema.adapters import argument_schema
 
         try:
-            schema, hidden = argument_schema(shown.annotation, exposed)
+            schema, listed, shown.hidden_by_class = argument_schema(shown.annotation, exposed)
         except ToolDefinitionError as error:
             raise ToolDefinitionError(f"parameter {parameter.name!r}: {error}") from error.__cause__
-        shown.hidden_names = frozenset().union(*hidden.values())
-        if names := ", ".join(hidden):
+        if names := ", ".join(listed):
             notes.append(
                 f"{parameter.name!r} leaves out credential and transport keys: {names} (see expose=)"
             )

@@ -1,4 +1,4 @@
-"""Applies the credential list to one field, and to all the objects inside a declared JSON Schema."""
+"""Applies the credential list: to one field, to validated values, and to a declared JSON Schema."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
@@ -8,6 +8,7 @@ from toolrail._schema.json_tree import Schema, branches_of, copy_json, literals_
 from toolrail._schema.properties import OTHER_NAMES, spellings_of
 from toolrail._schema.refs import EVERY_PART, bases_of, member_schemas, parts_of, required_names
 from toolrail._schema.reshaping import without_unused_definitions
+from toolrail._signature.fields import attribute_name
 
 Path = tuple[str | int, ...]
 
@@ -44,6 +45,28 @@ def _is_list_of_text(form: Schema) -> bool:
     return form.get("type") == "array" and (
         items == {} or (isinstance(items, dict) and items.get("type") == "string")
     )
+
+
+def without_hidden_fields(plain: Any, value: Any, hidden: Mapping[Any, Collection[str]]) -> Any:
+    """Return `plain`, the JSON form of `value`, less the fields that `hidden` names for each class."""
+    if getattr(value, "__pydantic_root_model__", False):
+        value = value.root
+    if isinstance(plain, list) and isinstance(value, Collection) and len(plain) == len(value):
+        return [without_hidden_fields(each, item, hidden) for each, item in zip(plain, value, strict=True)]
+    if not isinstance(plain, dict):
+        return plain
+    if isinstance(value, Mapping):
+        members = dict(zip(plain, value.values(), strict=False))
+        return {key: without_hidden_fields(each, members.get(key), hidden) for key, each in plain.items()}
+    kept = {}
+    for key, member in plain.items():
+        name = attribute_name(type(value), key, ("serialization_alias", "alias"))
+        if name not in hidden.get(type(value), ()):
+            is_nested = isinstance(member, dict | list)
+            kept[key] = (
+                without_hidden_fields(member, getattr(value, name, None), hidden) if is_nested else member
+            )
+    return kept
 
 
 class HiddenFields:

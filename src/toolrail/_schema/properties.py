@@ -32,8 +32,8 @@ class Property:
     is_guessed: bool = False
     is_resolved: bool = True
     """False if the annotation has a name that could not be found."""
-    hidden_names: frozenset[str] = frozenset()
-    """The names and aliases of the fields that are left out of the type, at any depth."""
+    hidden_by_class: tuple[tuple[Any, list[str]], ...] = ()
+    """Each class in the type that has fields left out, with their names."""
 
     @property
     def is_required(self) -> bool:

@@ -37,10 +37,10 @@ def record_fields(cls: Any) -> Iterator[RecordField]:
         yield RecordField(name, annotation, _is_required(annotation, name in cls.__required_keys__), scope)
 
 
-def attribute_name(cls: Any, keyword: str) -> str:
-    """Return the name of the field that a constructor's keyword sets. The keyword may be an alias."""
+def attribute_name(cls: Any, keyword: str, kinds: tuple[str, ...] = ("alias", "validation_alias")) -> str:
+    """Return the name of the field that has `keyword` as one of these kinds of alias, or else `keyword`."""
     for name, field in declared_fields(cls).items() if isinstance(cls, type) else ():
-        if keyword in (getattr(field, "alias", None), getattr(field, "validation_alias", None)):
+        if any(getattr(field, kind, None) == keyword for kind in kinds):
             return name
     return keyword
 

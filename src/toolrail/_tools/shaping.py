@@ -45,9 +45,8 @@ class Shape:
             self.schema = self._reshape(interface.schema, new_names)
 
     @cached_property
-    def hidden_names(self) -> frozenset[str]:
-        """The names and aliases of the fields that are left out of the parameters' classes."""
-        return frozenset().union(*(each.hidden_names for each in self.shown.values()))
+    def hidden_by_class(self) -> dict[Any, list[str]]:
+        return {cls: names for each in self.shown.values() for cls, names in each.hidden_by_class}
 
     def defaults(self) -> dict[str, Any]:
         return {

@@ -90,17 +90,24 @@ class ToolSpec:
         """The parameters that are a password or may hold one, as the model names them."""
         if not self.has_passwords:
             return frozenset()
-        from toolrail._schema.redaction import password_parameters
+        from toolrail._schema.passwords import password_parameters
 
         return password_parameters(self._schema)
 
-    def redact(self, arguments: dict[str, Any]) -> dict[str, Any]:
-        """Return JSON arguments with passwords masked and no hidden field. The given dict is not changed."""
-        if not (self.has_passwords or self._shape.hidden_names):
-            return arguments
-        from toolrail._schema.redaction import redact
+    def redact(self, arguments: dict[str, Any], values: Mapping[str, Any] | None = None) -> dict[str, Any]:
+        """Return JSON arguments with each password masked. The dict that is passed in is not changed.
 
-        return redact(arguments, self._schema, self._shape.hidden_names)
+        If they are the JSON form of validated `values`, the hidden fields of those are removed too.
+        """
+        if values and self._shape.hidden_by_class:
+            from toolrail._schema.hidden_fields import without_hidden_fields
+
+            arguments = without_hidden_fields(arguments, values, self._shape.hidden_by_class)
+        if not self.has_passwords:
+            return arguments
+        from toolrail._schema.passwords import mask_passwords
+
+        return mask_passwords(arguments, self._schema)
 
     @cached_property
     def binds_directly(self) -> bool:
