@@ -12,6 +12,7 @@ import sqlalchemy as sa
 import sqlmodel
 from pydantic import BaseModel, field_serializer
 from sqlalchemy import orm
+from sqlalchemy.dialects import sqlite
 
 from tests.values.test_results import Box, seen
 from toolrail import Executor, Registry, ToolCall
@@ -182,6 +183,64 @@ def test_values_that_may_be_out_of_date_are_not_shown(session, change):
     if change == "another call":
         result_of(session.commit)
     assert json.loads(result_of(pay).text)["cents"] == "[not loaded]"
+
+
+def raw_update(session):
+    session.execute(sa.text("UPDATE purchase SET cents = 1"))
+
+
+def update_in_another_session(session):
+    with orm.Session(session.bind) as other, other.begin():
+        other.get(Order, 1).cents = 1
+
+
+def core_update(session):
+    with session.bind.begin() as connection:
+        connection.execute(sa.update(Order).values(cents=1))
+
+
+def upsert(session):
+    row = sqlite.insert(Order).values(id=1, cents=1, customer_id=7)
+    session.execute(row.on_conflict_do_update(set_={"cents": 1}))
+
+
+WRITES = [
+    raw_update,
+    update_in_another_session,
+    core_update,
+    upsert,
+    lambda session: session.query(Order).update({"cents": 1}, synchronize_session=False),
+    lambda session: session.bulk_update_mappings(Order, [{"id": 1, "cents": 1}]),
+    lambda session: session.connection().exec_driver_sql("UPDATE purchase SET cents = 1"),
+]
+
+
+@pytest.mark.parametrize("is_before_commit", [True, False])
+@pytest.mark.parametrize("write", WRITES)
+def test_a_write_that_bypasses_the_row_leaves_no_old_value(session, write, is_before_commit):
+    def pay():
+        order = session.get(Order, 1)
+        if not is_before_commit:
+            session.commit()
+        write(session)
+        session.commit()
+        return order
+
+    result = result_of(pay)
+    assert json.loads(result.text)["cents"] == seen(result.output)["cents"] == "[not loaded]"
+
+
+def test_writes_that_cannot_have_changed_the_row_leave_it_readable(session):
+    def pay():
+        core_update(session)
+        with orm.Session(session.bind) as db, db.begin():
+            order = db.get(Order, 1)
+            db.execute(sa.text("select 1"))
+            db.execute(sa.update(Customer).values(password_hash="y"))
+            db.execute(sa.insert(Order).values(id=2, cents=2, customer_id=7))
+        return order
+
+    assert result_of(pay).output == {"id": 1, "cents": 1, "customer_id": 7}
 
 
 def add_customer():

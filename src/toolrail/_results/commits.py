@@ -1,70 +1,133 @@
 """Keeps the column values of the rows that a tool commits, which SQLAlchemy expires at the commit.
 
-Rendering runs no query, and the session is often closed by then. So while a tool runs, session events copy
-the values into each row's `InstanceState.info`, and drop them when a later write may have changed the row.
+Rendering runs no query, and the session is often closed by then. So while a tool runs, events copy the values
+at each commit. A session knows only the changes that it flushes itself, so the copies count only if nothing
+else in the call has changed their table since the session began.
 """
 
+import re
 import sys
-import weakref
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextvars import ContextVar
+from dataclasses import dataclass
 from functools import cache
 from typing import Any
+from weakref import WeakKeyDictionary
 
 _KEY = "toolrail.committed"
+_CHANGES_NO_ROW = re.compile(
+    r"\s*(SELECT|SET|SHOW|PRAGMA|BEGIN|SAVEPOINT|RELEASE|INSERT\s+INTO(?!.*\bON\s+(CONFLICT|DUPLICATE)\b))\b",
+    re.IGNORECASE | re.DOTALL,
+)
 
-# Weak references to the states of the rows that the running tool has committed. None outside a tool.
-_committed: ContextVar[set[Any] | None] = ContextVar("toolrail_committed", default=None)
+_running: ContextVar["_Commits | None"] = ContextVar("toolrail_commits", default=None)
 
 
 class CommitWatch:
     """A context manager for the time that a tool runs. `sqlalchemy.orm` must be loaded."""
 
-    __slots__ = ("_outer",)
+    __slots__ = ("_commits", "_outer")
 
     def __enter__(self) -> None:
         _listen()
-        self._outer = _committed.get()
-        _committed.set(set() if self._outer is None else self._outer)
+        self._outer = _running.get()
+        self._commits = self._outer or _Commits()
+        _running.set(self._commits)
 
     def __exit__(self, *_: object) -> None:
-        _committed.set(self._outer)  # `reset` would raise if the collector closed an abandoned call.
+        _running.set(self._outer)  # `reset` would raise if the collector closed an abandoned call.
+        if self._outer is None:
+            self._commits.leave_on_rows()
 
 
 def committed_values(state: Any) -> Mapping[str, Any]:
-    states = _committed.get()
-    if states is not None and weakref.ref(state) not in states:
-        state.info.pop(_KEY, None)  # They are from an earlier call, and the row may have changed since.
-    return state.info.get(_KEY, {})  # type: ignore[no-any-return]
+    if (commits := _running.get()) is None:
+        return state.info.get(_KEY, {})  # type: ignore[no-any-return]
+    state.info.pop(_KEY, None)  # They are from an earlier call, and the row may have changed since.
+    return commits.values_of(state)
+
+
+@dataclass(eq=False, slots=True)
+class _SessionUse:
+    began: int
+    """The number of writes in the call before the session's first transaction."""
+
+
+class _Commits:
+    """What one call has committed and written. A table is its name, or None if a statement names none."""
+
+    def __init__(self) -> None:
+        self._sessions: WeakKeyDictionary[Any, _SessionUse] = WeakKeyDictionary()
+        self._kept: WeakKeyDictionary[Any, tuple[_SessionUse, dict[str, Any]]] = WeakKeyDictionary()
+        self._write_count = 0
+        self._last_writes: dict[tuple[str | None, _SessionUse | None], int] = {}
+        """By table, and by the session whose flush wrote to it."""
+        self._new_writes: dict[str | None, int] = {}
+        """The writes that may yet turn out to be part of a flush."""
+
+    def values_of(self, state: Any) -> dict[str, Any]:
+        if (kept := self._kept.get(state)) is None:
+            return {}
+        use, values = kept
+        writes = [*self._last_writes.items(), *(((t, None), n) for t, n in self._new_writes.copy().items())]
+        changed = {table for (table, writer), number in writes if writer is not use and number > use.began}
+        tables = (None, *(table.fullname for table in state.mapper.tables)) if changed else ()
+        return values if changed.isdisjoint(tables) else {}
+
+    def leave_on_rows(self) -> None:
+        """A result may be rendered after the call, or in another process. `info` is pickled with a row."""
+        for state in filter(None, (reference() for reference in self._kept.keyrefs())):
+            state.info[_KEY] = self.values_of(state)
+
+    def after_begin(self, session: Any, *_: object) -> None:
+        self._sessions.setdefault(session, _SessionUse(self._write_count))
+
+    def after_cursor_execute(
+        self, _connection: Any, _cursor: Any, sql: str, _: Any, context: Any, _many: bool
+    ) -> None:
+        statement = getattr(context, "invoked_statement", None)
+        if not (getattr(statement, "is_select", False) or _CHANGES_NO_ROW.match(sql)):
+            self._write_count += 1
+            self._new_writes[getattr(getattr(statement, "table", None), "fullname", None)] = self._write_count
+
+    def before_flush(self, *_: object) -> None:
+        self._assign_writes(None)
+
+    def after_flush(self, session: Any, _context: object) -> None:
+        self._assign_writes(self._use_of(session))
+        for row in session.dirty:
+            self._kept.pop(sys.modules["sqlalchemy"].inspect(row), None)
+
+    def after_commit(self, session: Any) -> None:
+        if not session.expire_on_commit or session.in_nested_transaction():
+            return
+        use = self._use_of(session)
+        for state in session.identity_map.all_states():
+            loaded = state.dict
+            if columns := {name: loaded[name] for name in state.mapper.column_attrs.keys() & loaded.keys()}:
+                earlier_use, earlier = self._kept.get(state, (None, {}))
+                self._kept[state] = use, (earlier | columns if earlier_use is use else columns)
+
+    def _use_of(self, session: Any) -> _SessionUse:
+        return self._sessions.setdefault(session, _SessionUse(began=0))  # It began before the call.
+
+    def _assign_writes(self, writer: _SessionUse | None) -> None:
+        writes, self._new_writes = self._new_writes, {}
+        self._last_writes |= {(table, writer): number for table, number in writes.items()}
 
 
 @cache
 def _listen() -> None:
-    listen, session = sys.modules["sqlalchemy.event"].listen, sys.modules["sqlalchemy.orm"].Session
-    listen(session, "after_commit", _after_commit)
-    listen(session, "after_flush", _after_flush)
-    listen(session, "do_orm_execute", _before_statement)
+    sqlalchemy = sys.modules["sqlalchemy"]
+    for method in _Commits.after_begin, _Commits.before_flush, _Commits.after_flush, _Commits.after_commit:
+        sqlalchemy.event.listen(sqlalchemy.orm.Session, method.__name__, _within_call(method))
+    on_statement = _within_call(_Commits.after_cursor_execute)
+    sqlalchemy.event.listen(sqlalchemy.engine.Engine, "after_cursor_execute", on_statement)
 
 
-def _after_commit(session: Any) -> None:
-    states = _committed.get()
-    if states is None or not session.expire_on_commit or session.in_nested_transaction():
-        return
-    for state in session.identity_map.all_states():
-        loaded = state.dict
-        if columns := {name: loaded[name] for name in state.mapper.column_attrs.keys() & loaded.keys()}:
-            state.info[_KEY] = {**committed_values(state), **columns}
-            states.add(weakref.ref(state))
+def _within_call(method: Callable[..., None]) -> Callable[..., None]:
+    def listener(*args: Any) -> None:
+        if commits := _running.get():
+            method(commits, *args)
 
-
-def _after_flush(session: Any, _context: object) -> None:
-    if _committed.get():
-        for row in session.dirty:
-            sys.modules["sqlalchemy"].inspect(row).info.pop(_KEY, None)
-
-
-def _before_statement(execution: Any) -> None:
-    if (states := _committed.get()) and not execution.is_select:
-        for state in filter(None, (reference() for reference in states.copy())):
-            state.info.pop(_KEY, None)
-        states.clear()
+    return listener
