@@ -96,17 +96,26 @@ def test_a_tool_is_switched_off_and_on_in_postgres(toolrail):
     assert "disabled by cy" in toolrail("history", "--status", "disabled", *store).stdout
 
 
-def test_disabling_needs_a_recorded_call_or_force(toolrail, record):
+def test_disabling_a_tool_with_no_recorded_call_works_but_is_no_success(toolrail, record):
     record("hi")
-    for wrong in ["noet"], ["note", "--tenant", "acne"]:
-        assert "Nothing was switched off" in toolrail.mistake("disable", *wrong, *STORE, code=1)
     assert "Switched off: nothing" in toolrail.mistake("enable", "note", *STORE, code=1)
-    assert "is off" in toolrail("disable", "gated", "--force", *STORE).stdout
+    for unseen in ["noet"], ["noet"], ["note", "--tenant", "acne"], ["who"]:
+        assert "is off, but the history has no call" in toolrail.mistake("disable", *unseen, *STORE, code=1)
+    toolrail("call", "shop:registry", "who", *STORE, "--tenant", "acme", code=3)
+    assert "is off" in toolrail("disable", "who", "shop:registry", *STORE).stdout
+
+
+def test_a_gateways_tool_is_switched_off_while_its_source_is_down(toolrail, record):
+    record("hi")
+    toolrail.write(
+        "gateway.toml", f"store = {STORE[1]!r}\ntenant = 'a'\n[[sources]]\npython = 'gone:registry'"
+    )
+    assert "note for a is off" in toolrail.mistake("disable", "note", "gateway.toml", code=1)
 
 
 def test_an_empty_database_is_not_made_a_store(toolrail):
     store = ("--store", shared_postgres().new_database())
-    for command in ["disable", "who", "--force"], ["history"], ["approvals", "list"]:
+    for command in ["disable", "who"], ["history"], ["approvals", "list"]:
         assert "There is no store" in toolrail.mistake(*command, *store)
 
 
@@ -118,5 +127,5 @@ def test_the_store_of_a_target_is_not_created(toolrail, target):
     toolrail.write(
         "gateway.toml", f"store = {STORE[1]!r}\ntenant = 'a'\n[[sources]]\npython = 'shop:registry'"
     )
-    assert "There is no store" in toolrail.mistake("disable", "who", target, "--force")
+    assert "There is no store" in toolrail.mistake("disable", "who", target)
     assert not list(toolrail.folder.glob("*.db"))

@@ -15,13 +15,14 @@ from toolrail._cli.exits import InputError
 from toolrail._cli.options import combined, include_option
 from toolrail._cli.streams import cell, tell, write_table, write_text
 from toolrail._cli.targets import Target
-from toolrail.extend import export_history, near_name_hint, reserve_stdout, whole_history
+from toolrail.extend import export_history, reserve_stdout, whole_history
 from toolrail.stores import MemoryStore, existing_only, open_store
 
 TABLE_ROWS = 100
 MAX_ARGUMENTS_LISTED = 80
 _SECONDS_IN = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
-_STATUSES = ("ok", "error", "denied", "pending", "unknown", "running", "disabled", "enabled")
+_SWITCHES = ("disabled", "enabled")
+_STATUSES = ("ok", "error", "denied", "pending", "unknown", "running", *_SWITCHES)
 
 
 def parse_age(text: str) -> float | None:
@@ -195,19 +196,19 @@ def _people(record: CallRecord) -> str | None:
 @store_or_target
 @include_option
 @by_option
-@click.option("--force", is_flag=True, help="Switch it off even if the history has no call of it.")
-def disable(name: str, include: tuple[str, ...], by: str | None, force: bool) -> None:
+def disable(name: str, include: tuple[str, ...], by: str | None) -> None:
     """Switch a tool off on every replica, for one --tenant or for all."""
-    executor = open_executor(include, with_tools=True)
+    executor = open_executor(include)
     switch = _describe_switch(name, executor.tenant)
-    # A wrong store, tenant or name would stop nothing, and the command would still report success.
-    if not (force or executor.history_sync(tool=name, limit=1)):
-        hint = "" if name in executor.registry else near_name_hint(name, executor.registry.specs)
-        raise click.ClickException(
-            f"Nothing was switched off: the history has no call of {switch}.{hint} "
-            "Check the spelling, the tenant and the store, or pass --force."
-        )
     executor.disable_sync(name, by)
+    # With a wrong store, tenant or name it has stopped nothing, which must not pass for success.
+    is_declared = name in executor.registry and remembered("tenant") is None
+    records = whole_history(executor.history_sync, tool=name)
+    if not (is_declared or any(record.status not in _SWITCHES for record in records)):
+        raise click.ClickException(
+            f"{switch} is off, but the history has no call of it. "
+            "Check the spelling, the tenant and the store."
+        )
     write_text(f"{switch} is off.")
 
 
