@@ -95,7 +95,7 @@ def test_a_lost_commit_is_unknown_and_a_refused_one_is_an_error(fn, url, lossy_p
     assert status_of(fn, url) == "error"  # the key is taken
 
 
-@pytest.mark.parametrize("fn", [by_psycopg, by_asyncpg, by_sqlalchemy])
+@pytest.mark.parametrize("fn", [by_psycopg, by_psycopg2, by_asyncpg, by_sqlalchemy])
 def test_a_database_that_is_down_is_an_error(fn, url):
     assert status_of(fn, on_port(url, free_port())) == "error"
 

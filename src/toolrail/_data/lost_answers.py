@@ -3,6 +3,7 @@
 Only exception classes and error codes count. A message's text differs between versions and languages.
 """
 
+from traceback import walk_tb
 from typing import Any
 
 from toolrail._data.libraries import library_name
@@ -47,5 +48,13 @@ def _is_database_lost(error: Any) -> bool:
         return False
     if sqlstate := getattr(error, "sqlstate", None) or getattr(error, "pgcode", None):
         return sqlstate in _SQLSTATES
-    # libpq has no SQLSTATE for a broken connection. psycopg sets `pgconn` if it never connected.
-    return name in ("OperationalError", "DatabaseError") and getattr(error, "pgconn", None) is None
+    # libpq has no SQLSTATE for a broken connection, nor for one that was never made.
+    return name in ("OperationalError", "DatabaseError") and not _is_from_connect(error, package)
+
+
+def _is_from_connect(error: BaseException, package: str) -> bool:
+    """Whether the driver's `connect` raised it, and so no statement was sent."""
+    return any(
+        frame.f_code.co_name == "connect" and frame.f_globals.get("__package__") == package
+        for frame, _ in walk_tb(error.__traceback__)
+    )
