@@ -3,6 +3,7 @@
 import asyncio
 import os
 import time
+from contextlib import nullcontext
 from urllib.parse import urlsplit
 
 import django
@@ -164,6 +165,26 @@ def test_a_record_never_says_ok_of_work_that_was_rolled_back(fn, caller, how):
     assert ask(executor, 3).status == "unknown"
     executor.settle_sync(unknown[1].id, ran=False)
     assert (ask(executor, 3).status, sorted(committed())) == ("ok", [1, 3])
+
+
+@pytest.mark.parametrize("block", [nullcontext, transaction.atomic])
+def test_a_recorded_call_runs_where_the_application_commits_by_hand(block):
+    executor = executor_of(refund, once=True)
+    transaction.set_autocommit(False)
+    with block():
+        assert executor.call_sync(call(1)).status == "ok"
+    transaction.commit()
+    connection.close()
+    connection.connect()
+    assert (executor.approvals_sync("unknown"), committed()) == ([], [1])
+
+
+def test_a_read_in_a_transaction_that_rolls_back_needs_no_person():
+    executor = executor_of(lambda: Refund.objects.count(), idempotent=True).replace(store="memory://")
+    with transaction.atomic():
+        executor.call_sync(ToolCall("refund", key="k"))
+        transaction.set_rollback(True)
+    assert executor.approvals_sync("unknown") == []
 
 
 def test_an_idempotent_call_that_was_rolled_back_is_not_replayed():

@@ -69,10 +69,12 @@ def in_callers_transaction(spec: ToolSpec, attempt: Handler) -> Handler:
 def _watch_for_rollback(claim: Claim, connections: list[Any]) -> None:
     """The store cannot roll back with a transaction, so the record must stop saying "ok" if that happens.
 
-    Django has no rollback hook, but it then discards the `on_commit` callbacks without calling them.
+    Django has no rollback hook, but it then discards the `on_commit` callbacks without calling them. It does
+    not call them at a manual `commit()` either, so only a transaction that `atomic()` commits is watched.
     """
     for connection in connections:
-        if not any(block._from_testcase for block in connection.atomic_blocks):  # a TestCase never commits
+        is_test_case = any(block._from_testcase for block in connection.atomic_blocks)  # it never commits
+        if connection.in_atomic_block and connection.commit_on_exit and not is_test_case:
             transaction.on_commit(_Commit(claim), using=connection.alias)
 
 
