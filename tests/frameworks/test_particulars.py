@@ -696,6 +696,23 @@ def test_a_retry_policy_repeats_no_finished_call_in_a_graph_with_no_thread(desk)
     assert (failures, desk.ran) == ([], [("delete", "a")])
 
 
+@pytest.mark.parametrize("inject", [{}, {"key": lambda ctx: ctx.idempotency_key}])
+def test_a_retry_policy_repeats_an_idempotent_call_only_if_it_cannot_read_its_key(registry, inject):
+    keys, failures = [], [ConnectionError()]
+    registry.wrap(lambda key=None: keys.append(key), name="read", idempotent=True, inject=inject)
+    [read] = langchain.as_tools(Executor(registry))
+
+    def own(state):
+        read.invoke({})
+        if failures:
+            raise failures.pop()
+
+    retry = RetryPolicy(initial_interval=0.001, jitter=False)
+    builder = StateGraph(MessagesState).add_node("own", own, retry_policy=retry).add_edge(START, "own")
+    builder.compile().invoke({"messages": []})
+    assert len(keys) == (1 if inject else 2)
+
+
 def test_a_graph_with_no_thread_replays_nothing(registry):
     ran = []
     registry.wrap(lambda: ran.append(1), name="count")

@@ -23,6 +23,7 @@ from toolrail.frameworks._bridge import (
     Calls,
     errors_as_result,
     format_1_key,
+    may_pause,
     overlaps,
     refuse_if_cut_off,
 )
@@ -106,6 +107,8 @@ class GraphCall:
         self._calls = Calls(bridge.front, ctx, runtime)
         self._node = node_run_of(graph)
         self._thread = self._node.info.thread_id
+        has_store = bridge.executor.store is not None
+        self._keys_all = self._thread is not None or has_store or bridge.guards_may_ask
         self._message, self._progress = messages.read(graph, state)
         self._scope = (self._message and self._message.id) or self._node.info.task_id
 
@@ -117,8 +120,10 @@ class GraphCall:
 
     async def _answer(self, request: ToolCall, own: CallProgress) -> ToolResult:
         own.not_approved = True  # so that a failure before the executor stops the later calls
-        occurrence = self._node.count(key := self._key(request))
-        request.key = f"{key}/{occurrence}"
+        occurrence = 1
+        if self._needs_key(self._tools[request.name]):
+            occurrence = self._node.count(key := self._key(request))
+            request.key = f"{key}/{occurrence}"
         in_order = self._progress.items() if request.id in self._progress else ()
         earlier = dict(takewhile(lambda item: item[1] is not own, in_order))
         blocking = {id: other for id, other in earlier.items() if not (other.overlaps and own.overlaps)}
@@ -172,7 +177,7 @@ class GraphCall:
     async def _skip_failed_attempts(self, request: ToolCall) -> None:
         """When a `RetryPolicy` reruns the node, give a failed call a new key, unless a person approved it."""
         for _ in range(1, self._node.info.node_attempt):
-            found = await self._calls.find(str(request.key))
+            found = await self._calls.find(request.key) if request.key else None
             if found is None or (found.version and self._front.executor.approver is None):
                 return
             if (await self._front.record(self._runtime, found.id)).status != "error":
@@ -207,6 +212,12 @@ class GraphCall:
                 other.not_approved = found is not None and found.status in ("denied", "expired")
                 other.started.set()
                 other.ended.set()
+
+    def _needs_key(self, spec: ToolSpec) -> bool:
+        """A tool cannot see whether its node has a `RetryPolicy`, so any call may be made again."""
+        may_be_looked_up = self._keys_all or may_pause(spec)
+        may_read_key = spec.takes_context or bool(spec.inject)
+        return may_be_looked_up or may_read_key or not spec.policy.idempotent
 
     def _key(self, request: ToolCall) -> str:
         # Without a thread nothing is resumed, so an equal message in another `invoke` is a new one.
