@@ -18,7 +18,7 @@ from toolrail._core.state import CallState
 from toolrail._data.calls import ToolCall
 from toolrail._data.context import ToolContext
 from toolrail._data.errors import InvalidArguments
-from toolrail._results import to_plain
+from toolrail._results import plain_arguments
 from toolrail._runtime.blocking import BLOCKING, run_blocking
 from toolrail._tools.registry import Registry
 from toolrail._tools.scopes import Scope
@@ -31,11 +31,13 @@ FORMAT_VERSION = 2
 
 _ADVICE = {
     "argument": "Its arguments differ on the worker. A validator must give the same value on both sides.",
-    "fixed": "A value that is fixed in it differs on the worker. Deploy the same value, or inject it.",
-    "injected": "A value that is injected into it differs on the worker. Make it from the context.",
+    "fixed": "A value that is fixed in it differs on the worker. Deploy the same, or use a scoped injector.",
+    "injected": "A value that is injected into it differs on the worker. Make it from the context, or use a "
+    "scoped injector.",
 }
 
 _definitions: WeakKeyDictionary[ToolSpec, str] = WeakKeyDictionary()
+_fixed: WeakKeyDictionary[ToolSpec, dict[str, str]] = WeakKeyDictionary()
 
 
 def write_request(call: CallState, state_keys: Collection[str]) -> str:
@@ -85,15 +87,23 @@ def read_request(text: str, registry: Registry) -> CallState:
 
 
 def _value_digests(call: CallState) -> dict[str, str]:
-    """A digest of each value that the function will get. An object that is not data counts by its type.
+    """A digest of each value that the function will get, salted by the call's id, as it may be a secret."""
+    digests = {f"argument {name}": Canonical(value).digest for name, value in call.arguments.items()}
+    digests |= {f"injected {name}": _hidden_digest(value) for name, value in call.injected.items()}
+    return {label: digest(call.id, each) for label, each in (digests | fixed_digests(call.spec)).items()}
 
-    The call's id salts them, since a value may be a secret.
-    """
-    hidden = {"fixed": fixed_values(call.spec), "injected": call.injected}
-    forms = {f"argument {name}": Canonical(value) for name, value in call.arguments.items()}
-    for kind, values in hidden.items():
-        forms |= {f"{kind} {name}": Canonical(value, sort_keys=True) for name, value in values.items()}
-    return {label: digest(call.id, form.digest) for label, form in forms.items()}
+
+def fixed_digests(spec: ToolSpec) -> dict[str, str]:
+    """Computed once in each process, since a fixed value may be large, or a cache that its tool fills."""
+    if spec not in _fixed:
+        _fixed[spec] = {f"fixed {name}": _hidden_digest(value) for name, value in fixed_values(spec).items()}
+    return _fixed[spec]
+
+
+def _hidden_digest(value: Any) -> str:
+    """A value that holds a live object, such as a client, is each process's own, so only its type counts."""
+    form = Canonical(value, sort_keys=True)
+    return form.digest if form.is_data else type(value).__name__
 
 
 def _require_same(call: CallState, callers: Mapping[str, str]) -> None:
@@ -138,7 +148,7 @@ def _arguments(call: CallState) -> dict[str, Any]:
     }
     if is_json(parts):
         return parts
-    parts = dict(to_plain(parts, is_result=False))
+    parts = dict(plain_arguments(parts))
     with suppress(InvalidArguments):
         again = _validated(call.spec, parts, None)
         set_generated_defaults(again, generated_defaults(call))
