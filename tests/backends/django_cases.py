@@ -236,6 +236,24 @@ def test_a_database_error_does_not_break_the_callers_transaction():
     assert committed() == [1, 2, 3]
 
 
+@pytest.mark.parametrize("options", [{}, {"errors": KeyError}, {"unknown_on": KeyError}])
+def test_an_exception_undoes_the_tools_half_done_writes(options):
+    def failing(invoice: int):
+        refund(invoice)
+        raise KeyError
+
+    with transaction.atomic():
+        refund(1)
+        assert executor_of(failing, **options).call_sync(call(2)).status != "ok"
+    assert committed() == [1]
+
+
+def test_writes_stay_if_only_the_result_is_lost():
+    with transaction.atomic():
+        result = executor_of(refund, result=lambda invoice: 1 / 0).call_sync(call(1))
+    assert "The tool ran" in result.text and committed() == [1]
+
+
 def test_a_lost_connection_leaves_the_outcome_unknown():
     @transaction.atomic
     def cut_off(invoice: int):

@@ -8,11 +8,11 @@ from asgiref.sync import sync_to_async
 from django.db import Error as DatabaseError  # type: ignore[import-untyped]
 from django.db import transaction
 
-from toolrail._core.failures import misconfigured
+from toolrail._core.failures import ResultLost, misconfigured
 from toolrail._core.ledger.claim import Claim
 from toolrail._core.state import CallState, Handler
 from toolrail._data.calls import ToolResult
-from toolrail._data.errors import CallError
+from toolrail._data.errors import CallError, OutcomeUnknown, ToolCrashed
 from toolrail._runtime.asgiref import is_under_sync_thread
 from toolrail._runtime.blocking import BLOCKING, run_blocking
 from toolrail._runtime.django import open_transactions
@@ -87,7 +87,7 @@ class _Commit:
 
 
 async def _in_savepoints(attempt: Handler, call: CallState, connections: list[Any]) -> ToolResult:
-    """A tool's exception becomes a result, so the caller would not learn that its transaction is broken."""
+    """A tool's exception becomes a result, so the caller's `atomic()` would commit its half-done writes."""
     with ExitStack() as savepoints:
         for connection in connections:
             block = transaction.atomic(using=connection.alias)
@@ -97,10 +97,18 @@ async def _in_savepoints(attempt: Handler, call: CallState, connections: list[An
         try:
             return await attempt(call)
         except CallError as error:
-            if isinstance(error.__cause__, DatabaseError):
+            if isinstance(error.__cause__, DatabaseError) or _is_tools_exception(call, error):
                 raise
-            failure = error  # Only a database error rolls back to the savepoint.
+            failure = error  # raised after the block, so the writes stay
     raise failure
+
+
+def _is_tools_exception(call: CallState, error: CallError) -> bool:
+    """False for a `ToolError` or a pause, which are deliberate, and for a failure after the tool returned."""
+    cause = error.__cause__
+    if cause is None or isinstance(cause, CallError) or isinstance(error, ResultLost):
+        return False
+    return isinstance(error, ToolCrashed | OutcomeUnknown) or isinstance(cause, call.spec.errors)
 
 
 def _is_only_in_test_case(connection: Any) -> bool:
