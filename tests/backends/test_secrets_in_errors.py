@@ -1,7 +1,7 @@
 """Hidden values that an exception quotes."""
 
 import pytest
-from pydantic import Secret, SecretBytes, SecretStr
+from pydantic import BaseModel, Secret, SecretBytes, SecretStr, field_validator
 
 from toolrail import Executor, Registry, ToolCall, ToolError
 
@@ -31,3 +31,27 @@ def text_of(error, hidden):
 )
 def test_a_short_secret_does_not_reach_the_model(error, hidden, text):
     assert text_of(error, hidden) == text
+
+
+@pytest.mark.parametrize(
+    ("nights", "pin", "text"),
+    [
+        (0, "1234", "Invalid arguments for Stay:\n- nights: must not be 0"),
+        (1, "0", "Stay failed with an internal error. The details were logged."),
+    ],
+)
+def test_a_model_that_is_the_tool_reports_only_its_shown_fields(nights, pin, text):
+    class Stay(BaseModel):
+        nights: int
+        pin: str
+
+        @field_validator("*")
+        @classmethod
+        def not_zero(cls, value):
+            if not int(value):
+                raise ValueError("must not be 0")
+            return value
+
+    registry = Registry()
+    registry.wrap(Stay, fixed={"pin": pin})
+    assert Executor(registry).call_sync(ToolCall("Stay", {"nights": nights})).text == text

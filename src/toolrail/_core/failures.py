@@ -8,6 +8,8 @@ from collections.abc import Iterator, Mapping
 from math import inf
 from typing import Any
 
+from pydantic_core import ValidationError
+
 from toolrail._core.state import CallState
 from toolrail._data.errors import (
     ApprovalPending,
@@ -67,7 +69,7 @@ def tool_failure(call: CallState, error: BaseException) -> CallError:
         # Another call's "was not run" is untrue of this one, which has run up to here.
         kind = OutcomeUnknown if isinstance(error, OutcomeUnknown) else ToolError
         failure = kind(f"{call.name} stopped partway, at a call that it made. {text}")
-    elif refusal := _client_error(call, error):
+    elif refusal := _client_error(call, error) or _own_validation_error(call, error):
         return refusal
     elif isinstance(error, call.spec.errors):
         text = _mask(call, str(error), shortest=1)
@@ -110,6 +112,23 @@ def _client_error(call: CallState, error: BaseException) -> ToolError | None:
         return None
     detail = raised.detail if isinstance(raised.detail, str) else render_keeping(raised.detail)[1]
     failure = ToolError(_mask(call, f"HTTP {raised.status_code}: {detail}", SHORTEST_KEY))
+    failure.__cause__ = error
+    return failure
+
+
+def _own_validation_error(call: CallState, error: BaseException) -> ToolError | None:
+    """A pydantic class that is itself the tool runs its validators when it is called."""
+    cls: Any = call.spec.interface.target
+    validator = getattr(cls, "__pydantic_validator__", None) if isinstance(cls, type) else None
+    if validator is None or not isinstance(error, ValidationError) or error.title != validator.title:
+        return None
+    from toolrail._arguments.problems import ProblemsFound, first_errors, from_validator
+
+    errors = first_errors(error)
+    if any(each["loc"] and each["loc"][0] not in call.arguments for each in errors):
+        return None  # A hidden value is at fault, and the model must not learn its name.
+    problems = from_validator(errors, dict(call.arguments), ())
+    failure = ToolError(_mask(call, str(ProblemsFound(problems).for_model(call.name)), shortest=1))
     failure.__cause__ = error
     return failure
 
