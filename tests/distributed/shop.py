@@ -9,6 +9,7 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 import time
 from concurrent.futures import ProcessPoolExecutor
 from contextvars import ContextVar
@@ -122,6 +123,30 @@ def send(parcels: list[Parcel], batch: Annotated[UUID, Field(default_factory=uui
 def here(where: Annotated[str, AfterValidator(lambda text: f"{text} {os.getpid()}")]): ...
 
 
+@dataclass
+class Client:
+    lock: object = field(default_factory=threading.Lock)
+    session_id: UUID = field(default_factory=uuid4)
+
+
+SEEN = {}
+
+
+def remember(tags: set[str], rate: float, seen, client, other_client):
+    seen[len(seen)] = rate
+    return [sorted(tags), rate, type(client).__name__]
+
+
+@dataclass
+class Document:
+    title: str
+    body: str = field(repr=False)
+
+
+def document() -> list[Document]:
+    return [Document("a", "private")]
+
+
 def whoami(api_key, tenant, session, ctx: ToolContext, peek: str = ""):
     return [api_key == API_KEY, repr(tenant), repr(session.tenant), ctx.user, ctx.state.get(peek or "plan")]
 
@@ -209,6 +234,9 @@ def remote_tools():
     registry.wrap(
         stumble, errors=ValidationError, retries=1, retry_on=ConnectionError, backoff=0.01, **shared
     )
+    made = {"other_client": lambda ctx: Client()}
+    registry.wrap(remember, fixed={"seen": SEEN, "client": Client()}, inject=made, **shared)
+    registry.wrap(document, **shared)
     registry.wrap(fail, errors=Declined, **shared)
     registry.wrap(fail, name="unsure", unknown_on=Declined, **shared)
     registry.wrap(flaky, name="reset", **shared)

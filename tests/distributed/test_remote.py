@@ -167,6 +167,16 @@ def test_generated_defaults_are_those_that_the_caller_saw(call, executor, parcel
     assert result.text == render(shop.send(**seen))[0]
 
 
+def test_a_client_and_a_cache_are_the_workers_own(call):
+    for _ in range(5):  # so that some process runs it twice
+        assert call("remember", tags=["b", "a", "c"], rate=0.1).output == [["a", "b", "c"], 0.1, "Client"]
+
+
+def test_a_result_with_a_hidden_field_keeps_its_type(call):
+    result = call("document")
+    assert (result.output, result.text) == (shop.document(), '[{"title":"a"}]')
+
+
 def test_an_argument_that_the_worker_would_validate_otherwise_is_refused(call):
     assert "was not run on a worker. Its arguments differ" in call("here", where="at").text
 

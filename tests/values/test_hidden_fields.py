@@ -14,7 +14,8 @@ from pydantic import BaseModel, ConfigDict, Field, RootModel, computed_field, cr
 from sqlalchemy import orm
 
 from tests.values.test_results import NAN, Box, Open, Person, seen
-from toolrail import Executor, Registry, ToolCall
+from toolrail import Executor, Registry, ToolCall, ToolResult
+from toolrail._core.outcomes import pack_result, unpack_result
 from toolrail._results import to_plain
 
 
@@ -134,3 +135,96 @@ def test_a_stored_result_is_not_rebuilt_with_a_default_for_its_hidden_field():
     def find() -> Account: ...
 
     assert Registry().wrap(find).load_result({"id": 1}) == {"id": 1}
+
+
+class Report(BaseModel):
+    title: str
+    body: str = Field("", repr=False)
+    session: str = Field("", exclude=True)
+
+
+def report() -> list[Report]:
+    return [Report(title="a", body="bulk", session="hunter2")]
+
+
+@pytest.mark.parametrize("options", [{"once": True}, {"cache_ttl": 60, "idempotent": True}])
+def test_a_stored_result_keeps_its_type_and_still_hides_the_field(tmp_path, options):
+    def call(fn):
+        registry = Registry()
+        registry.wrap(fn, name="report", **options)
+        executor = Executor(registry, store=f"sqlite:///{tmp_path}/store.db", tenant="main")
+        result = executor.call_sync(ToolCall("report"))
+        executor.store.close()
+        return result
+
+    call(report)
+    again = call(report)
+    assert again.reused and again.output == [Report(title="a", body="bulk")]
+    assert again.text.endswith('[{"title":"a"}]')
+    assert all(b"hunter2" not in file.read_bytes() for file in tmp_path.iterdir())
+
+
+def test_a_hidden_field_is_stored_only_for_a_type_that_is_rebuilt_with_it():
+    def untyped(): ...
+    def changed() -> Plain: ...
+
+    value = report()
+    packed = pack_result(ToolResult(ToolCall("x"), "ok", value, '[{"title":"a"}]'), Registry().wrap(report))
+    for fn in untyped, changed:
+        spec = Registry().wrap(fn)
+        assert spec.dump_result(value) is None
+        assert unpack_result(spec, ToolCall("x"), packed).output == [{"title": "a"}]
+
+
+class Transfer(BaseModel):
+    cents: int
+    payee: str = Field("us", exclude=True, alias="to")
+    memo: str = Field("", exclude_if=lambda memo: memo.startswith("#"))
+    signature: str = Field(default_factory=lambda: "hunter2", exclude=True)
+
+
+class Batch(BaseModel):
+    transfers: list[Transfer]
+
+
+@pydantic.dataclasses.dataclass
+class Wire:
+    cents: int
+    to: str = Field("us", exclude=True)
+
+
+class Ledger(sqlmodel.SQLModel, registry=orm.registry()): ...
+
+
+class Payout(Ledger, table=True):
+    cents: int = sqlmodel.Field(primary_key=True)
+    to: str = sqlmodel.Field("us", exclude=True)
+
+
+TRANSFER = {"cents": 1, "to": "them", "memo": "#1"}
+
+
+@pytest.mark.parametrize(
+    ("annotation", "sent"),
+    [
+        (Transfer, TRANSFER),
+        (list[Transfer], [TRANSFER]),
+        (Batch, {"transfers": [TRANSFER]}),
+        (RootModel[dict[str, Transfer]], {"a": TRANSFER}),
+        (Wire, {"cents": 1, "to": "them"}),
+        (Payout, {"cents": 1, "to": "them"}),
+    ],
+)
+def test_the_approver_sees_an_excluded_field_that_the_call_sets(annotation, sent):
+    def pay(order):
+        return order
+
+    pay.__annotations__["order"] = annotation
+    registry = Registry()
+    registry.wrap(pay, require_approval=True)
+    executor = Executor(registry, store="memory://", tenant="main")
+    id = executor.call_sync(ToolCall("pay", {"order": sent})).approval_id
+    assert executor.approval_sync(id).arguments == {"order": sent}
+    executor.approve_sync(id)
+    result = executor.resume_sync(id)
+    assert result.status == "ok" and "them" not in result.text

@@ -305,6 +305,15 @@ def own_registrations(monkeypatch):
     monkeypatch.setattr(result_types.registered, "overrides_builtins", False)
 
 
+def test_a_registered_model_is_used_in_a_field_of_its_own_type(own_registrations):
+    class Basket(BaseModel):
+        first: Line
+        rest: list[Line]
+
+    register_result_type(Line, lambda line: line.sku)
+    assert seen(Basket(first=Line(sku="a"), rest=[Line(sku="b")])) == {"first": "a", "rest": ["b"]}
+
+
 @pytest.mark.parametrize("value", [Connection(), Decimal(1), Stay(DAY), Line(sku="a"), Colour.RED, DAY])
 def test_a_registered_type_is_used_wherever_it_is(own_registrations, value):
     render([value])

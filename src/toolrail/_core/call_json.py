@@ -1,5 +1,6 @@
 """A call's arguments as JSON: for people to read, and for a store to keep."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -7,11 +8,11 @@ from toolrail._core.digests import Canonical
 from toolrail._core.state import CallState
 from toolrail._data.calls import ToolCall
 from toolrail._data.errors import InvalidArguments
-from toolrail._results import to_plain
+from toolrail._results import plain_arguments
 from toolrail._results.plain import SCALARS
 
 
-def shown_arguments(call: CallState) -> dict[str, Any]:
+def shown_arguments(call: CallState, convert: Callable[[Any], Any] = plain_arguments) -> dict[str, Any]:
     """The arguments for people to read: the ones sent, then the defaults, with secrets masked."""
     values = {**call.given, **call.arguments}
     is_flat = SCALARS.issuperset(map(type, values.values()))
@@ -24,7 +25,7 @@ def shown_arguments(call: CallState) -> dict[str, Any]:
             if not Canonical(value).is_data:
                 copy = spare.get(name, value)
                 values[name] = f"<{type(value).__name__}>" if copy is value else copy
-    return call.spec.redact(to_plain(values, is_result=False), values)
+    return call.spec.redact(convert(values), values)
 
 
 def stored_request(call: CallState) -> dict[str, Any] | None:
@@ -32,7 +33,7 @@ def stored_request(call: CallState) -> dict[str, Any] | None:
     if not _is_data(call.request):
         return None
     original = _parts(call.request)
-    arguments, positional = plain = to_plain(original, is_result=False)
+    arguments, positional = plain = plain_arguments(original)
     is_faithful = Canonical(original).is_json and plain == original
     with suppress(InvalidArguments):
         if not is_faithful:

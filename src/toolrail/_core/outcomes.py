@@ -21,10 +21,12 @@ def unpack_error(packed: Mapping[str, Any]) -> errors.CallError:
     return error
 
 
-def pack_result(result: ToolResult) -> dict[str, Any]:
-    """Only the text is stored, since the output can be rebuilt from it."""
+def pack_result(result: ToolResult, spec: ToolSpec | None = None) -> dict[str, Any]:
+    """The output is rebuilt from the text, unless the tool's return type has fields that the text hides."""
     media = [[b64encode(item.data).decode(), item.mime_type, item.name] for item in result.media]
-    return {"text": result.text, "is_text": isinstance(result.output, str), "media": media}
+    packed = {"text": result.text, "is_text": isinstance(result.output, str), "media": media}
+    whole = spec.dump_result(result.output) if spec else None
+    return packed if whole is None else {**packed, "whole": whole}
 
 
 def unpack_result(spec: ToolSpec, request: ToolCall, packed: Mapping[str, Any]) -> ToolResult:
@@ -33,8 +35,11 @@ def unpack_result(spec: ToolSpec, request: ToolCall, packed: Mapping[str, Any]) 
         raise unpack_error(packed)
     text = packed["text"]
     media = [Media(b64decode(data), mime_type, name) for data, mime_type, name in packed["media"]]
-    output = text
-    if not packed["is_text"]:
+    output, whole = text, packed.get("whole")
+    # As plain data, after a deploy that changed the type, the hidden fields would no longer be hidden.
+    if whole is not None and (rebuilt := spec.load_result(whole)) is not whole:
+        output = rebuilt
+    elif not packed["is_text"]:
         with suppress(ValueError):  # the text of a streamed generator is a notice, not JSON
             output = spec.load_result(read_json(text, media))
     return ToolResult(request, "ok", output, text, media, reused=True)

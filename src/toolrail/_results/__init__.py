@@ -19,6 +19,7 @@ __all__ = [
     "Truncated",
     "clip",
     "holds_query",
+    "plain_arguments",
     "read_json",
     "read_queries",
     "register_result_type",
@@ -52,11 +53,18 @@ def render_keeping(value: Any) -> tuple[Any, str, tuple[Media, ...]]:
 def to_plain(value: Any, strict: bool = False, is_result: bool = True) -> Any:
     """The value as JSON-ready data. With `strict`, raise `NoJsonForm` rather than put in a placeholder.
 
-    For arguments pass `is_result=False`, which keeps the fields that are declared with `repr=False`.
+    `is_result=False` keeps the fields that are declared with `repr=False`, and runs no query.
     """
     from toolrail._results.conversion import Conversion
 
     return Conversion(strict, is_result).plain(value)
+
+
+def plain_arguments(value: Any, strict: bool = False) -> Any:
+    """Like `to_plain`, but with every field that a call has set, since an approver must see all that runs."""
+    from toolrail._results.conversion import Conversion
+
+    return Conversion(strict, is_result=False, excludes=False).plain(value)
 
 
 def holds_query(value: Any) -> bool:

@@ -12,7 +12,7 @@ from pydantic_core import PydanticSerializationError, from_json, to_json, to_jso
 
 from toolrail._data.media import Media
 from toolrail._results.converters import Unsorted, converter_for
-from toolrail._results.fields import is_model
+from toolrail._results.fields import excluded_fields, is_model
 from toolrail._results.models import models_json
 from toolrail._results.orm import Detached, query_reader
 from toolrail._results.plain import MAX_ITEMS, NoJsonForm, Truncated, encodable, placeholder_of
@@ -30,15 +30,17 @@ logger = logging.getLogger("toolrail")
 class Conversion:
     """Converts one value, and collects the images and files in it.
 
-    Only a result hides its `repr=False` fields and runs its lazy queries. Arguments are shown whole.
+    Only a result hides its `repr=False` fields and runs its lazy queries. Without `excludes`, a pydantic
+    model also shows the excluded fields that were set.
     """
 
-    def __init__(self, strict: bool, is_result: bool = True) -> None:
+    def __init__(self, strict: bool, is_result: bool = True, excludes: bool = True) -> None:
         self.media: list[Media] = []
         self.is_used_up = False
         """Whether the value cannot be read again: it held an iterator, a query or a detached row."""
         self._strict = strict
         self._is_result = is_result
+        self._excludes = excludes
         self._logged: set[type] = set()
         self._open: set[int] = set()
         # A value that leads into a cycle is shown once, since a graph can have exponentially many paths.
@@ -86,6 +88,21 @@ class Conversion:
                 self._in_cycles[identity] = value
 
     def _handler(self, cls: type) -> Callable[[Any], Any]:
+        handler = self._usual_handler(cls)
+        if self._excludes or not excluded_fields(cls):
+            return handler
+        return lambda model: self._with_excluded(model, handler(model), excluded_fields(cls))
+
+    def _with_excluded(self, model: Any, plain: Any, keys: Mapping[str, str]) -> Any:
+        """A field that was not set is the developer's own, and may be a secret."""
+        names = [name for name in keys if name in getattr(model, "model_fields_set", keys)]
+        if not isinstance(plain, dict):  # the model's own serializer chose another form
+            return plain
+        return plain | {
+            keys[name]: self.plain(getattr(model, name)) for name in names if keys[name] not in plain
+        }
+
+    def _usual_handler(self, cls: type) -> Callable[[Any], Any]:
         if converter := converter_for(cls, hides=self._is_result):
             return lambda value: self.plain(converter(value))
         if read := query_reader(cls):
@@ -102,13 +119,13 @@ class Conversion:
         return list(map(self.plain, items))
 
     def _list(self, items: list[Any]) -> Any:
-        encoded = models_json(items, hides=self._is_result)
+        encoded = models_json(items, self._is_result, self._excludes)
         return from_json(encoded) if encoded else self._items(items)
 
     def _model(self, model: Any) -> Any:
-        if encoded := models_json([model], hides=self._is_result):
+        if encoded := models_json([model], self._is_result, self._excludes):
             return from_json(encoded)[0]
-        return self.plain(dump_model(model, self.plain, self.visit, hides=self._is_result))
+        return self.plain(dump_model(model, self.plain, self.visit, self._is_result, self._excludes))
 
     def _set(self, members: Iterable[Any]) -> list[Any]:
         items = self._items(members)

@@ -41,6 +41,16 @@ def hidden_fields(cls: Any) -> frozenset[str]:
     return frozenset(name for name, field in fields.items() if field.repr is False)
 
 
+@lru_cache(maxsize=1024)
+def excluded_fields(cls: Any) -> Mapping[str, str]:
+    """The key of each field that pydantic may leave out of a dump, by its name."""
+    return {
+        name: field.serialization_alias or name
+        for name, field in (cls.__pydantic_fields__ if is_model(cls) else {}).items()
+        if field.exclude or getattr(field, "exclude_if", None)
+    }
+
+
 def exclusions(value: Any, done: dict[int, tuple[Any, Exclusions]] | None = None) -> Exclusions:
     """Where the hidden fields are, at any depth of a value that pydantic is to write."""
     cls: type = type(value)

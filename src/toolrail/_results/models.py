@@ -25,7 +25,7 @@ from pydantic_core import to_json
 from toolrail._data.libraries import is_mapped
 from toolrail._data.media import Media
 from toolrail._results.converters import converter_for, registered_converter
-from toolrail._results.fields import declared_fields, hidden_fields, is_model
+from toolrail._results.fields import declared_fields, excluded_fields, hidden_fields, is_model
 from toolrail._results.orm import query_reader
 from toolrail._results.plain import all_finite
 from toolrail._results.walking import FINITE_SCALARS, are_finite, by_type
@@ -37,17 +37,18 @@ _SAME_AS_CONVERTED = (Decimal, PurePath, Enum, timedelta)
 _KEY_TYPES: tuple[set[type], ...] = ({str}, {int}, {date}, {UUID}, set())
 
 
-def models_json(models: list[Any], hides: bool = True) -> bytes | None:
+def models_json(models: list[Any], hides: bool = True, excludes: bool = True) -> bytes | None:
     """The JSON of a list of models of one class. None for any other list, or if it cannot be trusted."""
     cls: Any = type(models[0]) if models else None
     if not is_model(cls) or len(set(map(type, models))) > 1 or registered_converter(cls):
         return None
     try:
-        if (readers := _column_readers(cls)) is None:
+        if (readers := _column_readers(cls)) is None or (not excludes and excluded_fields(cls)):
             return None
         for read in readers:
-            if (column := read(models)) and not all(_is_safe(*each) for each in by_type(column, _columns)):
-                return None
+            for inner, group in by_type(column, _columns) if (column := read(models)) else ():
+                if not _is_safe(inner, group) or (not excludes and excluded_fields(inner)):
+                    return None
         exclude = {"__all__": set(hidden_fields(cls))} if hides and hidden_fields(cls) else None
         encoded = _list_serializer(cls).to_json(models, by_alias=True, warnings=False, exclude=exclude)
     except Exception:

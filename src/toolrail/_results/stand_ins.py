@@ -11,7 +11,6 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from enum import Enum
-from functools import cached_property
 from typing import Any
 
 from pydantic_core import PydanticSerializationError, to_jsonable_python
@@ -19,7 +18,7 @@ from pydantic_core import PydanticSerializationError, to_jsonable_python
 from toolrail._data.libraries import is_mapped
 from toolrail._data.media import Media
 from toolrail._results.converters import registered_converter
-from toolrail._results.fields import exclusions, is_model
+from toolrail._results.fields import excluded_fields, exclusions, is_model
 from toolrail._results.orm import with_committed_values
 from toolrail._results.result_types import Converter, registered
 from toolrail._results.walking import FINITE_SCALARS
@@ -27,9 +26,13 @@ from toolrail._results.walking import FINITE_SCALARS
 Visit = Callable[[Any, Converter], Any]
 
 
-def dump_model(model: Any, convert: Converter, visit: Visit, hides: bool) -> Any:
+def dump_model(model: Any, convert: Converter, visit: Visit, hides: bool, excludes: bool) -> Any:
     """`convert` makes any value plain. `visit(value, handler)` calls the handler unless it is in a cycle."""
     copier, excluded = _Copier(convert, visit), exclusions(model) if hides else None
+
+    def is_mishandled(value: Any) -> bool:
+        cls: type = type(value)
+        return _is_mishandled(value) or (not excludes and bool(excluded_fields(cls)))
 
     def dump(needs_stand_in: Callable[[Any], bool]) -> Any:
         copier.needs_stand_in = needs_stand_in
@@ -43,9 +46,9 @@ def dump_model(model: Any, convert: Converter, visit: Visit, hides: bool) -> Any
         )
 
     with suppress(PydanticSerializationError, UnicodeDecodeError):
-        return dump(_is_mishandled)
+        return dump(is_mishandled)
     with suppress(PydanticSerializationError, UnicodeDecodeError):  # It may hold bytes that are not text.
-        return dump(lambda value: isinstance(value, bytes) or _is_mishandled(value))
+        return dump(lambda value: isinstance(value, bytes) or is_mishandled(value))
     return dump(lambda value: isinstance(value, Iterator))  # A field's serializer may need the real value.
 
 
@@ -68,13 +71,17 @@ def _has_colliding_keys(value: Any) -> bool:
 
 
 class _StandIn:
+    __slots__ = ("_convert", "_plain", "_value")  # pydantic takes any object with a `__dict__` for a model
+
     def __init__(self, value: Any, convert: Converter) -> None:
         self._value = value
         self._convert = convert
 
-    @cached_property
+    @property
     def plain(self) -> Any:
-        return self._convert(self._value)
+        if not hasattr(self, "_plain"):
+            self._plain = self._convert(self._value)
+        return self._plain
 
     def __repr__(self) -> str:
         return str(self.plain)

@@ -15,6 +15,7 @@ from typing_extensions import TypedDict
 from toolrail._data.core_nodes import nodes_in
 from toolrail._data.credentials import is_listed
 from toolrail._data.libraries import inherits, is_v1_model
+from toolrail._results.fields import hidden_fields
 from toolrail._schema.adapters import adapter_for
 from toolrail._schema.defaults import shown_default
 from toolrail._signature.fields import RecordField, record_fields
@@ -63,6 +64,11 @@ def is_table(cls: Any) -> bool:
 def holds_table(annotation: Any) -> bool:
     """Whether a type that pydantic reads has a SQLModel table at any depth."""
     return any(map(is_table, _classes_in(annotation)))
+
+
+def holds_hidden_field(annotation: Any) -> bool:
+    """Whether a type that pydantic reads has a `repr=False` field at any depth."""
+    return any(hidden_fields(cls) for cls in _classes_in(annotation) if isinstance(cls, type))
 
 
 def must_be_rebuilt(annotation: Any) -> bool:

@@ -10,7 +10,7 @@ from toolrail._results.conversion import Conversion
 from toolrail._schema.adapters import from_json_value, has_json_form, whole_schema
 from toolrail._schema.json_tree import Schema
 from toolrail._schema.narrowing import Narrower
-from toolrail._schema.records import holds_table
+from toolrail._schema.records import holds_hidden_field, holds_table
 from toolrail._schema.type_schemas import plain_schema
 from toolrail._signature.interface import EMPTY, Interface
 from toolrail._signature.type_forms import NO_FORM
@@ -47,12 +47,25 @@ class ReturnType:
         is_unchecked = has_json_form(self._annotation) and holds_table(self._annotation)
         return Narrower(self._scope).narrow(self._annotation) if is_unchecked else self._annotation
 
+    @cached_property
+    def _has_hidden_fields(self) -> bool:
+        if self._annotation is NO_FORM or plain_schema(self._annotation) is not None:
+            return False
+        return has_json_form(self._annotation) and holds_hidden_field(self._annotation)
+
+    def dump(self, output: Any) -> Any:
+        """The output with its `repr=False` fields, if the type has any and can be rebuilt with them."""
+        if not self._has_hidden_fields:
+            return None
+        whole = Conversion(strict=False, is_result=False).plain(output)
+        return None if self.load(whole) is whole else whole
+
     def load(self, value: Any) -> Any:
         if self._annotation is NO_FORM or plain_schema(self._annotation) is not None:
             return value
         rebuilt = from_json_value(self._loaded_as, value)
         # The type's validators have run a second time. Use their result only if it is still the same data,
-        # and so has no default in the place of a hidden field, whose value was not stored.
+        # and so has no default in the place of a hidden field that was not stored.
         conversion = Conversion(strict=False, is_result=False)
         return rebuilt if conversion.plain(rebuilt) == value and not conversion.is_used_up else value
 

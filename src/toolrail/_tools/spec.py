@@ -161,6 +161,10 @@ class ToolSpec:
         is_written = shown.parameter.annotation is not EMPTY and not shown.parameter.is_variadic
         return shown.parameter.annotation if is_written else shown.annotation
 
+    def dump_result(self, output: Any) -> Any:
+        """The JSON value that `load_result` needs, if the result's text lacks some of it. Otherwise None."""
+        return None if self.result or isinstance(output, str) else self._returns.dump(output)
+
     def load_result(self, json_value: Any) -> Any:
         """Rebuild a stored result through the return annotation, unless that would change its data."""
         return json_value if self.result else self._returns.load(json_value)

@@ -19,7 +19,7 @@ from toolrail._runtime.worker_process import ForkedWorkerProcess
 from toolrail._tools.registry import Registry
 from toolrail.remote._channel import TICK_SECONDS, CallChannel, ClaimedCall, Kind
 from toolrail.remote._failures import pack_failure
-from toolrail.remote._request import read_request
+from toolrail.remote._request import fixed_digests, read_request
 from toolrail.remote._values import CallRefused
 
 _IDLE_SECONDS = 30 * 86_400  # A child may hold a loaded model, so it is kept as Celery keeps its own.
@@ -34,6 +34,9 @@ class Runner:
         self._channel = channel
         self._registry_id = id(registry)
         _registries[self._registry_id] = registry
+        for spec in registry:
+            if spec.policy.remote:
+                fixed_digests(spec)  # before any tool has changed a value
         # Celery apps reopen their connections on this signal, which a new child needs just as much.
         launch = partial(ForkedWorkerProcess, partial(worker_process_init.send, sender=None))
         self._children = WorkerPool(launch, most_idle=1024, idle_seconds=_IDLE_SECONDS)
@@ -105,7 +108,7 @@ def _answer(registry_id: int, request: str) -> str:
         raise CallRefused(f"The worker could not read it: {type(error).__name__}.") from None
     call.started = True
     try:
-        packed = pack_result(result_of(call, work_of(call)()))
+        packed = pack_result(result_of(call, work_of(call)()), call.spec)
     except BaseException as error:  # Nothing but the tool raises here: this process is only ever killed.
         packed = pack_failure(call, error)
     return json.dumps(packed)

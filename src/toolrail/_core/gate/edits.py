@@ -16,7 +16,7 @@ from toolrail._core.ledger.record import Record
 from toolrail._core.state import CallState
 from toolrail._data.context import ToolContext
 from toolrail._data.errors import ApprovalError, InvalidArguments
-from toolrail._results import to_plain
+from toolrail._results import plain_arguments
 from toolrail._runtime.blocking import BLOCKING, run_blocking
 from toolrail._schema.json_tree import MASK
 from toolrail._tools.spec import ToolSpec
@@ -81,7 +81,7 @@ def is_as_shown(call: CallState, record: Record) -> bool:
     """
     now, first, second = shown_arguments(call), {}, {}
     if not call.spec.parser.is_repeatable and stored_request(call) is not None:
-        first, second = (to_plain(call.parse_again(), is_result=False) for _ in range(2))
+        first, second = (plain_arguments(call.parse_again()) for _ in range(2))
         _mark_generated(call.sent, second)
     names = (now.keys() | record.arguments.keys()) - (record.edits or {}).keys()
     return all(_is_same(record.arguments.get(n), now.get(n), first.get(n), second.get(n)) for n in names)

@@ -237,7 +237,7 @@ class Recorder:
         keep = keep or call.is_keyed or call.joined or bool(hasattr(call, "spec") and call.spec.policy.once)
         fields = {"repeat_of": call.repeat_of, "stops_reply": call.not_approved or None}
         if isinstance(ending, ToolResult):
-            return {**fields, "status": "ok", "outcome": pack_result(ending) if keep else None}
+            return {**fields, "status": "ok", "outcome": pack_result(ending, call.spec) if keep else None}
         error = (
             ending if isinstance(ending, CallError) else CallError("The call was stopped before it ended.")
         )

@@ -12,7 +12,7 @@ from toolrail._data.approvers import Approvers, Decision, NeedsApproval
 from toolrail._data.calls import ToolCall, ToolResult
 from toolrail._data.checks import one_or_many
 from toolrail._data.errors import ApprovalError
-from toolrail._results import render, to_plain
+from toolrail._results import plain_arguments, render
 from toolrail._runtime import clock
 from toolrail._schema.json_tree import MASK
 
@@ -134,7 +134,7 @@ def _same_person(one: object, other: object) -> bool:
 
 def _changes(record: Record, arguments: Mapping[str, Any]) -> dict[str, Any]:
     """The arguments that a decision really changes, as JSON."""
-    given: dict[str, Any] = to_plain(dict(arguments), strict=True, is_result=False)
+    given: dict[str, Any] = plain_arguments(dict(arguments), strict=True)
     current = {**record.arguments, **(record.request or {}).get("edits", {})}
     # Compare as JSON text, since True == 1 in Python.
     return {k: v for k, v in given.items() if k not in current or json.dumps(v) != json.dumps(current[k])}

@@ -109,7 +109,7 @@ class ResultCache:
             with self._mutex:
                 self._entries[key] = entry
             if stored_key:
-                text = json.dumps(pack_result(result))
+                text = json.dumps(pack_result(result, call.spec))
                 await on_store(call.runtime, self._store, self._store.cache, stored_key, text, ttl)
         except Exception as error:  # a value that is too large or cannot be copied, or a store that is down
             logger.warning("The result of %s was not cached: %s", call.name, type(error).__name__)

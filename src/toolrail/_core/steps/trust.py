@@ -9,6 +9,7 @@ import json
 from collections.abc import Iterator
 from contextlib import suppress
 from decimal import Decimal
+from functools import partial
 from hashlib import blake2b
 from typing import Any
 
@@ -105,7 +106,8 @@ class Trust:
 
     def _readings(self, call: CallState) -> list[dict[str, Any]]:
         """The arguments as JSON: as validated, and also as sent if validation may have renamed fields."""
-        readings = [shown_arguments(call)]
+        # A field that a model excludes from its dump is checked as it was sent.
+        readings = [shown_arguments(call, partial(to_plain, is_result=False))]
         if not _is_flat(call.given) and not Canonical(call.given).is_json:
             with suppress(InvalidArguments):
                 sent = call.unvalidated()
