@@ -60,8 +60,8 @@ class _Commits:
         self._sessions: WeakKeyDictionary[Any, _SessionUse] = WeakKeyDictionary()
         self._kept: WeakKeyDictionary[Any, tuple[_SessionUse, dict[str, Any]]] = WeakKeyDictionary()
         self._write_count = 0
-        self._last_writes: dict[tuple[str | None, _SessionUse | None], int] = {}
-        """By table, and by the session whose flush wrote to it."""
+        self._last_writes: dict[str | None, dict[_SessionUse | None, int]] = {}
+        """By table, the last two writers: a session for its flush, and None for any other statement."""
         self._new_writes: dict[str | None, int] = {}
         """The writes that may yet turn out to be part of a flush."""
 
@@ -69,10 +69,11 @@ class _Commits:
         if (kept := self._kept.get(state)) is None:
             return {}
         use, values = kept
-        writes = [*self._last_writes.items(), *(((t, None), n) for t, n in self._new_writes.copy().items())]
-        changed = {table for (table, writer), number in writes if writer is not use and number > use.began}
-        tables = (None, *(table.fullname for table in state.mapper.tables)) if changed else ()
-        return values if changed.isdisjoint(tables) else {}
+        for table in None, *(each.fullname for each in state.mapper.tables):
+            writes = [*self._last_writes.get(table, {}).items(), (None, self._new_writes.get(table, 0))]
+            if any(writer is not use and number > use.began for writer, number in writes):
+                return {}
+        return values
 
     def leave_on_rows(self) -> None:
         """A result may be rendered after the call, or in another process. `info` is pickled with a row."""
@@ -113,7 +114,9 @@ class _Commits:
 
     def _assign_writes(self, writer: _SessionUse | None) -> None:
         writes, self._new_writes = self._new_writes, {}
-        self._last_writes |= {(table, writer): number for table, number in writes.items()}
+        for table, number in writes.items():
+            others = [each for each in self._last_writes.get(table, {}).items() if each[0] is not writer]
+            self._last_writes[table] = dict([*others[-1:], (writer, number)])
 
 
 @cache
