@@ -228,3 +228,18 @@ def test_the_approver_sees_an_excluded_field_that_the_call_sets(annotation, sent
     executor.approve_sync(id)
     result = executor.resume_sync(id)
     assert result.status == "ok" and "them" not in result.text
+
+
+def test_a_list_of_dataclasses_shows_only_their_fields():
+    @dataclasses.dataclass
+    class Row:
+        id: float
+        note: str = dataclasses.field(default="none", init=False)
+
+    rows = [Row(1), Row(NAN)]
+    rows[0].note, rows[1].token = "a", "hunter2"
+    assert seen(rows) == [{"id": 1, "note": "a"}, {"id": "NaN", "note": "none"}]
+    del rows[1].token
+    assert seen({"rows": rows})["rows"][1] == {"id": "NaN", "note": "none"}
+    rows[1].note = "b"
+    assert seen(rows)[1] == {"id": "NaN", "note": "b"}
