@@ -114,10 +114,17 @@ class Parcel(BaseModel):
     note: str | None = None
     id: UUID = Field(default_factory=uuid4)
     stamp: Stamp = Field(default_factory=Stamp)
+    seals: list[UUID] = Field(default_factory=lambda: [uuid4()])
+    idempotency_key: UUID = Field(default_factory=uuid4)
+    label: str = ""
+    api_key: str = Field(default_factory=lambda: API_KEY)
+
+    def model_post_init(self, _context):
+        self.label = self.label or f"P-{self.id}"
 
 
 def send(parcels: list[Parcel], batch: Annotated[UUID, Field(default_factory=uuid4)]):
-    return [batch, *([each.id, each.stamp.at, sorted(each.model_fields_set)] for each in parcels)]
+    return [batch, *([each.model_dump(), sorted(each.model_fields_set)] for each in parcels)]
 
 
 def here(where: Annotated[str, AfterValidator(lambda text: f"{text} {os.getpid()}")]): ...

@@ -25,10 +25,12 @@ from toolrail import (
     ToolCall,
     ToolContext,
     ToolDefinitionError,
+    ToolResult,
 )
 from toolrail._data.context import hearing_progress
 from toolrail.extend import render
 from toolrail.remote import CeleryRemote, _dispatch, attach_worker, run_worker
+from toolrail.remote._request import write_request
 
 
 @pytest.fixture(scope="module")
@@ -165,6 +167,16 @@ def test_generated_defaults_are_those_that_the_caller_saw(call, executor, parcel
     guarded = executor.replace(guards=lambda call: seen.update(call.arguments))
     result = call("send", on=guarded, parcels=[parcel, {}])
     assert result.text == render(shop.send(**seen))[0]
+
+
+def test_a_generated_credential_is_not_sent():
+    class Recording:
+        async def run(self, call):
+            return ToolResult(call.request, "ok", write_request(call, ()))
+
+    executor = Executor(remote_tools(), remote=Recording())
+    request = executor.run_sync("send", {"parcels": [{}]})
+    assert "P-" in request and shop.API_KEY not in request
 
 
 def test_a_client_and_a_cache_are_the_workers_own(call):

@@ -24,7 +24,7 @@ from toolrail._tools.registry import Registry
 from toolrail._tools.scopes import Scope
 from toolrail._tools.spec import ToolSpec
 from toolrail.remote._context import NotSent, read_context, write_context
-from toolrail.remote._defaults import generated_defaults, set_generated_defaults
+from toolrail.remote._generated import generated_values, set_generated_values
 from toolrail.remote._values import CallRefused, is_json, portable, restored
 
 FORMAT_VERSION = 2
@@ -49,7 +49,7 @@ def write_request(call: CallState, state_keys: Collection[str]) -> str:
         "definition": _definition_digest(spec),
         "key": call.id,
         **_arguments(call),
-        "generated": portable(generated_defaults(call)),
+        "generated": generated_values(call),
         "injected": injected,
         "scoped": list(call.scopes),
         "digests": _value_digests(call),
@@ -78,7 +78,7 @@ def read_request(text: str, registry: Registry) -> CallState:
     except InvalidArguments as error:
         raise CallRefused(f"The worker's validation refused what the caller's accepted. {error}") from None
     call.id = request["key"]
-    set_generated_defaults(call, restored(request["generated"]))
+    set_generated_values(call, request["generated"])
     call.scopes = {name: Scope(spec.inject[name]) for name in request["scoped"]}
     call.injected = injected = restored(request["injected"])
     injected |= {name: _inject(call, name) for name in spec.inject if name not in (*injected, *call.scopes)}
@@ -151,7 +151,7 @@ def _arguments(call: CallState) -> dict[str, Any]:
     parts = dict(plain_arguments(parts))
     with suppress(InvalidArguments):
         again = _validated(call.spec, parts, None)
-        set_generated_defaults(again, generated_defaults(call))
+        set_generated_values(again, generated_values(call))
         form = Canonical(dict(again.arguments))
         if form.is_data and form.text == Canonical(dict(call.arguments)).text:
             return parts
