@@ -1,6 +1,5 @@
 """Writes results that hold models, other objects or non-string keys, without walking them in Python."""
 
-from dataclasses import is_dataclass
 from typing import Any
 
 import orjson
@@ -34,10 +33,12 @@ def _models(value: Any) -> bytes | None:
     return models_json(value) if type(value) is list else None
 
 
-def _dataclass_rows(value: Any) -> list[dict[str, Any]] | None:
+def _dataclass_rows(value: Any) -> list[Any] | None:
     """For a list of one dataclass, each item's `__dict__`, if those hold just the fields that are shown."""
     cls: Any = type(value[0]) if type(value) is list and value else None
-    if not (is_dataclass(cls) and hasattr(value[0], "__dict__")) or len(set(map(type, value))) > 1:
+    if not (hasattr(cls, "__dataclass_fields__") and hasattr(value[0], "__dict__")):
+        return None
+    if len(set(map(type, value))) > 1:
         return None
     # A converter returns the `__dict__` itself only if it needs no change.
     if (converter := converter_for(cls)) is None or registered_converter(cls):
