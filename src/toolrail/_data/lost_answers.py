@@ -9,6 +9,14 @@ from typing import Any
 from toolrail._data.libraries import library_name
 
 _BROKEN_CONNECTION = (TimeoutError, ConnectionResetError, ConnectionAbortedError)
+# HTTP clients raise these if the server closes the connection before its reply is complete.
+_CUT_REPLIES = (
+    ("aiohttp", "ClientPayloadError"),
+    ("aiohttp", "ServerDisconnectedError"),
+    ("http", "IncompleteRead"),
+    ("httpx", "RemoteProtocolError"),
+    ("httpx2", "RemoteProtocolError"),
+)
 # A connection that failed in use (class 08), "statement completion unknown", and a server that shut down.
 _SQLSTATES = ("08000", "08003", "08006", "08007", "08P01", "40003", "57P01", "57P02")
 _MYSQL_DRIVERS = ("pymysql", "MySQLdb", "mysql")
@@ -23,7 +31,8 @@ def is_lost_answer(error: BaseException) -> bool:
     pending, seen = [error], set()
     while pending:
         cause = pending.pop()
-        if isinstance(cause, _BROKEN_CONNECTION) or _is_database_lost(cause):
+        is_cut = any(library_name(base) in _CUT_REPLIES for base in type(cause).__mro__)
+        if is_cut or isinstance(cause, _BROKEN_CONNECTION) or _is_database_lost(cause):
             return True
         if id(cause) not in seen:
             seen.add(id(cause))
