@@ -278,7 +278,8 @@ def test_commands_on_the_store_take_the_file_and_start_no_source(load, tmp_path)
     top = 'store = "sqlite:///calls.db"\ntenant = "main"\n'
     executor = load(f"{top}{PYTHON}require_approval = true")
     yes, no = (executor.call_sync(ToolCall("pay", {"invoice": n})).approval_id for n in (1, 2))
-    run("disable", "look_up", "--force")
+    executor.call_sync(ToolCall("look_up"))  # the history confirms the name
+    run("disable", "look_up")
     (tmp_path / "toolrail.toml").write_text(top + '[[sources]]\nmcp = "${NOT_SET}"')
     assert yes in run("approvals", "list") and "pay" in run("approvals", "show", yes)
     assert "is approved" in run("approvals", "approve", yes) and "is denied" in run("approvals", "deny", no)
