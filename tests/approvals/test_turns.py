@@ -115,6 +115,20 @@ def test_the_rest_of_a_paused_reply_can_be_sent_again(make, ann, paid):
     assert (statuses(make().resume_turn(turn.id, ann)), len(paid)) == (["ok"] * 3, 3)
 
 
+def test_a_reply_that_shares_two_turns_approvals_shares_one_call_after_them(make, ann, paid):
+    one, two, three = (("refund", {"cents": cents}) for cents in (1, 2, 3))
+    note = ("note", {"text": "sent"})
+    replies = [(one,), (two, note), (one, two, note), (one, three, note)]
+    turns = [
+        make().answer("anthropic", anthropic_reply(*calls) | {"id": f"m{n}"}, ann)
+        for n, calls in enumerate(replies)
+    ]
+    for approval in make().approvals():
+        make().approve(approval.id)
+    assert {status for turn in turns for status in statuses(make().resume_turn(turn.id, ann))} == {"ok"}
+    assert paid.count("sent") == 1
+
+
 def test_a_held_call_is_not_taken_by_an_equal_call_that_shares_no_approval(make, ann, paid):
     turn = make().answer("anthropic", anthropic_reply(("refund", {"cents": 1}), ("note", {"text": "x"})), ann)
     make().ask("note", ann, text="x")

@@ -17,9 +17,8 @@ def shown_arguments(call: CallState, convert: Callable[[Any], Any] = plain_argum
     values = {**call.given, **call.arguments}
     is_flat = SCALARS.issuperset(map(type, values.values()))
     is_known_data = call.identity is not None and call.identity.is_data and not call.revisions
-    if not (
-        is_flat or is_known_data or Canonical(values).is_data
-    ):  # converting an object may consume it, as with an iterator
+    # Converting an object may consume it, as with an iterator, so a copy is converted.
+    if not (is_flat or is_known_data or Canonical(values).is_data):
         spare = call.spare_arguments() if _is_data(call.request) else {}
         for name, value in values.items():
             if not Canonical(value).is_data:

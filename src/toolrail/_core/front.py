@@ -168,7 +168,7 @@ class Front:
         """Look up this caller's idempotency key. The `version` is 0 if the call never needed approval."""
         ledger, record_id = self.executor._shared.ledger, self.id_of(key, ctx)
         try:
-            return approval_of(await on_store(runtime, self.store, resuming.follow_alias, ledger, record_id))
+            return approval_of(await on_store(runtime, self.store, ledger.get, record_id))
         except ApprovalError:
             return None
 

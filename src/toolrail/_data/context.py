@@ -66,9 +66,8 @@ def for_call(ctx: ToolContext[State], key: str) -> ToolContext[State]:
     else:
         twin = copy.copy(ctx)
         if hasattr(ctx, "__dict__"):
-            object.__setattr__(
-                twin, "__dict__", vars(ctx)
-            )  # what a tool sets on a subclass reaches the caller
+            # What a tool sets on a subclass reaches the caller.
+            object.__setattr__(twin, "__dict__", vars(ctx))
     object.__setattr__(twin, "_key", key)
     return twin
 

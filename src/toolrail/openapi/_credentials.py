@@ -134,9 +134,8 @@ class Credentials:
 
     def _apply(self, grant: Grant, scheme: Mapping[str, Any], secret: Any) -> None:
         if isinstance(secret, tuple) or _is_basic(scheme):
-            pair = (
-                secret if isinstance(secret, tuple) else (secret, "")
-            )  # many APIs take a key as the user name
+            # Many APIs take a key as the user name.
+            pair = secret if isinstance(secret, tuple) else (secret, "")
             if len(pair) != 2:
                 raise ToolDefinitionError("a tuple in auth= must be a user and a password.")
             user, password = (_text(each, "auth=") for each in pair)

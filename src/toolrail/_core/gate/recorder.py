@@ -97,9 +97,8 @@ class Recorder:
         )
 
         def linked(record: Record) -> Record:
-            return record.changed(
-                links=update(dict(record.links)), log=draft.log
-            )  # its retention starts again
+            # Its retention starts again.
+            return record.changed(links=update(dict(record.links)), log=draft.log)
 
         return await self.ledger.offload(call.runtime, self.ledger.add_or_update, draft, linked)
 

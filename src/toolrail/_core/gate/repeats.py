@@ -144,9 +144,8 @@ class Repeats:
         """Join the equal call that another reply made after the same approval. False if this is the first."""
         first = call.id
         for place in call.places:
-            first = (await self._recorder.link(call, place, partial(or_, {"id": first}), pins=True)).links[
-                "id"
-            ]
+            alias = await self._recorder.link(call, place, partial(or_, {"id": first}), pins=True)
+            first = alias.links["id"]  # the id that was stored first wins
         if first == call.id:
             return False
         if await self._add_alias(call, first):
@@ -182,8 +181,8 @@ class Repeats:
 
     async def _join(self, call: CallState, record_id: str) -> None:
         """Take another call's id. If its record is not written yet, whichever call is first writes it."""
-        call.id, call.joined = record_id, True
-        call.record = await self._ledger.offload(call.runtime, self._ledger.find, record_id)
+        call.joined = True
+        call.id, call.record = await self._ledger.offload(call.runtime, self._ledger.resolve, record_id)
         if call.spec.inject:
             await inject(call)  # an injected value may hold the idempotency key, which has just changed
 

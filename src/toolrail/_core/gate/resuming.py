@@ -23,7 +23,7 @@ async def load(call: CallState, ledger: Ledger, record_id: str, request: ToolCal
     `request` is the original call, if the caller still has it.
     """
     try:
-        record = await ledger.offload(call.runtime, follow_alias, ledger, record_id)
+        record = await ledger.offload(call.runtime, ledger.get, record_id)
         if call.known_ctx is None:
             call.known_ctx, call.run_id = ToolContext(record.run_id), record.run_id
         _check_caller(call, record)
@@ -37,11 +37,6 @@ async def load(call: CallState, ledger: Ledger, record_id: str, request: ToolCal
         call.id, call.record, call.resumes, call.joined = record.id, record, True, record.id != record_id
         call.request = request or request_of(record)
         call.is_rebuilt = request is None and "arguments" not in (record.request or {})
-
-
-def follow_alias(ledger: Ledger, record_id: str) -> Record:
-    record = ledger.get(record_id)
-    return ledger.get(record.repeat_of or "") if record.state == "alias" else record
 
 
 def request_of(record: Record) -> ToolCall:

@@ -57,10 +57,18 @@ class Ledger:
         return record and self.current(record)
 
     def get(self, record_id: str) -> Record:
-        record = self.find(record_id)
+        """The record that an id leads to. Raises `ApprovalError` if there is none."""
+        record = self.resolve(record_id)[1]
         if record is None:
             raise ApprovalError(f"There is no approval {record_id!r} in the store.")
         return record
+
+    def resolve(self, record_id: str) -> tuple[str, Record | None]:
+        """Follow any aliases from an id. Returns the last id, and its record if that is in the store."""
+        record = self.find(record_id)
+        if record is not None and record.state == "alias":
+            return self.resolve(record.repeat_of or "")
+        return record_id, record
 
     def read(self, record_id: str) -> Record | None:
         """The record as stored. Unlike `find`, this does not apply an expiry or a lapsed lease."""

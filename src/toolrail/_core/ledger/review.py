@@ -58,9 +58,7 @@ class Review:
 
     def record(self, record_id: str) -> Record:
         self._ledger.writer.flush()
-        record = self._ledger.find(record_id)
-        if record is not None and record.state == "alias":
-            record = self._ledger.find(record.repeat_of or "")
+        record = self._ledger.resolve(record_id)[1]
         if record is None or self._tenant not in (None, record.listed_under):
             raise ApprovalError(f"There is no approval {record_id!r} in the store.")
         return record

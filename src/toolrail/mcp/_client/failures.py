@@ -52,9 +52,8 @@ def failure_of(error: Exception, sent: Delivery, grant: Grant) -> CallError:
         if not status_may_have_run(status):
             kind = TransientError if status in (408, 429) else ToolError
             return kind(f"The call was not run: the server {what}{f': {reason}' if reason else '.'}")
-        logger.error(
-            "An MCP server %s: %s", what, reason
-        )  # a crash's text is logged, never shown to the model
+        # A crash's text is logged, never shown to the model.
+        logger.error("An MCP server %s: %s", what, reason)
         return request_failure(what, True)
     if isinstance(error, MCPError) and _is_refusal(error, sent):
         return ToolError(clip(grant.mask_error(error.message), MAX_REASON_CHARS))

@@ -129,9 +129,8 @@ class ToolImport:
         read_schema(interface, tool.schema)
         declared = {parameter.name for parameter in interface.parameters}
         interface.undeclared |= {name: Param(name, Kind.KEYWORD_ONLY) for name in _names_in_parts(interface)}
-        if (
-            self._takes_context
-        ):  # only if needed, since a tool that takes the context shares fewer cached results
+        # Only if needed, since a tool that takes the context shares fewer cached results.
+        if self._takes_context:
             interface.parameters.append(Param(_CONTEXT, Kind.KEYWORD_ONLY, is_context=True))
         return interface, endpoint
 
