@@ -58,19 +58,17 @@ _BLOCKERS = f"SELECT id FROM calls WHERE {_BLOCKS} AND {_LIVE}"
 # An open call's body holds its request, which must leave no trace once it is dropped. When SQLite moves a row
 # between pages it can leave a copy behind, even with secure_delete. It never moves an overflow page, so a
 # page of padding pushes the body onto those.
-_PADDING = f"CASE WHEN ?{CallRow._fields.index('keep_until') + 1} IS NULL THEN zeroblob({PAGE_SIZE}) END"
-_INSERT = (
-    f"INSERT INTO calls ({_COLUMNS}, padding) VALUES ({'?, ' * len(CallRow._fields)}{_PADDING}) "
-    "ON CONFLICT DO NOTHING"
-)
+_PADDING = f"CASE WHEN :keep_until IS NULL THEN zeroblob({PAGE_SIZE}) END"
+_VALUES = ", ".join(f":{column}" for column in CallRow._fields)
+_INSERT = f"INSERT INTO calls ({_COLUMNS}, padding) VALUES ({_VALUES}, {_PADDING}) ON CONFLICT DO NOTHING"
 _ASSIGNMENTS = ", ".join(
-    f"{column} = ?{number}"
-    for number, column in enumerate(CallRow._fields, 1)
+    f"{column} = :{column}"
+    for column in CallRow._fields
     if column not in ("id", "created", "tool", "user", "run_id")
 )
 _UPDATE = (
     f"UPDATE OR IGNORE calls SET {_ASSIGNMENTS}, padding = {_PADDING} "
-    f"WHERE id = ?1 AND version = ?2 - 1 AND {_LIVE.replace(':now', f'?{len(CallRow._fields) + 1}')}"
+    f"WHERE id = :id AND version = :version - 1 AND {_LIVE}"
 )
 _RANGES = {
     "match": _BLOCKS,
@@ -155,7 +153,7 @@ def _write(database: sqlite3.Connection, now: float, write: CallWrite) -> bool:
         for (other,) in database.execute(_BLOCKERS, {"match": row.match, "now": now}).fetchall():
             if other != row.id and other not in write.ignore:
                 return False
-    statement, values = (_INSERT, row) if row.version == 1 else (_UPDATE, (*row, now))
+    statement, values = _INSERT if row.version == 1 else _UPDATE, row._asdict() | {"now": now}
     if database.execute(statement, values).rowcount:
         return True
     # An expired row may still hold the id or the `once`.
