@@ -154,7 +154,7 @@ def test_a_named_tenant_separates_callers_that_share_a_client_id(serve, registry
     url = serve(
         Executor(registry, budget=Budget(calls=1, window=3600), tenant=lambda ctx: ctx.state["org"]),
         {"token_verifier": Organisations()},
-        context=lambda requester: ToolContext(state={"org": requester.token.claims["org"]}),
+        context=lambda caller: ToolContext(state={"org": caller.token.claims["org"]}),
     )
     assert [call(url, "one", user=u)["result"]["isError"] for u in ("ann", "bob", "ann")] == [
         False,
@@ -175,8 +175,8 @@ def test_with_no_tenant_named_an_approval_is_not_collected_with_another_state(
     url = serve(
         executor,
         {"token_verifier": Organisations()},
-        context=lambda requester: ToolContext(
-            state={"org": (org := requester.token.claims["org"]), "more": entry(org)}
+        context=lambda caller: ToolContext(
+            state={"org": (org := caller.token.claims["org"]), "more": entry(org)}
         ),
     )
     waiting = {"approval_id": call(url, "read", user="ann")["result"]["_meta"]["toolrail/approvalId"]}
@@ -190,7 +190,7 @@ def test_with_no_tenant_named_an_approval_is_not_collected_with_another_state(
 def connect_with_varying_state(request, serve):
     """The server's hook puts a new request id and a new object into each request's state."""
 
-    def context(_requester):
+    def context(_caller):
         return ToolContext(state={"request": uuid4().hex, "db": object()})
 
     def connect(executor):

@@ -1,7 +1,7 @@
 """What an executor shares with the copies that `replace()` makes of it."""
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeVar
+from functools import cached_property
+from typing import TYPE_CHECKING, TypeVar
 
 if TYPE_CHECKING:
     from toolrail._core.gate.switches import Switches
@@ -18,28 +18,29 @@ class SharedState:
         self.watched: set[str] = set()
         """With no store: the tools that had an unknown outcome or were disabled. Others skip the ledger."""
         self._has_store = store is not None
-        self._parts: dict[str, Any] = {} if store is None else {"store": store}
+        if store is not None:
+            self.store = store
 
-    @property
+    @cached_property
     def store(self) -> "Store":
         """The executor's store, or one in memory if it has none."""
         from toolrail.stores import MemoryStore
 
-        return self._only("store", MemoryStore)
+        return self._first("store", MemoryStore())
 
-    @property
+    @cached_property
     def ledger(self) -> "Ledger":
         from toolrail._core.ledger.ledger import Ledger
 
-        return self._only("ledger", lambda: Ledger(self.store, self._has_store, self.watched))
+        return self._first("ledger", Ledger(self.store, self._has_store, self.watched))
 
-    @property
+    @cached_property
     def switches(self) -> "Switches":
         from toolrail._core.gate.switches import Switches
 
-        return self._only("switches", lambda: Switches(self.ledger, self._has_store))
+        return self._first("switches", Switches(self.ledger, self._has_store))
 
-    def _only(self, name: str, make: Callable[[], T]) -> T:
-        """Cache a part. Unlike `cached_property`, this returns one object to threads that race."""
-        part: T = self._parts[name] if name in self._parts else self._parts.setdefault(name, make())
+    def _first(self, name: str, made: T) -> T:
+        """Threads that race must all get one object, which `cached_property` alone does not promise."""
+        part: T = vars(self).setdefault(name, made)
         return part

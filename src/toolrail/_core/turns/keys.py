@@ -143,7 +143,7 @@ class ReplyKeys:
         except StoreError as error:
             for call, key in zip(calls, keys, strict=True):
                 if call.request.refusal is None and not self._may_repeat(call):
-                    call.request.key = key
+                    call.request.key = key  # so that the message says that it may be a replay
                     call.request.refusal = policy_failure(call, error)
             return None
         for call, was_refused in zip(calls, alias.links["refused"], strict=True):

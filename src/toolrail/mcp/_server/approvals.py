@@ -59,7 +59,7 @@ class AskedVersion(NamedTuple):
     def to_state(self, request: CallRequest) -> str:
         """The checksum needs no secret key, as every field is checked against the ledger and the caller."""
         arguments = Canonical(request.arguments, sort_keys=True).text
-        return ".".join([*self, digest(self, request.name, request.requester.user, arguments)])
+        return ".".join([*self, digest(self, request.name, request.caller.user, arguments)])
 
     @classmethod
     def from_state(cls, request: CallRequest) -> "AskedVersion":

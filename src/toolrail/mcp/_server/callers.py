@@ -32,7 +32,7 @@ class Caller:
 ContextHook = Callable[[Caller], ToolContext | Awaitable[ToolContext]]
 
 
-def requester_of(request: Request | None) -> Caller:
+def caller_of_request(request: Request | None) -> Caller:
     user = None if request is None else request.scope.get("user")
     if not isinstance(user, AuthenticatedUser):
         return Caller(request=request)
@@ -55,14 +55,14 @@ class Contexts:
         self._front = front
         self._process = secrets.token_hex(8)
 
-    async def of(self, requester: Caller) -> ToolContext:
-        ctx = ToolContext() if self._hook is None else await _call_hook(self._hook, requester)
+    async def of(self, caller: Caller) -> ToolContext:
+        ctx = ToolContext() if self._hook is None else await _call_hook(self._hook, caller)
         if ctx.user is None:
-            ctx.user = requester.user
+            ctx.user = caller.user
         if ctx.run_id is None:
             tenant, user, _ = self._front.caller(ctx)
             # Run ids go into traces and logs, so they hold only a digest of the user.
-            if requester.request is None:
+            if caller.request is None:
                 ctx.run_id = _STDIO_RUN + digest(self._process, tenant, user)
             elif user is not None:  # anonymous callers get no run: they share a budget, but no lock
                 ctx.run_id = _HTTP_RUN + digest(tenant, user)
@@ -81,9 +81,9 @@ def context_for_resume(ctx: ToolContext, run_id: str | None) -> ToolContext:
     return ctx
 
 
-async def _call_hook(hook: ContextHook, requester: Caller) -> ToolContext:
+async def _call_hook(hook: ContextHook, caller: Caller) -> ToolContext:
     try:
-        ctx = await ASYNC.call(hook, requester)
+        ctx = await ASYNC.call(hook, caller)
     except CallDenied as refusal:
         raise MCPError(INVALID_REQUEST, str(refusal) or "This caller is not served.") from None
     if not isinstance(ctx, ToolContext):

@@ -26,7 +26,7 @@ ORPHAN_SECONDS = 2.5
 class CallRequest:
     name: str
     arguments: Mapping[str, Any]
-    requester: Caller
+    caller: Caller
     protocol_version: str
     meta: Mapping[str, Any]
     report: Report | None = None
@@ -41,7 +41,7 @@ class CallRequest:
 
     @property
     def disconnected(self) -> asyncio.Future[None] | None:
-        http = self.requester.request
+        http = self.caller.request
         return None if http is None else http.scope.get(DISCONNECTED)
 
 

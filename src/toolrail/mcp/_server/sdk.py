@@ -13,7 +13,7 @@ from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 from pydantic import ValidationError
 
 from toolrail.extend import logger
-from toolrail.mcp._server.callers import requester_of
+from toolrail.mcp._server.callers import caller_of_request
 from toolrail.mcp._server.calls import CallRequest, cancelled_error, declares_forms
 from toolrail.mcp._server.service import CACHING, Service
 
@@ -34,7 +34,9 @@ class _Server(Server[Any]):
 
 def sdk_server(service: Service, has_sessions: bool = True) -> Server[Any]:
     async def list_tools(ctx: RequestContext, params: PaginatedRequestParams | None) -> Any:
-        tools, paging = await service.list_tools(requester_of(ctx.request), params.cursor if params else None)
+        tools, paging = await service.list_tools(
+            caller_of_request(ctx.request), params.cursor if params else None
+        )
         return {"tools": [tool.entry for tool in tools], "resultType": "complete", **paging, **CACHING}
 
     async def call_tool(ctx: RequestContext, params: CallToolRequestParams) -> Any:
@@ -69,7 +71,7 @@ def sdk_server(service: Service, has_sessions: bool = True) -> Server[Any]:
 
 def _call_request(ctx: RequestContext, params: CallToolRequestParams) -> CallRequest:
     session, version, meta = ctx.session, ctx.protocol_version, ctx.meta or {}
-    call = CallRequest(params.name, params.arguments or {}, requester_of(ctx.request), version, meta)
+    call = CallRequest(params.name, params.arguments or {}, caller_of_request(ctx.request), version, meta)
     if meta.get("progress_token") is not None:
         call.report = session.report_progress
     if version in MODERN_PROTOCOL_VERSIONS:

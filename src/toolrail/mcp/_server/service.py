@@ -69,12 +69,10 @@ class Service:
                 f"Tool {RESUME_TOOL!r}: the server adds a tool of that name. Pass name=."
             )
 
-    async def list_tools(
-        self, requester: Caller, cursor: str | None
-    ) -> tuple[list[ListedTool], dict[str, Any]]:
+    async def list_tools(self, caller: Caller, cursor: str | None) -> tuple[list[ListedTool], dict[str, Any]]:
         """Return a page of tools, and the `nextCursor` field if there is another page."""
         try:
-            specs = self.executor.specs(await self._contexts.of(requester))
+            specs = self.executor.specs(await self._contexts.of(caller))
             if self._resume_spec is not None and any(map(self._may_wait, specs)):
                 specs.append(self._resume_spec)
             page, following = page_of(specs, cursor, self._page_size)
@@ -85,7 +83,7 @@ class Service:
 
     async def call_tool(self, request: CallRequest) -> dict[str, Any]:
         try:
-            ctx = await self._contexts.of(request.requester)
+            ctx = await self._contexts.of(request.caller)
             disconnected = request.disconnected
             run = None if disconnected is None or ctx.run_id is None else self._front.caller(ctx)
         except Exception as error:

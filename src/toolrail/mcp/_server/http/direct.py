@@ -26,7 +26,7 @@ from pydantic_core import from_json
 from starlette.requests import Request
 from starlette.types import Receive, Send
 
-from toolrail.mcp._server.callers import requester_of
+from toolrail.mcp._server.callers import caller_of_request
 from toolrail.mcp._server.calls import CallRequest, declares_forms
 from toolrail.mcp._server.http.reply import HttpReply
 from toolrail.mcp._server.http.sessions import Session
@@ -100,7 +100,9 @@ class DirectPath:
             if message["method"] == "tools/call":
                 result = await self._service.call_tool(_call_request(request, params, reply, is_stateless))
             else:
-                tools, paging = await self._service.list_tools(requester_of(request), params.get("cursor"))
+                tools, paging = await self._service.list_tools(
+                    caller_of_request(request), params.get("cursor")
+                )
                 caching = CACHING if is_stateless else {}
                 result = {"tools": [tool.encoded for tool in tools], **paging, **caching}
         except MCPError as error:
@@ -132,7 +134,9 @@ def _is_valid(request: Request, message: Message) -> bool:
 
 def _call_request(request: Request, params: Message, reply: HttpReply, is_stateless: bool) -> CallRequest:
     meta, version = params.get("_meta") or {}, request.headers["mcp-protocol-version"]
-    call = CallRequest(params["name"], params.get("arguments") or {}, requester_of(request), version, meta)
+    call = CallRequest(
+        params["name"], params.get("arguments") or {}, caller_of_request(request), version, meta
+    )
     if is_stateless:
         call.shows_forms = declares_forms(meta[CLIENT_CAPABILITIES_META_KEY].get("elicitation"))
     if type(token := meta.get("progressToken")) in (int, str):

@@ -16,7 +16,7 @@ from starlette.datastructures import Headers
 from starlette.requests import Request
 from starlette.types import Message, Receive, Scope, Send
 
-from toolrail.mcp._server.callers import requester_of
+from toolrail.mcp._server.callers import caller_of_request
 
 MAX_SESSIONS = 10_000
 
@@ -102,8 +102,8 @@ class SdkTransport:
 
 
 def _owner(request: Request) -> tuple[str | None, Hashable]:
-    requester = requester_of(request)
-    return requester.user, requester.token and principal_components(requester.token)
+    caller = caller_of_request(request)
+    return caller.user, caller.token and principal_components(caller.token)
 
 
 async def _no_body() -> Message:
